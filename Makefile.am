@@ -1,0 +1,39 @@
+# One non-recursive build. Each folder's build.am adds to the lists that start here.
+ACLOCAL_AMFLAGS = -I m4
+
+warnings = -Wall -Wextra -Wno-missing-field-initializers $(WERROR)
+common_cxxflags = -std=c++20 -pthread -fvisibility=hidden -fvisibility-inlines-hidden $(warnings)
+
+AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/src -Isrc -I$(srcdir)/tools -I$(srcdir)/test/gtest \
+	$(FMT_CFLAGS)
+AM_CXXFLAGS = $(common_cxxflags) -O2 $(SANITIZE)
+
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+bin_PROGRAMS =
+check_PROGRAMS =
+check_LTLIBRARIES =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = autogen.sh README.md docs contrib
+
+componentdir = $(libdir)/ucc
+component_LTLIBRARIES =
+component_ldflags = -module -avoid-version $(NO_UNDEFINED) -Wl,-rpath,'$$ORIGIN/..' \
+	-Wl,--version-script=$(srcdir)/src/components/exports.map
+component_libs = lib/libucc.la $(FMT_LIBS)
+
+# An installed tool finds the library beside it, wherever the install is moved.
+tool_ldflags = -Wl,-rpath,'$$ORIGIN/../lib'
+
+include include/build.am
+include src/build.am
+include src/algorithms/build.am
+include src/components/build.am
+include tools/build.am
+include test/build.am
+
+print-lint-flags:
+	@echo $(DEFS) $(AM_CPPFLAGS) $(common_cxxflags) $(HWLOC_CFLAGS) $(UCX_CFLAGS) $(CUDA_CFLAGS) \
+		$(patsubst -I%,-isystem %,$(MPI_CFLAGS)) $(GTEST_CFLAGS)
+.PHONY: print-lint-flags

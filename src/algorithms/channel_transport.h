@@ -1,0 +1,61 @@
+// The shared half of every transport that runs algorithms over a Wire.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/channel.h"
+#include "core/component.h"
+
+namespace stretto {
+
+// The knobs of the portable algorithms. All ranks of a team have the same values.
+struct Tuning {
+  Rank radix = 4;          // Of k-nomial trees and exchanges.
+  Rank barrier_radix = 8;  // Of barrier, fanin and fanout.
+  Rank window = 32;        // Peers with which a pairwise or linear algorithm has transfers open.
+};
+
+using AlgorithmBody = Steps (*)(Channel& channel, const Call& call, const Tuning& tuning);
+
+// A body has waited for all of its transfers by the time it returns.
+struct ChannelAlgorithm : Algorithm {
+  AlgorithmBody body;
+};
+
+// Every portable collective. For each operation, upstream tl/ucp's names come first, in its order.
+std::vector<const Algorithm*> portable_collectives();
+
+// Count, plan, dispatch and combine on host memory.
+std::vector<const Algorithm*> portable_expert_algorithms();
+
+class ChannelTask : public Task {
+ public:
+  ChannelTask(Team& team, Call&& call, Wire& wire, AlgorithmBody body, const Tuning& tuning);
+
+  bool close() noexcept override { return channel_.close(); }
+  void list_awaited(std::vector<Rank>& ranks) const override { channel_.list_awaited(ranks); }
+
+ private:
+  Steps run() override;
+
+  Channel channel_;
+  AlgorithmBody body_;
+  const Tuning& tuning_;
+};
+
+// Serves a team with algorithms that are all ChannelAlgorithms.
+class ChannelTeam : public TransportTeam {
+ public:
+  ChannelTeam(Team& team, Wire& wire, const Tuning& tuning)
+      : team_(team), wire_(wire), tuning_(tuning) {}
+
+  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call&& call) override;
+
+ private:
+  Team& team_;
+  Wire& wire_;
+  Tuning tuning_;
+};
+
+}  // namespace stretto

@@ -1,0 +1,45 @@
+// What every exported function shares: handles become objects, and exceptions become statuses.
+// Mark each definition STRETTO_EXPORT.
+#pragma once
+
+#include <ucc/api/ucc.h>
+
+#include "base/error.h"
+#include "core/context.h"
+#include "core/team.h"
+
+namespace stretto::api {
+
+// Logs the exception being handled as a failure of `function`, and returns its status.
+ucc_status_t report_failure(const char* function) noexcept;
+
+// Runs the body of an exported function. It returns a status, or nothing for UCC_OK.
+template <class Body>
+ucc_status_t guarded(const char* function, Body body) noexcept {
+  try {
+    if constexpr (std::is_void_v<decltype(body())>) {
+      body();
+      return UCC_OK;
+    } else {
+      return body();
+    }
+  } catch (...) {
+    return report_failure(function);
+  }
+}
+
+template <class T>
+T& not_null(T* pointer, const char* argument) {
+  require(pointer != nullptr, "{} is NULL", argument);
+  return *pointer;
+}
+
+// These fail if the handle is null, or if the team is not ready for calls.
+Context& context_of(ucc_context_h context);
+Team& team_of(ucc_team_h team);
+
+inline Task& task_of(ucc_coll_req_h request) {
+  return static_cast<Task&>(not_null(request, "the request"));
+}
+
+}  // namespace stretto::api

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <ctime>
+
+namespace stretto {
+
+// Seconds on the monotonic clock. A deadline is such a value, or infinity.
+inline double now() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+}
+
+}  // namespace stretto

@@ -1,0 +1,56 @@
+// Inside the library a failure is an exception. The C boundary logs it and returns its status.
+#pragma once
+
+#include <fmt/core.h>
+#include <ucc/api/ucc_status.h>
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "base/types.h"
+
+namespace stretto {
+
+class STRETTO_EXPORT Error : public std::runtime_error {
+ public:
+  Error(ucc_status_t status, const std::string& message)
+      : std::runtime_error(message), status_(status) {}
+
+  ucc_status_t status() const { return status_; }
+
+ private:
+  ucc_status_t status_;
+};
+
+// Ends one request whose protocol ran to its end. Any other Error in flight fails the whole team.
+class STRETTO_EXPORT RequestError : public Error {
+ public:
+  using Error::Error;
+};
+
+[[noreturn]] STRETTO_EXPORT void throw_error(ucc_status_t status, fmt::string_view format,
+                                             fmt::format_args args);
+
+template <class... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(ucc_status_t status,
+                                                 fmt::format_string<const Args&...> format,
+                                                 const Args&... args) {
+  throw_error(status, format, fmt::make_format_args(args...));
+}
+
+// Refuses a caller's argument unless `condition` holds.
+template <class... Args>
+void require(bool condition, fmt::format_string<const Args&...> format, const Args&... args) {
+  if (!condition) [[unlikely]] {
+    fail<Args...>(UCC_ERR_INVALID_PARAM, format, args...);
+  }
+}
+
+// Fails with errno's meaning after `action`, such as "mapping 4096 bytes".
+[[noreturn]] STRETTO_EXPORT void fail_with_errno(std::string_view action);
+
+// The exception being handled, whatever its type.
+STRETTO_EXPORT Error current_error();
+
+}  // namespace stretto

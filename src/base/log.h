@@ -1,0 +1,49 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+#include <string_view>
+
+#include "base/types.h"
+
+namespace stretto {
+
+enum class LogLevel : std::uint8_t { fatal, error, warn, diag, info, debug, trace };
+
+// A named source of log lines with a threshold. All loggers share the process's one output.
+class STRETTO_EXPORT Logger {
+ public:
+  explicit Logger(std::string source = "core", LogLevel threshold = LogLevel::warn)
+      : source_(std::move(source)), threshold_(threshold) {}
+
+  // Sends all later lines to `path`, in which %h and %p stand for the host and the process id.
+  static void redirect(std::string_view path);
+
+  bool shows(LogLevel level) const { return level <= threshold_; }
+
+  template <class... Args>
+  void error(fmt::format_string<const Args&...> format, const Args&... args) const {
+    write(LogLevel::error, format, fmt::make_format_args(args...));
+  }
+  template <class... Args>
+  void warn(fmt::format_string<const Args&...> format, const Args&... args) const {
+    write(LogLevel::warn, format, fmt::make_format_args(args...));
+  }
+  template <class... Args>
+  void info(fmt::format_string<const Args&...> format, const Args&... args) const {
+    write(LogLevel::info, format, fmt::make_format_args(args...));
+  }
+  template <class... Args>
+  void debug(fmt::format_string<const Args&...> format, const Args&... args) const {
+    write(LogLevel::debug, format, fmt::make_format_args(args...));
+  }
+
+ private:
+  void write(LogLevel level, fmt::string_view format, fmt::format_args args) const;
+
+  std::string source_;
+  LogLevel threshold_;
+};
+
+}  // namespace stretto

@@ -1,0 +1,44 @@
+// A setting is declared once, as a constant beside the code that reads it. Parsing, ucc_info and
+// the reference page all come from these declarations.
+#pragma once
+
+#include <string_view>
+
+#include "base/types.h"
+
+namespace stretto {
+
+enum class ValueKind : std::uint8_t { flag, number, bytes, seconds, choice, text };
+
+struct SettingRules {
+  std::uint64_t least = 0;
+  std::uint64_t most = unlimited;
+  std::string_view choices = {};  // Comma-separated, in lower case.
+  bool automatic = false;         // "auto" is accepted too, and reads as zero.
+  bool team_wide = false;         // Team creation fails if ranks differ in it.
+  bool hidden = false;            // Meant for tests: only `ucc_info -ca` lists it.
+};
+
+struct Setting {
+  std::string_view name;  // Without UCC_, such as "TL_SHM_RING_SIZE".
+  std::string_view fallback;
+  std::string_view help;
+  ValueKind kind;
+  SettingRules rules;
+};
+
+template <ValueKind Kind>
+struct SettingOf : Setting {
+  constexpr SettingOf(std::string_view name, std::string_view fallback, std::string_view help,
+                      SettingRules rules = {})
+      : Setting{name, fallback, help, Kind, rules} {}
+};
+
+using FlagSetting = SettingOf<ValueKind::flag>;        // y or n
+using NumberSetting = SettingOf<ValueKind::number>;    // 12, or inf
+using BytesSetting = SettingOf<ValueKind::bytes>;      // 4096, 4k, 1M, or inf
+using SecondsSetting = SettingOf<ValueKind::seconds>;  // 30, 1.5s, 200ms, or inf
+using ChoiceSetting = SettingOf<ValueKind::choice>;    // Reads as an index into `choices`.
+using TextSetting = SettingOf<ValueKind::text>;
+
+}  // namespace stretto

@@ -1,0 +1,111 @@
+// The interface between the core and what it loads from lib/ucc.
+//
+// A transport has three levels: the Transport itself, one TransportContext in each context, and one
+// TransportTeam in each team that it serves. The core calls the last two with the context entered,
+// so they need no locks. Nothing here may communicate from a destructor, except to flush.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/log.h"
+#include "config/setting.h"
+#include "core/peer.h"
+#include "core/task.h"
+#include "memory/heap.h"
+#include "select/algorithm.h"
+
+namespace stretto {
+
+class Context;
+class Wire;
+
+// Components are never unloaded or destroyed.
+class STRETTO_EXPORT Component : Pinned {
+ public:
+  virtual ~Component() = default;
+
+  // A string literal in lower case, such as "shm".
+  virtual std::string_view name() const = 0;
+
+  // Its own settings. The core adds TL_<NAME>_TUNE and TL_<NAME>_LOG_LEVEL for a transport.
+  virtual std::vector<const Setting*> settings() const { return {}; }
+};
+
+class STRETTO_EXPORT TransportTeam : Pinned {
+ public:
+  virtual ~TransportTeam() = default;
+
+  // Set-up that needs the other ranks. It runs on all of them, if `needs_preparing`, once they have
+  // voted for the transport. A rank whose part fails must still finish every exchange, and throw
+  // afterwards. A second vote then drops the transport everywhere.
+  virtual bool needs_preparing() const { return false; }
+  virtual Steps prepare() { return {}; }
+
+  // Must give the same answer on every rank, so it may look only at what ranks agree on.
+  virtual bool supports(const Algorithm& /*algorithm*/, const Call& /*call*/) const { return true; }
+
+  // `algorithm` is one of the objects that Transport::algorithms listed.
+  virtual std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call&& call) = 0;
+};
+
+class STRETTO_EXPORT TransportContext : Pinned {
+ public:
+  virtual ~TransportContext() = default;
+
+  // What peers need in order to reach this context.
+  virtual std::vector<std::byte> address() const { return {}; }
+
+  // Called for each other context that has this transport, before any team holds both, and perhaps
+  // again later. Throwing withdraws the transport on this rank, and the others hear of it.
+  virtual void meet(const Peer& /*peer*/) {}
+
+  // Non-null if the transport carries messages.
+  virtual Wire* wire() { return nullptr; }
+
+  // Background work, called now and then by ucc_context_progress whether or not tasks are open.
+  virtual void tend() {}
+
+  // Local, and cheap: MPI makes a team for every communicator. Throwing is a vote against.
+  virtual std::unique_ptr<TransportTeam> join(Team& team) = 0;
+};
+
+class STRETTO_EXPORT Transport : public Component {
+ public:
+  // The default score. The highest one that supports a call gets it.
+  virtual std::uint32_t score() const = 0;
+
+  // The objects are static. The first for an operation is its default.
+  virtual std::vector<const Algorithm*> algorithms() const = 0;
+
+  // Other defaults, as TUNE rules. The user's rules are laid over them.
+  virtual std::string default_tuning(const TeamShape& /*shape*/) const { return {}; }
+
+  virtual bool serves(const TeamShape& /*shape*/) const { return true; }
+
+  // Whether its contexts have a wire. Teams need one such transport in order to form.
+  virtual bool carries_messages() const { return false; }
+
+  // Returns null, in silence, if the machine lacks what it needs. Throwing also logs a warning.
+  virtual std::unique_ptr<TransportContext> open(Context& context, const Logger& log) const = 0;
+};
+
+// Support for a kind of device memory. Any thread may call it.
+class STRETTO_EXPORT MemoryComponent : public Component, public SlabSource {
+ public:
+  // The kind of memory that its slabs hold.
+  virtual MemoryKind kind() const = 0;
+
+  // False if the machine has no driver for it. This must not initialise the device.
+  virtual bool available() = 0;
+
+  // Nothing for memory that is not this component's. It is on the path of every MPI call.
+  virtual std::optional<MemoryKind> classify(const void* pointer) = 0;
+};
+
+// For a component that is linked into the program. Call it before reading any configuration.
+STRETTO_EXPORT void register_component(Component& component);
+
+}  // namespace stretto

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/log.h"
+#include "base/pool.h"
+#include "config/config.h"
+#include "core/component.h"
+#include "core/scheduler.h"
+#include "memory/heap.h"
+
+namespace stretto {
+
+class Directory;
+class Selector;
+
+// One process's open transports, its peer-visible heap, and the progress of its tasks.
+class STRETTO_EXPORT Context : Pinned {
+ public:
+  // Held while a thread works inside the context. It locks in THREAD_MULTIPLE mode only, may nest,
+  // and makes the context's pool current.
+  class Entered : Pinned {
+   public:
+    explicit Entered(Context& context) : mutex_(context.mutex_.get()) {
+      if (mutex_ != nullptr) {
+        mutex_->lock();
+      }
+      outer_pool_ = Pool::make_current(&context.pool_);
+    }
+    ~Entered() {
+      Pool::make_current(outer_pool_);
+      if (mutex_ != nullptr) {
+        mutex_->unlock();
+      }
+    }
+
+   private:
+    std::recursive_mutex* mutex_;
+    Pool* outer_pool_;
+  };
+
+  struct OpenTransport {
+    const Transport* transport;
+    std::unique_ptr<TransportContext> context;
+    bool takes_calls;  // False if UCC_TLS excludes it, and it is open only so that teams can form.
+  };
+
+  // `oob_rank` is this process's place in the context's OOB, if it has one.
+  Context(Config config, bool thread_safe, std::optional<Rank> oob_rank);
+  ~Context();
+
+  const Config& config() const { return config_; }
+  const Logger& log() const { return log_; }
+  const Logger& trace() const { return trace_; }
+  const Peer& self() const { return self_; }
+  bool thread_safe() const { return mutex_ != nullptr; }
+
+  // Where sequence numbers and other counters start, so that tests can make them wrap.
+  std::uint64_t counter_start() const { return counter_start_; }
+
+  Heap& heap() { return heap_; }
+  // Memory from the heap. Fails if this build or machine cannot supply that kind.
+  std::byte* allocate(MemoryKind kind, std::size_t bytes);
+  MemoryKind classify(const void* pointer) const {
+    return memory_components_.empty() ? MemoryKind::host : ask_memory_components(pointer);
+  }
+
+  // Blocks until `steps` has ended, keeping the transports going, or fails with UCC_ERR_TIMED_OUT
+  // after UCC_SETUP_TIMEOUT. It is for set-up that cannot wait for progress, such as the first GPU
+  // call. `activity` says what is being done, for the message.
+  void run_to_end(Steps steps, std::string_view activity);
+
+  // The rest is for the core alone.
+  std::span<const OpenTransport> transports() const { return transports_; }
+  void tend_transports();
+  Scheduler& scheduler() { return scheduler_; }
+  Selector& selector() { return *selector_; }
+  Directory& directory() { return *directory_; }
+  bool crowded() const { return self_.crowded; }
+  void set_crowded() { self_.crowded = true; }
+
+ private:
+  void open_transports();
+  bool try_open(const Transport& transport, bool takes_calls);
+  MemoryKind ask_memory_components(const void* pointer) const;
+
+  Config config_;
+  Logger log_;
+  Logger trace_;
+  std::uint64_t counter_start_;
+  std::unique_ptr<std::recursive_mutex> mutex_;
+  Pool pool_;
+  Peer self_;
+  std::vector<MemoryComponent*> memory_components_;
+  Heap heap_;
+  Scheduler scheduler_{*this};
+  std::unique_ptr<Selector> selector_;
+  std::unique_ptr<Directory> directory_;
+  std::vector<OpenTransport> transports_;
+};
+
+}  // namespace stretto

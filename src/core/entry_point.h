@@ -1,0 +1,15 @@
+// The one symbol that a loadable component exports.
+#pragma once
+
+#include "core/build_id.h"
+#include "core/component.h"
+
+struct StrettoEntryPoint {
+  const char* build_id;  // The interface is C++, so the loader accepts only its own.
+  stretto::Component* (*make)();
+};
+
+// Write this once in a component, outside any namespace.
+#define STRETTO_COMPONENT(Type)                                              \
+  extern "C" STRETTO_EXPORT const StrettoEntryPoint stretto_component_v1 = { \
+      STRETTO_BUILD_ID, []() -> stretto::Component* { return new Type; }}

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/types.h"
+#include "topo/location.h"
+
+namespace stretto {
+
+// Another context, or this one, as it introduced itself.
+struct STRETTO_EXPORT Peer {
+  // What the peer's TransportContext::address returned, or nothing if it lacks that transport.
+  std::optional<ConstBytes> address(std::string_view transport) const;
+
+  // Such as "node07, pid 4242".
+  std::string describe() const;
+
+  std::uint64_t id = 0;  // Random, and the same wherever this context is known.
+  // Counts from zero in the order this context met its peers, itself first. One context may have
+  // several Peer objects, all with one index, so transports keep their state by index.
+  std::uint32_t index = 0;
+  bool crowded = false;  // It shares its cores with more ranks than there are cores.
+  Location location;
+  ConstBytes addresses;
+};
+
+}  // namespace stretto

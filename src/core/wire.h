@@ -1,0 +1,108 @@
+// The part of a Channel that a transport supplies: moving bytes to one peer.
+#pragma once
+
+#include "base/error.h"
+#include "base/pool.h"
+#include "base/queue.h"
+#include "core/peer.h"
+
+namespace stretto {
+
+class Channel;
+
+// Travels with every message.
+struct Envelope {
+  std::uint64_t conversation = 0;  // The team's key, mixed with the call's lane.
+  std::uint32_t sequence = 0;      // Only ever compared for equality, so it may wrap.
+  std::uint32_t signature = 0;
+
+  // A message goes to the oldest receive from its sender that it matches.
+  bool matches(const Envelope& other) const {
+    return conversation == other.conversation && sequence == other.sequence;
+  }
+};
+
+// One send or receive. The channel owns it, and the wire ends it with `complete` or `fail`.
+class STRETTO_EXPORT Transfer : public Pooled {
+ public:
+  enum class Kind : std::uint8_t { send, receive, borrow };
+
+  // After either call the wire must not touch the transfer, except through a loan.
+  void complete();
+  void fail(const Error& error);
+
+  // Checks a matched message before any of it is delivered. If it belongs to a different call or
+  // has a different length, fails the transfer and returns false.
+  bool admit(const Envelope& sent, std::size_t sent_bytes) {
+    if (sent.signature == envelope.signature && sent_bytes == bytes) [[likely]] {
+      return true;
+    }
+    reject(sent, sent_bytes);
+    return false;
+  }
+
+  // Where to put a receive's bytes. For a borrow this makes a buffer and points the view at it.
+  Bytes landing();
+
+  // Completes a borrow without a copy. The bytes must stay put until Wire::end_loan, or until the
+  // wire moves them into `landing()`, which it may do during any progress.
+  void lend(const std::byte* place);
+
+  Kind kind = Kind::send;
+  const Peer* peer = nullptr;
+  Envelope envelope;
+  std::byte* data = nullptr;  // Only read, for a send.
+  std::size_t bytes = 0;
+
+  // For the wire's own use.
+  Transfer* next = nullptr;
+  void* wire_state = nullptr;
+  std::size_t moved = 0;
+
+ private:
+  friend class Channel;
+
+  void reject(const Envelope& sent, std::size_t sent_bytes);
+
+  Channel* channel_ = nullptr;
+  Transfer* sibling_ = nullptr;
+  const std::byte** view_ = nullptr;
+  PooledArray<std::byte> borrow_buffer_;
+  Rank team_rank_ = 0;
+  bool ended_ = false;
+  bool on_loan_ = false;
+};
+
+// Messages between two peers match in the order they were sent. They may be of any length, zero
+// too. A send need not complete before its receive is posted. A peer never sends to itself.
+class STRETTO_EXPORT Wire {
+ public:
+  virtual ~Wire() = default;
+
+  // A shortcut: returns true if the message has left and `data` is free again.
+  virtual bool send_at_once(const Peer& /*to*/, const Envelope& /*envelope*/, ConstBytes /*data*/) {
+    return false;
+  }
+  virtual void send(Transfer& transfer) = 0;
+  // Serves borrows too. A wire that lends nothing need not tell them apart.
+  virtual void receive(Transfer& transfer) = 0;
+  virtual void end_loan(Transfer& /*transfer*/) noexcept {}
+
+  // Asks that a transfer end soon, whatever its peer does. It may be asked more than once.
+  virtual void cancel(Transfer& transfer) noexcept = 0;
+
+  // Called again and again while any transfer is open.
+  virtual void poll() = 0;
+
+  // The longest message worth borrowing. Algorithms cut longer vectors into pieces of this size,
+  // so it is the same on all ranks.
+  virtual std::size_t piece_bytes() const { return 256 * kib; }
+};
+
+// Takes the oldest item with a matching `envelope` member from a queue of receives or of arrivals.
+template <class T>
+T* take_match(Queue<T>& queue, const Envelope& envelope) {
+  return queue.take_first([&](const T& item) { return item.envelope.matches(envelope); });
+}
+
+}  // namespace stretto

@@ -1,0 +1,69 @@
+// The state that a plan leaves for dispatch and combine, and the form in which their calls reach a
+// transport. The C layer has checked every argument that can be checked without other ranks.
+#pragma once
+
+#include <stretto/ep.h>
+
+#include <memory>
+
+#include "core/call.h"
+
+namespace stretto {
+class Team;
+}
+
+namespace stretto::ep {
+
+// What one transport knows about a plan. It is made with the plan's task or during its first run.
+class Routes {
+ public:
+  virtual ~Routes() = default;
+
+  // Fills in every output of `info`.
+  virtual void describe(stretto_ep_handle_info_t& info) const = 0;
+};
+
+}  // namespace stretto::ep
+
+struct stretto_ep_handle {
+  stretto::Team& team;
+  stretto_ep_plan_args_t plan;  // With expert_alignment at least 1.
+  const stretto::TransportTeam* transport = nullptr;
+  std::unique_ptr<stretto::ep::Routes> routes = {};
+  std::size_t live_calls = 0;
+};
+
+namespace stretto::ep {
+
+using Handle = stretto_ep_handle;
+
+// Call::details for Op::count.
+struct CountCall : CallDetails {
+  stretto_ep_count_args_t args{};
+};
+
+// Call::details for Op::plan, and the base of the next two.
+struct HandleCall : CallDetails, Pinned {
+  explicit HandleCall(Handle& handle) : handle(handle) { ++handle.live_calls; }
+  ~HandleCall() override { --handle.live_calls; }
+
+  Handle& handle;
+};
+
+// Zero strides of scales have been replaced by the row-major ones.
+struct DispatchCall : HandleCall {
+  using HandleCall::HandleCall;
+  stretto_ep_dispatch_args_t args{};
+};
+
+struct CombineCall : HandleCall {
+  using HandleCall::HandleCall;
+  stretto_ep_combine_args_t args{};
+};
+
+template <class Details>
+const Details& details_of(const Call& call) {
+  return static_cast<const Details&>(*call.details);
+}
+
+}  // namespace stretto::ep

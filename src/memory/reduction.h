@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <string_view>
+
+#include "memory/datatype.h"
+
+namespace stretto {
+
+// In the order of ucc_reduction_op_t.
+inline constexpr auto reduction_names =
+    std::to_array<std::string_view>({"sum", "prod", "max", "min", "land", "lor", "lxor", "band",
+                                     "bor", "bxor", "maxloc", "minloc", "avg"});
+
+// An operator on a datatype, applied to host memory. Buffers may have any alignment.
+class STRETTO_EXPORT Reduction {
+ public:
+  Reduction() = default;
+  // Fails with UCC_ERR_NOT_SUPPORTED where `op` is not defined for `type`. A generic type brings
+  // its own operator, and `op` is then not read.
+  Reduction(Datatype type, ucc_reduction_op_t op);
+
+  Datatype type() const { return type_; }
+  ucc_reduction_op_t op() const { return op_; }
+  std::size_t element_bytes() const { return type_.bytes(); }
+
+  // out = terms[0] op terms[1] op ..., from the left, each term as long as `out`. A term may be
+  // `out` itself, but must not overlap it otherwise. One term is a copy. Half-precision types are
+  // summed in float32 and rounded once. An average is only summed here.
+  void fold(Bytes out, std::span<const std::byte* const> terms) const;
+
+  void fold(Bytes out, const std::byte* left, const std::byte* right) const {
+    const std::array terms{left, right};
+    fold(out, terms);
+  }
+
+  // The last fold of a result to which `ranks` ranks contributed. It is `fold`, except that an
+  // average is divided before it is rounded, and that a lone logical term becomes 0 or 1.
+  void fold_last(Bytes out, std::span<const std::byte* const> terms, Rank ranks) const;
+
+ private:
+  using Kernel = void (*)(std::byte* out, const std::byte* const* terms, std::size_t term_count,
+                          std::size_t elements, Rank divisor);
+
+  Datatype type_;
+  ucc_reduction_op_t op_ = UCC_OP_SUM;
+  Kernel kernel_ = nullptr;
+};
+
+}  // namespace stretto

@@ -1,0 +1,27 @@
+// Runs a job's ranks as processes of this machine, with no MPI.
+#pragma once
+
+#include <ucc/api/ucc.h>
+
+#include <functional>
+
+namespace stretto::launch {
+
+// The body of one rank. `oob` spans all of them. It returns the process's exit status.
+using RankMain = std::function<int(const ucc_oob_coll_t& oob)>;
+
+struct LaunchOptions {
+  bool bind = false;            // Give each rank a core of its own, if there are enough.
+  bool stop_on_failure = true;  // End the other ranks once one has failed.
+  double deadline_seconds = 0;  // End all ranks after this long. Zero for never.
+};
+
+// Forks `count` ranks and waits for them. Returns zero if all did, and otherwise the first failure:
+// an exit status, 128 plus a signal, or 124 for the deadline. CUDA does not survive a fork, so the
+// calling process must not have used it.
+int run_local_ranks(unsigned count, const RankMain& rank_main, const LaunchOptions& options = {});
+
+// A blocking allgather over an OOB. `all` holds `bytes` for each rank.
+void oob_allgather(const ucc_oob_coll_t& oob, const void* mine, void* all, size_t bytes);
+
+}  // namespace stretto::launch
