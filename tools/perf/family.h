@@ -1,0 +1,54 @@
+// How operations plug into ucc_perftest. A failure is an exception, such as `require` throws: its
+// message is printed, and the job ends with a nonzero status.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "perf/job.h"
+
+namespace stretto::perf {
+
+// Declares flags such as "--tokens". Each variable holds its default, and outlives the parsing.
+class Flags {
+ public:
+  virtual ~Flags() = default;
+
+  virtual void toggle(const std::string& flag, bool& value, const std::string& help) = 0;
+  virtual void number(const std::string& flag, std::uint64_t& value, const std::string& help,
+                      std::uint64_t least, std::uint64_t most) = 0;
+  virtual void real(const std::string& flag, double& value, const std::string& help, double least,
+                    double most) = 0;
+  // `index` is a place in `words`.
+  virtual void choice(const std::string& flag, std::size_t& index, const std::string& help,
+                      const std::vector<std::string>& words) = 0;
+};
+
+// Operations that share their code. A flag that the chosen operation does not take is refused.
+class Family {
+ public:
+  virtual ~Family() = default;
+
+  // The words that -c takes.
+  virtual std::vector<std::string> operations() const = 0;
+
+  // Flags of this family alone.
+  virtual void add_flags(Flags& /*flags*/) {}
+
+  // The shared flags that `operation` honours, such as "-d" and "--seed". Every operation takes
+  // -c, -m, -n, -w, -F, --np, --check and --library-memory.
+  virtual std::vector<std::string> shared_flags(const std::string& operation) const = 0;
+
+  // Refuses bad combinations once, before the ranks start. It must not touch CUDA.
+  virtual void validate(const Options& /*options*/) const {}
+
+  // On every rank: prepares, times, checks if asked, and reports.
+  virtual void run(const Job& job) const = 0;
+};
+
+std::unique_ptr<Family> make_collective_family();
+std::unique_ptr<Family> make_local_family();
+std::unique_ptr<Family> make_ep_family();
+
+}  // namespace stretto::perf

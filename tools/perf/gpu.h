@@ -1,0 +1,38 @@
+// The little of CUDA that every operation needs. In a build without CUDA, making a Gpu fails.
+#pragma once
+
+#include <ucc/api/ucc.h>
+
+#include <string>
+#include <string_view>
+
+#include "base/types.h"
+
+namespace stretto::perf {
+
+class Gpu : Pinned {
+ public:
+  // Makes device `local_rank` modulo the device count current.
+  explicit Gpu(unsigned local_rank);
+  ~Gpu();
+
+  void* stream() const { return stream_; }
+  void synchronize() const;
+
+  // These act on the current device, and have finished when they return.
+  static std::string name();
+  static void* allocate(std::size_t bytes, ucc_memory_type_t memory);
+  static void free(void* pointer);
+  static void copy(void* to, const void* from, std::size_t bytes);
+
+  // A copy in the order of the stream.
+  static void enqueue_copy(void* to, const void* from, std::size_t bytes, void* stream);
+
+ private:
+  void* stream_ = nullptr;
+};
+
+// Throws unless `error`, a cudaError_t, is success. Only builds with CUDA have it.
+void check_cuda(int error, std::string_view action);
+
+}  // namespace stretto::perf

@@ -1,0 +1,47 @@
+// One rank's view of a benchmark run.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/error.h"
+#include "launch/local_ranks.h"
+#include "launch/member.h"
+#include "perf/gpu.h"
+#include "perf/options.h"
+
+namespace stretto::perf {
+
+class Job : Pinned {
+ public:
+  // Collective over `oob`. `local_rank` is this rank's place on its machine, and picks its GPU.
+  Job(const Options& options, const ucc_oob_coll_t& oob, unsigned local_rank);
+
+  const Options& options() const { return options_; }
+  const launch::Member& member() const { return member_; }
+  Rank rank() const { return member_.rank(); }
+  Rank size() const { return member_.size(); }
+
+  // A non-blocking cudaStream_t on the current device, or null for host memory.
+  void* stream() const { return gpu_ ? gpu_->stream() : nullptr; }
+  // Waits for that stream, if there is one.
+  void synchronize() const;
+
+  // Of the CPUs, through the library.
+  void barrier() const;
+
+  // Every rank's value. It goes around the library, so a fault there cannot hide itself.
+  template <class T>
+  std::vector<T> gather(const T& mine) const {
+    std::vector<T> all(size());
+    launch::oob_allgather(member_.oob(), &mine, all.data(), sizeof mine);
+    return all;
+  }
+
+ private:
+  const Options& options_;
+  std::optional<Gpu> gpu_;
+  launch::Member member_;
+};
+
+}  // namespace stretto::perf

@@ -1,0 +1,47 @@
+// The flags that operations share.
+#pragma once
+
+#include <ucc/api/ucc.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace stretto::perf {
+
+enum class Mapping : std::uint8_t { none, local, global };
+
+struct Options {
+  std::string operation = "allreduce";
+  unsigned local_ranks = 0;  // Zero where a launcher has started the ranks.
+
+  std::uint64_t first_count = 128;
+  std::uint64_t last_count = 128;
+  std::uint64_t factor = 2;
+  std::string generator;  // The text of --gen.
+  std::uint64_t seed = 0;
+
+  // An operation has its own defaults for what the user left open.
+  std::optional<std::uint64_t> iterations;
+  std::optional<std::uint64_t> warmup;
+  std::optional<ucc_datatype_t> datatype;
+  ucc_reduction_op_t reduction = UCC_OP_SUM;
+
+  ucc_memory_type_t memory = UCC_MEMORY_TYPE_HOST;
+  bool library_memory = false;
+  Mapping mapping = Mapping::none;
+  std::optional<std::uint64_t> buffers;
+
+  std::uint64_t root = 0;
+  std::uint64_t root_shift = 0;
+  bool in_place = false;
+  bool persistent = false;
+  bool triggered = false;
+
+  bool bandwidth = false;
+  bool check = false;
+
+  bool on_gpu() const { return memory != UCC_MEMORY_TYPE_HOST; }
+};
+
+}  // namespace stretto::perf

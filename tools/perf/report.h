@@ -1,0 +1,34 @@
+// The output, in the form of upstream's ucc_perftest. Every rank calls these, and rank 0 prints.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "perf/job.h"
+
+namespace stretto::perf {
+
+// One "Name: value" line of the header.
+void print_field(const Job& job, std::string_view name, std::string_view value);
+
+// The header's lines on the ranks, the device and who allocated the buffers.
+void print_placement(const Job& job);
+
+// Such as "tl/shm pairwise".
+std::string choice_of(ucc_coll_req_h request);
+
+// What one rank measured at one size.
+struct Row {
+  std::uint64_t count = 0;
+  std::uint64_t bytes = 0;
+  double microseconds = 0;  // For one call.
+  double bus_bytes = 0;     // The bus bandwidth is this over the time. Zero where it has none.
+  std::string choice;
+};
+
+void print_table_head(const Job& job);
+
+// Collective: shows the average, least and greatest over the ranks.
+void print_row(const Job& job, const Row& row);
+
+}  // namespace stretto::perf
