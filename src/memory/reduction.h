@@ -13,6 +13,15 @@ inline constexpr auto reduction_names =
     std::to_array<std::string_view>({"sum", "prod", "max", "min", "land", "lor", "lxor", "band",
                                      "bor", "bxor", "maxloc", "minloc", "avg"});
 
+// Each includes the one before it. All give the same results, except for which NaN comes of two.
+enum class InstructionSet : std::uint8_t { baseline, avx2, avx512 };
+
+STRETTO_EXPORT InstructionSet best_instruction_set();
+
+// Folds `bytes` of each term into `out`. Only an average reads `divisor`.
+using FoldKernel = void (*)(std::byte* out, std::span<const std::byte* const> terms,
+                            std::size_t bytes, Rank divisor);
+
 // An operator on a datatype, applied to host memory. Buffers may have any alignment.
 class STRETTO_EXPORT Reduction {
  public:
@@ -20,6 +29,7 @@ class STRETTO_EXPORT Reduction {
   // Fails with UCC_ERR_NOT_SUPPORTED where `op` is not defined for `type`. A generic type brings
   // its own operator, and `op` is then not read.
   Reduction(Datatype type, ucc_reduction_op_t op);
+  Reduction(Datatype type, ucc_reduction_op_t op, InstructionSet instructions);
 
   Datatype type() const { return type_; }
   ucc_reduction_op_t op() const { return op_; }
@@ -40,12 +50,9 @@ class STRETTO_EXPORT Reduction {
   void fold_last(Bytes out, std::span<const std::byte* const> terms, Rank ranks) const;
 
  private:
-  using Kernel = void (*)(std::byte* out, const std::byte* const* terms, std::size_t term_count,
-                          std::size_t elements, Rank divisor);
-
   Datatype type_;
   ucc_reduction_op_t op_ = UCC_OP_SUM;
-  Kernel kernel_ = nullptr;
+  FoldKernel kernel_ = nullptr;  // Null for a generic type.
 };
 
 }  // namespace stretto

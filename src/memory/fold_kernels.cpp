@@ -1,0 +1,208 @@
+// One loop serves every type and operator. It is compiled once for each instruction set.
+#include "memory/fold_kernels.h"
+
+#include "memory/fold_formats.h"
+#include "memory/fold_operators.h"
+
+namespace stretto {
+namespace {
+
+using namespace fold;
+using Terms = std::span<const std::byte* const>;
+
+template <class Format, std::size_t Count>
+constexpr bool converts_in_groups = requires { requires Count % Format::group == 0; };
+
+template <class Format, std::size_t Count>
+void read_all(typename Format::Value (&values)[Count], const std::byte* from) {
+  if constexpr (converts_in_groups<Format, Count>) {
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < Count; i += Format::group) {
+      Format::read_group(values + i, from + i * Format::bytes);
+    }
+  } else {
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < Count; ++i) {
+      values[i] = Format::read(from + i * Format::bytes);
+    }
+  }
+}
+
+template <class Format, std::size_t Count>
+void write_all(std::byte* to, const typename Format::Value (&values)[Count]) {
+  if constexpr (converts_in_groups<Format, Count>) {
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < Count; i += Format::group) {
+      Format::write_group(to + i * Format::bytes, values + i);
+    }
+  } else {
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < Count; ++i) {
+      Format::write(to + i * Format::bytes, values[i]);
+    }
+  }
+}
+
+// Folds blocks of `Count` elements from `at` on, and returns where the last whole one ended.
+// A block's totals stay in registers while all terms pass, so memory is crossed once, and `out` is
+// written only after every term has been read. The fixed count is what lets compilers vectorise.
+template <class Format, class Op, std::size_t Count>
+std::size_t fold_blocks(std::byte* out, Terms terms, std::size_t at, std::size_t end,
+                        Rank divisor) {
+  for (; end - at >= Count * Format::bytes; at += Count * Format::bytes) {
+    typename Format::Value totals[Count];
+    read_all<Format>(totals, terms[0] + at);
+    for (const std::byte* term : terms.subspan(1)) {
+      typename Format::Value values[Count];
+      read_all<Format>(values, term + at);
+#pragma GCC unroll 4
+      for (std::size_t i = 0; i < Count; ++i) {
+        totals[i] = Op::combine(totals[i], values[i]);
+      }
+    }
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < Count; ++i) {
+      totals[i] = Op::finish(totals[i], divisor);
+    }
+    write_all<Format>(out + at, totals);
+  }
+  return at;
+}
+
+template <class Format, class Op>
+void fold_singly(std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
+  fold_blocks<Format, Op, 1>(out, terms, 0, bytes, divisor);
+}
+
+template <class Format, class Op, std::size_t VectorBytes>
+void fold_vectors(std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
+  constexpr std::size_t lanes = VectorBytes / sizeof(typename Format::Value);
+  std::size_t at = fold_blocks<Format, Op, 4 * lanes>(out, terms, 0, bytes, divisor);
+  fold_blocks<Format, Op, 1>(out, terms, at, bytes, divisor);
+}
+
+struct Baseline {
+  using Float16 = fold::Float16;
+
+  template <class Format, class Op>
+  [[gnu::flatten]] static void kernel(std::byte* out, Terms terms, std::size_t bytes,
+                                      Rank divisor) {
+    fold_vectors<Format, Op, 16>(out, terms, bytes, divisor);
+  }
+};
+
+#ifdef __x86_64__
+struct Avx2 {
+  using Float16 = Float16InHardware;
+
+  template <class Format, class Op>
+  [[gnu::flatten, gnu::target("avx2,f16c")]] static void kernel(std::byte* out, Terms terms,
+                                                                std::size_t bytes, Rank divisor) {
+    fold_vectors<Format, Op, 32>(out, terms, bytes, divisor);
+  }
+};
+
+struct Avx512 {
+  using Float16 = Float16InHardware;
+
+  template <class Format, class Op>
+  [[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl,f16c")]] static void kernel(
+      std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
+    fold_vectors<Format, Op, 64>(out, terms, bytes, divisor);
+  }
+};
+#else
+using Avx2 = Baseline;
+using Avx512 = Baseline;
+#endif
+
+template <class Cpu, class Format, class Op>
+constexpr FoldKernel kernel_for() {
+  if constexpr (sizeof(typename Format::Value) <= 8) {
+    return Cpu::template kernel<Format, Op>;
+  } else {
+    return fold_singly<Format, Op>;
+  }
+}
+
+// Kernels count in bytes, so types share one wherever sign or width makes no difference.
+template <class Cpu, class Integer, class Unsigned = Integer>
+constexpr KernelsByOperator integer_kernels() {
+  KernelsByOperator kernels{};
+  kernels[UCC_OP_SUM] = kernel_for<Cpu, Plain<Unsigned>, Sum>();
+  kernels[UCC_OP_PROD] = kernel_for<Cpu, Plain<Unsigned>, Product>();
+  kernels[UCC_OP_MAX] = kernel_for<Cpu, Plain<Integer>, Max>();
+  kernels[UCC_OP_MIN] = kernel_for<Cpu, Plain<Integer>, Min>();
+  kernels[UCC_OP_LAND] = kernel_for<Cpu, Plain<Unsigned>, LogicalAnd>();
+  kernels[UCC_OP_LOR] = kernel_for<Cpu, Plain<Unsigned>, LogicalOr>();
+  kernels[UCC_OP_LXOR] = kernel_for<Cpu, Plain<Unsigned>, LogicalXor>();
+  kernels[UCC_OP_BAND] = kernel_for<Cpu, Plain<std::uint8_t>, BitAnd>();
+  kernels[UCC_OP_BOR] = kernel_for<Cpu, Plain<std::uint8_t>, BitOr>();
+  kernels[UCC_OP_BXOR] = kernel_for<Cpu, Plain<std::uint8_t>, BitXor>();
+  kernels[UCC_OP_AVG] = fold_singly<Plain<Integer>, Average>;
+  return kernels;
+}
+
+template <class Cpu, class Format>
+constexpr KernelsByOperator real_kernels() {
+  KernelsByOperator kernels{};
+  kernels[UCC_OP_SUM] = kernel_for<Cpu, Format, Sum>();
+  kernels[UCC_OP_PROD] = kernel_for<Cpu, Format, Product>();
+  kernels[UCC_OP_MAX] = kernel_for<Cpu, Format, Max>();
+  kernels[UCC_OP_MIN] = kernel_for<Cpu, Format, Min>();
+  kernels[UCC_OP_AVG] = kernel_for<Cpu, Format, Average>();
+  return kernels;
+}
+
+template <class Cpu, class Part>
+constexpr KernelsByOperator complex_kernels() {
+  KernelsByOperator kernels{};
+  kernels[UCC_OP_SUM] = kernel_for<Cpu, Part, Sum>();
+  kernels[UCC_OP_AVG] = kernel_for<Cpu, Part, Average>();
+  // One kernel for all CPUs: a wider one would fuse multiply and add, and round differently.
+  kernels[UCC_OP_PROD] = fold_singly<Complex<Part>, Product>;
+  return kernels;
+}
+
+// In the order of `predefined_types`.
+template <class Cpu>
+constexpr KernelsByType all_kernels() {
+  return {integer_kernels<Cpu, std::int8_t, std::uint8_t>(),
+          integer_kernels<Cpu, std::int16_t, std::uint16_t>(),
+          integer_kernels<Cpu, std::int32_t, std::uint32_t>(),
+          integer_kernels<Cpu, std::int64_t, std::uint64_t>(),
+          integer_kernels<Cpu, Int128, Uint128>(),
+          integer_kernels<Cpu, std::uint8_t>(),
+          integer_kernels<Cpu, std::uint16_t>(),
+          integer_kernels<Cpu, std::uint32_t>(),
+          integer_kernels<Cpu, std::uint64_t>(),
+          integer_kernels<Cpu, Uint128>(),
+          real_kernels<Cpu, typename Cpu::Float16>(),
+          real_kernels<Cpu, Plain<float>>(),
+          real_kernels<Cpu, Plain<double>>(),
+          real_kernels<Cpu, Bfloat16>(),
+          real_kernels<Cpu, LongDouble>(),
+          complex_kernels<Cpu, Plain<float>>(),
+          complex_kernels<Cpu, Plain<double>>(),
+          complex_kernels<Cpu, LongDouble>()};
+}
+
+}  // namespace
+
+constinit const std::array<KernelsByType, 3> fold_kernels{
+    all_kernels<Baseline>(), all_kernels<Avx2>(), all_kernels<Avx512>()};
+
+InstructionSet detect_instruction_set() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl")) {
+    return InstructionSet::avx512;
+  }
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c")) {
+    return InstructionSet::avx2;
+  }
+#endif
+  return InstructionSet::baseline;
+}
+
+}  // namespace stretto
