@@ -9,7 +9,8 @@
  * post enqueues the work on `stream`, so later work on that stream may use the results at once.
  *
  * Zero every argument struct, set `struct_size` to its sizeof, and fill in what is needed. Pointers
- * are to memory of the plan's `mem_type`. One may be NULL where it is optional or has no elements.
+ * are to memory of the plan's `mem_type`, and aligned as their elements are. One may be NULL where
+ * it is optional or has no elements.
  *
  * R is the team size, E num_experts, L = E / R, K top_k, T this rank's num_tokens, and N the rows
  * that this rank receives. Expert e lives on rank e / L, as its local expert e % L. */
@@ -26,9 +27,9 @@ typedef struct stretto_ep_handle* stretto_ep_handle_h;
 typedef struct stretto_ep_routing {
   const void* topk_idx;      /**< [T, K] experts, or -1 for none. A token may repeat an expert. */
   ucc_datatype_t index_type; /**< UCC_DT_INT32 or UCC_DT_INT64. */
-  uint64_t num_tokens;
-  uint32_t top_k;       /**< 1 to 32, equal on all ranks. */
-  uint32_t num_experts; /**< A multiple of R, equal on all ranks. */
+  uint64_t num_tokens;       /**< T * K must be below 2^31. */
+  uint32_t top_k;            /**< 1 to 32, equal on all ranks. */
+  uint32_t num_experts;      /**< A multiple of R up to 65536, equal on all ranks. */
 } stretto_ep_routing_t;
 
 /** Where this rank's tokens go. Each output is optional. */
@@ -57,8 +58,8 @@ ucc_status_t stretto_ep_count_init(const stretto_ep_count_args_t* args, ucc_coll
 typedef enum {
   /** One row for each token that has an expert here. */
   STRETTO_EP_LAYOUT_BY_RANK = 0,
-  /** One row for each slot that names an expert here, grouped by expert. Each group is padded with
-   *  zero rows to a multiple of `expert_alignment`, and N counts the padding. */
+  /** One row for each slot that names an expert here, grouped by expert. Each group is padded to
+   *  a multiple of `expert_alignment` with zero rows, scales and weights. N counts the padding. */
   STRETTO_EP_LAYOUT_BY_EXPERT = 1,
   /** The same rows, with local expert l's from row l * (capacity / L) on, and N = capacity. A slab
    *  is padded as a group is, as far as it has room, and the rest of it is left as it was. */
@@ -100,11 +101,12 @@ typedef struct stretto_ep_handle_info {
   size_t struct_size;
   ucc_status_t status;      /**< How the plan ended. This is the report of a replayed graph. */
   uint64_t num_rows;        /**< N, had nothing been dropped. */
-  uint64_t dropped_rows;    /**< Those that did not fit. */
+  uint64_t dropped_rows;    /**< Those that did not fit. Padding counts in BY_EXPERT alone. */
   uint64_t remote_bytes;    /**< Row and scale bytes of this rank's tokens that went to or came from
                                  other ranks in the latest dispatch or combine. */
   uint64_t workspace_bytes; /**< What the library holds for this handle and its team. */
   int32_t* rows_per_expert; /**< Optional: a host array [L] to fill. */
+  uint64_t network_bytes;   /**< As remote_bytes, but counting each crossing between nodes. */
 } stretto_ep_handle_info_t;
 
 /** Describes the latest plan. Call it after the request, or the replayed graph, has ended. */
@@ -124,12 +126,13 @@ typedef enum {
 
 /** Casts turn BF16 rows into FP8 E4M3, with a scale s for each 128 channels (the last group may be
  *  shorter), so that a value is about q * s. amax is the group's largest magnitude, at least 1e-4.
- */
+ *  q is rounded to nearest, ties to even, and saturates. */
 typedef enum {
   STRETTO_EP_CAST_NONE = 0,
   STRETTO_EP_CAST_FP8 = 1,      /**< s = amax / 448, as a float, and q = x * (448 / amax). */
   STRETTO_EP_CAST_FP8_POW2 = 2, /**< That s rounded up to a power of two, and q = x / s. */
-  /** As POW2, but a scale item holds the biased exponents of four groups, lowest byte first. */
+  /** As POW2, but a scale item holds the biased exponents of four groups, lowest byte first.
+   *  Bytes past the last group are zero. */
   STRETTO_EP_CAST_FP8_UE8M0 = 3
 } stretto_ep_cast_t;
 
@@ -168,7 +171,8 @@ ucc_status_t stretto_ep_dispatch_init(const stretto_ep_dispatch_args_t* args,
 
 /** A rank first sums its rows of a token in slot order, in float32 (by fused multiply-add when
  *  weighted), and rounds to `datatype`. The token's home then adds, in float32, the biases and
- *  those sums in rank order, and rounds once more. A token with no expert gets its biases. */
+ *  those sums in rank order, and rounds once more. Both sums start from zero, so a token with no
+ *  expert gets its biases. */
 typedef struct stretto_ep_combine_args {
   size_t struct_size;
   void* stream;
@@ -183,7 +187,7 @@ typedef struct stretto_ep_combine_args {
   const void* bias[2];       /**< Optional: [T, hidden] each. */
   const float* row_weights;  /**< Shaped as dispatch's recv_topk_weights. */
   void* out;                 /**< [T, hidden] */
-  float* out_weights; /**< [T, K] each slot's entry of row_weights, or zero if it has none. */
+  float* out_weights; /**< [T, K] each slot's entry of row_weights, or zero if it has no row. */
 } stretto_ep_combine_args_t;
 
 ucc_status_t stretto_ep_combine_init(const stretto_ep_combine_args_t* args, ucc_coll_req_h* request,

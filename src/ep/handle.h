@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "core/call.h"
+#include "ep/rows.h"
 
 namespace stretto {
 class Team;
@@ -19,18 +20,22 @@ class Routes {
  public:
   virtual ~Routes() = default;
 
-  // Fills in every output of `info`.
+  // Fills in the outputs of `info`, which start as zero.
   virtual void describe(stretto_ep_handle_info_t& info) const = 0;
 };
 
 }  // namespace stretto::ep
 
-struct stretto_ep_handle {
+struct stretto_ep_handle : stretto::Pooled {
+  stretto_ep_handle(stretto::Team& team, const stretto_ep_plan_args_t& plan)
+      : team(team), plan(plan) {}
+
   stretto::Team& team;
   stretto_ep_plan_args_t plan;  // With expert_alignment at least 1.
   const stretto::TransportTeam* transport = nullptr;
-  std::unique_ptr<stretto::ep::Routes> routes = {};
+  std::unique_ptr<stretto::ep::Routes> routes;
   std::size_t live_calls = 0;
+  std::uint64_t queried_rows = 0;  // N, as the caller last heard it.
 };
 
 namespace stretto::ep {
@@ -50,15 +55,18 @@ struct HandleCall : CallDetails, Pinned {
   Handle& handle;
 };
 
-// Zero strides of scales have been replaced by the row-major ones.
+// Zero strides of scales have been replaced by the row-major ones. With exact sizing, the buffers
+// of N rows may be null although rows arrive: the transport must then fail the call.
 struct DispatchCall : HandleCall {
   using HandleCall::HandleCall;
   stretto_ep_dispatch_args_t args{};
+  RowFormat format;
 };
 
 struct CombineCall : HandleCall {
   using HandleCall::HandleCall;
   stretto_ep_combine_args_t args{};
+  RowFormat format;
 };
 
 template <class Details>

@@ -1,0 +1,43 @@
+// The sizes of rows, and the addresses of their scales. Kernels use this too.
+#pragma once
+
+#include <stretto/ep.h>
+
+#include <cstdint>
+
+#include "ep/fp8.h"
+
+namespace stretto::ep {
+
+using ScaleItem = std::uint32_t;
+
+// The C layer enforces it, for a row and for its scales.
+inline constexpr std::uint64_t most_row_bytes = 1 << 26;
+
+struct RowFormat {
+  // What one crossing of a row adds to remote_bytes.
+  STRETTO_HOST_DEVICE std::uint64_t payload_bytes() const {
+    return bytes + scale_items * sizeof(ScaleItem);
+  }
+
+  std::uint64_t source_bytes = 0;  // Of a row of x.
+  std::uint64_t bytes = 0;         // Of a row as it travels and lands, which is after any cast.
+  std::uint32_t scale_items = 0;   // That travel with it, whether carried along or made by a cast.
+};
+
+STRETTO_HOST_DEVICE inline RowFormat format_of(const stretto_ep_dispatch_args_t& args,
+                                               std::uint64_t element_bytes) {
+  const std::uint64_t source_bytes = args.hidden * element_bytes;
+  if (args.cast == STRETTO_EP_CAST_NONE) {
+    return {source_bytes, source_bytes, args.scales_per_row};
+  }
+  return {source_bytes, args.hidden, cast_scale_items(args.hidden, args.cast)};
+}
+
+STRETTO_HOST_DEVICE inline ScaleItem& scale_at(const stretto_ep_scales_t& scales, std::uint64_t row,
+                                               std::uint64_t column) {
+  return static_cast<ScaleItem*>(
+      scales.data)[row * scales.row_stride + column * scales.column_stride];
+}
+
+}  // namespace stretto::ep
