@@ -1,0 +1,189 @@
+// A record is one rank's sum for a token, followed by the token's returned weights.
+#include "algorithms/ep/algorithms.h"
+#include "algorithms/ep/arithmetic.h"
+#include "algorithms/ep/rounds.h"
+#include "algorithms/ep/routes.h"
+#include "memory/copy.h"
+
+namespace stretto::ep {
+namespace {
+
+class Combine {
+ public:
+  Combine(Channel& channel, const CombineCall& call, const HostRoutes& routes)
+      : channel_(channel),
+        args_(call.args),
+        routes_(routes),
+        top_k_(routes.top_k),
+        my_tokens_(call.handle.plan.routing.num_tokens),
+        row_bytes_(call.format.bytes),
+        rounds_(channel, row_bytes_ + (args_.return_weights != 0 ? top_k_ * sizeof(float) : 0),
+                std::max(routes.token_bound, my_tokens_)),
+        unread_(channel.scratch_array<Unread>(channel.size())) {
+    routes.require_rows(args_.x, "x");
+    if (args_.return_weights != 0) {
+      routes.require_rows(args_.row_weights, "row_weights");
+    }
+    rounds_.reserve(rounds_.most_entries(routes.incoming));
+  }
+
+  Steps run() {
+    if (args_.weighted != 0) {
+      co_await fetch_weights();
+    }
+    while (rounds_.next()) {
+      for (const Rank peer : Others(channel_)) {
+        rounds_.borrow(peer, rounds_.entries(routes_.outgoing, peer).size(), peer);
+        sum_for(peer);
+        rounds_.send(peer);
+      }
+      sum_for(channel_.rank());
+      const std::byte* own_records = rounds_.take_records().data();
+      co_await channel_.arrivals();
+      sum_at_home(own_records);
+      co_await channel_.wait();
+    }
+  }
+
+ private:
+  // What is left of one rank's records in this round.
+  struct Unread {
+    Range entries;
+    const std::byte* record;
+  };
+
+  // The weights start at the token's home, but apply before a rank's sum is rounded.
+  Steps fetch_weights() {
+    const Manifest& outgoing = routes_.outgoing;
+    const auto mine = channel_.scratch_array<float>(outgoing.size() * top_k_);
+    for (std::size_t entry = 0; entry < outgoing.size(); ++entry) {
+      std::copy_n(args_.topk_weights + outgoing.token(entry) * top_k_, top_k_,
+                  &mine[entry * top_k_]);
+    }
+    weights_ = channel_.scratch_array<float>(routes_.incoming.size() * top_k_);
+    const auto part = [this](std::span<float> all, const Manifest& manifest, Rank peer) {
+      const Range entries = manifest.entries(peer);
+      return std::as_writable_bytes(all.subspan(entries.first * top_k_, entries.size() * top_k_));
+    };
+    for (const Rank peer : Others(channel_)) {
+      channel_.receive(peer, part(weights_, routes_.incoming, peer));
+      channel_.send(peer, part(mine, outgoing, peer));
+    }
+    copy(part(weights_, routes_.incoming, channel_.rank()), part(mine, outgoing, channel_.rank()));
+    co_await channel_.wait();
+  }
+
+  const std::byte* row_in(const void* matrix, std::size_t row) const {
+    return static_cast<const std::byte*>(matrix) + row * row_bytes_;
+  }
+
+  void sum_for(Rank home) {
+    const Range entries = rounds_.entries(routes_.incoming, home);
+    for (std::size_t entry = entries.first; entry < entries.end; ++entry) {
+      std::byte* record = rounds_.add_record();
+      write_sum(entry, record);
+      if (args_.return_weights != 0) {
+        write_weights(entry, record + row_bytes_);
+      }
+    }
+  }
+
+  void write_sum(std::size_t entry, std::byte* out) const {
+    // A lone unweighted row is its own sum.
+    if (routes_.by_rank() && entry < routes_.arrangement.limit()) {
+      std::memcpy(out, row_in(args_.x, entry), row_bytes_);
+      return;
+    }
+    const std::span<const std::int64_t> rows = routes_.rows_of(entry);
+    RowSum sum;
+    for (std::size_t slot = 0; slot < top_k_; ++slot) {
+      if (rows[slot] != no_row) {
+        sum.add(row_in(args_.x, rows[slot]),
+                weights_.empty() ? 1 : weights_[entry * top_k_ + slot]);
+      }
+    }
+    sum.write(out, args_.datatype, args_.hidden);
+  }
+
+  void write_weights(std::size_t entry, std::byte* out) const {
+    const std::span<const std::int64_t> rows = routes_.rows_of(entry);
+    for (std::size_t slot = 0; slot < top_k_; ++slot) {
+      const std::size_t at = routes_.by_rank() ? entry * top_k_ + slot : rows[slot];
+      const float weight = rows[slot] == no_row ? 0 : args_.row_weights[at];
+      std::memcpy(out + slot * sizeof weight, &weight, sizeof weight);
+    }
+  }
+
+  void sum_at_home(const std::byte* own_records) {
+    for (Rank peer = 0; peer < channel_.size(); ++peer) {
+      const Range entries = rounds_.entries(routes_.outgoing, peer);
+      const bool has_inbox = peer != channel_.rank() && !entries.empty();
+      unread_[peer] = {entries, has_inbox ? rounds_.inbox(peer) : own_records};
+    }
+    const Range tokens = rounds_.tokens();
+    for (std::size_t token = tokens.first; token < std::min(tokens.end, my_tokens_); ++token) {
+      sum_token(token);
+    }
+  }
+
+  void sum_token(std::size_t token) {
+    RowSum sum;
+    for (const void* bias : args_.bias) {
+      if (bias != nullptr) {
+        sum.add(row_in(bias, token));
+      }
+    }
+    if (args_.return_weights != 0) {
+      std::fill_n(args_.out_weights + token * top_k_, top_k_, 0.0F);
+    }
+    for (Rank peer = 0; peer < channel_.size(); ++peer) {
+      auto& [entries, record] = unread_[peer];
+      if (entries.empty() || routes_.outgoing.token(entries.first) != token) {
+        continue;
+      }
+      sum.add(record);
+      if (args_.return_weights != 0) {
+        take_weights(peer, entries.first, record + row_bytes_);
+      }
+      ++entries.first;
+      record += rounds_.record_bytes();
+    }
+    sum.write(static_cast<std::byte*>(args_.out) + token * row_bytes_, args_.datatype,
+              args_.hidden);
+  }
+
+  void take_weights(Rank peer, std::size_t entry, const std::byte* weights) const {
+    float* out = args_.out_weights + routes_.outgoing.token(entry) * top_k_;
+    for (std::size_t slot = 0; slot < top_k_; ++slot) {
+      if (routes_.is_on(peer, routes_.outgoing.experts(entry)[slot])) {
+        std::memcpy(out + slot, weights + slot * sizeof(float), sizeof(float));
+      }
+    }
+  }
+
+  Channel& channel_;
+  const stretto_ep_combine_args_t& args_;
+  const HostRoutes& routes_;
+  std::size_t top_k_;
+  std::size_t my_tokens_;
+  std::size_t row_bytes_;
+  Rounds rounds_;
+  std::span<Unread> unread_;
+  std::span<float> weights_;  // Of each incoming entry's slots, in a weighted combine.
+};
+
+}  // namespace
+
+Steps combine_direct(Channel& channel, const Call& call, const Tuning& /*tuning*/) {
+  const auto& details = details_of<CombineCall>(call);
+  HostRoutes& routes = HostRoutes::of(details.handle);
+  const Turn turn(routes);
+  co_await turn.comes();
+  if (routes.enter(Op::combine, details.args.phase)) {
+    Combine exchange(channel, details, routes);
+    co_await exchange.run();
+    routes.record_traffic(channel.team(), routes.outgoing, details.format);
+  }
+}
+
+}  // namespace stretto::ep

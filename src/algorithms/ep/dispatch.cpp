@@ -1,0 +1,157 @@
+#include "algorithms/ep/algorithms.h"
+#include "algorithms/ep/records.h"
+#include "algorithms/ep/relays.h"
+#include "algorithms/ep/rounds.h"
+#include "algorithms/ep/routes.h"
+#include "core/team.h"
+
+namespace stretto::ep {
+namespace {
+
+class Dispatch {
+ public:
+  Dispatch(Channel& channel, const DispatchCall& call, const HostRoutes& routes, bool relayed)
+      : channel_(channel),
+        routes_(routes),
+        relayed_(relayed),
+        relays_(channel.team().nodes()),
+        me_(channel.rank()),
+        my_tokens_(call.handle.plan.routing.num_tokens),
+        sent_(relayed ? routes.to_relays : routes.outgoing),
+        received_(relayed ? routes.as_relay : routes.incoming),
+        rounds_(channel, call.format.payload_bytes() + weight_bytes(call), routes.token_bound),
+        departures_(channel, call, rounds_.most_tokens()),
+        arrivals_(call, routes) {
+    const std::size_t fan_out = std::min<std::size_t>(relays_.node_of(me_).size(), routes.top_k);
+    rounds_.reserve(rounds_.most_entries(sent_) +
+                    (relayed ? rounds_.most_entries(received_) * fan_out : 0));
+  }
+
+  const Manifest& first_hops() const { return sent_; }
+
+  Steps run() {
+    while (rounds_.next()) {
+      start_first_hop();
+      co_await channel_.arrivals();
+      for (const Rank source : Others(channel_)) {
+        if (is_direct(source)) {
+          land_inbox(source);
+        }
+      }
+      if (relayed_) {
+        co_await fan_out();
+      }
+      co_await channel_.wait();
+    }
+    arrivals_.pad();
+  }
+
+ private:
+  bool is_direct(Rank source) const { return !relayed_ || relays_.same_node(source, me_); }
+
+  void start_first_hop() {
+    const Range tokens = rounds_.tokens();
+    departures_.prepare({tokens.first, std::min({tokens.end, my_tokens_, routes_.token_bound})});
+    for (const Rank peer : Others(channel_)) {
+      rounds_.borrow(peer, rounds_.entries(received_, peer).size(), peer);
+      const Range entries = rounds_.entries(sent_, peer);
+      for (std::size_t entry = entries.first; entry < entries.end; ++entry) {
+        departures_.write_record(sent_.token(entry), rounds_.add_record());
+      }
+      rounds_.send(peer);
+    }
+    const Range own = rounds_.entries(routes_.incoming, me_);
+    for (std::size_t entry = own.first; entry < own.end; ++entry) {
+      const std::uint32_t token = routes_.incoming.token(entry);
+      arrivals_.land(me_, entry, departures_.row(token), departures_.tail(token));
+    }
+  }
+
+  void land_inbox(Rank source) const {
+    const Range entries = rounds_.entries(routes_.incoming, source);
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      arrivals_.land(source, entries.first + i, rounds_.inbox(source) + i * rounds_.record_bytes());
+    }
+  }
+
+  // Relay and neighbour both go through the sources in ascending order, so their messages match.
+  Steps fan_out() {
+    for (Rank source = 0; source < channel_.size(); ++source) {
+      if (!is_direct(source) && relays_.first_hop(source, me_) == me_) {
+        relay(source);
+      }
+    }
+    channel_.end_loans();
+    const auto comes_second = [this](Rank source) { return relays_.first_hop(source, me_) != me_; };
+    for (Rank source = 0; source < channel_.size(); ++source) {
+      if (comes_second(source)) {
+        rounds_.borrow(relays_.first_hop(source, me_),
+                       rounds_.entries(routes_.incoming, source).size(), source);
+      }
+    }
+    co_await channel_.arrivals();
+    for (Rank source = 0; source < channel_.size(); ++source) {
+      if (comes_second(source)) {
+        land_inbox(source);
+      }
+    }
+  }
+
+  void relay(Rank source) {
+    const Range entries = rounds_.entries(received_, source);
+    std::size_t own_entry = rounds_.entries(routes_.incoming, source).first;
+    for (const Rank neighbour : relays_.node_of(me_)) {
+      const auto is_there = [&](std::int32_t expert) { return routes_.is_on(neighbour, expert); };
+      for (std::size_t i = 0; i < entries.size(); ++i) {
+        const std::span<const std::int32_t> experts = received_.experts(entries.first + i);
+        if (std::none_of(experts.begin(), experts.end(), is_there)) {
+          continue;
+        }
+        const std::byte* record = rounds_.inbox(source) + i * rounds_.record_bytes();
+        if (neighbour == me_) {
+          arrivals_.land(source, own_entry++, record);
+        } else {
+          std::memcpy(rounds_.add_record(), record, rounds_.record_bytes());
+        }
+      }
+      if (neighbour != me_) {
+        rounds_.send(neighbour);
+      }
+    }
+  }
+
+  Channel& channel_;
+  const HostRoutes& routes_;
+  bool relayed_;
+  Relays relays_;
+  Rank me_;
+  std::size_t my_tokens_;
+  const Manifest& sent_;
+  const Manifest& received_;
+  Rounds rounds_;
+  Departures departures_;
+  Arrivals arrivals_;
+};
+
+Steps dispatch(Channel& channel, const DispatchCall& call, bool relayed) {
+  HostRoutes& routes = HostRoutes::of(call.handle);
+  const Turn turn(routes);
+  co_await turn.comes();
+  if (routes.enter(Op::dispatch, call.args.phase)) {
+    Dispatch exchange(channel, call, routes, relayed);
+    co_await exchange.run();
+    routes.record_traffic(channel.team(), exchange.first_hops(), call.format);
+  }
+}
+
+}  // namespace
+
+Steps dispatch_direct(Channel& channel, const Call& call, const Tuning& /*tuning*/) {
+  return dispatch(channel, details_of<DispatchCall>(call), false);
+}
+
+Steps dispatch_relayed(Channel& channel, const Call& call, const Tuning& /*tuning*/) {
+  return dispatch(channel, details_of<DispatchCall>(call), true);
+}
+
+}  // namespace stretto::ep

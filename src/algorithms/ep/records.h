@@ -1,0 +1,188 @@
+// Turns a dispatch's inputs into records, and records into its outputs. A record is a token's row,
+// followed by its tail: its scales, then its weights.
+#pragma once
+
+#include "algorithms/ep/arithmetic.h"
+#include "algorithms/ep/routes.h"
+
+namespace stretto::ep {
+
+inline std::size_t scale_bytes(const DispatchCall& call) {
+  return call.format.scale_items * sizeof(ScaleItem);
+}
+
+inline std::size_t weight_bytes(const DispatchCall& call) {
+  return call.args.with_weights != 0 ? call.handle.plan.routing.top_k * sizeof(float) : 0;
+}
+
+// This rank's tokens of one round, cast and with their tails gathered, however many ranks want
+// them.
+class Departures {
+ public:
+  Departures(Channel& channel, const DispatchCall& call, std::size_t most_tokens)
+      : call_(call),
+        casts_(call.args.cast != STRETTO_EP_CAST_NONE),
+        tail_bytes_(scale_bytes(call) + weight_bytes(call)),
+        cast_rows_(channel.scratch(casts_ ? most_tokens * call.format.bytes : 0).data()),
+        tails_(channel.scratch(most_tokens * tail_bytes_).data()) {}
+
+  void prepare(Range tokens) {
+    const stretto_ep_dispatch_args_t& args = call_.args;
+    const std::uint32_t top_k = call_.handle.plan.routing.top_k;
+    first_ = tokens.first;
+    for (std::size_t token = tokens.first; token < tokens.end; ++token) {
+      if (casts_) {
+        cast_row(args.cast, source(token), args.hidden, cast(token), tail(token));
+      }
+      for (std::size_t item = 0; item < args.scales_per_row; ++item) {
+        std::memcpy(tail(token) + item * sizeof(ScaleItem), &scale_at(args.scales, token, item),
+                    sizeof(ScaleItem));
+      }
+      if (args.with_weights != 0) {
+        std::memcpy(tail(token) + scale_bytes(call_), args.topk_weights + token * top_k,
+                    weight_bytes(call_));
+      }
+    }
+  }
+
+  const std::byte* row(std::size_t token) const { return casts_ ? cast(token) : source(token); }
+  std::byte* tail(std::size_t token) const { return tails_ + (token - first_) * tail_bytes_; }
+
+  void write_record(std::size_t token, std::byte* record) const {
+    std::copy_n(tail(token), tail_bytes_, std::copy_n(row(token), call_.format.bytes, record));
+  }
+
+ private:
+  const std::byte* source(std::size_t token) const {
+    return static_cast<const std::byte*>(call_.args.x) + token * call_.format.source_bytes;
+  }
+  std::byte* cast(std::size_t token) const {
+    return cast_rows_ + (token - first_) * call_.format.bytes;
+  }
+
+  const DispatchCall& call_;
+  bool casts_;
+  std::size_t tail_bytes_;
+  std::byte* cast_rows_;
+  std::byte* tails_;
+  std::size_t first_ = 0;
+};
+
+// Writes the caller's receive buffers.
+class Arrivals {
+ public:
+  Arrivals(const DispatchCall& call, const HostRoutes& routes)
+      : call_(call), args_(call.args), routes_(routes) {
+    routes.require_rows(args_.recv_x, "recv_x");
+    if (call.format.scale_items != 0) {
+      routes.require_rows(args_.recv_scales.data, "recv_scales.data");
+    }
+    if (args_.with_weights != 0) {
+      routes.require_rows(args_.recv_topk_weights, "recv_topk_weights");
+    }
+  }
+
+  void land(Rank source, std::size_t entry, const std::byte* row, const std::byte* tail) const {
+    const std::span<const std::int64_t> rows = routes_.rows_of(entry);
+    const std::byte* weights = tail + scale_bytes(call_);
+    for (std::uint32_t slot = 0; slot < rows.size(); ++slot) {
+      if (rows[slot] == no_row) {
+        continue;
+      }
+      write_row(rows[slot], row, tail);
+      write_source(rows[slot], static_cast<std::int32_t>(source), routes_.incoming.token(entry));
+      if (routes_.by_rank()) {
+        write_slots(entry, weights);
+        return;
+      }
+      if (args_.with_weights != 0) {
+        std::memcpy(args_.recv_topk_weights + rows[slot], weights + slot * sizeof(float),
+                    sizeof(float));
+      }
+    }
+  }
+
+  void land(Rank source, std::size_t entry, const std::byte* record) const {
+    land(source, entry, record, record + call_.format.bytes);
+  }
+
+  // Marks the rows that hold no token.
+  void pad() const {
+    if (routes_.by_rank()) {
+      const std::size_t end = routes_.arrangement.capacity * routes_.top_k;
+      for (std::size_t at = routes_.report.num_rows * routes_.top_k; at < end; ++at) {
+        write_index(at, no_expert);
+      }
+      return;
+    }
+    for (const RowGroup& group : routes_.groups.span()) {
+      for (std::size_t row = group.end; row < std::min(group.padded_end, group.limit); ++row) {
+        write_padding(row);
+      }
+    }
+  }
+
+ private:
+  std::byte* received(std::size_t row) const {
+    return static_cast<std::byte*>(args_.recv_x) + row * call_.format.bytes;
+  }
+
+  void write_row(std::size_t row, const std::byte* data, const std::byte* scales) const {
+    std::memcpy(received(row), data, call_.format.bytes);
+    for (std::size_t item = 0; item < call_.format.scale_items; ++item) {
+      std::memcpy(&scale_at(args_.recv_scales, row, item), scales + item * sizeof(ScaleItem),
+                  sizeof(ScaleItem));
+    }
+  }
+
+  void write_padding(std::size_t row) const {
+    std::memset(received(row), 0, call_.format.bytes);
+    for (std::size_t item = 0; item < call_.format.scale_items; ++item) {
+      scale_at(args_.recv_scales, row, item) = 0;
+    }
+    if (args_.with_weights != 0) {
+      args_.recv_topk_weights[row] = 0;
+    }
+    write_source(row, -1, -1);
+  }
+
+  void write_source(std::size_t row, std::int32_t rank, std::int64_t token) const {
+    if (args_.recv_source != nullptr) {
+      args_.recv_source[2 * row] = rank;
+      args_.recv_source[2 * row + 1] = static_cast<std::int32_t>(token);
+    }
+  }
+
+  // In the BY_RANK layout, where an entry's number is its row.
+  void write_slots(std::size_t entry, const std::byte* weights) const {
+    for (std::uint32_t slot = 0; slot < routes_.top_k; ++slot) {
+      const std::size_t at = entry * routes_.top_k + slot;
+      const std::int32_t expert = routes_.incoming.experts(entry)[slot];
+      const bool here = routes_.is_on(routes_.rank, expert);
+      write_index(at,
+                  here ? static_cast<std::int32_t>(routes_.placement.local(expert)) : no_expert);
+      if (args_.with_weights != 0) {
+        float weight = 0;
+        std::memcpy(&weight, weights + slot * sizeof weight, sizeof weight);
+        args_.recv_topk_weights[at] = here ? weight : 0;
+      }
+    }
+  }
+
+  void write_index(std::size_t at, std::int32_t local) const {
+    if (args_.recv_topk_idx == nullptr) {
+      return;
+    }
+    if (call_.handle.plan.routing.index_type == UCC_DT_INT64) {
+      static_cast<std::int64_t*>(args_.recv_topk_idx)[at] = local;
+    } else {
+      static_cast<std::int32_t*>(args_.recv_topk_idx)[at] = local;
+    }
+  }
+
+  const DispatchCall& call_;
+  const stretto_ep_dispatch_args_t& args_;
+  const HostRoutes& routes_;
+};
+
+}  // namespace stretto::ep

@@ -1,0 +1,77 @@
+// What a plan on host memory leaves in its handle.
+#pragma once
+
+#include <optional>
+
+#include "algorithms/ep/manifest.h"
+#include "ep/handle.h"
+
+namespace stretto::ep {
+
+inline constexpr std::int64_t no_row = -1;
+
+struct HostRoutes : Routes, Pooled {
+  HostRoutes(const stretto_ep_plan_args_t& plan, const Group& group);
+
+  // Fails unless the handle's plan has been posted.
+  static HostRoutes& of(const Handle& handle);
+
+  void describe(stretto_ep_handle_info_t& info) const override;
+
+  bool is_on(Rank owner, std::int32_t expert) const {
+    return expert != no_expert && placement.rank_of(expert) == owner;
+  }
+
+  // The row of each slot of an incoming entry, or no_row if its expert is elsewhere or its row was
+  // dropped. In the BY_RANK layout, slots share their row.
+  std::span<const std::int64_t> rows_of(std::size_t entry) const {
+    return rows.span().subspan(entry * top_k, top_k);
+  }
+  bool by_rank() const { return arrangement.layout == STRETTO_EP_LAYOUT_BY_RANK; }
+
+  // Keeps track of split calls. Returns false for a RECEIVE, whose SEND has done the work.
+  bool enter(Op op, stretto_ep_phase_t phase);
+
+  // With exact sizing, only the plan's result shows that a buffer of N rows is needed.
+  void require_rows(const void* buffer, const char* name) const;
+
+  // Sets the byte counters for a call in which rows leave or reach this rank through `hops`.
+  void record_traffic(const Team& team, const Manifest& hops, const RowFormat& format);
+
+  Rank rank;
+  std::uint32_t top_k;
+  Placement placement;
+  Arrangement arrangement;
+
+  Manifest outgoing;
+  Manifest incoming;
+  // The same by first hop, after a relayed plan.
+  Manifest to_relays;
+  Manifest as_relay;
+  std::size_t token_bound = 0;  // Of all four.
+
+  PooledArray<std::int64_t> rows;
+  PooledArray<RowGroup> groups;  // Of each local expert. BY_RANK uses only their sizes.
+  stretto_ep_handle_info_t report{.status = UCC_INPROGRESS};
+
+  std::optional<Op> open_call;
+  std::uint32_t turns_taken = 0;
+  std::uint32_t turns_ended = 0;
+};
+
+// Runs a handle's calls one at a time in the order of their posts, as a stream would.
+class Turn : Pinned {
+ public:
+  explicit Turn(HostRoutes& routes) : routes_(routes), number_(routes.turns_taken++) {}
+  ~Turn() { ++routes_.turns_ended; }
+
+  auto comes() const {
+    return Until([this] { return routes_.turns_ended == number_; });
+  }
+
+ private:
+  HostRoutes& routes_;
+  std::uint32_t number_;
+};
+
+}  // namespace stretto::ep
