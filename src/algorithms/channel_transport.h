@@ -2,19 +2,14 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "algorithms/tuning.h"
 #include "core/channel.h"
 #include "core/component.h"
 
 namespace stretto {
-
-// The knobs of the portable algorithms. All ranks of a team have the same values.
-struct Tuning {
-  Rank radix = 4;          // Of k-nomial trees and exchanges.
-  Rank barrier_radix = 8;  // Of barrier, fanin and fanout.
-  Rank window = 32;        // Peers with which a pairwise or linear algorithm has transfers open.
-};
 
 using AlgorithmBody = Steps (*)(Channel& channel, const Call& call, const Tuning& tuning);
 
@@ -47,8 +42,7 @@ class ChannelTask : public Task {
 // Serves a team with algorithms that are all ChannelAlgorithms.
 class ChannelTeam : public TransportTeam {
  public:
-  ChannelTeam(Team& team, Wire& wire, const Tuning& tuning)
-      : team_(team), wire_(wire), tuning_(tuning) {}
+  ChannelTeam(Team& team, Wire& wire, const Tuning& tuning);
 
   std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call&& call) override;
 
@@ -56,6 +50,7 @@ class ChannelTeam : public TransportTeam {
   Team& team_;
   Wire& wire_;
   Tuning tuning_;
+  std::optional<Grouping> sockets_;
 };
 
 }  // namespace stretto

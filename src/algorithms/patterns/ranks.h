@@ -1,0 +1,45 @@
+// Arithmetic on ranks that stand in a ring.
+#pragma once
+
+#include "base/types.h"
+
+namespace stretto {
+
+// `distance` is at most `size`. These avoid a division, which would show in a short call.
+constexpr Rank ahead(Rank rank, Rank distance, Rank size) {
+  return distance < size - rank ? rank + distance : distance - (size - rank);
+}
+
+constexpr Rank behind(Rank rank, Rank distance, Rank size) {
+  return ahead(rank, size - distance, size);
+}
+
+// `count` consecutive ranks, which may wrap past the last one.
+struct RankRun {
+  Rank first = 0;
+  Rank count = 0;
+};
+
+// Every rank but one, from its successor on, so that no two ranks start with the same peer.
+class Others {
+ public:
+  struct Iterator {
+    Rank operator*() const { return rank; }
+    void operator++() { rank = ahead(rank, 1, size); }
+    bool operator==(const Iterator& other) const { return rank == other.rank; }
+
+    Rank rank;
+    Rank size;
+  };
+
+  Others(Rank rank, Rank size) : rank_(rank), size_(size) {}
+
+  Iterator begin() const { return {ahead(rank_, 1, size_), size_}; }
+  Iterator end() const { return {rank_, size_}; }
+
+ private:
+  Rank rank_;
+  Rank size_;
+};
+
+}  // namespace stretto

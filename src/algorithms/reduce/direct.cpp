@@ -1,0 +1,12 @@
+// One round: the root folds every vector, in rank order.
+#include "algorithms/collectives.h"
+#include "algorithms/patterns/circle_steps.h"
+
+namespace stretto {
+
+Steps reduce_direct(Channel& channel, const Call& call, const Tuning& /*tuning*/) {
+  return reduce_to(channel, call.reduction, everyone(channel), call.root, call.src.whole(),
+                   call.dst.whole(), /*completes_result=*/true);
+}
+
+}  // namespace stretto

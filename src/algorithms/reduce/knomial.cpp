@@ -1,0 +1,42 @@
+// Pieces climb a k-nomial tree. A rank folds its children's with its own, and sends one on.
+#include "algorithms/collectives.h"
+#include "algorithms/patterns/blocks.h"
+#include "algorithms/patterns/terms.h"
+#include "algorithms/patterns/tree.h"
+
+namespace stretto {
+
+Steps reduce_knomial(Channel& channel, const Call& call, const Tuning& tuning) {
+  const Tree tree = make_tree(channel, call.root, tuning.radix, tuning.sockets_for(call));
+  const Pieces pieces(call.src.size(), channel.piece_bytes(), call.reduction.element_bytes());
+  if (tree.parent && tree.children.empty()) {
+    for (std::size_t piece = 0; piece < pieces.count(); ++piece) {
+      channel.send(*tree.parent, pieces.of(call.src.whole(), piece));
+      co_await channel.wait(pieces.is_last(piece) ? 0 : Pieces::in_flight);
+    }
+    co_return;
+  }
+
+  // Two spares take turns: one is sent while the other is folded.
+  const Partition spares(tree.parent ? channel.scratch(2 * pieces.bytes()) : Bytes(), 2);
+  Terms terms(channel, call.reduction, tree.children.size() + 1);
+  for (std::size_t piece = 0; piece < pieces.count(); ++piece) {
+    const Bytes own = pieces.of(call.src.whole(), piece);
+    terms.add(own);
+    for (const Rank child : tree.children) {
+      terms.borrow(child, own.size());
+    }
+    co_await channel.arrivals();
+    if (tree.parent) {
+      const Bytes partial = spares(piece % 2).first(own.size());
+      terms.fold(partial, /*completes_result=*/false);
+      co_await channel.wait();
+      channel.send(*tree.parent, partial);
+    } else {
+      terms.fold(pieces.of(call.dst.whole(), piece), /*completes_result=*/true);
+    }
+  }
+  co_await channel.wait();
+}
+
+}  // namespace stretto
