@@ -25,6 +25,7 @@ class Buffer {
   // Blocking copies from and to the host. They do not wait for the job's stream.
   void write(ConstBytes from, std::size_t offset = 0) const;
   void read(Bytes to, std::size_t offset = 0) const;
+  void fill(std::byte value) const;
 
   template <class T>
   void write(const std::vector<T>& values) const {
@@ -38,6 +39,8 @@ class Buffer {
   }
 
  private:
+  void transfer(Bytes to, ConstBytes from) const;
+
   std::shared_ptr<void> memory_;
   std::size_t size_ = 0;
   bool on_gpu_ = false;

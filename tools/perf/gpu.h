@@ -20,6 +20,7 @@ class Gpu : Pinned {
   void synchronize() const;
 
   // These act on the current device, and have finished when they return.
+  static int count();
   static std::string name();
   static void* allocate(std::size_t bytes, ucc_memory_type_t memory);
   static void free(void* pointer);

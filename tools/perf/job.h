@@ -38,6 +38,9 @@ class Job : Pinned {
     return all;
   }
 
+  // A barrier that also goes around the library.
+  void meet() const { gather(0); }
+
  private:
   const Options& options_;
   std::optional<Gpu> gpu_;

@@ -13,7 +13,8 @@ enum class Mapping : std::uint8_t { none, local, global };
 
 struct Options {
   std::string operation = "allreduce";
-  unsigned local_ranks = 0;  // Zero where a launcher has started the ranks.
+  unsigned local_ranks = 0;  // What --np gave, or zero.
+  unsigned ranks = 1;        // How many there are, whoever starts them.
 
   std::uint64_t first_count = 128;
   std::uint64_t last_count = 128;
@@ -41,6 +42,7 @@ struct Options {
   bool bandwidth = false;
   bool check = false;
 
+  ucc_datatype_t datatype_or_float() const { return datatype.value_or(UCC_DT_FLOAT32); }
   bool on_gpu() const { return memory != UCC_MEMORY_TYPE_HOST; }
 };
 

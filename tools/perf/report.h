@@ -22,13 +22,14 @@ struct Row {
   std::uint64_t count = 0;
   std::uint64_t bytes = 0;
   double microseconds = 0;  // For one call.
-  double bus_bytes = 0;     // The bus bandwidth is this over the time. Zero where it has none.
+  double bus_bytes = 0;     // The bus bandwidth is this over the time.
   std::string choice;
+  bool has_size = true;
 };
 
 void print_table_head(const Job& job);
 
-// Collective: shows the average, least and greatest over the ranks.
-void print_row(const Job& job, const Row& row);
+// Collective: shows the average, least and greatest time over the ranks, and returns the greatest.
+double print_row(const Job& job, const Row& row);
 
 }  // namespace stretto::perf

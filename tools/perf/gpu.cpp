@@ -1,0 +1,66 @@
+#include "perf/gpu.h"
+
+#include <cuda_runtime_api.h>
+
+#include "base/error.h"
+
+namespace stretto::perf {
+
+void check_cuda(int error, std::string_view action) {
+  if (error != cudaSuccess) {
+    fail(UCC_ERR_NO_RESOURCE, "{}: {}", action, cudaGetErrorString(cudaError_t(error)));
+  }
+}
+
+Gpu::Gpu(unsigned local_rank) {
+  int devices = 0;
+  check_cuda(cudaGetDeviceCount(&devices), "no GPU is usable");
+  check_cuda(cudaSetDevice(static_cast<int>(local_rank) % devices), "choosing a GPU");
+  cudaStream_t stream = nullptr;
+  check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+  stream_ = stream;
+}
+
+Gpu::~Gpu() { cudaStreamDestroy(static_cast<cudaStream_t>(stream_)); }
+
+void Gpu::synchronize() const {
+  check_cuda(cudaStreamSynchronize(static_cast<cudaStream_t>(stream_)), "waiting for the stream");
+}
+
+std::string Gpu::name() {
+  int device = 0;
+  cudaDeviceProp properties{};
+  check_cuda(cudaGetDevice(&device), "finding the GPU");
+  check_cuda(cudaGetDeviceProperties(&properties, device), "describing the GPU");
+  return properties.name;
+}
+
+int Gpu::count() {
+  int devices = 0;
+  check_cuda(cudaGetDeviceCount(&devices), "counting GPUs");
+  return devices;
+}
+
+void* Gpu::allocate(std::size_t bytes, ucc_memory_type_t memory) {
+  void* pointer = nullptr;
+  check_cuda(memory == UCC_MEMORY_TYPE_CUDA_MANAGED
+                 ? cudaMallocManaged(&pointer, bytes, cudaMemAttachGlobal)
+                 : cudaMalloc(&pointer, bytes),
+             fmt::format("allocating {} bytes on the GPU", bytes));
+  return pointer;
+}
+
+void Gpu::free(void* pointer) { cudaFree(pointer); }
+
+void Gpu::copy(void* to, const void* from, std::size_t bytes) {
+  // A plain cudaMemcpy from pageable memory may return before the data has reached the device.
+  enqueue_copy(to, from, bytes, cudaStreamPerThread);
+  check_cuda(cudaStreamSynchronize(cudaStreamPerThread), "finishing a copy");
+}
+
+void Gpu::enqueue_copy(void* to, const void* from, std::size_t bytes, void* stream) {
+  check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, static_cast<cudaStream_t>(stream)),
+             "starting a copy");
+}
+
+}  // namespace stretto::perf

@@ -1,0 +1,20 @@
+#include "perf/job.h"
+
+namespace stretto::perf {
+
+Job::Job(const Options& options, const ucc_oob_coll_t& oob, unsigned local_rank)
+    : options_(options),
+      gpu_(options.on_gpu() ? std::make_optional<Gpu>(local_rank) : std::nullopt),
+      member_(oob) {}
+
+void Job::synchronize() const {
+  if (gpu_) {
+    gpu_->synchronize();
+  }
+}
+
+void Job::barrier() const {
+  launch::check(member_.run({.coll_type = UCC_COLL_TYPE_BARRIER}), "a barrier between calls");
+}
+
+}  // namespace stretto::perf

@@ -1,0 +1,100 @@
+// ucc_perftest: times and checks one operation, on ranks that it forks or that mpirun has started.
+#include <dlfcn.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "core/registry.h"
+#include "perf/command_line.h"
+#include "perf/mpi_ranks.h"
+
+namespace stretto::perf {
+namespace {
+
+constexpr int run_failed = 1;
+constexpr int bad_usage = 2;
+
+Families all_families() {
+  Families families;
+  families.push_back(make_collective_family());
+  families.push_back(make_local_family());
+  return families;
+}
+
+int run_rank(const Command& command, const ucc_oob_coll_t& oob, unsigned local_rank) {
+  try {
+    const Job job(command.options, oob, local_rank);
+    command.family->run(job);
+    std::fflush(stdout);
+    job.meet();  // A slower rank may still need this one's context.
+    return 0;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "ucc_perftest: rank {}: {}\n", oob.oob_ep, error.what());
+    return run_failed;
+  }
+}
+
+int run_forked(Command& command) {
+  command.options.ranks = std::max(command.options.local_ranks, 1U);
+  command.family->validate(command.options);
+  const int status = launch::run_local_ranks(
+      command.options.ranks,
+      [&](const ucc_oob_coll_t& oob) { return run_rank(command, oob, oob.oob_ep); },
+      {.bind = true});
+  if (status > 128) {
+    fmt::print(stderr, "ucc_perftest: a rank was ended by signal {}\n", status - 128);
+  }
+  return status;
+}
+
+int refuse(const std::exception& error) {
+  fmt::print(stderr, "ucc_perftest: {}\n", error.what());
+  return bad_usage;
+}
+
+bool started_by_launcher() {
+  return std::getenv("OMPI_COMM_WORLD_RANK") != nullptr || std::getenv("PMIX_RANK") != nullptr;
+}
+
+auto load_mpi_module() {
+  const std::string& library = Registry::instance().library_path();
+  const auto path = library.substr(0, library.rfind('/')) + "/ucc/libucc_perftest_mpi.so";
+  // Open MPI's own plug-ins look for its symbols in the global scope.
+  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
+  if (module == nullptr) {
+    fail(UCC_ERR_NOT_SUPPORTED, "running under mpirun needs a build --with-mpi, and that MPI: {}",
+         dlerror());
+  }
+  return reinterpret_cast<decltype(&stretto_run_mpi_rank)>(dlsym(module, "stretto_run_mpi_rank"));
+}
+
+int run_under_mpi(Command& command) {
+  require(command.options.local_ranks == 0, "--np starts ranks itself: leave it out under mpirun");
+  load_mpi_module()([&](const ucc_oob_coll_t& oob, unsigned local_rank) {
+    command.options.ranks = oob.n_oob_eps;
+    try {
+      command.family->validate(command.options);
+    } catch (const std::exception& error) {
+      return refuse(error);
+    }
+    return run_rank(command, oob, local_rank);
+  });
+  return 0;
+}
+
+}  // namespace
+}  // namespace stretto::perf
+
+int main(int argc, char** argv) {
+  using namespace stretto::perf;
+  try {
+    const Families families = all_families();
+    auto command = parse_command_line(argc, argv, families);
+    if (!command) {
+      return 0;
+    }
+    return started_by_launcher() ? run_under_mpi(*command) : run_forked(*command);
+  } catch (const std::exception& error) {
+    return refuse(error);
+  }
+}

@@ -1,0 +1,27 @@
+// The memory handles that -M passes with a buffer.
+#pragma once
+
+#include <vector>
+
+#include "perf/buffer.h"
+
+namespace stretto::perf {
+
+class MappedBuffer : Pinned {
+ public:
+  // Collective for Mapping::global, which imports every rank's handle.
+  MappedBuffer(const Job& job, const Buffer& buffer);
+  ~MappedBuffer();
+
+  ucc_mem_map_mem_h own() const { return own_; }
+  ucc_mem_map_mem_h* all() { return imported_.data(); }
+
+ private:
+  void import_all(const Job& job, const ucc_mem_map_params_t& params, std::size_t own_bytes);
+
+  ucc_mem_map_mem_h own_ = nullptr;
+  std::vector<std::max_align_t> copies_;
+  std::vector<ucc_mem_map_mem_h> imported_;
+};
+
+}  // namespace stretto::perf

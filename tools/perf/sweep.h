@@ -1,0 +1,39 @@
+// Times an operation at each step of the schedule, and prints the table.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "perf/report.h"
+#include "perf/traffic.h"
+
+namespace stretto::perf {
+
+// An operation at one size, with its buffers.
+class Workload : Pinned {
+ public:
+  virtual ~Workload() = default;
+
+  // One whole call. Only this is timed.
+  virtual void call() = 0;
+  virtual void between_calls() {}
+
+  // Makes one call on the data of `round`, and fails if its result is wrong.
+  virtual void check(std::uint64_t round) = 0;
+
+  // This rank's larger buffer, in elements.
+  virtual std::uint64_t extent() const = 0;
+  // All but the time. It is asked for after the calls.
+  virtual Row describe() const = 0;
+};
+
+struct SweepHeader {
+  bool has_reduction = false;
+  bool has_in_place = false;
+};
+
+using WorkloadMaker = std::function<std::unique_ptr<Workload>(const Traffic&)>;
+
+void run_sweep(const Job& job, const SweepHeader& header, const WorkloadMaker& make_workload);
+
+}  // namespace stretto::perf

@@ -1,0 +1,110 @@
+// A pattern file is an INI file with a section like this for each matrix:
+//
+//   [collective]
+//   type = ALLTOALLV
+//   counts = { 1, 2
+//              3, 4 }
+#include <algorithm>
+#include <cstdio>
+#include <memory>
+#include <utility>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "perf/number.h"
+#include "perf/traffic.h"
+
+namespace stretto::perf {
+namespace {
+
+constexpr std::size_t most_file_bytes = 16 * mib;
+
+std::string read_text(const std::string& path) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "r"),
+                                                             std::fclose);
+  if (!file) {
+    fail_with_errno("opening " + path);
+  }
+  std::string text(most_file_bytes + 1, '\0');
+  text.resize(std::fread(text.data(), 1, text.size(), file.get()));
+  if (std::ferror(file.get()) != 0) {
+    fail_with_errno("reading " + path);
+  }
+  require(text.size() <= most_file_bytes, "{} is over the limit of {} MiB", path,
+          most_file_bytes / mib);
+  require(text.find('\0') == text.npos, "{} holds zero bytes: save it as UTF-8, not UTF-16", path);
+  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+}
+
+class Parser {
+ public:
+  explicit Parser(Rank ranks) : ranks_(ranks) {}
+
+  void take_line(std::string_view line) {
+    line = trim(line.substr(0, line.find_first_of("#;")));
+    if (inside_braces_) {
+      take_counts(line);
+    } else if (!line.empty() && !line.starts_with('[')) {
+      const auto equals = line.find('=');
+      require(equals != line.npos, "'{:.40}' is neither [section] nor key = value", line);
+      take_setting(lower(trim(line.substr(0, equals))), trim(line.substr(equals + 1)));
+    }
+  }
+
+  std::vector<Traffic> finish() {
+    require(!inside_braces_, "the file ends before the }} of its counts");
+    require(!matrices_.empty(), "the file ends without any counts = {{ ... }}");
+    return std::move(matrices_);
+  }
+
+ private:
+  // Other keys describe the pattern to its reader, as they do for upstream's tool.
+  void take_setting(std::string_view key, std::string_view value) {
+    if (key == "type") {
+      require(lower(value) == "alltoallv", "the type must be ALLTOALLV, not '{:.40}'", value);
+    } else if (key == "counts") {
+      require(value.starts_with('{'), "counts must start with {{");
+      inside_braces_ = true;
+      take_counts(value.substr(1));
+    }
+  }
+
+  void take_counts(std::string_view line) {
+    inside_braces_ = !line.ends_with('}');
+    for (const auto word : split(line.substr(0, line.size() - (inside_braces_ ? 0 : 1)), ',')) {
+      counts_.push_back(parse_number(word, "a count", 0, most_elements));
+    }
+    if (!inside_braces_) {
+      const std::size_t expected = std::size_t{ranks_} * ranks_;
+      require(counts_.size() == expected, "{} ranks need {} counts, and this matrix has {}", ranks_,
+              expected, counts_.size());
+      matrices_.emplace_back(ranks_, std::exchange(counts_, {}));
+    }
+  }
+
+  Rank ranks_;
+  bool inside_braces_ = false;
+  std::vector<std::uint64_t> counts_;
+  std::vector<Traffic> matrices_;
+};
+
+}  // namespace
+
+std::vector<Traffic> read_traffic_file(const std::string& path, Rank ranks) {
+  const std::string text = read_text(path);
+  Parser parser(ranks);
+  std::size_t line_number = 0;
+  try {
+    for (std::size_t start = 0; start <= text.size();) {
+      const std::size_t end = std::min(text.find('\n', start), text.size());
+      ++line_number;
+      parser.take_line(std::string_view(text).substr(start, end - start));
+      start = end + 1;
+    }
+    return parser.finish();
+  } catch (const Error& error) {
+    fail(error.status(), "{}:{}: {}", path, line_number, error.what());
+  }
+}
+
+}  // namespace stretto::perf
