@@ -1,0 +1,150 @@
+// A network inside one thread that does, at random, all that the Wire interface allows.
+//
+// It delays and reorders deliveries and completions, holds senders until the receive or the end of
+// a loan, lends misaligned memory and takes it back, and scribbles on buffers that await a message.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "algorithms/harness/random.h"
+#include "core/wire.h"
+
+namespace stretto::test {
+
+class Network;
+
+struct Traffic {
+  std::uint64_t messages = 0;
+  std::uint64_t bytes = 0;
+};
+
+// What one rank has sent.
+struct SentTraffic {
+  Traffic all;
+  Traffic between_nodes;
+  Traffic between_sockets;  // Of one node.
+};
+
+enum class End : std::uint8_t { sender, receiver };
+
+// One rank's wire.
+class Port final : public Wire, Pinned {
+ public:
+  Port(Network& network, Rank rank) : network_(network), rank_(rank) {}
+
+  Rank rank() const { return rank_; }
+  void connect(const Peer& self, const Peer& peer, Rank peer_rank);
+
+  bool send_at_once(const Peer& to, const Envelope& envelope, ConstBytes data) override;
+  void send(Transfer& transfer) override;
+  void receive(Transfer& transfer) override;
+  void end_loan(Transfer& transfer) noexcept override;
+  void cancel(Transfer& transfer) noexcept override;
+  void poll() override;
+  std::size_t piece_bytes() const override;
+
+ private:
+  friend class Network;
+
+  enum class Hold : std::uint8_t { briefly, until_received, until_loan_ends };
+
+  struct Message : std::enable_shared_from_this<Message> {
+    Rank from = 0;
+    Envelope envelope;
+    std::vector<std::byte> payload;
+    Hold hold = Hold::briefly;
+    Transfer* send = nullptr;  // Null once that has ended.
+    bool damaged = false;
+  };
+  using SharedMessage = std::shared_ptr<Message>;
+
+  struct Loan {
+    SharedMessage message;
+    std::vector<std::byte> memory;
+  };
+
+  Rank rank_of(const Peer& peer) const { return rank_of_peer_.at(peer.index); }
+  void later(std::function<void()> action) { actions_.push_back(std::move(action)); }
+
+  SharedMessage launch(const Peer& to, const Envelope& envelope, ConstBytes data);
+  void arrive_from(Rank sender);
+  void deliver(const SharedMessage& message, Transfer& transfer);
+  void lend(const SharedMessage& message, Transfer& transfer);
+  void release_sender(const SharedMessage& message);
+  void end_send(Message& message);
+
+  Network& network_;
+  Rank rank_;
+  Location location_;
+  std::vector<Rank> rank_of_peer_;
+  std::vector<std::function<void()>> actions_;
+  std::list<SharedMessage> in_transit_;
+  std::list<SharedMessage> unexpected_;
+  Queue<Transfer> posted_;
+  std::map<Transfer*, Loan> loans_;
+  SentTraffic sent_;
+};
+
+class Network : Pinned {
+ public:
+  // With zero `piece_bytes`, the seed picks a small size, so that short vectors take many pieces.
+  Network(Rank size, std::uint64_t seed, std::size_t piece_bytes = 0);
+
+  Port& port(Rank rank) { return ports_[rank]; }
+  std::size_t piece_bytes() const { return piece_bytes_; }
+
+  // Draws new habits: how late things happen, and how often senders are held.
+  void change_weather();
+
+  // Fails one message, after `earlier` others have been sent. At the sender, it is lost too.
+  void fail_message(std::uint64_t earlier, End end) { fault_ = {earlier, end}; }
+
+  // Since the last reset.
+  const SentTraffic& sent_by(Rank rank) const { return ports_[rank].sent_; }
+  SentTraffic sent_by_all() const;
+  void reset_traffic();
+
+  // Grows whenever anything happens, so a standstill is a deadlock.
+  std::uint64_t events() const { return events_; }
+  // Messages that no receive has matched.
+  std::size_t unclaimed_messages() const;
+  // The first breach of the Channel's rules, such as a write to a buffer that is being sent.
+  const std::optional<std::string>& violation() const { return violation_; }
+  // Who waits for whom.
+  std::string describe_waits() const;
+
+ private:
+  friend class Port;
+
+  struct Fault {
+    std::uint64_t earlier;
+    End end;
+  };
+
+  bool is_due_to_fail(End end) const {
+    return fault_ && fault_->earlier == 0 && fault_->end == end;
+  }
+  void count_down_to_fault();
+
+  Random random_;
+  std::size_t piece_bytes_;
+  std::deque<Port> ports_;
+  std::uint64_t delay_ = 1;  // A poll runs one in so many of the actions that are due.
+  std::uint64_t hold_percent_ = 0;
+  std::optional<Fault> fault_;
+  std::uint64_t events_ = 0;
+  std::optional<std::string> violation_;
+};
+
+// Makes tl/test known to the library, and gives `port` to the contexts that this thread creates
+// next. With null, they go without the transport.
+void plug_in(Port* port);
+
+}  // namespace stretto::test

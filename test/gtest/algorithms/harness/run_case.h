@@ -1,0 +1,39 @@
+// Runs a Case on all ranks and checks it, on a Job or on real processes.
+// Whatever goes wrong is thrown, which fails the test with the message.
+#pragma once
+
+#include "algorithms/harness/job.h"
+#include "algorithms/harness/trial.h"
+#include "launch/member.h"
+
+namespace stretto::test {
+
+// All ranks' trials of one case on a job's team.
+class Trials : Pinned {
+ public:
+  // Initialises the requests. A `choice` such as "test/ring" or "hier/" must begin each one's.
+  Trials(const Case& test, const TeamHandles& team, std::string_view choice = {});
+
+  Trial& operator[](Rank rank) { return trials_[rank]; }
+  auto begin() { return trials_.begin(); }
+  auto end() { return trials_.end(); }
+
+  // Ranks post in a random order, with progress in between.
+  void post(Job& job);
+  bool have_ended() const;
+  void verify();
+
+ private:
+  Random random_;
+  std::deque<Trial> trials_;
+};
+
+// Each runs the case as often as it says, and verifies every run.
+void run_case(Job& job, const TeamHandles& team, const Case& test, std::string_view choice = {});
+inline void run_case(Job& job, const Case& test, std::string_view choice = {}) {
+  run_case(job, job.world(), test, choice);
+}
+void run_case(const launch::Member& member, const Case& test, std::string_view choice = {},
+              const Allocator& allocate = {});
+
+}  // namespace stretto::test

@@ -1,0 +1,80 @@
+// tl/test: the portable algorithms over the test network.
+#include <mutex>
+
+#include "algorithms/channel_transport.h"
+#include "algorithms/harness/network.h"
+#include "core/context.h"
+#include "memory/copy.h"
+
+namespace stretto::test {
+namespace {
+
+thread_local Port* next_port = nullptr;
+
+class TestContext : public TransportContext {
+ public:
+  TestContext(Context& context, Port& port, const Tuning& tuning)
+      : context_(context), port_(port), tuning_(tuning) {}
+
+  std::vector<std::byte> address() const override {
+    const Rank rank = port_.rank();
+    return {bytes_of(rank).begin(), bytes_of(rank).end()};
+  }
+
+  void meet(const Peer& peer) override {
+    Rank rank = 0;
+    copy(bytes_of(rank), peer.address("test").value());
+    port_.connect(context_.self(), peer, rank);
+  }
+
+  Wire* wire() override { return &port_; }
+
+  std::unique_ptr<TransportTeam> join(Team& team) override {
+    return std::make_unique<ChannelTeam>(team, port_, tuning_);
+  }
+
+ private:
+  Context& context_;
+  Port& port_;
+  Tuning tuning_;
+};
+
+class TestTransport : public Transport {
+ public:
+  std::string_view name() const override { return "test"; }
+  std::vector<const Setting*> settings() const override { return tuning_.with(); }
+  // It stands in for tl/ucp.
+  std::uint32_t score() const override { return 10; }
+  bool carries_messages() const override { return true; }
+
+  std::vector<const Algorithm*> algorithms() const override {
+    std::vector<const Algorithm*> all = portable_collectives();
+    const std::vector<const Algorithm*> expert = portable_expert_algorithms();
+    all.insert(all.end(), expert.begin(), expert.end());
+    return all;
+  }
+
+  std::string default_tuning(const TeamShape& shape) const override {
+    return network_default_tuning(shape);
+  }
+
+  std::unique_ptr<TransportContext> open(Context& context, const Logger& /*log*/) const override {
+    if (next_port == nullptr) {
+      return nullptr;
+    }
+    return std::make_unique<TestContext>(context, *next_port, tuning_.read(context.config()));
+  }
+
+ private:
+  TuningSettings tuning_{"TL_TEST"};
+};
+
+}  // namespace
+
+void plug_in(Port* port) {
+  static std::once_flag registered;
+  std::call_once(registered, [] { register_component(*new TestTransport); });
+  next_port = port;
+}
+
+}  // namespace stretto::test
