@@ -18,6 +18,7 @@ Families all_families() {
   Families families;
   families.push_back(make_collective_family());
   families.push_back(make_local_family());
+  families.push_back(make_ep_family());
   return families;
 }
 

@@ -1,0 +1,109 @@
+// All of one rank's arrays in one allocation, with guard bytes around each. Comparing the whole of
+// it with what it should hold finds wrong results, stray writes and changed inputs alike.
+#pragma once
+
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/types.h"
+#include "launch/member.h"
+
+namespace stretto::perf::ep {
+
+// A set of calls. An array that none of them writes is an input.
+using Stages = unsigned;
+inline constexpr Stages input = 0;
+inline constexpr Stages counted = 1;
+inline constexpr Stages planned = counted | 2;
+inline constexpr Stages dispatched = 4;
+inline constexpr Stages combined = 8;
+
+enum class Allocator : std::uint8_t {
+  ordinary,  // malloc or cudaMalloc.
+  library,   // stretto_mem_alloc.
+  chunked,   // On a GPU, pieces mapped side by side, as PyTorch's expandable segments are.
+};
+
+struct Memory {
+  ucc_memory_type_t type = UCC_MEMORY_TYPE_HOST;
+  Allocator allocator = Allocator::ordinary;
+  bool shifted = false;  // Align each array to its elements and no further.
+  void* stream = nullptr;
+};
+
+struct Array {
+  std::string_view name;
+  Stages written_by;
+  std::uint64_t rows;
+  std::uint64_t columns;
+  std::size_t element_bytes;
+  // Leaves alone the elements that nothing should write.
+  std::function<void(std::uint64_t row, std::byte* out)> write_row;
+  std::function<std::string(std::uint64_t row)> explain_row = {};
+};
+
+class Arena : Pinned {
+ public:
+  // Where nothing has been written. As a float of any width it is large enough to spoil a sum.
+  static constexpr std::byte poison{0x7b};
+
+  explicit Arena(const Memory& memory) : memory_(memory) {}
+
+  // `allocate` points `address` at the array, or leaves it null if the array is empty.
+  template <class T>
+  void add(T*& address, Array array) {
+    add_array([&address](std::byte* start) { address = reinterpret_cast<T*>(start); },
+              std::move(array));
+  }
+
+  // The same for an array whose `cell(row, column)` gives a T, or nothing to leave it alone.
+  template <class T, class Pointee, class Cell>
+  void add_cells(Pointee*& address, std::string_view name, Stages written_by, std::uint64_t rows,
+                 std::uint64_t columns, Cell cell) {
+    add(address,
+        {name, written_by, rows, columns, sizeof(T), [=](std::uint64_t row, std::byte* out) {
+           for (std::uint64_t column = 0; column < columns; ++column) {
+             if (const std::optional<T> value = cell(row, column)) {
+               std::memcpy(out + column * sizeof(T), &*value, sizeof(T));
+             }
+           }
+         }});
+  }
+
+  void allocate(const launch::Member& member);
+
+  // Writes the inputs, and poison everywhere else.
+  void load();
+
+  // A line for each array that is not as it should be after `done`.
+  std::string differences(Stages done);
+
+ private:
+  struct Placed : Array {
+    std::size_t row_bytes() const { return columns * element_bytes; }
+    std::size_t end() const { return offset + rows * row_bytes(); }
+
+    std::size_t offset;
+    std::function<void(std::byte*)> publish;
+  };
+  struct Damage;
+
+  void add_array(std::function<void(std::byte*)> publish, Array array);
+  // What the piece of the arena that starts at `offset` should hold.
+  Bytes render(std::size_t offset, Stages done);
+  void survey(std::size_t offset, ConstBytes wanted, const std::byte* found,
+              std::vector<Damage>& damage) const;
+
+  Memory memory_;
+  std::vector<Placed> arrays_;
+  std::size_t size_ = 0;
+  std::shared_ptr<void> storage_;
+  std::vector<std::byte> rendered_;
+  std::vector<std::byte> fetched_;
+};
+
+}  // namespace stretto::perf::ep

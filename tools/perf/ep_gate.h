@@ -1,0 +1,24 @@
+// Kernels that hold a stream until a given time, and that note when it gets somewhere. Times are
+// nanoseconds on the GPU's own clock, which all processes on that GPU share.
+#pragma once
+
+#include <cstdint>
+
+namespace stretto::perf::ep {
+
+// In pinned host memory. The host clears it before each lap.
+struct Gate {
+  volatile std::uint64_t clock;     // The closed gate keeps this current.
+  volatile std::uint64_t opens_at;  // Set by the host.
+  volatile std::uint64_t opened;
+  volatile std::uint64_t ended;
+};
+
+// A gate gives up after this long, and then leaves `opened` at zero.
+inline constexpr std::uint64_t gate_patience = 20'000'000'000;
+
+// These return a cudaError_t.
+int launch_gate(Gate* gate, void* stream);
+int launch_end_stamp(Gate* gate, void* stream);
+
+}  // namespace stretto::perf::ep

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "perf/job.h"
+
+namespace stretto::perf::ep {
+
+// What to time. Each part is optional.
+struct Work {
+  // Posts what needs no result on the CPU. On a GPU this happens before the common start.
+  std::function<void()> enqueue = {};
+  // The rest, up to the last post.
+  std::function<void()> proceed = {};
+  // Waits for the requests.
+  std::function<void()> finish = {};
+  // On a GPU: capture `enqueue` once, and replay it. `proceed` must then be empty.
+  bool as_graph = false;
+};
+
+struct Lap {
+  double microseconds = 0;  // From the common start to the last rank's end.
+  bool late = false;        // Some rank was not ready at the start, and its delay is included.
+};
+
+// Times work that all ranks do at once. All of its functions are collective.
+class Stopwatch : Pinned {
+ public:
+  virtual ~Stopwatch() = default;
+
+  // Returns a function that runs the work once. The stopwatch must outlive it.
+  virtual std::function<Lap()> prepare(Work work) = 0;
+
+  // A plain copy by every device, or by every rank on the host, and the bytes that this rank reads
+  // and writes in it.
+  virtual Work copy() = 0;
+  virtual std::uint64_t copied_bytes() const = 0;
+
+  virtual std::string method() const = 0;
+};
+
+std::unique_ptr<Stopwatch> make_host_stopwatch(const Job& job);
+std::unique_ptr<Stopwatch> make_gpu_stopwatch(const Job& job);
+
+}  // namespace stretto::perf::ep

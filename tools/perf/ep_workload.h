@@ -1,0 +1,80 @@
+// An expert-parallel job, described fully enough that any rank can work out every rank's data.
+#pragma once
+
+#include <stretto/ep.h>
+
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/types.h"
+
+namespace stretto::perf::ep {
+
+enum class Routing : std::uint8_t {
+  distinct,    // Each token names top_k different experts, as a router does.
+  ragged,      // Experts repeat, and slots and whole tokens are empty.
+  one_expert,  // Every slot names the last expert.
+};
+
+enum class ScaleOrder : std::uint8_t { rows, padded_rows, columns };
+
+// Which optional outputs the calls ask for.
+enum class Extras : std::uint8_t { none, usual, all };
+
+inline constexpr double exact = 0;
+inline constexpr double any_routing = std::numeric_limits<double>::infinity();
+
+struct Workload {
+  Rank ranks() const { return static_cast<Rank>(tokens.size()); }
+  std::uint32_t experts() const { return local_experts * ranks(); }
+  Rank node_of(Rank rank) const { return nodes.empty() ? 0 : nodes[rank]; }
+  bool by_rank() const { return layout == STRETTO_EP_LAYOUT_BY_RANK; }
+  bool casts() const { return cast != STRETTO_EP_CAST_NONE; }
+
+  // Of a row as it is received.
+  std::size_t received_bytes() const;
+  std::uint32_t received_scales() const;
+
+  std::string describe() const;
+
+  std::vector<std::uint64_t> tokens = {};  // Of each rank.
+  std::vector<Rank> nodes = {};  // Of each rank, numbered as they appear. Empty if not known.
+  std::uint64_t seed = 0;
+
+  std::uint32_t top_k = 4;
+  std::uint32_t local_experts = 4;
+  ucc_datatype_t index_type = UCC_DT_INT64;
+  Routing routing = Routing::distinct;
+  double skew = 0;                             // Zero is uniform, and more favours the low experts.
+  std::optional<std::int64_t> bad_index = {};  // Rank 0 puts it into its last slot.
+
+  stretto_ep_layout_t layout = STRETTO_EP_LAYOUT_BY_RANK;
+  std::uint32_t alignment = 0;
+  double room = exact;  // A rank's capacity over what it needs in round 0.
+  std::uint64_t max_tokens = 0;
+  std::uint32_t sm_budget = 0;
+  Extras extras = Extras::all;
+  std::uint64_t hidden = 256;
+
+  bool dispatches = true;
+  ucc_datatype_t datatype = UCC_DT_BFLOAT16;
+  stretto_ep_cast_t cast = STRETTO_EP_CAST_NONE;
+  std::uint32_t scales_per_row = 0;
+  ScaleOrder scale_order = ScaleOrder::rows;
+  ScaleOrder recv_scale_order = ScaleOrder::rows;
+  bool with_weights = true;
+
+  bool combines = true;
+  ucc_datatype_t combine_type = UCC_DT_BFLOAT16;
+  bool weighted = false;
+  unsigned biases = 0;  // A bit for each of the two.
+  bool return_weights = false;
+};
+
+// Such as "bfloat16".
+std::string_view name_of(ucc_datatype_t datatype);
+std::size_t bytes_per_element(ucc_datatype_t datatype);
+
+}  // namespace stretto::perf::ep
