@@ -1,0 +1,227 @@
+#include "ep/rig.h"
+
+#include <fmt/format.h>
+#include <sched.h>
+#include <stretto/memory.h>
+#include <stretto/request.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "build_config.h"
+
+namespace stretto::test {
+namespace {
+
+constexpr double patience_seconds = 100;
+
+// For tl/hier, nodes are unequal and their ranks interleave: 0,1,0,2,1,0 and so on.
+std::vector<Rank> place(Rank ranks, std::string_view transport) {
+  constexpr std::array<Rank, 6> pattern{0, 1, 0, 2, 1, 0};
+  std::vector<Rank> nodes(ranks);
+  for (Rank rank = 0; rank < ranks && transport == "hier"; ++rank) {
+    nodes[rank] = pattern[rank % pattern.size()] + 3 * (rank / 12);
+  }
+  return nodes;
+}
+
+MemberOptions options_for(std::string_view transport, const std::vector<Rank>& nodes) {
+  if (transport == "hier") {
+    return {{{"NODE_MAP", fmt::format("{}", fmt::join(nodes, ","))}}};
+  }
+  return {{{"TLS", transport == "cuda" ? "cuda,shm" : fmt::format("self,{}", transport)}}};
+}
+
+// CUDA does not survive a fork, so a child looks.
+bool has_gpu() {
+  static const bool found = launch::run_local_ranks(1, [](const ucc_oob_coll_t& /*oob*/) {
+                              try {
+                                return perf::Gpu::count() > 0 ? 0 : 1;
+                              } catch (const std::exception&) {
+                                return 1;
+                              }
+                            }) == 0;
+  return found;
+}
+
+}  // namespace
+
+Rig::Rig(const ucc_oob_coll_t& oob, std::string_view transport)
+    : transport_(transport == "cuda" || oob.n_oob_eps > 1 ? transport : "self"),
+      gpu_(transport == "cuda" ? std::make_optional<perf::Gpu>(oob.oob_ep) : std::nullopt),
+      nodes_(place(oob.n_oob_eps, transport)),
+      member_(oob, options_for(transport, nodes_)) {
+  if (on_gpu()) {
+    // Peers map the memory that exists at the first call at once, so that cases which ask for the
+    // library's buffers get the one-copy path.
+    void* memory = nullptr;
+    launch::check(stretto_mem_alloc(member_.context(), 256 * mib, UCC_MEMORY_TYPE_CUDA, &memory),
+                  "reserving GPU memory");
+    launch::check(stretto_mem_free(member_.context(), memory), "freeing GPU memory");
+  }
+}
+
+void Rig::meet() const {
+  const char mine = 0;
+  std::vector<char> all(size());
+  launch::oob_allgather(member_.oob(), &mine, all.data(), 1);
+}
+
+std::vector<Path> Rig::paths() {
+  using enum Path::Buffers;
+  const std::vector<Path> all{{library, false}, {library, true}, {ordinary, false},
+                              {ordinary, true}, {mixed, false},  {mixed, true}};
+  return on_gpu() ? all : std::vector{all[next_path_++ % all.size()]};
+}
+
+std::uint64_t Rig::draw(std::uint64_t bound) {
+  static const std::uint64_t seed = asked_for("STRETTO_TEST_EP_SEED", 0);
+  return (hash_of(seed, size(), ++draws_, bound) >> 8) % bound;
+}
+
+Workload Rig::workload(stretto_ep_layout_t layout, std::uint64_t most_tokens) {
+  const auto pick = [this](auto... choices) {
+    return std::array{choices...}[draw(sizeof...(choices))];
+  };
+  Workload workload{.nodes = nodes_, .seed = draw(1'000'000), .layout = layout};
+  for (Rank rank = 0; rank < size(); ++rank) {
+    workload.tokens.push_back(1 + draw(most_tokens));
+  }
+  workload.top_k = pick(2, 3, 4, 8);
+  workload.local_experts = pick(1, 2, 5, 8);
+  workload.index_type = pick(UCC_DT_INT32, UCC_DT_INT64);
+  workload.routing = pick(Routing::distinct, Routing::ragged, Routing::ragged);
+  workload.skew = pick(0, 0, 2);
+  workload.alignment = pick(0, 1, 3, 16);
+  workload.room = layout == STRETTO_EP_LAYOUT_SLABS ? pick(1.0, 1.5) : pick(exact, 1.5);
+  // Kernels that wait for each other must fit on one GPU together.
+  workload.sm_budget = std::min<Rank>(pick(1, 3, 16, 16), std::max(1U, 128 / size()));
+  workload.extras = pick(Extras::none, Extras::all, Extras::all, Extras::all);
+  workload.hidden = pick(136, 256, 640);
+  workload.with_weights = draw(4) != 0;
+  workload.combine_type = pick(UCC_DT_BFLOAT16, UCC_DT_BFLOAT16, UCC_DT_FLOAT16, UCC_DT_FLOAT32);
+  workload.weighted = !workload.by_rank() && draw(2) != 0;
+  workload.biases = pick(0, 0, 1, 2, 3);
+  workload.return_weights = draw(2) != 0;
+  return workload;
+}
+
+std::unique_ptr<Batch> Rig::make(Workload workload, Path path, bool shifted) {
+  if (path.bounded) {
+    workload.max_tokens =
+        *std::max_element(workload.tokens.begin(), workload.tokens.end()) + draw(2);
+    workload.max_tokens = std::max<std::uint64_t>(workload.max_tokens, 1);
+  }
+  Memory memory{.shifted = shifted};
+  if (on_gpu()) {
+    memory.type = UCC_MEMORY_TYPE_CUDA;
+    memory.stream = gpu_->stream();
+  }
+  if (path.buffers != Path::Buffers::ordinary) {
+    const bool mixed = path.buffers == Path::Buffers::mixed;
+    memory.allocator = mixed ? static_cast<Allocator>((rank() + draw(3)) % 3) : Allocator::library;
+  }
+  latest_ = fmt::format("{}; {}{} buffers", workload.describe(), shifted ? "shifted " : "",
+                        std::array{"ordinary", "library", "mixed"}[static_cast<int>(path.buffers)]);
+  return std::make_unique<Batch>(member_, std::move(workload), memory);
+}
+
+void Rig::give_up(std::string_view reason) const {
+  // Unwinding with a request in flight may take long, so the message goes out first.
+  ADD_FAILURE() << fmt::format("rank {}: {}\n  the latest batch has {}", rank(), reason, latest_);
+  std::fflush(stdout);
+  throw std::runtime_error("the test cannot go on");
+}
+
+ucc_status_t Rig::wait(const Request& request) const {
+  const double deadline = now() + patience_seconds;
+  while (ucc_collective_test(request.get()) == UCC_INPROGRESS) {
+    ucc_context_progress(member_.context());
+    if (now() > deadline) {
+      give_up("a request does not end");
+    }
+    sched_yield();
+  }
+  return ucc_collective_test(request.get());
+}
+
+void Rig::finish(const Request& request) const {
+  if (const ucc_status_t status = wait(request); status != UCC_OK) {
+    give_up(fmt::format("a request ended with: {}", ucc_status_string(status)));
+  }
+}
+
+void Rig::complete(const Request& request) const {
+  post(request);
+  finish(request);
+}
+
+void Rig::expect(const std::function<void()>& verification) {
+  try {
+    verification();
+  } catch (const Mismatch& mismatch) {
+    ADD_FAILURE() << mismatch.what();
+  }
+}
+
+void Rig::plan(Batch& batch) const {
+  const char* transport = nullptr;
+  const char* algorithm = nullptr;
+  launch::check(stretto_request_choice(batch.plan().get(), &transport, &algorithm),
+                "describing a plan");
+  EXPECT_EQ(transport, transport_);
+  const std::uint64_t bound = batch.workload().max_tokens;
+  if (on_gpu() && bound <= 128) {
+    EXPECT_STREQ(algorithm, bound == 0 ? "throughput" : "low_latency");
+  }
+  post(batch.plan());
+  const ucc_status_t status = wait(batch.plan());
+  expect([&] { batch.verify_plan(status); });
+}
+
+void Rig::check(Batch& batch) const {
+  plan(batch);
+  const Request dispatch = batch.dispatch();
+  complete(dispatch);
+  expect([&] { batch.verify(planned | dispatched); });
+  expect([&] { batch.verify_traffic(dispatch, batch.dispatch_payload()); });
+
+  const Request combine = batch.combine();
+  complete(combine);
+  expect([&] { batch.verify(everything); });
+  expect([&] { batch.verify_traffic(combine, batch.combine_payload()); });
+}
+
+void Rig::check_on_each_path(const Workload& workload, bool shifted) {
+  for (const Path path : paths()) {
+    check(*make(workload, path, shifted));
+  }
+}
+
+void OnEachTransport::SetUp() {
+  if (on_gpu() && !has_gpu()) {
+    GTEST_SKIP() << "no GPU is usable";
+  }
+#ifndef HAVE_UCX
+  if (GetParam() == "ucp" || GetParam() == "hier") {
+    GTEST_SKIP() << "this build has no UCX";
+  }
+#endif
+}
+
+void OnEachTransport::on_ranks(unsigned ranks, const std::function<void(Rig&)>& body) const {
+  on_bare_processes(ranks, [&](const ucc_oob_coll_t& oob) {
+    Rig rig(oob, GetParam());
+    body(rig);
+    rig.meet();
+  });
+}
+
+std::uint64_t asked_for(const char* variable, std::uint64_t otherwise) {
+  const char* text = std::getenv(variable);
+  return text == nullptr ? otherwise : std::stoull(text);
+}
+
+INSTANTIATE_TEST_SUITE_P(Ep, OnEachTransport, testing::Values("shm", "ucp", "hier", "cuda"),
+                         [](const auto& info) { return std::string(info.param); });
+
+}  // namespace stretto::test
