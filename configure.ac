@@ -23,9 +23,9 @@ PKG_CHECK_MODULES([FMT], [fmt >= 9], [], [AC_MSG_ERROR([{fmt} 9 or later is need
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.9], [], [AC_MSG_ERROR([hwloc 2.9 or later is needed: install libhwloc-dev])])
 AC_CHECK_HEADER([CLI/Version.hpp], [], [AC_MSG_ERROR([CLI11 is needed: install libcli11-dev])], [ ])
 
-STRETTO_OPTIONAL([ucx], [UCX], [tl/ucp, for ranks on different machines], [STRETTO_FIND_UCX])
+STRETTO_OPTIONAL([ucx], [UCX], [tl/ucp for ranks on different machines], [STRETTO_FIND_UCX])
 STRETTO_OPTIONAL([cuda], [CUDA], [tl/cuda and GPU memory], [STRETTO_FIND_CUDA])
-STRETTO_OPTIONAL([verbs], [VERBS], [rdma-core, which no component uses yet], [STRETTO_FIND_VERBS])
+STRETTO_OPTIONAL([verbs], [VERBS], [tl/mlx5 for alltoall on the NIC], [STRETTO_FIND_VERBS])
 STRETTO_OPTIONAL([mpi], [MPI], [ucc_perftest under mpirun], [STRETTO_FIND_MPI])
 STRETTO_OPTIONAL([gtest], [GTEST], [make check], [STRETTO_FIND_GTEST])
 

@@ -4,6 +4,8 @@
 
 #include <ucc/api/ucc.h>
 
+#include <cstring>
+
 #include "base/error.h"
 #include "core/context.h"
 #include "core/team.h"
@@ -33,6 +35,27 @@ T& not_null(T* pointer, const char* argument) {
   require(pointer != nullptr, "{} is NULL", argument);
   return *pointer;
 }
+
+// A caller's enum as a number. It may hold any bits, and reading those as the enum is undefined.
+template <class Enum>
+unsigned number_in(const Enum& value) {
+  static_assert(sizeof value == sizeof(unsigned));
+  unsigned number = 0;
+  std::memcpy(&number, &value, sizeof number);
+  return number;
+}
+
+// Fills in the fields of an attr struct that its mask asks for.
+struct MaskedWriter {
+  template <class Field, class Value>
+  void operator()(std::uint64_t bit, Field& field, const Value& value) const {
+    if ((mask & bit) != 0) {
+      field = value;
+    }
+  }
+
+  std::uint64_t mask;
+};
 
 // These fail if the handle is null, or if the team is not ready for calls.
 Context& context_of(ucc_context_h context);

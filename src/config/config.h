@@ -26,6 +26,8 @@ class STRETTO_EXPORT Config {
   // Applies UCC_*, then <prefix>_UCC_*. Warns about names that nothing declares.
   void read_environment(std::string_view prefix);
 
+  const std::string& prefix() const { return prefix_; }
+
   // Returns false if neither Stretto nor upstream UCC knows `name`.
   bool set(std::string_view name, std::string_view value, std::string_view origin);
 
@@ -45,9 +47,11 @@ class STRETTO_EXPORT Config {
   void print(std::FILE* stream, bool with_help, bool with_hidden) const;
 
  private:
+  bool belongs_to_absent_transport(std::string_view name) const;
   void warn_unknown(std::string_view variable, std::string_view name) const;
 
   std::map<std::string_view, Entry> entries_;
+  std::string prefix_;
 };
 
 // The accepted values in words, such as "y or n".

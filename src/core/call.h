@@ -16,7 +16,7 @@ namespace stretto {
 class TransportTeam;
 
 // A caller's buffer, in bytes: one run, or a block for each rank.
-class Buffer {
+class STRETTO_EXPORT Buffer {
  public:
   Buffer() = default;
   explicit Buffer(Bytes whole) : whole_(whole) {}
@@ -25,6 +25,9 @@ class Buffer {
   // Any blocks. Give `whole` if they lie back to back in rank order.
   explicit Buffer(PooledArray<Bytes> blocks, Bytes whole = {})
       : whole_(whole), blocks_(std::move(blocks)) {}
+
+  // A second description of the same bytes.
+  Buffer same_memory() const;
 
   Bytes whole() const { return whole_; }
   std::byte* data() const { return whole_.data(); }
@@ -83,6 +86,7 @@ struct Call {
   bool in_place = false;
   bool persistent = false;
   bool poll_in_post = false;
+  bool moves_nothing = false;  // Every count is zero on every rank. Such a call runs on the host.
 
   Group group;
   Rank root = 0;  // A member of `group`.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "base/steps.h"
@@ -49,6 +48,9 @@ class STRETTO_EXPORT Channel : Pinned {
     });
   }
 
+  // Whether the buffer of some send is still in use.
+  bool sending() const { return open_sends_ != 0; }
+
   // Uninitialised memory that lasts until the run ends, even if the algorithm is unwound.
   Bytes scratch(std::size_t bytes);
 
@@ -85,6 +87,7 @@ class STRETTO_EXPORT Channel : Pinned {
 
   Transfer& open(Transfer::Kind kind, Rank member, ConstBytes data);
   void drop_ended();
+  void cancel_open_transfers() noexcept;
 
   Wire& wire_;
   Team& team_;

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <deque>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "base/lock.h"
 #include "base/log.h"
 #include "base/pool.h"
 #include "config/config.h"
@@ -15,6 +16,15 @@ namespace stretto {
 
 class Directory;
 class Selector;
+struct KnownTransport;
+
+struct OpenTransport {
+  const Transport* transport;
+  Logger log;
+  std::unique_ptr<TransportContext> context;
+  std::uint64_t rules_hash;  // Of its TUNE rules and team-wide settings.
+  bool takes_calls;          // False if UCC_TLS excludes it, and it is open so that teams can form.
+};
 
 // One process's open transports, its peer-visible heap, and the progress of its tasks.
 class STRETTO_EXPORT Context : Pinned {
@@ -37,14 +47,8 @@ class STRETTO_EXPORT Context : Pinned {
     }
 
    private:
-    std::recursive_mutex* mutex_;
+    Lock* mutex_;
     Pool* outer_pool_;
-  };
-
-  struct OpenTransport {
-    const Transport* transport;
-    std::unique_ptr<TransportContext> context;
-    bool takes_calls;  // False if UCC_TLS excludes it, and it is open only so that teams can form.
   };
 
   // `oob_rank` is this process's place in the context's OOB, if it has one.
@@ -60,6 +64,9 @@ class STRETTO_EXPORT Context : Pinned {
   // Where sequence numbers and other counters start, so that tests can make them wrap.
   std::uint64_t counter_start() const { return counter_start_; }
 
+  // Whether one of the user's TUNE rules gives the transport a score other than zero.
+  bool raises_score(const Transport& transport) const;
+
   Heap& heap() { return heap_; }
   // Memory from the heap. Fails if this build or machine cannot supply that kind.
   std::byte* allocate(MemoryKind kind, std::size_t bytes);
@@ -73,8 +80,10 @@ class STRETTO_EXPORT Context : Pinned {
   void run_to_end(Steps steps, std::string_view activity);
 
   // The rest is for the core alone.
-  std::span<const OpenTransport> transports() const { return transports_; }
+  const std::deque<OpenTransport>& transports() const { return transports_; }
   void tend_transports();
+  bool lock_is_wanted() const { return mutex_ != nullptr && mutex_->wanted(); }
+  double setup_timeout() const { return setup_timeout_; }
   Scheduler& scheduler() { return scheduler_; }
   Selector& selector() { return *selector_; }
   Directory& directory() { return *directory_; }
@@ -83,14 +92,15 @@ class STRETTO_EXPORT Context : Pinned {
 
  private:
   void open_transports();
-  bool try_open(const Transport& transport, bool takes_calls);
+  void try_open(const KnownTransport& known, bool takes_calls);
   MemoryKind ask_memory_components(const void* pointer) const;
 
   Config config_;
   Logger log_;
   Logger trace_;
   std::uint64_t counter_start_;
-  std::unique_ptr<std::recursive_mutex> mutex_;
+  double setup_timeout_;
+  std::unique_ptr<Lock> mutex_;
   Pool pool_;
   Peer self_;
   std::vector<MemoryComponent*> memory_components_;
@@ -98,7 +108,7 @@ class STRETTO_EXPORT Context : Pinned {
   Scheduler scheduler_{*this};
   std::unique_ptr<Selector> selector_;
   std::unique_ptr<Directory> directory_;
-  std::vector<OpenTransport> transports_;
+  std::deque<OpenTransport> transports_;
 };
 
 }  // namespace stretto

@@ -11,7 +11,7 @@ namespace stretto {
 
 // Another context, or this one, as it introduced itself.
 struct STRETTO_EXPORT Peer {
-  // What the peer's TransportContext::address returned, or nothing if it lacks that transport.
+  // What its TransportContext::address returned, unaligned, or nothing if it lacks that transport.
   std::optional<ConstBytes> address(std::string_view transport) const;
 
   // Such as "node07, pid 4242".
@@ -23,7 +23,7 @@ struct STRETTO_EXPORT Peer {
   std::uint32_t index = 0;
   bool crowded = false;  // It shares its cores with more ranks than there are cores.
   Location location;
-  ConstBytes addresses;
+  Bytes addresses;  // In the form of core/address.h.
 };
 
 }  // namespace stretto

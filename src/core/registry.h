@@ -20,6 +20,9 @@ struct KnownTransport : Pinned {
   const std::string log_level_name;
   const TextSetting tune;
   const ChoiceSetting log_level;
+
+  // Those two, and the transport's own.
+  std::vector<const Setting*> settings() const;
 };
 
 class STRETTO_EXPORT Registry : Pinned {

@@ -7,8 +7,18 @@ namespace stretto {
 
 class Context;
 
-// Runs a context's posted tasks. Both calls enter the context themselves, and leave it before they
-// publish a status or run a callback, since callbacks take the caller's locks and post again.
+// Set-up that progress carries along beside the tasks, such as the forming of a team.
+struct Errand {
+  std::string_view activity;
+  Steps steps;
+  double deadline = 0;
+  ucc_status_t status = UCC_INPROGRESS;
+  Errand* next = nullptr;
+};
+
+// Runs a context's posted tasks. `post` and `progress` enter the context themselves, and leave it
+// before they publish a status or run a callback: callbacks take the caller's locks, and post
+// again.
 class Scheduler : Pinned {
  public:
   explicit Scheduler(Context& context) : context_(context) {}
@@ -16,15 +26,20 @@ class Scheduler : Pinned {
   void post(Task& task);
   void progress();
 
+  // For these two the caller has entered the context.
+  void start(Errand& errand);
+  void cancel(Errand& errand) { errands_.remove(errand); }
+
  private:
   using Tasks = Queue<Task, &Task::next_>;
 
-  void retire(Task& task);
-  static void publish(Task& task);
-  bool should_yield(bool any_ended);
+  Tasks advance_tasks();
+  bool advance(Errand& errand);
+  void publish(Task& task) const;
 
   Context& context_;
   Tasks running_;
+  Queue<Errand> errands_;
   std::uint32_t calls_ = 0;
   std::uint32_t fruitless_calls_ = 0;
 };

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,9 +9,9 @@
 
 namespace stretto {
 
-class Engine;
 class Team;
 class Transport;
+class TransportTeam;
 
 // A request: one call, with the algorithm chosen for it. A transport derives from this.
 //
@@ -29,7 +27,8 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   // This run's number in its lane, the same on every rank.
   std::uint32_t sequence() const { return sequence_; }
 
-  // Both are set once the task is made.
+  // These three are set once the task is made.
+  const TransportTeam& transport_team() const { return *transport_team_; }
   const Transport& transport() const { return *transport_; }
   const Algorithm& algorithm() const { return *algorithm_; }
 
@@ -47,6 +46,9 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   // Whether `run` enqueues its work on `call().stream` before it first suspends.
   virtual bool follows_stream() const { return false; }
 
+  // Makes the runs from now on follow a CUDA stream.
+  void order_on(void* stream) { call_.stream = stream; }
+
   // Such as "allreduce #3 on team 5f2a (tl/shm direct)".
   std::string describe() const;
 
@@ -55,11 +57,10 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   virtual Steps run() = 0;
 
  private:
-  friend class Engine;
   friend class Scheduler;
   friend class Team;
 
-  void begin();
+  void begin() noexcept;
   // Returns the run's result once there is one, and UCC_INPROGRESS until then.
   ucc_status_t advance() noexcept;
   void record_failure() noexcept;
@@ -68,13 +69,13 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   Team& team_;
   Call call_;
   const Transport* transport_ = nullptr;
+  const TransportTeam* transport_team_ = nullptr;
   const Algorithm* algorithm_ = nullptr;
   Steps steps_;
   std::uint32_t sequence_ = 0;
   ucc_status_t result_ = UCC_INPROGRESS;
   double deadline_ = 0;
   Task* next_ = nullptr;
-  std::shared_ptr<Engine> engine_;  // Set from a triggered post to the end of that run.
 };
 
 }  // namespace stretto

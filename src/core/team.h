@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -13,8 +12,9 @@
 namespace stretto {
 
 class Context;
-class Roster;
+struct Roster;
 class ScoreTable;
+struct OpenTransport;
 
 // The ranks of a collective, with the transports that all of them can use.
 class STRETTO_EXPORT Team : Pinned {
@@ -47,7 +47,7 @@ class STRETTO_EXPORT Team : Pinned {
   // it.
   std::unique_ptr<Task> make_task(Call&& call);
 
-  // The best wire that reaches every member. A team of one has none.
+  // The best wire that reaches every member.
   Wire& wire() const;
 
   // A channel to all members for set-up traffic, apart from every call's messages. Channels that
@@ -67,13 +67,17 @@ class STRETTO_EXPORT Team : Pinned {
   friend class Task;
 
   struct Member {
-    const Transport* transport;
-    TransportContext* context;
+    const OpenTransport* open;
     std::unique_ptr<TransportTeam> team;
   };
 
   void find_common_transports();
+  void join_transports();
   Steps vote(std::uint32_t round);
+  Steps prepare_transports();
+  void drop(Member& member, const Error& cause) const;
+  void build_score_table();
+  void trace(const Task& task) const;
   std::uint32_t take_sequence(std::uint64_t lane);
 
   Context& context_;

@@ -75,6 +75,7 @@ class STRETTO_EXPORT Transfer : public Pooled {
 
 // Messages between two peers match in the order they were sent. They may be of any length, zero
 // too. A send need not complete before its receive is posted. A peer never sends to itself.
+// A wire reports trouble by failing transfers, and throws nothing.
 class STRETTO_EXPORT Wire {
  public:
   virtual ~Wire() = default;

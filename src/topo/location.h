@@ -20,7 +20,8 @@ struct Location {
   std::array<char, 64> host{};
 };
 
-// Processes with different `node_label`s count as different nodes, even on one machine.
-Location locate_this_process(std::string_view node_label);
+// `label` is NODE or NODE:SOCKET. Processes that differ in a part of it count as being on different
+// nodes or sockets, even on one machine.
+Location locate_this_process(std::string_view label);
 
 }  // namespace stretto

@@ -314,7 +314,7 @@ ucc_status_t ucc_mem_map(ucc_context_h context, ucc_mem_map_mode_t mode,
                          const ucc_mem_map_params_t* params, size_t* memh_size,
                          ucc_mem_map_mem_h* memh);
 
-/** Ends the use of a handle, and sets `*memh` to NULL. */
+/** Frees a handle, and sets `*memh` to NULL. An imported copy must have come from malloc. */
 ucc_status_t ucc_mem_unmap(ucc_mem_map_mem_h* memh);
 
 /* ---- Team: the ranks of a collective ---- */

@@ -1,0 +1,85 @@
+#pragma once
+
+#include "api/boundary.h"
+#include "core/packing.h"
+
+namespace stretto::api {
+
+enum class Use : std::uint8_t { read, write, update };
+
+// Turns the buffer descriptions of one call into bytes, and finds the call's memory kind from them.
+class BufferReader {
+ public:
+  BufferReader(const Context& context, Call& call, std::uint64_t flags)
+      : context_(context), call_(call), flags_(flags) {}
+
+  // `count` elements of `info`'s buffer.
+  template <class Info>
+  Bytes run(const Info& info, std::uint64_t count, Use use) {
+    const Datatype type(info.datatype);
+    if (!type.contiguous()) [[unlikely]] {
+      return packed(type, info.buffer, count, use);
+    }
+    const Bytes bytes(static_cast<std::byte*>(info.buffer), bytes_in(count, type.bytes()));
+    require(bytes.empty() || info.buffer != nullptr, "a buffer of {} elements is NULL", count);
+    note_memory(number_in(info.mem_type), bytes);
+    return bytes;
+  }
+
+  Buffer whole(const ucc_coll_buffer_info_t& info, Use use) {
+    return Buffer(run(info, info.count, use));
+  }
+
+  // An equal block for each rank.
+  Buffer blocks(const ucc_coll_buffer_info_t& info, Use use) {
+    const Rank ranks = call_.group.size;
+    require(info.count % ranks == 0, "{} elements do not divide among {} ranks", info.count, ranks);
+    const Bytes all = run(info, info.count, use);
+    return {all, all.size() / ranks};
+  }
+
+  // A block for each rank, wherever its displacement says.
+  Buffer blocks(const ucc_coll_buffer_info_v_t& info, Use use);
+
+  std::uint64_t count_of(const ucc_coll_buffer_info_v_t& info, Rank rank) const {
+    return entry(&not_null(info.counts, "counts"), rank, UCC_COLL_ARGS_FLAG_COUNT_64BIT);
+  }
+
+  static std::size_t bytes_in(std::uint64_t count, std::size_t element_bytes) {
+    std::ptrdiff_t bytes = 0;
+    require(!__builtin_mul_overflow(count, element_bytes, &bytes),
+            "{} elements of {} bytes overflow", count, element_bytes);
+    return bytes;
+  }
+
+ private:
+  std::uint64_t entry(const std::uint64_t* array, Rank rank, std::uint64_t wide_flag) const {
+    return (flags_ & wide_flag) != 0 ? array[rank]
+                                     : reinterpret_cast<const std::uint32_t*>(array)[rank];
+  }
+
+  // An empty buffer's pointer means nothing, and its declared kind counts only if no other is
+  // known.
+  void note_memory(unsigned declared, Bytes bytes) {
+    require(declared <= UCC_MEMORY_TYPE_UNKNOWN, "{} is not a memory type", declared);
+    const bool unknown = declared == UCC_MEMORY_TYPE_UNKNOWN;
+    if (!bytes.empty()) {
+      const MemoryKind kind =
+          unknown ? context_.classify(bytes.data()) : static_cast<MemoryKind>(declared);
+      call_.memory = kind_known_ && kind != call_.memory ? common_kind(kind, call_.memory) : kind;
+      kind_known_ = true;
+    } else if (!unknown && !kind_known_) {
+      call_.memory = static_cast<MemoryKind>(declared);
+    }
+  }
+
+  static MemoryKind common_kind(MemoryKind one, MemoryKind other);
+  Bytes packed(Datatype type, void* buffer, std::uint64_t count, Use use);
+
+  const Context& context_;
+  Call& call_;
+  std::uint64_t flags_;
+  bool kind_known_ = false;
+};
+
+}  // namespace stretto::api

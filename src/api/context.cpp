@@ -1,0 +1,61 @@
+#include <sched.h>
+
+#include "api/handles.h"
+#include "core/directory.h"
+
+using namespace stretto;
+using namespace stretto::api;
+
+STRETTO_EXPORT ucc_status_t ucc_context_create(ucc_lib_h lib, const ucc_context_params_t* params,
+                                               ucc_context_config_h config,
+                                               ucc_context_h* context) {
+  return guarded(__func__, [&] {
+    ucc_context_h& result = not_null(context, "context");
+    const bool has_oob = (not_null(params, "params").mask & UCC_CONTEXT_PARAM_FIELD_OOB) != 0;
+    if (has_oob) {
+      check_oob(params->oob);
+    }
+    auto made = std::make_unique<ucc_context>(
+        not_null(config, "config"), not_null(lib, "lib").thread_mode() == UCC_THREAD_MULTIPLE,
+        has_oob ? std::optional(params->oob.oob_ep) : std::nullopt);
+    if ((params->mask & UCC_CONTEXT_PARAM_FIELD_TYPE) != 0) {
+      made->type = params->type;
+    }
+    if (has_oob) {
+      Steps meeting = made->directory().meet(params->oob, made->directory().world);
+      while (!meeting.advance()) {
+        sched_yield();
+      }
+    }
+    result = made.release();
+  });
+}
+
+STRETTO_EXPORT ucc_status_t ucc_context_progress(ucc_context_h context) {
+  return guarded(__func__, [&] { not_null(context, "the context").scheduler().progress(); });
+}
+
+STRETTO_EXPORT ucc_status_t ucc_context_get_attr(ucc_context_h context, ucc_context_attr_t* attr) {
+  return guarded(__func__, [&] {
+    const ConstBytes address = context_of(context).directory().own_address();
+    const MaskedWriter write{not_null(attr, "attr").mask};
+    write(UCC_CONTEXT_ATTR_FIELD_TYPE, attr->type, context->type);
+    write(UCC_CONTEXT_ATTR_FIELD_SYNC_TYPE, attr->sync_type, UCC_NO_SYNC_COLLECTIVES);
+    write(UCC_CONTEXT_ATTR_FIELD_CTX_ADDR, attr->ctx_addr, const_cast<std::byte*>(address.data()));
+    write(UCC_CONTEXT_ATTR_FIELD_CTX_ADDR_LEN, attr->ctx_addr_len, address.size());
+    // No work buffer is used, but callers allocate this many longs and treat NULL as a failure.
+    write(UCC_CONTEXT_ATTR_FIELD_WORK_BUFFER_SIZE, attr->global_work_buffer_size, 1U);
+  });
+}
+
+STRETTO_EXPORT ucc_status_t ucc_context_destroy(ucc_context_h context) {
+  return guarded(__func__, [&] {
+    // Some MPI versions leave teams behind. Those still point at the context, so it stays too.
+    if (const std::size_t teams = not_null(context, "the context").live_teams; teams > 0) {
+      context->log().info("a context is left open, since {} of its teams were not destroyed",
+                          teams);
+      return;
+    }
+    delete context;
+  });
+}

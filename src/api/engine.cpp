@@ -1,0 +1,69 @@
+#include "core/engine.h"
+
+#include "api/handles.h"
+
+using namespace stretto;
+using namespace stretto::api;
+
+struct ucc_ee : Engine {
+  using Engine::Engine;
+};
+
+STRETTO_EXPORT ucc_status_t ucc_ee_create(ucc_team_h team, const ucc_ee_params_t* params,
+                                          ucc_ee_h* ee) {
+  return guarded(__func__, [&] {
+    ucc_ee_h& result = not_null(ee, "ee");
+    result = new ucc_ee(team_of(team).context(), not_null(params, "params"));
+  });
+}
+
+STRETTO_EXPORT ucc_status_t ucc_ee_destroy(ucc_ee_h ee) {
+  return guarded(__func__, [&] {
+    require(!not_null(ee, "the engine").holds_requests(),
+            "requests still wait for ucc_ee_set_event");
+    delete ee;
+  });
+}
+
+STRETTO_EXPORT ucc_status_t ucc_collective_triggered_post(ucc_ee_h ee, ucc_ev_t* event) {
+  return guarded(__func__, [&] {
+    Task& task = postable_task_of(not_null(event, "event").req);
+    require(&task.team().context() == &not_null(ee, "the engine").context(),
+            "the request and the engine are of different contexts");
+    ee->post(task);
+  });
+}
+
+STRETTO_EXPORT ucc_status_t ucc_ee_get_event(ucc_ee_h ee, ucc_ev_t** event) {
+  return guarded(__func__, [&] {
+    ucc_ev_t*& result = not_null(event, "event");
+    const std::optional<ucc_ev_t> taken = not_null(ee, "the engine").take_event();
+    if (!taken) {
+      return UCC_ERR_NOT_FOUND;
+    }
+    result = new ucc_ev_t(*taken);
+    return UCC_OK;
+  });
+}
+
+STRETTO_EXPORT ucc_status_t ucc_ee_ack_event(ucc_ee_h /*ee*/, ucc_ev_t* event) {
+  return guarded(__func__, [&] { delete &not_null(event, "event"); });
+}
+
+STRETTO_EXPORT ucc_status_t ucc_ee_set_event(ucc_ee_h ee, ucc_ev_t* event) {
+  return guarded(__func__, [&] {
+    not_null(event, "event");
+    not_null(ee, "the engine").signal();
+  });
+}
+
+STRETTO_EXPORT ucc_status_t ucc_ee_wait(ucc_ee_h ee, ucc_ev_t* event) {
+  return guarded(__func__, [&] {
+    ucc_ev_t& result = not_null(event, "event");
+    std::optional<ucc_ev_t> taken;
+    while (!(taken = not_null(ee, "the engine").take_event())) {
+      ee->context().scheduler().progress();
+    }
+    result = *taken;
+  });
+}

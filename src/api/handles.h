@@ -1,0 +1,40 @@
+// The objects behind the opaque handles of the C interface.
+#pragma once
+
+#include <atomic>
+
+#include "api/boundary.h"
+#include "core/library.h"
+#include "core/team_maker.h"
+
+struct ucc_lib_config : stretto::Config {};
+struct ucc_context_config : stretto::Config {};
+
+struct ucc_lib_info : stretto::Library {
+  using Library::Library;
+};
+
+struct ucc_context : stretto::Context {
+  using Context::Context;
+
+  ucc_context_type_t type = UCC_CONTEXT_SHARED;
+  std::atomic<std::size_t> live_teams = 0;
+};
+
+struct ucc_team : stretto::TeamMaker {
+  explicit ucc_team(ucc_context& owner) : TeamMaker(owner), owner(owner) { ++owner.live_teams; }
+  ~ucc_team() { --owner.live_teams; }
+
+  ucc_context& owner;
+  ucc_post_ordering_t ordering = UCC_COLLECTIVE_POST_ORDERED;
+  std::vector<std::uint64_t> endpoints;  // The caller's names for the ranks.
+};
+
+namespace stretto::api {
+
+void check_oob(const ucc_oob_coll_t& oob);
+
+// Fails if the request is running, or has run and is not persistent.
+Task& postable_task_of(ucc_coll_req_h request);
+
+}  // namespace stretto::api

@@ -1,0 +1,266 @@
+#include "api/translate.h"
+
+#include <bit>
+
+#include "api/buffer_reader.h"
+#include "base/hash.h"
+
+namespace stretto::api {
+namespace {
+
+class Translator {
+ public:
+  Translator(const ucc_coll_args_t& args, const Team& team, Call& call)
+      : args_(args),
+        team_(team),
+        call_(call),
+        flags_(has(UCC_COLL_ARGS_FIELD_FLAGS) ? args.flags : 0),
+        reader_(team.context(), call, flags_) {}
+
+  void read_options(bool matches_by_tag) {
+    const unsigned type = number_in(args_.coll_type);
+    require(std::has_single_bit(type) && type < UCC_COLL_TYPE_LAST, "{} is not a collective", type);
+    call_.op = static_cast<Op>(std::countr_zero(type));
+    call_.in_place = flag(UCC_COLL_ARGS_FLAG_IN_PLACE);
+    call_.persistent = flag(UCC_COLL_ARGS_FLAG_PERSISTENT);
+    call_.poll_in_post = flag(UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY);
+    call_.group = team_.everyone();
+    if (flag(UCC_COLL_ARGS_FLAG_TIMEOUT)) {
+      require(args_.timeout >= 0, "a timeout of {} seconds is not valid", args_.timeout);
+      call_.timeout_seconds = args_.timeout;
+    }
+    if (has(UCC_COLL_ARGS_FIELD_CB)) {
+      call_.callback = args_.cb;
+    }
+    if (has(UCC_COLL_ARGS_FIELD_ACTIVE_SET)) {
+      read_active_set();
+    }
+    if (has(UCC_COLL_ARGS_FIELD_TAG) && (matches_by_tag || call_.lane != 0)) {
+      call_.lane = mix(call_.lane, args_.tag) | 1;
+    }
+  }
+
+  void read_buffers() {
+    const auto& src = args_.src;
+    const auto& dst = args_.dst;
+    switch (call_.op) {
+      case Op::allreduce:
+        return read_reduce(true);
+      case Op::reduce:
+        return read_reduce(read_root());
+      case Op::reduce_scatter:
+        return read_reduce_scatter();
+      case Op::reduce_scatterv:
+        return read_reduce_scatterv();
+      case Op::allgather:
+        return read_gather(dst.info, true);
+      case Op::allgatherv:
+        return read_gather(dst.info_v, true);
+      case Op::gather:
+        return read_gather(dst.info, read_root());
+      case Op::gatherv:
+        return read_gather(dst.info_v, read_root());
+      case Op::scatter:
+        return read_scatter(src.info, read_root());
+      case Op::scatterv:
+        return read_scatter(src.info_v, read_root());
+      case Op::alltoall:
+        return read_alltoall(src.info, dst.info);
+      case Op::alltoallv:
+        return read_alltoall(src.info_v, dst.info_v);
+      case Op::bcast:
+        return read_bcast(read_root());
+      case Op::fanin:
+      case Op::fanout:
+        read_root();
+        return;
+      default:
+        return;
+    }
+  }
+
+ private:
+  bool has(std::uint64_t field) const { return (args_.mask & field) != 0; }
+  bool flag(std::uint64_t bit) const { return (flags_ & bit) != 0; }
+  Rank rank() const { return call_.group.rank; }
+  Use result_use() const { return call_.in_place ? Use::update : Use::write; }
+
+  void read_active_set() {
+    const auto [start, stride, size] = args_.active_set;
+    const auto ranks = static_cast<std::int64_t>(team_.size());
+    const std::int64_t step = size == 1 ? 1 : stride;
+    const bool starts_well = start < team_.size() && size >= 1 && size <= team_.size() &&
+                             step != 0 && step >= -ranks && step <= ranks;
+    const std::int64_t last =
+        starts_well ? static_cast<std::int64_t>(start + (size - 1) * step) : -1;
+    require(last >= 0 && last < ranks,
+            "the active set (start {}, stride {}, size {}) does not fit a team of {}", start,
+            stride, size, ranks);
+    call_.group = {.size = static_cast<Rank>(size),
+                   .first = static_cast<Rank>(start),
+                   .stride = static_cast<std::int32_t>(step)};
+    call_.group.rank = member_of(team_.rank(), "the caller");
+    call_.lane = hash_of(start, static_cast<std::uint64_t>(step), size) | 1;
+  }
+
+  Rank member_of(std::uint64_t team_rank, std::string_view role) const {
+    const Group& group = call_.group;
+    require(team_rank < team_.size(), "{} is rank {} in a team of {}", role, team_rank,
+            team_.size());
+    const std::int64_t distance = static_cast<std::int64_t>(team_rank) - group.first;
+    const std::int64_t member = group.stride == 1 ? distance : distance / group.stride;
+    require(member * group.stride == distance && member >= 0 && member < group.size,
+            "{}, rank {}, is not in the active set", role, team_rank);
+    return static_cast<Rank>(member);
+  }
+
+  // Returns whether this rank is the root.
+  bool read_root() {
+    call_.root = member_of(args_.root, "the root");
+    return call_.root == rank();
+  }
+
+  void read_reduction(ucc_datatype_t handle) {
+    const Datatype type(handle);
+    if (!type.contiguous()) {
+      fail(UCC_ERR_NOT_SUPPORTED, "only contiguous datatypes can be reduced");
+    }
+    const unsigned op = type.generic() != nullptr ? unsigned{UCC_OP_SUM} : number_in(args_.op);
+    require(op < UCC_OP_LAST, "{} is not a reduction", op);
+    call_.reduction = Reduction(type, static_cast<ucc_reduction_op_t>(op));
+  }
+
+  // The input of a reduction. Its length follows from the destination, as it does upstream.
+  Bytes read_terms(std::uint64_t count) {
+    require(args_.src.info.datatype == call_.reduction.type().handle(),
+            "the source and the destination of a reduction differ in datatype");
+    return reader_.run(args_.src.info, count, Use::read);
+  }
+
+  void read_reduce(bool gets_result) {
+    call_.in_place = call_.in_place && gets_result;
+    if (!gets_result) {
+      read_reduction(args_.src.info.datatype);
+      call_.src = reader_.whole(args_.src.info, Use::read);
+      return;
+    }
+    read_reduction(args_.dst.info.datatype);
+    call_.dst = reader_.whole(args_.dst.info, result_use());
+    call_.src = Buffer(call_.in_place ? call_.dst.whole() : read_terms(args_.dst.info.count));
+  }
+
+  void read_reduce_scatter() {
+    const ucc_coll_buffer_info_t& info = args_.dst.info;
+    const Rank ranks = call_.group.size;
+    read_reduction(info.datatype);
+    if (!call_.in_place) {
+      call_.dst = reader_.whole(info, Use::write);
+      call_.src = Buffer(read_terms(BufferReader::bytes_in(info.count, ranks)), call_.dst.size());
+      return;
+    }
+    // In place the count is the total, and the first ranks get one more if it does not divide.
+    call_.src = cut(reader_.run(info, info.count, Use::update), [&](Rank owner) {
+      return info.count / ranks + (owner < info.count % ranks ? 1 : 0);
+    });
+    call_.dst = Buffer(call_.src.block(rank()));
+  }
+
+  void read_reduce_scatterv() {
+    const ucc_coll_buffer_info_v_t& info = args_.dst.info_v;
+    const auto count_of = [&](Rank owner) { return reader_.count_of(info, owner); };
+    read_reduction(info.datatype);
+    std::uint64_t total = 0;
+    for (Rank owner = 0; owner < call_.group.size; ++owner) {
+      require(!__builtin_add_overflow(total, count_of(owner), &total),
+              "the sum of the counts overflows");
+    }
+    call_.src =
+        cut(call_.in_place ? reader_.run(info, total, Use::update) : read_terms(total), count_of);
+    call_.dst = Buffer(call_.in_place ? call_.src.block(rank())
+                                      : reader_.run(info, count_of(rank()), Use::write));
+  }
+
+  template <class CountOf>
+  Buffer cut(Bytes all, CountOf count_of) const {
+    PooledArray<Bytes> blocks(call_.group.size);
+    Bytes rest = all;
+    for (Rank owner = 0; owner < blocks.size(); ++owner) {
+      blocks[owner] = rest.first(count_of(owner) * call_.reduction.element_bytes());
+      rest = rest.subspan(blocks[owner].size());
+    }
+    return Buffer(std::move(blocks), all);
+  }
+
+  template <class Blocks>
+  void read_gather(const Blocks& info, bool gets_result) {
+    call_.in_place = call_.in_place && gets_result;
+    if (gets_result) {
+      call_.dst = reader_.blocks(info, result_use());
+    }
+    call_.src =
+        call_.in_place ? Buffer(call_.dst.block(rank())) : reader_.whole(args_.src.info, Use::read);
+    if (gets_result) {
+      check_own_block(call_.src.whole(), call_.dst.block(rank()));
+    }
+  }
+
+  template <class Blocks>
+  void read_scatter(const Blocks& info, bool is_root) {
+    call_.in_place = call_.in_place && is_root;
+    if (is_root) {
+      call_.src = reader_.blocks(info, Use::read);
+    }
+    call_.dst = call_.in_place ? Buffer(call_.src.block(rank()))
+                               : reader_.whole(args_.dst.info, Use::write);
+    if (is_root) {
+      check_own_block(call_.src.block(rank()), call_.dst.whole());
+    }
+  }
+
+  template <class Blocks>
+  void read_alltoall(const Blocks& src, const Blocks& dst) {
+    call_.dst = reader_.blocks(dst, result_use());
+    call_.src = call_.in_place ? call_.dst.same_memory() : reader_.blocks(src, Use::read);
+    check_own_block(call_.src.block(rank()), call_.dst.block(rank()));
+  }
+
+  void read_bcast(bool is_root) {
+    call_.in_place = true;
+    call_.src = reader_.whole(args_.src.info, is_root ? Use::read : Use::write);
+    call_.dst = Buffer(call_.src.whole());
+  }
+
+  static void check_own_block(Bytes sent, Bytes received) {
+    require(sent.size() == received.size(), "this rank sends itself {} bytes, and expects {}",
+            sent.size(), received.size());
+  }
+
+  const ucc_coll_args_t& args_;
+  const Team& team_;
+  Call& call_;
+  std::uint64_t flags_;
+  BufferReader reader_;
+};
+
+// In these the agreed size is zero whatever the counts are.
+bool hides_its_size(Op op) {
+  return op == Op::alltoallv || op == Op::gatherv || op == Op::scatterv || op == Op::barrier ||
+         op == Op::fanin || op == Op::fanout;
+}
+
+}  // namespace
+
+Call translate(const ucc_coll_args_t& args, const Team& team, bool matches_by_tag) {
+  Call call;
+  Translator translator(args, team, call);
+  translator.read_options(matches_by_tag);
+  translator.read_buffers();
+  seal_collective(call);
+  if (call.agreed_size == 0 && !hides_its_size(call.op)) {
+    call.moves_nothing = true;
+    call.memory = MemoryKind::host;
+  }
+  return call;
+}
+
+}  // namespace stretto::api

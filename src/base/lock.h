@@ -1,0 +1,28 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+namespace stretto {
+
+// A recursive mutex that shows whether threads wait for it. A thread that polls in a loop would
+// otherwise take it back every time before a sleeper has woken.
+class Lock {
+ public:
+  void lock() {
+    if (!mutex_.try_lock()) {
+      waiters_.fetch_add(1, std::memory_order_relaxed);
+      mutex_.lock();
+      waiters_.fetch_sub(1, std::memory_order_relaxed);
+    }
+  }
+  void unlock() { mutex_.unlock(); }
+
+  bool wanted() const { return waiters_.load(std::memory_order_relaxed) > 0; }
+
+ private:
+  std::recursive_mutex mutex_;
+  std::atomic<int> waiters_ = 0;
+};
+
+}  // namespace stretto

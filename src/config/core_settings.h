@@ -1,0 +1,70 @@
+// The settings that belong to no component.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "base/log.h"
+#include "config/setting.h"
+
+namespace stretto::settings {
+
+// Those after "trace" are upstream's finer levels, and mean the same as it.
+inline constexpr std::string_view log_levels =
+    "fatal,error,warn,diag,info,debug,trace,req,data,async,func,poll";
+
+constexpr LogLevel as_log_level(std::size_t choice) {
+  return static_cast<LogLevel>(std::min(choice, static_cast<std::size_t>(LogLevel::trace)));
+}
+
+inline constexpr TextSetting transports{
+    "TLS", "all",
+    "The transports that may run calls, such as shm,ucp. A leading ^ excludes them instead."};
+
+inline constexpr TextSetting basic_transports{
+    "CL_BASIC_TLS", "all", "A second list like UCC_TLS. A transport must pass both."};
+
+inline constexpr TextSetting layers{"CLS", "auto",
+                                    "Upstream's layers, from basic, hier, doca_urom and all. When "
+                                    "set, it alone decides whether the "
+                                    "transport of the same name is used."};
+
+inline constexpr ChoiceSetting log_level{"LOG_LEVEL",
+                                         "warn",
+                                         "What is logged. At info, each team's score table is too.",
+                                         {.choices = log_levels}};
+
+inline constexpr ChoiceSetting call_trace{
+    "COLL_TRACE",
+    "warn",
+    "At info, logs the transport and algorithm of each call. At debug, also each post and its end.",
+    {.choices = log_levels}};
+
+inline constexpr TextSetting log_file{"LOG_FILE", "",
+                                      "A file to append the log to, or stdout. Empty means stderr. "
+                                      "%h is the host and %p the process id."};
+
+inline constexpr TextSetting net_devices{
+    "NET_DEVICES", "all", "The network devices that transports may use, such as mlx5_0:1."};
+
+inline constexpr TextSetting node_map{
+    "NODE_MAP", "",
+    "Makes one machine stand for several. Either one label, for this process, or a label for each "
+    "rank of the context, such as 0,0,1,1. Ranks with different labels are on different nodes, "
+    "and a label of the form NODE:SOCKET gives the socket too."};
+
+inline constexpr SecondsSetting setup_timeout{
+    "SETUP_TIMEOUT", "600s",
+    "How long team creation and a team's first GPU call wait for the other ranks."};
+
+inline constexpr NumberSetting counter_start{
+    "COUNTER_START",
+    "0",
+    "The first value of sequence numbers and other counters that may wrap.",
+    {.team_wide = true, .hidden = true}};
+
+inline constexpr auto core = std::to_array<const Setting*>(
+    {&transports, &basic_transports, &layers, &log_level, &call_trace, &log_file, &net_devices,
+     &node_map, &setup_timeout, &counter_start});
+
+}  // namespace stretto::settings

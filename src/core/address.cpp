@@ -1,0 +1,88 @@
+#include "core/address.h"
+
+#include <fmt/core.h>
+
+#include "base/hash.h"
+#include "memory/copy.h"
+
+namespace stretto {
+namespace {
+
+struct Header {
+  std::uint64_t id;
+  Location location;
+};
+
+struct Section {
+  std::uint64_t transport;  // A hash of its name. Zero in padding, and once withdrawn.
+  std::uint64_t length;
+};
+
+void append(std::vector<std::byte>& address, ConstBytes more) {
+  address.insert(address.end(), more.begin(), more.end());
+}
+
+template <class T>
+T take(Bytes& bytes) {
+  T value{};
+  copy(bytes_of(value), bytes.first(sizeof value));
+  bytes = bytes.subspan(sizeof value);
+  return value;
+}
+
+// Calls visit(header's bytes, header, content) for each section.
+template <class Visit>
+void for_each_section(Bytes rest, Visit visit) {
+  while (rest.size() >= sizeof(Section)) {
+    const Bytes header = rest.first(sizeof(Section));
+    const auto section = take<Section>(rest);
+    visit(header, section, rest.first(section.length));
+    rest = rest.subspan(section.length);
+  }
+}
+
+}  // namespace
+
+std::vector<std::byte> begin_address(const Peer& self) {
+  const Header header{self.id, self.location};
+  return {bytes_of(header).begin(), bytes_of(header).end()};
+}
+
+void append_section(std::vector<std::byte>& address, std::string_view transport,
+                    ConstBytes content) {
+  const Section section{hash_of(transport), content.size()};
+  append(address, bytes_of(section));
+  append(address, content);
+}
+
+Peer read_address(Bytes address) {
+  const auto header = take<Header>(address);
+  return {.id = header.id, .location = header.location, .addresses = address};
+}
+
+void withdraw_sections(Peer& peer, std::uint64_t withdrawn) {
+  for_each_section(peer.addresses, [&](Bytes header, const Section& section, Bytes) {
+    if ((withdrawn & 1) != 0) {
+      const Section blank{0, section.length};
+      copy(header, bytes_of(blank));
+    }
+    withdrawn >>= 1;
+  });
+}
+
+std::optional<ConstBytes> Peer::address(std::string_view transport) const {
+  const std::uint64_t wanted = hash_of(transport);
+  std::optional<ConstBytes> found;
+  for_each_section(addresses, [&](Bytes, const Section& section, Bytes content) {
+    if (section.transport == wanted) {
+      found = content;
+    }
+  });
+  return found;
+}
+
+std::string Peer::describe() const {
+  return fmt::format("{}, pid {}", location.host.data(), location.pid);
+}
+
+}  // namespace stretto

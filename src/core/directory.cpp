@@ -1,0 +1,136 @@
+#include "core/directory.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/hash.h"
+#include "base/process.h"
+#include "core/address.h"
+#include "core/build_id.h"
+#include "core/context.h"
+
+namespace stretto {
+namespace {
+
+struct Greeting {
+  std::uint64_t build = hash_of(std::string_view(STRETTO_BUILD_ID));
+  std::uint64_t key = random_id();
+  std::uint64_t address_bytes = 0;
+};
+
+void check_oob(ucc_status_t status, std::string_view function) {
+  if (status < 0) {
+    fail(status, "the OOB's {} failed: {}", function, ucc_status_string(status));
+  }
+}
+
+// Both buffers stay in use until the request is freed: Open MPI copies only inside req_test.
+Steps allgather(const ucc_oob_coll_t& oob, Bytes mine, void* all) {
+  void* request = nullptr;
+  check_oob(oob.allgather(mine.data(), all, mine.size(), oob.coll_info, &request), "allgather");
+  ucc_status_t status = UCC_INPROGRESS;
+  co_await Until([&] { return (status = oob.req_test(request)) != UCC_INPROGRESS; });
+  oob.req_free(request);
+  check_oob(status, "req_test");
+}
+
+// Processes bound alike on one machine share those cores, whichever nodes they stand for.
+void mark_crowded(std::vector<Peer>& peers) {
+  const auto cores_of = [](const Peer& peer) {
+    const Location& at = peer.location;
+    return hash_of(std::string_view(at.host.data()), at.first_cpu, at.cpu_count);
+  };
+  std::unordered_map<std::uint64_t, std::unordered_set<std::int32_t>> sharers;
+  for (const Peer& peer : peers) {
+    sharers[cores_of(peer)].insert(peer.location.pid);
+  }
+  for (Peer& peer : peers) {
+    peer.crowded = sharers[cores_of(peer)].size() > peer.location.cpu_count;
+  }
+}
+
+}  // namespace
+
+Directory::Directory(Context& context)
+    : context_(context),
+      own_address_(begin_address(context.self())),
+      index_of_id_{{context.self().id, 0}} {
+  for (const OpenTransport& open : context.transports()) {
+    append_section(own_address_, open.transport->name(), open.context->address());
+  }
+}
+
+Steps Directory::meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result) {
+  Greeting greeting{.address_bytes = own_address_.size()};
+  std::vector<Greeting> greetings(oob.n_oob_eps, greeting);
+  co_await allgather(oob, bytes_of(greeting), greetings.data());
+  std::size_t longest = 0;
+  for (std::size_t rank = 0; rank < greetings.size(); ++rank) {
+    require(greetings[rank].build == greeting.build,
+            "rank {} runs another build of the library than rank {}", rank, oob.oob_ep);
+    longest = std::max(longest, greetings[rank].address_bytes);
+  }
+
+  auto roster = std::make_shared<Roster>();
+  roster->key = greetings[0].key;
+  roster->storage.resize(longest * oob.n_oob_eps);
+  std::vector<std::byte> padded = own_address_;
+  padded.resize(longest);
+  co_await allgather(oob, padded, roster->storage.data());
+  enrol(*roster, oob.n_oob_eps);
+
+  std::uint64_t withdrawn = introduce(*roster);
+  std::vector<std::uint64_t> withdrawals(oob.n_oob_eps);
+  co_await allgather(oob, bytes_of(withdrawn), withdrawals.data());
+  for (std::size_t rank = 0; rank < withdrawals.size(); ++rank) {
+    withdraw_sections(roster->peers[rank], withdrawals[rank]);
+  }
+  result = std::move(roster);
+}
+
+std::shared_ptr<const Roster> Directory::alone() {
+  auto roster = std::make_shared<Roster>(Roster{.key = random_id(), .storage = own_address_});
+  enrol(*roster, 1);
+  return roster;
+}
+
+void Directory::enrol(Roster& roster, std::size_t count) {
+  const Context::Entered entered(context_);
+  const std::size_t each = roster.storage.size() / count;
+  roster.peers.reserve(count);
+  for (std::size_t rank = 0; rank < count; ++rank) {
+    Peer peer = read_address(Bytes(roster.storage).subspan(rank * each, each));
+    peer.index = index_of_id_.try_emplace(peer.id, index_of_id_.size()).first->second;
+    roster.peers.push_back(peer);
+  }
+  mark_crowded(roster.peers);
+  if (std::any_of(roster.peers.begin(), roster.peers.end(),
+                  [](const Peer& peer) { return peer.index == 0 && peer.crowded; })) {
+    context_.set_crowded();
+  }
+}
+
+// Returns a bit for each transport that could not reach some peer.
+std::uint64_t Directory::introduce(const Roster& roster) {
+  const Context::Entered entered(context_);
+  std::uint64_t withdrawn = 0;
+  std::uint64_t bit = 1;
+  for (const OpenTransport& open : context_.transports()) {
+    for (const Peer& peer : roster.peers) {
+      try {
+        if (peer.index != 0 && peer.address(open.transport->name())) {
+          open.context->meet(peer);
+        }
+      } catch (...) {
+        open.log.warn("not used, since it cannot reach {}: {}", peer.describe(),
+                      current_error().what());
+        withdrawn |= bit;
+        break;
+      }
+    }
+    bit <<= 1;
+  }
+  return withdrawn;
+}
+
+}  // namespace stretto

@@ -1,0 +1,52 @@
+// Whom a context knows, and how it comes to know them.
+#pragma once
+
+#include <ucc/api/ucc.h>
+
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "base/steps.h"
+#include "core/peer.h"
+#include "core/team_keys.h"
+
+namespace stretto {
+
+class Context;
+
+// The members of one OOB, in its order. All of them hold the same roster, and it never changes.
+struct Roster {
+  std::uint64_t key = 0;  // Drawn for this meeting.
+  std::vector<Peer> peers;
+  std::vector<std::byte> storage;
+};
+
+class Directory : Pinned {
+ public:
+  // The context's transports are open.
+  explicit Directory(Context& context);
+
+  ConstBytes own_address() const { return own_address_; }
+
+  // Exchanges addresses over `oob`, and introduces the others to each transport. Advance it without
+  // entering the context: OOB callbacks may block, and may call ucc_context_progress.
+  Steps meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result);
+
+  // A roster of this context alone.
+  std::shared_ptr<const Roster> alone();
+
+  // The roster of the context's own OOB, if it has one.
+  std::shared_ptr<const Roster> world;
+  TeamKeys team_keys;
+
+ private:
+  void enrol(Roster& roster, std::size_t count);
+  std::uint64_t introduce(const Roster& roster);
+
+  Context& context_;
+  std::vector<std::byte> own_address_;
+  std::unordered_map<std::uint64_t, std::uint32_t> index_of_id_;
+};
+
+}  // namespace stretto

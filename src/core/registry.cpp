@@ -1,0 +1,108 @@
+#include "core/registry.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/text.h"
+#include "config/core_settings.h"
+#include "core/entry_point.h"
+
+namespace stretto {
+
+KnownTransport::KnownTransport(const Transport& transport)
+    : transport(transport),
+      tune_name(fmt::format("TL_{}_TUNE", upper(transport.name()))),
+      log_level_name(fmt::format("TL_{}_LOG_LEVEL", upper(transport.name()))),
+      tune(tune_name, "", "Rules that change this transport's scores and algorithms.",
+           {.team_wide = true}),
+      log_level(log_level_name, "warn",
+                "What this transport logs. Unless set, UCC_LOG_LEVEL decides.",
+                {.choices = settings::log_levels}) {}
+
+std::vector<const Setting*> KnownTransport::settings() const {
+  std::vector<const Setting*> all = transport.settings();
+  all.insert(all.end(), {&tune, &log_level});
+  return all;
+}
+
+// Never destroyed: a program may exit, or finalize from an exit handler, with contexts alive.
+Registry& Registry::instance() {
+  static auto* const registry = new Registry;
+  return *registry;
+}
+
+Registry::Registry() {
+  namespace fs = std::filesystem;
+  static const char anchor = 0;
+  Dl_info library{};
+  dladdr(&anchor, &library);
+  library_path_ = fs::weakly_canonical(library.dli_fname);
+
+  std::vector<std::string> paths;
+  std::error_code no_folder;
+  for (const auto& entry :
+       fs::directory_iterator(fs::path(library_path_).parent_path() / "ucc", no_folder)) {
+    const std::string name = entry.path().filename();
+    if ((name.starts_with("libucc_tl_") || name.starts_with("libucc_mc_")) &&
+        name.ends_with(".so")) {
+      paths.push_back(entry.path());
+    }
+  }
+  std::sort(paths.begin(), paths.end());
+  for (const std::string& path : paths) {
+    load(path);
+  }
+}
+
+void Registry::load(const std::string& path) {
+  try {
+    void* file = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    const auto* entry = static_cast<const StrettoEntryPoint*>(
+        file == nullptr ? nullptr : dlsym(file, "stretto_component_v1"));
+    if (entry == nullptr) {
+      fail(UCC_ERR_NOT_FOUND, "{}", dlerror());
+    }
+    require(std::string_view(entry->build_id) == STRETTO_BUILD_ID,
+            "it is from build {}, and the library from {}", entry->build_id, STRETTO_BUILD_ID);
+    add(*entry->make());
+  } catch (...) {
+    load_failures_.push_back(fmt::format("{} was not loaded: {}", path, current_error().what()));
+  }
+}
+
+void Registry::add(Component& component) {
+  if (const auto* transport = dynamic_cast<Transport*>(&component)) {
+    require(find_transport(transport->name()) == nullptr, "there are two transports named {}",
+            transport->name());
+    transports_.emplace_back(*transport);
+  } else {
+    memory_components_.push_back(&dynamic_cast<MemoryComponent&>(component));
+  }
+}
+
+const KnownTransport* Registry::find_transport(std::string_view name) const {
+  const auto found =
+      std::find_if(transports_.begin(), transports_.end(),
+                   [&](const KnownTransport& known) { return known.transport.name() == name; });
+  return found == transports_.end() ? nullptr : &*found;
+}
+
+Config Registry::default_config() const {
+  std::vector<const Setting*> all(settings::core.begin(), settings::core.end());
+  const auto include = [&](const std::vector<const Setting*>& more) {
+    all.insert(all.end(), more.begin(), more.end());
+  };
+  for (const KnownTransport& known : transports_) {
+    include(known.settings());
+  }
+  for (const MemoryComponent* component : memory_components_) {
+    include(component->settings());
+  }
+  return Config(all);
+}
+
+void register_component(Component& component) { Registry::instance().add(component); }
+
+}  // namespace stretto

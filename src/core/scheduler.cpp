@@ -1,0 +1,121 @@
+#include "core/scheduler.h"
+
+#include <sched.h>
+
+#include <atomic>
+
+#include "base/clock.h"
+#include "core/context.h"
+
+namespace stretto {
+namespace {
+
+// A few microseconds: a peer that is on time answers within them, and the caller's own wait loop,
+// which in MPI polls every transport it has, is then never entered.
+constexpr int polls_in_post = 400;
+
+// Transports that no task waits on are polled this rarely, since some need a system call for it.
+constexpr std::uint32_t calls_per_tending = 128;
+
+// With a core to itself a rank spins, but not for ever: other programs may hold its peers' cores.
+constexpr std::uint32_t fruitless_calls_before_yielding = 2000;
+
+}  // namespace
+
+void Scheduler::post(Task& task) {
+  {
+    const Context::Entered entered(context_);
+    std::atomic_ref(task.status).store(UCC_INPROGRESS, std::memory_order_relaxed);
+    task.begin();
+    if (context_.trace().shows(LogLevel::debug)) [[unlikely]] {
+      context_.trace().debug("posted {}", task.describe());
+    }
+    int polls_left = task.call().poll_in_post && !context_.crowded() ? polls_in_post : 1;
+    while (task.advance() == UCC_INPROGRESS) {
+      if (--polls_left == 0) {
+        running_.push(task);
+        return;
+      }
+    }
+  }
+  publish(task);
+}
+
+void Scheduler::progress() {
+  if (context_.lock_is_wanted()) [[unlikely]] {
+    sched_yield();
+    return;
+  }
+  Tasks ended;
+  bool gives_way = false;
+  {
+    const Context::Entered entered(context_);
+    if (++calls_ % calls_per_tending == 0) {
+      context_.tend_transports();
+    }
+    if (running_.empty() && errands_.empty()) {
+      return;
+    }
+    ended = advance_tasks();
+    const bool errand_ended =
+        errands_.take_first([this](Errand& errand) { return advance(errand); }) != nullptr;
+    fruitless_calls_ = ended.empty() && !errand_ended ? fruitless_calls_ + 1 : 0;
+    gives_way = fruitless_calls_ > (context_.crowded() ? 0 : fruitless_calls_before_yielding);
+  }
+  while (Task* task = ended.pop()) {
+    publish(*task);
+  }
+  if (gives_way) {
+    sched_yield();
+  }
+}
+
+Scheduler::Tasks Scheduler::advance_tasks() {
+  Tasks ended;
+  Tasks waiting = std::exchange(running_, {});
+  while (Task* task = waiting.pop()) {
+    (task->advance() == UCC_INPROGRESS ? running_ : ended).push(*task);
+  }
+  return ended;
+}
+
+void Scheduler::start(Errand& errand) {
+  errand.deadline = now() + context_.setup_timeout();
+  if (!advance(errand)) {
+    errands_.push(errand);
+  }
+}
+
+// Returns whether the errand has ended.
+bool Scheduler::advance(Errand& errand) {
+  try {
+    if (!errand.steps.advance()) {
+      if (now() < errand.deadline) {
+        return false;
+      }
+      fail(UCC_ERR_TIMED_OUT, "some rank did not take part within UCC_SETUP_TIMEOUT");
+    }
+    errand.status = UCC_OK;
+  } catch (...) {
+    const Error error = current_error();
+    context_.log().error("{} failed: {}", errand.activity, error.what());
+    errand.status = error.status();
+  }
+  errand.steps = {};
+  return true;
+}
+
+// Another thread may finalize the task as soon as it sees the status.
+void Scheduler::publish(Task& task) const {
+  const ucc_coll_callback_t callback = task.call().callback;
+  const ucc_status_t result = task.result_;
+  if (context_.trace().shows(LogLevel::debug)) [[unlikely]] {
+    context_.trace().debug("ended {}: {}", task.describe(), ucc_status_string(result));
+  }
+  std::atomic_ref(task.status).store(result, std::memory_order_release);
+  if (callback.cb != nullptr) {
+    callback.cb(callback.data, result);
+  }
+}
+
+}  // namespace stretto

@@ -1,0 +1,110 @@
+#include "core/selector.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "config/core_settings.h"
+#include "config/values.h"
+#include "core/registry.h"
+
+namespace stretto {
+namespace {
+
+constexpr auto upstream_layers =
+    std::to_array<std::string_view>({"basic", "hier", "doca_urom", "all"});
+
+std::string installed_transports() {
+  std::vector<std::string_view> names;
+  for (const KnownTransport& known : Registry::instance().transports()) {
+    names.push_back(known.transport.name());
+  }
+  return join(names);
+}
+
+}  // namespace
+
+Selector::Selector(const Config& config) {
+  const Registry& registry = Registry::instance();
+  if (registry.transports().empty()) {
+    fail(UCC_ERR_NO_RESOURCE, "no transport could be loaded from the folder ucc beside {}. {}",
+         registry.library_path(),
+         registry.load_failures().empty() ? "" : registry.load_failures()[0]);
+  }
+  for (const KnownTransport& known : registry.transports()) {
+    const Config::Entry& tune = config.entry(known.tune);
+    choices_[&known.transport].rules =
+        parse_tuning(tune.value, known.transport.algorithms(), tune.origin);
+  }
+  apply_transport_list(config.entry(settings::transports));
+  apply_transport_list(config.entry(settings::basic_transports));
+  apply_layer_list(config.entry(settings::layers));
+}
+
+void Selector::apply_transport_list(const Config::Entry& list) {
+  const std::string text = lower(list.value);
+  const bool excludes = text.starts_with('^');
+  const std::vector<std::string_view> names =
+      split(std::string_view(text).substr(excludes ? 1 : 0), ',');
+  const bool names_all = find_word("all", names).has_value();
+
+  bool any_left = false;
+  for (auto& [transport, choice] : choices_) {
+    const bool named = names_all || find_word(transport->name(), names);
+    choice.allowed = choice.allowed && named != excludes;
+    any_left = any_left || choice.allowed;
+  }
+  if (!any_left) {
+    fail(UCC_ERR_INVALID_PARAM, "{}: '{}' leaves no transport. Valid: all, {}", list.origin,
+         shortened(list.value), installed_transports());
+  }
+  for (const std::string_view name : names) {
+    if (!excludes && name != "all" && Registry::instance().find_transport(name) == nullptr) {
+      absences_.push_back(fmt::format("{} names '{}', which is not installed. Valid: all, {}",
+                                      list.origin, shortened(name), installed_transports()));
+    }
+  }
+}
+
+void Selector::apply_layer_list(const Config::Entry& list) {
+  const std::string text = lower(list.value);
+  if (text == "auto" || text.empty()) {
+    return;
+  }
+  const std::vector<std::string_view> names = split(text, ',');
+  for (const std::string_view name : names) {
+    require(find_word(name, upstream_layers).has_value(), "{}: '{}' is not a layer. Valid: {}",
+            list.origin, shortened(name), join(upstream_layers));
+  }
+  for (auto& [transport, choice] : choices_) {
+    if (find_word(transport->name(), upstream_layers)) {
+      choice.allowed = find_word("all", names) || find_word(transport->name(), names);
+    }
+  }
+}
+
+void Selector::warn_of_absent_transports(const Logger& log) const {
+  for (const std::string& absence : absences_) {
+    log.warn("{}", absence);
+  }
+}
+
+const ScoreTable& Selector::table_for(const std::vector<const Transport*>& transports,
+                                      const TeamShape& shape) {
+  auto& tables = tables_[shape];
+  if (const auto found = tables.find(transports); found != tables.end()) {
+    return found->second;
+  }
+  std::vector<Offer> offers;
+  for (const Transport* transport : transports) {
+    Offer offer{.transport = transport->name(),
+                .score = transport->score(),
+                .algorithms = transport->algorithms(),
+                .user_rules = user_rules(*transport)};
+    offer.default_rules = parse_tuning(transport->default_tuning(shape), offer.algorithms,
+                                       fmt::format("the defaults of tl/{}", offer.transport));
+    offers.push_back(std::move(offer));
+  }
+  return tables.try_emplace(transports, offers, shape.size).first->second;
+}
+
+}  // namespace stretto

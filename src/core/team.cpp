@@ -1,0 +1,107 @@
+// A team in use. team_vote.cpp has how it forms.
+#include "core/team.h"
+
+#include <algorithm>
+
+#include "base/hash.h"
+#include "core/context.h"
+#include "select/score_table.h"
+
+namespace stretto {
+namespace {
+
+std::vector<const Peer*> peers_of(const Team& team, std::span<const Rank> ranks) {
+  std::vector<const Peer*> peers;
+  peers.reserve(ranks.size());
+  for (const Rank rank : ranks) {
+    peers.push_back(&team.peer(rank));
+  }
+  return peers;
+}
+
+}  // namespace
+
+Team::Team(Context& context, std::shared_ptr<const Roster> roster, std::vector<const Peer*> members,
+           Rank rank)
+    : context_(context),
+      roster_(std::move(roster)),
+      members_(std::move(members)),
+      rank_(rank),
+      next_sequence_(static_cast<std::uint32_t>(context.counter_start())) {
+  std::vector<std::uint64_t> node_of_rank;
+  node_of_rank.reserve(size());
+  for (const Peer* member : members_) {
+    node_of_rank.push_back(member->location.node);
+    shape_.crowded = shape_.crowded || member->crowded;
+  }
+  nodes_ = Grouping(node_of_rank);
+  shape_.size = size();
+  shape_.nodes = nodes_.count();
+  shape_.most_per_node = nodes_.largest();
+  find_common_transports();
+}
+
+Team::Team(Team& parent, std::span<const Rank> ranks)
+    : Team(parent.context_, parent.roster_, peers_of(parent, ranks),
+           static_cast<Rank>(std::find(ranks.begin(), ranks.end(), parent.rank_) - ranks.begin())) {
+  root_ = parent.root_;
+}
+
+Team::~Team() = default;
+
+std::string Team::describe(Rank rank) const {
+  const auto& all = root_->members_;
+  return fmt::format("rank {} ({})",
+                     std::find(all.begin(), all.end(), members_[rank]) - all.begin(),
+                     members_[rank]->describe());
+}
+
+std::unique_ptr<Task> Team::make_task(Call&& call) {
+  for (const Candidate& candidate : scores_->candidates(call.op, call.memory, call.agreed_size)) {
+    const Member& member = transports_[candidate.offer];
+    if ((call.bound_to == nullptr || call.bound_to == member.team.get()) &&
+        member.team->supports(*candidate.algorithm, call)) {
+      std::unique_ptr<Task> task = member.team->make_task(*candidate.algorithm, std::move(call));
+      task->transport_ = member.open->transport;
+      task->transport_team_ = member.team.get();
+      task->algorithm_ = candidate.algorithm;
+      if (context_.trace().shows(LogLevel::info) && root_ == this) [[unlikely]] {
+        trace(*task);
+      }
+      return task;
+    }
+  }
+  stretto::fail(UCC_ERR_NOT_SUPPORTED, "no transport of this team takes {} of size {} on {} memory",
+                name_of(call.op), call.agreed_size, name_of(call.memory));
+}
+
+void Team::trace(const Task& task) const {
+  const Call& call = task.call();
+  context_.trace().info("{}: tl/{} {}, size {}, {} memory{}, rank {} of {}, team {:04x}",
+                        name_of(call.op), task.transport().name(), task.algorithm().name,
+                        call.agreed_size, name_of(call.memory), call.in_place ? ", in place" : "",
+                        call.group.rank, call.group.size, key_ & 0xffff);
+}
+
+Channel Team::service_channel(std::string_view topic, std::uint32_t round) {
+  return service_channel(Envelope{mix(key_, topic), round});
+}
+
+Channel Team::service_channel(const Envelope& envelope) {
+  return {wire(), *this, everyone(), envelope};
+}
+
+void Team::fail(const Error& error) {
+  if (!root_->failure_) {
+    root_->failure_ = std::make_unique<Error>(error);
+  }
+}
+
+std::uint32_t Team::take_sequence(std::uint64_t lane) {
+  if (lane == 0) [[likely]] {
+    return next_sequence_++;
+  }
+  return next_in_lane_.try_emplace(lane, context_.counter_start()).first->second++;
+}
+
+}  // namespace stretto

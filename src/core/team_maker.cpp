@@ -1,0 +1,127 @@
+#include "core/team_maker.h"
+
+#include <algorithm>
+
+#include "base/hash.h"
+#include "core/context.h"
+#include "core/directory.h"
+#include "core/service.h"
+
+namespace stretto {
+
+TeamMaker::~TeamMaker() {
+  const Context::Entered entered(context_);
+  context_.scheduler().cancel(errand_);
+  errand_.steps = {};
+  team_.reset();
+}
+
+void TeamMaker::start(const ucc_oob_coll_t& oob) {
+  meeting_rank_ = oob.oob_ep;
+  meeting_ = context_.directory().meet(oob, roster_);
+}
+
+void TeamMaker::start(std::shared_ptr<const Roster> roster, std::span<const std::uint64_t> places,
+                      std::uint64_t caller_id) {
+  std::vector<const Peer*> members;
+  members.reserve(places.size());
+  std::vector<bool> taken(roster->peers.size());
+  std::optional<Rank> own_rank;
+  for (const std::uint64_t place : places) {
+    require(place < taken.size(), "team rank {} maps to {}, and the context has {} ranks",
+            members.size(), place, taken.size());
+    require(!taken[place], "the team holds context rank {} twice", place);
+    taken[place] = true;
+    if (roster->peers[place].id == context_.self().id) {
+      own_rank = members.size();
+    }
+    members.push_back(&roster->peers[place]);
+  }
+  require(own_rank.has_value(), "the caller is not a member of the team");
+
+  const Context::Entered entered(context_);
+  team_ = std::make_unique<Team>(context_, std::move(roster), std::move(members), *own_rank);
+  launch(form_by_id(caller_id));
+}
+
+void TeamMaker::start(TeamMaker& parent, std::uint64_t label, bool included) {
+  const Context::Entered entered(context_);
+  launch(form_from(*parent.team(), parent.children_++, label, included));
+}
+
+void TeamMaker::launch(Steps steps) {
+  errand_.steps = std::move(steps);
+  context_.scheduler().start(errand_);
+}
+
+ucc_status_t TeamMaker::test() {
+  if (meeting_rank_) {
+    try {
+      if (!meeting_.advance()) {
+        return UCC_INPROGRESS;
+      }
+    } catch (...) {
+      meeting_rank_.reset();
+      errand_.status = current_error().status();
+      throw;
+    }
+    const Context::Entered entered(context_);
+    launch(form_after_meeting(*std::exchange(meeting_rank_, std::nullopt)));
+  }
+  context_.scheduler().progress();
+  const Context::Entered entered(context_);
+  return errand_.status;
+}
+
+Steps TeamMaker::form_after_meeting(Rank rank) {
+  std::vector<const Peer*> members;
+  members.reserve(roster_->peers.size());
+  for (const Peer& peer : roster_->peers) {
+    members.push_back(&peer);
+  }
+  team_ = std::make_unique<Team>(context_, roster_, std::move(members), rank);
+  co_await form(roster_->key);
+}
+
+Steps TeamMaker::form_by_id(std::uint64_t caller_id) {
+  std::uint64_t key = 0;
+  co_await context_.directory().team_keys.find_key(*team_, caller_id, key);
+  co_await form(key);
+}
+
+Steps TeamMaker::form_from(Team& parent, std::uint32_t round, std::uint64_t label, bool included) {
+  struct Entry {
+    std::uint64_t label;
+    Rank parent_rank;
+    std::uint32_t included;
+    auto operator<=>(const Entry&) const = default;
+  };
+  const Entry mine{label, parent.rank(), included};
+  std::vector<Entry> entries(parent.size());
+  const std::uint64_t key = mix(mix(parent.key(), "child"), round);
+  {
+    Channel channel = parent.service_channel("split", round);
+    co_await share(channel, bytes_of(mine), std::as_writable_bytes(std::span(entries)));
+  }
+  if (!included) {
+    co_return;
+  }
+  std::erase_if(entries, [](const Entry& entry) { return entry.included == 0; });
+  std::sort(entries.begin(), entries.end());
+  std::vector<const Peer*> members;
+  for (const Entry& entry : entries) {
+    members.push_back(&parent.peer(entry.parent_rank));
+    labels_.push_back(entry.label);
+  }
+  const auto rank =
+      static_cast<Rank>(std::find(entries.begin(), entries.end(), mine) - entries.begin());
+  team_ = std::make_unique<Team>(context_, parent.roster(), std::move(members), rank);
+  co_await form(key);
+}
+
+Steps TeamMaker::form(std::uint64_t key) {
+  co_await team_->form(key);
+  usable_ = team_.get();
+}
+
+}  // namespace stretto

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <ucc/api/ucc.h>
+
+#include <memory>
+#include <vector>
+
+#include "core/scheduler.h"
+#include "core/team.h"
+
+namespace stretto {
+
+// Owns a team, and takes it from the caller's description of its members to being usable.
+// Each of the three `start` functions is one way to describe them.
+class TeamMaker : Pinned {
+ public:
+  explicit TeamMaker(Context& context) : context_(context) {}
+  ~TeamMaker();
+
+  // The members of `oob`, who need not have met before.
+  void start(const ucc_oob_coll_t& oob);
+  // Those at `places` in `roster`.
+  void start(std::shared_ptr<const Roster> roster, std::span<const std::uint64_t> places,
+             std::uint64_t caller_id);
+  // The ranks of `parent` that are `included`, in order of `label`.
+  void start(TeamMaker& parent, std::uint64_t label, bool included);
+
+  // Advances the creation, and returns its state. The caller has not entered the context.
+  ucc_status_t test();
+
+  Context& context() const { return context_; }
+  // Null until the team is usable, and for a rank that was not included.
+  Team* team() const { return usable_; }
+  // Its members' labels, if the team has a parent.
+  const std::vector<std::uint64_t>& labels() const { return labels_; }
+  std::size_t live_tasks() const { return team_ ? team_->live_tasks() : 0; }
+
+ private:
+  Steps form_after_meeting(Rank rank);
+  Steps form_by_id(std::uint64_t caller_id);
+  Steps form_from(Team& parent, std::uint32_t round, std::uint64_t label, bool included);
+  Steps form(std::uint64_t key);
+  void launch(Steps steps);
+
+  Context& context_;
+  std::shared_ptr<const Roster> roster_;
+  std::unique_ptr<Team> team_;
+  Team* usable_ = nullptr;
+  std::vector<std::uint64_t> labels_;
+  std::uint32_t children_ = 0;
+  std::optional<Rank> meeting_rank_;  // Set while the OOB exchange is under way.
+  Steps meeting_;
+  Errand errand_{.activity = "team creation"};
+};
+
+}  // namespace stretto

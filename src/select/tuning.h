@@ -1,0 +1,51 @@
+// The rules of a UCC_TL_<NAME>_TUNE setting. docs/tuning.md has the grammar.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "select/algorithm.h"
+
+namespace stretto {
+
+using Score = std::uint32_t;
+using AlgorithmList = std::span<const Algorithm* const>;
+
+// Both ends are inside it.
+struct Interval {
+  std::uint64_t first = 0;
+  std::uint64_t last = unlimited;
+
+  bool holds(std::uint64_t value) const { return first <= value && value <= last; }
+};
+
+// The calls that a rule is looked up for.
+struct Situation {
+  Op op;
+  MemoryKind memory;
+  std::uint64_t size;
+  Rank team_size;
+};
+
+struct STRETTO_EXPORT TuneRule {
+  bool covers(const Situation& situation) const;
+
+  std::string text;
+  std::uint32_t ops = ~0U;  // A bit per Op.
+  MemoryKinds memory = ~0U;
+  std::vector<Interval> sizes{{}};
+  std::vector<Interval> team_sizes{{}};
+  std::optional<Score> score;
+  std::array<const Algorithm*, op_count> algorithm{};  // Null where the rule chooses none.
+};
+
+// No two of the rules cover one situation. A mistake fails with a message that starts with
+// `origin`, quotes the rule, and lists the valid words.
+STRETTO_EXPORT std::vector<TuneRule> parse_tuning(std::string_view text, AlgorithmList algorithms,
+                                                  std::string_view origin);
+
+// `word` is the name or the number of one of the algorithms for `op`. Null if it is neither.
+const Algorithm* find_algorithm(AlgorithmList algorithms, Op op, std::string_view word);
+
+}  // namespace stretto
