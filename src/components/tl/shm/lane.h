@@ -1,0 +1,112 @@
+// The shared memory that carries one rank's messages to one other rank.
+//
+// A lane is a ring of cache-line cells, followed by a ring of payload bytes. The reader polls only
+// the next cell, so a short message costs one cache-line transfer.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "core/wire.h"
+
+namespace stretto::shm {
+
+// Where a long message waits in its sender's memory.
+struct Offer {
+  static constexpr std::int32_t private_memory = -1;
+
+  std::uint64_t token;
+  std::uint64_t bytes;
+  std::uint64_t address;  // An offset into the slab, if there is one.
+  std::uint64_t slab_bytes;
+  std::int32_t slab_file;  // The sender's descriptor of the heap slab that holds the message.
+};
+
+struct alignas(cache_line) Cell {
+  enum class Kind : std::uint8_t {
+    message,   // A whole message: in `body` if it fits, and otherwise in the payload ring.
+    offer,     // `body` is an Offer. The receiver answers with one of the next two.
+    taken,     // `body` is the token of an offer that has been read.
+    wanted,    // `body` is the token of an offer that its sender should copy through the ring.
+    fragment,  // `body` is such a token, and the payload is the next part of its message.
+  };
+  using Body = std::array<std::byte, 40>;
+
+  // Never zero, so that fresh memory holds no cell however the count starts.
+  static std::uint32_t stamp_of(std::uint64_t count) {
+    return static_cast<std::uint32_t>(count << 1 | 1);
+  }
+
+  std::atomic<std::uint32_t> stamp;  // Written last.
+  Kind kind : 8;
+  std::uint32_t bytes : 24;
+  Envelope envelope;
+  Body body;
+};
+static_assert(sizeof(Cell) == cache_line && sizeof(Offer) <= sizeof(Cell::Body));
+
+// The conversations that a rank has given up, so that its peer stops waiting for them and trusts
+// no memory that was offered in them.
+class Failures {
+ public:
+  void add(std::uint64_t conversation) {
+    if (!hold(conversation)) {
+      const std::uint64_t count = count_.load();
+      latest_[count % latest_.size()] = conversation;
+      count_ = count + 1;
+    }
+  }
+
+  bool any() const { return count_.load(std::memory_order_acquire) != 0; }
+
+  bool hold(std::uint64_t conversation) const {
+    return any() && std::find(latest_.begin(), latest_.end(), conversation) != latest_.end();
+  }
+
+ private:
+  std::atomic<std::uint64_t> count_;
+  std::array<std::atomic<std::uint64_t>, 31> latest_;
+};
+
+// Groups with different writers are two lines apart, since processors fetch lines in pairs.
+struct Lane {
+  static constexpr std::size_t cell_count = 64;
+
+  // The reader's. The writer looks only when what it knew of them leaves it no room.
+  alignas(2 * cache_line) std::atomic<std::uint64_t> cells_read;
+  std::atomic<std::uint64_t> payload_released;
+  std::atomic<bool> swamped;  // Too much has come that no receive asked for: send only offers.
+
+  alignas(2 * cache_line) Failures failures;
+  alignas(2 * cache_line) std::array<Cell, cell_count> cells;
+};
+
+// Both ends follow the payload ring with one of these, so no offset travels.
+class PayloadCursor {
+ public:
+  PayloadCursor() = default;
+  explicit PayloadCursor(Bytes ring) : ring_(ring) {}
+
+  std::size_t capacity() const { return ring_.size(); }
+  std::uint64_t position() const { return position_; }
+
+  // The position after a payload of `bytes`. A payload never wraps: it skips the ring's end.
+  std::uint64_t end_of(std::size_t bytes) const {
+    const std::size_t to_end = ring_.size() - offset(position_);
+    return position_ + (bytes > to_end ? to_end : 0) + round_up(bytes, cache_line);
+  }
+
+  std::byte* advance(std::size_t bytes) {
+    position_ = end_of(bytes);
+    return &ring_[offset(position_ - round_up(bytes, cache_line))];
+  }
+
+ private:
+  std::size_t offset(std::uint64_t position) const { return position & (ring_.size() - 1); }
+
+  Bytes ring_;  // Its size is a power of two.
+  std::uint64_t position_ = 0;
+};
+
+}  // namespace stretto::shm

@@ -1,0 +1,93 @@
+#include "components/tl/shm/link.h"
+
+namespace stretto::shm {
+
+bool Link::read_cell() {
+  const Cell* cell = in_.peek();
+  if (cell == nullptr) {
+    return false;
+  }
+  std::uint64_t token = 0;
+  std::memcpy(&token, cell->body.data(), sizeof token);
+  switch (cell->kind) {
+    case Cell::Kind::message:
+      receiver_.on_message(*cell);
+      break;
+    case Cell::Kind::offer:
+      receiver_.on_offer(*cell);
+      break;
+    case Cell::Kind::taken:
+      sender_.on_taken(token);
+      break;
+    case Cell::Kind::wanted:
+      sender_.on_wanted(token);
+      break;
+    case Cell::Kind::fragment:
+      receiver_.on_fragment(token, cell->bytes);
+      break;
+  }
+  in_.pop();
+  return true;
+}
+
+// Reading and writing take turns, so that a stream in one direction does not starve the other.
+void Link::poll() {
+  for (std::size_t budget = Lane::cell_count; budget > 0 && busy(); --budget) {
+    const bool found_cell = read_cell();
+    receiver_.serve_offers();
+    if (sender_.busy()) {
+      sender_.flush();
+    }
+    if (!found_cell) {
+      break;
+    }
+  }
+}
+
+// Reads at least all that had been written when it was called.
+void Link::drain() {
+  for (std::size_t budget = Lane::cell_count; budget > 0 && read_cell(); --budget) {
+  }
+  receiver_.serve_offers();
+}
+
+template <class Predicate>
+void Link::fail_transfers(Predicate matches, const Error& error) {
+  const auto withdraw = [&] {
+    Transfer* transfer = sender_.withdraw(matches);
+    return transfer != nullptr ? transfer : receiver_.withdraw(matches);
+  };
+  while (Transfer* transfer = withdraw()) {
+    out_.failures().add(transfer->envelope.conversation);
+    transfer->fail(error);
+  }
+}
+
+void Link::tend() {
+  const bool peer_has_failures = in_.failures().any();
+  drain();
+  receiver_.relieve_ring();
+  if (peer_has_failures && busy()) {
+    fail_transfers(
+        [&](const Transfer& transfer) {
+          return in_.failures().hold(transfer.envelope.conversation);
+        },
+        Error(UCC_ERR_IO_ERROR, "its side of the call has failed"));
+  }
+}
+
+// A peer may well exit once it has written its last message, so that is read first.
+void Link::fail_if_peer_has_exited() {
+  if (process_.has_exited()) {
+    drain();
+    fail_transfers([](const Transfer&) { return true; },
+                   Error(UCC_ERR_IO_ERROR, "its process has exited"));
+  }
+}
+
+void Link::cancel(Transfer& transfer) {
+  fail_transfers([&](const Transfer& open) { return &open == &transfer; },
+                 Error(UCC_ERR_NO_MESSAGE, "cancelled"));
+}
+
+}  // namespace stretto::shm

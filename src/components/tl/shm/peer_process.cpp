@@ -1,0 +1,59 @@
+#include "components/tl/shm/peer_process.h"
+
+#include <poll.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+namespace stretto::shm {
+
+PeerProcess::PeerProcess(const Peer& peer, std::uint64_t id_address) : pid_(peer.location.pid) {
+  std::uint64_t id = 0;
+  readable_ = read(id_address, bytes_of(id)) && id == peer.id;
+}
+
+bool PeerProcess::read(std::uint64_t address, Bytes into) const {
+  // One call moves at most 2 GiB.
+  while (readable_ && !into.empty()) {
+    const iovec local{into.data(), into.size()};
+    const iovec remote{reinterpret_cast<void*>(address), into.size()};
+    const ssize_t copied = process_vm_readv(pid_, &local, 1, &remote, 1, 0);
+    if (copied <= 0) {
+      break;
+    }
+    into = into.subspan(copied);
+    address += copied;
+  }
+  return into.empty();
+}
+
+const std::byte* PeerProcess::view(const Offer& offer) {
+  if (offer.slab_file == Offer::private_memory) {
+    return nullptr;
+  }
+  auto slab = slabs_.find(offer.slab_file);
+  if (slab == slabs_.end()) {
+    try {
+      const Descriptor file = Descriptor::of_process(pid_, offer.slab_file);
+      slab = slabs_.try_emplace(offer.slab_file, file, 0, offer.slab_bytes).first;
+    } catch (const Error&) {
+      return nullptr;
+    }
+  }
+  return slab->second.bytes().data() + offer.address;
+}
+
+// Unlike a signal, a pidfd also tells of a process that its parent has not yet collected.
+bool PeerProcess::has_exited() const {
+  const auto handle = static_cast<int>(syscall(SYS_pidfd_open, pid_, 0));
+  if (handle < 0) {
+    return errno == ESRCH;
+  }
+  const Descriptor owner(handle, "watching a peer");
+  pollfd exit{.fd = handle, .events = POLLIN};
+  return poll(&exit, 1, 0) == 1;
+}
+
+}  // namespace stretto::shm

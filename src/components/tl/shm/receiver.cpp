@@ -1,0 +1,192 @@
+#include "components/tl/shm/receiver.h"
+
+#include "components/tl/shm/sender.h"
+
+namespace stretto::shm {
+namespace {
+
+// A peer that runs ahead may leave this much with a rank before its sends have to wait.
+constexpr std::int64_t most_unexpected_bytes = 2 * mib;
+
+}  // namespace
+
+Receiver::~Receiver() {
+  while (const Arrival* arrival = unexpected_.pop()) {
+    delete arrival;
+  }
+}
+
+void Receiver::receive(Transfer& transfer) {
+  if (Arrival* arrival = take_match(unexpected_, transfer.envelope)) {
+    count_unexpected(*arrival, -1);
+    deliver(*arrival, transfer);
+  } else {
+    posted_.push(transfer);
+  }
+}
+
+void Receiver::on_message(const Cell& cell) {
+  const std::uint64_t position = in_.payload_position();
+  const bool in_cell = cell.bytes <= sizeof cell.body;
+  const ConstBytes data =
+      in_cell ? ConstBytes(cell.body).first(cell.bytes) : in_.take_payload(cell.bytes);
+  Transfer* transfer = take_match(posted_, cell.envelope);
+
+  if (transfer != nullptr && (in_cell || transfer->kind == Transfer::Kind::receive)) [[likely]] {
+    if (admit(*transfer, cell.envelope, data.size())) {
+      copy(transfer->landing(), data);
+      transfer->complete();
+    }
+    if (!in_cell) {
+      release_ring();
+    }
+    return;
+  }
+
+  Arrival& arrival = *new Arrival{.envelope = cell.envelope, .data = data};
+  if (in_cell) {
+    move_out_of_ring(arrival);
+  } else {
+    arrival.ring_position = position;
+    in_ring_.push(arrival);
+  }
+  transfer != nullptr ? deliver(arrival, *transfer) : keep_unexpected(arrival);
+}
+
+void Receiver::on_offer(const Cell& cell) {
+  Arrival& arrival = *new Arrival{.envelope = cell.envelope, .offer = Offer{}};
+  copy(bytes_of(*arrival.offer), ConstBytes(cell.body).first(sizeof(Offer)));
+  Transfer* transfer = take_match(posted_, cell.envelope);
+  transfer != nullptr ? deliver(arrival, *transfer) : keep_unexpected(arrival);
+}
+
+// An unknown token belongs to a receive that was cancelled.
+void Receiver::on_fragment(std::uint64_t token, std::size_t bytes) {
+  const ConstBytes data = in_.take_payload(bytes);
+  if (Transfer* transfer = take_by_token(streaming_, token)) {
+    copy(transfer->landing().subspan(transfer->moved), data);
+    transfer->moved += bytes;
+    transfer->moved == transfer->bytes ? transfer->complete() : streaming_.push(*transfer);
+  }
+  release_ring();
+}
+
+bool Receiver::admit(Transfer& transfer, const Envelope& envelope, std::size_t bytes) {
+  const bool admitted = transfer.admit(envelope, bytes);
+  if (!admitted) [[unlikely]] {
+    answers_.failures().add(envelope.conversation);
+  }
+  return admitted;
+}
+
+void Receiver::keep_unexpected(Arrival& arrival) {
+  unexpected_.push(arrival);
+  count_unexpected(arrival, 1);
+}
+
+void Receiver::count_unexpected(const Arrival& arrival, int sign) {
+  unexpected_bytes_ += sign * static_cast<std::int64_t>(sizeof arrival + arrival.data.size());
+  in_.set_swamped(unexpected_bytes_ > most_unexpected_bytes);
+}
+
+void Receiver::deliver(Arrival& arrival, Transfer& transfer) {
+  transfer.wire_state = &arrival;
+  if (!admit(transfer, arrival.envelope,
+             arrival.offer ? arrival.offer->bytes : arrival.data.size())) {
+    discard(arrival);
+  } else if (arrival.offer) {
+    matched_.push(transfer);
+  } else if (transfer.kind == Transfer::Kind::borrow) {
+    arrival.borrower = &transfer;
+    transfer.lend(arrival.data.data());
+  } else {
+    copy(transfer.landing(), arrival.data);
+    transfer.complete();
+    discard(arrival);
+  }
+}
+
+// A receive ends only once its answer is written, since its rank may never make progress again.
+void Receiver::serve_offers() {
+  while (!matched_.empty() && answers_.has_room()) {
+    Transfer& transfer = *matched_.pop();
+    serve(transfer, arrival_of(transfer));
+  }
+}
+
+void Receiver::serve(Transfer& transfer, Arrival& arrival) {
+  const Offer offer = *arrival.offer;
+  const std::byte* shared = process_.view(offer);
+  const auto withdrawn = [&] { return in_.failures().hold(transfer.envelope.conversation); };
+  if (shared != nullptr && transfer.kind == Transfer::Kind::borrow && !withdrawn() &&
+      answers_.reserve()) {
+    transfer.lend(shared);
+    return;
+  }
+  discard(arrival);
+
+  bool taken = shared != nullptr || offer.bytes == 0;
+  if (shared != nullptr) {
+    copy(transfer.landing(), {shared, offer.bytes});
+  } else if (offer.slab_file == Offer::private_memory && offer.bytes >= limits_.single_copy_bytes) {
+    taken = process_.read(offer.address, transfer.landing());
+  }
+  // Checked after the copy: a sender that gave up may have reused its buffer during it.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (withdrawn()) {
+    transfer.fail(Error(UCC_ERR_IO_ERROR, "its side of the call has failed"));
+    return;
+  }
+  answers_.write(taken ? Cell::Kind::taken : Cell::Kind::wanted, transfer.envelope,
+                 bytes_of(offer.token));
+  set_token(transfer, offer.token);
+  taken ? transfer.complete() : streaming_.push(transfer);
+}
+
+void Receiver::end_loan(Transfer& transfer) {
+  Arrival& arrival = arrival_of(transfer);
+  if (arrival.offer) {
+    answers_.end_reservation();
+    answers_.write(Cell::Kind::taken, arrival.envelope, bytes_of(arrival.offer->token));
+  }
+  discard(arrival);
+}
+
+void Receiver::relieve_ring() {
+  const std::uint64_t oldest = in_ring_.empty() ? unlimited : *in_ring_.front()->ring_position;
+  if (std::exchange(oldest_when_last_relieved_, oldest) != oldest || in_ring_.empty() ||
+      in_.payload_position() - oldest + 2 * limits_.piece_bytes <= in_.payload_capacity()) {
+    return;
+  }
+  while (Arrival* arrival = in_ring_.pop()) {
+    arrival->ring_position.reset();
+    if (arrival->borrower != nullptr) {
+      copy(arrival->borrower->landing(), arrival->data);
+      delete arrival;
+    } else {
+      move_out_of_ring(*arrival);
+    }
+  }
+  release_ring();
+}
+
+void Receiver::move_out_of_ring(Arrival& arrival) {
+  arrival.own_copy = PooledArray<std::byte>(arrival.data.size());
+  copy(arrival.own_copy.span(), arrival.data);
+  arrival.data = arrival.own_copy.span();
+}
+
+void Receiver::discard(Arrival& arrival) {
+  if (arrival.ring_position) {
+    in_ring_.remove(arrival);
+    release_ring();
+  }
+  delete &arrival;
+}
+
+void Receiver::release_ring() {
+  in_.release_payload_before(in_ring_.empty() ? in_.payload_position()
+                                              : *in_ring_.front()->ring_position);
+}
+
+}  // namespace stretto::shm

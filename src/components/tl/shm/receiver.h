@@ -1,0 +1,81 @@
+#pragma once
+
+#include "components/tl/shm/lane_ends.h"
+#include "components/tl/shm/limits.h"
+#include "components/tl/shm/peer_process.h"
+
+namespace stretto::shm {
+
+// The receives from one peer, and what has come from it that no receive has used up.
+class Receiver : Pinned {
+ public:
+  Receiver(LaneReader& in, LaneWriter& answers, PeerProcess& process, const Limits& limits)
+      : in_(in), answers_(answers), process_(process), limits_(limits) {}
+  ~Receiver();
+
+  bool busy() const { return !posted_.empty() || !matched_.empty() || !streaming_.empty(); }
+
+  void receive(Transfer& transfer);
+  void end_loan(Transfer& transfer);
+
+  void on_message(const Cell& cell);
+  void on_offer(const Cell& cell);
+  void on_fragment(std::uint64_t token, std::size_t bytes);
+
+  // Acts on the matched offers, as far as there is room for the answers.
+  void serve_offers();
+
+  // Copies out what has lain in a full ring since the last call, so that the peer can go on.
+  void relieve_ring();
+
+  // Removes one of the open receives that match, or returns null.
+  template <class Predicate>
+  Transfer* withdraw(Predicate matches) {
+    if (Transfer* transfer = matched_.take_first(matches)) {
+      discard(arrival_of(*transfer));
+      return transfer;
+    }
+    Transfer* transfer = posted_.take_first(matches);
+    return transfer != nullptr ? transfer : streaming_.take_first(matches);
+  }
+
+ private:
+  // A message that waits for its receive, or is on loan to one.
+  struct Arrival : Pooled {
+    Envelope envelope;
+    std::optional<Offer> offer;
+    ConstBytes data;                             // In the ring, or in `own_copy`.
+    std::optional<std::uint64_t> ring_position;  // Set while it keeps the ring from being reused.
+    PooledArray<std::byte> own_copy;
+    Transfer* borrower = nullptr;
+    Arrival* next = nullptr;
+    Arrival* next_in_ring = nullptr;
+  };
+
+  static Arrival& arrival_of(const Transfer& transfer) {
+    return *static_cast<Arrival*>(transfer.wire_state);
+  }
+
+  bool admit(Transfer& transfer, const Envelope& envelope, std::size_t bytes);
+  void keep_unexpected(Arrival& arrival);
+  void count_unexpected(const Arrival& arrival, int sign);
+  void deliver(Arrival& arrival, Transfer& transfer);
+  void serve(Transfer& transfer, Arrival& arrival);
+  void move_out_of_ring(Arrival& arrival);
+  void discard(Arrival& arrival);
+  void release_ring();
+
+  LaneReader& in_;
+  LaneWriter& answers_;
+  PeerProcess& process_;
+  const Limits& limits_;
+  Queue<Transfer> posted_;
+  Queue<Transfer> matched_;    // With an offer that has not been answered.
+  Queue<Transfer> streaming_;  // Waiting for fragments.
+  Queue<Arrival> unexpected_;
+  Queue<Arrival, &Arrival::next_in_ring> in_ring_;
+  std::int64_t unexpected_bytes_ = 0;
+  std::uint64_t oldest_when_last_relieved_ = unlimited;
+};
+
+}  // namespace stretto::shm

@@ -1,0 +1,83 @@
+#pragma once
+
+#include "components/tl/shm/lane_ends.h"
+#include "components/tl/shm/limits.h"
+#include "memory/heap.h"
+
+namespace stretto::shm {
+
+// The sends to one peer. A short message is copied into the lane. A long one is offered, and the
+// peer then either takes it or asks for it in fragments.
+class Sender {
+ public:
+  Sender(LaneWriter& out, const Heap& heap, const Limits& limits)
+      : out_(out), heap_(heap), limits_(limits) {}
+
+  bool busy() const { return !unsent_.empty() || !offered_.empty() || !streaming_.empty(); }
+
+  bool send_at_once(const Envelope& envelope, ConstBytes data) {
+    return unsent_.empty() && try_copy(envelope, data);
+  }
+  void send(Transfer& transfer);
+
+  void on_taken(std::uint64_t token);
+  void on_wanted(std::uint64_t token);
+
+  // Writes what was waiting for room.
+  void flush();
+
+  // Removes one of the open sends that match, or returns null.
+  template <class Predicate>
+  Transfer* withdraw(Predicate matches) {
+    for (Queue<Transfer>* queue : {&unsent_, &offered_, &streaming_}) {
+      if (Transfer* transfer = queue->take_first(matches)) {
+        return transfer;
+      }
+    }
+    return nullptr;
+  }
+
+ private:
+  bool try_copy(const Envelope& envelope, ConstBytes data) {
+    const bool fits_cell = data.size() <= sizeof(Cell::Body);
+    if (!is_short(data) || !out_.has_room(fits_cell ? 0 : data.size()) ||
+        out_.reader_is_swamped()) {
+      return false;
+    }
+    out_.write(Cell::Kind::message, envelope, fits_cell ? data : ConstBytes(),
+               fits_cell ? ConstBytes() : data);
+    return true;
+  }
+
+  // Peers read the heap where it lies, which beats a copy once that takes longer than an answer.
+  bool is_short(ConstBytes data) const {
+    constexpr std::size_t worth_a_round_trip = 8 * kib;
+    return data.size() <= limits_.piece_bytes &&
+           (data.size() < worth_a_round_trip || !heap_.locate(data));
+  }
+
+  bool try_start(Transfer& transfer);
+  bool try_stream(Transfer& transfer);
+
+  LaneWriter& out_;
+  const Heap& heap_;
+  const Limits& limits_;
+  Queue<Transfer> unsent_;
+  Queue<Transfer> offered_;
+  Queue<Transfer> streaming_;
+  std::uint64_t offers_made_ = 0;
+};
+
+// The token of an offer is kept in the transfer that it belongs to, at both ends.
+inline std::uint64_t token_of(const Transfer& transfer) {
+  return reinterpret_cast<std::uintptr_t>(transfer.wire_state);
+}
+inline void set_token(Transfer& transfer, std::uint64_t token) {
+  transfer.wire_state = reinterpret_cast<void*>(token);
+}
+
+inline Transfer* take_by_token(Queue<Transfer>& queue, std::uint64_t token) {
+  return queue.take_first([&](const Transfer& transfer) { return token_of(transfer) == token; });
+}
+
+}  // namespace stretto::shm

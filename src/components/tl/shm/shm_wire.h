@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "components/tl/shm/inbox.h"
+#include "components/tl/shm/link.h"
+#include "core/context.h"
+
+namespace stretto::shm {
+
+// Messages between the contexts of one node. All teams share it, so a team costs no shared memory.
+class ShmWire final : public Wire {
+ public:
+  ShmWire(Context& context, std::size_t ring_bytes, const Limits& limits);
+
+  InboxAddress address() const;
+  // Returns whether the peer's private memory can be read.
+  bool connect(const Peer& peer, const InboxAddress& address);
+  void tend();
+
+  bool send_at_once(const Peer& to, const Envelope& envelope, ConstBytes data) override {
+    return link_to(to).sender().send_at_once(envelope, data);
+  }
+  void send(Transfer& transfer) override;
+  void receive(Transfer& transfer) override;
+  void end_loan(Transfer& transfer) noexcept override {
+    link_to(*transfer.peer).receiver().end_loan(transfer);
+  }
+  void cancel(Transfer& transfer) noexcept override { link_to(*transfer.peer).cancel(transfer); }
+  void poll() override;
+  std::size_t piece_bytes() const override { return limits_.piece_bytes; }
+
+ private:
+  struct Neighbour {
+    std::uint64_t id;
+    std::uint64_t first_count;
+    ClaimedLane lane;
+    PeerProcess process;
+    std::optional<Link> link = {};  // Made once the peer has claimed its lane here too.
+  };
+
+  // Every member of a team has connected to every other before the team sends anything.
+  Link& link_to(const Peer& peer) {
+    Neighbour& neighbour = *by_peer_index_[peer.index];
+    if (!neighbour.link) [[unlikely]] {
+      try_link(neighbour);
+    }
+    return *neighbour.link;
+  }
+
+  bool try_link(Neighbour& neighbour);
+  void note_if_busy(Link& link);
+
+  Context& context_;
+  std::size_t ring_bytes_;
+  Limits limits_;
+  Inbox inbox_;
+  std::vector<std::unique_ptr<Neighbour>> neighbours_;
+  std::vector<Neighbour*> by_peer_index_;
+  Queue<Link, &Link::next_busy> busy_;
+  double next_exit_check_ = 0;
+};
+
+}  // namespace stretto::shm
