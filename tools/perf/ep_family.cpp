@@ -71,7 +71,6 @@ class EpFamily final : public Family {
     const ep::Workload workload = make_workload(options);
     require(options.memory == UCC_MEMORY_TYPE_HOST || options.memory == UCC_MEMORY_TYPE_CUDA,
             "{} takes -m host or -m cuda", options.operation);
-    require(options.iterations != 0U, "-n is 0, but a median needs at least one iteration");
     require(experts_ % options.ranks == 0,
             "--experts is {}, but must be a multiple of the {} ranks", experts_, options.ranks);
     require(top_k_ <= workload.experts(), "--top-k is {}, but there are only {} experts", top_k_,
