@@ -187,9 +187,9 @@ void check_a_few(Rig& rig) {
 }
 
 TEST_P(OnEachTransport, TeamsOfOneToSevenRanksWork) {
-  for (const unsigned ranks : {1, 2, 7}) {
-    // Two ranks on two nodes have no hierarchy.
-    if (GetParam() != "hier" || ranks > 2) {
+  for (const int ranks : {1, 2, 7}) {
+    // The networks take no team of one, and two ranks on two nodes have no hierarchy.
+    if (ranks >= (GetParam() == "hier" ? 3 : GetParam() == "ucp" ? 2 : 1)) {
       on_ranks(ranks, check_a_few);
     }
   }

@@ -28,7 +28,7 @@ MemberOptions options_for(std::string_view transport, const std::vector<Rank>& n
   if (transport == "hier") {
     return {{{"NODE_MAP", fmt::format("{}", fmt::join(nodes, ","))}}};
   }
-  return {{{"TLS", transport == "cuda" ? "cuda,shm" : fmt::format("self,{}", transport)}}};
+  return {{{"TLS", transport == "cuda" ? "cuda,shm" : std::string(transport)}}};
 }
 
 // CUDA does not survive a fork, so a child looks.
@@ -46,7 +46,7 @@ bool has_gpu() {
 }  // namespace
 
 Rig::Rig(const ucc_oob_coll_t& oob, std::string_view transport)
-    : transport_(transport == "cuda" || oob.n_oob_eps > 1 ? transport : "self"),
+    : transport_(transport),
       gpu_(transport == "cuda" ? std::make_optional<perf::Gpu>(oob.oob_ep) : std::nullopt),
       nodes_(place(oob.n_oob_eps, transport)),
       member_(oob, options_for(transport, nodes_)) {
@@ -168,7 +168,7 @@ void Rig::plan(Batch& batch) const {
   const char* algorithm = nullptr;
   launch::check(stretto_request_choice(batch.plan().get(), &transport, &algorithm),
                 "describing a plan");
-  EXPECT_EQ(transport, transport_);
+  EXPECT_EQ(std::string_view(transport), transport_);
   const std::uint64_t bound = batch.workload().max_tokens;
   if (on_gpu() && bound <= 128) {
     EXPECT_STREQ(algorithm, bound == 0 ? "throughput" : "low_latency");
