@@ -72,6 +72,7 @@ constexpr std::array catalogue{
     entry(reduce_scatter, "direct", reduce_scatter_direct, "every rank folds its block at once"),
 
     entry(reduce_scatterv, "ring", reduce_scatter_ring, "partial results go round a ring"),
+    entry(reduce_scatterv, "knomial", reduce_scatter_knomial, "circles of ranks split the work"),
     entry(reduce_scatterv, "direct", reduce_scatter_direct, "every rank folds its block at once"),
 
     entry(scatter, "knomial", scatter_knomial, "subtrees' blocks go down a k-nomial tree"),

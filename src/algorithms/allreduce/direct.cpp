@@ -19,7 +19,7 @@ Steps allreduce_direct(Channel& channel, const Call& call, const Tuning& /*tunin
     co_await channel.arrivals();
 
     // In place, the result must not overwrite what a peer has yet to read.
-    const bool must_wait = own.data() == result.data();
+    const bool must_wait = own.data() == result.data() && channel.sending();
     if (must_wait && spare.empty()) {
       spare = channel.scratch(pieces.bytes());
     }

@@ -30,7 +30,7 @@ Steps allreduce_knomial(Channel& channel, const Call& call, const Tuning& tuning
         send_to_others(channel, circle, partial);
         terms.collect(circle, partial);
         co_await channel.arrivals();
-        const bool result_in_use = partial.data() == result.data();
+        const bool result_in_use = partial.data() == result.data() && channel.sending();
         partial = result_in_use ? spare.first(result.size()) : result;
         terms.fold(partial, /*completes_result=*/round + 1 == exchange.rounds());
         co_await channel.wait();
