@@ -54,9 +54,21 @@ struct Case {
 // A case with everything else drawn from `seed`. Small counts and counts near `size` are favoured.
 Case random_case(Op op, Rank size, std::uint64_t seed, std::size_t most_count = 100);
 
+constexpr ucc_coll_type_t coll_type_of(Op op) {
+  return static_cast<ucc_coll_type_t>(1U << static_cast<unsigned>(op));
+}
+
 constexpr bool reduces(Op op) {
   return op == Op::allreduce || op == Op::reduce || op == Op::reduce_scatter ||
          op == Op::reduce_scatterv;
+}
+
+constexpr bool flows_to_root(Op op) {
+  return op == Op::fanin || op == Op::gather || op == Op::gatherv || op == Op::reduce;
+}
+
+constexpr bool flows_from_root(Op op) {
+  return op == Op::bcast || op == Op::fanout || op == Op::scatter || op == Op::scatterv;
 }
 
 inline constexpr auto all_collectives = [] {

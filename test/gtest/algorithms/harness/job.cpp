@@ -1,5 +1,7 @@
 #include "algorithms/harness/job.h"
 
+#include <stretto/request.h>
+
 #include <future>
 #include <numeric>
 
@@ -13,7 +15,7 @@ namespace {
 using launch::check;
 
 // So many that a pending action is all but sure to have run.
-constexpr unsigned sweeps_of_a_standstill = 2000;
+constexpr unsigned sweeps_of_a_standstill = 500;
 
 ucc_lib_h open_library(const Settings& settings) {
   plug_in(nullptr);
@@ -151,6 +153,38 @@ void Job::progress_until(const std::function<bool()>& done, double patience_seco
       fail(UCC_ERR_TIMED_OUT, "the job is deadlocked:{}", network_.describe_waits());
     }
   }
+}
+
+void Job::progress_until_standstill(const std::function<void()>& after_events) {
+  for (unsigned idle_sweeps = 0; idle_sweeps < sweeps_of_a_standstill; ++idle_sweeps) {
+    const std::uint64_t events = network_.events();
+    progress();
+    if (network_.events() != events) {
+      idle_sweeps = 0;
+      after_events();
+    }
+  }
+}
+
+void Job::run(const std::function<ucc_coll_args_t(Rank)>& args_of, std::string_view algorithm) {
+  std::vector<Owned<ucc_coll_req>> requests;
+  for (Rank rank = 0; rank < size(); ++rank) {
+    ucc_coll_args_t args = args_of(rank);
+    ucc_coll_req_h request = nullptr;
+    check(ucc_collective_init(&args, &request, world_[rank]), "initialising a request");
+    requests.emplace_back(request, ucc_collective_finalize);
+    const char* transport = nullptr;
+    const char* chosen = nullptr;
+    check(stretto_request_choice(request, &transport, &chosen), "asking for the choice");
+    require(algorithm.empty() || algorithm == chosen, "{} was chosen, and not {}", chosen,
+            algorithm);
+    check(ucc_collective_post(request), "posting");
+  }
+  for (const Owned<ucc_coll_req>& request : requests) {
+    progress_until([&] { return ucc_collective_test(request.get()) != UCC_INPROGRESS; });
+    check(ucc_collective_test(request.get()), "running a request");
+  }
+  require_quiet();
 }
 
 void Job::require_quiet() const {

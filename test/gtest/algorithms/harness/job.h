@@ -53,6 +53,11 @@ class Job : Pinned {
   // timeout need some.
   void progress_until(const std::function<bool()>& done, double patience_seconds = 0);
 
+  void progress_until_standstill(const std::function<void()>& after_events = [] {});
+
+  // Runs one request on each rank of the world, and requires UCC_OK.
+  void run(const std::function<ucc_coll_args_t(Rank)>& args_of, std::string_view algorithm = {});
+
   // Fails if a message was left over, or a rule of the Channel broken.
   void require_quiet() const;
 

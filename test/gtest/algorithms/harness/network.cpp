@@ -17,8 +17,7 @@ Error injected_failure() { return {UCC_ERR_NO_MESSAGE, "the test network failed 
 
 }  // namespace
 
-void Port::connect(const Peer& self, const Peer& peer, Rank peer_rank) {
-  location_ = self.location;
+void Port::connect(const Peer& peer, Rank peer_rank) {
   rank_of_peer_.resize(std::max<std::size_t>(rank_of_peer_.size(), peer.index + 1));
   rank_of_peer_[peer.index] = peer_rank;
 }
@@ -33,11 +32,12 @@ Port::SharedMessage Port::launch(const Peer& to, const Envelope& envelope, Const
   message->damaged = network_.is_due_to_fail(End::receiver);
   network_.count_down_to_fault();
 
+  const Location& here = context_->self().location;
   const Traffic traffic{1, data.size()};
   add(sent_.all, traffic);
-  if (to.location.node != location_.node) {
+  if (to.location.node != here.node) {
     add(sent_.between_nodes, traffic);
-  } else if (to.location.socket != location_.socket) {
+  } else if (to.location.socket != here.socket) {
     add(sent_.between_sockets, traffic);
   }
 
@@ -48,9 +48,17 @@ Port::SharedMessage Port::launch(const Peer& to, const Envelope& envelope, Const
   return message;
 }
 
+// As on a broken connection, no later message of a call takes the place of a lost one.
+bool Port::loses(const Peer& to, const Envelope& envelope) {
+  if (network_.is_due_to_fail(End::sender)) {
+    network_.count_down_to_fault();
+    broken_ = {rank_of(to), envelope};
+  }
+  return broken_ && broken_->first == rank_of(to) && broken_->second.matches(envelope);
+}
+
 bool Port::send_at_once(const Peer& to, const Envelope& envelope, ConstBytes data) {
-  if (network_.hold_percent_ == 100 || network_.is_due_to_fail(End::sender) ||
-      network_.random_.one_in(2)) {
+  if (network_.hold_percent_ == 100 || network_.random_.one_in(2) || loses(to, envelope)) {
     return false;
   }
   launch(to, envelope, data);
@@ -58,8 +66,7 @@ bool Port::send_at_once(const Peer& to, const Envelope& envelope, ConstBytes dat
 }
 
 void Port::send(Transfer& transfer) {
-  if (network_.is_due_to_fail(End::sender)) {
-    network_.count_down_to_fault();
+  if (loses(*transfer.peer, transfer.envelope)) {
     transfer.wire_state = nullptr;
     later([&transfer] { transfer.fail(injected_failure()); });
     return;
@@ -76,8 +83,10 @@ void Port::send(Transfer& transfer) {
 }
 
 void Port::release_sender(const SharedMessage& message) {
-  Port& sender = network_.port(message->from);
-  sender.later([&sender, message] { sender.end_send(*message); });
+  if (message->send != nullptr) {
+    Port& sender = network_.port(message->from);
+    sender.later([&sender, message] { sender.end_send(*message); });
+  }
 }
 
 // A real wire may read the buffer at any time until now, so it is read first and last.
@@ -214,6 +223,19 @@ void Network::change_weather() {
 void Network::count_down_to_fault() {
   if (fault_ && fault_->earlier-- == 0) {
     fault_.reset();
+  }
+}
+
+void Network::give_up_waits() {
+  for (Port& port : ports_) {
+    while (Transfer* transfer = port.posted_.pop()) {
+      port.later([transfer] { transfer->fail({UCC_ERR_NO_MESSAGE, "a peer has failed"}); });
+    }
+    for (const auto* unclaimed : {&port.in_transit_, &port.unexpected_}) {
+      for (const Port::SharedMessage& message : *unclaimed) {
+        port.release_sender(message);
+      }
+    }
   }
 }
 

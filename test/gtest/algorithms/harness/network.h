@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "algorithms/harness/random.h"
+#include "core/context.h"
 #include "core/wire.h"
 
 namespace stretto::test {
@@ -40,7 +41,9 @@ class Port final : public Wire, Pinned {
   Port(Network& network, Rank rank) : network_(network), rank_(rank) {}
 
   Rank rank() const { return rank_; }
-  void connect(const Peer& self, const Peer& peer, Rank peer_rank);
+  Context& context() const { return *context_; }
+  void attach(Context& context) { context_ = &context; }
+  void connect(const Peer& peer, Rank peer_rank);
 
   bool send_at_once(const Peer& to, const Envelope& envelope, ConstBytes data) override;
   void send(Transfer& transfer) override;
@@ -73,6 +76,7 @@ class Port final : public Wire, Pinned {
   Rank rank_of(const Peer& peer) const { return rank_of_peer_.at(peer.index); }
   void later(std::function<void()> action) { actions_.push_back(std::move(action)); }
 
+  bool loses(const Peer& to, const Envelope& envelope);
   SharedMessage launch(const Peer& to, const Envelope& envelope, ConstBytes data);
   void arrive_from(Rank sender);
   void deliver(const SharedMessage& message, Transfer& transfer);
@@ -82,13 +86,14 @@ class Port final : public Wire, Pinned {
 
   Network& network_;
   Rank rank_;
-  Location location_;
+  Context* context_ = nullptr;
   std::vector<Rank> rank_of_peer_;
   std::vector<std::function<void()>> actions_;
   std::list<SharedMessage> in_transit_;
   std::list<SharedMessage> unexpected_;
   Queue<Transfer> posted_;
   std::map<Transfer*, Loan> loans_;
+  std::optional<std::pair<Rank, Envelope>> broken_;
   SentTraffic sent_;
 };
 
@@ -102,9 +107,14 @@ class Network : Pinned {
 
   // Draws new habits: how late things happen, and how often senders are held.
   void change_weather();
+  // The weather in which algorithms have the most transfers open.
+  void hold_every_sender() { hold_percent_ = 100; }
 
   // Fails one message, after `earlier` others have been sent. At the sender, it is lost too.
   void fail_message(std::uint64_t earlier, End end) { fault_ = {earlier, end}; }
+
+  // Stands in for the news of a failure: fails the receives that wait, and frees held senders.
+  void give_up_waits();
 
   // Since the last reset.
   const SentTraffic& sent_by(Rank rank) const { return ports_[rank].sent_; }

@@ -4,7 +4,10 @@ namespace stretto::test {
 namespace {
 
 void require_choice(const Trial& trial, std::string_view choice) {
-  require(trial.choice().starts_with(choice), "{} was chosen, and not {}", trial.choice(), choice);
+  const std::string chosen = trial.choice();
+  const bool names_only_transport = choice.empty() || choice.ends_with('/');
+  require(names_only_transport ? chosen.starts_with(choice) : chosen == choice,
+          "{} was chosen, and not {}", chosen, choice);
 }
 
 template <class Run>

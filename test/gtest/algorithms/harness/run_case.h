@@ -11,7 +11,7 @@ namespace stretto::test {
 // All ranks' trials of one case on a job's team.
 class Trials : Pinned {
  public:
-  // Initialises the requests. A `choice` such as "test/ring" or "hier/" must begin each one's.
+  // Initialises the requests. Each must have made a `choice` such as "test/ring" or "hier/".
   Trials(const Case& test, const TeamHandles& team, std::string_view choice = {});
 
   Trial& operator[](Rank rank) { return trials_[rank]; }

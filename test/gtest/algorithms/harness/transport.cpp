@@ -13,8 +13,9 @@ thread_local Port* next_port = nullptr;
 
 class TestContext : public TransportContext {
  public:
-  TestContext(Context& context, Port& port, const Tuning& tuning)
-      : context_(context), port_(port), tuning_(tuning) {}
+  TestContext(Context& context, Port& port, const Tuning& tuning) : port_(port), tuning_(tuning) {
+    port.attach(context);
+  }
 
   std::vector<std::byte> address() const override {
     const Rank rank = port_.rank();
@@ -24,7 +25,7 @@ class TestContext : public TransportContext {
   void meet(const Peer& peer) override {
     Rank rank = 0;
     copy(bytes_of(rank), peer.address("test").value());
-    port_.connect(context_.self(), peer, rank);
+    port_.connect(peer, rank);
   }
 
   Wire* wire() override { return &port_; }
@@ -34,7 +35,6 @@ class TestContext : public TransportContext {
   }
 
  private:
-  Context& context_;
   Port& port_;
   Tuning tuning_;
 };

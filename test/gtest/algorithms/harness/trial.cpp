@@ -13,7 +13,6 @@ constexpr int junk = 0xa5;
 
 bool scatters(Op op) { return op == Op::scatter || op == Op::scatterv; }
 bool scatters_reduced(Op op) { return op == Op::reduce_scatter || op == Op::reduce_scatterv; }
-bool gathers_at_root(Op op) { return op == Op::gather || op == Op::gatherv || op == Op::reduce; }
 
 }  // namespace
 
@@ -127,7 +126,7 @@ void Trial::describe_side(const Side& side, ucc_coll_buffer_info_t& info,
 
 void Trial::fill_args() {
   args_.mask = UCC_COLL_ARGS_FIELD_FLAGS;
-  args_.coll_type = static_cast<ucc_coll_type_t>(1U << static_cast<unsigned>(case_.op));
+  args_.coll_type = coll_type_of(case_.op);
   for (const std::uint64_t flag : {std::uint64_t{UCC_COLL_ARGS_FLAG_COUNT_64BIT},
                                    std::uint64_t{UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT},
                                    std::uint64_t{UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY}}) {
@@ -137,8 +136,7 @@ void Trial::fill_args() {
   if (reduces(case_.op)) {
     args_.op = case_.reduction;
   }
-  if (scatters(case_.op) || gathers_at_root(case_.op) || case_.op == Op::bcast ||
-      case_.op == Op::fanin || case_.op == Op::fanout) {
+  if (flows_to_root(case_.op) || flows_from_root(case_.op)) {
     args_.root = case_.active_set.value_or(ActiveSet()).team_rank(case_.root);
   }
   if (case_.active_set) {

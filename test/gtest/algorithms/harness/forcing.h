@@ -1,0 +1,43 @@
+// Forces each portable algorithm in turn.
+#pragma once
+
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "algorithms/channel_transport.h"
+
+namespace stretto::test {
+
+// At most one algorithm for each operation, so that one TUNE setting can force them all.
+struct Lineup {
+  std::vector<const Algorithm*> algorithms;
+  std::string tune;
+};
+
+// Every portable collective is in one of them.
+inline std::vector<Lineup> all_lineups() {
+  std::vector<Lineup> lineups;
+  std::array<std::size_t, op_count> seen{};
+  for (const Algorithm* algorithm : portable_collectives()) {
+    const std::size_t number = seen[static_cast<std::size_t>(algorithm->op)]++;
+    lineups.resize(std::max(lineups.size(), number + 1));
+    lineups[number].algorithms.push_back(algorithm);
+    lineups[number].tune += fmt::format("{}:@{}#", name_of(algorithm->op), algorithm->name);
+  }
+  return lineups;
+}
+
+// What Trial::choice says when `algorithm` is forced.
+inline std::string choice_of(const Algorithm& algorithm, std::string_view transport = "test") {
+  return fmt::format("{}/{}", transport,
+                     algorithm.runs_as.empty() ? algorithm.name : algorithm.runs_as);
+}
+
+// How many times a seeded test repeats. STRETTO_TEST_SEEDS asks for a deeper run.
+inline std::uint64_t seed_count() {
+  const char* text = std::getenv("STRETTO_TEST_SEEDS");
+  return text == nullptr ? 1 : std::stoull(text);
+}
+
+}  // namespace stretto::test
