@@ -1,4 +1,4 @@
-// A record is one rank's sum for a token, followed by the token's returned weights.
+// A record's row is one rank's sum for a token, and its tail holds the token's returned weights.
 #include "algorithms/ep/algorithms.h"
 #include "algorithms/ep/arithmetic.h"
 #include "algorithms/ep/rounds.h"
@@ -17,7 +17,7 @@ class Combine {
         top_k_(routes.top_k),
         my_tokens_(call.handle.plan.routing.num_tokens),
         row_bytes_(call.format.bytes),
-        rounds_(channel, row_bytes_ + (args_.return_weights != 0 ? top_k_ * sizeof(float) : 0),
+        rounds_(channel, row_bytes_, args_.return_weights != 0 ? top_k_ * sizeof(float) : 0,
                 std::max(routes.token_bound, my_tokens_)),
         unread_(channel.scratch_array<Unread>(channel.size())) {
     routes.require_rows(args_.x, "x");
@@ -34,13 +34,11 @@ class Combine {
     while (rounds_.next()) {
       for (const Rank peer : Others(channel_)) {
         rounds_.borrow(peer, rounds_.entries(routes_.outgoing, peer).size(), peer);
-        sum_for(peer);
-        rounds_.send(peer);
+        send_sums(peer);
       }
-      sum_for(channel_.rank());
-      const std::byte* own_records = rounds_.take_records().data();
+      send_sums(channel_.rank());
       co_await channel_.arrivals();
-      sum_at_home(own_records);
+      sum_at_home();
       co_await channel_.wait();
     }
   }
@@ -49,7 +47,7 @@ class Combine {
   // What is left of one rank's records in this round.
   struct Unread {
     Range entries;
-    const std::byte* record;
+    std::size_t number;  // Of the next one in its inbox.
   };
 
   // The weights start at the token's home, but apply before a rank's sum is rounded.
@@ -77,22 +75,20 @@ class Combine {
     return static_cast<const std::byte*>(matrix) + row * row_bytes_;
   }
 
-  void sum_for(Rank home) {
+  void send_sums(Rank home) {
     const Range entries = rounds_.entries(routes_.incoming, home);
     for (std::size_t entry = entries.first; entry < entries.end; ++entry) {
-      std::byte* record = rounds_.add_record();
-      write_sum(entry, record);
+      std::byte* tail = rounds_.add(home, sum_of(entry));
       if (args_.return_weights != 0) {
-        write_weights(entry, record + row_bytes_);
+        write_weights(entry, tail);
       }
     }
+    rounds_.send(home);
   }
 
-  void write_sum(std::size_t entry, std::byte* out) const {
-    // A lone unweighted row is its own sum.
+  const std::byte* sum_of(std::size_t entry) const {
     if (routes_.by_rank() && entry < routes_.arrangement.limit()) {
-      std::memcpy(out, row_in(args_.x, entry), row_bytes_);
-      return;
+      return row_in(args_.x, entry);
     }
     const std::span<const std::int64_t> rows = routes_.rows_of(entry);
     RowSum sum;
@@ -102,7 +98,8 @@ class Combine {
                 weights_.empty() ? 1 : weights_[entry * top_k_ + slot]);
       }
     }
-    sum.write(out, args_.datatype, args_.hidden);
+    sum.write(rounds_.spare_row(), args_.datatype, args_.hidden);
+    return rounds_.spare_row();
   }
 
   void write_weights(std::size_t entry, std::byte* out) const {
@@ -114,11 +111,9 @@ class Combine {
     }
   }
 
-  void sum_at_home(const std::byte* own_records) {
+  void sum_at_home() {
     for (Rank peer = 0; peer < channel_.size(); ++peer) {
-      const Range entries = rounds_.entries(routes_.outgoing, peer);
-      const bool has_inbox = peer != channel_.rank() && !entries.empty();
-      unread_[peer] = {entries, has_inbox ? rounds_.inbox(peer) : own_records};
+      unread_[peer] = {rounds_.entries(routes_.outgoing, peer), 0};
     }
     const Range tokens = rounds_.tokens();
     for (std::size_t token = tokens.first; token < std::min(tokens.end, my_tokens_); ++token) {
@@ -137,16 +132,16 @@ class Combine {
       std::fill_n(args_.out_weights + token * top_k_, top_k_, 0.0F);
     }
     for (Rank peer = 0; peer < channel_.size(); ++peer) {
-      auto& [entries, record] = unread_[peer];
+      auto& [entries, number] = unread_[peer];
       if (entries.empty() || routes_.outgoing.token(entries.first) != token) {
         continue;
       }
-      sum.add(record);
+      const Record record = rounds_.record(peer, number++);
+      sum.add(record.row);
       if (args_.return_weights != 0) {
-        take_weights(peer, entries.first, record + row_bytes_);
+        take_weights(peer, entries.first, record.tail);
       }
       ++entries.first;
-      record += rounds_.record_bytes();
     }
     sum.write(static_cast<std::byte*>(args_.out) + token * row_bytes_, args_.datatype,
               args_.hidden);

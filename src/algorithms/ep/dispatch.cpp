@@ -12,14 +12,15 @@ class Dispatch {
  public:
   Dispatch(Channel& channel, const DispatchCall& call, const HostRoutes& routes, bool relayed)
       : channel_(channel),
+        call_(call),
         routes_(routes),
         relayed_(relayed),
         relays_(channel.team().nodes()),
         me_(channel.rank()),
-        my_tokens_(call.handle.plan.routing.num_tokens),
+
         sent_(relayed ? routes.to_relays : routes.outgoing),
         received_(relayed ? routes.as_relay : routes.incoming),
-        rounds_(channel, call.format.payload_bytes() + weight_bytes(call), routes.token_bound),
+        rounds_(channel, call.format.bytes, tail_bytes(call), routes.token_bound),
         departures_(channel, call, rounds_.most_tokens()),
         arrivals_(call, routes) {
     const std::size_t fan_out = std::min<std::size_t>(relays_.node_of(me_).size(), routes.top_k);
@@ -51,26 +52,28 @@ class Dispatch {
 
   void start_first_hop() {
     const Range tokens = rounds_.tokens();
-    departures_.prepare({tokens.first, std::min({tokens.end, my_tokens_, routes_.token_bound})});
+    const std::size_t my_tokens = call_.handle.plan.routing.num_tokens;
+    departures_.prepare({tokens.first, std::min({tokens.end, my_tokens, routes_.token_bound})});
     for (const Rank peer : Others(channel_)) {
       rounds_.borrow(peer, rounds_.entries(received_, peer).size(), peer);
-      const Range entries = rounds_.entries(sent_, peer);
-      for (std::size_t entry = entries.first; entry < entries.end; ++entry) {
-        departures_.write_record(sent_.token(entry), rounds_.add_record());
-      }
-      rounds_.send(peer);
+      send_to(peer);
     }
-    const Range own = rounds_.entries(routes_.incoming, me_);
-    for (std::size_t entry = own.first; entry < own.end; ++entry) {
-      const std::uint32_t token = routes_.incoming.token(entry);
-      arrivals_.land(me_, entry, departures_.row(token), departures_.tail(token));
+    send_to(me_);
+    land_inbox(me_);
+  }
+
+  void send_to(Rank peer) {
+    const Range entries = rounds_.entries(sent_, peer);
+    for (std::size_t entry = entries.first; entry < entries.end; ++entry) {
+      departures_.add_to(rounds_, peer, sent_.token(entry));
     }
+    rounds_.send(peer);
   }
 
   void land_inbox(Rank source) const {
     const Range entries = rounds_.entries(routes_.incoming, source);
     for (std::size_t i = 0; i < entries.size(); ++i) {
-      arrivals_.land(source, entries.first + i, rounds_.inbox(source) + i * rounds_.record_bytes());
+      arrivals_.land(source, entries.first + i, rounds_.record(source, i));
     }
   }
 
@@ -107,11 +110,10 @@ class Dispatch {
         if (std::none_of(experts.begin(), experts.end(), is_there)) {
           continue;
         }
-        const std::byte* record = rounds_.inbox(source) + i * rounds_.record_bytes();
         if (neighbour == me_) {
-          arrivals_.land(source, own_entry++, record);
+          arrivals_.land(source, own_entry++, rounds_.record(source, i));
         } else {
-          std::memcpy(rounds_.add_record(), record, rounds_.record_bytes());
+          forward(source, i, neighbour);
         }
       }
       if (neighbour != me_) {
@@ -120,12 +122,20 @@ class Dispatch {
     }
   }
 
+  // The row is copied, since the loan of it ends before the send does.
+  void forward(Rank source, std::size_t number, Rank neighbour) {
+    std::memcpy(rounds_.spare_row(), rounds_.record(source, number).row, call_.format.bytes);
+    std::byte* tail = rounds_.add(neighbour, rounds_.spare_row());
+    std::copy_n(rounds_.record(source, number).tail, tail_bytes(call_), tail);
+  }
+
   Channel& channel_;
+  const DispatchCall& call_;
   const HostRoutes& routes_;
   bool relayed_;
   Relays relays_;
   Rank me_;
-  std::size_t my_tokens_;
+
   const Manifest& sent_;
   const Manifest& received_;
   Rounds rounds_;

@@ -1,9 +1,11 @@
-// Turns a dispatch's inputs into records, and records into its outputs. A record is a token's row,
-// followed by its tail: its scales, then its weights.
+// Turns a dispatch's inputs into records, and records into its outputs. A tail holds a token's
+// scales, then its weights.
 #pragma once
 
 #include "algorithms/ep/arithmetic.h"
+#include "algorithms/ep/rounds.h"
 #include "algorithms/ep/routes.h"
+#include "algorithms/ep/streaming.h"
 
 namespace stretto::ep {
 
@@ -11,8 +13,9 @@ inline std::size_t scale_bytes(const DispatchCall& call) {
   return call.format.scale_items * sizeof(ScaleItem);
 }
 
-inline std::size_t weight_bytes(const DispatchCall& call) {
-  return call.args.with_weights != 0 ? call.handle.plan.routing.top_k * sizeof(float) : 0;
+inline std::size_t tail_bytes(const DispatchCall& call) {
+  return scale_bytes(call) +
+         (call.args.with_weights != 0 ? call.handle.plan.routing.top_k * sizeof(float) : 0);
 }
 
 // This rank's tokens of one round, cast and with their tails gathered, however many ranks want
@@ -22,7 +25,7 @@ class Departures {
   Departures(Channel& channel, const DispatchCall& call, std::size_t most_tokens)
       : call_(call),
         casts_(call.args.cast != STRETTO_EP_CAST_NONE),
-        tail_bytes_(scale_bytes(call) + weight_bytes(call)),
+        tail_bytes_(tail_bytes(call)),
         cast_rows_(channel.scratch(casts_ ? most_tokens * call.format.bytes : 0).data()),
         tails_(channel.scratch(most_tokens * tail_bytes_).data()) {}
 
@@ -40,19 +43,17 @@ class Departures {
       }
       if (args.with_weights != 0) {
         std::memcpy(tail(token) + scale_bytes(call_), args.topk_weights + token * top_k,
-                    weight_bytes(call_));
+                    top_k * sizeof(float));
       }
     }
   }
 
-  const std::byte* row(std::size_t token) const { return casts_ ? cast(token) : source(token); }
-  std::byte* tail(std::size_t token) const { return tails_ + (token - first_) * tail_bytes_; }
-
-  void write_record(std::size_t token, std::byte* record) const {
-    std::copy_n(tail(token), tail_bytes_, std::copy_n(row(token), call_.format.bytes, record));
+  void add_to(Rounds& rounds, Rank peer, std::size_t token) const {
+    std::copy_n(tail(token), tail_bytes_, rounds.add(peer, casts_ ? cast(token) : source(token)));
   }
 
  private:
+  std::byte* tail(std::size_t token) const { return tails_ + (token - first_) * tail_bytes_; }
   const std::byte* source(std::size_t token) const {
     return static_cast<const std::byte*>(call_.args.x) + token * call_.format.source_bytes;
   }
@@ -72,7 +73,10 @@ class Departures {
 class Arrivals {
  public:
   Arrivals(const DispatchCall& call, const HostRoutes& routes)
-      : call_(call), args_(call.args), routes_(routes) {
+      : call_(call),
+        args_(call.args),
+        routes_(routes),
+        outgrows_cache_(routes.incoming.size() * call.format.bytes > 8 * mib) {
     routes.require_rows(args_.recv_x, "recv_x");
     if (call.format.scale_items != 0) {
       routes.require_rows(args_.recv_scales.data, "recv_scales.data");
@@ -82,14 +86,14 @@ class Arrivals {
     }
   }
 
-  void land(Rank source, std::size_t entry, const std::byte* row, const std::byte* tail) const {
+  void land(Rank source, std::size_t entry, Record record) const {
     const std::span<const std::int64_t> rows = routes_.rows_of(entry);
-    const std::byte* weights = tail + scale_bytes(call_);
+    const std::byte* weights = record.tail + scale_bytes(call_);
     for (std::uint32_t slot = 0; slot < rows.size(); ++slot) {
       if (rows[slot] == no_row) {
         continue;
       }
-      write_row(rows[slot], row, tail);
+      write_row(rows[slot], record);
       write_source(rows[slot], static_cast<std::int32_t>(source), routes_.incoming.token(entry));
       if (routes_.by_rank()) {
         write_slots(entry, weights);
@@ -100,10 +104,6 @@ class Arrivals {
                     sizeof(float));
       }
     }
-  }
-
-  void land(Rank source, std::size_t entry, const std::byte* record) const {
-    land(source, entry, record, record + call_.format.bytes);
   }
 
   // Marks the rows that hold no token.
@@ -127,10 +127,14 @@ class Arrivals {
     return static_cast<std::byte*>(args_.recv_x) + row * call_.format.bytes;
   }
 
-  void write_row(std::size_t row, const std::byte* data, const std::byte* scales) const {
-    std::memcpy(received(row), data, call_.format.bytes);
+  void write_row(std::size_t row, Record record) const {
+    if (outgrows_cache_) {
+      copy_streaming(received(row), record.row, call_.format.bytes);
+    } else {
+      std::memcpy(received(row), record.row, call_.format.bytes);
+    }
     for (std::size_t item = 0; item < call_.format.scale_items; ++item) {
-      std::memcpy(&scale_at(args_.recv_scales, row, item), scales + item * sizeof(ScaleItem),
+      std::memcpy(&scale_at(args_.recv_scales, row, item), record.tail + item * sizeof(ScaleItem),
                   sizeof(ScaleItem));
     }
   }
@@ -183,6 +187,7 @@ class Arrivals {
   const DispatchCall& call_;
   const stretto_ep_dispatch_args_t& args_;
   const HostRoutes& routes_;
+  bool outgrows_cache_;
 };
 
 }  // namespace stretto::ep
