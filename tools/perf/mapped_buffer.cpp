@@ -1,6 +1,7 @@
 #include "perf/mapped_buffer.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 namespace stretto::perf {
@@ -27,15 +28,18 @@ MappedBuffer::~MappedBuffer() {
 void MappedBuffer::import_all(const Job& job, const ucc_mem_map_params_t& params,
                               std::size_t own_bytes) {
   auto sizes = job.gather(own_bytes);
-  const auto slots = divide_up(*std::max_element(sizes.begin(), sizes.end()), sizeof copies_[0]);
-  std::vector<std::max_align_t> padded(slots);
+  std::vector<std::byte> padded(*std::max_element(sizes.begin(), sizes.end()));
   std::memcpy(padded.data(), own_, own_bytes);
-  copies_.resize(slots * job.size());
-  launch::oob_allgather(job.member().oob(), padded.data(), copies_.data(),
-                        slots * sizeof copies_[0]);
+  std::vector<std::byte> all(padded.size() * job.size());
+  launch::oob_allgather(job.member().oob(), padded.data(), all.data(), padded.size());
 
   for (Rank rank = 0; rank < job.size(); ++rank) {
-    ucc_mem_map_mem_h handle = &copies_[rank * slots];
+    // ucc_mem_unmap frees an imported copy.
+    ucc_mem_map_mem_h handle = std::malloc(sizes[rank]);
+    if (handle == nullptr) {
+      throw std::bad_alloc();
+    }
+    std::memcpy(handle, &all[rank * padded.size()], sizes[rank]);
     launch::check(ucc_mem_map(job.member().context(), UCC_MEM_MAP_MODE_IMPORT, &params,
                               &sizes[rank], &handle),
                   "importing a buffer");

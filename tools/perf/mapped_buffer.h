@@ -20,7 +20,6 @@ class MappedBuffer : Pinned {
   void import_all(const Job& job, const ucc_mem_map_params_t& params, std::size_t own_bytes);
 
   ucc_mem_map_mem_h own_ = nullptr;
-  std::vector<std::max_align_t> copies_;
   std::vector<ucc_mem_map_mem_h> imported_;
 };
 
