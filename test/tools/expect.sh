@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# What the shell tests share: a scratch folder, and checks of a command's status and output.
+set -euo pipefail
+export LC_ALL=C
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+output=$scratch/output
+
+skip() {
+  echo "$*"
+  exit 77
+}
+
+fail() {
+  if [[ -f $output ]]; then tail -n 40 "$output"; fi
+  echo "FAILED: $*"
+  exit 1
+}
+
+# Runs a program, and keeps all that it prints in $output.
+exits() { # STATUS PROGRAM...
+  local expected=$1 status=0
+  shift
+  last_command=$*
+  timeout "${STRETTO_TEST_TIMEOUT:-120}" "$@" >"$output" 2>&1 </dev/null || status=$?
+  ((status == expected)) || fail "status $status instead of $expected from: $last_command"
+}
+
+succeeds() { exits 0 "$@"; }
+
+# These take extended regular expressions.
+prints() { # PATTERN...
+  local pattern
+  for pattern; do
+    grep -aEq -- "$pattern" "$output" || fail "no '$pattern' from: $last_command"
+  done
+}
+
+prints_times() { # COUNT PATTERN
+  local count
+  count=$(grep -aEc -- "$2" "$output") || true
+  ((count == $1)) || fail "'$2' $count times instead of $1 from: $last_command"
+}
+
+is_sanitized() { nm -D "$STRETTO_PREFIX/lib/libucc.so.1" | grep -E '__[at]san_' >/dev/null; }
