@@ -1,0 +1,203 @@
+/* An ordinary MPI program that checks every collective which Open MPI hands to UCC.
+ *
+ * Usage: program single|threads [TRANSPORT TRACE]
+ * With those two, each call must also add a line that names TRANSPORT to the file TRACE.PID. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "trial.h"
+
+enum { thread_count = 3 };
+
+static const char* transport;
+static int trace = -1;
+static atomic_int calls;
+static atomic_int traced_calls;
+static MPI_Comm parents[thread_count];
+
+/* Open MPI keeps these for itself. */
+static bool bypasses_ucc(const Plan* plan) {
+  int size;
+  MPI_Comm_size(plan->comm, &size);
+  const bool scatters_sum =
+      plan->collective == reduce_scatter || plan->collective == reduce_scatter_block;
+  return size == 1 || (plan->count == 0 && plan->collective != barrier) ||
+         (plan->in_place && scatters_sum);
+}
+
+static off_t trace_length(void) {
+  struct stat status;
+  return fstat(trace, &status) == 0 ? status.st_size : 0;
+}
+
+static void require_traced_since(off_t start, const Plan* plan) {
+  char text[100];
+  snprintf(text, sizeof text, " %s: tl/%s", traced_name(plan->collective), transport);
+  char lines[1 << 16];
+  const ssize_t length = pread(trace, lines, sizeof lines, start);
+  if (length <= 0 || memmem(lines, length, text, strlen(text)) == NULL) {
+    snprintf(text, sizeof text, "was not run by tl/%s", transport);
+    abort_trial(plan, text);
+  }
+  ++traced_calls;
+}
+
+static Trial* start(Plan plan) {
+  const off_t before = trace_length();
+  Trial* trial = start_trial(plan);
+  if (transport != NULL && !bypasses_ucc(&plan)) {
+    require_traced_since(before, &plan);
+  }
+  ++calls;
+  return trial;
+}
+
+/* Takes the type and the reduction from the seed. */
+static Plan plan_for(MPI_Comm comm, Collective collective, int count, unsigned seed) {
+  const Type type = seed % type_count;
+  const Reduction reduction = seed / 2 % (type < float_type ? reduction_count : land);
+  return (Plan){comm, collective, type, reduction, count, .seed = seed};
+}
+
+static void try_every_form(MPI_Comm comm, int count) {
+  unsigned seed = count;
+  for (Collective collective = 0; collective < collective_count; ++collective) {
+    for (int form = 0; form < 4; ++form) {
+      Plan plan = plan_for(comm, collective, count, ++seed);
+      plan.in_place = form & 1;
+      plan.nonblocking = form & 2;
+      finish_trial(start(plan));
+    }
+    ++seed; /* Or each form would always have the same root. */
+  }
+}
+
+static void try_every_reduction(MPI_Comm comm) {
+  for (Type type = 0; type < type_count; ++type) {
+    for (Reduction op = 0; op < (type < float_type ? reduction_count : land); ++op) {
+      finish_trial(start((Plan){comm, allreduce, type, op, 67, .seed = type + op}));
+    }
+  }
+}
+
+/* Every collective is open on two communicators at once, and they are waited for last to first. */
+static void try_many_at_once(MPI_Comm one, MPI_Comm other, int count) {
+  Trial* open[2 * collective_count];
+  for (int index = 0; index < 2 * collective_count; ++index) {
+    Plan plan = plan_for(index % 2 ? one : other, index / 2, count, count + index);
+    plan.nonblocking = true;
+    open[index] = start(plan);
+  }
+  for (int index = 2 * collective_count; index-- > 0;) {
+    finish_trial(open[index]);
+  }
+}
+
+enum { duplicate, nonblocking_duplicate, reversed, alternate, all_but_first, derivation_count };
+
+static MPI_Comm derive(MPI_Comm parent, int derivation) {
+  int rank;
+  MPI_Comm_rank(parent, &rank);
+  MPI_Comm comm;
+  MPI_Request request;
+  switch (derivation) {
+    case duplicate:
+      MPI_Comm_dup(parent, &comm);
+      break;
+    case nonblocking_duplicate:
+      MPI_Comm_idup(parent, &comm, &request);
+      MPI_Wait(&request, MPI_STATUS_IGNORE);
+      break;
+    case reversed:
+      MPI_Comm_split(parent, 0, -rank, &comm);
+      break;
+    case alternate:
+      MPI_Comm_split(parent, rank % 2, rank, &comm);
+      break;
+    default:
+      MPI_Comm_split(parent, rank == 0, -rank, &comm);
+  }
+  return comm;
+}
+
+static void run_single(void) {
+  const int counts[] = {0, 1, 1021, 40009};
+  for (size_t index = 0; index < sizeof counts / sizeof *counts; ++index) {
+    try_every_form(MPI_COMM_WORLD, counts[index]);
+  }
+  try_every_reduction(MPI_COMM_WORLD);
+  for (int derivation = 0; derivation < derivation_count; ++derivation) {
+    MPI_Comm comm = derive(MPI_COMM_WORLD, derivation);
+    try_every_form(comm, 5 + 300 * derivation);
+    try_many_at_once(comm, MPI_COMM_WORLD, 1 << (3 * derivation));
+    MPI_Comm_free(&comm);
+  }
+  derive(MPI_COMM_WORLD, duplicate); /* Programs leave communicators to MPI_Finalize, too. */
+}
+
+/* Open MPI forms one UCC team at a time, so ranks must create communicators in the same order. */
+static MPI_Comm derive_in_turn(int thread, int round) {
+  static atomic_int turn;
+  while (!getenv("STRETTO_TEST_CREATE_AT_ONCE") && turn != round * thread_count + thread) {
+    sched_yield();
+  }
+  MPI_Comm comm = derive(parents[thread], round % derivation_count);
+  ++turn;
+  return comm;
+}
+
+static void* create_and_call(void* parent) {
+  for (int round = 0; round < 2 * derivation_count; ++round) {
+    MPI_Comm comm = derive_in_turn((MPI_Comm*)parent - parents, round);
+    for (Collective collective = 0; collective < collective_count; ++collective) {
+      Plan plan = plan_for(comm, collective, 1 + 500 * round, round + collective);
+      plan.nonblocking = round % 2;
+      finish_trial(start(plan));
+    }
+    MPI_Comm_free(&comm);
+  }
+  return NULL;
+}
+
+static void run_threads(void) {
+  pthread_t threads[thread_count];
+  for (int thread = 0; thread < thread_count; ++thread) {
+    parents[thread] = derive(MPI_COMM_WORLD, duplicate);
+  }
+  for (int thread = 0; thread < thread_count; ++thread) {
+    pthread_create(&threads[thread], NULL, create_and_call, &parents[thread]);
+  }
+  for (int thread = 0; thread < thread_count; ++thread) {
+    pthread_join(threads[thread], NULL);
+    MPI_Comm_free(&parents[thread]);
+  }
+}
+
+int main(int argc, char** argv) {
+  const bool threaded = argc > 1 && strcmp(argv[1], "threads") == 0;
+  int level;
+  MPI_Init_thread(&argc, &argv, threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &level);
+  if (argc == 4) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s.%d", argv[3], getpid());
+    transport = argv[2];
+    trace = open(path, O_RDONLY);
+  }
+  threaded ? run_threads() : run_single();
+
+  int rank;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Finalize();
+  if (rank == 0) {
+    printf("%d calls were right, and %d of them were traced\n", calls, traced_calls);
+  }
+  return 0;
+}
