@@ -52,7 +52,7 @@ void disagree(Rig& rig, const Disagreement& disagreement, Path::Buffers buffers,
 
 // The odd rank has no tokens, and must be noticed all the same. Each case may cost its team.
 TEST_P(OnEachTransport, RanksThatDisagreeAllGetAnError) {
-  on_bare_processes(3, [this](const ucc_oob_coll_t& oob) {
+  on_bare_processes(3, [](const ucc_oob_coll_t& oob) {
     bool bounded = false;
     for (const Disagreement& disagreement : disagreements) {
       Rig rig(oob, GetParam());
