@@ -1,23 +1,33 @@
 #include "algorithms/patterns/circle_steps.h"
 
 namespace stretto {
+namespace {
 
-Steps reduce_to(Channel& channel, const Reduction& reduction, Circle circle, Rank root, Bytes own,
-                Bytes out, bool completes_result) {
+Steps fold_pieces(Channel& channel, const Reduction& reduction, Circle circle, Bytes own, Bytes out,
+                  bool completes_result) {
   const Pieces pieces(own.size(), channel.piece_bytes(), reduction.element_bytes());
-  if (circle.place != root) {
-    for (std::size_t piece = 0; piece < pieces.count(); ++piece) {
-      channel.send(circle[root], pieces.of(own, piece));
-      co_await channel.wait(pieces.is_last(piece) ? 0 : Pieces::in_flight);
-    }
-    co_return;
-  }
   Terms terms(channel, reduction, circle.size);
   for (std::size_t piece = 0; piece < pieces.count(); ++piece) {
     terms.collect(circle, pieces.of(own, piece));
     co_await channel.arrivals();
     terms.fold(pieces.of(out, piece), completes_result);
   }
+}
+
+}  // namespace
+
+Steps send_pieces(Channel& channel, const Reduction& reduction, Rank to, Bytes own) {
+  const Pieces pieces(own.size(), channel.piece_bytes(), reduction.element_bytes());
+  for (std::size_t piece = 0; piece < pieces.count(); ++piece) {
+    channel.send(to, pieces.of(own, piece));
+    co_await channel.wait(pieces.is_last(piece) ? 0 : Pieces::in_flight);
+  }
+}
+
+Steps reduce_to(Channel& channel, const Reduction& reduction, const Circle& circle, Rank root,
+                Bytes own, Bytes out, bool completes_result) {
+  return circle.place == root ? fold_pieces(channel, reduction, circle, own, out, completes_result)
+                              : send_pieces(channel, reduction, circle[root], own);
 }
 
 }  // namespace stretto

@@ -49,9 +49,12 @@ Steps reduce_blocks(Channel& channel, const Reduction& reduction, Circle circle,
   }
 }
 
+// Sends a vector in the pieces in which its receiver folds it.
+Steps send_pieces(Channel& channel, const Reduction& reduction, Rank to, Bytes own);
+
 // A reduce: folds the members' vectors into `out` on the member at place `root`.
-Steps reduce_to(Channel& channel, const Reduction& reduction, Circle circle, Rank root, Bytes own,
-                Bytes out, bool completes_result);
+Steps reduce_to(Channel& channel, const Reduction& reduction, const Circle& circle, Rank root,
+                Bytes own, Bytes out, bool completes_result);
 
 // The step before a reducing exchange. A host folds its guest's vector with its own into `out`.
 inline Steps reduce_pair(Channel& channel, const Reduction& reduction,

@@ -1,22 +1,13 @@
 // Pieces climb a k-nomial tree. A rank folds its children's with its own, and sends one on.
 #include "algorithms/collectives.h"
-#include "algorithms/patterns/blocks.h"
-#include "algorithms/patterns/terms.h"
+#include "algorithms/patterns/circle_steps.h"
 #include "algorithms/patterns/tree.h"
 
 namespace stretto {
+namespace {
 
-Steps reduce_knomial(Channel& channel, const Call& call, const Tuning& tuning) {
-  const Tree tree = make_tree(channel, call.root, tuning.radix, tuning.sockets_for(call));
+Steps fold_subtree(Channel& channel, const Call& call, Tree tree) {
   const Pieces pieces(call.src.size(), channel.piece_bytes(), call.reduction.element_bytes());
-  if (tree.parent && tree.children.empty()) {
-    for (std::size_t piece = 0; piece < pieces.count(); ++piece) {
-      channel.send(*tree.parent, pieces.of(call.src.whole(), piece));
-      co_await channel.wait(pieces.is_last(piece) ? 0 : Pieces::in_flight);
-    }
-    co_return;
-  }
-
   // Two spares take turns: one is sent while the other is folded.
   const Partition spares(tree.parent ? channel.scratch(2 * pieces.bytes()) : Bytes(), 2);
   Terms terms(channel, call.reduction, tree.children.size() + 1);
@@ -37,6 +28,15 @@ Steps reduce_knomial(Channel& channel, const Call& call, const Tuning& tuning) {
     }
   }
   co_await channel.wait();
+}
+
+}  // namespace
+
+Steps reduce_knomial(Channel& channel, const Call& call, const Tuning& tuning) {
+  const Tree tree = make_tree(channel, call.root, tuning.radix, tuning.sockets_for(call));
+  const bool is_leaf = tree.parent && tree.children.empty();
+  return is_leaf ? send_pieces(channel, call.reduction, *tree.parent, call.src.whole())
+                 : fold_subtree(channel, call, tree);
 }
 
 }  // namespace stretto

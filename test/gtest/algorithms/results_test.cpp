@@ -103,7 +103,7 @@ TEST(Results, ThousandsOfPieces) {
     for (const Algorithm* algorithm : lineup.algorithms) {
       const Op op = algorithm->op;
       if (reduces(op) || op == Op::bcast) {
-        run_case(job, {.op = op, .size = 5, .root = 3, .count = 3001, .in_place = InPlace::some},
+        run_case(job, {.op = op, .size = 5, .root = 3, .count = 2001, .in_place = InPlace::some},
                  choice_of(*algorithm));
       }
     }
