@@ -1,4 +1,11 @@
 // One loop serves every type and operator. It is compiled once for each instruction set.
+
+// Left to itself, g++ turns a block's loads and stores into a memcpy in narrow pieces, and the wide
+// loads that follow stall on them.
+#ifndef __clang__
+#pragma GCC optimize("no-tree-loop-distribute-patterns")
+#endif
+
 #include "memory/fold_kernels.h"
 
 #include "memory/fold_formats.h"
@@ -78,12 +85,14 @@ template <class Format, class Op, std::size_t VectorBytes>
 void fold_vectors(std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
   constexpr std::size_t lanes = VectorBytes / sizeof(typename Format::Value);
   std::size_t at = fold_blocks<Format, Op, 4 * lanes>(out, terms, 0, bytes, divisor);
+  if constexpr (VectorBytes > 16) {
+    at = fold_blocks<Format, Op, 32 / sizeof(typename Format::Value)>(out, terms, at, bytes,
+                                                                      divisor);
+  }
   fold_blocks<Format, Op, 1>(out, terms, at, bytes, divisor);
 }
 
 struct Baseline {
-  using Float16 = fold::Float16;
-
   template <class Format, class Op>
   [[gnu::flatten]] static void kernel(std::byte* out, Terms terms, std::size_t bytes,
                                       Rank divisor) {
@@ -93,8 +102,6 @@ struct Baseline {
 
 #ifdef __x86_64__
 struct Avx2 {
-  using Float16 = Float16InHardware;
-
   template <class Format, class Op>
   [[gnu::flatten, gnu::target("avx2,f16c")]] static void kernel(std::byte* out, Terms terms,
                                                                 std::size_t bytes, Rank divisor) {
@@ -103,8 +110,6 @@ struct Avx2 {
 };
 
 struct Avx512 {
-  using Float16 = Float16InHardware;
-
   template <class Format, class Op>
   [[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl,f16c")]] static void kernel(
       std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
@@ -114,6 +119,7 @@ struct Avx512 {
 #else
 using Avx2 = Baseline;
 using Avx512 = Baseline;
+using Float16InHardware = Float16;
 #endif
 
 template <class Cpu, class Format, class Op>
@@ -166,7 +172,7 @@ constexpr KernelsByOperator complex_kernels() {
 
 // In the order of `predefined_types`.
 template <class Cpu>
-constexpr KernelsByType all_kernels() {
+constexpr KernelsByType all_kernels(const KernelsByOperator& float16_kernels) {
   return {integer_kernels<Cpu, std::int8_t, std::uint8_t>(),
           integer_kernels<Cpu, std::int16_t, std::uint16_t>(),
           integer_kernels<Cpu, std::int32_t, std::uint32_t>(),
@@ -177,7 +183,7 @@ constexpr KernelsByType all_kernels() {
           integer_kernels<Cpu, std::uint32_t>(),
           integer_kernels<Cpu, std::uint64_t>(),
           integer_kernels<Cpu, Uint128>(),
-          real_kernels<Cpu, typename Cpu::Float16>(),
+          float16_kernels,
           real_kernels<Cpu, Plain<float>>(),
           real_kernels<Cpu, Plain<double>>(),
           real_kernels<Cpu, Bfloat16>(),
@@ -190,7 +196,9 @@ constexpr KernelsByType all_kernels() {
 }  // namespace
 
 constinit const std::array<KernelsByType, 3> fold_kernels{
-    all_kernels<Baseline>(), all_kernels<Avx2>(), all_kernels<Avx512>()};
+    all_kernels<Baseline>(real_kernels<Baseline, Float16>()),
+    all_kernels<Avx2>(real_kernels<Avx2, Float16InHardware>()),
+    all_kernels<Avx512>(real_kernels<Avx2, Float16InHardware>())};
 
 InstructionSet detect_instruction_set() {
 #ifdef __x86_64__
