@@ -1,0 +1,229 @@
+#include "components/tl/ucp/connection.h"
+
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "memory/copy.h"
+
+namespace stretto::ucp {
+namespace {
+
+Transfer* take_numbered(Queue<Transfer>& transfers, std::uint32_t number) {
+  return transfers.take_first([number](const Transfer& it) { return it.moved == number; });
+}
+
+bool has_exited(pid_t process) {
+  pollfd watch{.fd = static_cast<int>(syscall(SYS_pidfd_open, process, 0)), .events = POLLIN};
+  if (watch.fd < 0) {
+    return errno == ESRCH;
+  }
+  const bool ended = poll(&watch, 1, 0) == 1;
+  close(watch.fd);
+  return ended;
+}
+
+}  // namespace
+
+Connection::Arrival::Arrival(const Header& header, ConstBytes payload)
+    : header(header), payload(payload.size()) {
+  copy(this->payload.span(), payload);
+}
+
+Connection::~Connection() {
+  for (Queue<Arrival>* arrivals : {&unmatched_, &out_of_turn_}) {
+    while (const Arrival* arrival = arrivals->pop()) {
+      delete arrival;
+    }
+  }
+}
+
+void Connection::introduce(const Peer& peer) {
+  if (peer.location.node == site_.self.location.node) {
+    local_process_ = peer.location.pid;
+  }
+}
+
+void Connection::check_for_exit() {
+  const bool is_awaited = !receives_.empty() || !offered_.empty() || !accepted_.empty() ||
+                          (endpoint_ && !endpoint_->is_idle());
+  if (is_awaited && local_process_ && !exit_ && has_exited(*local_process_)) {
+    exit_.emplace(UCC_ERR_IO_ERROR, "its process has exited");
+    site_.troubled = true;
+    if (endpoint_) {
+      endpoint_->fail(exit_->what());
+    }
+  }
+}
+
+Endpoint& Connection::endpoint_to(const Peer& peer) {
+  return endpoint_ ? *endpoint_ : endpoint_.emplace(site_, peer);
+}
+
+const Error* Connection::failure() const {
+  if (site_.lost_message) {
+    return &*site_.lost_message;
+  }
+  if (exit_) {
+    return &*exit_;
+  }
+  return endpoint_ ? endpoint_->failure() : nullptr;
+}
+
+Header Connection::header_for(MessageKind kind, std::uint32_t number,
+                              const Envelope& envelope) const {
+  return {.envelope = envelope, .sender = site_.self.id, .number = number, .kind = kind};
+}
+
+bool Connection::send_at_once(const Peer& peer, const Envelope& envelope, ConstBytes data) {
+  const bool sent =
+      data.size() <= site_.eager_limit &&
+      endpoint_to(peer).send_at_once(header_for(MessageKind::whole, next_sent_, envelope), data);
+  next_sent_ += sent ? 1 : 0;
+  return sent;
+}
+
+void Connection::send(Transfer& transfer) {
+  Endpoint& endpoint = endpoint_to(*transfer.peer);
+  if (const Error* error = failure()) {
+    transfer.fail(*error);
+  } else if (transfer.bytes <= site_.eager_limit) {
+    endpoint.send_copy(header_for(MessageKind::whole, next_sent_++, transfer.envelope),
+                       {transfer.data, transfer.bytes}, &transfer);
+  } else {
+    transfer.moved = next_sent_;
+    offered_.push(transfer);
+    const Offer offer{transfer.bytes};
+    send_note(header_for(MessageKind::offer, next_sent_++, transfer.envelope), bytes_of(offer));
+  }
+}
+
+void Connection::send_note(const Header& header, ConstBytes note) {
+  if (!endpoint_->send_at_once(header, note) && endpoint_->failure() == nullptr) {
+    endpoint_->send_copy(header, note, nullptr);
+  }
+}
+
+void Connection::receive(Transfer& transfer) {
+  // What a peer sent before it left still counts.
+  if (const std::unique_ptr<Arrival> arrival{take_match(unmatched_, transfer.envelope)}) {
+    deliver(transfer, arrival->header, arrival->payload.span());
+    return;
+  }
+  if (!local_process_) {
+    endpoint_to(*transfer.peer);  // Only an endpoint can tell that the peer has died.
+  }
+  receives_.push(transfer);
+  site_.troubled |= failure() != nullptr;
+}
+
+void Connection::arrive(const Header& header, Bytes payload) {
+  switch (header.kind) {
+    case MessageKind::whole:
+    case MessageKind::offer:
+      return take_in_turn(header, payload);
+    case MessageKind::acceptance:
+    case MessageKind::refusal:
+      return follow_answer(header);
+    case MessageKind::body:
+    case MessageKind::withdrawal:
+      return follow_acceptance(header, payload.data());
+  }
+}
+
+void Connection::take_in_turn(const Header& header, ConstBytes payload) {
+  if (header.number != next_expected_) {
+    out_of_turn_.push(*new Arrival(header, payload));
+    return;
+  }
+  match(header, payload);
+  const auto is_next = [this](const Arrival& it) { return it.header.number == next_expected_; };
+  while (const std::unique_ptr<Arrival> arrival{out_of_turn_.take_first(is_next)}) {
+    match(arrival->header, arrival->payload.span());
+  }
+}
+
+void Connection::match(const Header& header, ConstBytes payload) {
+  ++next_expected_;
+  if (Transfer* receive = take_match(receives_, header.envelope)) {
+    deliver(*receive, header, payload);
+  } else {
+    unmatched_.push(*new Arrival(header, payload));
+  }
+}
+
+void Connection::deliver(Transfer& receive, const Header& header, ConstBytes payload) {
+  if (header.kind == MessageKind::offer) {
+    answer(receive, header, decode<Offer>(payload.data()));
+  } else if (receive.admit(header.envelope, payload.size())) {
+    copy(receive.landing(), payload);
+    receive.complete();
+  }
+}
+
+void Connection::answer(Transfer& receive, const Header& header, const Offer& offer) {
+  endpoint_to(*receive.peer);
+  const bool is_admitted = receive.admit(header.envelope, offer.bytes);
+  if (is_admitted) {
+    receive.moved = header.number;
+    accepted_.push(receive);
+    site_.troubled |= failure() != nullptr;
+  }
+  send_note(
+      header_for(is_admitted ? MessageKind::acceptance : MessageKind::refusal, header.number));
+}
+
+void Connection::follow_answer(const Header& answer) {
+  if (failure() != nullptr) {
+    return;
+  }
+  Transfer* send = take_numbered(offered_, answer.number);
+  if (send == nullptr) {
+    send_note(header_for(MessageKind::withdrawal, answer.number));
+  } else if (answer.kind == MessageKind::acceptance) {
+    endpoint_->send_body(header_for(MessageKind::body, answer.number), *send);
+  } else {
+    send->fail(
+        {UCC_ERR_INVALID_PARAM,
+         fmt::format("it refused a message of {} bytes, since its call differs", send->bytes)});
+  }
+}
+
+// UCX drops a body that is not asked for.
+void Connection::follow_acceptance(const Header& sequel, void* announcement) {
+  Transfer* receive = failure() == nullptr ? take_numbered(accepted_, sequel.number) : nullptr;
+  if (receive == nullptr) {
+    return;
+  }
+  if (sequel.kind == MessageKind::body) {
+    endpoint_->receive_body(announcement, *receive);
+  } else {
+    receive->fail({UCC_ERR_NO_MESSAGE, "it has given up the call"});
+  }
+}
+
+void Connection::cancel(Transfer& transfer) noexcept {
+  if (transfer.wire_state != nullptr) {
+    endpoint_->cancel(*static_cast<Flight*>(transfer.wire_state));
+    return;
+  }
+  for (Queue<Transfer>* waiting : {&receives_, &offered_, &accepted_}) {
+    waiting->remove(transfer);
+  }
+  transfer.fail(cancellation());
+}
+
+bool Connection::settle() {
+  if (const Error* error = failure()) {
+    for (Queue<Transfer>* waiting : {&receives_, &offered_, &accepted_}) {
+      while (Transfer* transfer = waiting->pop()) {
+        transfer->fail(*error);
+      }
+    }
+  }
+  return !endpoint_ || endpoint_->settle();
+}
+
+}  // namespace stretto::ucp

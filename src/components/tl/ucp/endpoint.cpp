@@ -1,0 +1,203 @@
+#include "components/tl/ucp/endpoint.h"
+
+#include "base/clock.h"
+
+namespace stretto::ucp {
+namespace {
+
+// A flight as UCX's calls take it.
+struct Operands {
+  Operands(Flight& flight, const MovableDatatype& movable)
+      : buffer(flight.is_movable ? static_cast<void*>(&flight) : flight.data.data()),
+        count(flight.is_movable ? 1 : flight.data.size()),
+        parameters{.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                                   UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_DATATYPE |
+                                   UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                   .datatype = flight.is_movable ? movable.get() : ucp_dt_make_contig(1),
+                   .user_data = &flight,
+                   .memory_type = UCS_MEMORY_TYPE_HOST} {}
+
+  void* buffer;
+  std::size_t count;
+  ucp_request_param_t parameters;
+};
+
+}  // namespace
+
+Error cancellation() { return {UCC_ERR_NO_MESSAGE, "the transfer was cancelled"}; }
+
+Endpoint::Endpoint(Site& site, const Peer& peer)
+    : site_(site), is_remote_(peer.location.node != site.self.location.node) {
+  const auto on_error = [](void* self, ucp_ep_h, ucs_status_t status) {
+    static_cast<Endpoint*>(self)->fail(ucs_status_string(status));
+  };
+  const ucp_ep_params_t params{
+      .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                    UCP_EP_PARAM_FIELD_ERR_HANDLER,
+      .address = reinterpret_cast<const ucp_address_t*>(peer.address("ucp").value().data()),
+      .err_mode = is_remote_ ? UCP_ERR_HANDLING_MODE_PEER : UCP_ERR_HANDLING_MODE_NONE,
+      .err_handler = {on_error, this}};
+  if (const ucs_status_t status = ucp_ep_create(site.worker.get(), &params, &handle_);
+      status != UCS_OK) {
+    handle_ = nullptr;
+    fail(ucs_status_string(status));
+  }
+}
+
+// The worker has gone by now, and with it every use of these flights.
+Endpoint::~Endpoint() {
+  while (const Flight* flight = flights_.pop()) {
+    delete flight;
+  }
+}
+
+void Endpoint::fail(std::string_view reason) noexcept {
+  if (!failure_) {
+    failure_.emplace(UCC_ERR_IO_ERROR, fmt::format("the UCX connection failed: {}", reason));
+    site_.troubled = true;
+  }
+}
+
+bool Endpoint::send_at_once(const Header& header, ConstBytes payload) {
+  static constexpr ucp_request_param_t parameters{
+      .op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL,
+      .flags = UCP_AM_SEND_FLAG_EAGER};
+  return !failure_ && ucp_am_send_nbx(handle_, active_message_id, &header, sizeof header,
+                                      payload.data(), payload.size(), &parameters) == nullptr;
+}
+
+void Endpoint::send_copy(const Header& header, ConstBytes payload, Transfer* transfer) {
+  Flight& flight = launch(transfer, {const_cast<std::byte*>(payload.data()), payload.size()});
+  flight.copy_aside();
+  send(flight, header, UCP_AM_SEND_FLAG_EAGER);
+}
+
+void Endpoint::send_body(const Header& header, Transfer& transfer) {
+  Flight& flight = launch(&transfer, {transfer.data, transfer.bytes});
+  flight.is_movable = !is_remote_;
+  send(flight, header, UCP_AM_SEND_FLAG_RNDV);
+}
+
+void Endpoint::send(Flight& flight, const Header& header, std::uint32_t protocol) {
+  flight.header = header;
+  Operands operands(flight, site_.movable);
+  operands.parameters.flags = protocol;
+  operands.parameters.cb.send = on_ended;
+  track(flight, ucp_am_send_nbx(handle_, active_message_id, &flight.header, sizeof header,
+                                operands.buffer, operands.count, &operands.parameters));
+}
+
+void Endpoint::receive_body(void* announcement, Transfer& transfer) {
+  Flight& flight = launch(&transfer, transfer.landing());
+  flight.is_receive = true;
+  flight.header.kind = MessageKind::body;
+  if (!uses_rdma_.has_value()) {
+    uses_rdma_ = is_remote_ && uses_rdma(handle_);
+  }
+  flight.is_movable = !*uses_rdma_;
+  Operands operands(flight, site_.movable);
+  operands.parameters.cb.recv_am = [](void* request, ucs_status_t status, std::size_t,
+                                      void* ended) { on_ended(request, status, ended); };
+  track(flight, ucp_am_recv_data_nbx(site_.worker.get(), announcement, operands.buffer,
+                                     operands.count, &operands.parameters));
+}
+
+Flight& Endpoint::launch(Transfer* transfer, Bytes data) {
+  Flight& flight = *new Flight(*this, transfer, data);
+  flights_.push(flight);
+  if (transfer != nullptr) {
+    transfer->wire_state = &flight;
+  }
+  return flight;
+}
+
+void Endpoint::track(Flight& flight, ucs_status_ptr_t started) {
+  if (!UCS_PTR_IS_PTR(started)) {
+    land(flight, UCS_PTR_RAW_STATUS(started));
+  }
+}
+
+void Endpoint::on_ended(void* request, ucs_status_t status, void* flight) {
+  Flight& ended = *static_cast<Flight*>(flight);
+  ended.endpoint.land(ended, status);
+  ucp_request_free(request);
+}
+
+void Endpoint::land(Flight& flight, ucs_status_t status) noexcept {
+  if (status != UCS_OK) {
+    fail(ucs_status_string(status));
+  }
+  if (flight.transfer != nullptr) {
+    status == UCS_OK ? flight.transfer->complete() : flight.transfer->fail(*failure_);
+  }
+  flights_.remove(flight);
+  delete &flight;
+}
+
+// Ends the flight's transfer, if UCX can be kept from its buffer.
+bool Endpoint::let_go(Flight& flight, const Error& error) noexcept {
+  if (flight.is_movable) {
+    try {
+      flight.copy_aside();
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+  } else if (flight.header.kind != MessageKind::whole &&
+             (handle_ != nullptr || !closing_.ended())) {
+    return false;
+  }
+  std::exchange(flight.transfer, nullptr)->fail(error);
+  return true;
+}
+
+// A direct transfer between nodes ends by itself if the peer is there, and the connection then
+// stays good for other teams. So it gets some time before the connection is cut.
+void Endpoint::cancel(Flight& flight) noexcept {
+  if (!flight.is_cancelled && !let_go(flight, cancellation())) {
+    flight.is_cancelled = true;
+    give_up_at_ = now() + site_.linger_seconds;
+    site_.troubled = true;
+  }
+}
+
+bool Endpoint::settle() {
+  if (failure_) {
+    hang_up();
+  }
+  bool settled = closing_.ended();
+  for (Flight& flight : flights_) {
+    if (flight.transfer != nullptr && (failure_ || flight.is_cancelled) &&
+        !let_go(flight, failure_.value_or(cancellation()))) {
+      settled = false;
+    }
+  }
+  if (!settled && now() > give_up_at_) {
+    fail("a cancelled transfer did not end in time");
+  }
+  return settled;
+}
+
+bool Endpoint::has_open_body() const {
+  bool found = false;
+  for (const Flight& flight : flights_) {
+    found |= flight.header.kind == MessageKind::body;
+  }
+  return found;
+}
+
+Request Endpoint::flush() const {
+  const ucp_request_param_t parameters{};
+  return failure_ ? Request() : Request(ucp_ep_flush_nbx(handle_, &parameters));
+}
+
+void Endpoint::hang_up() {
+  fail("it was closed");
+  // UCX can force a close only in peer-error mode. The others close with the worker.
+  if (handle_ != nullptr && is_remote_) {
+    const ucp_request_param_t force{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                    .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    closing_ = Request(ucp_ep_close_nbx(std::exchange(handle_, nullptr), &force));
+  }
+}
+
+}  // namespace stretto::ucp

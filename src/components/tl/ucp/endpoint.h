@@ -1,0 +1,74 @@
+#pragma once
+
+#include <optional>
+
+#include "components/tl/ucp/flight.h"
+#include "components/tl/ucp/worker.h"
+
+namespace stretto::ucp {
+
+// What all endpoints of a context share.
+struct Site {
+  MovableDatatype movable;
+  Worker worker;
+  const Peer& self;
+  std::size_t eager_limit;
+  double linger_seconds;
+  bool troubled = false;                   // Some connection needs settling.
+  std::optional<Error> lost_message = {};  // Why an arrival was dropped. Nothing can follow it.
+};
+
+// The UCP endpoint to one peer, and the flights on it. It ends the transfers that it is given.
+//
+// UCX gets a body's own address only where a forced close would stop its use of it, and otherwise
+// the movable datatype. That takes peer-error mode, which rules out shared memory and so is for
+// other nodes. To receive it also takes RDMA: over TCP, UCX goes on writing after the close.
+class Endpoint : Pinned {
+ public:
+  Endpoint(Site& site, const Peer& peer);
+  ~Endpoint();
+
+  // Null while the peer can be reached.
+  const Error* failure() const { return failure_ ? &*failure_ : nullptr; }
+  void fail(std::string_view reason) noexcept;
+
+  // Returns false, having done nothing, unless UCX takes the message on the spot.
+  bool send_at_once(const Header& header, ConstBytes payload);
+  void send_copy(const Header& header, ConstBytes payload, Transfer* transfer);
+  void send_body(const Header& header, Transfer& transfer);
+  // `announcement` is what UCX gave the message handler.
+  void receive_body(void* announcement, Transfer& transfer);
+
+  void cancel(Flight& flight) noexcept;
+
+  // Follows up on a failure or a cancellation, outside UCX's callbacks. Returns whether it is done.
+  bool settle();
+
+  bool is_idle() const { return flights_.empty(); }
+  bool has_open_body() const;
+  Request flush() const;
+  // Starts to close without the peer's help. `settle` finishes.
+  void hang_up();
+
+ private:
+  static void on_ended(void* request, ucs_status_t status, void* flight);
+
+  Flight& launch(Transfer* transfer, Bytes data);
+  void send(Flight& flight, const Header& header, std::uint32_t protocol);
+  void track(Flight& flight, ucs_status_ptr_t started);
+  void land(Flight& flight, ucs_status_t status) noexcept;
+  bool let_go(Flight& flight, const Error& error) noexcept;
+
+  Site& site_;
+  bool is_remote_;
+  std::optional<bool> uses_rdma_;  // Asked when it first matters.
+  ucp_ep_h handle_ = nullptr;
+  Queue<Flight> flights_;
+  std::optional<Error> failure_;
+  double give_up_at_ = 0;
+  Request closing_;
+};
+
+Error cancellation();
+
+}  // namespace stretto::ucp

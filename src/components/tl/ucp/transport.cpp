@@ -1,0 +1,80 @@
+// tl/ucp: the portable algorithms over UCX, on any network that it drives.
+#include "algorithms/channel_transport.h"
+#include "components/tl/ucp/ucp_wire.h"
+#include "config/core_settings.h"
+#include "core/context.h"
+#include "core/entry_point.h"
+
+namespace stretto::ucp {
+namespace {
+
+constexpr BytesSetting eager_limit{
+    "TL_UCP_EAGER_LIMIT",
+    "32k",
+    "The longest message that is sent before its receiver has asked for it.",
+    {.most = 16 * mib}};
+
+constexpr SecondsSetting linger{
+    "TL_UCP_LINGER", "1s",
+    "How long a closing context waits for its last messages to leave, and how long a cancelled "
+    "transfer between nodes may run on before its connection is cut."};
+
+Worker open_worker(const Config& config) {
+  // Upstream's names: OMPI_UCC_UCX_TLS under Open MPI, and UCC_UCX_TLS with no prefix.
+  return {config.prefix().empty() ? "UCC" : config.prefix() + "_UCC",
+          config.get(settings::net_devices)};
+}
+
+class UcpContext final : public TransportContext {
+ public:
+  UcpContext(Context& context, const Tuning& tuning)
+      : wire_(open_worker(context.config()), context.self(), context.config().get(eager_limit),
+              context.config().get(linger), static_cast<std::uint32_t>(context.counter_start())),
+        tuning_(tuning) {}
+
+  std::vector<std::byte> address() const override { return wire_.address(); }
+  Wire* wire() override { return &wire_; }
+  void tend() override { wire_.tend(); }
+
+  std::unique_ptr<TransportTeam> join(Team& team) override {
+    return std::make_unique<ChannelTeam>(team, wire_, tuning_);
+  }
+
+ private:
+  UcpWire wire_;
+  Tuning tuning_;
+};
+
+class UcpTransport final : public Transport {
+ public:
+  std::string_view name() const override { return "ucp"; }
+  std::vector<const Setting*> settings() const override {
+    return tuning_.with({&eager_limit, &linger});
+  }
+  std::uint32_t score() const override { return 10; }
+
+  std::vector<const Algorithm*> algorithms() const override {
+    std::vector<const Algorithm*> all = portable_collectives();
+    const std::vector<const Algorithm*> expert = portable_expert_algorithms();
+    all.insert(all.end(), expert.begin(), expert.end());
+    return all;
+  }
+
+  std::string default_tuning(const TeamShape& shape) const override {
+    return network_default_tuning(shape);
+  }
+
+  bool carries_messages() const override { return true; }
+
+  std::unique_ptr<TransportContext> open(Context& context, const Logger& /*log*/) const override {
+    return std::make_unique<UcpContext>(context, tuning_.read(context.config()));
+  }
+
+ private:
+  TuningSettings tuning_{"TL_UCP"};
+};
+
+}  // namespace
+}  // namespace stretto::ucp
+
+STRETTO_COMPONENT(stretto::ucp::UcpTransport);

@@ -1,0 +1,106 @@
+#include "components/tl/ucp/ucp_wire.h"
+
+#include <sched.h>
+
+#include <algorithm>
+
+#include "base/clock.h"
+
+namespace stretto::ucp {
+
+UcpWire::UcpWire(Worker worker, const Peer& self, std::size_t eager_limit, double linger_seconds,
+                 std::uint32_t first_number)
+    : first_number_(first_number),
+      site_{.worker = std::move(worker),
+            .self = self,
+            .eager_limit = eager_limit,
+            .linger_seconds = linger_seconds} {
+  site_.worker.on_message(active_message_id, on_message, this);
+}
+
+UcpWire::~UcpWire() {
+  const auto linger_until = [this](auto done) {
+    for (const double deadline = now() + site_.linger_seconds; !done() && now() < deadline;) {
+      if (!site_.worker.progress()) {
+        sched_yield();
+      }
+    }
+  };
+  std::vector<Endpoint*> endpoints;
+  std::vector<Request> flushes;
+  for (auto& [id, connection] : connections_) {
+    if (Endpoint* endpoint = connection.endpoint()) {
+      endpoints.push_back(endpoint);
+      flushes.push_back(endpoint->flush());
+    }
+  }
+  linger_until([&] { return std::ranges::all_of(flushes, &Request::ended); });
+  std::ranges::for_each(endpoints, &Endpoint::hang_up);
+  linger_until([&] { return std::ranges::all_of(endpoints, &Endpoint::settle); });
+
+  // UCX cannot end a rendezvous with a local peer that has halted, and would complain of it.
+  if (std::ranges::any_of(endpoints, &Endpoint::has_open_body)) {
+    site_.worker.abandon();
+  }
+}
+
+Connection& UcpWire::connection_to(const Peer& peer) {
+  if (peer.index >= by_peer_index_.size()) [[unlikely]] {
+    by_peer_index_.resize(peer.index + 1);
+  }
+  Connection*& connection = by_peer_index_[peer.index];
+  if (connection == nullptr) [[unlikely]] {
+    connection = &connection_to(peer.id);
+    connection->introduce(peer);
+  }
+  return *connection;
+}
+
+Connection& UcpWire::connection_to(std::uint64_t peer_id) {
+  return connections_.try_emplace(peer_id, site_, first_number_).first->second;
+}
+
+ucs_status_t UcpWire::on_message(void* wire, const void* header, std::size_t /*header_bytes*/,
+                                 void* payload, std::size_t payload_bytes,
+                                 const ucp_am_recv_param_t* /*details*/) {
+  auto& self = *static_cast<UcpWire*>(wire);
+  const auto decoded = decode<Header>(header);
+  try {
+    self.connection_to(decoded.sender)
+        .arrive(decoded, {static_cast<std::byte*>(payload), payload_bytes});
+  } catch (...) {
+    // An exception must not unwind through UCX.
+    self.site_.lost_message = current_error();
+    self.site_.troubled = true;
+  }
+  return UCS_OK;
+}
+
+void UcpWire::poll() {
+  // A peer's last messages may be right behind the news that it has left, so they go first.
+  if (!site_.worker.progress() && site_.troubled) [[unlikely]] {
+    settle();
+  }
+}
+
+void UcpWire::tend() {
+  constexpr double seconds_between_checks = 0.2;
+  if (now() >= next_exit_check_) {
+    next_exit_check_ = now() + seconds_between_checks;
+    for (auto& [id, connection] : connections_) {
+      connection.check_for_exit();
+    }
+  }
+  poll();
+}
+
+void UcpWire::settle() {
+  site_.troubled = false;
+  for (auto& [id, connection] : connections_) {
+    if (!connection.settle()) {
+      site_.troubled = true;
+    }
+  }
+}
+
+}  // namespace stretto::ucp

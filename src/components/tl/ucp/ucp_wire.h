@@ -1,0 +1,47 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "components/tl/ucp/connection.h"
+
+namespace stretto::ucp {
+
+// One context's connections. Each is made when it is first needed.
+class UcpWire final : public Wire, Pinned {
+ public:
+  UcpWire(Worker worker, const Peer& self, std::size_t eager_limit, double linger_seconds,
+          std::uint32_t first_number);
+  // Waits at most `linger_seconds` for what it has sent to leave, and needs no peer.
+  ~UcpWire() override;
+
+  std::vector<std::byte> address() const { return site_.worker.address(); }
+
+  bool send_at_once(const Peer& to, const Envelope& envelope, ConstBytes data) override {
+    return connection_to(to).send_at_once(to, envelope, data);
+  }
+  void send(Transfer& transfer) override { connection_to(*transfer.peer).send(transfer); }
+  void receive(Transfer& transfer) override { connection_to(*transfer.peer).receive(transfer); }
+  void cancel(Transfer& transfer) noexcept override {
+    connection_to(*transfer.peer).cancel(transfer);
+  }
+  void poll() override;
+  void tend();
+
+ private:
+  static ucs_status_t on_message(void* wire, const void* header, std::size_t header_bytes,
+                                 void* payload, std::size_t payload_bytes,
+                                 const ucp_am_recv_param_t* details);
+
+  Connection& connection_to(const Peer& peer);
+  Connection& connection_to(std::uint64_t peer_id);
+  void settle();
+
+  // Declared before the site, since destroying the worker calls back into them.
+  std::unordered_map<std::uint64_t, Connection> connections_;
+  std::vector<Connection*> by_peer_index_;
+  std::uint32_t first_number_;
+  double next_exit_check_ = 0;
+  Site site_;
+};
+
+}  // namespace stretto::ucp

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <ucp/api/ucp.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/types.h"
+
+namespace stretto::ucp {
+
+// Fails with UCX's reason after `action`, unless `status` is UCS_OK.
+void check(ucs_status_t status, std::string_view action);
+
+// Whether UCX says that the endpoint has a transport on which an adapter moves the data.
+bool uses_rdma(ucp_ep_h endpoint);
+
+// A request that has no callback, such as a flush.
+class Request {
+ public:
+  Request() = default;
+  explicit Request(ucs_status_ptr_t started)
+      : request_(UCS_PTR_IS_PTR(started) ? started : nullptr, ucp_request_free) {}
+
+  bool ended() const {
+    return !request_ || ucp_request_check_status(request_.get()) != UCS_INPROGRESS;
+  }
+
+ private:
+  std::unique_ptr<void, void (*)(void*)> request_{nullptr, ucp_request_free};
+};
+
+// A UCP context with its one worker. It takes no locks: the core lets one thread in at a time.
+class Worker {
+ public:
+  // UCX reads UCX_*, and then <env_prefix>_UCX_*. `devices` is a list for UCX_NET_DEVICES, or
+  // "all".
+  Worker(const std::string& env_prefix, const std::string& devices);
+
+  ucp_worker_h get() const { return worker_.get(); }
+  std::vector<std::byte> address() const;
+
+  // Returns whether anything happened.
+  bool progress() const { return ucp_worker_progress(get()) != 0; }
+
+  void on_message(unsigned id, ucp_am_recv_callback_t handler, void* argument) const;
+
+  // Leaves UCX's objects to the end of the process. Unless polled, they do nothing.
+  void abandon() {
+    static_cast<void>(worker_.release());
+    static_cast<void>(context_.release());
+  }
+
+ private:
+  std::unique_ptr<ucp_context, void (*)(ucp_context_h)> context_{nullptr, ucp_cleanup};
+  std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucp_worker_destroy};
+};
+
+}  // namespace stretto::ucp

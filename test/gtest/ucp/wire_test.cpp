@@ -1,0 +1,365 @@
+// tl/ucp's handling of messages, failures and shutdown, on real processes.
+#include <unistd.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "algorithms/harness/run_case.h"
+#include "support/processes.h"
+
+namespace stretto::test {
+namespace {
+
+struct Route {
+  const char* name;
+  const char* ucx_transports;
+  bool spans_nodes;
+};
+
+void PrintTo(const Route& route, std::ostream* out) { *out << route.name; }
+
+void meet(const ucc_oob_coll_t& oob) {
+  std::vector<char> all(oob.n_oob_eps);
+  launch::oob_allgather(oob, "", all.data(), 1);
+}
+
+void progress(const Member& member, int times) {
+  for (int i = 0; i < times; ++i) {
+    ucc_context_progress(member.context());
+  }
+}
+
+ucc_status_t barrier(const Member& member, ucc_team_h team = nullptr) {
+  return member.run({.coll_type = UCC_COLL_TYPE_BARRIER}, team);
+}
+
+ucc_team_h make_second_team(const Member& member) {
+  return member.make_team({.mask = UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_OOB,
+                           .ep = member.rank(),
+                           .oob = member.oob()});
+}
+
+// An alltoall whose every byte tells where it came from.
+class Exchange {
+ public:
+  Exchange(const Member& member, std::size_t block_bytes, unsigned seed = 0)
+      : member_(member),
+        block_bytes_(block_bytes),
+        seed_(seed),
+        src(block_bytes * member.size()),
+        dst(src.size()) {
+    for (std::size_t at = 0; at < src.size(); ++at) {
+      src[at] = byte_at(member.rank(), at);
+    }
+  }
+
+  ucc_coll_req_h post(ucc_team_h team = nullptr, double timeout = 0) {
+    ucc_coll_args_t args{.mask = UCC_COLL_ARGS_FIELD_FLAGS,
+                         .coll_type = UCC_COLL_TYPE_ALLTOALL,
+                         .src = {{src.data(), src.size(), UCC_DT_UINT8, UCC_MEMORY_TYPE_HOST}},
+                         .dst = {{dst.data(), dst.size(), UCC_DT_UINT8, UCC_MEMORY_TYPE_HOST}},
+                         .flags = timeout > 0 ? std::uint64_t{UCC_COLL_ARGS_FLAG_TIMEOUT} : 0,
+                         .timeout = timeout};
+    launch::check(ucc_collective_init_and_post(&args, &request_, team ? team : member_.team()),
+                  "posting");
+    return request_;
+  }
+
+  ucc_status_t finish() {
+    const ucc_status_t status = member_.wait(request_);
+    ucc_collective_finalize(request_);
+    return status;
+  }
+
+  bool is_right() const {
+    for (std::size_t at = 0; at < dst.size(); ++at) {
+      if (dst[at] !=
+          byte_at(at / block_bytes_, member_.rank() * block_bytes_ + at % block_bytes_)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  bool succeeds(ucc_team_h team = nullptr) {
+    post(team);
+    return finish() == UCC_OK && is_right();
+  }
+
+ private:
+  std::uint8_t byte_at(std::size_t sender, std::size_t at) const {
+    return static_cast<std::uint8_t>((at + 7 * sender + 13 * seed_) % 251 + 1);
+  }
+
+  const Member& member_;
+  std::size_t block_bytes_;
+  unsigned seed_;
+  ucc_coll_req_h request_ = nullptr;
+
+ public:
+  std::vector<std::uint8_t> src;
+  std::vector<std::uint8_t> dst;
+};
+
+// What the library and UCX print while `action` runs.
+template <class Action>
+std::string output_of(Action action) {
+  testing::internal::CaptureStdout();
+  testing::internal::CaptureStderr();
+  action();
+  const std::string errors = testing::internal::GetCapturedStderr();
+  return testing::internal::GetCapturedStdout() + errors;
+}
+
+bool contains(const std::string& text, const std::string& part) {
+  return text.find(part) != std::string::npos;
+}
+
+class Ucp : public testing::TestWithParam<Route> {
+ protected:
+  static std::unique_ptr<Member> join(const ucc_oob_coll_t& oob, MemberOptions options = {}) {
+    setenv("UCX_TLS", GetParam().ucx_transports, 1);
+    options.settings.emplace_back("TLS", "ucp");
+    options.settings.emplace_back("NODE_MAP",
+                                  std::to_string(GetParam().spans_nodes ? oob.oob_ep : 0));
+    return std::make_unique<Member>(oob, options);
+  }
+
+  static void on_ranks(unsigned ranks, const MemberOptions& options,
+                       const std::function<void(Member&)>& body) {
+    on_bare_processes(ranks, [&](const ucc_oob_coll_t& oob) { body(*join(oob, options)); });
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Routes, Ucp,
+                         testing::Values(Route{"shared_memory", "sm", false},
+                                         Route{"tcp_in_a_node", "tcp", false},
+                                         Route{"tcp_between_nodes", "tcp", true}),
+                         testing::PrintToStringParamName());
+
+TEST_P(Ucp, EveryCollectiveMatchesTheReference) {
+  for (const unsigned ranks : {2, 5}) {
+    on_ranks(ranks, {}, [&](Member& member) {
+      for (const Op op : all_collectives) {
+        for (const std::size_t most_count : {10, 1000, 50'000}) {
+          run_case(member, random_case(op, ranks, most_count, most_count), "ucp/");
+        }
+      }
+    });
+  }
+}
+
+TEST(UcpAlgorithms, EachOfUpstreamsNumbersMatchesTheReference) {
+  // How many algorithms upstream has for each collective that has more than one.
+  constexpr std::pair<Op, int> counts[]{
+      {Op::allgather, 7}, {Op::allgatherv, 2}, {Op::allreduce, 5}, {Op::alltoall, 3},
+      {Op::alltoallv, 3}, {Op::bcast, 3},      {Op::reduce, 3},    {Op::reduce_scatter, 2}};
+  for (int number = 0; number < 7; ++number) {
+    std::string rules;
+    for (const auto& [op, count] : counts) {
+      rules += fmt::format("{}:@{}#", name_of(op), number % count);
+    }
+    on_processes(3, {{{"TLS", "ucp"}, {"TL_UCP_TUNE", rules}, {"TL_UCP_EAGER_LIMIT", "100"}}},
+                 [&](Member& member) {
+                   for (const auto& [op, count] : counts) {
+                     for (std::uint64_t seed = 0; seed < 3; ++seed) {
+                       run_case(member, random_case(op, 3, seed, 1000), "ucp/");
+                     }
+                   }
+                 });
+  }
+}
+
+TEST_P(Ucp, CarriesEveryLengthInOrderAcrossTheCounterWrap) {
+  on_ranks(3, {{{"COUNTER_START", "4294967280"}}}, [](Member& member) {
+    std::vector<Exchange> exchanges;
+    for (const std::size_t bytes : {1UL, 60UL, 8 * kib, 32 * kib, 32 * kib + 1, 0UL, mib + 3}) {
+      for (unsigned seed = 0; seed < 4; ++seed) {
+        exchanges.emplace_back(member, bytes, seed);
+      }
+    }
+    // Ranks start one after another, so that messages come both before and after their receives.
+    for (unsigned turn = 0; turn < member.size(); ++turn) {
+      for (Exchange& exchange : exchanges) {
+        turn == member.rank() ? static_cast<void>(exchange.post()) : progress(member, 100);
+      }
+      meet(member.oob());
+    }
+    for (Exchange& exchange : exchanges) {
+      EXPECT_EQ(exchange.finish(), UCC_OK);
+      EXPECT_TRUE(exchange.is_right()) << exchange.dst.size() << " bytes";
+    }
+  });
+}
+
+// Frees a failed call's source, and checks that nothing touches its destination from then on.
+void expect_buffers_left_alone(Member& member, Exchange& failed) {
+  failed.src = std::vector<std::uint8_t>();
+  std::ranges::fill(failed.dst, 0);
+  meet(member.oob());
+  const ucc_oob_coll_t& oob = member.oob();
+  std::array<char, 2> all{};
+  void* meeting = nullptr;
+  oob.allgather(all.data(), all.data(), 1, oob.coll_info, &meeting);
+  while (oob.req_test(meeting) == UCC_INPROGRESS) {
+    progress(member, 100);
+  }
+  oob.req_free(meeting);
+  EXPECT_EQ(std::ranges::count(failed.dst, 0), failed.dst.size());
+}
+
+TEST_P(Ucp, ALatePeerWritesNothingAfterATimeoutAndOtherTeamsGoOn) {
+  for (const std::size_t bytes : {8UL, 4 * mib}) {
+    on_ranks(2, {{{"LOG_LEVEL", "fatal"}}}, [&](Member& member) {
+      ucc_team_h doomed = make_second_team(member);
+      Exchange exchange(member, bytes);
+      if (member.rank() == 0) {
+        exchange.post(doomed, 0.05);
+        EXPECT_EQ(exchange.finish(), UCC_ERR_TIMED_OUT);
+        expect_buffers_left_alone(member, exchange);
+      } else {
+        meet(member.oob());
+        exchange.post(doomed, 20);
+        // A short message had already left. A long one was withdrawn, and its receiver is told.
+        EXPECT_EQ(exchange.finish(), bytes == 8 ? UCC_OK : UCC_ERR_NO_MESSAGE);
+        meet(member.oob());
+      }
+      EXPECT_TRUE(Exchange(member, mib).succeeds());
+      ucc_team_destroy(doomed);
+    });
+  }
+}
+
+// Posts an exchange that is too long to get through in a few turns, and takes those in lockstep.
+Exchange start_in_lockstep(Member& member, unsigned turns, double timeout) {
+  EXPECT_TRUE(Exchange(member, 100 * kib).succeeds());
+  Exchange exchange(member, 24 * mib);
+  meet(member.oob());
+  exchange.post(nullptr, timeout);
+  for (unsigned turn = 0; turn < 2 * turns; ++turn) {
+    meet(member.oob());
+    progress(member, turn % 2 == member.rank() ? 1 : 0);
+  }
+  return exchange;
+}
+
+TEST_P(Ucp, APeerThatHaltsAtAnyStageWritesNothingAfterATimeout) {
+  for (const unsigned turns : {1, 3}) {
+    on_ranks(2, {{{"LOG_LEVEL", "fatal"}, {"TL_UCP_LINGER", "20ms"}}}, [&](Member& member) {
+      Exchange exchange = start_in_lockstep(member, turns, member.rank() == 0 ? 0.05 : 1);
+      if (member.rank() == 0) {
+        EXPECT_EQ(exchange.finish(), UCC_ERR_TIMED_OUT);
+        expect_buffers_left_alone(member, exchange);
+      } else {
+        meet(member.oob());
+        const ucc_status_t status = exchange.finish();
+        EXPECT_TRUE(status != UCC_OK || exchange.is_right());
+        meet(member.oob());
+      }
+    });
+  }
+}
+
+TEST_P(Ucp, ClosingInTheMiddleOfALongMessageIsQuiet) {
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    auto member = join(oob, {{{"LOG_LEVEL", "fatal"}, {"TL_UCP_LINGER", "20ms"}}});
+    Exchange exchange = start_in_lockstep(*member, 2, 0.05);
+    for (unsigned turn = 0; turn < 2; ++turn) {
+      if (turn == oob.oob_ep) {
+        EXPECT_NE(exchange.finish(), UCC_OK);
+        EXPECT_EQ(output_of([&] { member.reset(); }), "");
+      }
+      meet(oob);
+    }
+  });
+}
+
+TEST_P(Ucp, DifferentLengthsFailOnBothRanks) {
+  for (const auto lengths : {std::array{8UL, 16UL}, {8UL, mib}, {mib, 2 * mib}}) {
+    on_ranks(2, {{{"LOG_LEVEL", "fatal"}}}, [&](Member& member) {
+      Exchange exchange(member, lengths[member.rank()]);
+      exchange.post();
+      EXPECT_EQ(exchange.finish(), UCC_ERR_INVALID_PARAM);
+    });
+  }
+}
+
+TEST_P(Ucp, ARankMayLeaveFirstInSilence) {
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    auto member = join(oob, {{{"TL_UCP_LINGER", "100ms"}}});
+    ASSERT_TRUE(Exchange(*member, mib).succeeds());
+    std::uint64_t word = oob.oob_ep == 0 ? 42 : 0;
+    ucc_status_t status = UCC_INPROGRESS;
+    const std::string output = output_of([&] {
+      if (oob.oob_ep == 1) {
+        meet(oob);
+        progress(*member, 10'000);
+      }
+      status = member->run({.coll_type = UCC_COLL_TYPE_BCAST,
+                            .src = {{&word, 1, UCC_DT_UINT64, UCC_MEMORY_TYPE_HOST}}});
+      member.reset();
+      if (oob.oob_ep == 0) {
+        meet(oob);
+      }
+    });
+    EXPECT_EQ(status, UCC_OK);
+    EXPECT_EQ(word, 42);
+    EXPECT_EQ(output, "");
+  });
+}
+
+TEST_P(Ucp, ClosingAfterAPeerHasHaltedIsQuiet) {
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    auto member = join(oob, {{{"LOG_LEVEL", "fatal"}, {"TL_UCP_LINGER", "100ms"}}});
+    ASSERT_TRUE(Exchange(*member, mib).succeeds());
+    meet(oob);
+    if (oob.oob_ep == 0) {
+      // Enough to fill whatever lies between the two.
+      std::vector<Exchange> exchanges(400, Exchange(*member, 32 * kib));
+      std::ranges::for_each(exchanges, [](Exchange& it) { it.post(nullptr, 0.1); });
+      std::ranges::for_each(exchanges, [](Exchange& it) { EXPECT_NE(it.finish(), UCC_OK); });
+      EXPECT_EQ(output_of([&] { member.reset(); }), "");
+    }
+    meet(oob);
+    EXPECT_EQ(output_of([&] { member.reset(); }), "");
+  });
+}
+
+TEST_P(Ucp, ADeadPeerFailsWhatWaitsForItAndIsNamed) {
+  for (const std::size_t bytes : {8UL, 4 * mib}) {
+    on_bare_processes(2, [&](const ucc_oob_coll_t& oob) {
+      const auto joined = join(oob);
+      const Member& member = *joined;
+      ASSERT_EQ(barrier(member), UCC_OK);
+      const pid_t self = getpid();
+      std::array<pid_t, 2> pids{};
+      launch::oob_allgather(oob, &self, pids.data(), sizeof self);
+      if (member.rank() == 1) {
+        _exit(0);
+      }
+      Exchange exchange(member, bytes);
+      ucc_status_t status = UCC_OK;
+      const std::string output = output_of([&] {
+        exchange.post();
+        status = exchange.finish();
+      });
+      EXPECT_EQ(status, UCC_ERR_IO_ERROR);
+      EXPECT_TRUE(contains(output, "pid " + std::to_string(pids[1]))) << output;
+    });
+  }
+}
+
+TEST(UcpSettings, ReachUcx) {
+  for (const auto& setting : {std::pair{"UCC_NET_DEVICES", "absent0"}, {"UCC_UCX_TLS", "absent"}}) {
+    on_bare_processes(2, [&](const ucc_oob_coll_t& oob) {
+      setenv("UCX_TLS", "tcp", 1);
+      setenv(setting.first, setting.second, 1);
+      const std::string output =
+          output_of([&] { EXPECT_THROW(Member(oob, {{{"TLS", "ucp"}}}), launch::StatusError); });
+      EXPECT_TRUE(contains(output, setting.second)) << output;
+    });
+  }
+}
+
+}  // namespace
+}  // namespace stretto::test
