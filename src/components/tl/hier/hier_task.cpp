@@ -1,0 +1,43 @@
+#include "components/tl/hier/hier_task.h"
+
+#include "base/hash.h"
+
+namespace stretto::hier {
+
+void Tiers::finish_average(const Call& call, Bytes sum) const {
+  if (call.reduction.op() == UCC_OP_AVG) {
+    const std::array<const std::byte*, 1> terms{sum.data()};
+    call.reduction.fold_last(sum, terms, hierarchy.team.size());
+  }
+}
+
+HierTask::HierTask(Hierarchy& hierarchy, Call&& call, HierBody body)
+    : Task(hierarchy.team, std::move(call)),
+      hierarchy_(hierarchy),
+      body_(body),
+      tiers_{hierarchy, Level(hierarchy.neighbours, this->call()),
+             Level(hierarchy.rail, this->call()),
+             Channel(team().wire(), team(), team().everyone())} {}
+
+// A run that does not reach its end fails the team, so no later one waits for its turn in vain.
+Steps HierTask::run() {
+  const std::uint64_t turn = hierarchy_.turns_given++;
+  co_await Until([this, turn] { return hierarchy_.turns_ended == turn; });
+  tiers_.channel.begin({mix(team().key(), call().lane), sequence(), call().signature});
+  co_await body_(tiers_, call());
+  ++hierarchy_.turns_ended;
+}
+
+// The channel goes last, because the steps may be using its scratch.
+bool HierTask::close() noexcept {
+  const bool node_closed = tiers_.node.close();
+  return tiers_.rail.close() && node_closed && tiers_.channel.close();
+}
+
+void HierTask::list_awaited(std::vector<Rank>& ranks) const {
+  tiers_.node.list_awaited(ranks);
+  tiers_.rail.list_awaited(ranks);
+  tiers_.channel.list_awaited(ranks);
+}
+
+}  // namespace stretto::hier

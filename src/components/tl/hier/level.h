@@ -1,0 +1,52 @@
+#pragma once
+
+#include "components/tl/hier/hierarchy.h"
+
+namespace stretto::hier {
+
+// A block for each rank of a level.
+using Blocks = std::span<const Bytes>;
+
+// The collectives of a sub-team, as steps of one outer call. Each goes through the sub-team's own
+// selection, so a node uses shared memory and a rail the network. Await one before starting the
+// next. Buffers that coincide make a step in place, and an average is only summed.
+class Level {
+ public:
+  Level(SubTeam& sub_team, const Call& outer) : sub_team_(sub_team), outer_(outer) {}
+
+  Rank size() const { return static_cast<Rank>(sub_team_.ranks.size()); }
+
+  Steps barrier() { return start({.op = Op::barrier}); }
+  Steps fanin() { return start({.op = Op::fanin}); }
+  Steps fanout() { return start({.op = Op::fanout}); }
+  Steps bcast(Bytes data, Rank root = 0);
+  Steps reduce(Bytes src, Bytes dst, Rank root = 0);
+  Steps allreduce(Bytes data);
+
+  // In these two the blocks lie back to back, and all ranks give the same sizes.
+  Steps allgather(Blocks dst);
+  Steps reduce_scatter(Blocks src, Bytes dst);
+
+  // Rank 0 is the root of these two, and the only one whose blocks are read.
+  Steps gather(Bytes src, Blocks dst);
+  Steps scatter(Blocks src, Bytes dst);
+
+  // With `is_regular`, which ranks must agree on, all blocks are equal and lie back to back.
+  // Pass one array twice to be in place.
+  Steps alltoall(Blocks src, Blocks dst, bool is_regular);
+
+  bool close() noexcept { return step_ == nullptr || step_->close(); }
+  // As ranks of the outer team.
+  void list_awaited(std::vector<Rank>& ranks) const;
+
+ private:
+  Rank rank() const { return sub_team_.team ? sub_team_.team->rank() : 0; }
+  Reduction partial_reduction() const;
+  Steps start(Call&& call);
+
+  SubTeam& sub_team_;
+  const Call& outer_;
+  std::unique_ptr<Task> step_;
+};
+
+}  // namespace stretto::hier

@@ -1,0 +1,57 @@
+// Cutting a call into rounds that fit the scratch.
+#pragma once
+
+#include <algorithm>
+
+#include "components/tl/hier/hier_task.h"
+
+namespace stretto::hier {
+
+// One of `count` nearly equal runs of whole units. The longer ones come first.
+inline Bytes slice(Bytes whole, std::size_t index, std::size_t count, std::size_t unit = 1) {
+  const std::size_t units = whole.size() / unit;
+  const std::size_t first = units / count * index + std::min(index, units % count);
+  return whole.subspan(first * unit, (units / count + (index < units % count ? 1 : 0)) * unit);
+}
+
+inline Bytes take_front(Bytes& rest, std::size_t bytes) {
+  return std::exchange(rest, rest.subspan(bytes)).first(bytes);
+}
+
+inline std::size_t rounds_for(std::size_t bytes, const Limits& limits) {
+  return std::max<std::size_t>(1, divide_up(bytes, limits.scratch_bytes));
+}
+
+// A slice of every rank's block, laid out node by node, whatever the order of ranks. Each round has
+// the next slice of all blocks, so every node has work in every round.
+class Packing {
+ public:
+  // With `may_alias` the blocks themselves serve, in one round, if they lie in that order already.
+  Packing(Tiers& tiers, const Buffer& blocks, std::size_t unit, bool may_alias);
+
+  // Moves on to the first or next round. Returns false after the last.
+  bool advance();
+
+  // This round's part of a rank's block.
+  Bytes slice_of(Bytes block) const { return slice(block, rounds_begun_ - 1, rounds_, unit_); }
+
+  Bytes all() const { return all_; }
+  Blocks by_node() const { return by_node_; }
+  Blocks by_neighbour() const { return by_neighbour_; }
+
+  void pack() const;
+  void unpack() const;
+
+ private:
+  const Hierarchy& hierarchy_;
+  const Buffer& blocks_;
+  std::size_t unit_;
+  std::size_t rounds_ = 1;
+  std::size_t rounds_begun_ = 0;
+  Bytes all_;
+  std::span<Bytes> by_rank_;
+  std::span<Bytes> by_node_;
+  std::span<Bytes> by_neighbour_;
+};
+
+}  // namespace stretto::hier

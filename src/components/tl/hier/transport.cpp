@@ -1,0 +1,128 @@
+// tl/hier: collectives in two levels, inside each node and between nodes.
+#include <array>
+
+#include "algorithms/channel_transport.h"
+#include "algorithms/ep/algorithms.h"
+#include "components/tl/hier/algorithms.h"
+#include "core/context.h"
+#include "core/entry_point.h"
+
+namespace stretto::hier {
+namespace {
+
+constexpr BytesSetting scratch_size{
+    "TL_HIER_SCRATCH_SIZE",
+    "4M",
+    "How much data a leader holds for its node at a time. Longer calls go in rounds.",
+    {.least = 64, .most = 1024 * mib, .team_wide = true}};
+
+constexpr BytesSetting bundle_limit{
+    "TL_HIER_A2AV_SPLIT_NODE_THRESH",
+    "1k",
+    "The longest alltoall(v) block that the leaders bundle. Longer ones go straight to their rank.",
+    {.team_wide = true}};
+
+struct HierAlgorithm : Algorithm {
+  HierBody body;
+};
+
+// Where upstream's cl/hier has an algorithm, it has the same name and number here.
+constexpr auto collectives = std::to_array<HierAlgorithm>({
+    {{Op::allgather, "gab", "gather in nodes, allgather among leaders, bcast"}, allgather_gab},
+    {{Op::allgatherv, "gab", "gather in nodes, allgather among leaders, bcast"}, allgather_gab},
+    {{Op::allreduce, "rab", "reduce in nodes, allreduce among leaders, bcast"}, allreduce_rab},
+    {{Op::allreduce, "split_rail", "each rank of a node takes a share across; for equal nodes"},
+     allreduce_split_rail},
+    {{Op::alltoall, "node_split", "short blocks bundled per pair of nodes"}, alltoall_node_split},
+    {{Op::alltoallv, "node_split", "short blocks bundled per pair of nodes"}, alltoall_node_split},
+    {{Op::barrier, "2step", "fanin in nodes, barrier among leaders, fanout"}, barrier_2step},
+    {{Op::bcast, "2step", "between nodes, then inside them"}, bcast_2step},
+    {{Op::reduce, "2step", "inside nodes, then between them"}, reduce_2step},
+    {{Op::reduce_scatter, "rrs", "reduce in nodes, reduce_scatter among leaders, scatter"},
+     reduce_scatter_rrs},
+    {{Op::reduce_scatterv, "rrs", "reduce in nodes, reduce_scatter among leaders, scatter"},
+     reduce_scatter_rrs},
+});
+
+// Null for an expert algorithm, which runs over the whole team's wire.
+HierBody body_of(const Algorithm& algorithm) {
+  const bool is_collective = static_cast<std::size_t>(algorithm.op) < collective_count;
+  return is_collective ? static_cast<const HierAlgorithm&>(algorithm).body : nullptr;
+}
+
+class HierTeam final : public TransportTeam {
+ public:
+  HierTeam(Team& team, const Limits& limits) : hierarchy_(team, limits) {}
+
+  bool needs_preparing() const override { return true; }
+  Steps prepare() override { return hierarchy_.form(); }
+
+  bool supports(const Algorithm& algorithm, const Call& call) const override {
+    // Only the ordered lane has an order in which runs can take turns.
+    return call.lane == 0 &&
+           (body_of(algorithm) != allreduce_split_rail || hierarchy_.has_equal_nodes);
+  }
+
+  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call&& call) override {
+    if (const HierBody body = body_of(algorithm)) {
+      return std::make_unique<HierTask>(hierarchy_, std::move(call), body);
+    }
+    Team& team = hierarchy_.team;
+    return std::make_unique<ChannelTask>(team, std::move(call), team.wire(),
+                                         static_cast<const ChannelAlgorithm&>(algorithm).body,
+                                         tuning_);
+  }
+
+ private:
+  Hierarchy hierarchy_;
+  Tuning tuning_;
+};
+
+class HierContext final : public TransportContext {
+ public:
+  explicit HierContext(const Config& config)
+      : limits_{config.get(scratch_size), config.get(bundle_limit)} {}
+
+  std::unique_ptr<TransportTeam> join(Team& team) override {
+    return std::make_unique<HierTeam>(team, limits_);
+  }
+
+ private:
+  Limits limits_;
+};
+
+class HierTransport final : public Transport {
+ public:
+  std::string_view name() const override { return "hier"; }
+  std::vector<const Setting*> settings() const override { return {&scratch_size, &bundle_limit}; }
+  std::uint32_t score() const override { return 20; }
+
+  std::vector<const Algorithm*> algorithms() const override {
+    std::vector<const Algorithm*> all = node_aware_expert_algorithms();
+    for (const Algorithm& algorithm : collectives) {
+      all.push_back(&algorithm);
+    }
+    return all;
+  }
+
+  // Where blocks are long, a leader saves no bytes and becomes the bottleneck, so tl/ucp goes
+  // first.
+  std::string default_tuning(const TeamShape& shape) const override {
+    return fmt::format("alltoall:{}-inf:5#allgather:{}-inf:5#reduce_scatter:64k-inf:5{}",
+                       kib * shape.size + 1, 64 * kib * shape.size,
+                       has_equal_nodes(shape) ? "#allreduce:256k-inf:@split_rail" : "");
+  }
+
+  bool serves(const TeamShape& shape) const override {
+    return shape.nodes > 1 && shape.most_per_node > 1;
+  }
+
+  std::unique_ptr<TransportContext> open(Context& context, const Logger& /*log*/) const override {
+    return std::make_unique<HierContext>(context.config());
+  }
+};
+
+}  // namespace
+}  // namespace stretto::hier
+
+STRETTO_COMPONENT(stretto::hier::HierTransport);

@@ -1,0 +1,100 @@
+// tl/hier on real processes, with shared memory inside nodes and UCX's TCP between them.
+#include "support/processes.h"
+
+#include <cstdlib>
+#include <numeric>
+
+#include "algorithms/harness/run_case.h"
+#include "hier/namespaces.h"
+
+namespace stretto::test {
+namespace {
+
+constexpr std::array measured{Op::allgather, Op::allreduce, Op::alltoall, Op::alltoallv,
+                              Op::barrier,   Op::bcast,     Op::reduce,   Op::reduce_scatter};
+
+void check_all_collectives(const Member& member) {
+  for (const Op op : all_collectives) {
+    for (const std::size_t most_count : {20, 3000, 100'000}) {
+      run_case(member, random_case(op, member.size(), most_count, most_count));
+    }
+  }
+  run_case(member, {.op = Op::allreduce, .size = member.size(), .count = 300'001}, "hier/");
+}
+
+TEST(HierOnProcesses, ANodeMapMakesOneMachineSeveral) {
+  for (const char* node_map : {"0,1,0,1", "0,1,2,1"}) {
+    on_processes(
+        4, {{{"NODE_MAP", node_map}, {"TL_HIER_TUNE", "inf"}, {"TL_HIER_SCRATCH_SIZE", "128k"}}},
+        check_all_collectives);
+  }
+}
+
+std::uint64_t segments_sent_by_all(const ucc_oob_coll_t& oob) {
+  const std::uint64_t mine = tcp_segments_sent();
+  std::vector<std::uint64_t> all(oob.n_oob_eps);
+  launch::oob_allgather(oob, &mine, all.data(), sizeof mine);
+  return std::reduce(all.begin(), all.end());
+}
+
+// Only traffic between the namespaces uses TCP, and a short message is one segment.
+std::vector<std::uint64_t> count_messages(const Member& member, std::string_view choice) {
+  std::vector<std::uint64_t> counts;
+  for (const Op op : measured) {
+    const Case test{.op = op, .size = 4, .root = 3, .count = 2, .seed = 1};
+    // The least of a few calls leaves out what it takes to connect.
+    std::uint64_t least = unlimited;
+    for (int call = 0; call < 5; ++call) {
+      const std::uint64_t before = segments_sent_by_all(member.oob());
+      run_case(member, test, choice);
+      least = std::min(least, segments_sent_by_all(member.oob()) - before);
+    }
+    counts.push_back(least);
+  }
+  return counts;
+}
+
+void compare_with_flat(const ucc_oob_coll_t& oob) {
+  const std::vector flat = count_messages(Member(oob, {{{"TLS", "ucp"}}}), "ucp/");
+  const Member member(oob);
+  const std::vector hier = count_messages(member, "hier/");
+  for (std::size_t index = 0; index < measured.size() && member.rank() == 0; ++index) {
+    fmt::print("{:>15}: {} messages between nodes, and {} flat\n", name_of(measured[index]),
+               hier[index], flat[index]);
+    EXPECT_GT(hier[index], 0);
+    EXPECT_LT(hier[index], flat[index]);
+  }
+  check_all_collectives(member);
+}
+
+// The parameter is the number of ranks in the first namespace, out of four.
+class HierInNamespaces : public testing::TestWithParam<unsigned> {};
+
+INSTANTIATE_TEST_SUITE_P(Split, HierInNamespaces, testing::Values(2, 3), [](const auto& test) {
+  return fmt::format("{}_and_{}", test.param, 4 - test.param);
+});
+
+TEST_P(HierInNamespaces, IsRightAndSendsFewerMessagesThanFlat) {
+  testing::internal::CaptureStderr();
+  const int refusal = launch::run_local_ranks(1, [](const ucc_oob_coll_t&) {
+    LinkedNamespaces().enter(0);
+    return 0;
+  });
+  const std::string reason = testing::internal::GetCapturedStderr();
+  if (refusal != 0) {
+    GTEST_SKIP() << "network namespaces cannot be made here: " << reason;
+  }
+
+  on_bare_processes(1, [](const ucc_oob_coll_t&) {
+    const LinkedNamespaces namespaces;
+    setenv("UCX_TLS", "tcp,sm", 1);
+    setenv("UCX_NET_DEVICES", LinkedNamespaces::device, 1);
+    on_bare_processes(4, [&](const ucc_oob_coll_t& oob) {
+      namespaces.enter(oob.oob_ep < GetParam() ? 0 : 1);
+      compare_with_flat(oob);
+    });
+  });
+}
+
+}  // namespace
+}  // namespace stretto::test
