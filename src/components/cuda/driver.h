@@ -1,0 +1,67 @@
+// The CUDA driver, opened at run time so that a machine without one only lacks GPU support.
+#pragma once
+
+#include <cuda.h>
+
+#include <optional>
+#include <string_view>
+
+#include "memory/kind.h"
+
+// The inner macro spells a function as cuda.h renames it, such as cuCtxPushCurrent_v2.
+#define STRETTO_DRIVER_SYMBOL(name) reinterpret_cast<decltype(&(name))>(find(#name))
+#define STRETTO_DRIVER_FUNCTION(member, name) decltype(&(name)) member = STRETTO_DRIVER_SYMBOL(name)
+
+namespace stretto::gpu {
+
+class Driver {
+  void* find(const char* symbol);
+
+  void* library_;
+  bool complete_ = true;
+
+ public:
+  explicit Driver(void* library) : library_(library) {}
+  bool complete() const { return complete_; }
+
+  STRETTO_DRIVER_FUNCTION(init, cuInit);
+  STRETTO_DRIVER_FUNCTION(error_string, cuGetErrorString);
+  STRETTO_DRIVER_FUNCTION(pointer_attributes, cuPointerGetAttributes);
+  STRETTO_DRIVER_FUNCTION(get_context, cuCtxGetCurrent);
+  STRETTO_DRIVER_FUNCTION(set_context, cuCtxSetCurrent);
+  STRETTO_DRIVER_FUNCTION(device_of_context, cuCtxGetDevice);
+  STRETTO_DRIVER_FUNCTION(retain_primary_context, cuDevicePrimaryCtxRetain);
+  STRETTO_DRIVER_FUNCTION(release_primary_context, cuDevicePrimaryCtxRelease);
+  STRETTO_DRIVER_FUNCTION(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
+  STRETTO_DRIVER_FUNCTION(granularity, cuMemGetAllocationGranularity);
+  STRETTO_DRIVER_FUNCTION(create, cuMemCreate);
+  STRETTO_DRIVER_FUNCTION(release, cuMemRelease);
+  STRETTO_DRIVER_FUNCTION(export_handle, cuMemExportToShareableHandle);
+  STRETTO_DRIVER_FUNCTION(import_handle, cuMemImportFromShareableHandle);
+  STRETTO_DRIVER_FUNCTION(reserve, cuMemAddressReserve);
+  STRETTO_DRIVER_FUNCTION(unreserve, cuMemAddressFree);
+  STRETTO_DRIVER_FUNCTION(map, cuMemMap);
+  STRETTO_DRIVER_FUNCTION(unmap, cuMemUnmap);
+  STRETTO_DRIVER_FUNCTION(set_access, cuMemSetAccess);
+};
+
+// Neither of these initialises the driver. The second needs the first to be true.
+bool has_driver();
+const Driver& driver();
+
+// Fails with the driver's words after `action`, such as "mapping GPU memory".
+void check(CUresult result, std::string_view action);
+
+struct PointerFacts {
+  MemoryKind kind;  // Pinned host memory is `host`.
+  int device;
+};
+
+// Nothing for memory that CUDA does not know. It creates no context, and until the program has
+// initialised the driver it returns at once.
+std::optional<PointerFacts> inspect(const void* pointer);
+
+// The device of the calling thread, which is the first one if it has picked none.
+int current_device();
+
+}  // namespace stretto::gpu

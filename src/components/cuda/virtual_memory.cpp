@@ -1,0 +1,72 @@
+#include "components/cuda/virtual_memory.h"
+
+#include "base/error.h"
+#include "components/cuda/driver.h"
+
+namespace stretto::gpu {
+namespace {
+
+constexpr auto by_descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+CUmemLocation location_of(int device) { return {CU_MEM_LOCATION_TYPE_DEVICE, device}; }
+
+CUmemAllocationProp shareable_on(int device) {
+  return {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+          .requestedHandleTypes = by_descriptor,
+          .location = location_of(device)};
+}
+
+CUdeviceptr address_of(Bytes range) { return reinterpret_cast<CUdeviceptr>(range.data()); }
+
+}  // namespace
+
+std::size_t page_bytes(int device) {
+  const CUmemAllocationProp properties = shareable_on(device);
+  std::size_t bytes = 0;
+  check(driver().granularity(&bytes, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
+        "asking for the GPU's page size");
+  return bytes;
+}
+
+Descriptor create_device_memory(int device, std::size_t bytes) {
+  const CUmemAllocationProp properties = shareable_on(device);
+  CUmemGenericAllocationHandle handle = 0;
+  check(driver().create(&handle, bytes, &properties, 0),
+        fmt::format("allocating {} bytes on GPU {}", bytes, device));
+  int number = -1;
+  const CUresult exported = driver().export_handle(&number, handle, by_descriptor, 0);
+  driver().release(handle);
+  check(exported, "exporting GPU memory");
+  return {number, "exporting GPU memory"};
+}
+
+AddressRange::AddressRange(int device, std::size_t bytes) : device_(device) {
+  CUdeviceptr start = 0;
+  check(driver().reserve(&start, bytes, 0, 0, 0),
+        fmt::format("reserving {} bytes of GPU addresses", bytes));
+  bytes_ = {reinterpret_cast<std::byte*>(start), bytes};
+}
+
+// Errors are ignored, since at exit the driver may have gone first.
+AddressRange::~AddressRange() {
+  for (const Bytes range : mapped_) {
+    driver().unmap(address_of(range), range.size());
+  }
+  driver().unreserve(address_of(bytes_), bytes_.size());
+}
+
+void AddressRange::map(const Descriptor& memory, std::size_t offset, std::size_t bytes) {
+  CUmemGenericAllocationHandle handle = 0;
+  void* number = reinterpret_cast<void*>(static_cast<std::uintptr_t>(memory.get()));
+  check(driver().import_handle(&handle, number, by_descriptor), "importing GPU memory");
+  const Bytes range = bytes_.subspan(offset, bytes);
+  const CUresult mapped = driver().map(address_of(range), bytes, 0, handle, 0);
+  driver().release(handle);
+  check(mapped, "mapping GPU memory");
+  mapped_.push_back(range);
+  const CUmemAccessDesc access{location_of(device_), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  check(driver().set_access(address_of(range), bytes, &access, 1),
+        fmt::format("giving GPU {} access to shared memory", device_));
+}
+
+}  // namespace stretto::gpu

@@ -1,0 +1,134 @@
+#include "components/tl/cuda/arenas.h"
+
+#include <algorithm>
+
+#include "core/context.h"
+
+namespace stretto::gpu {
+
+Arenas::Arenas(Team& team, Device& device, Postbox& postbox, std::size_t window_bytes,
+               const Logger& log)
+    : team_(team),
+      device_(device),
+      postbox_(postbox),
+      log_(log),
+      workspace_bytes_(round_up(window_offset + window_bytes, page_bytes(device.ordinal()))),
+      stride_(round_up(device.memory_bytes(), page_bytes(device.ordinal()))),
+      range_(device.ordinal(), team.size() * stride_),
+      workspace_(create_device_memory(device.ordinal(), workspace_bytes_)),
+      advertised_bytes_(device.pinned_memory().take(sizeof(std::uint64_t))) {
+  range_.map(workspace_, team.rank() * stride_, workspace_bytes_);
+  check(cudaMemsetAsync(own_arena(), 0, window_offset, device.side_stream()), "clearing a mailbox");
+  check(cudaStreamSynchronize(device.side_stream()), "clearing a mailbox");
+}
+
+void Arenas::offer_new_regions() {
+  if (regions_.empty()) {
+    offer_region({own_arena(), workspace_bytes_}, workspace_);
+  }
+  const Heap& heap = team_.context().heap();
+  while (slabs_seen_ < heap.slab_count()) {
+    const Slab& slab = heap.slab(slabs_seen_++);
+    if (slab.kind == MemoryKind::cuda && slab.device == device_.ordinal()) {
+      offer_region(slab.bytes, slab.file);
+    }
+  }
+}
+
+void Arenas::offer_region(Bytes own_mapping, const Descriptor& memory) {
+  const std::size_t offset =
+      regions_.empty() ? 0 : regions_.back().offset + regions_.back().own_mapping.size();
+  regions_.push_back({offset, own_mapping});
+  for (Rank distance = 1; distance < team_.size(); ++distance) {
+    send((team_.rank() + distance) % team_.size(), Note::Kind::offer, offset, own_mapping.size(),
+         memory.get());
+  }
+  advertise();
+}
+
+void Arenas::read(const Note& note, const Descriptor& memory) {
+  if (note.kind == Note::Kind::offer) {
+    map_for_peer(note, memory);
+    return;
+  }
+  for (Region& region : regions_) {
+    if (region.offset == note.offset) {
+      ++region.answers;
+      region.refused = region.refused || note.kind == Note::Kind::refused;
+    }
+  }
+  advertise();
+}
+
+void Arenas::map_for_peer(const Note& offer, const Descriptor& memory) {
+  Note::Kind answer = Note::Kind::mapped;
+  try {
+    require(offer.offset + offer.bytes <= stride_, "it has more than this GPU's {} bytes", stride_);
+    range_.map(memory, offer.sender * stride_ + offer.offset, offer.bytes);
+  } catch (const Error& error) {
+    log_.warn("cannot map GPU memory of {}: {}", team_.describe(offer.sender), error.what());
+    answer = Note::Kind::refused;
+  }
+  send(offer.sender, answer, offer.offset, offer.bytes);
+}
+
+bool Arenas::all_answered() const {
+  return std::all_of(regions_.begin(), regions_.end(),
+                     [&](const Region& region) { return region.answers + 1 == team_.size(); });
+}
+
+// The kernels decide from the advertised length, so a graph that was captured earlier gains too.
+void Arenas::advertise() {
+  for (; advertised_regions_ < regions_.size(); ++advertised_regions_) {
+    const Region& region = regions_[advertised_regions_];
+    if (region.refused || region.answers + 1 < team_.size()) {
+      return;
+    }
+    const std::uint64_t end = region.offset + region.own_mapping.size();
+    std::memcpy(advertised_bytes_.get(), &end, sizeof end);
+    check(
+        cudaMemcpyAsync(own_arena() + offsetof(Mailbox, advertised_bytes), advertised_bytes_.get(),
+                        sizeof end, cudaMemcpyHostToDevice, device_.side_stream()),
+        "advertising GPU memory");
+  }
+}
+
+void Arenas::send(Rank to, Note::Kind kind, std::size_t offset, std::size_t bytes, int descriptor) {
+  std::uint64_t postbox = 0;
+  std::memcpy(&postbox, team_.peer(to).address("cuda")->data(), sizeof postbox);
+  postbox_.send(postbox, {team_.key(), kind, team_.rank(), offset, bytes}, descriptor);
+}
+
+std::uint64_t Arenas::to_offsets(std::span<std::uint64_t> addresses) {
+  offer_new_regions();
+  std::uint64_t needed = 0;
+  for (std::uint64_t& address : addresses) {
+    if (address != 0) {
+      const std::optional<std::size_t> offset = offset_of(address);
+      needed = std::max(needed, offset ? *offset + 1 : unlimited);
+      address = offset.value_or(0);
+    }
+  }
+  if (needed == unlimited) {
+    log_.debug("staged: not all buffers are from stretto_mem_alloc");
+  } else if (needed != 0) {
+    const bool mapped =
+        advertised_regions_ == regions_.size() || needed <= regions_[advertised_regions_].offset;
+    log_.debug("{}", mapped ? "direct: all peers have mapped the buffers"
+                            : "staged: not all peers have mapped the buffers yet");
+  }
+  return needed;
+}
+
+// An allocation lies in one slab, so its first byte speaks for all of it.
+std::optional<std::size_t> Arenas::offset_of(std::uint64_t address) const {
+  for (const Region& region : regions_) {
+    const auto start = reinterpret_cast<std::uintptr_t>(region.own_mapping.data());
+    if (address >= start && address - start < region.own_mapping.size()) {
+      return region.offset + (address - start);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace stretto::gpu

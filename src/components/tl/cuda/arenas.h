@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstring>
+#include <optional>
+
+#include "components/cuda/virtual_memory.h"
+#include "components/tl/cuda/device.h"
+#include "components/tl/cuda/kernels/fabric.h"
+#include "components/tl/cuda/postbox.h"
+#include "core/team.h"
+
+namespace stretto::gpu {
+
+// The GPU memory of a team's ranks, mapped at equal distances so that a kernel needs no table.
+//
+// A rank's arena is its workspace (mailbox and window), followed by the slabs of its heap. It
+// offers each such region to its peers, and advertises the leading ones that all of them have
+// mapped. Nothing is unmapped while the team lives, so a captured graph stays valid.
+class Arenas : Pinned {
+ public:
+  Arenas(Team& team, Device& device, Postbox& postbox, std::size_t window_bytes, const Logger& log);
+
+  std::byte* base() const { return range_.bytes().data(); }
+  std::size_t stride() const { return stride_; }
+  std::size_t workspace_bytes() const { return workspace_bytes_; }
+
+  void offer_new_regions();
+  void read(const Note& note, const Descriptor& memory);
+
+  bool all_answered() const;
+  bool workspace_is_shared() const { return advertised_regions_ > 0; }
+
+  template <class Port>
+  Offer<Port> offer(const Port& port) {
+    Offer<Port> offer{.port = port};
+    std::memcpy(offer.words, &port, sizeof port);
+    offer.needed_bytes = to_offsets(std::span(offer.words).first(Port::pointers));
+    return offer;
+  }
+
+ private:
+  struct Region {
+    std::size_t offset;
+    Bytes own_mapping;
+    Rank answers = 0;
+    bool refused = false;
+  };
+
+  void offer_region(Bytes own_mapping, const Descriptor& memory);
+  void map_for_peer(const Note& offer, const Descriptor& memory);
+  void advertise();
+  void send(Rank to, Note::Kind kind, std::size_t offset, std::size_t bytes, int descriptor = -1);
+  // Replaces addresses by their offsets. Returns how much of the arena must be advertised for them.
+  std::uint64_t to_offsets(std::span<std::uint64_t> addresses);
+  std::optional<std::size_t> offset_of(std::uint64_t address) const;
+  std::byte* own_arena() const { return base() + team_.rank() * stride_; }
+
+  Team& team_;
+  Device& device_;
+  Postbox& postbox_;
+  const Logger& log_;
+  std::size_t workspace_bytes_;
+  std::size_t stride_;
+  AddressRange range_;
+  Descriptor workspace_;
+  BlockCache::Block advertised_bytes_;  // Pinned, so that copying it to the device does not wait.
+  std::vector<Region> regions_;
+  std::size_t advertised_regions_ = 0;
+  std::size_t slabs_seen_ = 0;
+};
+
+}  // namespace stretto::gpu

@@ -1,0 +1,47 @@
+#include "components/tl/cuda/device.h"
+
+#include <algorithm>
+
+#include "components/tl/cuda/kernels/alltoall.h"
+#include "components/tl/cuda/kernels/combine.h"
+#include "components/tl/cuda/kernels/dispatch.h"
+#include "components/tl/cuda/kernels/plan.h"
+
+namespace stretto::gpu {
+
+Device::Device(int ordinal, const PrimaryContext& context, const Settings& settings)
+    : ordinal_(ordinal), context_(context), hopper_(settings.hopper) {
+  constexpr std::size_t least_ampere_shared_bytes = 99 * kib;
+  check(cudaGetDeviceProperties(&properties_, ordinal), "reading the GPU's properties");
+  shared_bytes_ = settings.hopper ? properties_.sharedMemPerBlockOptin : least_ampere_shared_bytes;
+  // A kernel that was loaded on first use could wait for one that is waiting for it.
+  for (const void* kernel :
+       {alltoall_kernel().function, count_kernel().function, plan_kernel().function,
+        dispatch_kernel().function, combine_kernel().function, receive_kernel().function}) {
+    load(kernel);
+  }
+}
+
+void Device::load(const void* kernel) {
+  constexpr int hopper_version = 90;
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel),
+        fmt::format("loading kernels for the {}", properties_.name));
+  hopper_ = hopper_ && attributes.ptxVersion >= hopper_version;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             static_cast<int>(shared_bytes_ - attributes.sharedSizeBytes)),
+        "raising a kernel's shared memory");
+}
+
+void Device::require_reachable(const void* pointer, std::string_view name) const {
+  if (pointer == nullptr) {
+    return;
+  }
+  const std::optional<PointerFacts> facts = inspect(pointer);
+  require(facts.has_value(), "{} is {}, which is not CUDA memory", name, pointer);
+  require(facts->kind != MemoryKind::cuda || facts->device == ordinal_,
+          "{} is on GPU {}, but this rank's first GPU call bound the team to GPU {}", name,
+          facts->device, ordinal_);
+}
+
+}  // namespace stretto::gpu

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "components/tl/cuda/block_cache.h"
+#include "components/tl/cuda/launcher.h"
+#include "components/tl/cuda/settings.h"
+
+namespace stretto::gpu {
+
+// A rank's GPU, and what a team holds on it without the other ranks. Make it, use it and destroy it
+// with its context entered.
+class Device : Pinned {
+ public:
+  Device(int ordinal, const PrimaryContext& context, const Settings& settings);
+
+  int ordinal() const { return ordinal_; }
+  const PrimaryContext& context() const { return context_; }
+  const cudaUUID_t& uuid() const { return properties_.uuid; }
+  std::uint32_t sm_count() const { return properties_.multiProcessorCount; }
+  std::size_t memory_bytes() const { return properties_.totalGlobalMem; }
+  std::uint32_t shared_bytes() const { return shared_bytes_; }
+  bool is_hopper() const { return hopper_; }
+
+  // For calls that name no stream.
+  cudaStream_t own_stream() const { return own_stream_.get(); }
+  // For short copies, which must not queue behind a kernel that waits.
+  cudaStream_t side_stream() const { return side_stream_.get(); }
+
+  Launcher& launcher() { return launcher_; }
+  BlockCache& memory() { return memory_; }
+  BlockCache& pinned_memory() { return pinned_memory_; }
+
+  // Refuses memory that a kernel would fault on, which would end the program's use of the GPU.
+  void require_reachable(const void* pointer, std::string_view name) const;
+
+ private:
+  void load(const void* kernel);
+
+  int ordinal_;
+  const PrimaryContext& context_;
+  cudaDeviceProp properties_{};
+  std::uint32_t shared_bytes_ = 0;
+  bool hopper_;
+  Stream own_stream_ = make_stream();
+  Stream side_stream_ = make_stream();
+  Launcher launcher_;
+  BlockCache memory_{BlockCache::Place::device};
+  BlockCache pinned_memory_{BlockCache::Place::pinned_host};
+};
+
+}  // namespace stretto::gpu

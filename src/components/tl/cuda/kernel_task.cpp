@@ -1,0 +1,55 @@
+#include "components/tl/cuda/kernel_task.h"
+
+namespace stretto::gpu {
+
+KernelTask::KernelTask(Team& team, Call&& call, Device& device, Binding* binding)
+    : Task(team, std::move(call)),
+      device_(device),
+      binding_(binding),
+      done_(device.launcher().take_event()) {}
+
+KernelTask::~KernelTask() { device_.launcher().give_back(std::move(done_)); }
+
+cudaStream_t KernelTask::stream() const {
+  return static_cast<cudaStream_t>(call().stream.value_or(device_.own_stream()));
+}
+
+Steps KernelTask::run() {
+  {
+    const PrimaryContext::Entered entered(device_.context());
+    enqueue();
+  }
+  if (!running_) {
+    co_return;
+  }
+  co_await Until([this] { return has_ended(); });
+  check(outcome_, "running a kernel");
+  if (const auto failure = binding_ != nullptr ? binding_->failure() : std::nullopt) {
+    throw Error(*failure);
+  }
+  check_report();
+}
+
+bool KernelTask::has_ended() {
+  if (running_) {
+    const PrimaryContext::Entered entered(device_.context());
+    outcome_ = cudaEventQuery(done_.get());
+    running_ = outcome_ == cudaErrorNotReady;
+  }
+  return !running_;
+}
+
+bool KernelTask::close() noexcept {
+  if (running_ && binding_ != nullptr) {
+    binding_->abort();
+  }
+  return has_ended();
+}
+
+void KernelTask::list_awaited(std::vector<Rank>& ranks) const {
+  if (binding_ != nullptr) {
+    binding_->list_awaited(ranks);
+  }
+}
+
+}  // namespace stretto::gpu

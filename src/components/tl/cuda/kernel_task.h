@@ -1,0 +1,55 @@
+#pragma once
+
+#include "components/tl/cuda/binding.h"
+#include "core/task.h"
+
+namespace stretto::gpu {
+
+// A call that is one kernel. Post enqueues it, and the request ends with it; under stream capture,
+// at once.
+class KernelTask : public Task {
+ public:
+  // A local call has no binding.
+  KernelTask(Team& team, Call&& call, Device& device, Binding* binding = nullptr);
+  KernelTask(Team& team, Call&& call, Binding& binding)
+      : KernelTask(team, std::move(call), binding.device(), &binding) {}
+  ~KernelTask() override;
+
+  bool close() noexcept override;
+  void list_awaited(std::vector<Rank>& ranks) const override;
+  bool follows_stream() const override { return true; }
+
+ protected:
+  // Calls `launch` once.
+  virtual void enqueue() = 0;
+  // Throws what the kernel reported about this request alone.
+  virtual void check_report() const {}
+
+  template <class Params>
+  void launch(Kernel<Params> kernel, const Params& params, const LaunchShape& shape) {
+    running_ = device_.launcher().launch(kernel.function, &params, shape, stream(), done_.get());
+  }
+
+  cudaStream_t stream() const;
+  Device& device() const { return device_; }
+  Binding& binding() const { return *binding_; }
+
+ private:
+  Steps run() final;
+  bool has_ended();
+
+  Device& device_;
+  Binding* binding_;
+  Event done_;
+  bool running_ = false;
+  cudaError_t outcome_ = cudaSuccess;
+};
+
+// One maker for each file of tasks. They run with the device's context entered.
+std::unique_ptr<Task> make_alltoall(Team& team, Call&& call, Binding& binding);
+std::unique_ptr<Task> make_count(Team& team, Call&& call, Device& device);
+std::unique_ptr<Task> make_plan(Team& team, Call&& call, Binding& binding, bool low_latency);
+std::unique_ptr<Task> make_dispatch(Team& team, Call&& call, Binding& binding, bool low_latency);
+std::unique_ptr<Task> make_combine(Team& team, Call&& call, Binding& binding);
+
+}  // namespace stretto::gpu

@@ -1,0 +1,166 @@
+// Combine, in rounds (one, unless it may stage):
+//   request  Each home puts the routes of the round's tokens in its window.
+//   presum   After a barrier, each rank sums its staged rows of a token into the home's window.
+//   gather   After another, the home loads one row for each rank of a token, direct or staged, and
+//            adds them in rank order.
+// Requests run one round ahead, so that a round costs one barrier.
+#include "components/tl/cuda/kernels/combine.h"
+#include "components/tl/cuda/kernels/exchange.cuh"
+#include "components/tl/cuda/kernels/sum.cuh"
+
+namespace stretto::gpu {
+namespace {
+
+// One lane's row of a sum, if it has one, and its place in the order of addition.
+struct Term {
+  const std::byte* row = nullptr;
+  float weight = 1;
+  std::uint32_t place = 0;
+};
+
+// How many of the token's ranks are below this slot's.
+__device__ std::uint32_t place_among_ranks(const Slot& slot) {
+  const std::uint64_t own = slot.live ? std::uint64_t{1} << slot.rank : 0;
+  const std::uint64_t low = __reduce_or_sync(all_lanes, static_cast<std::uint32_t>(own));
+  const std::uint64_t high = __reduce_or_sync(all_lanes, static_cast<std::uint32_t>(own >> 32));
+  return __popcll((high << 32 | low) & (own - 1));
+}
+
+class Combine : Exchange<CombinePort> {
+ public:
+  __device__ explicit Combine(const CombineParams& params)
+      : Exchange(params.exchange), params_(params) {}
+
+  __device__ void run() {
+    if (!begin(params_.offer)) {
+      return;
+    }
+    if (staging_) {
+      request(0);
+      if (!barrier()) {
+        return;
+      }
+    }
+    for (std::uint32_t round = 0; round < rounds_; ++round) {
+      if (staging_) {
+        request(round + 1);
+        presum(round);
+        if (!barrier()) {
+          return;
+        }
+      }
+      gather(round);
+    }
+    finish();
+  }
+
+ private:
+  static constexpr std::uint32_t granule = warp_size * vector_bytes;
+  static constexpr std::uint32_t weight_bytes = 256;  // At the end of the tile.
+
+  __device__ void request(std::uint32_t round) const {
+    SlotRecord* records = staged(fabric_.rank, round, 0).records;
+    const std::uint32_t slots = tokens_in(round, fabric_.rank) * table_.top_k;
+    for (auto i = warp_in_grid() * warp_size + lane(); i < slots;
+         i += warps_in_grid() * warp_size) {
+      records[i] = record_of(first_token(round) * table_.top_k + i);
+    }
+  }
+
+  __device__ void presum(std::uint32_t round) {
+    for_staged_guests(round, [&](const StagedToken& guest, const Slot& slot, bool here,
+                                 Rank /*home*/, std::uint32_t /*token*/) {
+      const bool adds = here && slot.owns_row;
+      const LaneMask adders = lanes_where(adds);
+      const Term term{adds ? expert_row(slot) : nullptr, slot.weight, count_before(adders)};
+      std::byte* sum = guest.row(from_lane(first_of(adders), place_among_ranks(slot)));
+      add_rows(term, {}, /*round_each=*/false, sum, 0, params_.row_bytes);
+      if (params_.returns_weights && here) {
+        guest.items[lane()] = __float_as_uint(row_weight(slot));
+      }
+    });
+  }
+
+  __device__ void gather(std::uint32_t round) {
+    const Cut cut(fabric_, tokens_in(round, fabric_.rank), params_.row_bytes, granule,
+                  params_.row_bytes + granule);
+    cut.for_own_pieces([&](Cut::Piece piece) { gather_piece(round, piece); });
+  }
+
+  __device__ void gather_piece(std::uint32_t round, Cut::Piece piece) {
+    const std::uint32_t token = first_token(round) + piece.row;
+    const std::uint64_t token_offset = std::uint64_t{token} * params_.row_bytes;
+    const Slot slot = own_slot(token);
+    const StagedToken sums = staged(fabric_.rank, round, piece.row);
+    const std::uint32_t place = place_among_ranks(slot);
+    Term term;
+    if (slot.leads) {
+      term = {slot.direct ? expert_row(slot) : sums.row(place), slot.direct ? slot.weight : 1,
+              params_.bias_count + place};
+    }
+    Term bias;
+    if (lane() < params_.bias_count) {
+      bias = {params_.biases[lane()] + token_offset, 1, lane()};
+    }
+    add_rows(term, bias, /*round_each=*/exchange_.topk_weights != nullptr,
+             params_.out + token_offset, piece.offset, piece.offset + piece.bytes);
+    count_crossings(slot, piece.bytes);
+    if (params_.returns_weights && piece.offset == 0 && has_slot()) {
+      float weight = 0;
+      if (slot.live) {
+        weight = slot.direct ? row_weight(slot) : __uint_as_float(sums.items[lane()]);
+      }
+      params_.out_weights[token * table_.top_k + lane()] = weight;
+    }
+  }
+
+  __device__ const std::byte* expert_row(const Slot& slot) const {
+    return ports_[slot.rank].rows + std::uint64_t{slot.row} * params_.row_bytes;
+  }
+
+  __device__ float row_weight(const Slot& slot) const {
+    const std::uint64_t row = slot.row;
+    return ports_[slot.rank].weights[table_.by_rank ? row * table_.top_k + lane() : row];
+  }
+
+  // Sums bytes `first` to `end` of the lanes' rows, as much of each at a time as the tile holds.
+  __device__ void add_rows(const Term& term, const Term& bias, bool round_each, std::byte* to,
+                           std::uint32_t first, std::uint32_t end) {
+    const std::uint32_t room = fabric_.tile_bytes - weight_bytes;
+    auto* weights = reinterpret_cast<float*>(tile_.data() + room);
+    const std::uint32_t biases = __popc(lanes_where(bias.row != nullptr));
+    const std::uint32_t count = biases + __popc(lanes_where(term.row != nullptr));
+    const std::uint32_t share = room / std::max(count, 1U);
+    const std::uint32_t stride = share - share % (share >= granule ? granule : vector_bytes);
+    if (term.row != nullptr) {
+      weights[term.place] = term.weight;
+    }
+    if (bias.row != nullptr) {
+      weights[bias.place] = bias.weight;
+    }
+    for (std::uint32_t at = first; at < end; at += stride) {
+      const std::uint32_t bytes = std::min(stride, end - at);
+      tile_.load(term.row != nullptr ? term.row + at : nullptr, bytes, term.place * stride);
+      if (biases != 0) {
+        tile_.load(bias.row != nullptr ? bias.row + at : nullptr, bytes, bias.place * stride);
+      }
+      tile_.await_loads();
+      sum_terms(params_.element, {tile_.data(), weights, stride, count, round_each}, to + at,
+                bytes);
+    }
+    __syncwarp();
+  }
+
+  const CombineParams& params_;
+};
+
+__global__ __launch_bounds__(mover_threads,
+                             1) void combine(const __grid_constant__ CombineParams params) {
+  Combine(params).run();
+}
+
+}  // namespace
+
+Kernel<CombineParams> combine_kernel() { return {reinterpret_cast<const void*>(combine)}; }
+
+}  // namespace stretto::gpu

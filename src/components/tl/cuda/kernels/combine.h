@@ -1,0 +1,33 @@
+#pragma once
+
+#include "components/tl/cuda/kernels/route_table.h"
+
+namespace stretto::gpu {
+
+enum class Element : std::uint8_t { bfloat16, float16, float32 };
+
+// What a rank's experts made.
+struct CombinePort {
+  static constexpr std::uint32_t pointers = 2;
+
+  const std::byte* rows;
+  const float* weights;  // Null unless they are carried home.
+  std::uint32_t tokens;
+  std::uint32_t unused;
+};
+
+struct CombineParams {
+  ExchangeParams exchange;
+  Offer<CombinePort> offer;
+  const std::byte* biases[2];
+  std::byte* out;
+  float* out_weights;
+  std::uint32_t bias_count;
+  std::uint32_t row_bytes;
+  Element element;
+  bool returns_weights;
+};
+
+Kernel<CombineParams> combine_kernel();
+
+}  // namespace stretto::gpu

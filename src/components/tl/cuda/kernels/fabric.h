@@ -1,0 +1,123 @@
+// What the kernels of a team share: the memory through which they meet, and how they find it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/types.h"
+#include "ep/host_device.h"
+
+namespace stretto::gpu {
+
+inline constexpr std::uint32_t warp_size = 32;
+inline constexpr std::uint32_t most_ranks = 64;
+inline constexpr std::uint32_t most_blocks = 256;
+inline constexpr std::uint32_t most_experts = 4096;
+inline constexpr std::uint32_t most_plan_blocks = 32;
+inline constexpr std::uint32_t most_counters = most_experts + most_ranks + 2;
+inline constexpr std::uint32_t most_port_words = 8;
+
+// Written and read in one access, so it needs no fence: the payload is valid once `call` matches.
+struct alignas(16) Packet {
+  std::uint64_t payload;
+  std::uint64_t call;
+};
+
+// The same on all ranks between calls. It lives on the device so that graphs replay, and is wide
+// enough never to wrap.
+struct alignas(16) Clock {
+  std::uint64_t calls;
+  std::uint64_t barriers;
+};
+
+enum class Cause : std::uint8_t { none, timed_out, aborted, mismatch, no_buffer };
+
+// Why a team's kernels have stopped, as one word.
+struct alignas(4) Failure {
+  Cause cause;
+  std::uint8_t witness;  // The rank that gave up.
+  std::uint8_t culprit;
+  std::uint8_t unused;
+};
+
+// The start of each rank's arena. Peers write here, and only the owner polls. A rank is never two
+// calls ahead of another, so packets alternate between two sets.
+struct Mailbox {
+  Clock clock;
+  std::uint64_t advertised_bytes;  // Of this arena, which every peer has mapped.
+  std::uint32_t failure;
+  alignas(128) Packet greetings[2][most_ranks][1 + most_port_words];
+  std::uint64_t arrivals[most_ranks][most_blocks];  // The latest barrier of each block of a rank.
+  std::uint32_t tallies[most_plan_blocks][most_counters];
+  Packet counts[most_ranks][2][most_counters / 2];
+};
+
+// The staging window follows the mailbox.
+inline constexpr std::uint64_t window_offset = round_up(sizeof(Mailbox), 4 * kib);
+
+// Pinned host memory, which kernels touch only when a wait drags on.
+struct Status {
+  std::uint32_t abort;
+  std::uint32_t failure;
+  std::uint8_t awaited[most_ranks];
+};
+
+// What a rank says of itself at the start of every call.
+struct alignas(8) Attendee {
+  std::uint32_t signature;
+  std::uint16_t blocks;
+  std::uint16_t visible;  // Peers can address the buffers of its port.
+};
+
+// A port is what peers need to know of a rank's arguments: `Port::pointers` addresses, and then
+// plain values. They hear it as `words`, in which arena offsets stand for the addresses.
+template <class Port>
+struct Offer {
+  static constexpr std::uint32_t word_count = sizeof(Port) / sizeof(std::uint64_t);
+  static_assert(sizeof(Port) % sizeof(std::uint64_t) == 0 && word_count <= most_port_words);
+
+  Port port;
+  std::uint64_t words[word_count];
+  std::uint64_t needed_bytes;  // The port is visible if this much of the arena is advertised.
+};
+
+struct Fabric {
+  STRETTO_HOST_DEVICE std::byte* arena(Rank owner) const { return arenas + owner * arena_stride; }
+  STRETTO_HOST_DEVICE Mailbox& mailbox(Rank owner) const {
+    return *reinterpret_cast<Mailbox*>(arena(owner));
+  }
+  // Rounds use the halves of a window in turn.
+  STRETTO_HOST_DEVICE std::byte* window(Rank owner, std::uint64_t round) const {
+    return arena(owner) + window_offset + round % 2 * half_window_bytes;
+  }
+
+  std::byte* arenas;
+  std::uint64_t arena_stride;
+  std::uint64_t half_window_bytes;
+  Status* status;
+  std::uint64_t patience_ns;  // For one wait.
+  Rank rank;
+  Rank ranks;
+  std::uint32_t signature;
+  std::uint32_t tile_bytes;
+  std::uint32_t least_piece_bytes;
+  std::uint32_t pieces_per_warp;
+  bool bulk_copies;
+};
+
+// A kernel that moves data has this many warps. Its shared memory holds a tile for each, and then
+// their transaction barriers and what each rank said.
+inline constexpr std::uint32_t mover_warps = 16;
+inline constexpr std::uint32_t mover_threads = mover_warps * warp_size;
+
+constexpr std::uint32_t bytes_after_tiles(Rank ranks) {
+  return sizeof(std::uint64_t) * (mover_warps + ranks * (1 + most_port_words));
+}
+
+// A __global__ function with one parameter.
+template <class Params>
+struct Kernel {
+  const void* function;
+};
+
+}  // namespace stretto::gpu

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <stretto/ep.h>
+
+#include "components/tl/cuda/kernels/route_table.h"
+
+namespace stretto::gpu {
+
+inline constexpr std::uint32_t plan_warps = 32;
+inline constexpr std::uint32_t plan_threads = plan_warps * warp_size;
+
+// A tally is an array of counters: slots for each expert, tokens for each rank, and then two more.
+struct TallyIndex {
+  STRETTO_HOST_DEVICE std::uint32_t of_rank(Rank rank) const { return experts + rank; }
+  STRETTO_HOST_DEVICE std::uint32_t routed_tokens() const { return experts + ranks; }
+  STRETTO_HOST_DEVICE std::uint32_t illegal_slots() const { return experts + ranks + 1; }
+  STRETTO_HOST_DEVICE std::uint32_t size() const { return experts + ranks + 2; }
+
+  std::uint32_t experts;
+  Rank ranks;
+};
+
+// Pinned host memory, in which a plan or a count says how it ended.
+struct PlanReport {
+  std::uint64_t rows;
+  std::uint64_t dropped_rows;
+  std::uint32_t illegal_slots;
+  std::int32_t rows_per_expert[most_experts];
+};
+
+struct CountParams {
+  stretto_ep_routing_t routing;
+  stretto_ep_send_counts_t send_counts;
+  Rank ranks;
+  PlanReport* report;  // Optional.
+};
+
+struct PlanPort {
+  static constexpr std::uint32_t pointers = 0;
+
+  std::uint64_t capacity;
+};
+
+struct PlanParams {
+  Fabric fabric;
+  Offer<PlanPort> offer;
+  RouteTable table;
+  stretto_ep_plan_args_t plan;
+  PlanReport* report;
+  std::uint32_t sorting_warps;  // In each block. Many experts leave room for few.
+  std::uint32_t mover_warps_in_grid;
+};
+
+// A plan sorts slots into buckets, which are the ranks or the experts. Its dynamic shared memory
+// holds three tallies, a row limit for each bucket, and a counter for each bucket and sorting warp.
+constexpr std::uint32_t plan_shared_bytes(std::uint32_t counters, std::uint32_t buckets,
+                                          std::uint32_t sorting_warps) {
+  return sizeof(std::uint32_t) * (3 * counters + (1 + sorting_warps) * buckets);
+}
+
+inline constexpr std::uint32_t plan_static_shared_bytes =
+    most_ranks * (sizeof(Attendee) + sizeof(PlanPort));
+
+Kernel<CountParams> count_kernel();
+Kernel<PlanParams> plan_kernel();
+
+}  // namespace stretto::gpu

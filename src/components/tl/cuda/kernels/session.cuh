@@ -1,0 +1,166 @@
+// One call, as a block sees it: a greeting from every rank, any number of barriers, and the end.
+//
+// A rank greets once all earlier work on its stream is complete and visible. So a greeting says
+// that the rank's buffers are ready, and that it no longer uses any window.
+#pragma once
+
+#include "components/tl/cuda/kernels/wait.cuh"
+#include "components/tl/cuda/kernels/warp.cuh"
+
+namespace stretto::gpu {
+
+// The whole block makes every call. After one that returns false, the kernel must return.
+class Session {
+ public:
+  // `attendees` is shared memory with room for every rank.
+  __device__ Session(const Fabric& fabric, Attendee* attendees)
+      : fabric_(fabric),
+        attendees_(attendees),
+        clock_(inbox().clock),
+        advertised_bytes_(inbox().advertised_bytes),
+        healthy_(inbox().failure == 0) {}
+
+  __device__ Mailbox& inbox() const { return fabric_.mailbox(fabric_.rank); }
+  __device__ const Attendee& attendee(Rank rank) const { return attendees_[rank]; }
+  __device__ std::uint64_t barriers() const { return clock_.barriers; }
+  __device__ std::uint32_t packet_set() const { return clock_.calls % 2; }
+
+  __device__ void fail(Cause cause, Rank culprit) {
+    give_up(fabric_, cause, culprit);
+    healthy_ = false;
+  }
+
+  // These two are for single threads. `all_well` then tells whether every receive succeeded.
+  __device__ void send(Packet& place, std::uint64_t payload) const {
+    if (healthy_) {
+      ptx::store_packet(place, {payload, clock_.calls + 1});
+    }
+  }
+
+  __device__ std::uint64_t receive(Rank from, const Packet& place) {
+    Packet packet{};
+    healthy_ = healthy_ && await(fabric_, from, [&] {
+                 packet = ptx::load_packet(place);
+                 return packet.call == clock_.calls + 1;
+               });
+    return packet.payload;
+  }
+
+  __device__ bool all_well() const {
+    const bool well = __syncthreads_and(healthy_) != 0;
+    if (!well && threadIdx.x == 0) {
+      give_up(fabric_, Cause::aborted, fabric_.rank);
+    }
+    ptx::fence_global_proxy();
+    return well;
+  }
+
+  template <class Port>
+  __device__ void greet(const Offer<Port>& offer) const {
+    if (blockIdx.x != 0) {
+      return;
+    }
+    // The host may advertise more at any time, so one thread decides for all peers.
+    const bool visible = from_lane(0, offer.needed_bytes <= advertised_bytes_ ? 1 : 0) != 0;
+    const Attendee self{fabric_.signature, static_cast<std::uint16_t>(gridDim.x), visible};
+    const std::uint32_t word = warp_in_block();
+#pragma unroll 1
+    for (Rank peer = lane(); word <= offer.word_count && peer < fabric_.ranks; peer += warp_size) {
+      send(fabric_.mailbox(peer).greetings[packet_set()][fabric_.rank][word],
+           word == 0 ? std::bit_cast<std::uint64_t>(self) : offer.words[word - 1]);
+    }
+  }
+
+  // Fills `ports`, which is shared memory, with addresses that hold in this process. They may be
+  // read after `all_well`.
+  template <class Port>
+  __device__ void hear_greetings(const Offer<Port>& offer, Port* ports) {
+    constexpr std::uint32_t words = 1 + Offer<Port>::word_count;
+#pragma unroll 1
+    for (std::uint32_t i = threadIdx.x; i < fabric_.ranks * words; i += blockDim.x) {
+      const Rank peer = i / words;
+      const std::uint32_t word = i % words;
+      std::uint64_t value = receive(peer, inbox().greetings[packet_set()][peer][word]);
+      if (word == 0) {
+        admit(peer, std::bit_cast<Attendee>(value));
+        continue;
+      }
+      if (peer == fabric_.rank) {
+        value = reinterpret_cast<const std::uint64_t*>(&offer.port)[word - 1];
+      } else if (word <= Port::pointers && value != 0) {
+        value += reinterpret_cast<std::uintptr_t>(fabric_.arena(peer));
+      }
+      reinterpret_cast<std::uint64_t*>(&ports[peer])[word - 1] = value;
+    }
+  }
+
+  __device__ bool all_visible() const {
+    bool visible = true;
+    for (Rank peer = lane(); peer < fabric_.ranks; peer += warp_size) {
+      visible = visible && attendees_[peer].visible != 0;
+    }
+    return lanes_where(visible) == all_lanes;
+  }
+
+  // Publishes what this block has written to all ranks.
+  __device__ void arrive() { arrive_at(0, fabric_.ranks); }
+
+  __device__ bool await_all() {
+#pragma unroll 1
+    for (Rank peer = warp_in_block(); healthy_ && peer < fabric_.ranks; peer += warps_in_block()) {
+      healthy_ = await_arrivals(fabric_, peer, attendees_[peer].blocks, clock_.barriers);
+    }
+    return all_well();
+  }
+
+  __device__ bool await_own_blocks() {
+    if (healthy_ && warp_in_block() == 0) {
+      healthy_ = await_arrivals(fabric_, fabric_.rank, gridDim.x, clock_.barriers);
+    }
+    return all_well();
+  }
+
+  // A barrier among this rank's blocks. Ranks may differ in their blocks, so it counts even if
+  // there is only one.
+  __device__ bool local_barrier() {
+    if (gridDim.x == 1) {
+      ++clock_.barriers;
+      return true;
+    }
+    arrive_at(fabric_.rank, 1);
+    return await_own_blocks();
+  }
+
+  // Block 0 must have awaited the others at least once, or one might not have read the clock yet.
+  __device__ void end() const {
+    if (blockIdx.x == 0 && threadIdx.x == 0) {
+      inbox().clock = {clock_.calls + 1, clock_.barriers};
+    }
+  }
+
+ private:
+  __device__ void admit(Rank peer, Attendee attendee) {
+    attendees_[peer] = attendee;
+    if (healthy_ && attendee.signature != fabric_.signature) [[unlikely]] {
+      fail(Cause::mismatch, peer);
+    }
+  }
+
+  __device__ void arrive_at(Rank first, Rank count) {
+    ++clock_.barriers;
+    ptx::fence_global_proxy();
+    __syncthreads();
+    if (threadIdx.x < count) {
+      ptx::store_release(fabric_.mailbox(first + threadIdx.x).arrivals[fabric_.rank][blockIdx.x],
+                         clock_.barriers);
+    }
+  }
+
+  const Fabric& fabric_;
+  Attendee* attendees_;
+  Clock clock_;
+  std::uint64_t advertised_bytes_;
+  bool healthy_;
+};
+
+}  // namespace stretto::gpu

@@ -1,0 +1,81 @@
+// The one way in which a kernel waits for another rank, and how it gives up.
+#pragma once
+
+#include <bit>
+
+#include "components/tl/cuda/kernels/ptx.cuh"
+
+namespace stretto::gpu {
+
+template <class T>
+__device__ volatile T& fresh(T& place) {
+  return place;
+}
+
+// Tells this rank's host and the kernels of all ranks. An earlier failure is kept.
+__device__ __noinline__ inline void give_up(const Fabric& fabric, Cause cause, Rank culprit) {
+  const Failure mine{cause, static_cast<std::uint8_t>(fabric.rank),
+                     static_cast<std::uint8_t>(culprit), 0};
+  const auto word = std::bit_cast<std::uint32_t>(mine);
+  const std::uint32_t earlier = atomicCAS(&fabric.mailbox(fabric.rank).failure, 0, word);
+  fresh(fabric.status->failure) = earlier != 0 ? earlier : word;
+#pragma unroll 1
+  for (Rank peer = 0; earlier == 0 && peer < fabric.ranks; ++peer) {
+    fresh(fabric.mailbox(peer).failure) = word;
+  }
+}
+
+// `since` is zero at a wait's first check. Returns it for the next, or zero after giving up.
+__device__ __noinline__ inline std::uint64_t check_wait(const Fabric& fabric, Rank peer,
+                                                        std::uint64_t since) {
+  const std::uint64_t time = ptx::nanoseconds();
+  if (since == 0) {
+    since = time;
+    fresh(fabric.status->awaited[peer]) = 1;
+  }
+  if (fresh(fabric.mailbox(fabric.rank).failure) != 0 || fresh(fabric.status->abort) != 0) {
+    give_up(fabric, Cause::aborted, peer);
+    return 0;
+  }
+  // The timer follows the wall clock, and so may step back.
+  if (time > since && time - since > fabric.patience_ns) {
+    give_up(fabric, Cause::timed_out, peer);
+    return 0;
+  }
+  return since;
+}
+
+// Polls for something that `peer` writes. Returns false if the team has failed instead.
+template <class Ready>
+__device__ bool await(const Fabric& fabric, Rank peer, Ready ready) {
+  constexpr std::uint32_t polls_per_check = 4096;
+  std::uint64_t since = 0;
+#pragma unroll 1
+  for (std::uint32_t polls = 1; !ready(); ++polls) {
+    if (polls % polls_per_check == 0) [[unlikely]] {
+      since = check_wait(fabric, peer, since);
+      if (since == 0) {
+        return false;
+      }
+    }
+  }
+  if (since != 0) [[unlikely]] {
+    fresh(fabric.status->awaited[peer]) = 0;
+  }
+  return true;
+}
+
+// Waits until the `blocks` blocks of `peer` have reached a barrier. A warp shares the work.
+__device__ inline bool await_arrivals(const Fabric& fabric, Rank peer, std::uint32_t blocks,
+                                      std::uint64_t barrier) {
+  const std::uint64_t* arrivals = fabric.mailbox(fabric.rank).arrivals[peer];
+  bool arrived = true;
+#pragma unroll 1
+  for (std::uint32_t block = threadIdx.x % warp_size; arrived && block < blocks;
+       block += warp_size) {
+    arrived = await(fabric, peer, [&] { return ptx::load_acquire(arrivals[block]) >= barrier; });
+  }
+  return arrived;
+}
+
+}  // namespace stretto::gpu

@@ -1,0 +1,121 @@
+// The two calls that read topk_idx: count and plan.
+#include <algorithm>
+
+#include "components/tl/cuda/kernel_task.h"
+#include "components/tl/cuda/routes.h"
+#include "ep/routing.h"
+
+namespace stretto::gpu {
+namespace {
+
+void check_routing(const stretto_ep_routing_t& routing, const Device& device) {
+  require(routing.num_experts <= most_experts, "num_experts is {}, but at most {} fit on a GPU",
+          routing.num_experts, most_experts);
+  if (routing.num_tokens != 0) {
+    device.require_reachable(routing.topk_idx, "topk_idx");
+  }
+}
+
+class CountTask : public KernelTask {
+ public:
+  using KernelTask::KernelTask;
+
+ private:
+  const stretto_ep_count_args_t& args() const { return ep::details_of<ep::CountCall>(call()).args; }
+  PlanReport* report() const { return reinterpret_cast<PlanReport*>(report_.get()); }
+
+  void enqueue() override {
+    // A graph may outlive this task, so it gets no report.
+    cudaStreamCaptureStatus capture{};
+    check(cudaStreamIsCapturing(stream(), &capture), "inspecting the call's stream");
+    const CountParams params{args().routing, args().send_counts, team().size(),
+                             capture == cudaStreamCaptureStatusNone ? report() : nullptr};
+    const TallyIndex index{args().routing.num_experts, team().size()};
+    const std::uint32_t tally_bytes = index.size() * sizeof(std::uint32_t);
+    launch(count_kernel(), params, {1, plan_threads, tally_bytes});
+  }
+
+  void check_report() const override {
+    if (const auto complaint = complaint_about_indices(*report(), args().routing)) {
+      throw RequestError(*complaint);
+    }
+  }
+
+  BlockCache::Block report_ = device().pinned_memory().take(sizeof(PlanReport));
+};
+
+class PlanTask : public KernelTask {
+ public:
+  PlanTask(Team& team, Call&& call, Binding& binding, bool low_latency)
+      : KernelTask(team, std::move(call), binding),
+        handle_(ep::details_of<ep::HandleCall>(this->call()).handle),
+        unposted_(std::make_unique<DeviceRoutes>(binding, handle_)),
+        routes_(*unposted_),
+        low_latency_(low_latency) {}
+
+ private:
+  void enqueue() override {
+    require(!routes_.open_call, "the handle has a call that was sent and not yet received");
+    if (unposted_) {
+      handle_.routes = std::move(unposted_);
+    }
+    routes_.plan_sequence = sequence();
+
+    const std::uint32_t experts = handle_.plan.routing.num_experts;
+    const std::uint32_t counters = TallyIndex{experts, team().size()}.size();
+    const std::uint32_t buckets = routes_.table().by_rank ? team().size() : experts;
+    std::uint32_t warps = plan_warps;
+    while (plan_static_shared_bytes + plan_shared_bytes(counters, buckets, warps) >
+           device().shared_bytes()) {
+      --warps;
+    }
+    const PlanParams params{.fabric = binding().fabric_for(call()),
+                            .offer = binding().arenas().offer(PlanPort{handle_.plan.capacity}),
+                            .table = routes_.table(),
+                            .plan = handle_.plan,
+                            .report = routes_.report(),
+                            .sorting_warps = warps,
+                            .mover_warps_in_grid = routes_.blocks() * mover_warps};
+    launch(plan_kernel(), params,
+           {blocks(), plan_threads, plan_shared_bytes(counters, buckets, warps)});
+  }
+
+  // One block needs no barrier among blocks, and leaves the other SMs to a dispatch that follows.
+  std::uint32_t blocks() const {
+    const stretto_ep_routing_t& routing = handle_.plan.routing;
+    const std::uint64_t filled = routing.num_tokens * routing.top_k / plan_threads;
+    return low_latency_
+               ? 1
+               : std::clamp<std::uint64_t>(filled, 1, std::min(routes_.blocks(), most_plan_blocks));
+  }
+
+  void check_report() const override {
+    if (const auto complaint = routes_.complaint()) {
+      throw RequestError(*complaint);
+    }
+  }
+
+  ep::Handle& handle_;
+  std::unique_ptr<DeviceRoutes> unposted_;  // The handle takes them at the first post.
+  DeviceRoutes& routes_;
+  bool low_latency_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_count(Team& team, Call&& call, Device& device) {
+  check_routing(ep::details_of<ep::CountCall>(call).args.routing, device);
+  return std::make_unique<CountTask>(team, std::move(call), device);
+}
+
+std::unique_ptr<Task> make_plan(Team& team, Call&& call, Binding& binding, bool low_latency) {
+  const stretto_ep_routing_t& routing = ep::details_of<ep::HandleCall>(call).handle.plan.routing;
+  check_routing(routing, binding.device());
+  const std::uint64_t most_slots = ep::most_rows / team.size();
+  require(routing.num_tokens * routing.top_k <= most_slots,
+          "num_tokens * top_k is {}, but a GPU team of {} ranks takes at most {}",
+          routing.num_tokens * routing.top_k, team.size(), most_slots);
+  return std::make_unique<PlanTask>(team, std::move(call), binding, low_latency);
+}
+
+}  // namespace stretto::gpu

@@ -1,0 +1,90 @@
+#include "components/tl/cuda/routes.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace stretto::gpu {
+
+DeviceRoutes::DeviceRoutes(Binding& binding, const ep::Handle& handle)
+    : binding_(binding),
+      handle_(handle),
+      blocks_(binding.blocks_for(handle.plan.sm_budget)),
+      report_(binding.device().pinned_memory().take(sizeof(PlanReport))) {
+  const stretto_ep_routing_t& routing = handle.plan.routing;
+  const std::uint32_t local_experts = routing.num_experts / handle.team.size();
+  std::size_t bytes = 0;
+  const auto place = [&](std::size_t part) {
+    return std::exchange(bytes, bytes + round_up(part, 2 * cache_line));
+  };
+  const std::size_t routes = place(routing.num_tokens * routing.top_k * sizeof(Route));
+  const std::size_t gaps = place(local_experts * sizeof(Gap));
+  const std::size_t rows = place(sizeof *table_.rows);
+  const std::size_t remote_bytes = place(sizeof *table_.remote_bytes * blocks_ * mover_warps);
+  const std::size_t open = place(sizeof(OpenCall));
+
+  memory_ = binding.device().memory().take(bytes);
+  table_ = {.routes = reinterpret_cast<Route*>(memory_.get() + routes),
+            .gaps = reinterpret_cast<Gap*>(memory_.get() + gaps),
+            .rows = reinterpret_cast<std::uint32_t*>(memory_.get() + rows),
+            .remote_bytes = reinterpret_cast<std::uint64_t*>(memory_.get() + remote_bytes),
+            .open_call = reinterpret_cast<OpenCall*>(memory_.get() + open),
+            .top_k = routing.top_k,
+            .experts_per_rank = local_experts,
+            .by_rank = handle.plan.layout == STRETTO_EP_LAYOUT_BY_RANK};
+  std::memset(report(), 0,
+              offsetof(PlanReport, rows_per_expert) + local_experts * sizeof(std::int32_t));
+}
+
+DeviceRoutes& DeviceRoutes::of(const ep::Handle& handle) {
+  require(handle.routes != nullptr, "the handle's plan has not been posted");
+  return static_cast<DeviceRoutes&>(*handle.routes);
+}
+
+void DeviceRoutes::describe(stretto_ep_handle_info_t& info) const {
+  if (const std::optional<Error> failure = binding_.failure()) {
+    info.status = failure->status();
+    return;
+  }
+  const std::optional<RequestError> error = complaint();
+  info.status = error ? error->status() : UCC_OK;
+  info.num_rows = report()->rows;
+  info.dropped_rows = report()->dropped_rows;
+  info.remote_bytes = moved_rows ? read_remote_bytes() : 0;
+  info.workspace_bytes = binding_.arenas().workspace_bytes() + BlockCache::bytes_of(memory_) +
+                         BlockCache::bytes_of(report_);
+  if (info.rows_per_expert != nullptr) {
+    std::copy_n(report()->rows_per_expert, table_.experts_per_rank, info.rows_per_expert);
+  }
+}
+
+std::uint64_t DeviceRoutes::read_remote_bytes() const {
+  const Device& device = binding_.device();
+  const PrimaryContext::Entered entered(device.context());
+  const PooledArray<std::uint64_t> by_warp(std::size_t{blocks_} * mover_warps);
+  check(cudaMemcpyAsync(by_warp.data(), table_.remote_bytes, by_warp.span().size_bytes(),
+                        cudaMemcpyDeviceToHost, device.side_stream()),
+        "reading a handle's counters");
+  check(cudaStreamSynchronize(device.side_stream()), "reading a handle's counters");
+  return std::reduce(by_warp.span().begin(), by_warp.span().end());
+}
+
+std::optional<RequestError> DeviceRoutes::complaint() const {
+  if (report()->illegal_slots != 0 || report()->dropped_rows == 0) {
+    return complaint_about_indices(*report(), handle_.plan.routing);
+  }
+  return RequestError(UCC_ERR_NO_RESOURCE,
+                      fmt::format("{} rows do not fit the capacity of {}, and are dropped",
+                                  report()->dropped_rows, handle_.plan.capacity));
+}
+
+std::optional<RequestError> complaint_about_indices(const PlanReport& report,
+                                                    const stretto_ep_routing_t& routing) {
+  if (report.illegal_slots == 0) {
+    return std::nullopt;
+  }
+  return RequestError(UCC_ERR_INVALID_PARAM,
+                      fmt::format("{} entries of topk_idx are outside -1 to {}, and count as -1",
+                                  report.illegal_slots, routing.num_experts - 1));
+}
+
+}  // namespace stretto::gpu

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "components/tl/cuda/binding.h"
+#include "components/tl/cuda/kernels/plan.h"
+#include "ep/handle.h"
+
+namespace stretto::gpu {
+
+// The memory of one handle: its route table on the device, and its plan's report on the host.
+class DeviceRoutes : public ep::Routes {
+ public:
+  DeviceRoutes(Binding& binding, const ep::Handle& handle);
+
+  // Fails unless the handle's plan has been posted.
+  static DeviceRoutes& of(const ep::Handle& handle);
+
+  void describe(stretto_ep_handle_info_t& info) const override;
+  // What was wrong with the latest plan, if anything.
+  std::optional<RequestError> complaint() const;
+
+  const RouteTable& table() const { return table_; }
+  PlanReport* report() const { return reinterpret_cast<PlanReport*>(report_.get()); }
+  std::uint32_t blocks() const { return blocks_; }
+
+  std::uint32_t plan_sequence = 0;  // Tells this handle from others, alike on every rank.
+  bool moved_rows = false;          // A dispatch or combine has been posted.
+  std::optional<Op> open_call;      // It has been sent, and not yet received.
+
+ private:
+  std::uint64_t read_remote_bytes() const;
+
+  Binding& binding_;
+  const ep::Handle& handle_;
+  std::uint32_t blocks_;
+  BlockCache::Block memory_;
+  BlockCache::Block report_;
+  RouteTable table_{};
+};
+
+// Nothing if `report` counts no illegal index.
+std::optional<RequestError> complaint_about_indices(const PlanReport& report,
+                                                    const stretto_ep_routing_t& routing);
+
+}  // namespace stretto::gpu

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "components/tl/cuda/binding.h"
+
+namespace stretto::gpu {
+
+// Blocks until every rank has called it, and tells all of them whether all could map each other's
+// workspace. A rank that could not make a binding passes null.
+bool vote_on_binding(Team& team, Binding* binding);
+
+}  // namespace stretto::gpu
