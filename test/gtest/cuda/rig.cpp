@@ -1,0 +1,169 @@
+#include "cuda/rig.h"
+
+#include <stretto/memory.h>
+#include <stretto/request.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "base/hash.h"
+
+namespace stretto::test {
+namespace {
+
+constexpr std::uint8_t poison = 0xa5;
+
+int count_gpus() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+}  // namespace
+
+void must(cudaError_t result) {
+  if (result != cudaSuccess) {
+    throw std::runtime_error(cudaGetErrorString(result));
+  }
+}
+
+void WithGpu::SetUp() {
+  // CUDA does not survive a fork, so a child looks.
+  static const bool found =
+      launch::run_local_ranks(1, [](const ucc_oob_coll_t&) { return count_gpus() == 0; }) == 0;
+  if (!found) {
+    GTEST_SKIP() << "no GPU is usable";
+  }
+}
+
+cudaStream_t use_gpu(const Member& member) {
+  must(cudaSetDevice(static_cast<int>(member.rank()) % count_gpus()));
+  cudaStream_t stream = nullptr;
+  must(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return stream;
+}
+
+void meet(const Member& member) {
+  const char mine = 0;
+  std::vector<char> all(member.size());
+  launch::oob_allgather(member.oob(), &mine, all.data(), 1);
+}
+
+LogFile::LogFile() : path_(testing::TempDir() + "stretto-cuda-" + std::to_string(getpid())) {}
+
+LogFile::~LogFile() { unlink(path_.c_str()); }
+
+MemberOptions LogFile::options() const {
+  return {{{"LOG_FILE", path_}, {"TL_CUDA_LOG_LEVEL", "debug"}}};
+}
+
+std::string LogFile::news() {
+  std::ifstream file(path_);
+  file.seekg(static_cast<std::streamoff>(read_));
+  std::string text(std::istreambuf_iterator<char>(file), {});
+  read_ += text.size();
+  return text;
+}
+
+Alltoall::Alltoall(const Member& member, Shape shape)
+    : member_(member),
+      shape_(shape),
+      output_(allocate()),
+      input_(shape.in_place ? output_ : allocate()) {}
+
+std::size_t Alltoall::padded_bytes() const {
+  return data_offset() + shape_.block_bytes * member_.size() + guard_bytes;
+}
+
+std::shared_ptr<void> Alltoall::allocate() const {
+  void* data = nullptr;
+  if (shape_.allocator == Allocator::library) {
+    ucc_context_h context = member_.context();
+    launch::check(stretto_mem_alloc(context, padded_bytes(), UCC_MEMORY_TYPE_CUDA, &data), "alloc");
+    return {data, [context](void* block) { stretto_mem_free(context, block); }};
+  }
+  must(shape_.allocator == Allocator::managed ? cudaMallocManaged(&data, padded_bytes())
+                                              : cudaMalloc(&data, padded_bytes()));
+  return {data, cudaFree};
+}
+
+ucc_coll_args_t Alltoall::args() const {
+  const auto side = [&](const std::shared_ptr<void>& memory) -> ucc_coll_buffer_info_t {
+    return {static_cast<std::byte*>(memory.get()) + data_offset(),
+            shape_.block_bytes * member_.size(), UCC_DT_UINT8, UCC_MEMORY_TYPE_UNKNOWN};
+  };
+  ucc_coll_args_t args{};
+  args.mask = UCC_COLL_ARGS_FIELD_FLAGS;
+  args.flags = UCC_COLL_ARGS_FLAG_PERSISTENT | (shape_.in_place ? UCC_COLL_ARGS_FLAG_IN_PLACE : 0);
+  args.coll_type = UCC_COLL_TYPE_ALLTOALL;
+  args.src.info = side(input_);
+  args.dst.info = side(output_);
+  return args;
+}
+
+ucc_coll_req_h Alltoall::init(const ucc_coll_args_t& args) const {
+  ucc_coll_args_t copy = args;
+  ucc_coll_req_h request = nullptr;
+  launch::check(ucc_collective_init(&copy, &request, member_.team()), "init");
+  const char* transport = nullptr;
+  const char* algorithm = nullptr;
+  launch::check(stretto_request_choice(request, &transport, &algorithm), "describing a request");
+  if (shape_.block_bytes != 0) {
+    EXPECT_STREQ(transport, "cuda");
+  }
+  return request;
+}
+
+std::vector<std::uint8_t> Alltoall::contents(unsigned round, bool sent) const {
+  std::vector<std::uint8_t> bytes(padded_bytes(), poison);
+  std::uint8_t* next = &bytes[data_offset()];
+  for (unsigned peer = 0; peer < member_.size(); ++peer) {
+    const std::uint64_t seed =
+        sent ? hash_of(round, member_.rank(), peer) : hash_of(round, peer, member_.rank());
+    for (std::size_t index = 0; index < shape_.block_bytes; ++index) {
+      *next++ = static_cast<std::uint8_t>(mix(seed, index));
+    }
+  }
+  return bytes;
+}
+
+void Alltoall::fill(unsigned round, cudaStream_t stream) const {
+  must(cudaMemsetAsync(output_.get(), poison, padded_bytes(), stream));
+  must(cudaMemcpyAsync(input_.get(), contents(round, true).data(), padded_bytes(),
+                       cudaMemcpyDefault, stream));
+}
+
+void Alltoall::verify(unsigned round, cudaStream_t stream) const {
+  std::vector<std::uint8_t> found(padded_bytes());
+  must(cudaMemcpyAsync(found.data(), output_.get(), found.size(), cudaMemcpyDefault, stream));
+  must(cudaStreamSynchronize(stream));
+  const std::vector<std::uint8_t> expected = contents(round, false);
+  const auto wrong = std::mismatch(found.begin(), found.end(), expected.begin()).first;
+  EXPECT_TRUE(wrong == found.end())
+      << "byte " << wrong - found.begin() - static_cast<std::ptrdiff_t>(data_offset())
+      << " is wrong in round " << round << ", with blocks of " << shape_.block_bytes
+      << " bytes, allocator " << static_cast<int>(shape_.allocator) << ", shift " << shape_.shift
+      << (shape_.in_place ? ", in place" : "");
+}
+
+void Alltoall::check(unsigned round, cudaStream_t stream) const {
+  fill(round, stream);
+  must(cudaStreamSynchronize(stream));
+  launch::check(member_.complete(init(args())), "alltoall");
+  verify(round, stream);
+}
+
+StreamEngine::StreamEngine(const Member& member, cudaStream_t stream) {
+  const ucc_ee_params_t params{UCC_EE_CUDA_STREAM, stream, sizeof(void*)};
+  launch::check(ucc_ee_create(member.team(), &params, &engine_), "creating an engine");
+}
+
+void StreamEngine::post(ucc_coll_req_h request) const {
+  ucc_ev_t trigger{.ev_type = UCC_EVENT_COMPUTE_COMPLETE, .req = request};
+  launch::check(ucc_collective_triggered_post(engine_, &trigger), "a triggered post");
+  ucc_ev_t* posted = nullptr;
+  launch::check(ucc_ee_get_event(engine_, &posted), "taking the post's event");
+  EXPECT_EQ(posted->req, request);
+  launch::check(ucc_ee_ack_event(engine_, posted), "returning an event");
+}
+
+}  // namespace stretto::test

@@ -1,0 +1,94 @@
+// A rank with a GPU, and alltoalls whose every byte is checked.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/types.h"
+#include "support/processes.h"
+
+namespace stretto::test {
+
+void must(cudaError_t result);
+
+// Skips the test where no GPU is usable.
+class WithGpu : public testing::Test {
+  void SetUp() override;
+};
+
+// Picks this rank's GPU among those of the machine, and returns a stream on it.
+cudaStream_t use_gpu(const Member& member);
+
+// A barrier outside the library.
+void meet(const Member& member);
+
+// The library's log, at a threshold that shows how each GPU call went.
+class LogFile : Pinned {
+ public:
+  LogFile();
+  ~LogFile();
+
+  MemberOptions options() const;
+  // What has been logged since the last call.
+  std::string news();
+
+ private:
+  std::string path_;
+  std::size_t read_ = 0;
+};
+
+enum class Allocator : std::uint8_t { library, ordinary, managed };
+
+struct Shape {
+  std::size_t block_bytes;
+  Allocator allocator = Allocator::library;
+  bool in_place = false;
+  std::size_t shift = 0;  // Of the buffers from their alignment.
+};
+
+class Alltoall : Pinned {
+ public:
+  Alltoall(const Member& member, Shape shape);
+
+  ucc_coll_args_t args() const;
+  // Makes a request, which must have gone to tl/cuda.
+  ucc_coll_req_h init(const ucc_coll_args_t& args) const;
+
+  // Enqueues the writing of this round's data, and of poison in the output.
+  void fill(unsigned round, cudaStream_t stream) const;
+  // Checks the output and the guard bytes around it, once the stream has reached this point.
+  void verify(unsigned round, cudaStream_t stream) const;
+  // Fills, posts plainly, waits and verifies.
+  void check(unsigned round, cudaStream_t stream) const;
+
+ private:
+  static constexpr std::size_t guard_bytes = 256;
+
+  std::size_t padded_bytes() const;
+  std::size_t data_offset() const { return guard_bytes + shape_.shift; }
+  std::shared_ptr<void> allocate() const;
+  std::vector<std::uint8_t> contents(unsigned round, bool sent) const;
+
+  const Member& member_;
+  Shape shape_;
+  std::shared_ptr<void> output_;
+  std::shared_ptr<void> input_;
+};
+
+// Posts requests behind the work in a stream.
+class StreamEngine : Pinned {
+ public:
+  StreamEngine(const Member& member, cudaStream_t stream);
+  ~StreamEngine() { ucc_ee_destroy(engine_); }
+
+  void post(ucc_coll_req_h request) const;
+
+ private:
+  ucc_ee_h engine_ = nullptr;
+};
+
+}  // namespace stretto::test
