@@ -63,13 +63,12 @@ class ExchangeTask : public KernelTask {
   void enqueue() final {
     DeviceRoutes& routes = DeviceRoutes::of(details_.handle);
     if (args_.phase == STRETTO_EP_PHASE_RECEIVE) {
-      require(routes.open_call == call().op, "no {} of this handle has been sent",
-              name_of(call().op));
+      routes.require_open(call().op);
       launch(receive_kernel(), {exchange_.fabric, routes.table().open_call}, {1, warp_size});
       routes.open_call.reset();
       return;
     }
-    require(!routes.open_call, "the handle has a call that was sent and not yet received");
+    routes.require_open(std::nullopt);
     exchange_.table = routes.table();
     exchange_.fabric.signature = hash_of(call().signature, routes.plan_sequence);
     enqueue_exchange(exchange_, binding().mover_shape(routes.blocks()));

@@ -55,7 +55,7 @@ class PlanTask : public KernelTask {
 
  private:
   void enqueue() override {
-    require(!routes_.open_call, "the handle has a call that was sent and not yet received");
+    routes_.require_open(std::nullopt);
     if (unposted_) {
       handle_.routes = std::move(unposted_);
     }
