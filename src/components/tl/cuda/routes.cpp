@@ -46,8 +46,9 @@ void DeviceRoutes::require_open(std::optional<Op> expected) const {
   if (open_call != expected) {
     throw RequestError(
         UCC_ERR_INVALID_PARAM,
-        open_call ? fmt::format("the handle's {} was sent and not yet received", name_of(*open_call))
-                  : fmt::format("no {} of this handle has been sent", name_of(*expected)));
+        open_call
+            ? fmt::format("the handle's {} was sent and not yet received", name_of(*open_call))
+            : fmt::format("no {} of this handle has been sent", name_of(*expected)));
   }
 }
 
