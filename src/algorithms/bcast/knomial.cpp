@@ -1,17 +1,29 @@
-// The data descends a k-nomial tree. Where a rank has to pass it on, it travels in pieces.
+// The data descends a k-nomial tree in pieces, so that all levels, and both ends of a copy through
+// shared memory, work at once.
 #include "algorithms/collectives.h"
 #include "algorithms/patterns/blocks.h"
 #include "algorithms/patterns/tree.h"
 
 namespace stretto {
+namespace {
 
-Steps bcast_knomial(Channel& channel, const Call& call, const Tuning& tuning) {
-  const Grouping* sockets = tuning.sockets_for(call);
-  const Tree tree = make_tree(channel, call.root, tuning.radix, sockets);
-  const Bytes data = call.dst.whole();
-  const bool has_one_level = channel.size() <= (sockets == nullptr ? tuning.radix : 2);
-  const Pieces pieces(data.size(), has_one_level ? data.size() : channel.piece_bytes());
+// Filling the pipeline is much of a short vector's time, and smaller pieces fill it sooner.
+Pieces cut(const Channel& channel, ConstBytes data) {
+  constexpr std::size_t short_vector = 256 * kib;
+  return {data.size(),
+          data.size() < short_vector ? channel.piece_bytes() / 2 : channel.piece_bytes()};
+}
 
+Steps receive_at_leaf(Channel& channel, Rank parent, Bytes data) {
+  const Pieces pieces = cut(channel, data);
+  for (std::size_t piece = 0; piece < pieces.count(); ++piece) {
+    channel.receive(parent, pieces.of(data, piece));
+    co_await channel.wait(pieces.is_last(piece) ? 0 : Pieces::in_flight);
+  }
+}
+
+Steps pass_down(Channel& channel, Tree tree, Bytes data) {
+  const Pieces pieces = cut(channel, data);
   if (tree.parent) {
     channel.receive(*tree.parent, pieces.of(data, 0));
   }
@@ -26,6 +38,14 @@ Steps bcast_knomial(Channel& channel, const Call& call, const Tuning& tuning) {
     }
     co_await channel.wait(pieces.is_last(piece) ? 0 : 1 + Pieces::in_flight * tree.children.size());
   }
+}
+
+}  // namespace
+
+Steps bcast_knomial(Channel& channel, const Call& call, const Tuning& tuning) {
+  const Tree tree = make_tree(channel, call.root, tuning.radix, tuning.sockets_for(call));
+  return tree.is_leaf() ? receive_at_leaf(channel, *tree.parent, call.dst.whole())
+                        : pass_down(channel, tree, call.dst.whole());
 }
 
 }  // namespace stretto

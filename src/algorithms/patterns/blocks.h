@@ -51,7 +51,7 @@ std::size_t longest_block(Rank blocks, const BlockOf& block_of) {
 // one empty piece, so that ranks which disagree on a count still meet, and find out.
 class Pieces {
  public:
-  // How many pieces a sender lets pile up for one peer.
+  // How many pieces may be open between two ranks.
   static constexpr std::size_t in_flight = 8;
 
   Pieces(std::size_t longest, std::size_t piece_bytes, std::size_t element_bytes = 1)

@@ -70,6 +70,8 @@ inline HeldBlocks hold_subtree(Channel& channel, const KnomialTree& tree, Bytes 
 
 // One rank's edges in any tree. The children are in the channel's scratch, nearest first.
 struct Tree {
+  bool is_leaf() const { return parent && children.empty(); }
+
   std::optional<Rank> parent;
   std::span<const Rank> children;
 };

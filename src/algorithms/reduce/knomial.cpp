@@ -34,9 +34,8 @@ Steps fold_subtree(Channel& channel, const Call& call, Tree tree) {
 
 Steps reduce_knomial(Channel& channel, const Call& call, const Tuning& tuning) {
   const Tree tree = make_tree(channel, call.root, tuning.radix, tuning.sockets_for(call));
-  const bool is_leaf = tree.parent && tree.children.empty();
-  return is_leaf ? send_pieces(channel, call.reduction, *tree.parent, call.src.whole())
-                 : fold_subtree(channel, call, tree);
+  return tree.is_leaf() ? send_pieces(channel, call.reduction, *tree.parent, call.src.whole())
+                        : fold_subtree(channel, call, tree);
 }
 
 }  // namespace stretto
