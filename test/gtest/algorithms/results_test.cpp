@@ -38,6 +38,13 @@ TEST(Catalogue, HasUpstreamsNamesAtUpstreamsNumbers) {
   }
 }
 
+TEST(Catalogue, UpstreamsNumbersSelectItsAlgorithms) {
+  Job job({.size = 3, .settings = {{"TL_TEST_TUNE", "allgather:@4#allreduce:@3#reduce:@2"}}});
+  run_case(job, {.op = Op::allgather, .size = 3}, "test/bruck");
+  run_case(job, {.op = Op::allreduce, .size = 3}, "test/dbt");
+  run_case(job, {.op = Op::reduce, .size = 3}, "test/srg");
+}
+
 // A job whose radices, window and counters are drawn from the seed.
 JobOptions varied_job(Rank size, std::uint64_t seed, const Lineup& lineup) {
   Random random(seed);

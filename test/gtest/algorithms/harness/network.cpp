@@ -117,7 +117,7 @@ void Port::receive(Transfer& transfer) {
     posted_.push(transfer);
     return;
   }
-  const SharedMessage message = *found;
+  const SharedMessage message = std::move(*found);
   unexpected_.erase(found);
   if (network_.random_.one_in(2)) {
     deliver(message, transfer);
@@ -130,7 +130,7 @@ void Port::receive(Transfer& transfer) {
 void Port::arrive_from(Rank sender) {
   const auto oldest = std::ranges::find_if(
       in_transit_, [&](const SharedMessage& message) { return message->from == sender; });
-  const SharedMessage message = *oldest;
+  const SharedMessage message = std::move(*oldest);
   in_transit_.erase(oldest);
   Transfer* transfer = posted_.take_first([&](const Transfer& posted) {
     return rank_of(*posted.peer) == sender && posted.envelope.matches(message->envelope);
