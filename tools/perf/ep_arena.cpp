@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "launch/member.h"
 #include "perf/ep_cuda.h"
 #include "perf/gpu.h"
 
@@ -14,14 +15,12 @@ namespace {
 constexpr std::size_t guard_bytes = 256;
 constexpr std::size_t piece_bytes = 2 * mib;
 
-std::shared_ptr<void> obtain(const launch::Member& member, const Memory& memory,
-                             std::size_t bytes) {
+std::shared_ptr<void> obtain(ucc_context_h context, const Memory& memory, std::size_t bytes) {
   if (memory.allocator == Allocator::library) {
     void* pointer = nullptr;
-    launch::check(stretto_mem_alloc(member.context(), bytes, memory.type, &pointer),
+    launch::check(stretto_mem_alloc(context, bytes, memory.type, &pointer),
                   fmt::format("allocating {} bytes from the library", bytes));
-    return {pointer,
-            [context = member.context()](void* start) { stretto_mem_free(context, start); }};
+    return {pointer, [context](void* start) { stretto_mem_free(context, start); }};
   }
   if (memory.type == UCC_MEMORY_TYPE_HOST) {
     constexpr std::align_val_t alignment{guard_bytes};
@@ -58,11 +57,11 @@ void Arena::add_array(std::function<void(std::byte*)> publish, Array array) {
   size_ = round_up(arrays_.back().end() + guard_bytes, guard_bytes);
 }
 
-void Arena::allocate(const launch::Member& member) {
+void Arena::allocate(ucc_context_h context) {
   if (arrays_.empty()) {
     return;
   }
-  storage_ = obtain(member, memory_, size_);
+  storage_ = obtain(context, memory_, size_);
   for (const Placed& array : arrays_) {
     array.publish(static_cast<std::byte*>(storage_.get()) + array.offset);
   }

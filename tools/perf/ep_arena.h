@@ -2,6 +2,8 @@
 // it with what it should hold finds wrong results, stray writes and changed inputs alike.
 #pragma once
 
+#include <ucc/api/ucc.h>
+
 #include <cstring>
 #include <functional>
 #include <memory>
@@ -10,7 +12,6 @@
 #include <vector>
 
 #include "base/types.h"
-#include "launch/member.h"
 
 namespace stretto::perf::ep {
 
@@ -74,7 +75,7 @@ class Arena : Pinned {
          }});
   }
 
-  void allocate(const launch::Member& member);
+  void allocate(ucc_context_h context);
 
   // Writes the inputs, and poison everywhere else.
   void load();

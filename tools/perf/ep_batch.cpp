@@ -33,9 +33,9 @@ void post(const Request& request) {
   check(ucc_collective_post(request.get()), "posting a request");
 }
 
-Batch::Batch(const launch::Member& member, Workload workload, const Memory& memory)
-    : member_(member),
-      rank_(member.rank()),
+Batch::Batch(Seat seat, Workload workload, const Memory& memory)
+    : team_(seat.team),
+      rank_(seat.rank),
       workload_(std::move(workload)),
       memory_(memory),
       capacities_(choose_capacities(workload_)),
@@ -49,7 +49,7 @@ Batch::Batch(const launch::Member& member, Workload workload, const Memory& memo
   if (workload_.combines) {
     lay_out_combine();
   }
-  arena_.allocate(member);
+  arena_.allocate(seat.context);
   arena_.load();
 }
 
@@ -66,7 +66,7 @@ const Request& Batch::plan() {
   if (!plan_) {
     stretto_ep_handle_h handle = nullptr;
     ucc_coll_req_h request = nullptr;
-    check(stretto_ep_plan_init(&plan_args, &handle, &request, member_.team()), "making a plan");
+    check(stretto_ep_plan_init(&plan_args, &handle, &request, team_), "making a plan");
     handle_.reset(handle);
     plan_.reset(request);
   }
@@ -86,7 +86,7 @@ Request Batch::count() {
                                      .routing = plan_args.routing,
                                      .send_counts = plan_args.send_counts};
   ucc_coll_req_h request = nullptr;
-  check(stretto_ep_count_init(&args, &request, member_.team()), "making a count");
+  check(stretto_ep_count_init(&args, &request, team_), "making a count");
   return {request, ucc_collective_finalize};
 }
 

@@ -1,6 +1,7 @@
 // One rank's side of a workload: its buffers, its handle, and the arguments of its calls.
 #pragma once
 
+#include "launch/member.h"
 #include "perf/ep_arena.h"
 #include "perf/ep_reference.h"
 
@@ -15,10 +16,21 @@ struct Mismatch : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
+// A rank's place in a team.
+struct Seat {
+  ucc_context_h context;
+  ucc_team_h team;
+  Rank rank;
+};
+
+inline Seat seat_of(const launch::Member& member) {
+  return {member.context(), member.team(), member.rank()};
+}
+
 class Batch : Pinned {
  public:
   // Allocates, and loads round 0.
-  Batch(const launch::Member& member, Workload workload, const Memory& memory);
+  Batch(Seat seat, Workload workload, const Memory& memory);
 
   const Workload& workload() const { return workload_; }
   const Reference& reference() const { return *reference_; }
@@ -72,7 +84,7 @@ class Batch : Pinned {
   std::string explain_token(std::uint64_t token) const;
   void report(const std::string& differences) const;
 
-  const launch::Member& member_;
+  ucc_team_h team_;
   Rank rank_;
   Workload workload_;
   Memory memory_;

@@ -39,7 +39,7 @@ class Benchmark {
         method_(method),
         plans_(workload.dispatches && method.with_plan),
         batch_(
-            job.member(), workload,
+            seat_of(job.member()), workload,
             {.type = job.options().memory,
              .allocator = job.options().library_memory ? Allocator::library : Allocator::ordinary,
              .stream = job.stream()}),

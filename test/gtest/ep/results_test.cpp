@@ -225,6 +225,25 @@ TEST_P(OnEachTransport, OffsetsPassTwoToThe31) {
   });
 }
 
+// The values follow from the format alone, with no help from the reference.
+TEST(Cast, GivesKnownCodes) {
+  on_bare_processes(1, [](const ucc_oob_coll_t& oob) {
+    Rig rig(oob, "shm");
+    const auto batch =
+        rig.make({.tokens = {1}, .hidden = 8, .cast = STRETTO_EP_CAST_FP8_UE8M0}, {});
+    // 896, -2, 34 and 38 (ties), 2^-8, 2^-9 (a tie with zero), -0 and NaN: so s is 2.
+    const std::array<std::uint16_t, 8> row{0x4460, 0xc000, 0x4208, 0x4218,
+                                           0x3b80, 0x3b00, 0x8000, 0xffc1};
+    batch->dispatch_args.x = row.data();
+    rig.plan(*batch);
+    rig.complete(batch->dispatch());
+    const auto* codes = static_cast<const std::uint8_t*>(batch->dispatch_args.recv_x);
+    EXPECT_EQ(std::vector<int>(codes, codes + row.size()),
+              (std::vector{0x7e, 0xb8, 0x58, 0x5a, 0x01, 0x00, 0x80, 0x7f}));
+    EXPECT_EQ(*static_cast<const std::uint32_t*>(batch->dispatch_args.recv_scales.data), 128U);
+  });
+}
+
 // The checks above are worth only as much as their power to fail.
 TEST(Reference, NoticesWrongResultsAndStrayWrites) {
   on_bare_processes(1, [](const ucc_oob_coll_t& oob) {

@@ -122,7 +122,7 @@ std::unique_ptr<Batch> Rig::make(Workload workload, Path path, bool shifted) {
   }
   latest_ = fmt::format("{}; {}{} buffers", workload.describe(), shifted ? "shifted " : "",
                         std::array{"ordinary", "library", "mixed"}[static_cast<int>(path.buffers)]);
-  return std::make_unique<Batch>(member_, std::move(workload), memory);
+  return std::make_unique<Batch>(seat_of(member_), std::move(workload), memory);
 }
 
 void Rig::give_up(std::string_view reason) const {

@@ -1,0 +1,144 @@
+// The host algorithms on the test network, which delays, reorders and counts their messages.
+#include <gtest/gtest.h>
+
+#include "algorithms/harness/forcing.h"
+#include "algorithms/harness/job.h"
+#include "perf/ep_batch.h"
+
+namespace stretto::test {
+namespace {
+
+using namespace perf::ep;
+
+// All ranks of a workload. Their nodes make tl/hier take the calls, unless there is only one.
+class Cluster {
+ public:
+  Cluster(const Workload& workload, const char* tuning) : job_(options_for(workload, tuning)) {
+    for (Rank rank = 0; rank < job_.size(); ++rank) {
+      batches_.emplace_back(Seat{job_.context(rank), job_.world()[rank], rank}, workload, Memory{});
+    }
+  }
+
+  // Runs a call on all ranks, and returns what the network carried for it.
+  template <class Call>
+  SentTraffic run(Call call) {
+    std::vector<Request> requests;
+    for (Batch& batch : batches_) {
+      requests.push_back(call(batch));
+    }
+    job_.network().reset_traffic();
+    for (const Request& request : requests) {
+      post(request);
+    }
+    for (const Request& request : requests) {
+      job_.progress_until([&] { return ucc_collective_test(request.get()) != UCC_INPROGRESS; });
+      EXPECT_EQ(ucc_collective_test(request.get()), UCC_OK);
+    }
+    job_.require_quiet();
+    return job_.network().sent_by_all();
+  }
+
+  void plan() {
+    for (Batch& batch : batches_) {
+      post(batch.plan());
+    }
+    for (Batch& batch : batches_) {
+      const auto status = [&] { return ucc_collective_test(batch.plan().get()); };
+      job_.progress_until([&] { return status() != UCC_INPROGRESS; });
+      batch.verify_plan(status());
+    }
+  }
+
+  template <class Count>
+  std::uint64_t total(Count count) {
+    std::uint64_t sum = 0;
+    for (Batch& batch : batches_) {
+      sum += count(batch);
+    }
+    return sum;
+  }
+
+  std::deque<Batch>& batches() { return batches_; }
+
+ private:
+  static JobOptions options_for(const Workload& workload, const char* tuning) {
+    JobOptions options{.size = workload.ranks(),
+                       .seed = workload.seed,
+                       .settings = {{"TLS", "test,hier"}, {"TL_HIER_TUNE", tuning}},
+                       .piece_bytes = std::size_t{64} << workload.seed % 7};
+    for (const Rank node : workload.nodes) {
+      options.node_map.push_back(std::to_string(node));
+    }
+    return options;
+  }
+
+  Job job_;
+  std::deque<Batch> batches_;
+};
+
+Workload spread_over(const std::vector<Rank>& nodes, std::uint64_t seed) {
+  Workload workload{.nodes = nodes,
+                    .seed = seed,
+                    .routing = Routing::ragged,
+                    .layout = static_cast<stretto_ep_layout_t>(seed % 3),
+                    .room = 1,
+                    .hidden = 8 + 16 * (seed % 5)};
+  for (Rank rank = 0; rank < nodes.size(); ++rank) {
+    workload.tokens.push_back((seed + 7 * rank) % 30);
+  }
+  return workload;
+}
+
+const std::vector<std::vector<Rank>> placements{
+    {0, 0, 0, 0, 0}, {0, 0, 0, 1}, {0, 1, 0, 1, 2, 2, 0, 3}, {0, 0, 0, 0, 1, 1, 1, 1}};
+
+TEST(TestNetwork, ResultsDoNotDependOnTiming) {
+  for (std::uint64_t seed = 1; seed <= 24 * seed_count(); ++seed) {
+    Workload workload = spread_over(placements[seed % placements.size()], seed);
+    workload.room = seed % 5 == 0 ? 0.7 : 1;
+    workload.cast = seed % 7 < 3 ? STRETTO_EP_CAST_FP8 : STRETTO_EP_CAST_NONE;
+    workload.weighted = !workload.by_rank();
+    workload.return_weights = true;
+    SCOPED_TRACE(workload.describe());
+    Cluster cluster(workload, seed % 11 < 8 ? "dispatch:@relayed" : "dispatch:@direct");
+    cluster.plan();
+    cluster.run([](Batch& batch) { return batch.dispatch(); });
+    cluster.run([](Batch& batch) { return batch.combine(); });
+    for (Batch& batch : cluster.batches()) {
+      batch.verify(planned | dispatched | combined);
+    }
+  }
+}
+
+// The handle's counters are held against the reference elsewhere. Here the network confirms them.
+TEST(TestNetwork, ATokenCrossesOnceToEachRankAndNode) {
+  const auto remote_bytes = [](Batch& batch) { return batch.query().remote_bytes; };
+  const auto network_bytes = [](Batch& batch) { return batch.query().network_bytes; };
+  for (std::uint64_t seed = 0; seed < 3; ++seed) {
+    Workload workload = spread_over(placements[2], seed);
+    workload.with_weights = false;
+    workload.scales_per_row = 3;
+    Cluster cluster(workload, "");
+    cluster.plan();
+
+    const SentTraffic out = cluster.run([](Batch& batch) { return batch.dispatch(); });
+    const std::size_t payload = cluster.batches()[0].dispatch_payload();
+    std::uint64_t node_crossings = 0;
+    for (Rank home = 0; home < workload.ranks(); ++home) {
+      for (Rank node = 0; node <= workload.nodes.back(); ++node) {
+        const std::int32_t tokens = cluster.batches()[home].reference().tokens_for_node(node);
+        node_crossings += node == workload.nodes[home] ? 0 : tokens;
+      }
+    }
+    EXPECT_GT(node_crossings, 0U);
+    EXPECT_EQ(out.between_nodes.bytes, node_crossings * payload);
+    EXPECT_EQ(out.between_nodes.bytes, cluster.total(network_bytes));
+
+    const SentTraffic back = cluster.run([](Batch& batch) { return batch.combine(); });
+    EXPECT_EQ(back.all.bytes, cluster.total(remote_bytes));
+    EXPECT_EQ(back.between_nodes.bytes, cluster.total(network_bytes));
+  }
+}
+
+}  // namespace
+}  // namespace stretto::test
