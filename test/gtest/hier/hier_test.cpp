@@ -1,9 +1,9 @@
 // tl/hier on the test network.
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <list>
 
+#include "algorithms/harness/forcing.h"
 #include "algorithms/harness/run_case.h"
 
 namespace stretto::test {
@@ -17,11 +17,6 @@ constexpr std::array served{Op::allgather,      Op::allgatherv,     Op::allreduc
 constexpr std::array equal_layouts{"aabb", "abab", "aaabbbccc", "abcddcbaabcd"};
 constexpr std::array unequal_layouts{"aab",  "abb",     "aba",
                                      "aaab", "abcbcbd", "abbcccddddeeeeeffffff"};
-
-std::uint64_t seed_count() {
-  const char* asked = std::getenv("STRETTO_TEST_SEEDS");
-  return asked != nullptr ? std::strtoull(asked, nullptr, 10) : 4;
-}
 
 JobOptions options_for(std::string_view layout, std::uint64_t seed, Settings settings = {}) {
   settings.insert(settings.begin(), {"TLS", "test,hier"});
@@ -45,7 +40,7 @@ TEST(Hier, EveryCollectiveMatchesTheReferenceOnEveryLayout) {
   layouts.insert(layouts.end(), unequal_layouts.begin(), unequal_layouts.end());
   for (const char* layout : layouts) {
     SCOPED_TRACE(layout);
-    for (std::uint64_t seed = 0; seed < seed_count(); ++seed) {
+    for (std::uint64_t seed = 0; seed < 4 * seed_count(); ++seed) {
       Job job(options_for(layout, seed, tight_limits(seed)));
       for (const Op op : served) {
         for (std::uint64_t draw = 0; draw < 6; ++draw) {
@@ -58,7 +53,7 @@ TEST(Hier, EveryCollectiveMatchesTheReferenceOnEveryLayout) {
 
 TEST(Hier, SplitRailServesEqualNodesAndLeavesOthersToTheNextChoice) {
   const char* rule = "allreduce:@split_rail";
-  for (std::uint64_t seed = 0; seed < seed_count(); ++seed) {
+  for (std::uint64_t seed = 0; seed < 4 * seed_count(); ++seed) {
     for (const char* layout : equal_layouts) {
       Job job(options_for(layout, seed, tight_limits(seed, rule)));
       for (std::uint64_t draw = 0; draw < 10; ++draw) {
@@ -87,7 +82,7 @@ TEST(Hier, LeavesToTheFlatTransportWhatItCannotHelp) {
 }
 
 TEST(Hier, ManyCallsMayBeInFlight) {
-  for (std::uint64_t seed = 0; seed < seed_count(); ++seed) {
+  for (std::uint64_t seed = 0; seed < 4 * seed_count(); ++seed) {
     Job job(options_for("abbcacb", seed, tight_limits(seed)));
     std::list<Trials> calls;
     for (const Op op : served) {

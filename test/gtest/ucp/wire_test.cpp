@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "algorithms/harness/forcing.h"
 #include "algorithms/harness/run_case.h"
 #include "support/processes.h"
 
@@ -149,31 +150,25 @@ TEST_P(Ucp, EveryCollectiveMatchesTheReference) {
   }
 }
 
-TEST(UcpAlgorithms, EachOfUpstreamsNumbersMatchesTheReference) {
-  // How many algorithms upstream has for each collective that has more than one.
-  constexpr std::pair<Op, int> counts[]{
-      {Op::allgather, 7}, {Op::allgatherv, 2}, {Op::allreduce, 5}, {Op::alltoall, 3},
-      {Op::alltoallv, 3}, {Op::bcast, 3},      {Op::reduce, 3},    {Op::reduce_scatter, 2}};
-  for (int number = 0; number < 7; ++number) {
-    std::string rules;
-    for (const auto& [op, count] : counts) {
-      rules += fmt::format("{}:@{}#", name_of(op), number % count);
-    }
-    on_processes(3, {{{"TLS", "ucp"}, {"TL_UCP_TUNE", rules}, {"TL_UCP_EAGER_LIMIT", "100"}}},
-                 [&](Member& member) {
-                   for (const auto& [op, count] : counts) {
-                     for (std::uint64_t seed = 0; seed < 3; ++seed) {
-                       run_case(member, random_case(op, 3, seed, 1000), "ucp/");
-                     }
-                   }
-                 });
+TEST(UcpAlgorithms, EachMatchesTheReference) {
+  for (const Lineup& lineup : all_lineups()) {
+    const MemberOptions options{
+        {{"TLS", "ucp"}, {"TL_UCP_TUNE", lineup.tune}, {"TL_UCP_EAGER_LIMIT", "100"}}};
+    on_processes(3, options, [&](Member& member) {
+      for (const Algorithm* algorithm : lineup.algorithms) {
+        for (std::uint64_t seed = 0; seed < 3 * seed_count(); ++seed) {
+          run_case(member, random_case(algorithm->op, 3, seed, 1000), choice_of(*algorithm, "ucp"));
+        }
+      }
+    });
   }
 }
 
 TEST_P(Ucp, CarriesEveryLengthInOrderAcrossTheCounterWrap) {
   on_ranks(3, {{{"COUNTER_START", "4294967280"}}}, [](Member& member) {
     std::vector<Exchange> exchanges;
-    for (const std::size_t bytes : {1UL, 60UL, 8 * kib, 32 * kib, 32 * kib + 1, 0UL, mib + 3}) {
+    for (const std::size_t bytes :
+         {1UL, 60UL, 8 * kib, 8 * kib + 1, 128 * kib, 128 * kib + 1, 0UL}) {
       for (unsigned seed = 0; seed < 4; ++seed) {
         exchanges.emplace_back(member, bytes, seed);
       }
@@ -232,7 +227,7 @@ TEST_P(Ucp, ALatePeerWritesNothingAfterATimeoutAndOtherTeamsGoOn) {
 
 // Posts an exchange that is too long to get through in a few turns, and takes those in lockstep.
 Exchange start_in_lockstep(Member& member, unsigned turns, double timeout) {
-  EXPECT_TRUE(Exchange(member, 100 * kib).succeeds());
+  EXPECT_TRUE(Exchange(member, mib).succeeds());
   Exchange exchange(member, 24 * mib);
   meet(member.oob());
   exchange.post(nullptr, timeout);
@@ -315,7 +310,7 @@ TEST_P(Ucp, ClosingAfterAPeerHasHaltedIsQuiet) {
     meet(oob);
     if (oob.oob_ep == 0) {
       // Enough to fill whatever lies between the two.
-      std::vector<Exchange> exchanges(400, Exchange(*member, 32 * kib));
+      std::vector<Exchange> exchanges(1500, Exchange(*member, 8 * kib));
       std::ranges::for_each(exchanges, [](Exchange& it) { it.post(nullptr, 0.1); });
       std::ranges::for_each(exchanges, [](Exchange& it) { EXPECT_NE(it.finish(), UCC_OK); });
       EXPECT_EQ(output_of([&] { member.reset(); }), "");

@@ -78,9 +78,10 @@ Header Connection::header_for(MessageKind kind, std::uint32_t number,
 }
 
 bool Connection::send_at_once(const Peer& peer, const Envelope& envelope, ConstBytes data) {
+  Endpoint& endpoint = endpoint_to(peer);
   const bool sent =
-      data.size() <= site_.eager_limit &&
-      endpoint_to(peer).send_at_once(header_for(MessageKind::whole, next_sent_, envelope), data);
+      data.size() <= endpoint.eager_limit() &&
+      endpoint.send_at_once(header_for(MessageKind::whole, next_sent_, envelope), data);
   next_sent_ += sent ? 1 : 0;
   return sent;
 }
@@ -89,7 +90,7 @@ void Connection::send(Transfer& transfer) {
   Endpoint& endpoint = endpoint_to(*transfer.peer);
   if (const Error* error = failure()) {
     transfer.fail(*error);
-  } else if (transfer.bytes <= site_.eager_limit) {
+  } else if (transfer.bytes <= endpoint.eager_limit()) {
     endpoint.send_copy(header_for(MessageKind::whole, next_sent_++, transfer.envelope),
                        {transfer.data, transfer.bytes}, &transfer);
   } else {

@@ -22,6 +22,15 @@ struct Operands {
   ucp_request_param_t parameters;
 };
 
+// An offer costs two round trips and saves two copies. All limits are below a pipeline's piece, so
+// that a fast sender cannot pile a long vector up at a slow receiver.
+std::size_t default_eager_limit(bool is_remote, bool uses_rdma) {
+  if (!is_remote) {
+    return 8 * kib;
+  }
+  return uses_rdma ? 32 * kib : 128 * kib;
+}
+
 }  // namespace
 
 Error cancellation() { return {UCC_ERR_NO_MESSAGE, "the transfer was cancelled"}; }
@@ -41,10 +50,14 @@ Endpoint::Endpoint(Site& site, const Peer& peer)
       status != UCS_OK) {
     handle_ = nullptr;
     fail(ucs_status_string(status));
+    return;
   }
+  uses_rdma_ = is_remote_ && uses_rdma(handle_);
+  eager_limit_ =
+      site.eager_limit != 0 ? site.eager_limit : default_eager_limit(is_remote_, uses_rdma_);
 }
 
-// The worker has gone by now, and with it every use of these flights.
+// The worker has gone or been abandoned by now, and with it every use of these flights.
 Endpoint::~Endpoint() {
   while (const Flight* flight = flights_.pop()) {
     delete flight;
@@ -91,10 +104,7 @@ void Endpoint::receive_body(void* announcement, Transfer& transfer) {
   Flight& flight = launch(&transfer, transfer.landing());
   flight.is_receive = true;
   flight.header.kind = MessageKind::body;
-  if (!uses_rdma_.has_value()) {
-    uses_rdma_ = is_remote_ && uses_rdma(handle_);
-  }
-  flight.is_movable = !*uses_rdma_;
+  flight.is_movable = !uses_rdma_;
   Operands operands(flight, site_.movable);
   operands.parameters.cb.recv_am = [](void* request, ucs_status_t status, std::size_t,
                                       void* ended) { on_ended(request, status, ended); };

@@ -12,7 +12,7 @@ struct Site {
   MovableDatatype movable;
   Worker worker;
   const Peer& self;
-  std::size_t eager_limit;
+  std::size_t eager_limit;  // Zero leaves it to each endpoint.
   double linger_seconds;
   bool troubled = false;                   // Some connection needs settling.
   std::optional<Error> lost_message = {};  // Why an arrival was dropped. Nothing can follow it.
@@ -27,6 +27,8 @@ class Endpoint : Pinned {
  public:
   Endpoint(Site& site, const Peer& peer);
   ~Endpoint();
+
+  std::size_t eager_limit() const { return eager_limit_; }
 
   // Null while the peer can be reached.
   const Error* failure() const { return failure_ ? &*failure_ : nullptr; }
@@ -61,7 +63,8 @@ class Endpoint : Pinned {
 
   Site& site_;
   bool is_remote_;
-  std::optional<bool> uses_rdma_;  // Asked when it first matters.
+  bool uses_rdma_ = false;
+  std::size_t eager_limit_ = 0;
   ucp_ep_h handle_ = nullptr;
   Queue<Flight> flights_;
   std::optional<Error> failure_;

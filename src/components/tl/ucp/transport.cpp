@@ -10,9 +10,10 @@ namespace {
 
 constexpr BytesSetting eager_limit{
     "TL_UCP_EAGER_LIMIT",
-    "32k",
-    "The longest message that is sent before its receiver has asked for it.",
-    {.most = 16 * mib}};
+    "auto",
+    "The longest message that is sent before its receiver has asked for it. auto is 8k inside a "
+    "node, 32k over RDMA and 128k over TCP.",
+    {.most = 16 * mib, .automatic = true}};
 
 constexpr SecondsSetting linger{
     "TL_UCP_LINGER", "1s",
