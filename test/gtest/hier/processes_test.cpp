@@ -30,6 +30,25 @@ TEST(HierOnProcesses, ANodeMapMakesOneMachineSeveral) {
   }
 }
 
+TEST(FlatOnProcesses, UsesSharedMemoryInsideANode) {
+  on_bare_processes(3, [](const ucc_oob_coll_t& oob) {
+    setenv("UCX_TLS", "tcp", 1);
+    const Member member(oob, {{{"TLS", "ucp,shm"}, {"NODE_MAP", "0,0,1"}}});
+    for (const Op op : all_collectives) {
+      for (const std::size_t most_count : {20, 200'000}) {
+        run_case(member, random_case(op, 3, most_count, most_count), "ucp/");
+      }
+    }
+    const std::uint64_t before = tcp_segments_sent();
+    constexpr unsigned calls = 100;
+    for (unsigned call = 0; call < calls; ++call) {
+      run_case(member, {.op = Op::alltoall, .size = 3}, "ucp/");
+    }
+    const double per_call = static_cast<double>(tcp_segments_sent() - before) / calls;
+    EXPECT_NEAR(per_call, member.rank() == 2 ? 2 : 1, 0.49);
+  });
+}
+
 std::uint64_t segments_sent_by_all(const ucc_oob_coll_t& oob) {
   const std::uint64_t mine = tcp_segments_sent();
   std::vector<std::uint64_t> all(oob.n_oob_eps);

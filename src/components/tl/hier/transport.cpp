@@ -3,6 +3,7 @@
 
 #include "algorithms/channel_transport.h"
 #include "algorithms/ep/algorithms.h"
+#include "algorithms/split_wire.h"
 #include "components/tl/hier/algorithms.h"
 #include "core/context.h"
 #include "core/entry_point.h"
@@ -52,7 +53,8 @@ HierBody body_of(const Algorithm& algorithm) {
 
 class HierTeam final : public TransportTeam {
  public:
-  HierTeam(Team& team, const Limits& limits) : hierarchy_(team, limits) {}
+  HierTeam(Team& team, const Limits& limits)
+      : hierarchy_(team, limits), wire_(team, team.wire()), experts_(team, wire_, {}) {}
 
   bool needs_preparing() const override { return true; }
   Steps prepare() override { return hierarchy_.form(); }
@@ -67,15 +69,13 @@ class HierTeam final : public TransportTeam {
     if (const HierBody body = body_of(algorithm)) {
       return std::make_unique<HierTask>(hierarchy_, std::move(call), body);
     }
-    Team& team = hierarchy_.team;
-    return std::make_unique<ChannelTask>(team, std::move(call), team.wire(),
-                                         static_cast<const ChannelAlgorithm&>(algorithm).body,
-                                         tuning_);
+    return experts_.make_task(algorithm, std::move(call));
   }
 
  private:
   Hierarchy hierarchy_;
-  Tuning tuning_;
+  SplitWire wire_;
+  ChannelTeam experts_;
 };
 
 class HierContext final : public TransportContext {

@@ -1,5 +1,6 @@
 // tl/ucp: the portable algorithms over UCX, on any network that it drives.
 #include "algorithms/channel_transport.h"
+#include "algorithms/split_wire.h"
 #include "components/tl/ucp/ucp_wire.h"
 #include "config/core_settings.h"
 #include "core/context.h"
@@ -26,6 +27,20 @@ Worker open_worker(const Config& config) {
           config.get(settings::net_devices)};
 }
 
+class UcpTeam final : public TransportTeam {
+ public:
+  UcpTeam(Team& team, Wire& network, const Tuning& tuning)
+      : wire_(team, network), channels_(team, wire_, tuning) {}
+
+  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call&& call) override {
+    return channels_.make_task(algorithm, std::move(call));
+  }
+
+ private:
+  SplitWire wire_;
+  ChannelTeam channels_;
+};
+
 class UcpContext final : public TransportContext {
  public:
   UcpContext(Context& context, const Tuning& tuning)
@@ -38,7 +53,7 @@ class UcpContext final : public TransportContext {
   void tend() override { wire_.tend(); }
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
-    return std::make_unique<ChannelTeam>(team, wire_, tuning_);
+    return std::make_unique<UcpTeam>(team, wire_, tuning_);
   }
 
  private:

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <algorithm>
+
+#include "core/context.h"
+#include "core/team.h"
+
+namespace stretto {
+
+// Reaches a team's other nodes through `network`, and this node's ranks through the best wire that
+// they all have, which is usually shared memory. A team on one node keeps to `network`, since that
+// can only have been chosen on purpose.
+class SplitWire final : public Wire {
+ public:
+  SplitWire(const Team& team, Wire& network)
+      : node_(team.peer(team.rank()).location.node),
+        network_(network),
+        local_(team.nodes().count() > 1 ? best_local_wire(team, network) : network) {}
+
+  bool send_at_once(const Peer& to, const Envelope& envelope, ConstBytes data) override {
+    return wire_to(to).send_at_once(to, envelope, data);
+  }
+  void send(Transfer& transfer) override { wire_to(*transfer.peer).send(transfer); }
+  void receive(Transfer& transfer) override { wire_to(*transfer.peer).receive(transfer); }
+  void end_loan(Transfer& transfer) noexcept override {
+    wire_to(*transfer.peer).end_loan(transfer);
+  }
+  void cancel(Transfer& transfer) noexcept override { wire_to(*transfer.peer).cancel(transfer); }
+
+  void poll() override {
+    network_.poll();
+    if (&local_ != &network_) {
+      local_.poll();
+    }
+  }
+
+  // Nodes may differ in their local wires, and all ranks must cut vectors alike.
+  std::size_t piece_bytes() const override { return network_.piece_bytes(); }
+
+ private:
+  // The ranks of a node hold the same addresses, so they choose alike with no message.
+  static Wire& best_local_wire(const Team& team, Wire& network) {
+    const auto neighbours = team.nodes().members(team.nodes().group_of(team.rank()));
+    for (const auto& open : team.context().transports()) {
+      const auto has_it = [&](Rank rank) {
+        return team.peer(rank).address(open.transport->name()).has_value();
+      };
+      if (open.context->wire() != nullptr && std::ranges::all_of(neighbours, has_it)) {
+        return *open.context->wire();
+      }
+    }
+    return network;
+  }
+
+  Wire& wire_to(const Peer& peer) const { return peer.location.node == node_ ? local_ : network_; }
+
+  std::uint64_t node_;
+  Wire& network_;
+  Wire& local_;
+};
+
+}  // namespace stretto
