@@ -1,0 +1,206 @@
+#include "execution.h"
+
+#include <rdma/ib_user_ioctl_verbs.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "keys.h"
+
+namespace nic_model {
+namespace {
+
+using Kind = QueuePair::Kind;
+using Stage = Work::Stage;
+using State = QueuePair::State;
+
+// A responder that is missing or broken is silent, which a correct program can also meet.
+QueuePair& responder_of(Fabric& fabric, const QueuePair& qp, const Wqe& wqe) {
+  const std::optional<DcAddress>& dc = wqe.dc_address;
+  const std::optional node = fabric.node_at(dc ? dc->path : qp.path, qp.context->node);
+  const auto found = fabric.queue_pairs.find(dc ? dc->target : qp.peer);
+  if (!node || found == fabric.queue_pairs.end() || found->second.state == State::error ||
+      !fabric.features(qp).port_active) {
+    throw WqeError{Syndrome::retries_exceeded};
+  }
+  QueuePair& peer = found->second;
+  const auto expect = [&](bool condition, const char* what) {
+    demand(condition, Syndrome::retries_exceeded, "QP {} sends to QP {}, {}", qp.number,
+           peer.number, what);
+  };
+  expect(peer.context->node == *node, "but at another node's address");
+  expect(peer.state >= State::ready_to_receive, "which is not ready to receive");
+  if (dc) {
+    expect(peer.kind == Kind::dc_target, "which is no DC target");
+    expect(peer.access_key == dc->access_key, "with the wrong DC key");
+    expect(!fabric.features(qp).roce || dc->mac == Fabric::mac_of(*node), "at the wrong MAC");
+  } else {
+    expect(peer.peer == qp.number && fabric.node_at(peer.path, *node) == qp.context->node,
+           "which is connected elsewhere");
+    expect(peer.receive_psn == qp.send_psn, "which expects another packet number");
+  }
+  return peer;
+}
+
+bool uses_key(const Work& work, std::uint32_t key) {
+  if (work.stage != Stage::started && work.stage != Stage::half_landed) {
+    return false;
+  }
+  if (const auto* write = std::get_if<Write>(&work.wqe.work)) {
+    return write->from.key == key || write->to.key == key;
+  }
+  const auto* block = std::get_if<Transpose>(&work.wqe.work);
+  return block != nullptr && (block->from.key == key || block->to.key == key);
+}
+
+// Applies one WQE of each kind. It returns the stage reached.
+struct Effect {
+  Stage operator()(const Write& write) const {
+    const Dma remote = remote_memory(IB_UVERBS_ACCESS_REMOTE_WRITE);
+    // A lost packet is sent again from the source, at any time until the write completes.
+    demand(write.inline_data || local.read(write.from) == work.payload, Syndrome::local_operation,
+           "the source of a write on QP {} changed before the write completed", qp.number);
+    Extent part = work.rest;
+    const bool splits = work.stage == Stage::started && write.to.bytes > 8;
+    if (splits) {
+      const std::uint64_t cut = 1 + fabric.random(write.to.bytes - 1);
+      part.bytes = cut;
+      work.rest = {part.key, part.address + cut, write.to.bytes - cut};
+      if (fabric.random(2) == 0) {
+        std::swap(part, work.rest);
+      }
+    }
+    remote.write(part, IB_UVERBS_ACCESS_REMOTE_WRITE,
+                 DataView(work.payload).subspan(part.address - write.to.address, part.bytes));
+    return splits ? Stage::half_landed : Stage::finished;
+  }
+
+  Stage operator()(const FetchAdd& atomic) const {
+    const QueuePair& peer = responder_of(fabric, qp, work.wqe);
+    demand(fabric.features(peer).atomics && qp.atomics_out != 0 &&
+               (peer.kind == Kind::dc_target || qp.atomics_out <= peer.atomics_in),
+           Syndrome::invalid_request, "QP {} has no room for an atomic from QP {}", peer.number,
+           qp.number);
+    const Dma remote = remote_memory(IB_UVERBS_ACCESS_REMOTE_ATOMIC);
+    const auto swap_if_needed = [&](Data& word) {
+      if (!fabric.features(peer).big_endian_atomics) {
+        std::ranges::reverse(word);
+      }
+    };
+    Data word = remote.read(atomic.counter, IB_UVERBS_ACCESS_REMOTE_ATOMIC);
+    swap_if_needed(word);
+    local.write(atomic.result, IB_UVERBS_ACCESS_LOCAL_WRITE, word);
+    set_big_endian(word, 0, 8, big_endian(word, 0, 8) + atomic.addend);
+    swap_if_needed(word);
+    remote.write(atomic.counter, IB_UVERBS_ACCESS_REMOTE_ATOMIC, word);
+    return Stage::finished;
+  }
+
+  Stage operator()(const Umr& umr) const {
+    for (const auto& [number, other] : fabric.queue_pairs) {
+      demand(std::ranges::none_of(other.works, [&](auto& use) { return uses_key(use, umr.key); }),
+             Syndrome::bind, "key {:#x} changed while QP {} was using it", umr.key, number);
+    }
+    if (fabric.options.mutation != Mutation::skip_umr || local.key(umr.key).free) {
+      apply_umr(fabric, qp, umr);
+    }
+    return Stage::finished;
+  }
+
+  Stage operator()(Transpose block) const {
+    demand(fabric.features(qp).transpose, Syndrome::local_operation, "this NIC cannot transpose");
+    demand(!local.overlap(block.from, block.to), Syndrome::local_operation,
+           "a transpose overlaps itself");
+    if (fabric.options.mutation == Mutation::swap_rows_and_columns) {
+      std::swap(block.rows, block.columns);
+    }
+    const Data source = local.read(block.from);
+    Data result(source.size());
+    for (std::size_t row = 0; row < block.rows; ++row) {
+      for (std::size_t column = 0; column < block.columns; ++column) {
+        std::memcpy(&result[(column * block.rows + row) * block.element],
+                    &source[(row * block.columns + column) * block.element], block.element);
+      }
+    }
+    local.write(block.to, IB_UVERBS_ACCESS_LOCAL_WRITE, result);
+    return Stage::finished;
+  }
+
+  Stage operator()(const Wait& wait) const {
+    demand(fabric.features(qp).wait_on_data, Syndrome::local_operation,
+           "this NIC cannot wait on data");
+    const Data word = local.read(wait.word);
+    const std::uint64_t difference = big_endian(word, 0, 8) ^ big_endian(wait.value, 0, 8);
+    return (difference & big_endian(wait.mask, 0, 8)) == 0 ? Stage::finished : Stage::started;
+  }
+
+  Dma remote_memory(unsigned access) const {
+    const QueuePair& peer = responder_of(fabric, qp, work.wqe);
+    demand((peer.access & access) != 0, Syndrome::remote_access,
+           "QP {} does not grant access {:#x}", peer.number, access);
+    return {fabric, peer, Syndrome::remote_access};
+  }
+
+  Fabric& fabric;
+  QueuePair& qp;
+  Work& work;
+  Dma local{fabric, qp, Syndrome::local_protection};
+};
+
+bool repeats_inline_write(QueuePair& qp, const Wqe& wqe) {
+  const auto* write = std::get_if<Write>(&wqe.work);
+  return write != nullptr && write->inline_data &&
+         std::exchange(qp.last_inline[{write->to.key, write->to.address}], *write) == *write;
+}
+
+void count(Fabric& fabric, QueuePair& qp, const Work& work) {
+  Counts& counts = fabric.counts(qp);
+  const Wqe& wqe = work.wqe;
+  if (repeats_inline_write(qp, wqe)) {
+    ++counts.probes;
+    return;
+  }
+  const unsigned node = qp.context->node;
+  ++counts.wqes;
+  counts.messages += is_message(work) &&
+                     fabric.node_at(wqe.dc_address ? wqe.dc_address->path : qp.path, node) != node;
+  counts.dc_messages += wqe.dc_address.has_value();
+  counts.transposes += std::holds_alternative<Transpose>(wqe.work);
+  counts.umrs += std::holds_alternative<Umr>(wqe.work);
+  counts.waits += std::holds_alternative<Wait>(wqe.work);
+}
+
+bool completes_early(Mutation mutation, const Dma& local, const Wqe& wqe) {
+  if (const auto* write = std::get_if<Write>(&wqe.work)) {
+    return mutation == Mutation::free_chunk_early && !write->inline_data &&
+           local.key(write->from.key).kind == Key::Kind::device;
+  }
+  const auto* umr = std::get_if<Umr>(&wqe.work);
+  constexpr std::uint8_t remote_write = 0x20;
+  return mutation == Mutation::ready_early && umr != nullptr &&
+         (umr->context[2] & remote_write) != 0;
+}
+
+}  // namespace
+
+void start(Fabric& fabric, QueuePair& qp, Work& work) {
+  count(fabric, qp, work);
+  std::uint64_t& countdown = fabric.options.wqes_until_failure;
+  if (countdown != 0 && --countdown == 0) {
+    throw WqeError{is_message(work) ? Syndrome::retries_exceeded : Syndrome::local_operation};
+  }
+  const Dma local(fabric, qp, Syndrome::local_protection);
+  if (const auto* write = std::get_if<Write>(&work.wqe.work)) {
+    work.payload = write->inline_data ? *write->inline_data : local.read(write->from);
+    work.rest = write->to;
+  }
+  work.reports_early = completes_early(fabric.options.mutation, local, work.wqe);
+  work.stage = Stage::started;
+}
+
+bool advance(Fabric& fabric, QueuePair& qp, Work& work) {
+  const Stage reached = std::visit(Effect{fabric, qp, work}, work.wqe.work);
+  return std::exchange(work.stage, reached) != reached;
+}
+
+}  // namespace nic_model

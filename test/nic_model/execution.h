@@ -1,0 +1,21 @@
+// What each WQE does. The scheduler decides when. All of these may throw a WqeError.
+#pragma once
+
+#include "fabric.h"
+
+namespace nic_model {
+
+// Whether the work travels to a responder, in order with the QP's other such work.
+inline bool is_message(const Work& work) {
+  return std::holds_alternative<Write>(work.wqe.work) ||
+         std::holds_alternative<FetchAdd>(work.wqe.work);
+}
+
+// Counts the work, and reads a write's source for the first time.
+void start(Fabric& fabric, QueuePair& qp, Work& work);
+
+// Lets started work take effect: half of a long write, or all of anything else.
+// Returns false for a wait whose condition does not hold.
+bool advance(Fabric& fabric, QueuePair& qp, Work& work);
+
+}  // namespace nic_model

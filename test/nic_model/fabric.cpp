@@ -1,0 +1,83 @@
+#include "fabric.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "command.h"
+
+namespace nic_model {
+
+void record_violation(Report& report, std::string_view what) {
+  if (report.violations++ == 0) {
+    what.copy(report.first_violation.data(), report.first_violation.size() - 1);
+  }
+}
+
+std::array<std::uint8_t, 16> Fabric::gid_of(unsigned node) {
+  return {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 192, 0, 2, static_cast<std::uint8_t>(node + 1)};
+}
+
+std::optional<unsigned> Fabric::node_at(const Path& path, unsigned from_node) const {
+  const bool roce = options.nodes[from_node].roce;
+  for (unsigned node = 0; node < most_nodes; ++node) {
+    const Features& port = options.nodes[node];
+    if (port.port_active && port.roce == roce &&
+        (roce ? path.gid == gid_of(node) : path.lid == lid_of(node))) {
+      return node;
+    }
+  }
+  return std::nullopt;
+}
+
+void Fabric::open(Process caller, const Request& request) {
+  reap();
+  const unsigned node = request.node >= 0
+                            ? request.node
+                            : own_nodes.try_emplace(caller.pid, own_nodes.size()).first->second;
+  refuse_unless(node < most_nodes, ENODEV);
+  const std::string path = fmt::format("/proc/{}/fd/{}", caller.pid, request.descriptor);
+  const int file = ::open(path.c_str(), O_RDWR);
+  refuse_unless(file >= 0, EACCES);
+  void* mapping =
+      mmap(nullptr, device_file_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file, 0);
+  refuse_unless(mapping != MAP_FAILED, ENOMEM);
+  contexts[request.inode] = {node, file, static_cast<std::uint8_t*>(mapping)};
+  ++report.opens.at(lseek(file, 0, SEEK_END) - device_file_bytes);
+}
+
+void Fabric::reap() {
+  std::erase_if(contexts, [this](auto& item) {
+    const Context& context = item.second;
+    if (flock(context.file, LOCK_EX | LOCK_NB) != 0) {
+      return false;
+    }
+    const auto inside = [&](const auto& entry) { return entry.second.context == &context; };
+    // No correct program could free these two: libmlx5 keeps its doorbell pages, and a shared
+    // domain is busy until the last process has left it.
+    std::erase_if(doorbell_pages, inside);
+    std::erase_if(domains, inside);
+    report.leaked_objects +=
+        std::erase_if(receive_queues, inside) + std::erase_if(address_handles, inside) +
+        std::erase_if(device_memories, inside) + std::erase_if(keys, inside) +
+        std::erase_if(completion_queues, inside) + std::erase_if(queue_pairs, inside);
+    munmap(context.mapping, device_file_bytes);
+    close(context.file);
+    return true;
+  });
+  count_objects();
+}
+
+void Fabric::count_objects() {
+  report.live_objects = receive_queues.size() + address_handles.size() + device_memories.size() +
+                        keys.size() + completion_queues.size() + queue_pairs.size();
+}
+
+std::uint64_t Fabric::random(std::uint64_t bound) {
+  random_state = random_state * 6364136223846793005 + 1442695040888963407;
+  return (random_state >> 33) % bound;
+}
+
+}  // namespace nic_model

@@ -1,0 +1,165 @@
+// Everything that the kernels and NICs of all model nodes hold.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string_view>
+#include <utility>
+
+#include "model.h"
+#include "request.h"
+#include "wqe.h"
+
+namespace nic_model {
+
+inline constexpr std::size_t page_bytes = 4096;
+inline constexpr unsigned key_nesting_limit = 4;
+inline constexpr unsigned log_most_key_entries = 16;
+
+// One opening of a device, which several processes may share.
+struct Context {
+  unsigned node = 0;
+  int file = -1;
+  std::uint8_t* mapping = nullptr;  // The whole file: doorbell pages and device memory.
+};
+
+// Objects of every kind draw their handles from one sequence. A handle is also the object's number
+// on the wire, such as a QP number, or a key's without its low byte.
+struct Object {
+  Context* context = nullptr;
+  std::uint32_t domain = 0;
+};
+
+struct DoorbellPage : Object {
+  unsigned page = 0;
+};
+
+struct DeviceMemory : Object {
+  unsigned window = 0;
+  std::span<std::uint8_t> bytes;
+};
+
+struct Key : Object {
+  enum class Kind : std::uint8_t { host, device, indirect };
+
+  struct Entry {
+    Extent first;  // What the first round takes from the key beneath.
+    std::uint64_t stride = 0;
+  };
+
+  Kind kind = Kind::host;
+  std::uint8_t tag = 0;
+  bool free = false;
+  unsigned access = 0;  // IB_UVERBS_ACCESS_*
+  std::uint64_t start = 0;
+  std::uint64_t length = 0;
+
+  // Where `start` lies, for a key that is not indirect. Device memory is the fabric's own.
+  Process owner;
+  std::uint64_t address = 0;
+  std::uint32_t device_memory = 0;
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> unmapped;
+
+  std::size_t most_segments = 0;
+  std::vector<Entry> entries;
+};
+
+// An array of entries and the record of its index, in the memory of the process that made it.
+struct Ring {
+  Process owner;
+  std::uint64_t address = 0;
+  std::uint64_t record = 0;
+  std::uint32_t size = 0;
+};
+
+struct CompletionQueue : Object {
+  Ring ring;
+  std::uint32_t produced = 0;
+  bool overrun = false;
+};
+
+// A WQE between its doorbell and its retirement.
+struct Work {
+  enum class Stage : std::uint8_t { fetched, started, half_landed, finished };
+
+  Data bytes;
+  std::uint32_t position = 0;
+  Wqe wqe;
+  Stage stage = Stage::fetched;
+  bool reported = false;
+  bool reports_early = false;
+  double not_before = 0;
+  std::optional<Syndrome> error;
+  Data payload;
+  Extent rest;  // What a half-landed write still owes.
+};
+
+struct QueuePair : Object {
+  enum class Kind : std::uint8_t { rc, dc_initiator, dc_target };
+  enum class State : std::uint8_t { reset, init, ready_to_receive, ready_to_send, error = 6 };
+
+  std::uint32_t number = 0;
+  Kind kind = Kind::rc;
+  State state = State::reset;
+  Ring ring;
+  std::uint32_t user_index = 0;
+  std::uint32_t completions = 0;
+  std::uint32_t receive_queue = 0;
+
+  unsigned access = 0;
+  std::uint64_t access_key = 0;
+  Path path;
+  std::uint32_t peer = 0;
+  std::uint32_t send_psn = 0;
+  std::uint32_t receive_psn = 0;
+  unsigned atomics_out = 0;
+  unsigned atomics_in = 0;
+
+  std::uint32_t fetched = 0;  // In ring blocks.
+  std::deque<Work> works;
+  std::map<std::pair<std::uint32_t, std::uint64_t>, Write> last_inline;  // By key and address.
+};
+
+void record_violation(Report& report, std::string_view what);
+
+struct Fabric {
+  Fabric(Options& options, Report& report)
+      : options(options), report(report), random_state(options.seed) {}
+
+  const Features& features(const Object& object) const {
+    return options.nodes[object.context->node];
+  }
+  Counts& counts(const Object& object) const { return report.nodes[object.context->node]; }
+
+  // The address of a node's port, and the node that an address names.
+  static std::uint16_t lid_of(unsigned node) { return 0x100 + node; }
+  static std::uint64_t mac_of(unsigned node) { return 0x020000000000 + node; }
+  static std::array<std::uint8_t, 16> gid_of(unsigned node);
+  std::optional<unsigned> node_at(const Path& path, unsigned from_node) const;
+
+  void open(Process caller, const Request& request);
+  // Destroys what belongs to contexts that no process holds open any more.
+  void reap();
+  void count_objects();
+  std::uint64_t random(std::uint64_t bound);
+
+  Options& options;
+  Report& report;
+  std::uint64_t random_state;
+  std::uint32_t next_handle = 0x100;
+  std::map<pid_t, unsigned> own_nodes;
+  std::map<std::uint64_t, Context> contexts;  // By inode.
+  std::map<std::uint32_t, Object> domains;
+  std::map<std::uint32_t, Object> receive_queues;
+  std::map<std::uint32_t, Object> address_handles;
+  std::map<std::uint32_t, DoorbellPage> doorbell_pages;
+  std::map<std::uint32_t, DeviceMemory> device_memories;
+  std::map<std::uint32_t, Key> keys;
+  std::map<std::uint32_t, CompletionQueue> completion_queues;
+  std::map<std::uint32_t, QueuePair> queue_pairs;
+};
+
+// Answers the shims and runs the NICs until `stop_signal` is readable.
+void serve(Fabric& fabric, int listener, int stop_signal);
+
+}  // namespace nic_model

@@ -1,0 +1,104 @@
+// A model of ConnectX NICs and of their kernel driver, under the unmodified rdma-core libraries.
+// It proves results and counts, never speed. docs/mlx5.md says what it assumes.
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+namespace nic_model {
+
+inline constexpr unsigned most_nodes = 64;
+
+// The defaults are a ConnectX-7's.
+struct Features {
+  bool transpose = true;
+  bool wait_on_data = true;
+  bool atomics = true;
+  bool big_endian_atomics = false;  // How a fetch-add reads and writes memory.
+  bool port_active = true;
+  bool roce = false;
+  std::uint32_t device_memory_bytes = 128 * 1024;
+};
+
+// Each makes the NIC act as it would if the transport had one bug.
+enum class Mutation : std::uint8_t {
+  none,
+  drop_fence,
+  swap_rows_and_columns,
+  free_chunk_early,  // A write from device memory completes before it has left.
+  ready_early,       // A receive key's UMR completes before it takes effect.
+  skip_umr,          // A key that is already set keeps its old layout.
+};
+
+struct Options {
+  std::uint64_t seed = 1;
+  std::array<Features, most_nodes> nodes{};
+  bool far_first_device = false;  // Adds mlx5_1, and makes mlx5_0 local to no core.
+  bool peer_memory = false;       // Shows NVIDIA's peer-memory module as loaded.
+
+  Mutation mutation = Mutation::none;
+  // Each counts down, and what takes it to zero fails. Commands that destroy do not count.
+  std::uint64_t commands_until_failure = 0;
+  std::uint64_t wqes_until_failure = 0;
+
+  void set_all(const Features& features) { nodes.fill(features); }
+};
+
+// What one node has executed.
+struct Counts {
+  std::uint64_t wqes = 0;
+  std::uint64_t messages = 0;  // Writes and atomics that left the node.
+  std::uint64_t transposes = 0;
+  std::uint64_t umrs = 0;
+  std::uint64_t waits = 0;
+  std::uint64_t dc_messages = 0;
+  std::uint64_t registrations = 0;
+  // Writes that repeat the QP's last inline one. They are in no other count.
+  std::uint64_t probes = 0;
+};
+
+struct Report {
+  std::array<Counts, most_nodes> nodes{};
+  std::array<std::uint64_t, 2> opens{};  // By device.
+  std::uint64_t live_objects = 0;
+  std::uint64_t leaked_objects = 0;  // Still alive when their device was closed.
+  std::uint64_t stalled_wqes = 0;    // Still unfinished when their QP went away.
+  std::uint64_t violations = 0;      // Things that no correct program asks of a NIC.
+  std::array<char, 256> first_violation{};
+};
+
+// Runs a fabric process, and sets the environment so that this process's later children use it.
+// They must have the shim loaded, and this process must not have called libibverbs.
+class Model {
+ public:
+  explicit Model(const Options& options = {});
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+  ~Model();
+
+  // Whether this machine lets one process read another's memory, which is the model's DMA.
+  static bool can_run();
+
+  // Both lie in memory that forked children share. Use them while no work is in flight.
+  Options& options() const { return shared_->options; }
+  const Report& report() const { return shared_->report; }
+
+  // Ends the fabric, which completes the report.
+  void stop();
+
+ private:
+  struct Shared {
+    Options options;
+    Report report;
+  };
+
+  Shared* shared_;
+  std::string sysfs_;
+  pid_t fabric_ = 0;
+  int stop_signal_;
+};
+
+}  // namespace nic_model

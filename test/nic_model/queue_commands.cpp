@@ -1,0 +1,199 @@
+// Commands for completion queues, queue pairs and what addresses them.
+#include <infiniband/verbs.h>
+#include <rdma/mlx5-abi.h>
+
+#include <bit>
+
+#include "command.h"
+
+namespace nic_model {
+namespace {
+
+using Kind = QueuePair::Kind;
+using State = QueuePair::State;
+
+// The plain and the extended form of a command name their common fields alike.
+template <class Request>
+void create_completion_queue(const Command& command) {
+  const auto driver = command.driver_arguments<Request, mlx5_ib_create_cq>();
+  const std::uint32_t size = std::bit_ceil(command.arguments<Request>().cqe + 1);
+  refuse_unless(driver.cqe_size == 64 && driver.cqe_comp_en == 0, EOPNOTSUPP);
+  const std::uint32_t handle =
+      command.add(command.fabric.completion_queues,
+                  CompletionQueue{{}, {command.caller, driver.buf_addr, driver.db_addr, size}});
+  command.respond(ib_uverbs_create_cq_resp{.cq_handle = handle, .cqe = size - 1},
+                  mlx5_ib_create_cq_resp{.cqn = handle});
+}
+
+void destroy_completion_queue(const Command& command) {
+  const std::uint32_t handle = command.arguments<ib_uverbs_destroy_cq>().cq_handle;
+  refuse_if_used(command.fabric.queue_pairs,
+                 [&](const QueuePair& qp) { return qp.completions == handle; });
+  command.destroy(command.fabric.completion_queues, handle);
+  command.respond(ib_uverbs_destroy_cq_resp{});
+}
+
+void create_receive_queue(const Command& command) {
+  const auto request = command.arguments<ib_uverbs_create_srq>();
+  const std::uint32_t handle = command.add(command.fabric.receive_queues,
+                                           Object{.domain = command.domain(request.pd_handle)});
+  command.respond(ib_uverbs_create_srq_resp{.srq_handle = handle,
+                                            .max_wr = request.max_wr,
+                                            .max_sge = request.max_sge,
+                                            .srqn = handle},
+                  mlx5_ib_create_srq_resp{.srqn = handle});
+}
+
+void destroy_receive_queue(const Command& command) {
+  const std::uint32_t handle = command.arguments<ib_uverbs_destroy_srq>().srq_handle;
+  refuse_if_used(command.fabric.queue_pairs,
+                 [&](const QueuePair& qp) { return qp.receive_queue == handle; });
+  command.destroy(command.fabric.receive_queues, handle);
+  command.respond(ib_uverbs_destroy_srq_resp{});
+}
+
+template <class Request>
+void create_queue_pair(const Command& command) {
+  const auto request = command.arguments<Request>();
+  const auto driver = command.driver_arguments<Request, mlx5_ib_create_qp>();
+  QueuePair qp;
+  qp.number = command.fabric.next_handle;
+  qp.domain = command.domain(request.pd_handle);
+  qp.kind = (driver.flags & MLX5_QP_FLAG_TYPE_DCT) != 0   ? Kind::dc_target
+            : (driver.flags & MLX5_QP_FLAG_TYPE_DCI) != 0 ? Kind::dc_initiator
+                                                          : Kind::rc;
+  refuse_unless(request.qp_type == (qp.kind == Kind::rc ? IBV_QPT_RC : IBV_QPT_DRIVER), EOPNOTSUPP);
+  if (qp.kind == Kind::dc_target) {
+    command.find(command.fabric.receive_queues, request.srq_handle);
+    qp.receive_queue = request.srq_handle;
+    qp.completions = request.recv_cq_handle;
+    qp.access_key = driver.access_key;
+  } else {
+    // Responses scattered into a completion are not modelled, and device memory forbids them.
+    refuse_unless((driver.flags & MLX5_QP_FLAG_SCATTER_CQE) == 0, EOPNOTSUPP);
+    const std::uint64_t receive_bytes = std::uint64_t{driver.rq_wqe_count} << driver.rq_wqe_shift;
+    qp.ring = {command.caller, driver.buf_addr + receive_bytes, driver.db_addr + 4,
+               driver.sq_wqe_count};
+    qp.completions = request.send_cq_handle;
+    qp.user_index = driver.uidx;
+  }
+  command.find(command.fabric.completion_queues, qp.completions);
+  const std::uint32_t handle = command.add(command.fabric.queue_pairs, std::move(qp));
+  command.respond(ib_uverbs_create_qp_resp{.qp_handle = handle,
+                                           .qpn = handle,
+                                           .max_send_wr = request.max_send_wr,
+                                           .max_recv_wr = request.max_recv_wr,
+                                           .max_send_sge = request.max_send_sge,
+                                           .max_recv_sge = request.max_recv_sge,
+                                           .max_inline_data = request.max_inline_data},
+                  mlx5_ib_create_qp_resp{});
+}
+
+// The attributes that the kernel requires for the step into `state`.
+unsigned required_attributes(Kind kind, State state) {
+  constexpr unsigned port = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
+  constexpr unsigned sending = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                               IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC;
+  constexpr unsigned receiving = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER;
+  constexpr unsigned paired = IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC;
+  constexpr std::array<std::array<unsigned, 3>, 3> by_kind{{
+      {port | IBV_QP_ACCESS_FLAGS, receiving | paired, sending},
+      {port, IBV_QP_PATH_MTU | IBV_QP_AV, sending},
+      {port | IBV_QP_ACCESS_FLAGS, receiving, 0},
+  }};
+  return IBV_QP_STATE | by_kind[static_cast<int>(kind)][static_cast<int>(state) - 1];
+}
+
+Path path_to(const Command& command, std::uint16_t lid, const __u8* gid, bool global,
+             unsigned own_gid_index) {
+  Path path{lid};
+  if (global) {
+    std::copy_n(gid, 16, path.gid.emplace().begin());
+  }
+  // The model's switch routes only RoCE v2 over IPv4, which is the table's last entry.
+  refuse_unless(!command.features().roce || (global && own_gid_index == 3));
+  return path;
+}
+
+void modify_queue_pair(const Command& command) {
+  const auto request = command.arguments<ib_uverbs_modify_qp>();
+  QueuePair& qp = command.find(command.fabric.queue_pairs, request.qp_handle);
+  const auto state = static_cast<State>(request.qp_state);
+  if (state != State::error) {
+    const State last = qp.kind == Kind::dc_target ? State::ready_to_receive : State::ready_to_send;
+    refuse_unless(request.qp_state == static_cast<int>(qp.state) + 1 && state <= last &&
+                  request.attr_mask == required_attributes(qp.kind, state));
+  }
+  if (state == State::init) {
+    refuse_unless(request.port_num == 1);
+    qp.access = request.qp_access_flags;
+  } else if (state == State::ready_to_receive) {
+    const ib_uverbs_qp_dest& to = request.dest;
+    refuse_unless(to.port_num == 1 && request.path_mtu >= IBV_MTU_256 &&
+                  request.path_mtu <= (command.features().roce ? IBV_MTU_1024 : IBV_MTU_4096));
+    qp.path = path_to(command, to.dlid, to.dgid, to.is_global != 0, to.sgid_index);
+    qp.peer = request.dest_qp_num;
+    qp.receive_psn = request.rq_psn;
+    qp.atomics_in = request.max_dest_rd_atomic;
+  } else if (state == State::ready_to_send) {
+    qp.send_psn = request.sq_psn;
+    qp.atomics_out = request.max_rd_atomic;
+  }
+  qp.state = state;
+  if (command.extended()) {
+    command.respond(ib_uverbs_ex_modify_qp_resp{},
+                    mlx5_ib_modify_qp_resp{.response_length = sizeof(mlx5_ib_modify_qp_resp),
+                                           .dctn = qp.number});
+  }
+}
+
+void destroy_queue_pair(const Command& command) {
+  const std::uint32_t handle = command.arguments<ib_uverbs_destroy_qp>().qp_handle;
+  command.fabric.report.stalled_wqes +=
+      std::ranges::count_if(command.find(command.fabric.queue_pairs, handle).works,
+                            [](const Work& work) { return work.stage != Work::Stage::finished; });
+  command.destroy(command.fabric.queue_pairs, handle);
+  command.respond(ib_uverbs_destroy_qp_resp{});
+}
+
+// Only RoCE asks the kernel, which resolves the peer's MAC address.
+void create_address_handle(const Command& command) {
+  const auto request = command.arguments<ib_uverbs_create_ah>();
+  const ib_uverbs_ah_attr& to = request.attr;
+  const std::optional node = command.fabric.node_at(
+      path_to(command, to.dlid, to.grh.dgid, to.is_global != 0, to.grh.sgid_index),
+      command.context.node);
+  refuse_unless(node.has_value(), ETIMEDOUT);
+  mlx5_ib_create_ah_resp resolved{.response_length = sizeof resolved};
+  set_big_endian(resolved.dmac, 0, 6, Fabric::mac_of(*node));
+  const std::uint32_t handle = command.add(command.fabric.address_handles,
+                                           Object{.domain = command.domain(request.pd_handle)});
+  command.respond(ib_uverbs_create_ah_resp{.ah_handle = handle}, resolved);
+}
+
+void destroy_address_handle(const Command& command) {
+  command.destroy(command.fabric.address_handles,
+                  command.arguments<ib_uverbs_destroy_ah>().ah_handle);
+}
+
+constexpr unsigned extended = IB_USER_VERBS_CMD_FLAG_EXTENDED;
+constexpr Handler handlers[] = {
+    {IB_USER_VERBS_CMD_CREATE_CQ, create_completion_queue<ib_uverbs_create_cq>},
+    {IB_USER_VERBS_CMD_CREATE_CQ | extended, create_completion_queue<ib_uverbs_ex_create_cq>},
+    {IB_USER_VERBS_CMD_DESTROY_CQ, destroy_completion_queue, true},
+    {IB_USER_VERBS_CMD_CREATE_SRQ, create_receive_queue},
+    {IB_USER_VERBS_CMD_DESTROY_SRQ, destroy_receive_queue, true},
+    {IB_USER_VERBS_CMD_CREATE_QP, create_queue_pair<ib_uverbs_create_qp>},
+    {IB_USER_VERBS_CMD_CREATE_QP | extended, create_queue_pair<ib_uverbs_ex_create_qp>},
+    {IB_USER_VERBS_CMD_MODIFY_QP, modify_queue_pair},
+    {IB_USER_VERBS_CMD_MODIFY_QP | extended, modify_queue_pair},
+    {IB_USER_VERBS_CMD_DESTROY_QP, destroy_queue_pair, true},
+    {IB_USER_VERBS_CMD_CREATE_AH, create_address_handle},
+    {IB_USER_VERBS_CMD_DESTROY_AH, destroy_address_handle, true},
+};
+
+}  // namespace
+
+std::span<const Handler> queue_handlers() { return handlers; }
+
+}  // namespace nic_model

@@ -1,0 +1,239 @@
+#include "scheduler.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <set>
+
+#include "execution.h"
+
+namespace nic_model {
+namespace {
+
+using Stage = Work::Stage;
+using State = QueuePair::State;
+
+constexpr unsigned steps_between_doorbells = 64;
+constexpr unsigned one_delay_in = 32;
+constexpr double delay_seconds = 200e-6;
+// Long enough for a rank on a loaded machine to act on a completion that came too soon.
+constexpr double mutant_delay_seconds = 0.1;
+
+double now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+std::set<const Context*> take_doorbells(Fabric& fabric) {
+  constexpr std::size_t first_register = 0x800;
+  constexpr std::size_t register_pitch = 256;
+  std::set<const Context*> rung;
+  for (const auto& [handle, page] : fabric.doorbell_pages) {
+    std::uint8_t* bytes = page.context->mapping + page.page * page_bytes;
+    for (std::size_t offset = first_register; offset < page_bytes; offset += register_pitch) {
+      const std::atomic_ref bell(*reinterpret_cast<std::uint64_t*>(bytes + offset));
+      if (bell.load() != 0 && bell.exchange(0) != 0) {
+        rung.insert(page.context);
+      }
+    }
+  }
+  return rung;
+}
+
+// Empty if the ring's owner has died.
+Data read_ring(const Ring& ring, std::uint32_t position, std::size_t bytes) {
+  const std::size_t offset = position % ring.size * ring_block_bytes;
+  const std::size_t head = std::min(bytes, ring.size * ring_block_bytes - offset);
+  Data data(bytes);
+  const bool alive = ring.owner.read(ring.address + offset, data.data(), head) &&
+                     (head == bytes || ring.owner.read(ring.address, &data[head], bytes - head));
+  return alive ? data : Data();
+}
+
+std::optional<std::uint32_t> read_record(const Ring& ring) {
+  std::array<std::uint8_t, 4> record{};
+  if (!ring.owner.read(ring.record, record.data(), record.size())) {
+    return std::nullopt;
+  }
+  return big_endian(record, 0, 4);
+}
+
+void break_queue(Fabric& fabric, QueuePair& qp, Work& work, const WqeError& error) {
+  if (!error.reason.empty()) {
+    record_violation(fabric.report, error.reason);
+  }
+  work.error = error.syndrome;
+  work.stage = Stage::finished;
+  qp.state = State::error;
+}
+
+void fetch(Fabric& fabric, QueuePair& qp) {
+  const std::uint32_t produced = read_record(qp.ring).value_or(qp.fetched);
+  const std::uint32_t end = qp.fetched + static_cast<std::uint16_t>(produced - qp.fetched);
+  while (static_cast<std::int32_t>(end - qp.fetched) > 0) {
+    const Data control = read_ring(qp.ring, qp.fetched, segment_bytes);
+    const std::size_t bytes = control.empty() ? 0 : std::max(wqe_bytes(control), segment_bytes);
+    Work work{.bytes = read_ring(qp.ring, qp.fetched, bytes), .position = qp.fetched};
+    if (work.bytes.empty()) {
+      return;
+    }
+    qp.fetched += (bytes + ring_block_bytes - 1) / ring_block_bytes;
+    if (!qp.works.empty() && qp.fetched - qp.works.front().position > qp.ring.size) {
+      record_violation(fabric.report, fmt::format("the ring of QP {} overflowed", qp.number));
+    }
+    if (fabric.random(one_delay_in) == 0) {
+      work.not_before = now() + delay_seconds;
+    }
+    qp.works.push_back(std::move(work));
+  }
+}
+
+void post_completion(Fabric& fabric, const QueuePair& qp, const Work& work) {
+  constexpr std::size_t entry_bytes = 64;
+  constexpr std::uint8_t requester_error = 13;
+  CompletionQueue& queue = fabric.completion_queues.at(qp.completions);
+  const std::uint32_t consumed = read_record(queue.ring).value_or(queue.produced);
+  queue.overrun |= ((queue.produced - consumed) & 0xffffff) >= queue.ring.size;
+  if (queue.overrun) {
+    return record_violation(fabric.report, fmt::format("the CQ of QP {} overran", qp.number));
+  }
+  Data entry(entry_bytes);
+  set_big_endian(entry, 32, 4, qp.user_index);
+  entry[55] = static_cast<std::uint8_t>(work.error.value_or(Syndrome{}));
+  entry[56] = work.bytes[3];
+  set_big_endian(entry, 57, 3, qp.number);
+  set_big_endian(entry, 60, 2, work.position);
+  entry[63] = (work.error ? requester_error << 4 : 0) | (queue.produced / queue.ring.size & 1);
+  const std::uint64_t place = queue.ring.address + queue.produced++ % queue.ring.size * entry_bytes;
+  // The last byte hands the entry over.
+  queue.ring.owner.write(place, entry.data(), entry_bytes - 1);
+  queue.ring.owner.write(place + entry_bytes - 1, &entry.back(), 1);
+}
+
+void report(Fabric& fabric, QueuePair& qp, Work& work) {
+  const Data current = read_ring(qp.ring, work.position, work.bytes.size());
+  if (!current.empty() && current != work.bytes) {
+    record_violation(fabric.report,
+                     fmt::format("a WQE of QP {} changed before it was retired", qp.number));
+  }
+  if (work.wqe.signalled || work.error) {
+    post_completion(fabric, qp, work);
+  }
+  work.reported = true;
+}
+
+// The works that may take a step, in ring order.
+std::vector<Work*> movable_works(QueuePair& qp, double time) {
+  std::vector<Work*> movable;
+  bool all_reported = true;
+  bool message_open = false;
+  bool local_work_open = false;
+  for (Work& work : qp.works) {
+    if (work.stage == Stage::fetched) {
+      if (!(work.wqe.fenced && local_work_open)) {
+        movable.push_back(&work);
+      }
+      break;
+    }
+    const bool finished = work.stage == Stage::finished;
+    const bool reports = all_reported && !work.reported && (finished || work.reports_early);
+    if (reports || (!finished && time >= work.not_before && !(is_message(work) && message_open))) {
+      movable.push_back(&work);
+    }
+    all_reported &= work.reported;
+    (is_message(work) ? message_open : local_work_open) |= !finished;
+    if (!finished && std::holds_alternative<Wait>(work.wqe.work)) {
+      break;
+    }
+  }
+  return movable;
+}
+
+void decode_next(Fabric& fabric, QueuePair& qp) {
+  const auto next = std::ranges::find(qp.works, Stage::fetched, &Work::stage);
+  if (next == qp.works.end()) {
+    return;
+  }
+  try {
+    demand(qp.state == State::ready_to_send, Syndrome::local_operation,
+           "QP {} is not ready to send", qp.number);
+    next->wqe = decode(next->bytes, qp.number, static_cast<std::uint16_t>(next->position),
+                       qp.kind == QueuePair::Kind::dc_initiator);
+    next->wqe.fenced &= fabric.options.mutation != Mutation::drop_fence;
+  } catch (const WqeError& error) {
+    break_queue(fabric, qp, *next, error);
+  }
+}
+
+bool move(Fabric& fabric, QueuePair& qp, Work& work) {
+  try {
+    if (work.stage == Stage::fetched) {
+      start(fabric, qp, work);
+      work.not_before = work.reports_early ? now() + mutant_delay_seconds : work.not_before;
+    } else if (!work.reported && (work.stage == Stage::finished || work.reports_early) &&
+               std::all_of(qp.works.begin(),
+                           std::ranges::find(qp.works, work.position, &Work::position),
+                           [](const Work& earlier) { return earlier.reported; })) {
+      report(fabric, qp, work);
+    } else {
+      return advance(fabric, qp, work);
+    }
+  } catch (const WqeError& error) {
+    break_queue(fabric, qp, work, error);
+  }
+  return true;
+}
+
+void flush(QueuePair& qp) {
+  for (Work& work : qp.works) {
+    if (std::exchange(work.stage, Stage::finished) != Stage::finished) {
+      work.error = Syndrome::flushed;
+    }
+  }
+}
+
+bool step(Fabric& fabric, QueuePair& qp) {
+  if (qp.state != State::error) {
+    decode_next(fabric, qp);
+  }
+  if (qp.state == State::error) {
+    flush(qp);
+  }
+  const std::vector<Work*> movable = movable_works(qp, now());
+  const std::size_t first = movable.empty() ? 0 : fabric.random(movable.size());
+  bool moved = false;
+  for (std::size_t tried = 0; tried < movable.size() && !moved; ++tried) {
+    moved = move(fabric, qp, *movable[(first + tried) % movable.size()]);
+  }
+  while (!qp.works.empty() && qp.works.front().reported &&
+         qp.works.front().stage == Stage::finished) {
+    qp.works.pop_front();
+  }
+  return moved;
+}
+
+}  // namespace
+
+bool run_nics(Fabric& fabric) {
+  const std::set<const Context*> rung = take_doorbells(fabric);
+  std::vector<QueuePair*> busy;
+  for (auto& [number, qp] : fabric.queue_pairs) {
+    if (rung.contains(qp.context) && qp.kind != QueuePair::Kind::dc_target) {
+      fetch(fabric, qp);
+    }
+    if (!qp.works.empty()) {
+      busy.push_back(&qp);
+    }
+  }
+  unsigned steps = 0;
+  while (!busy.empty() && steps < steps_between_doorbells) {
+    const auto chosen = busy.begin() + static_cast<long>(fabric.random(busy.size()));
+    if (step(fabric, **chosen)) {
+      ++steps;
+    } else {
+      busy.erase(chosen);
+    }
+  }
+  return steps != 0;
+}
+
+}  // namespace nic_model
