@@ -1,0 +1,89 @@
+#include "components/tl/mlx5/alltoall.h"
+
+#include "base/hash.h"
+#include "memory/copy.h"
+
+namespace stretto::mlx5 {
+
+AlltoallTask::AlltoallTask(Team& team, Call&& call, Offload& offload, const Plan& plan)
+    : Task(team, std::move(call)),
+      offload_(offload),
+      node_(*offload.node),
+      packed_order_(offload.packed_order),
+      plan_(plan) {
+  const std::size_t bytes = plan.message * team.size();
+  if (bytes != 0 && (!packed_order_.empty() || this->call().in_place)) {
+    packed_send_ = PooledArray<std::byte>(bytes);
+  }
+  if (bytes != 0 && !packed_order_.empty()) {
+    packed_receive_ = PooledArray<std::byte>(bytes);
+  }
+}
+
+Steps AlltoallTask::run() {
+  const Turn& turn = turn_.emplace(
+      node_.take_turn(hash_of(call().signature, sequence(), plan_.message, plan_.transposes)));
+  try {
+    const Buffers buffers = plan_.message != 0 ? register_buffers() : Buffers{};
+    pack();
+    co_await node_.alltoall(turn, plan_, buffers);
+  } catch (const Error& error) {
+    offload_.abandon(Error(error.status(),
+                           fmt::format("on {}: {}", team().describe(team().rank()), error.what())));
+    throw;
+  }
+  unpack();
+  turn_.reset();
+}
+
+Buffers AlltoallTask::register_buffers() {
+  const bool packs_send = packed_send_.size() != 0;
+  const bool nic_fills_send = packs_send && !on_host();
+  if (!receive_) {
+    Registrations& registrations = node_.registrations();
+    send_ =
+        registrations.lease(packs_send ? packed_send_.span() : call().src.whole(),
+                            nic_fills_send ? write_access : read_access, packs_send || on_host());
+    receive_ = registrations.lease(
+        packed_receive_.size() != 0 ? packed_receive_.span() : call().dst.whole(), write_access,
+        on_host());
+  }
+  return {send_.buffer(), receive_.buffer(), nic_fills_send};
+}
+
+void AlltoallTask::pack() {
+  for (Rank position = 0; on_host() && packed_send_.size() != 0 && position < team().size();
+       ++position) {
+    const Rank rank = packed_order_.empty() ? position : packed_order_[position];
+    copy(block(packed_send_, position), call().src.block(rank));
+  }
+}
+
+void AlltoallTask::unpack() {
+  for (Rank position = 0; position < packed_order_.size(); ++position) {
+    copy(call().dst.block(packed_order_[position]), block(packed_receive_, position));
+  }
+}
+
+bool AlltoallTask::close() noexcept {
+  if (turn_) {
+    const Error* failure = team().failure();
+    offload_.abandon(failure != nullptr
+                         ? *failure
+                         : Error(UCC_ERR_NO_MESSAGE, fmt::format("{} gave up an alltoall",
+                                                                 team().describe(team().rank()))));
+  }
+  if (!call().persistent) {
+    send_ = {};
+    receive_ = {};
+  }
+  return true;
+}
+
+void AlltoallTask::list_awaited(std::vector<Rank>& ranks) const {
+  if (turn_) {
+    node_.list_awaited(*turn_, ranks);
+  }
+}
+
+}  // namespace stretto::mlx5

@@ -1,0 +1,196 @@
+#include "components/tl/mlx5/device.h"
+
+#include <fcntl.h>
+#include <hwloc.h>
+#include <hwloc/linux.h>
+#include <netinet/in.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/text.h"
+
+namespace stretto::mlx5 {
+namespace {
+
+// The list keeps its devices valid.
+struct NicList {
+  NicList() : list(ibv_get_device_list(nullptr)) {
+    for (ibv_device** device = list.get(); device != nullptr && *device != nullptr; ++device) {
+      if (mlx5dv_is_supported(*device)) {
+        nics.push_back(*device);
+      }
+    }
+  }
+
+  Owned<ibv_device*> list;
+  std::vector<ibv_device*> nics;
+};
+
+bool is_near(const ibv_device& nic, unsigned cpu) {
+  const std::unique_ptr<hwloc_bitmap_s, void (*)(hwloc_bitmap_t)> local(hwloc_bitmap_alloc(),
+                                                                        hwloc_bitmap_free);
+  const std::string path = fmt::format("{}/device/local_cpus", nic.ibdev_path);
+  return hwloc_linux_read_path_as_cpumask(path.c_str(), local.get()) == 0 &&
+         hwloc_bitmap_isset(local.get(), cpu) != 0;
+}
+
+// `name` is a NIC's, or a port's such as "mlx5_0:1".
+bool is_allowed(const Settings& settings, std::string_view name) {
+  const auto wanted = split(settings.devices, ',');
+  const auto nic_of = [](std::string_view text) { return text.substr(0, text.find(':')); };
+  return wanted.empty() || std::ranges::any_of(wanted, [&](std::string_view item) {
+           return item == name || item == nic_of(name) || nic_of(item) == name;
+         });
+}
+
+bool is_ipv4(const ibv_gid& gid) {
+  in6_addr address{};
+  std::memcpy(&address, gid.raw, sizeof address);
+  return IN6_IS_ADDR_V4MAPPED(&address);
+}
+
+std::uint64_t choose_gid(ibv_context* context, std::uint8_t port, const ibv_port_attr& attributes) {
+  std::optional<std::uint64_t> routable;
+  for (int index = 0;
+       attributes.link_layer == IBV_LINK_LAYER_ETHERNET && index < attributes.gid_tbl_len;
+       ++index) {
+    ibv_gid_entry entry{};
+    if (ibv_query_gid_ex(context, port, index, &entry, 0) == 0 &&
+        entry.gid_type == IBV_GID_TYPE_ROCE_V2) {
+      if (is_ipv4(entry.gid)) {
+        return index;
+      }
+      routable = routable.value_or(index);
+    }
+  }
+  return routable.value_or(0);
+}
+
+std::optional<Port> active_port(ibv_context* context, std::uint8_t number,
+                                const Settings& settings) {
+  ibv_port_attr attributes{};
+  check(ibv_query_port(context, number, &attributes), "querying a port");
+  if (attributes.state != IBV_PORT_ACTIVE) {
+    return std::nullopt;
+  }
+  Port port{.lid = attributes.lid,
+            .number = number,
+            .needs_gid = attributes.link_layer == IBV_LINK_LAYER_ETHERNET ||
+                         (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0,
+            .mtu = attributes.active_mtu};
+  if (port.needs_gid) {
+    const std::uint64_t index = settings.gid_index != unlimited
+                                    ? settings.gid_index
+                                    : choose_gid(context, number, attributes);
+    require(index < static_cast<std::uint64_t>(std::min(attributes.gid_tbl_len, 256)),
+            "UCC_TL_MLX5_GID_INDEX is {}, but the port has {} GIDs", index, attributes.gid_tbl_len);
+    ibv_gid_entry entry{};
+    check(ibv_query_gid_ex(context, number, index, &entry, 0),
+          fmt::format("reading GID {}", index));
+    port.gid = entry.gid;
+    port.gid_index = static_cast<std::uint8_t>(index);
+  }
+  return port;
+}
+
+bool has_peer_memory_driver(const ibv_device& nic) {
+  const std::string_view path = nic.ibdev_path;
+  const std::string_view sysfs = path.substr(0, path.rfind("/class/"));
+  return std::ranges::any_of(
+      std::array{"module/nvidia_peermem", "kernel/mm/memory_peers/nv_mem"}, [&](const char* place) {
+        return access(fmt::format("{}/{}/version", sysfs, place).c_str(), F_OK) == 0;
+      });
+}
+
+Capabilities query_capabilities(ibv_context* context, const ibv_device_attr_ex& attributes) {
+  // QUERY_HCA_CAP, for the general capabilities as they are now.
+  constexpr std::array<std::uint8_t, 16> request{0x01, 0x00, 0, 0, 0, 0, 0x00, 0x01};
+  constexpr std::size_t header_bytes = 16;
+  std::array<std::uint8_t, header_bytes + 4096> reply{};
+  check(
+      mlx5dv_devx_general_cmd(context, request.data(), request.size(), reply.data(), reply.size()),
+      "querying the NIC's capabilities");
+  const std::span general = std::span(reply).subspan(header_bytes);
+
+  Capabilities found{
+      .transpose = {general[5], general[9], general[8], general[10] * 256U + general[11]},
+      .wait_on_data = (general[0xd1] & 0x10) != 0,
+      .gpu_memory = has_peer_memory_driver(*context->device),
+      .device_memory_bytes = attributes.max_dm_size,
+      .key_entries = std::size_t{1} << (general[0x23] & 0x3f)};
+  // How a unit larger than ConnectX-7's pads its rows is not known.
+  found.transpose.narrow({128, 64, 64, 8192});
+  return found;
+}
+
+Device open_nic(ibv_device* nic, const Settings& settings) {
+  mlx5dv_context_attr with_devx{.flags = MLX5DV_CONTEXT_FLAGS_DEVX};
+  Owned<ibv_context> context = own(mlx5dv_open_device(nic, &with_devx), "opening it with DEVX");
+  ibv_device_attr_ex attributes{};
+  check(ibv_query_device_ex(context.get(), nullptr, &attributes), "querying it");
+  if (attributes.orig_attr.atomic_cap == IBV_ATOMIC_NONE) {
+    fail(UCC_ERR_NOT_SUPPORTED, "it has no atomic operations");
+  }
+  for (unsigned number = 1; number <= attributes.orig_attr.phys_port_cnt; ++number) {
+    const std::string name = fmt::format("{}:{}", nic->name, number);
+    const std::optional port =
+        is_allowed(settings, name) ? active_port(context.get(), number, settings) : std::nullopt;
+    if (port) {
+      const Capabilities capabilities = query_capabilities(context.get(), attributes);
+      return {name, Domain(std::move(context)), *port, capabilities};
+    }
+  }
+  fail(UCC_ERR_NO_RESOURCE, "it has no active port that may be used");
+}
+
+std::pair<dev_t, ino_t> inode_of(int descriptor) {
+  struct stat status{};
+  fstat(descriptor, &status);
+  return {status.st_dev, status.st_ino};
+}
+
+Owned<ibv_context> import_device(const Descriptor& descriptor) {
+  // The context closes the descriptor that it is given, and so do some of the ways to fail.
+  const int copy = fcntl(descriptor.get(), F_DUPFD_CLOEXEC, 0);
+  ibv_context* context = copy >= 0 ? ibv_import_device(copy) : nullptr;
+  const int error = errno;
+  if (context == nullptr && inode_of(copy) == inode_of(descriptor.get())) {
+    close(copy);
+  }
+  errno = error;
+  return own(context, "importing the leader's NIC");
+}
+
+}  // namespace
+
+bool machine_has_nic() { return !NicList().nics.empty(); }
+
+Domain::Domain(Owned<ibv_context> context)
+    : context_(std::move(context)),
+      domain_(own(ibv_alloc_pd(context_.get()), "allocating a protection domain")) {}
+
+Domain::Domain(const Descriptor& descriptor, std::uint32_t handle)
+    : context_(import_device(descriptor)),
+      domain_(own(ibv_import_pd(context_.get(), handle), "importing the protection domain")) {}
+
+Device Device::open(const Settings& settings, unsigned cpu) {
+  NicList found;
+  std::erase_if(found.nics, [&](ibv_device* nic) { return !is_allowed(settings, nic->name); });
+  require(!found.nics.empty(), "no NIC matches UCC_TL_MLX5_NET_DEVICES={}", settings.devices);
+  std::ranges::stable_partition(found.nics, [&](ibv_device* nic) { return is_near(*nic, cpu); });
+  std::string reasons;
+  for (ibv_device* nic : found.nics) {
+    try {
+      return open_nic(nic, settings);
+    } catch (const Error& error) {
+      reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", nic->name, error.what());
+    }
+  }
+  fail(UCC_ERR_NO_RESOURCE, "{}", reasons);
+}
+
+}  // namespace stretto::mlx5

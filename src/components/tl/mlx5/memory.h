@@ -1,0 +1,72 @@
+// Memory that the NIC can address: the host's, its own, and keys made of other keys.
+#pragma once
+
+#include <cstdlib>
+
+#include "components/tl/mlx5/device.h"
+#include "components/tl/mlx5/wqe.h"
+
+namespace stretto::mlx5 {
+
+inline constexpr unsigned read_access = 0;
+inline constexpr unsigned write_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+inline constexpr unsigned atomic_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+
+Owned<ibv_mr> register_range(const Domain& domain, ConstBytes range, unsigned access);
+
+// Registered pages of zeros.
+class HostMemory {
+ public:
+  HostMemory(const Domain& domain, std::size_t bytes, unsigned access);
+
+  Bytes bytes() const { return {pages_.get(), region_->length}; }
+  Place place() const { return {reinterpret_cast<std::uintptr_t>(pages_.get()), region_->lkey}; }
+
+  std::uint64_t load(std::size_t offset) const;
+  void store(std::size_t offset, std::uint64_t word);
+
+ private:
+  struct Free {
+    void operator()(std::byte* pages) const { std::free(pages); }
+  };
+
+  std::unique_ptr<std::byte, Free> pages_;
+  Owned<ibv_mr> region_;
+};
+
+// Memory on the NIC. All of the NIC's users share about 128 KiB of it.
+class DeviceMemory {
+ public:
+  // Nothing if the NIC has no room.
+  static std::optional<DeviceMemory> allocate(const Device& device, std::size_t bytes,
+                                              unsigned access);
+
+  Place place() const { return {0, region_->lkey}; }
+
+  // Both move 4 bytes at a time.
+  std::uint64_t load(std::size_t offset) const;
+  void store(std::size_t offset, std::uint64_t word);
+
+ private:
+  Owned<ibv_dm> memory_;
+  Owned<ibv_mr> region_;
+};
+
+// A key over one buffer of each of a node's ranks. Its number never changes, so peers learn it
+// once.
+class IndirectKey {
+ public:
+  IndirectKey(const Device& device, Rank buffers, bool writable, bool inline_table);
+
+  Place place() const { return {0, key_->lkey}; }
+
+  // The key is laid out once this WQE has completed. Nothing may use it until then.
+  Wqe lay_out(const KeyTable& table);
+
+ private:
+  Owned<mlx5dv_mkey> key_;
+  bool writable_;
+  std::optional<HostMemory> table_;  // Unless the table goes inside the WQE.
+};
+
+}  // namespace stretto::mlx5

@@ -1,0 +1,114 @@
+#include "components/tl/mlx5/node.h"
+
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+namespace stretto::mlx5 {
+namespace {
+
+// A signal would still reach a process that has exited and not yet been reaped.
+bool has_exited(pid_t pid) {
+  const auto opened = static_cast<int>(syscall(SYS_pidfd_open, pid, 0));
+  if (opened < 0) {
+    return errno == ESRCH;
+  }
+  const Descriptor process(opened, "watching a process");
+  pollfd exit{process.get(), POLLIN};
+  return poll(&exit, 1, 0) > 0;
+}
+
+}  // namespace
+
+Node::Node(const Team& team, const Settings& settings, const Domain& domain,
+           const Descriptor& board, Leader* leader)
+    : team_(team),
+      members_(team.nodes().members(team.nodes().group_of(team.rank()))),
+      local_(team.nodes().index_in_group(team.rank())),
+      probe_seconds_(settings.probe_seconds),
+      leader_(leader),
+      board_(board, settings.slots, static_cast<Rank>(members_.size())),
+      registrations_(domain, settings.cached_registrations),
+      ended_rounds_(settings.slots) {}
+
+Turn Node::take_turn(std::uint32_t stamp) {
+  const std::uint64_t ticket = next_ticket_++;
+  return {ticket, ticket % ended_rounds_.size(), ticket / ended_rounds_.size() + 1, stamp};
+}
+
+Steps Node::alltoall(const Turn& turn, const Plan& plan, const Buffers& buffers) {
+  co_await Until([&] { return board_.check(), ended_rounds_[turn.slot] == turn.round - 1; });
+  board_.post(turn, local_, buffers);
+  Steps leading = leader_ != nullptr ? lead(turn, plan) : Steps();
+  double next_check = now() + probe_seconds_;
+  co_await Until([&] {
+    // An alltoall that finished before a failure has succeeded.
+    if (!board_.is_finished(turn)) {
+      board_.check();
+      leading.advance();
+    }
+    if (now() >= next_check) {
+      check_neighbours(turn);
+      next_check = now() + probe_seconds_;
+    }
+    return board_.is_finished(turn);
+  });
+  ended_rounds_[turn.slot] = turn.round;
+}
+
+Steps Node::lead(const Turn& turn, const Plan& plan) {
+  for (Rank local = 0; local < members_.size(); ++local) {
+    co_await Until([&] { return board_.has_posted(turn, local); });
+    if (board_.postings(turn)[local].stamp != turn.stamp) {
+      fail(UCC_ERR_INVALID_PARAM, "{} and {} made calls that differ", team_.describe(members_[0]),
+           team_.describe(members_[local]));
+    }
+  }
+  co_await leader_->exchange(turn, plan, board_.postings(turn));
+  board_.finish(turn);
+}
+
+// The leader watches the other ranks, and they watch the leader.
+void Node::check_neighbours(const Turn& turn) const {
+  for (const Rank rank : leader_ != nullptr ? members_.subspan(1) : members_.first(1)) {
+    if (has_exited(team_.peer(rank).location.pid) && !board_.is_finished(turn)) {
+      fail(UCC_ERR_NO_MESSAGE, "{} has exited", team_.describe(rank));
+    }
+  }
+}
+
+void Node::abandon(const Error& cause) noexcept {
+  if (std::exchange(abandoned_, true)) {
+    return;
+  }
+  board_.report(cause);
+  if (leader_ != nullptr) {
+    leader_->halt();
+  }
+  registrations_.revoke();
+}
+
+void Node::list_awaited(const Turn& turn, std::vector<Rank>& ranks) const {
+  const std::size_t listed = ranks.size();
+  for (Rank local = 0; local < members_.size(); ++local) {
+    if (local != local_ && !board_.has_posted(turn, local)) {
+      ranks.push_back(members_[local]);
+    }
+  }
+  if (ranks.size() != listed) {
+    return;
+  }
+  if (leader_ == nullptr) {
+    ranks.push_back(members_[0]);
+    return;
+  }
+  for (Rank node = 0; node < team_.nodes().count(); ++node) {
+    if (leader_->awaits(turn, node)) {
+      ranks.push_back(team_.nodes().members(node).front());
+    }
+  }
+}
+
+}  // namespace stretto::mlx5

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "components/tl/mlx5/leader.h"
+#include "components/tl/mlx5/registrations.h"
+
+namespace stretto::mlx5 {
+
+// One rank's share in its node's alltoalls. Its buffers are in the order of Geometry.
+class Node : Pinned {
+ public:
+  // `leader` is null on all but the node's first rank.
+  Node(const Team& team, const Settings& settings, const Domain& domain, const Descriptor& board,
+       Leader* leader);
+
+  Registrations& registrations() { return registrations_; }
+
+  // Ranks must take their turns in the same order.
+  Turn take_turn(std::uint32_t stamp);
+  Steps alltoall(const Turn& turn, const Plan& plan, const Buffers& buffers);
+
+  // Fails this and every later alltoall of the node. Once it returns, the NIC no longer touches
+  // this rank's buffers, whatever other ranks do.
+  void abandon(const Error& cause) noexcept;
+  void list_awaited(const Turn& turn, std::vector<Rank>& ranks) const;
+
+ private:
+  Steps lead(const Turn& turn, const Plan& plan);
+  void check_neighbours(const Turn& turn) const;
+
+  const Team& team_;
+  std::span<const Rank> members_;
+  Rank local_;
+  double probe_seconds_;
+  Leader* leader_;
+  Board board_;
+  Registrations registrations_;
+  std::vector<std::uint64_t> ended_rounds_;  // By slot.
+  std::uint64_t next_ticket_ = 0;
+  bool abandoned_ = false;
+};
+
+}  // namespace stretto::mlx5

@@ -1,0 +1,101 @@
+// The arithmetic of an alltoall between nodes. It touches no device.
+//
+// Ranks are numbered node by node here. A node has one key over the send buffers of all its ranks,
+// and one over their receive buffers. Such a key takes a run of messages from its first rank, the
+// same run from the next, and so on around. What one node owes another is cut into pieces, each the
+// messages from some consecutive ranks (rows) to some others (columns), chosen so that a piece is
+// contiguous in both keys.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/types.h"
+
+namespace stretto::mlx5 {
+
+// All zero for a NIC that cannot transpose.
+struct TransposeLimits {
+  bool admit(Rank block_rows, Rank block_columns, std::size_t message) const;
+  // Keeps only what `other` allows too.
+  void narrow(const TransposeLimits& other);
+
+  std::uint32_t element = 0;
+  std::uint32_t rows = 0;
+  std::uint32_t columns = 0;
+  std::uint32_t bytes = 0;
+};
+
+class Geometry {
+ public:
+  explicit Geometry(std::span<const Rank> node_sizes);
+
+  Rank nodes() const { return static_cast<Rank>(firsts_.size() - 1); }
+  Rank ranks() const { return firsts_.back(); }
+  Rank first(Rank node) const { return firsts_[node]; }
+  Rank size(Rank node) const { return firsts_[node + 1] - firsts_[node]; }
+  // The largest number that divides every node's size.
+  Rank common_divisor() const { return common_divisor_; }
+  bool uniform() const { return common_divisor_ * nodes() == ranks(); }
+
+ private:
+  std::vector<Rank> firsts_{0};
+  Rank common_divisor_ = 0;
+};
+
+// A key takes `run_bytes` from each rank, `rounds` times.
+struct KeyShape {
+  std::uint64_t run_bytes = 0;
+  std::uint32_t rounds = 0;
+
+  bool operator==(const KeyShape&) const = default;
+};
+
+struct Plan {
+  // Pieces that the NIC transposes: the largest block that fits, or nothing if none has two rows
+  // and two columns.
+  static std::optional<Plan> transposing(const Geometry& geometry, std::size_t message,
+                                         const TransposeLimits& limits);
+  // Pieces that are in the same order in both keys, and so go straight from one to the other.
+  static Plan key_to_key(const Geometry& geometry, std::size_t message);
+
+  KeyShape send_key() const { return {send_run * message, geometry->ranks() / send_run}; }
+  KeyShape receive_key() const { return {receive_run * message, geometry->ranks() / receive_run}; }
+
+  static constexpr Rank whole_node = 0;
+
+  const Geometry* geometry;
+  std::size_t message;  // The bytes from one rank to one rank.
+  bool transposes;
+  Rank rows;
+  Rank columns;
+  Rank send_run;
+  Rank receive_run;
+};
+
+// What node `from` owes node `to`. In a transposing plan, consecutive pieces are adjacent at `to`.
+class Pieces {
+ public:
+  Pieces(const Plan& plan, Rank from, Rank to);
+
+  std::size_t count() const { return count_; }
+  std::size_t bytes() const { return plan_.message * plan_.rows * columns_; }
+  std::uint64_t send_offset(std::size_t piece) const;
+  std::uint64_t receive_offset(std::size_t piece) const;
+
+ private:
+  Rank sender(std::size_t piece) const { return piece / per_row_ * plan_.rows; }
+  Rank receiver(std::size_t piece) const { return piece % per_row_ * columns_; }
+  // Where, in `node`'s key, the message between its `local` rank and `peer` lies.
+  std::uint64_t offset(Rank node, Rank run, Rank local, Rank peer) const;
+
+  const Plan& plan_;
+  Rank from_;
+  Rank to_;
+  Rank columns_;
+  Rank per_row_;
+  std::size_t count_;
+};
+
+}  // namespace stretto::mlx5

@@ -1,0 +1,83 @@
+#include "components/tl/mlx5/signals.h"
+
+namespace stretto::mlx5 {
+
+Signals::Signals(const Device& device, const Settings& settings, Rank nodes, Rank own_node,
+                 std::uint64_t counter_start)
+    : slots_(settings.slots),
+      nodes_(nodes),
+      own_node_(own_node),
+      start_(counter_start),
+      on_host_(device.domain, flags_offset() + flag_offset(slots_, 0),
+               write_access | atomic_access) {
+  if (settings.wait_on_data && device.capabilities.wait_on_data) {
+    on_nic_ = DeviceMemory::allocate(device, result_offset(), atomic_access);
+  }
+  for (Rank node = 0; node < nodes; ++node) {
+    weight_of_others_ += node != own_node ? weight(node) : 0;
+    for (std::size_t slot = 0; slot < slots_; ++slot) {
+      on_host_.store(flags_offset() + flag_offset(slot, node), flag(0, 0));
+    }
+  }
+  set_counter(trial_counter(), 0);
+}
+
+Signals::Address Signals::address() const {
+  return {on_host_.place() + flags_offset(), on_nic_ ? on_nic_->place() : on_host_.place()};
+}
+
+Wqe Signals::trial_addition() const {
+  return Wqe::fetch_add(nullptr, address().counters + trial_counter() * word, 1,
+                        on_host_.place() + result_offset());
+}
+
+void Signals::start_counters() {
+  swapped_ = counter(trial_counter()) != 1;
+  if (const std::uint64_t sum = counter(trial_counter()); sum != 1) {
+    fail(UCC_ERR_NO_MESSAGE, "the NIC added 1 to 0 and got {:#x}", in_nic_order(sum));
+  }
+  for (std::size_t slot = 0; slot < slots_; ++slot) {
+    set_counter(slot, start_);
+  }
+}
+
+Wqe Signals::ready_flag(const Turn& turn, const Link& link, const Address& peer) const {
+  return Wqe::write_word(link.dc, flag(turn.round, turn.stamp),
+                         peer.flags + flag_offset(turn.slot, own_node_));
+}
+
+Signals::Readiness Signals::readiness(const Turn& turn, Rank node) const {
+  const std::uint64_t seen = on_host_.load(flags_offset() + flag_offset(turn.slot, node));
+  const std::uint64_t difference = seen ^ flag(turn.round, turn.stamp);
+  if (difference >> 32 != 0) {
+    return Readiness::not_yet;
+  }
+  return difference == 0 ? Readiness::ready : Readiness::for_another_call;
+}
+
+Wqe Signals::arrival(const Turn& turn, const Link& link, const Address& peer) const {
+  return Wqe::fetch_add(link.dc, peer.counters + turn.slot * word, weight(own_node_),
+                        on_host_.place() + result_offset());
+}
+
+Wqe Signals::wait_for_arrivals(const Turn& turn) const {
+  return Wqe::wait_for(address().counters + turn.slot * word, in_nic_order(goal(turn)));
+}
+
+bool Signals::arrival_is_missing(const Turn& turn, Rank node) const {
+  return weights_name_nodes() && ((goal(turn) - counter(turn.slot)) & weight(node)) != 0;
+}
+
+std::uint64_t Signals::counter(std::size_t slot) const {
+  return in_nic_order(on_nic_ ? on_nic_->load(slot * word) : on_host_.load(slot * word));
+}
+
+void Signals::set_counter(std::size_t slot, std::uint64_t value) {
+  if (on_nic_) {
+    on_nic_->store(slot * word, in_nic_order(value));
+  } else {
+    on_host_.store(slot * word, in_nic_order(value));
+  }
+}
+
+}  // namespace stretto::mlx5

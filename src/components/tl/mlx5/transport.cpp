@@ -1,0 +1,102 @@
+// tl/mlx5: alltoall between nodes, done by each node's ConnectX NIC. See docs/mlx5.md.
+#include "components/tl/mlx5/alltoall.h"
+#include "core/context.h"
+#include "core/entry_point.h"
+
+namespace stretto::mlx5 {
+namespace {
+
+constexpr MemoryKinds memory_kinds = only(MemoryKind::host) | only(MemoryKind::cuda);
+constexpr Algorithm transpose{Op::alltoall, "transpose",
+                              "the NIC transposes blocks of messages up to 128 bytes",
+                              memory_kinds};
+constexpr Algorithm key_to_key{
+    Op::alltoall, "key_to_key",
+    "the NIC writes from a node's send buffers to another's receive buffers", memory_kinds};
+
+// The NIC's longest message, which a rank's whole buffer may have to fit.
+constexpr std::size_t longest_buffer = 1024 * mib;
+
+class Mlx5Team final : public TransportTeam {
+ public:
+  Mlx5Team(Team& team, const Settings& settings, const Logger& log)
+      : team_(team), settings_(settings), log_(log), offload_(team.nodes()) {}
+
+  bool needs_preparing() const override { return true; }
+
+  Steps prepare() override {
+    co_await set_up(team_, settings_, offload_);
+    if (offload_.tested && offload_.leader) {
+      log_.info("the self-test passed on {}", offload_.leader->describe());
+    }
+  }
+
+  bool supports(const Algorithm& algorithm, const Call& call) const override {
+    const bool reachable = call.memory == MemoryKind::host ||
+                           (offload_.abilities.gpu_memory && offload_.packed_order.empty());
+    // Turns are taken in the order of posts, which ranks share only in the team's own lane.
+    return reachable && call.lane == 0 && message_of(call) <= settings_.largest_message &&
+           call.dst.size() <= longest_buffer && plan_for(algorithm, call).has_value();
+  }
+
+  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call&& call) override {
+    const Plan plan = *plan_for(algorithm, call);
+    return std::make_unique<AlltoallTask>(team_, std::move(call), offload_, plan);
+  }
+
+ private:
+  std::size_t message_of(const Call& call) const { return call.dst.size() / team_.size(); }
+
+  std::optional<Plan> plan_for(const Algorithm& algorithm, const Call& call) const {
+    return &algorithm == &transpose ? Plan::transposing(offload_.geometry, message_of(call),
+                                                        offload_.abilities.transpose)
+                                    : Plan::key_to_key(offload_.geometry, message_of(call));
+  }
+
+  Team& team_;
+  const Settings& settings_;
+  const Logger& log_;
+  Offload offload_;
+};
+
+class Mlx5Context final : public TransportContext {
+ public:
+  Mlx5Context(const Config& config, Logger log) : settings_(config), log_(std::move(log)) {}
+
+  std::unique_ptr<TransportTeam> join(Team& team) override {
+    return std::make_unique<Mlx5Team>(team, settings_, log_);
+  }
+
+ private:
+  Settings settings_;
+  Logger log_;
+};
+
+class Mlx5Transport final : public Transport {
+ public:
+  std::string_view name() const override { return "mlx5"; }
+  std::vector<const Setting*> settings() const override { return Settings::declared(); }
+  std::uint32_t score() const override { return 1; }
+  std::vector<const Algorithm*> algorithms() const override { return {&key_to_key, &transpose}; }
+  // What `transpose` declines falls to the first in the list.
+  std::string default_tuning(const TeamShape& /*shape*/) const override {
+    return "alltoall:@transpose";
+  }
+  bool serves(const TeamShape& shape) const override { return shape.nodes > 1; }
+
+  // It has never run on hardware, so it leaves the NIC alone unless the user asks for it.
+  std::unique_ptr<TransportContext> open(Context& context, const Logger& log) const override {
+    if (!context.raises_score(*this) || !machine_has_nic()) {
+      return nullptr;
+    }
+    if (const char* obstacle = Unmappings::obstacle()) {
+      log.info("registrations are not kept, for want of UCX's memory events: {}", obstacle);
+    }
+    return std::make_unique<Mlx5Context>(context.config(), log);
+  }
+};
+
+}  // namespace
+}  // namespace stretto::mlx5
+
+STRETTO_COMPONENT(stretto::mlx5::Mlx5Transport);

@@ -1,0 +1,75 @@
+// Work queue entries, as the NIC reads them. rdma-core has no builder for the transpose, the wait,
+// the small fence or a UMR with its table apart, so all are built here and posted raw.
+#pragma once
+
+#include <infiniband/mlx5dv.h>
+
+#include <array>
+
+#include "components/tl/mlx5/plan.h"
+
+namespace stretto::mlx5 {
+
+// An address in a key's own address space.
+struct Place {
+  std::uint64_t address = 0;
+  std::uint32_t key = 0;
+
+  Place operator+(std::uint64_t offset) const { return {address + offset, key}; }
+  bool operator==(const Place&) const = default;
+};
+
+// The table of an indirect key over one buffer of each rank.
+struct KeyTable {
+  static constexpr std::size_t alignment = 2048;
+
+  static constexpr std::size_t room_for(std::size_t buffers) {
+    return round_up(16 * (buffers + 1), 64);
+  }
+  std::size_t bytes() const { return room_for(buffers.size() - (shape.rounds == 1 ? 1 : 0)); }
+  std::uint64_t spanned_bytes() const { return shape.run_bytes * shape.rounds * buffers.size(); }
+  void encode(Bytes to) const;
+
+  KeyShape shape;
+  std::span<const Place> buffers;
+};
+
+class Wqe {
+ public:
+  static constexpr std::size_t most_bytes = 512;
+  static constexpr std::size_t most_inline_table_bytes = most_bytes - 128;
+
+  // `dc` addresses the peer on a DC queue, and is null on any other.
+  static Wqe write(const mlx5_wqe_av* dc, Place from, Place to, std::size_t bytes);
+  static Wqe write_word(const mlx5_wqe_av* dc, std::uint64_t word, Place to);
+  static Wqe fetch_add(const mlx5_wqe_av* dc, Place counter, std::uint64_t addend, Place result);
+  // `from` holds `rows` rows of `columns` elements.
+  static Wqe transpose(Place from, Place to, Rank rows, Rank columns, std::size_t element);
+  // Holds its queue until the 8 bytes at `place` are those of `word`.
+  static Wqe wait_for(Place place, std::uint64_t word);
+  // Lays `key` out. The table goes inside the WQE, unless `encoded` says where it already is.
+  static Wqe umr(std::uint32_t key, bool writable, const KeyTable& table,
+                 std::optional<Place> encoded);
+
+  Wqe& signalled() { return flag(MLX5_WQE_CTRL_CQ_UPDATE); }
+  // Starts only after the queue's earlier transposes have ended.
+  Wqe& fenced() { return flag(MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE); }
+  bool is_signalled() const;
+
+  // Completes the control segment, but for the ring index, which libmlx5 fills in.
+  ConstBytes seal(std::uint32_t qp_number);
+
+ private:
+  explicit Wqe(std::uint8_t opcode, std::uint8_t modifier = 0, std::uint32_t immediate = 0);
+
+  Wqe& flag(std::uint8_t bit);
+  template <class Segment>
+  void append(const Segment& segment);
+  void append_data(Place place, std::size_t bytes);
+  void append_target(const mlx5_wqe_av* dc, Place place);
+
+  alignas(16) std::array<std::byte, most_bytes> bytes_;
+  std::size_t size_ = 0;
+};
+
+}  // namespace stretto::mlx5

@@ -1,0 +1,321 @@
+// Alltoalls through the public interface, on model NICs.
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <deque>
+#include <numeric>
+
+#include "base/types.h"
+#include "cluster.h"
+
+namespace stretto::test {
+namespace {
+
+using Mlx5Alltoall = ClusterTest;
+using nic_model::Counts;
+
+constexpr const char* transposed = "mlx5 transpose";
+constexpr const char* direct = "mlx5 key_to_key";
+
+// What docs/mlx5.md says that one alltoall costs `node`, apart from UMRs. Blocks are as large as
+// the nodes' common divisor, except that the tests ask for 128 bytes where only 8 x 8 of them fit.
+Counts by_formula(const Ranks& sizes, unsigned node, std::size_t message) {
+  const unsigned divisor =
+      std::reduce(sizes.begin(), sizes.end(), 0U, std::gcd<unsigned, unsigned>);
+  const unsigned side = message == 128 ? std::min(divisor, 8U) : divisor;
+  const bool transposes = message <= 128 && side >= 2;
+  const bool one_write = divisor == std::ranges::max(sizes) && divisor * message < 65536;
+  Counts counts{.wqes = 1, .waits = 1};
+  for (unsigned peer = 0; peer < sizes.size(); ++peer) {
+    const std::uint64_t pairs = std::uint64_t{sizes[node]} * sizes[peer];
+    const std::uint64_t blocks = transposes ? pairs / side / side : 0;
+    std::uint64_t writes = one_write ? 1 : message < 65536 ? sizes[node] : pairs;
+    if (transposes) {
+      const std::uint64_t per_write = std::min<std::uint64_t>(32, 16 * kib / side / side / message);
+      writes = peer == node ? 0 : divide_up(blocks, per_write);
+    }
+    counts.transposes += blocks;
+    counts.messages += peer == node ? 0 : writes + 2;
+    counts.wqes += blocks + writes + (peer == node ? 0 : 2);
+  }
+  return counts;
+}
+
+// What this rank's node executed during `work`.
+Counts counted(const Subteam& team, const std::function<void()>& work) {
+  const Counts& now = team.self.model.report().nodes[team.self.node];
+  team.barrier();
+  const Counts before = now;
+  team.barrier();
+  work();
+  team.barrier();
+  const Counts done{now.wqes - before.wqes,
+                    now.messages - before.messages,
+                    now.transposes - before.transposes,
+                    now.umrs - before.umrs,
+                    now.waits - before.waits,
+                    now.dc_messages - before.dc_messages,
+                    now.registrations - before.registrations};
+  team.barrier();
+  return done;
+}
+
+void check_against_formula(const Subteam& team, const Ranks& sizes, std::size_t message) {
+  SCOPED_TRACE(testing::Message() << testing::PrintToString(sizes) << " with " << message);
+  const Counts expected = by_formula(sizes, team.self.node, message);
+  const Counts counts = counted(team, [&] {
+    EXPECT_EQ(check_alltoall(team, message, {.misalignment = message % 7}),
+              expected.transposes != 0 ? transposed : direct);
+  });
+  EXPECT_EQ(counts.wqes - counts.umrs, expected.wqes);
+  EXPECT_EQ(counts.messages, expected.messages);
+  EXPECT_EQ(counts.transposes, expected.transposes);
+  EXPECT_EQ(counts.waits, expected.waits);
+  EXPECT_EQ(counts.umrs, 2U);
+}
+
+// Runs `body` on a team of the first `sizes[n]` ranks of each node n, of a cluster of equal nodes.
+void on_shape(ClusterRank& self, unsigned node_size, const Ranks& sizes,
+              const std::function<void(const Subteam&)>& body) {
+  Ranks members;
+  for (unsigned node = 0; node < sizes.size(); ++node) {
+    for (unsigned local = 0; local < sizes[node]; ++local) {
+      members.push_back(node * node_size + local);
+    }
+  }
+  if (std::ranges::count(members, self.rank()) != 0) {
+    body(Subteam(self, members));
+  }
+  self.meet();
+}
+
+// Each seed is one run by RC and one by DC. They take turns with the other options.
+Cluster varied(const Ranks& sizes, unsigned run) {
+  Cluster cluster{sizes,
+                  {{"TL_MLX5_DC_THRESHOLD", run % 2 == 0 ? "inf" : "2"},
+                   {"TL_MLX5_NUM_DCI_QPS", "2"},
+                   {"TL_MLX5_INLINE_UMR", run / 2 % 2 == run % 2 ? "y" : "n"}}};
+  cluster.model.seed = run + 1;
+  cluster.model.set_all({.big_endian_atomics = run % 3 == 1, .roce = run / 4 % 2 != run % 2});
+  return cluster;
+}
+
+TEST_F(Mlx5Alltoall, EveryShapeIsRightAndCostsWhatTheFormulasSay) {
+  for (unsigned run = 0; run < 2 * seed_count(); ++run) {
+    const nic_model::Report report = on_cluster(varied({8, 8, 8, 8}, run), [](ClusterRank& self) {
+      std::vector<Ranks> shapes{{4, 6}, {3, 2}, {8, 4, 2}};
+      for (const unsigned size : {1, 2, 3, 4, 8}) {
+        shapes.insert(shapes.end(), {Ranks(2, size), Ranks(3, size), Ranks(4, size)});
+      }
+      for (const Ranks& sizes : shapes) {
+        on_shape(self, 8, sizes, [&](const Subteam& team) {
+          for (const std::size_t message : {1, 13, 128, 129}) {
+            check_against_formula(team, sizes, message);
+          }
+        });
+      }
+    });
+    EXPECT_EQ(report.nodes[0].dc_messages, run % 2 == 0 ? 0 : report.nodes[0].messages);
+  }
+}
+
+TEST_F(Mlx5Alltoall, EverySizeUpTo128AndBothSidesOfTheStrideLimit) {
+  for (unsigned run = 0; run < 2 * seed_count(); ++run) {
+    on_cluster(varied({6, 6}, run), [](ClusterRank& self) {
+      for (const Ranks& sizes : {Ranks{4, 4}, Ranks{4, 6}}) {
+        on_shape(self, 6, sizes, [&](const Subteam& team) {
+          for (std::size_t message = 1; message <= 128; ++message) {
+            EXPECT_EQ(check_alltoall(team, message), transposed);
+          }
+          for (const std::size_t message : {16383, 16384, 65535, 65536}) {
+            check_against_formula(team, sizes, message);
+          }
+        });
+      }
+    });
+  }
+}
+
+TEST_F(Mlx5Alltoall, OblongBlocksShareOneSmallChunk) {
+  Cluster cluster{{4, 4, 4}, {{"TL_MLX5_DM_BUF_SIZE", "1k"}, {"TL_MLX5_DM_BUF_NUM", "1"}}};
+  on_cluster(cluster, [](ClusterRank& self) {
+    const Subteam team(self);
+    Alltoall call(team, 128, {.persistent = true});  // Two blocks of 4 x 2, each a chunkful.
+    const Counts counts = counted(team, [&] {
+      for (int post = 0; post < 20; ++post) {
+        call.check();
+      }
+    });
+    EXPECT_EQ(counts.transposes, 20U * 3 * 2);
+    EXPECT_EQ(counts.messages, 20U * 2 * (2 + 2));
+  });
+}
+
+// More WQEs for one peer than its queue holds, more ranks than an inline table holds, and more
+// blocks than a chunk holds.
+TEST_F(Mlx5Alltoall, ManyRanksOnANode) {
+  const unsigned prime = seed_count() > 1 ? 67 : 29;
+  const unsigned even = seed_count() > 1 ? 32 : 16;
+  on_cluster({{prime, even}}, [&](ClusterRank& self) {
+    on_shape(self, prime, {prime, 5}, [&](const Subteam& team) {
+      check_against_formula(team, {prime, 5}, 8);
+      check_against_formula(team, {prime, 5}, 65536);
+    });
+    on_shape(self, prime, {even, even}, [&](const Subteam& team) {
+      check_against_formula(team, {even, even}, 8);
+      check_against_formula(team, {even, even}, 128);
+    });
+  });
+}
+
+TEST_F(Mlx5Alltoall, InPlaceEmptyAndInterleaved) {
+  on_cluster({{2, 2, 2}}, [](ClusterRank& self) {
+    for (const Ranks& members : {Ranks{0, 1, 2, 3, 4, 5}, {0, 2, 4, 1, 3, 5}, {5, 0, 3, 4, 1}}) {
+      if (std::ranges::count(members, self.rank()) == 0) {
+        continue;
+      }
+      const Subteam team(self, members);
+      for (const std::size_t message : {0, 5, 128, 4000}) {
+        for (const bool in_place : {false, true, self.rank() % 2 == 0}) {
+          EXPECT_TRUE(check_alltoall(team, message, {.in_place = in_place}).starts_with("mlx5"));
+        }
+      }
+    }
+  });
+}
+
+TEST_F(Mlx5Alltoall, MoreInFlightThanSlotsWhileCountersWrap) {
+  for (const char* start : {"4294967293", "18446744073709551610"}) {
+    Cluster cluster{{2, 2, 2}, {{"COUNTER_START", start}, {"TL_MLX5_SLOTS", "3"}}};
+    cluster.model.nodes[1].big_endian_atomics = true;
+    cluster.model.nodes[2].wait_on_data = false;
+    on_cluster(cluster, [](ClusterRank& self) {
+      const Subteam team(self);
+      std::deque<Alltoall> calls;
+      for (std::size_t message = 1; message < 3000; message *= 3) {
+        calls.emplace_back(team, message,
+                           Variant{.in_place = message % 2 == 0, .persistent = true});
+        EXPECT_TRUE(calls.back().choice().starts_with("mlx5"));
+      }
+      for (int round = 0; round < 4; ++round) {
+        std::ranges::for_each(calls, &Alltoall::post);
+        for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
+          EXPECT_EQ(call->wait(), UCC_OK);
+          EXPECT_TRUE(call->is_right());
+        }
+      }
+    });
+  }
+}
+
+TEST_F(Mlx5Alltoall, RegistrationsAreKeptUntilTheirPagesGo) {
+  on_cluster({{2, 2}, {{"TL_MLX5_SLOTS", "1"}}}, [](ClusterRank& self) {
+    const Subteam team(self);
+    const std::size_t bytes = Alltoall::storage_bytes(4, 1000);
+    const auto map = [&](void* place) {
+      return static_cast<std::uint8_t*>(
+          mmap(place, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    };
+    std::uint8_t* pages = map(nullptr);
+    const auto cost = [&](std::size_t message, std::size_t offset) {
+      const Counts counts =
+          counted(team, [&] { check_alltoall(team, message, {.storage = pages + offset}); });
+      return std::pair<int, int>(counts.registrations, counts.umrs);
+    };
+    EXPECT_EQ(cost(1000, 0), std::pair(4, 2));
+    EXPECT_EQ(cost(1000, 0), std::pair(0, 0));
+    EXPECT_EQ(cost(100, 333), std::pair(0, 2)) << "inside a larger registration";
+    EXPECT_EQ(cost(1000, 0), std::pair(0, 2));
+    munmap(pages, bytes);
+    ASSERT_EQ(map(pages), pages);
+    EXPECT_EQ(cost(1000, 0), std::pair(4, 2)) << "new pages at the same address";
+  });
+}
+
+TEST_F(Mlx5Alltoall, WithoutMemoryEventsOnlyPersistentRequestsStayRegistered) {
+  setenv("UCX_MEM_EVENTS", "n", 1);
+  on_cluster({{2, 2}}, [](ClusterRank& self) {
+    const Subteam team(self);
+    std::vector<std::uint8_t> storage(Alltoall::storage_bytes(4, 8));
+    Alltoall persistent(team, 8, {.persistent = true});
+    for (const unsigned expected : {4, 0}) {
+      const auto once = [&] { check_alltoall(team, 8, {.storage = storage.data()}); };
+      EXPECT_EQ(counted(team, once).registrations, 4U);
+      EXPECT_EQ(counted(team, [&] { persistent.check(); }).registrations, expected);
+    }
+  });
+  unsetenv("UCX_MEM_EVENTS");
+}
+
+// The buffers are host memory that the call says is the GPU's, which the model cannot tell apart.
+TEST_F(Mlx5Alltoall, GpuBuffersNeedThePeerMemoryDriver) {
+  for (const bool driver : {true, false}) {
+    Cluster cluster{{2, 2}, {{"TLS", "mlx5"}}};
+    cluster.model.peer_memory = driver;
+    on_cluster(cluster, [&](ClusterRank& self) {
+      const Subteam team(self);
+      for (const bool in_place : {false, true}) {
+        Alltoall call(team, 16, {.in_place = in_place, .memory = UCC_MEMORY_TYPE_CUDA});
+        EXPECT_EQ(call.choice(), driver ? transposed : "");
+        if (driver) {
+          call.check();
+        }
+      }
+    });
+  }
+}
+
+TEST_F(Mlx5Alltoall, UsesWhatEveryNodeHas) {
+  struct Case {
+    nic_model::Features last_node;
+    const char* choice;
+    unsigned waits;
+  };
+  on_cluster({{2, 2}, {}, {.nodes = {{{.transpose = false}}}}}, [](ClusterRank& self) {
+    for (const auto& [last_node, choice, waits] : {
+             Case{{.transpose = false}, direct, 1},
+             Case{{.wait_on_data = false}, transposed, 0},
+             Case{{.device_memory_bytes = 0}, direct, 0},
+             Case{{.device_memory_bytes = 16 * kib}, direct, 1},  // The counters come first.
+             Case{{.device_memory_bytes = 17 * kib}, transposed, 1},
+         }) {
+      // The cluster's own team holds device memory too, so this one gets NICs that it never saw.
+      const unsigned nic = self.node + 2;
+      setenv("NIC_MODEL_NODE", std::to_string(nic).c_str(), 1);
+      self.set_model([features = last_node](auto& options) { options.nodes[3] = features; });
+      const Subteam team(self);
+      const std::uint64_t before = self.model.report().nodes[3].waits;
+      self.meet();
+      EXPECT_EQ(check_alltoall(team, 8), choice);
+      self.meet();
+      EXPECT_EQ(self.model.report().nodes[3].waits - before, waits);
+    }
+  });
+}
+
+TEST_F(Mlx5Alltoall, DeclinesLongMessagesAndObeysItsTuning) {
+  const Cluster cluster{{2, 2},
+                        {{"TL_MLX5_MAX_SIZE", "1k"}, {"TL_MLX5_TUNE", "alltoall:@key_to_key:inf"}}};
+  on_cluster(cluster, [](ClusterRank& self) {
+    const Subteam team(self);
+    EXPECT_EQ(check_alltoall(team, 8), direct);
+    EXPECT_EQ(check_alltoall(team, 1024), direct);
+    EXPECT_TRUE(check_alltoall(team, 1025).starts_with("ucp"));
+  });
+}
+
+TEST_F(Mlx5Alltoall, OpensTheNearestNicOrTheNamedOneAndNoneUnlessAsked) {
+  struct Case {
+    std::pair<std::string, std::string> setting;
+    std::array<std::uint64_t, 2> opens;
+  };
+  for (const auto& [setting, opens] :
+       {Case{{"TL_MLX5_NET_DEVICES", ""}, {0, 2}},
+        Case{{"TL_MLX5_NET_DEVICES", "mlx5_0:1"}, {2, 0}}, Case{{"TL_MLX5_TUNE", ""}, {0, 0}}}) {
+    const Cluster cluster{{2, 1}, {setting}, {.far_first_device = true}};
+    EXPECT_EQ(on_cluster(cluster, [](ClusterRank& /*self*/) {}).opens, opens) << setting.second;
+  }
+}
+
+}  // namespace
+}  // namespace stretto::test

@@ -1,0 +1,195 @@
+#include "cluster.h"
+
+#include <fmt/format.h>
+#include <stretto/request.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "../../nic_model/request.h"
+#include "base/hash.h"
+#include "build_config.h"
+
+namespace stretto::test {
+namespace {
+
+constexpr std::size_t guard_bytes = 64;
+constexpr std::uint8_t untouched = 0xee;
+
+Ranks all_ranks(unsigned count) {
+  Ranks ranks(count);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+}  // namespace
+
+void ModelTest::SetUp() {
+  ASSERT_NE(nic_model_shim_path(), nullptr);
+  if (!nic_model::Model::can_run()) {
+    GTEST_SKIP() << "this machine forbids process_vm_readv, which the NIC model needs";
+  }
+}
+
+void ClusterTest::SetUp() {
+  ModelTest::SetUp();
+#ifndef HAVE_UCX
+  GTEST_SKIP() << "teams that span nodes need tl/ucp";
+#endif
+}
+
+unsigned seed_count() {
+  const char* asked = std::getenv("STRETTO_TEST_SEEDS");
+  return asked != nullptr ? std::max(std::atoi(asked), 1) : 1;
+}
+
+nic_model::Report on_cluster(const Cluster& cluster,
+                             const std::function<void(ClusterRank&)>& body) {
+  Ranks node_of_rank;
+  for (unsigned node = 0; node < cluster.node_sizes.size(); ++node) {
+    node_of_rank.insert(node_of_rank.end(), cluster.node_sizes[node], node);
+  }
+  MemberOptions options{{{"NODE_MAP", fmt::format("{}", fmt::join(node_of_rank, ","))},
+                         {"TL_MLX5_TUNE", "alltoall:inf"},
+                         {"TL_MLX5_SELF_TEST_TIMEOUT", "120"},
+                         {"TLS", "mlx5,ucp"}}};
+  options.settings.insert(options.settings.end(), cluster.settings.begin(), cluster.settings.end());
+
+  nic_model::Model model(cluster.model);
+  on_bare_processes(node_of_rank.size(), [&](const ucc_oob_coll_t& oob) {
+    const unsigned node = node_of_rank[oob.oob_ep];
+    setenv(nic_model::node_variable, std::to_string(node).c_str(), 1);
+    setenv("UCX_MODULES", "^ib,rdmacm", 1);
+    setenv("UCX_TLS", "self,sm,tcp", 1);
+    ClusterRank self(oob, options, model, node);
+    body(self);
+    if (!cluster.loses_a_rank) {
+      self.meet();
+    }
+  });
+  model.stop();
+  const nic_model::Report& report = model.report();
+  if (!cluster.breaks) {
+    EXPECT_EQ(report.violations, 0U) << report.first_violation.data();
+    EXPECT_EQ(report.stalled_wqes, 0U);
+    EXPECT_EQ(report.leaked_objects, 0U);
+  }
+  return report;
+}
+
+void ClusterRank::meet() const { anywhere(false); }
+
+bool ClusterRank::anywhere(bool mine) const {
+  std::vector<char> all(size());
+  const char flag = mine ? 1 : 0;
+  launch::oob_allgather(oob(), &flag, all.data(), 1);
+  return std::ranges::count(all, 1) != 0;
+}
+
+void ClusterRank::set_model(const std::function<void(nic_model::Options&)>& change) const {
+  meet();
+  if (rank() == 0) {
+    change(model.options());
+  }
+  meet();
+}
+
+Subteam::Subteam(const ClusterRank& self, Ranks ranks)
+    : self(self),
+      members(std::move(ranks)),
+      rank(std::ranges::find(members, self.rank()) - members.begin()) {
+  ucc_team_params_t params{};
+  params.mask =
+      UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_EP_RANGE | UCC_TEAM_PARAM_FIELD_EP_MAP;
+  params.ep = rank;
+  params.ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG;
+  params.ep_map.type = UCC_EP_MAP_ARRAY;
+  params.ep_map.ep_num = members.size();
+  params.ep_map.array = {members.data(), sizeof(unsigned)};
+  handle = self.make_team(params);
+}
+
+Subteam::Subteam(const ClusterRank& self) : Subteam(self, all_ranks(self.size())) {}
+
+Subteam::~Subteam() { EXPECT_EQ(ucc_team_destroy(handle), UCC_OK); }
+
+void Subteam::barrier() const {
+  EXPECT_EQ(self.run({.coll_type = UCC_COLL_TYPE_BARRIER}, handle), UCC_OK);
+}
+
+Alltoall::Alltoall(const Subteam& team, std::size_t message, const Variant& variant)
+    : team_(team), message_(message) {
+  const std::size_t bytes = team.members.size() * message;
+  const std::size_t room = storage_bytes(team.members.size(), message);
+  own_storage_.resize(variant.storage == nullptr ? room : 0);
+  storage_ = {variant.storage == nullptr ? own_storage_.data() : variant.storage, room};
+  receive_ = storage_.subspan(guard_bytes + variant.misalignment, bytes);
+  send_ = variant.in_place
+              ? receive_
+              : storage_.subspan(3 * guard_bytes + bytes - variant.misalignment, bytes);
+  ucc_coll_args_t args{.mask = UCC_COLL_ARGS_FIELD_FLAGS, .coll_type = UCC_COLL_TYPE_ALLTOALL};
+  args.src.info = {bytes != 0 ? send_.data() : nullptr, bytes, UCC_DT_UINT8, variant.memory};
+  args.dst.info = {bytes != 0 ? receive_.data() : nullptr, bytes, UCC_DT_UINT8, variant.memory};
+  args.flags = (variant.in_place ? UCC_COLL_ARGS_FLAG_IN_PLACE : 0) |
+               (variant.persistent ? UCC_COLL_ARGS_FLAG_PERSISTENT : 0) |
+               (variant.timeout != 0 ? UCC_COLL_ARGS_FLAG_TIMEOUT : 0);
+  args.timeout = variant.timeout;
+  if (ucc_collective_init(&args, &request_, team.handle) != UCC_OK) {
+    request_ = nullptr;
+  }
+}
+
+Alltoall::~Alltoall() {
+  if (request_ != nullptr) {
+    EXPECT_EQ(ucc_collective_finalize(request_), UCC_OK);
+  }
+}
+
+std::size_t Alltoall::storage_bytes(std::size_t ranks, std::size_t message) {
+  return 2 * ranks * message + 3 * guard_bytes;
+}
+
+std::string Alltoall::choice() const {
+  const char* transport = nullptr;
+  const char* algorithm = nullptr;
+  return request_ != nullptr && stretto_request_choice(request_, &transport, &algorithm) == UCC_OK
+             ? fmt::format("{} {}", transport, algorithm)
+             : "";
+}
+
+std::uint8_t Alltoall::expected(unsigned from, unsigned to, std::size_t byte) const {
+  return static_cast<std::uint8_t>(hash_of(from, to, message_, posts_, byte / 8) >> byte % 8 * 8);
+}
+
+void Alltoall::post() {
+  ++posts_;
+  std::ranges::fill(storage_, untouched);
+  for (std::size_t byte = 0; byte < send_.size(); ++byte) {
+    send_[byte] = expected(team_.rank, byte / message_, byte % message_);
+  }
+  launch::check(ucc_collective_post(request_), "posting an alltoall");
+}
+
+bool Alltoall::is_right() const {
+  std::vector<std::uint8_t> right(storage_.size(), untouched);
+  for (std::size_t byte = 0; byte < receive_.size(); ++byte) {
+    const unsigned peer = byte / message_;
+    right[&send_[byte] - storage_.data()] = expected(team_.rank, peer, byte % message_);
+    right[&receive_[byte] - storage_.data()] = expected(peer, team_.rank, byte % message_);
+  }
+  return std::ranges::equal(right, storage_);
+}
+
+void Alltoall::check() {
+  post();
+  EXPECT_EQ(wait(), UCC_OK) << message_ << " bytes by " << choice();
+  EXPECT_TRUE(is_right()) << message_ << " bytes by " << choice();
+}
+
+std::string check_alltoall(const Subteam& team, std::size_t message, const Variant& variant) {
+  Alltoall call(team, message, variant);
+  call.check();
+  return call.choice();
+}
+
+}  // namespace stretto::test

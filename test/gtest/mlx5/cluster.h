@@ -1,0 +1,120 @@
+// Runs a test's ranks on model nodes, and checks their alltoalls.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "../../nic_model/model.h"
+#include "support/processes.h"
+
+namespace stretto::test {
+
+using Ranks = std::vector<unsigned>;
+
+// Skips where the model cannot run.
+class ModelTest : public testing::Test {
+ protected:
+  void SetUp() override;
+};
+
+// Also skips where no transport can form a team between nodes.
+class ClusterTest : public ModelTest {
+ protected:
+  void SetUp() override;
+};
+
+// STRETTO_TEST_SEEDS, or 1.
+unsigned seed_count();
+
+struct Cluster {
+  Ranks node_sizes;
+  decltype(MemberOptions::settings) settings = {};
+  nic_model::Options model = {};
+  bool breaks = false;  // The test makes the NICs fail, so they may report violations and stalls.
+  bool loses_a_rank = false;
+};
+
+class ClusterRank;
+// Unless the cluster `breaks`, the model must report no violation, stall or leak.
+nic_model::Report on_cluster(const Cluster& cluster, const std::function<void(ClusterRank&)>& body);
+
+class ClusterRank : public Member {
+ public:
+  ClusterRank(const ucc_oob_coll_t& oob, const MemberOptions& options, nic_model::Model& model,
+              unsigned node)
+      : Member(oob, options), model(model), node(node) {}
+
+  // These three are collective over the whole cluster.
+  void meet() const;
+  bool anywhere(bool mine) const;
+  // Changes the model's options while nothing is in flight.
+  void set_model(const std::function<void(nic_model::Options&)>& change) const;
+
+  nic_model::Model& model;
+  const unsigned node;
+};
+
+// A team of some of the cluster's ranks, in the order given. Only they make it.
+class Subteam {
+ public:
+  Subteam(const ClusterRank& self, Ranks members);
+  explicit Subteam(const ClusterRank& self);  // A new team of all.
+  Subteam(const Subteam&) = delete;
+  ~Subteam();
+
+  void barrier() const;
+
+  const ClusterRank& self;
+  Ranks members;
+  unsigned rank;
+  ucc_team_h handle;
+};
+
+struct Variant {
+  bool in_place = false;
+  bool persistent = false;
+  std::size_t misalignment = 0;
+  ucc_memory_type_t memory = UCC_MEMORY_TYPE_HOST;
+  double timeout = 0;
+  std::uint8_t* storage = nullptr;  // For both buffers, if the test supplies them.
+};
+
+// One request, with guard bytes around its buffers.
+class Alltoall {
+ public:
+  Alltoall(const Subteam& team, std::size_t message, const Variant& variant = {});
+  Alltoall(const Alltoall&) = delete;
+  ~Alltoall();
+
+  static std::size_t storage_bytes(std::size_t ranks, std::size_t message);
+
+  // Such as "mlx5 transpose", or empty if no transport took the call.
+  std::string choice() const;
+  // Each post sends other data.
+  void post();
+  ucc_status_t wait() const { return team_.self.wait(request_); }
+  bool has_ended() const { return ucc_collective_test(request_) != UCC_INPROGRESS; }
+  bool is_right() const;
+  std::vector<std::uint8_t> received() const { return {receive_.begin(), receive_.end()}; }
+  // Posts and waits, and expects the right result.
+  void check();
+
+ private:
+  std::uint8_t expected(unsigned from, unsigned to, std::size_t byte) const;
+
+  const Subteam& team_;
+  std::size_t message_;
+  std::vector<std::uint8_t> own_storage_;
+  std::span<std::uint8_t> storage_;
+  std::span<std::uint8_t> send_;
+  std::span<std::uint8_t> receive_;
+  unsigned posts_ = 0;
+  ucc_coll_req_h request_ = nullptr;
+};
+
+// Checks one alltoall, and returns its `choice`.
+std::string check_alltoall(const Subteam& team, std::size_t message, const Variant& variant = {});
+
+}  // namespace stretto::test

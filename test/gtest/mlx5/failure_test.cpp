@@ -1,0 +1,308 @@
+// Faults in set-up, which must end in a fallback; faults in flight, which must end in errors; and
+// bugs planted in the model, which the checks must notice.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+
+#include "cluster.h"
+
+namespace stretto::test {
+namespace {
+
+using Mlx5Failure = ClusterTest;
+using nic_model::Mutation;
+using nic_model::Options;
+
+// What all ranks of a cluster have logged.
+class SharedLog {
+ public:
+  SharedLog() { std::ofstream{path_}; }
+  ~SharedLog() { std::filesystem::remove(path_); }
+
+  Cluster attach(Cluster cluster) const {
+    cluster.settings.emplace_back("LOG_FILE", path_);
+    return cluster;
+  }
+  std::size_t lines_with(std::string_view text) const {
+    std::ifstream file(path_);
+    std::size_t count = 0;
+    for (std::string line; std::getline(file, line);) {
+      count += line.find(text) != std::string::npos;
+    }
+    return count;
+  }
+
+ private:
+  std::string path_ = testing::TempDir() + "mlx5_log_" + std::to_string(getpid());
+};
+
+class QuietLibmlx5 {
+ public:
+  QuietLibmlx5() { setenv("MLX5_DEBUG_FILE", "/dev/null", 1); }
+  ~QuietLibmlx5() { unsetenv("MLX5_DEBUG_FILE"); }
+};
+
+std::ptrdiff_t open_descriptors() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+}
+
+Cluster breaking(const Ranks& sizes, const char* dc_threshold = "inf") {
+  return {sizes,
+          {{"TL_MLX5_PROBE_INTERVAL", "20ms"}, {"TL_MLX5_DC_THRESHOLD", dc_threshold}},
+          {},
+          true};
+}
+
+TEST_F(Mlx5Failure, ANodeThatCannotTakePartMakesAllFallBackWithOneMessage) {
+  struct Case {
+    const char* message;
+    std::function<void(Cluster&)> spoil;
+  };
+  const QuietLibmlx5 quiet;
+  for (const Case& fault : {
+           Case{"no active port", [](Cluster& c) { c.model.nodes[1].port_active = false; }},
+           Case{"no atomic operations", [](Cluster& c) { c.model.nodes[0].atomics = false; }},
+           Case{"retry counter exceeded", [](Cluster& c) { c.model.nodes[1].roce = true; }},
+           Case{"no NIC matches UCC_TL_MLX5_NET_DEVICES=mlx5_7",
+                [](Cluster& c) { c.settings.emplace_back("TL_MLX5_NET_DEVICES", "mlx5_7"); }},
+           Case{"transposed a block of 2 x 4 wrongly",
+                [](Cluster& c) { c.model.mutation = Mutation::swap_rows_and_columns; }},
+           Case{"did not end within",
+                [](Cluster& c) { c.settings.emplace_back("TL_MLX5_SELF_TEST_TIMEOUT", "0"); }},
+       }) {
+    const SharedLog log;
+    Cluster cluster = log.attach(breaking({2, 2}));
+    fault.spoil(cluster);
+    const nic_model::Report report = on_cluster(cluster, [](ClusterRank& self) {
+      EXPECT_TRUE(check_alltoall(Subteam(self), 8).starts_with("ucp"));
+    });
+    EXPECT_EQ(log.lines_with(fault.message), 2U) << "one for each of two teams: " << fault.message;
+    EXPECT_EQ(log.lines_with(""), 2U) << fault.message;
+    EXPECT_EQ(report.leaked_objects, 0U);
+  }
+}
+
+TEST_F(Mlx5Failure, AMachineWithoutANicIsSilent) {
+  const SharedLog log;
+  setenv("SYSFS_PATH", "/nonexistent", 1);
+  const Cluster cluster = log.attach({{}, {{"NODE_MAP", "0,1"}, {"TL_MLX5_TUNE", "alltoall:inf"}}});
+  on_processes(2, {cluster.settings}, [](Member& member) {
+    EXPECT_EQ(member.run({.coll_type = UCC_COLL_TYPE_BARRIER}), UCC_OK);
+  });
+  unsetenv("SYSFS_PATH");
+  EXPECT_EQ(log.lines_with(""), 0U);
+}
+
+// Makes teams while `countdown` fails the first step of set-up, then the second, and so on to the
+// last. Each team must work, by mlx5 on all ranks or on none, and leave nothing behind.
+void fail_each_step(ClusterRank& self, std::uint64_t Options::* countdown, unsigned least_steps) {
+  check_alltoall(Subteam(self), 8);
+  self.meet();
+  const std::ptrdiff_t descriptors = open_descriptors();
+  const std::uint64_t objects = self.model.report().live_objects;
+  const bool had_input = fcntl(STDIN_FILENO, F_GETFD) >= 0;
+  unsigned fallbacks = 0;
+  bool fired = true;
+  for (unsigned step = 1; fired; ++step) {
+    SCOPED_TRACE(step);
+    self.set_model([&](Options& options) { options.*countdown = step; });
+    {
+      const Subteam team(self);
+      self.meet();
+      fired = self.model.options().*countdown == 0;
+      self.set_model([&](Options& options) { options.*countdown = 0; });
+      const bool offloaded = check_alltoall(team, 8).starts_with("mlx5");
+      EXPECT_TRUE(offloaded || fired);
+      fallbacks += !offloaded;
+    }
+    self.meet();
+    EXPECT_EQ(self.model.report().live_objects, objects);
+  }
+  EXPECT_GE(fallbacks, least_steps);
+  EXPECT_EQ(open_descriptors(), descriptors);
+  EXPECT_EQ(fcntl(STDIN_FILENO, F_GETFD) >= 0, had_input);
+}
+
+TEST_F(Mlx5Failure, AnyCommandOrWqeOfSetUpMayFail) {
+  const QuietLibmlx5 quiet;
+  for (const bool dc : {false, true}) {
+    const SharedLog log;
+    Cluster cluster = log.attach(breaking({2, 2}, dc ? "2" : "inf"));
+    cluster.settings.emplace_back("TL_MLX5_SLOTS", "1");
+    cluster.settings.emplace_back("TL_MLX5_DM_BUF_NUM", "1");
+    cluster.model.set_all({.roce = dc});
+    on_cluster(cluster, [](ClusterRank& self) {
+      fail_each_step(self, &Options::commands_until_failure, 70);
+      fail_each_step(self, &Options::wqes_until_failure, 30);
+    });
+  }
+}
+
+TEST_F(Mlx5Failure, AnErrorCompletionIsNeverASuccessOrAHang) {
+  const QuietLibmlx5 quiet;
+  for (const char* dc_threshold : {"inf", "2"}) {
+    const SharedLog log;
+    on_cluster(log.attach(breaking({2, 2, 2}, dc_threshold)), [](ClusterRank& self) {
+      // Three nodes, each with 2 UMRs, 3 transposes, 6 messages and a wait.
+      for (unsigned wqe = 1; wqe <= 3 * 12; ++wqe) {
+        const Subteam team(self);
+        self.set_model([&](Options& options) { options.wqes_until_failure = wqe; });
+        Alltoall call(team, 24);
+        call.post();
+        const bool failed = call.wait() != UCC_OK;
+        EXPECT_TRUE(failed || call.is_right()) << wqe;
+        EXPECT_TRUE(self.anywhere(failed)) << wqe;
+      }
+    });
+    EXPECT_GT(log.lines_with("retry counter exceeded (vendor code 0x0) for the node of rank"), 0U);
+    EXPECT_GT(log.lines_with("for work within this node"), 0U);
+  }
+}
+
+TEST_F(Mlx5Failure, AFailedRegistrationIsTriedAgainAndThenFailsEveryRank) {
+  const SharedLog log;
+  on_cluster(log.attach(breaking({2, 2})), [](ClusterRank& self) {
+    const Subteam team(self);
+    self.set_model([](Options& options) { options.commands_until_failure = 1; });
+    check_alltoall(team, 8);
+
+    // Rank 3's buffers are read-only by the time that it posts.
+    const std::size_t bytes = Alltoall::storage_bytes(4, 8);
+    auto* pages = static_cast<std::uint8_t*>(mmap(nullptr, bytes,
+                                                  PROT_READ | (self.rank() == 3 ? 0 : PROT_WRITE),
+                                                  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    ucc_coll_args_t args{.coll_type = UCC_COLL_TYPE_ALLTOALL};
+    args.src.info = {pages, 32, UCC_DT_UINT8, UCC_MEMORY_TYPE_HOST};
+    args.dst.info = {pages + 32, 32, UCC_DT_UINT8, UCC_MEMORY_TYPE_HOST};
+    EXPECT_LT(self.run(args, team.handle), UCC_OK);
+  });
+  EXPECT_EQ(log.lines_with("registering 32 bytes with the NIC: Bad address"), 2U);
+}
+
+TEST_F(Mlx5Failure, CallsThatDifferFailOnEveryRank) {
+  const SharedLog log;
+  on_cluster(log.attach(breaking({2, 2, 2})), [](ClusterRank& self) {
+    for (const bool odd_one : {self.rank() == 3, self.node == 1}) {
+      const Subteam team(self);
+      Alltoall call(team, odd_one ? 0 : 8);
+      call.post();
+      EXPECT_LT(call.wait(), UCC_OK);
+      self.meet();
+    }
+  });
+  EXPECT_GT(log.lines_with("made calls that differ"), 0U);
+  EXPECT_GT(log.lines_with("made a call that differs from this one"), 0U);
+}
+
+TEST_F(Mlx5Failure, NothingWritesToABufferAfterItsRequestHasTimedOut) {
+  const QuietLibmlx5 quiet;
+  const SharedLog log;
+  on_cluster(log.attach(breaking({2, 2})), [](ClusterRank& self) {
+    const Subteam team(self);
+    Alltoall call(team, 8, {.timeout = self.rank() == 1 ? 0.5 : 0});
+    const std::uint64_t& messages = self.model.report().nodes[0].messages;
+    const std::uint64_t before_ready = messages;
+    self.meet();
+    if (self.node == 0) {
+      call.post();
+    }
+    // Node 0 tells node 1 to send. Then its leader looks away, and rank 1 gives up alone.
+    while (self.rank() == 0 && messages == before_ready && !call.has_ended()) {
+      ucc_context_progress(self.context());
+    }
+    self.meet();
+    if (self.rank() == 1) {
+      EXPECT_EQ(call.wait(), UCC_ERR_TIMED_OUT);
+    }
+    const std::vector<std::uint8_t> at_the_error = call.received();
+    self.meet();
+    if (self.node == 1) {
+      call.post();
+      EXPECT_LT(call.wait(), UCC_OK);
+    }
+    self.meet();
+    if (self.rank() == 0) {
+      EXPECT_LT(call.wait(), UCC_OK);
+    } else if (self.rank() == 1) {
+      EXPECT_EQ(call.received(), at_the_error);
+    }
+  });
+  EXPECT_GT(log.lines_with("waiting for rank 0"), 0U);
+}
+
+TEST_F(Mlx5Failure, ACutLinkIsNoticedByTheNodesThatOnlyWait) {
+  const SharedLog log;
+  on_cluster(log.attach(breaking({1, 1, 1})), [](ClusterRank& self) {
+    const Subteam team(self);
+    Alltoall call(team, 8);
+    if (self.node != 2) {
+      call.post();
+      while (self.model.report().nodes[self.node].probes == 0) {
+        ucc_context_progress(self.context());
+      }
+    }
+    self.set_model([](Options& options) { options.nodes[2].port_active = false; });
+    if (self.node != 2) {
+      EXPECT_LT(call.wait(), UCC_OK);
+    }
+  });
+  EXPECT_GT(log.lines_with("for the node of rank 2"), 0U);
+}
+
+TEST_F(Mlx5Failure, ARankThatDiesFailsEveryOther) {
+  const QuietLibmlx5 quiet;
+  for (const unsigned victim : {2, 3}) {  // A leader, and a rank that is none.
+    const SharedLog log;
+    Cluster cluster = log.attach(breaking({2, 3, 1}));
+    cluster.loses_a_rank = true;
+    on_cluster(cluster, [&](ClusterRank& self) {
+      const Subteam team(self);
+      Alltoall call(team, 8, {.persistent = true});
+      call.check();
+      self.meet();
+      if (self.rank() == victim) {
+        _exit(0);
+      }
+      call.post();
+      EXPECT_LT(call.wait(), UCC_OK);
+    });
+    EXPECT_EQ(log.lines_with(") has exited"), 2U);
+  }
+}
+
+// The work is the same each time: two chunkfuls of oblong blocks for each peer, and new buffers.
+TEST_F(Mlx5Failure, EachMutationOfTheNicIsNoticed) {
+  const QuietLibmlx5 quiet;
+  const SharedLog log;
+  Cluster cluster = log.attach(breaking({4, 4}));
+  cluster.settings.insert(
+      cluster.settings.end(),
+      {{"TL_MLX5_DM_BUF_SIZE", "512"}, {"TL_MLX5_DM_BUF_NUM", "1"}, {"TL_MLX5_SLOTS", "1"}});
+  on_cluster(cluster, [](ClusterRank& self) {
+    for (const Mutation mutation :
+         {Mutation::none, Mutation::drop_fence, Mutation::swap_rows_and_columns,
+          Mutation::free_chunk_early, Mutation::ready_early, Mutation::skip_umr}) {
+      self.set_model([](Options& options) { options.mutation = Mutation::none; });
+      const Subteam team(self);
+      std::array calls{Alltoall(team, 64, {.persistent = true}),
+                       Alltoall(team, 64, {.persistent = true})};
+      EXPECT_EQ(calls[0].choice(), "mlx5 transpose");
+      calls[0].check();
+      self.set_model([&](Options& options) { options.mutation = mutation; });
+      bool noticed = false;
+      for (unsigned round = 1; round <= 30 && !noticed; ++round) {
+        Alltoall& call = calls[round % 2];
+        call.post();
+        noticed = self.anywhere(call.wait() != UCC_OK || !call.is_right());
+      }
+      EXPECT_EQ(noticed, mutation != Mutation::none) << static_cast<int>(mutation);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace stretto::test
