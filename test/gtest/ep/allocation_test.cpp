@@ -46,12 +46,14 @@ std::size_t allocations_in_a_round(Rig& rig, const Batch& batch) {
   return allocations - before;
 }
 
-TEST(Calls, AllocateNothingOnceWarm) {
+TEST_P(OnEachTransport, WarmCallsAllocateNothing) {
 #ifdef STRETTO_ADDRESS_SANITIZER
   GTEST_SKIP() << "the pools keep nothing under AddressSanitizer";
 #endif
-  on_bare_processes(3, [](const ucc_oob_coll_t& oob) {
-    Rig rig(oob, "shm");
+  if (on_gpu()) {
+    GTEST_SKIP() << "the CUDA runtime allocates as it likes";
+  }
+  on_ranks(3, [](Rig& rig) {
     const auto batch = rig.make({.tokens = {40, 30, 0},
                                  .layout = STRETTO_EP_LAYOUT_BY_EXPERT,
                                  .extras = Extras::usual,
@@ -68,7 +70,6 @@ TEST(Calls, AllocateNothingOnceWarm) {
     }
     EXPECT_GT(quiet_rounds, rounds / 2);
     batch->verify(everything);
-    rig.meet();
   });
 }
 
