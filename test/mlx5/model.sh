@@ -11,6 +11,7 @@ use_case() { # NODES RANKS_PER_NODE rc|dc
   ranks=$(($1 * $2))
   if [[ $2 == *,* ]]; then ranks=$((${2//,/+})); fi
   export UCC_TL_MLX5_DC_THRESHOLD=inf UCC_TL_MLX5_SELF_TEST_TIMEOUT=100
+  export UCC_TL_MLX5_PROBE_INTERVAL=inf # One might be left in flight, and count as a stall.
   if [[ $3 == dc ]]; then UCC_TL_MLX5_DC_THRESHOLD=2; fi
   echo "${shape[*]} by $3, $ranks ranks"
 }

@@ -57,13 +57,13 @@ std::optional<std::uint32_t> read_record(const Ring& ring) {
   return big_endian(record, 0, 4);
 }
 
-void break_queue(Fabric& fabric, QueuePair& qp, Work& work, const WqeError& error) {
+// Nothing after it goes on, and the QP breaks once all before it is done.
+void fail_work(Fabric& fabric, Work& work, const WqeError& error) {
   if (!error.reason.empty()) {
     record_violation(fabric.report, error.reason);
   }
   work.error = error.syndrome;
   work.stage = Stage::finished;
-  qp.state = State::error;
 }
 
 void fetch(Fabric& fabric, QueuePair& qp) {
@@ -119,6 +119,7 @@ void report(Fabric& fabric, QueuePair& qp, Work& work) {
     post_completion(fabric, qp, work);
   }
   work.reported = true;
+  qp.state = work.error ? State::error : qp.state;
 }
 
 // The works that may take a step, in ring order.
@@ -141,7 +142,7 @@ std::vector<Work*> movable_works(QueuePair& qp, double time) {
     }
     all_reported &= work.reported;
     (is_message(work) ? message_open : local_work_open) |= !finished;
-    if (!finished && std::holds_alternative<Wait>(work.wqe.work)) {
+    if (work.error || (!finished && std::holds_alternative<Wait>(work.wqe.work))) {
       break;
     }
   }
@@ -160,7 +161,7 @@ void decode_next(Fabric& fabric, QueuePair& qp) {
                        qp.kind == QueuePair::Kind::dc_initiator);
     next->wqe.fenced &= fabric.options.mutation != Mutation::drop_fence;
   } catch (const WqeError& error) {
-    break_queue(fabric, qp, *next, error);
+    fail_work(fabric, *next, error);
   }
 }
 
@@ -170,15 +171,13 @@ bool move(Fabric& fabric, QueuePair& qp, Work& work) {
       start(fabric, qp, work);
       work.not_before = work.reports_early ? now() + mutant_delay_seconds : work.not_before;
     } else if (!work.reported && (work.stage == Stage::finished || work.reports_early) &&
-               std::all_of(qp.works.begin(),
-                           std::ranges::find(qp.works, work.position, &Work::position),
-                           [](const Work& earlier) { return earlier.reported; })) {
+               &*std::ranges::find(qp.works, false, &Work::reported) == &work) {
       report(fabric, qp, work);
     } else {
       return advance(fabric, qp, work);
     }
   } catch (const WqeError& error) {
-    break_queue(fabric, qp, work, error);
+    fail_work(fabric, work, error);
   }
   return true;
 }

@@ -52,6 +52,7 @@ nic_model::Report on_cluster(const Cluster& cluster,
   MemberOptions options{{{"NODE_MAP", fmt::format("{}", fmt::join(node_of_rank, ","))},
                          {"TL_MLX5_TUNE", "alltoall:inf"},
                          {"TL_MLX5_SELF_TEST_TIMEOUT", "120"},
+                         {"TL_MLX5_PROBE_INTERVAL", "inf"},  // One might be left in flight.
                          {"TLS", "mlx5,ucp"}}};
   options.settings.insert(options.settings.end(), cluster.settings.begin(), cluster.settings.end());
 
@@ -61,6 +62,9 @@ nic_model::Report on_cluster(const Cluster& cluster,
     setenv(nic_model::node_variable, std::to_string(node).c_str(), 1);
     setenv("UCX_MODULES", "^ib,rdmacm", 1);
     setenv("UCX_TLS", "self,sm,tcp", 1);
+    if (std::ranges::count(cluster.ranks_without_nic, oob.oob_ep) != 0) {
+      setenv("SYSFS_PATH", "/nonexistent", 1);
+    }
     ClusterRank self(oob, options, model, node);
     body(self);
     if (!cluster.loses_a_rank) {

@@ -34,6 +34,7 @@ struct Cluster {
   nic_model::Options model = {};
   bool breaks = false;  // The test makes the NICs fail, so they may report violations and stalls.
   bool loses_a_rank = false;
+  Ranks ranks_without_nic = {};
 };
 
 class ClusterRank;

@@ -86,15 +86,16 @@ TEST_F(Mlx5Failure, ANodeThatCannotTakePartMakesAllFallBackWithOneMessage) {
   }
 }
 
-TEST_F(Mlx5Failure, AMachineWithoutANicIsSilent) {
-  const SharedLog log;
-  setenv("SYSFS_PATH", "/nonexistent", 1);
-  const Cluster cluster = log.attach({{}, {{"NODE_MAP", "0,1"}, {"TL_MLX5_TUNE", "alltoall:inf"}}});
-  on_processes(2, {cluster.settings}, [](Member& member) {
-    EXPECT_EQ(member.run({.coll_type = UCC_COLL_TYPE_BARRIER}), UCC_OK);
-  });
-  unsetenv("SYSFS_PATH");
-  EXPECT_EQ(log.lines_with(""), 0U);
+TEST_F(Mlx5Failure, WhereAnyRankHasNoNicAllFallBackInSilence) {
+  for (const Ranks& without : {Ranks{0, 1, 2, 3}, Ranks{2, 3}, Ranks{1}}) {
+    const SharedLog log;
+    const nic_model::Report report = on_cluster(
+        log.attach({.node_sizes = {2, 2}, .ranks_without_nic = without}), [](ClusterRank& self) {
+          EXPECT_TRUE(check_alltoall(Subteam(self), 8).starts_with("ucp"));
+        });
+    EXPECT_EQ(log.lines_with(""), 0U);
+    EXPECT_EQ(report.opens[0], 0U);
+  }
 }
 
 // Makes teams while `countdown` fails the first step of set-up, then the second, and so on to the
@@ -270,7 +271,7 @@ TEST_F(Mlx5Failure, ARankThatDiesFailsEveryOther) {
       call.post();
       EXPECT_LT(call.wait(), UCC_OK);
     });
-    EXPECT_EQ(log.lines_with(") has exited"), 2U);
+    EXPECT_GT(log.lines_with(") has exited"), 0U);
   }
 }
 

@@ -66,8 +66,7 @@ void AlltoallTask::unpack() {
 }
 
 bool AlltoallTask::close() noexcept {
-  if (turn_) {
-    const Error* failure = team().failure();
+  if (const Error* failure = team().failure(); turn_ || failure != nullptr) {
     offload_.abandon(failure != nullptr
                          ? *failure
                          : Error(UCC_ERR_NO_MESSAGE, fmt::format("{} gave up an alltoall",

@@ -55,6 +55,7 @@ void Registrations::forget_unmapped() {
     for (Entry& entry : entries_) {
       entry.reusable &= entry.range.end <= gone->begin || gone->end <= entry.range.begin;
     }
+    trim(capacity_);  // A registration keeps its pages from being freed.
   }
 }
 

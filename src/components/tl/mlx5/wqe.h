@@ -10,7 +10,7 @@
 
 namespace stretto::mlx5 {
 
-// An address in a key's own address space.
+// An address in a key's own address space. On these NICs a key has one number, near and far.
 struct Place {
   std::uint64_t address = 0;
   std::uint32_t key = 0;
