@@ -17,6 +17,9 @@ while read -r nodes node_ranks connection; do
   model_ran "$nodes" "$connection" "$transposes"
 done < <(cases)
 
+exits 2 "$nic_model" --nodes 3 --ranks 4,6 -- true
+prints 'lists 2 nodes, but --nodes is 3'
+
 unset UCC_TL_MLX5_DC_THRESHOLD
 export NODE_RANKS=2 CALLS=2
 succeeds "$nic_model" --roce -- "$here/check_nic" "$perftest"

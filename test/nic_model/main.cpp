@@ -75,7 +75,8 @@ int run_command_line(int count, char** words) {
   std::vector<std::string> program;
   Options options;
   Features features;
-  app.add_option("--nodes", nodes, "Nodes")->check(CLI::Range(1U, most_nodes));
+  const CLI::Option* nodes_given =
+      app.add_option("--nodes", nodes, "Nodes")->check(CLI::Range(1U, most_nodes));
   app.add_option("--ranks", node_sizes, "Ranks on each node, or a list such as 4,6")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -90,12 +91,17 @@ int run_command_line(int count, char** words) {
   app.add_option("program", program, "The program and its arguments, after --")->required();
   CLI11_PARSE(app, count, words);
 
+  if (node_sizes.size() == 1) {
+    node_sizes.resize(nodes, node_sizes[0]);
+  } else if (node_sizes.size() > most_nodes || (*nodes_given && node_sizes.size() != nodes)) {
+    fmt::print(
+        stderr, "nic_model: --ranks lists {} nodes, but --nodes {}\n", node_sizes.size(),
+        *nodes_given ? fmt::format("is {}", nodes) : fmt::format("may be at most {}", most_nodes));
+    return 2;
+  }
   if (!Model::can_run()) {
     fmt::print("nic_model: this machine forbids process_vm_readv, which the model needs\n");
     return skipped;
-  }
-  if (node_sizes.size() == 1) {
-    node_sizes.resize(nodes, node_sizes[0]);
   }
   options.set_all(features);
   Model model(options);

@@ -10,7 +10,7 @@
 
 namespace nic_model {
 
-inline constexpr unsigned most_nodes = 64;
+inline constexpr unsigned most_nodes = 128;
 
 // The defaults are a ConnectX-7's.
 struct Features {

@@ -168,6 +168,22 @@ TEST_F(Mlx5Alltoall, ManyRanksOnANode) {
   });
 }
 
+// Up to 64 nodes, each has a bit of the arrival counter. Beyond, each adds one.
+TEST_F(Mlx5Alltoall, ManyNodes) {
+  if (seed_count() == 1) {
+    GTEST_SKIP() << "65 nodes run only with STRETTO_TEST_SEEDS=2 or more";
+  }
+  on_cluster(varied(Ranks(65, 1), 1), [](ClusterRank& self) {
+    for (const unsigned nodes : {64, 65}) {
+      on_shape(self, 1, Ranks(nodes, 1), [&](const Subteam& team) {
+        for (std::size_t message = 1; message <= 6; ++message) {
+          check_against_formula(team, Ranks(nodes, 1), message);
+        }
+      });
+    }
+  });
+}
+
 TEST_F(Mlx5Alltoall, InPlaceEmptyAndInterleaved) {
   on_cluster({{2, 2, 2}}, [](ClusterRank& self) {
     for (const Ranks& members : {Ranks{0, 1, 2, 3, 4, 5}, {0, 2, 4, 1, 3, 5}, {5, 0, 3, 4, 1}}) {

@@ -181,7 +181,9 @@ Device Device::open(const Settings& settings, unsigned cpu) {
   NicList found;
   std::erase_if(found.nics, [&](ibv_device* nic) { return !is_allowed(settings, nic->name); });
   require(!found.nics.empty(), "no NIC matches UCC_TL_MLX5_NET_DEVICES={}", settings.devices);
-  std::ranges::stable_partition(found.nics, [&](ibv_device* nic) { return is_near(*nic, cpu); });
+  std::ranges::sort(found.nics, {}, [&](ibv_device* nic) {
+    return std::pair(!is_near(*nic, cpu), std::string_view(nic->name));
+  });
   std::string reasons;
   for (ibv_device* nic : found.nics) {
     try {

@@ -24,10 +24,11 @@ constexpr BytesSetting dm_buf_size{
     "16k",
     "The size of a chunk of device memory, which is the most transposed data in one message.",
     {.least = 64, .most = mib}};
-constexpr NumberSetting dm_buf_num{"TL_MLX5_DM_BUF_NUM",
-                                   "4",
-                                   "The chunks that a team takes, if the NIC has that many free.",
-                                   {.least = 1, .most = 1024}};
+constexpr NumberSetting dm_buf_num{
+    "TL_MLX5_DM_BUF_NUM",
+    "auto",
+    "The chunks that a team takes, if the NIC has that many free. With auto, 4.",
+    {.least = 1, .most = 1024, .automatic = true}};
 constexpr FlagSetting wait_on_data_setting{
     "TL_MLX5_WAIT_ON_DATA", "y",
     "Whether a NIC that can wait for the arrival counter does so. Otherwise the CPU polls it."};
@@ -66,7 +67,7 @@ Settings::Settings(const Config& config)
       largest_message(config.get(max_size)),
       slots(config.get(slots_setting)),
       chunk_bytes(round_up(config.get(dm_buf_size), 64)),
-      chunks(config.get(dm_buf_num)),
+      chunks(config.get(dm_buf_num) != 0 ? config.get(dm_buf_num) : 4),
       wait_on_data(config.get(wait_on_data_setting)),
       inline_umr(config.get(inline_umr_setting)),
       cached_registrations(config.get(cache_size)),
