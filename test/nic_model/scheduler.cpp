@@ -16,6 +16,9 @@ using State = QueuePair::State;
 constexpr unsigned steps_between_doorbells = 64;
 constexpr unsigned one_delay_in = 32;
 constexpr double delay_seconds = 200e-6;
+// A late UMR shows only if another process acts in the meantime, which takes longer.
+constexpr unsigned one_late_umr_in = 8;
+constexpr double umr_delay_seconds = 2e-3;
 // Long enough for a rank on a loaded machine to act on a completion that came too soon.
 constexpr double mutant_delay_seconds = 0.1;
 
@@ -79,9 +82,6 @@ void fetch(Fabric& fabric, QueuePair& qp) {
     qp.fetched += (bytes + ring_block_bytes - 1) / ring_block_bytes;
     if (!qp.works.empty() && qp.fetched - qp.works.front().position > qp.ring.size) {
       record_violation(fabric.report, fmt::format("the ring of QP {} overflowed", qp.number));
-    }
-    if (fabric.random(one_delay_in) == 0) {
-      work.not_before = now() + delay_seconds;
     }
     qp.works.push_back(std::move(work));
   }
@@ -165,11 +165,21 @@ void decode_next(Fabric& fabric, QueuePair& qp) {
   }
 }
 
+double draw_delay(Fabric& fabric, const Work& work) {
+  if (work.reports_early) {
+    return mutant_delay_seconds;
+  }
+  if (std::holds_alternative<Umr>(work.wqe.work) && fabric.random(one_late_umr_in) == 0) {
+    return umr_delay_seconds;
+  }
+  return fabric.random(one_delay_in) == 0 ? delay_seconds : 0;
+}
+
 bool move(Fabric& fabric, QueuePair& qp, Work& work) {
   try {
     if (work.stage == Stage::fetched) {
       start(fabric, qp, work);
-      work.not_before = work.reports_early ? now() + mutant_delay_seconds : work.not_before;
+      work.not_before = now() + draw_delay(fabric, work);
     } else if (!work.reported && (work.stage == Stage::finished || work.reports_early) &&
                &*std::ranges::find(qp.works, false, &Work::reported) == &work) {
       report(fabric, qp, work);
