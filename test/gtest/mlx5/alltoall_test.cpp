@@ -225,6 +225,9 @@ TEST_F(Mlx5Alltoall, MoreInFlightThanSlotsWhileCountersWrap) {
 }
 
 TEST_F(Mlx5Alltoall, RegistrationsAreKeptUntilTheirPagesGo) {
+  if (std::getenv("UCX_MEM_EVENTS") != nullptr) {
+    GTEST_SKIP() << "needs UCX's memory events, and UCX_MEM_EVENTS is set";
+  }
   on_cluster({{2, 2}, {{"TL_MLX5_SLOTS", "1"}}}, [](ClusterRank& self) {
     const Subteam team(self);
     const std::size_t bytes = Alltoall::storage_bytes(4, 1000);
@@ -249,8 +252,7 @@ TEST_F(Mlx5Alltoall, RegistrationsAreKeptUntilTheirPagesGo) {
 }
 
 TEST_F(Mlx5Alltoall, WithoutMemoryEventsOnlyPersistentRequestsStayRegistered) {
-  setenv("UCX_MEM_EVENTS", "n", 1);
-  on_cluster({{2, 2}}, [](ClusterRank& self) {
+  on_cluster({.node_sizes = {2, 2}, .memory_events = false}, [](ClusterRank& self) {
     const Subteam team(self);
     std::vector<std::uint8_t> storage(Alltoall::storage_bytes(4, 8));
     Alltoall persistent(team, 8, {.persistent = true});
@@ -260,7 +262,6 @@ TEST_F(Mlx5Alltoall, WithoutMemoryEventsOnlyPersistentRequestsStayRegistered) {
       EXPECT_EQ(counted(team, [&] { persistent.check(); }).registrations, expected);
     }
   });
-  unsetenv("UCX_MEM_EVENTS");
 }
 
 // The buffers are host memory that the call says is the GPU's, which the model cannot tell apart.

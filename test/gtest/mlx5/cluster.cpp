@@ -65,6 +65,12 @@ nic_model::Report on_cluster(const Cluster& cluster,
     if (std::ranges::count(cluster.ranks_without_nic, oob.oob_ep) != 0) {
       setenv("SYSFS_PATH", "/nonexistent", 1);
     }
+    if (!cluster.memory_events) {
+      setenv("UCX_MEM_EVENTS", "n", 1);
+    }
+    if (cluster.breaks) {
+      setenv("MLX5_DEBUG_FILE", "/dev/null", 1);  // libmlx5 dumps each error completion.
+    }
     ClusterRank self(oob, options, model, node);
     body(self);
     if (!cluster.loses_a_rank) {

@@ -35,6 +35,7 @@ struct Cluster {
   bool breaks = false;  // The test makes the NICs fail, so they may report violations and stalls.
   bool loses_a_rank = false;
   Ranks ranks_without_nic = {};
+  bool memory_events = true;
 };
 
 class ClusterRank;

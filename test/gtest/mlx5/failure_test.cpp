@@ -40,12 +40,6 @@ class SharedLog {
   std::string path_ = testing::TempDir() + "mlx5_log_" + std::to_string(getpid());
 };
 
-class QuietLibmlx5 {
- public:
-  QuietLibmlx5() { setenv("MLX5_DEBUG_FILE", "/dev/null", 1); }
-  ~QuietLibmlx5() { unsetenv("MLX5_DEBUG_FILE"); }
-};
-
 std::ptrdiff_t open_descriptors() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
 }
@@ -62,7 +56,6 @@ TEST_F(Mlx5Failure, ANodeThatCannotTakePartMakesAllFallBackWithOneMessage) {
     const char* message;
     std::function<void(Cluster&)> spoil;
   };
-  const QuietLibmlx5 quiet;
   for (const Case& fault : {
            Case{"no active port", [](Cluster& c) { c.model.nodes[1].port_active = false; }},
            Case{"no atomic operations", [](Cluster& c) { c.model.nodes[0].atomics = false; }},
@@ -129,7 +122,6 @@ void fail_each_step(ClusterRank& self, std::uint64_t Options::* countdown, unsig
 }
 
 TEST_F(Mlx5Failure, AnyCommandOrWqeOfSetUpMayFail) {
-  const QuietLibmlx5 quiet;
   for (const bool dc : {false, true}) {
     const SharedLog log;
     Cluster cluster = log.attach(breaking({2, 2}, dc ? "2" : "inf"));
@@ -144,7 +136,6 @@ TEST_F(Mlx5Failure, AnyCommandOrWqeOfSetUpMayFail) {
 }
 
 TEST_F(Mlx5Failure, AnErrorCompletionIsNeverASuccessOrAHang) {
-  const QuietLibmlx5 quiet;
   for (const char* dc_threshold : {"inf", "2"}) {
     const SharedLog log;
     on_cluster(log.attach(breaking({2, 2, 2}, dc_threshold)), [](ClusterRank& self) {
@@ -200,7 +191,6 @@ TEST_F(Mlx5Failure, CallsThatDifferFailOnEveryRank) {
 }
 
 TEST_F(Mlx5Failure, NothingWritesToABufferAfterItsRequestHasTimedOut) {
-  const QuietLibmlx5 quiet;
   const SharedLog log;
   on_cluster(log.attach(breaking({2, 2})), [](ClusterRank& self) {
     const Subteam team(self);
@@ -255,7 +245,6 @@ TEST_F(Mlx5Failure, ACutLinkIsNoticedByTheNodesThatOnlyWait) {
 }
 
 TEST_F(Mlx5Failure, ARankThatDiesFailsEveryOther) {
-  const QuietLibmlx5 quiet;
   for (const unsigned victim : {2, 3}) {  // A leader, and a rank that is none.
     const SharedLog log;
     Cluster cluster = log.attach(breaking({2, 3, 1}));
@@ -277,7 +266,6 @@ TEST_F(Mlx5Failure, ARankThatDiesFailsEveryOther) {
 
 // The work is the same each time: two chunkfuls of oblong blocks for each peer, and new buffers.
 TEST_F(Mlx5Failure, EachMutationOfTheNicIsNoticed) {
-  const QuietLibmlx5 quiet;
   const SharedLog log;
   Cluster cluster = log.attach(breaking({4, 4}));
   cluster.settings.insert(
