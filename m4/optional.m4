@@ -32,7 +32,7 @@ AC_DEFUN([STRETTO_FIND_VERBS],
   [STRETTO_FIND_PACKAGE([VERBS], [libibverbs libmlx5], [rdma-core was not found (libibverbs-dev)])])
 
 AC_DEFUN([STRETTO_FIND_GTEST],
-  [STRETTO_FIND_PACKAGE([GTEST], [gtest_main], [GoogleTest was not found (libgtest-dev)])])
+  [STRETTO_FIND_PACKAGE([GTEST], [gmock_main], [GoogleTest or GoogleMock was not found (libgmock-dev)])])
 
 AC_DEFUN([STRETTO_FIND_MPI], [
   STRETTO_FIND_PACKAGE([MPI], [ompi-c], [Open MPI was not found (libopenmpi-dev)])
