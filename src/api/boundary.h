@@ -13,7 +13,7 @@
 namespace stretto::api {
 
 // Logs the exception being handled as a failure of `function`, and returns its status.
-ucc_status_t report_failure(const char* function) noexcept;
+[[gnu::cold, gnu::noinline]] ucc_status_t report_failure(const char* function) noexcept;
 
 // Runs the body of an exported function. It returns a status, or nothing for UCC_OK.
 template <class Body>

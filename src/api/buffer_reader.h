@@ -73,8 +73,8 @@ class BufferReader {
     }
   }
 
-  static MemoryKind common_kind(MemoryKind one, MemoryKind other);
-  Bytes packed(Datatype type, void* buffer, std::uint64_t count, Use use);
+  [[gnu::noinline]] static MemoryKind common_kind(MemoryKind one, MemoryKind other);
+  [[gnu::noinline]] Bytes packed(Datatype type, void* buffer, std::uint64_t count, Use use);
 
   const Context& context_;
   Call& call_;

@@ -20,8 +20,10 @@ Task& postable_task_of(ucc_coll_req_h request) {
 
 }  // namespace stretto::api
 
-STRETTO_EXPORT ucc_status_t ucc_collective_init(ucc_coll_args_t* args, ucc_coll_req_h* request,
-                                                ucc_team_h team) {
+// These three are most of a short call's cost, so all that they call is compiled into them.
+[[gnu::flatten]] STRETTO_EXPORT ucc_status_t ucc_collective_init(ucc_coll_args_t* args,
+                                                                 ucc_coll_req_h* request,
+                                                                 ucc_team_h team) {
   return guarded(__func__, [&] {
     ucc_coll_req_h& result = not_null(request, "request");
     Team& formed = team_of(team);
@@ -42,7 +44,7 @@ STRETTO_EXPORT ucc_status_t ucc_collective_init(ucc_coll_args_t* args, ucc_coll_
   });
 }
 
-STRETTO_EXPORT ucc_status_t ucc_collective_post(ucc_coll_req_h request) {
+[[gnu::flatten]] STRETTO_EXPORT ucc_status_t ucc_collective_post(ucc_coll_req_h request) {
   return guarded(__func__, [&] {
     Task& task = postable_task_of(request);
     task.team().context().scheduler().post(task);
@@ -55,7 +57,7 @@ STRETTO_EXPORT ucc_status_t ucc_collective_init_and_post(ucc_coll_args_t* args,
   return status == UCC_OK ? ucc_collective_post(*request) : status;
 }
 
-STRETTO_EXPORT ucc_status_t ucc_collective_finalize(ucc_coll_req_h request) {
+[[gnu::flatten]] STRETTO_EXPORT ucc_status_t ucc_collective_finalize(ucc_coll_req_h request) {
   return guarded(__func__, [&] {
     Task& task = task_of(request);
     require(ucc_collective_test(request) != UCC_INPROGRESS, "the request is in progress");

@@ -19,7 +19,8 @@ class Translator {
 
   void read_options(bool matches_by_tag) {
     const unsigned type = number_in(args_.coll_type);
-    require(std::has_single_bit(type) && type < UCC_COLL_TYPE_LAST, "{} is not a collective", type);
+    require(type != 0 && (type & (type - 1)) == 0 && type < UCC_COLL_TYPE_LAST,
+            "{} is not a collective", type);
     call_.op = static_cast<Op>(std::countr_zero(type));
     call_.in_place = flag(UCC_COLL_ARGS_FLAG_IN_PLACE);
     call_.persistent = flag(UCC_COLL_ARGS_FLAG_PERSISTENT);
@@ -99,16 +100,19 @@ class Translator {
     call_.group = {.size = static_cast<Rank>(size),
                    .first = static_cast<Rank>(start),
                    .stride = static_cast<std::int32_t>(step)};
-    call_.group.rank = member_of(team_.rank(), "the caller");
     call_.lane = hash_of(start, static_cast<std::uint64_t>(step), size) | 1;
+    call_.group.rank = member_of(team_.rank(), "the caller");
   }
 
   Rank member_of(std::uint64_t team_rank, std::string_view role) const {
     const Group& group = call_.group;
     require(team_rank < team_.size(), "{} is rank {} in a team of {}", role, team_rank,
             team_.size());
+    if (call_.lane == 0) {
+      return static_cast<Rank>(team_rank);
+    }
     const std::int64_t distance = static_cast<std::int64_t>(team_rank) - group.first;
-    const std::int64_t member = group.stride == 1 ? distance : distance / group.stride;
+    const std::int64_t member = distance / group.stride;
     require(member * group.stride == distance && member >= 0 && member < group.size,
             "{}, rank {}, is not in the active set", role, team_rank);
     return static_cast<Rank>(member);
@@ -250,8 +254,10 @@ bool hides_its_size(Op op) {
 
 }  // namespace
 
-Call translate(const ucc_coll_args_t& args, const Team& team, bool matches_by_tag) {
-  Call call;
+std::unique_ptr<Call> translate(const ucc_coll_args_t& args, const Team& team,
+                                bool matches_by_tag) {
+  auto made = std::make_unique_for_overwrite<Call>();
+  Call& call = *made;
   Translator translator(args, team, call);
   translator.read_options(matches_by_tag);
   translator.read_buffers();
@@ -260,7 +266,7 @@ Call translate(const ucc_coll_args_t& args, const Team& team, bool matches_by_ta
     call.moves_nothing = true;
     call.memory = MemoryKind::host;
   }
-  return call;
+  return made;
 }
 
 }  // namespace stretto::api

@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include "base/types.h"
 
@@ -39,11 +40,17 @@ template <class... Args>
   throw_error(status, format, fmt::make_format_args(args...));
 }
 
+template <class T>
+std::conditional_t<std::is_scalar_v<T>, T, const T&> copy_if_scalar(const T& value) {
+  return value;
+}
+
 // Refuses a caller's argument unless `condition` holds.
 template <class... Args>
-void require(bool condition, fmt::format_string<const Args&...> format, const Args&... args) {
+[[gnu::always_inline]] inline void require(bool condition, fmt::format_string<const Args&...> format, const Args&... args) {
   if (!condition) [[unlikely]] {
-    fail<Args...>(UCC_ERR_INVALID_PARAM, format, args...);
+    // Copies, so that the caller's values need no address while the condition holds.
+    fail<Args...>(UCC_ERR_INVALID_PARAM, format, copy_if_scalar(args)...);
   }
 }
 

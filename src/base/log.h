@@ -40,7 +40,8 @@ class STRETTO_EXPORT Logger {
   }
 
  private:
-  void write(LogLevel level, fmt::string_view format, fmt::format_args args) const;
+  [[gnu::cold, gnu::noinline]] void write(LogLevel level, fmt::string_view format,
+                                          fmt::format_args args) const;
 
   std::string source_;
   LogLevel threshold_;

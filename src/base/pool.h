@@ -63,7 +63,7 @@ class STRETTO_EXPORT Pool : Pinned {
   static unsigned order_of(std::size_t bytes) {
     return std::bit_width(bytes <= cache_line ? cache_line - 1 : bytes - 1);
   }
-  static void* allocate_fresh(std::size_t bytes);
+  [[gnu::noinline]] static void* allocate_fresh(std::size_t bytes);
 
   [[gnu::tls_model("initial-exec")]] static constinit thread_local Pool* current;
 

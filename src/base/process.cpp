@@ -1,7 +1,12 @@
 #include "base/process.h"
 
+#include <poll.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
+#include <unistd.h>
+
+#include <cerrno>
 
 #include "base/error.h"
 
@@ -19,6 +24,16 @@ std::uint64_t random_id() {
     fail_with_errno("drawing a random number");
   }
   return id;
+}
+
+bool has_exited(pid_t process) {
+  pollfd watch{.fd = static_cast<int>(syscall(SYS_pidfd_open, process, 0)), .events = POLLIN};
+  if (watch.fd < 0) {
+    return errno == ESRCH;
+  }
+  const bool ended = poll(&watch, 1, 0) == 1;
+  close(watch.fd);
+  return ended;
 }
 
 }  // namespace stretto

@@ -1,5 +1,7 @@
-// Facts about this process that come from the system.
+// Facts about processes that come from the system.
 #pragma once
+
+#include <sys/types.h>
 
 #include <string>
 
@@ -11,5 +13,8 @@ std::string host_name();
 
 // A number that no other process draws, a forked one included.
 STRETTO_EXPORT std::uint64_t random_id();
+
+// Whether another process of this node has ended, even if its parent has not collected it yet.
+STRETTO_EXPORT bool has_exited(pid_t process);
 
 }  // namespace stretto

@@ -57,6 +57,11 @@ inline constexpr SecondsSetting setup_timeout{
     "SETUP_TIMEOUT", "600s",
     "How long team creation and a team's first GPU call wait for the other ranks."};
 
+inline constexpr SecondsSetting team_id_patience{
+    "TEAM_ID_PATIENCE", "3s",
+    "How long a new team waits for its peers' team of the same id, before the ids are taken to be "
+    "process-local and teams are matched by order. inf means that ids are equal on all ranks."};
+
 inline constexpr NumberSetting counter_start{
     "COUNTER_START",
     "0",
@@ -65,6 +70,6 @@ inline constexpr NumberSetting counter_start{
 
 inline constexpr auto core = std::to_array<const Setting*>(
     {&transports, &basic_transports, &layers, &log_level, &call_trace, &log_file, &net_devices,
-     &node_map, &setup_timeout, &counter_start});
+     &node_map, &setup_timeout, &team_id_patience, &counter_start});
 
 }  // namespace stretto::settings

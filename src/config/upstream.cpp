@@ -56,7 +56,7 @@ constexpr std::array families{
 };
 
 constexpr auto foreign_prefixes =
-    std::to_array<std::string_view>({"CL_DOCA_UROM_", "EC_", "MC_", "TL_MLX5_MCAST_"});
+    std::to_array<std::string_view>({"CL_DOCA_UROM_", "EC_", "MC_", "TL_MLX5_MCAST_", "UCX_"});
 
 constexpr auto transport_prefixes = std::to_array<std::string_view>(
     {"TL_CUDA_", "TL_MLX5_", "TL_NCCL_", "TL_RCCL_", "TL_SHARP_", "TL_UCP_"});

@@ -16,6 +16,7 @@ struct Header {
 struct Section {
   std::uint64_t transport;  // A hash of its name. Zero in padding, and once withdrawn.
   std::uint64_t length;
+  Stance stance;
 };
 
 void append(std::vector<std::byte>& address, ConstBytes more) {
@@ -48,9 +49,8 @@ std::vector<std::byte> begin_address(const Peer& self) {
   return {bytes_of(header).begin(), bytes_of(header).end()};
 }
 
-void append_section(std::vector<std::byte>& address, std::string_view transport,
-                    ConstBytes content) {
-  const Section section{hash_of(transport), content.size()};
+void append_section(std::vector<std::byte>& address, std::string_view transport, Stance stance, ConstBytes content) {
+  const Section section{hash_of(transport), content.size(), stance};
   append(address, bytes_of(section));
   append(address, content);
 }
@@ -68,6 +68,17 @@ void withdraw_sections(Peer& peer, std::uint64_t withdrawn) {
     }
     withdrawn >>= 1;
   });
+}
+
+std::optional<Stance> stance_of(const Peer& peer, std::string_view transport) {
+  const std::uint64_t wanted = hash_of(transport);
+  std::optional<Stance> found;
+  for_each_section(peer.addresses, [&](Bytes, const Section& section, Bytes) {
+    if (section.transport == wanted) {
+      found = section.stance;
+    }
+  });
+  return found;
 }
 
 std::optional<ConstBytes> Peer::address(std::string_view transport) const {

@@ -80,7 +80,7 @@ struct STRETTO_EXPORT Staging : Pooled {
 //   alltoall(v)          blocks                  blocks                  src is dst
 //
 // Ranks may differ in whether they are in place. `src` is never written unless they are.
-struct Call {
+struct Call : Pooled {
   Op op = Op::barrier;
   MemoryKind memory = MemoryKind::host;
   bool in_place = false;

@@ -10,13 +10,17 @@ void Transfer::complete() {
 }
 
 void Transfer::fail(const Error& error) {
+  report(error);
+  complete();
+}
+
+void Transfer::report(const Error& error) {
   if (!channel_->error_) {
     channel_->error_ = std::make_unique<Error>(
         error.status(),
         fmt::format("{} {}: {}", kind == Kind::send ? "sending to" : "receiving from",
                     channel_->team_.describe(team_rank_), error.what()));
   }
-  complete();
 }
 
 void Transfer::reject(const Envelope& sent, std::size_t sent_bytes) {

@@ -38,11 +38,14 @@ class STRETTO_EXPORT TransportTeam : Pinned {
  public:
   virtual ~TransportTeam() = default;
 
-  // Set-up that needs the other ranks. It runs on all of them, if `needs_preparing`, once they have
-  // voted for the transport. A rank whose part fails must still finish every exchange, and throw
-  // afterwards. A second vote then drops the transport everywhere.
+  // Set-up that needs the other ranks, or that can fail on one of them. It runs on all, if
+  // `needs_preparing`. A rank whose part fails must still finish every exchange, and throw
+  // afterwards. A vote then drops the transport everywhere.
   virtual bool needs_preparing() const { return false; }
   virtual Steps prepare() { return {}; }
+  // False spares the team that vote, which is the one step of its forming in which all ranks wait
+  // for each other. An exception from `prepare` then fails the team.
+  virtual bool preparing_can_fail() const { return true; }
 
   // Must give the same answer on every rank, so it may look only at what ranks agree on.
   virtual bool supports(const Algorithm& /*algorithm*/, const Call& /*call*/) const { return true; }
@@ -68,7 +71,8 @@ class STRETTO_EXPORT TransportContext : Pinned {
   // Background work, called now and then by ucc_context_progress whether or not tasks are open.
   virtual void tend() {}
 
-  // Local, and cheap: MPI makes a team for every communicator. Throwing is a vote against.
+  // Local, and cheap: MPI makes a team for every communicator. It refuses no team: see
+  // Transport::serves and TransportTeam::prepare.
   virtual std::unique_ptr<TransportTeam> join(Team& team) = 0;
 };
 

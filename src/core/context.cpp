@@ -85,8 +85,7 @@ void Context::try_open(const KnownTransport& known, bool takes_calls) {
       .transport = &known.transport,
       .log = logger(fmt::format("tl/{}", known.transport.name()), config_,
                     has_own_level ? known.log_level : settings::log_level),
-      .rules_hash = hash_of(config_.hash(settings::core), config_.hash(known.settings())),
-      .takes_calls = takes_calls});
+      .stance = {hash_of(config_.hash(settings::core), config_.hash(known.settings())), takes_calls}});
   try {
     open.context = known.transport.open(*this, open.log);
   } catch (...) {

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/pool.h"
 #include "config/config.h"
+#include "core/address.h"
 #include "core/component.h"
 #include "core/scheduler.h"
 #include "memory/heap.h"
@@ -22,8 +23,7 @@ struct OpenTransport {
   const Transport* transport;
   Logger log;
   std::unique_ptr<TransportContext> context;
-  std::uint64_t rules_hash;  // Of its TUNE rules and team-wide settings.
-  bool takes_calls;          // False if UCC_TLS excludes it, and it is open so that teams can form.
+  Stance stance;
 };
 
 // One process's open transports, its peer-visible heap, and the progress of its tasks.
@@ -79,8 +79,10 @@ class STRETTO_EXPORT Context : Pinned {
   // call. `activity` says what is being done, for the message.
   void run_to_end(Steps steps, std::string_view activity);
 
-  // The rest is for the core alone.
+  // Best first.
   const std::deque<OpenTransport>& transports() const { return transports_; }
+
+  // The rest is for the core alone.
   void tend_transports();
   bool lock_is_wanted() const { return mutex_ != nullptr && mutex_->wanted(); }
   double setup_timeout() const { return setup_timeout_; }
@@ -93,7 +95,7 @@ class STRETTO_EXPORT Context : Pinned {
  private:
   void open_transports();
   void try_open(const KnownTransport& known, bool takes_calls);
-  MemoryKind ask_memory_components(const void* pointer) const;
+  [[gnu::noinline]] MemoryKind ask_memory_components(const void* pointer) const;
 
   Config config_;
   Logger log_;
@@ -107,8 +109,8 @@ class STRETTO_EXPORT Context : Pinned {
   Heap heap_;
   Scheduler scheduler_{*this};
   std::unique_ptr<Selector> selector_;
-  std::unique_ptr<Directory> directory_;
   std::deque<OpenTransport> transports_;
+  std::unique_ptr<Directory> directory_;  // It may hold open transfers, so it goes first.
 };
 
 }  // namespace stretto

@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "base/process.h"
+#include "config/core_settings.h"
 #include "core/address.h"
 #include "core/build_id.h"
 #include "core/context.h"
@@ -35,28 +36,34 @@ Steps allgather(const ucc_oob_coll_t& oob, Bytes mine, void* all) {
 }
 
 // Processes bound alike on one machine share those cores, whichever nodes they stand for.
-void mark_crowded(std::vector<Peer>& peers) {
-  const auto cores_of = [](const Peer& peer) {
-    const Location& at = peer.location;
-    return hash_of(std::string_view(at.host.data()), at.first_cpu, at.cpu_count);
+void count_neighbours(std::vector<Peer>& peers) {
+  const auto machine_of = [](const Peer& peer) {
+    return hash_of(std::string_view(peer.location.host.data()));
   };
-  std::unordered_map<std::uint64_t, std::unordered_set<std::int32_t>> sharers;
+  const auto cores_of = [&](const Peer& peer) {
+    return hash_of(machine_of(peer), peer.location.first_cpu, peer.location.cpu_count);
+  };
+  std::unordered_map<std::uint64_t, Rank> ranks;
+  std::unordered_map<std::uint64_t, std::unordered_set<std::int32_t>> processes;
   for (const Peer& peer : peers) {
-    sharers[cores_of(peer)].insert(peer.location.pid);
+    ++ranks[machine_of(peer)];
+    processes[cores_of(peer)].insert(peer.location.pid);
   }
   for (Peer& peer : peers) {
-    peer.crowded = sharers[cores_of(peer)].size() > peer.location.cpu_count;
+    peer.ranks_on_machine = ranks[machine_of(peer)];
+    peer.crowded = processes[cores_of(peer)].size() > peer.location.cpu_count;
   }
 }
 
 }  // namespace
 
 Directory::Directory(Context& context)
-    : context_(context),
+    : team_keys(context.config().get(settings::team_id_patience)),
+ context_(context),
       own_address_(begin_address(context.self())),
       index_of_id_{{context.self().id, 0}} {
   for (const OpenTransport& open : context.transports()) {
-    append_section(own_address_, open.transport->name(), open.context->address());
+    append_section(own_address_, open.transport->name(), open.stance, open.context->address());
   }
 }
 
@@ -103,7 +110,7 @@ void Directory::enrol(Roster& roster, std::size_t count) {
     peer.index = index_of_id_.try_emplace(peer.id, index_of_id_.size()).first->second;
     roster.peers.push_back(peer);
   }
-  mark_crowded(roster.peers);
+  count_neighbours(roster.peers);
   if (std::any_of(roster.peers.begin(), roster.peers.end(),
                   [](const Peer& peer) { return peer.index == 0 && peer.crowded; })) {
     context_.set_crowded();

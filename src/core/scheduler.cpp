@@ -14,6 +14,10 @@ namespace {
 // which in MPI polls every transport it has, is then never entered.
 constexpr int polls_in_post = 400;
 
+// With cores shared, each of these is a turn for the others. Waiting here also spares the turn that
+// Open MPI's loop gives away even when the request has just ended.
+constexpr int turns_in_post = 50;
+
 // Transports that no task waits on are polled this rarely, since some need a system call for it.
 constexpr std::uint32_t calls_per_tending = 128;
 
@@ -30,11 +34,16 @@ void Scheduler::post(Task& task) {
     if (context_.trace().shows(LogLevel::debug)) [[unlikely]] {
       context_.trace().debug("posted {}", task.describe());
     }
-    int polls_left = task.call().poll_in_post && !context_.crowded() ? polls_in_post : 1;
+    int polls_left = !task.call().poll_in_post ? 1
+                     : context_.crowded()      ? turns_in_post
+                                               : polls_in_post;
     while (task.advance() == UCC_INPROGRESS) {
       if (--polls_left == 0) {
         running_.push(task);
         return;
+      }
+      if (context_.crowded()) {
+        sched_yield();
       }
     }
   }

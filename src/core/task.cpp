@@ -8,12 +8,7 @@
 
 namespace stretto {
 
-Task::Task(Team& team, Call&& call)
-    : ucc_coll_req{UCC_OPERATION_INITIALIZED}, team_(team), call_(std::move(call)) {
-  ++team_.live_tasks_;
-}
-
-Task::~Task() { --team_.live_tasks_; }
+Task::~Task() { team_.live_tasks_ -= owned_call_ ? 1 : 0; }
 
 void Task::begin() noexcept {
   result_ = UCC_INPROGRESS;

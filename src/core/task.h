@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,9 @@ class TransportTeam;
 // team failure the coroutine is not resumed: `close` is polled, and then the frame is destroyed.
 class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
  public:
-  Task(Team& team, Call&& call);
+  // `call` is the one that TransportTeam::make_task was given. The core keeps it alive.
+  Task(Team& team, Call&& call)
+      : ucc_coll_req{UCC_OPERATION_INITIALIZED}, team_(team), call_(call) {}
   virtual ~Task();
 
   Team& team() const { return team_; }
@@ -50,7 +53,7 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   void order_on(void* stream) { call_.stream = stream; }
 
   // Such as "allreduce #3 on team 5f2a (tl/shm direct)".
-  std::string describe() const;
+  [[gnu::cold, gnu::noinline]] std::string describe() const;
 
  protected:
   // One run. Its first step happens inside post.
@@ -63,11 +66,12 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   void begin() noexcept;
   // Returns the run's result once there is one, and UCC_INPROGRESS until then.
   ucc_status_t advance() noexcept;
-  void record_failure() noexcept;
-  std::string describe_awaited() const;
+  [[gnu::cold, gnu::noinline]] void record_failure() noexcept;
+  [[gnu::cold, gnu::noinline]] std::string describe_awaited() const;
 
   Team& team_;
-  Call call_;
+  Call& call_;
+  std::unique_ptr<Call> owned_call_;
   const Transport* transport_ = nullptr;
   const TransportTeam* transport_team_ = nullptr;
   const Algorithm* algorithm_ = nullptr;

@@ -56,12 +56,15 @@ std::string Team::describe(Rank rank) const {
                      members_[rank]->describe());
 }
 
-std::unique_ptr<Task> Team::make_task(Call&& call) {
+std::unique_ptr<Task> Team::make_task(std::unique_ptr<Call> owned_call) {
+  Call& call = *owned_call;
   for (const Candidate& candidate : scores_->candidates(call.op, call.memory, call.agreed_size)) {
     const Member& member = transports_[candidate.offer];
     if ((call.bound_to == nullptr || call.bound_to == member.team.get()) &&
         member.team->supports(*candidate.algorithm, call)) {
       std::unique_ptr<Task> task = member.team->make_task(*candidate.algorithm, std::move(call));
+      task->owned_call_ = std::move(owned_call);
+      ++live_tasks_;
       task->transport_ = member.open->transport;
       task->transport_team_ = member.team.get();
       task->algorithm_ = candidate.algorithm;
@@ -97,10 +100,7 @@ void Team::fail(const Error& error) {
   }
 }
 
-std::uint32_t Team::take_sequence(std::uint64_t lane) {
-  if (lane == 0) [[likely]] {
-    return next_sequence_++;
-  }
+std::uint32_t Team::take_sequence_in(std::uint64_t lane) {
   return next_in_lane_.try_emplace(lane, context_.counter_start()).first->second++;
 }
 

@@ -45,7 +45,10 @@ class STRETTO_EXPORT Team : Pinned {
 
   // Asks the candidates for the call, best first. Fails with UCC_ERR_NOT_SUPPORTED if none takes
   // it.
-  std::unique_ptr<Task> make_task(Call&& call);
+  std::unique_ptr<Task> make_task(std::unique_ptr<Call> owned_call);
+  std::unique_ptr<Task> make_task(Call&& call) {
+    return make_task(std::make_unique<Call>(std::move(call)));
+  }
 
   // The best wire that reaches every member.
   Wire& wire() const;
@@ -72,13 +75,15 @@ class STRETTO_EXPORT Team : Pinned {
   };
 
   void find_common_transports();
-  void join_transports();
-  Steps vote(std::uint32_t round);
-  Steps prepare_transports();
-  void drop(Member& member, const Error& cause) const;
+  bool all_favour(const OpenTransport& open) const;
+  Steps prepare(Member& member);
+  Steps vote_on_prepared();
   void build_score_table();
-  void trace(const Task& task) const;
-  std::uint32_t take_sequence(std::uint64_t lane);
+  [[gnu::cold, gnu::noinline]] void trace(const Task& task) const;
+  std::uint32_t take_sequence(std::uint64_t lane) {
+    return lane == 0 ? next_sequence_++ : take_sequence_in(lane);
+  }
+  [[gnu::noinline]] std::uint32_t take_sequence_in(std::uint64_t lane);
 
   Context& context_;
   Team* root_ = this;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -12,33 +13,41 @@ class Team;
 
 // Finds the key of a team that has no OOB of its own.
 //
-// The key comes from the members and from how many teams of those members rank 0 began before.
-// Threads may begin such teams in different orders on different ranks, so rank 0 announces the
-// caller's id of each, and the others match by id. Ids may also be process-local: an announcement
-// whose id no team here has goes to the oldest team that waits.
+// The member that is first in the roster leads. It makes the key from the members and from how many
+// teams of those members it began before, and announces the caller's id of each such team down a
+// tree. The others match announcements by id, so they may begin the teams in another order. Ids may
+// also be process-local: an announcement that no team claims in time goes to the oldest that waits.
+//
+// A rank waits only for ranks before it in the roster. Open MPI forms one team at a time in each
+// process, in orders that differ when it has threads, and any wait in both directions can deadlock.
 class TeamKeys {
  public:
-  Steps find_key(Team& team, std::uint64_t caller_id, std::uint64_t& key);
+  explicit TeamKeys(double patience_seconds) : patience_seconds_(patience_seconds) {}
+
+  Steps find_key(const Team& team, std::uint64_t caller_id, std::uint64_t& key);
 
  private:
   struct Announcement {
     std::uint32_t round;
     std::uint64_t caller_id;
-    double stray_after;  // Until then, another thread may still begin the team with this id.
+    double heard_at;
   };
 
-  class Seeker;
+  struct Seeker;
 
-  // What is known about the teams of one list of members.
+  // The teams of one list of members.
   struct Circle {
-    std::optional<std::uint32_t> claim(const Seeker& seeker);
-
     std::uint32_t rounds = 0;
-    const Seeker* listener = nullptr;
-    std::vector<const Seeker*> seekers;
+    std::vector<const Seeker*> seekers;  // Oldest first.
     std::vector<Announcement> unclaimed;
+    // Listening outlasts the team that began it if that team takes a stray announcement.
+    Steps listening;
   };
 
+  static Steps listen(Circle& circle, std::unique_ptr<Team> team, std::uint64_t members);
+  std::optional<std::uint32_t> claim(Circle& circle, const Seeker& seeker);
+
+  double patience_seconds_;
   std::unordered_map<std::uint64_t, Circle> circles_;
 };
 

@@ -1,7 +1,6 @@
 // How the ranks of a team come to use the same transports and the same rules.
 #include <algorithm>
 
-#include "base/hash.h"
 #include "core/context.h"
 #include "core/selector.h"
 #include "core/service.h"
@@ -18,24 +17,6 @@ class NoWire : public Wire {
     transfer.fail(Error(UCC_ERR_NO_RESOURCE, "this team has no transport for messages"));
   }
   void poll() override {}
-};
-
-struct Ballot {
-  struct Rules {
-    std::uint64_t hash;
-    std::uint64_t rank;  // One that has them.
-    auto operator<=>(const Rules&) const = default;
-  };
-
-  static void merge(Ballot& mine, const Ballot& theirs) {
-    mine.in_favour &= theirs.in_favour;
-    mine.lowest = std::min(mine.lowest, theirs.lowest);
-    mine.highest = std::max(mine.highest, theirs.highest);
-  }
-
-  std::uint64_t in_favour = 0;  // A bit per transport.
-  Rules lowest{};
-  Rules highest{};
 };
 
 }  // namespace
@@ -67,68 +48,64 @@ void Team::find_common_transports() {
 
 Steps Team::form(std::uint64_t key) {
   key_ = key;
-  join_transports();
-  co_await vote(0);
-  if (std::any_of(transports_.begin(), transports_.end(),
-                  [](const Member& member) { return member.team->needs_preparing(); })) {
-    co_await prepare_transports();
-    co_await vote(1);
+  std::erase_if(transports_, [this](const Member& member) { return !all_favour(*member.open); });
+  for (Member& member : transports_) {
+    member.team = member.open->context->join(*this);
+  }
+  bool needs_vote = false;
+  for (Member& member : transports_) {
+    if (member.team->needs_preparing()) {
+      needs_vote = needs_vote || member.team->preparing_can_fail();
+      co_await prepare(member);
+    }
+  }
+  if (needs_vote) {
+    co_await vote_on_prepared();
   }
   build_score_table();
 }
 
-// What UCC_TLS excludes may still serve the sub-teams of a transport that it allows.
-void Team::join_transports() {
-  for (Member& member : transports_) {
-    try {
-      if (member.open->takes_calls || root_ != this) {
-        member.team = member.open->context->join(*this);
-      }
-    } catch (...) {
-      drop(member, current_error());
+// The first vote needs no message, since each member's stance came with its address. What UCC_TLS
+// excludes may still serve the sub-teams of a transport that it allows.
+bool Team::all_favour(const OpenTransport& open) const {
+  bool all_allow = true;
+  for (Rank rank = 0; rank < size(); ++rank) {
+    const Stance stance = stance_of(peer(rank), open.transport->name()).value();
+    if (stance.rules_hash != open.stance.rules_hash) {
+      stretto::fail(UCC_ERR_INVALID_PARAM,
+                    "{} and {} differ in a TUNE rule or another team-wide setting of tl/{}. Compare `ucc_info -ca` on both",
+                    describe(rank_), describe(rank), open.transport->name());
     }
+    all_allow = all_allow && stance.takes_calls != 0;
+  }
+  return all_allow || root_ != this;
+}
+
+Steps Team::prepare(Member& member) {
+  try {
+    co_await member.team->prepare();
+  } catch (...) {
+    if (!member.team->preparing_can_fail()) {
+      throw;
+    }
+    member.open->log.warn("not used by a team of {} ranks: {}", size(), current_error().what());
+    member.team.reset();
   }
 }
 
-Steps Team::prepare_transports() {
-  for (Member& member : transports_) {
-    try {
-      if (member.team->needs_preparing()) {
-        co_await member.team->prepare();
-      }
-    } catch (...) {
-      drop(member, current_error());
-    }
-  }
-}
-
-void Team::drop(Member& member, const Error& cause) const {
-  member.open->log.warn("not used by a team of {} ranks: {}", size(), cause.what());
-  member.team.reset();
-}
-
-Steps Team::vote(std::uint32_t round) {
-  Ballot ballot;
-  std::uint64_t rules_hash = 0;
+Steps Team::vote_on_prepared() {
+  std::uint64_t in_favour = 0;
   for (std::size_t place = 0; place < transports_.size(); ++place) {
-    ballot.in_favour |= std::uint64_t{transports_[place].team != nullptr} << place;
-    rules_hash = mix(rules_hash, transports_[place].open->rules_hash);
+    in_favour |= std::uint64_t{transports_[place].team != nullptr} << place;
   }
-  ballot.lowest = ballot.highest = {rules_hash, rank_};
-  Channel channel = service_channel("vote", round);
-  co_await agree(channel, ballot, Ballot::merge);
-
-  if (ballot.lowest.hash != ballot.highest.hash) {
-    stretto::fail(UCC_ERR_INVALID_PARAM,
-                  "{} and {} differ in a TUNE rule or another team-wide setting. Compare `ucc_info "
-                  "-ca` on both",
-                  describe(ballot.lowest.rank), describe(ballot.highest.rank));
-  }
-  for (std::size_t place = transports_.size(); place-- > 0;) {
-    if ((ballot.in_favour >> place & 1) == 0) {
-      transports_.erase(transports_.begin() + static_cast<std::ptrdiff_t>(place));
+  Channel channel = service_channel("vote");
+  co_await agree(channel, in_favour, [](std::uint64_t& mine, std::uint64_t theirs) { mine &= theirs; });
+  for (std::size_t place = 0; place < transports_.size(); ++place) {
+    if ((in_favour >> place & 1) == 0) {
+      transports_[place].team.reset();
     }
   }
+  std::erase_if(transports_, [](const Member& member) { return member.team == nullptr; });
 }
 
 void Team::build_score_table() {

@@ -16,6 +16,8 @@ struct Envelope {
   std::uint32_t sequence = 0;      // Only ever compared for equality, so it may wrap.
   std::uint32_t signature = 0;
 
+  bool operator==(const Envelope&) const = default;
+
   // A message goes to the oldest receive from its sender that it matches.
   bool matches(const Envelope& other) const {
     return conversation == other.conversation && sequence == other.sequence;
@@ -30,6 +32,9 @@ class STRETTO_EXPORT Transfer : public Pooled {
   // After either call the wire must not touch the transfer, except through a loan.
   void complete();
   void fail(const Error& error);
+
+  // Fails the channel for a loan whose bytes turn out, when it ends, not to have been trustworthy.
+  void report(const Error& error);
 
   // Checks a matched message before any of it is delivered. If it belongs to a different call or
   // has a different length, fails the transfer and returns false.

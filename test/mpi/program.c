@@ -5,8 +5,6 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -143,20 +141,9 @@ static void run_single(void) {
   derive(MPI_COMM_WORLD, duplicate); /* Programs leave communicators to MPI_Finalize, too. */
 }
 
-/* Open MPI forms one UCC team at a time, so ranks must create communicators in the same order. */
-static MPI_Comm derive_in_turn(int thread, int round) {
-  static atomic_int turn;
-  while (!getenv("STRETTO_TEST_CREATE_AT_ONCE") && turn != round * thread_count + thread) {
-    sched_yield();
-  }
-  MPI_Comm comm = derive(parents[thread], round % derivation_count);
-  ++turn;
-  return comm;
-}
-
 static void* create_and_call(void* parent) {
   for (int round = 0; round < 2 * derivation_count; ++round) {
-    MPI_Comm comm = derive_in_turn((MPI_Comm*)parent - parents, round);
+    MPI_Comm comm = derive(*(MPI_Comm*)parent, round % derivation_count);
     for (Collective collective = 0; collective < collective_count; ++collective) {
       Plan plan = plan_for(comm, collective, 1 + 500 * round, round + collective);
       plan.nonblocking = round % 2;

@@ -58,6 +58,7 @@ class HierTeam final : public TransportTeam {
 
   bool needs_preparing() const override { return true; }
   Steps prepare() override { return hierarchy_.form(); }
+  bool preparing_can_fail() const override { return false; }
 
   bool supports(const Algorithm& algorithm, const Call& call) const override {
     // Only the ordered lane has an order in which runs can take turns.

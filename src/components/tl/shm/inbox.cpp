@@ -1,5 +1,7 @@
 #include "components/tl/shm/inbox.h"
 
+#include "components/tl/shm/limits.h"
+
 namespace stretto::shm {
 namespace {
 
@@ -19,42 +21,38 @@ Senders& senders_in(const Mapping& memory) {
   return *reinterpret_cast<Senders*>(memory.bytes().data());
 }
 
-std::size_t lane_bytes(std::size_t ring_bytes) { return section_bytes + ring_bytes; }
-
-std::size_t lane_offset(std::size_t number, std::size_t ring_bytes) {
-  return section_bytes + number * lane_bytes(ring_bytes);
+std::size_t lane_offset(std::size_t number) {
+  return section_bytes + number * (section_bytes + largest_ring);
 }
 
 LaneMemory lane_in(Bytes bytes) {
-  return {reinterpret_cast<Lane*>(bytes.data()), bytes.subspan(section_bytes)};
+  auto* lane = reinterpret_cast<Lane*>(bytes.data());
+  return {lane, bytes.subspan(section_bytes, lane->ring_bytes)};
 }
 
 }  // namespace
 
-Inbox::Inbox(std::size_t ring_bytes)
-    : ring_bytes_(ring_bytes),
-      file_(Descriptor::anonymous_file("stretto-inbox", lane_offset(most_senders, ring_bytes))),
-      memory_(file_, 0, lane_offset(most_senders, ring_bytes)) {}
+Inbox::Inbox()
+    : file_(Descriptor::anonymous_file("stretto-inbox", lane_offset(most_senders))),
+      memory_(file_, 0, lane_offset(most_senders)) {}
 
 LaneMemory Inbox::lane_from(std::uint64_t sender_id) const {
   const auto& ids = senders_in(memory_).ids;
   const std::size_t claimed = std::min<std::size_t>(senders_in(memory_).count, most_senders);
   const std::size_t number = std::find(ids.begin(), ids.begin() + claimed, sender_id) - ids.begin();
-  if (number == claimed) {
-    return {};
-  }
-  return lane_in(
-      memory_.bytes().subspan(lane_offset(number, ring_bytes_), lane_bytes(ring_bytes_)));
+  return number == claimed ? LaneMemory() : lane_in(memory_.bytes().subspan(lane_offset(number)));
 }
 
-ClaimedLane::ClaimedLane(const Peer& owner, const InboxAddress& address, std::uint64_t own_id) {
+ClaimedLane::ClaimedLane(const Peer& owner, const InboxAddress& address, std::uint64_t own_id,
+                         std::size_t ring_bytes) {
   const Descriptor file = Descriptor::of_process(owner.location.pid, address.file);
   const Mapping list(file, 0, section_bytes);
   const std::size_t number = senders_in(list).count++;
   if (number >= most_senders) {
     fail(UCC_ERR_NO_RESOURCE, "a context can have at most {} peers on its node", most_senders);
   }
-  memory_ = Mapping(file, lane_offset(number, address.ring_bytes), lane_bytes(address.ring_bytes));
+  memory_ = Mapping(file, lane_offset(number), section_bytes + ring_bytes);
+  memory().lane->ring_bytes = ring_bytes;
   senders_in(list).ids[number] = own_id;
 }
 

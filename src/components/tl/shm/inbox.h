@@ -9,14 +9,13 @@ namespace stretto::shm {
 // What a peer needs in order to write to an inbox.
 struct InboxAddress {
   std::int32_t file;
-  std::uint32_t ring_bytes;
   std::uint64_t first_count;
   std::uint64_t id_address;  // Where the owner keeps its Peer::id, for probing its memory.
 };
 
 class Inbox {
  public:
-  explicit Inbox(std::size_t ring_bytes);
+  Inbox();
 
   int file() const { return file_.get(); }
 
@@ -24,7 +23,6 @@ class Inbox {
   LaneMemory lane_from(std::uint64_t sender_id) const;
 
  private:
-  std::size_t ring_bytes_;
   Descriptor file_;
   Mapping memory_;
 };
@@ -32,7 +30,8 @@ class Inbox {
 // This context's lane in a peer's inbox. It stays valid after the peer has exited.
 class ClaimedLane {
  public:
-  ClaimedLane(const Peer& owner, const InboxAddress& address, std::uint64_t own_id);
+  ClaimedLane(const Peer& owner, const InboxAddress& address, std::uint64_t own_id,
+              std::size_t ring_bytes);
 
   LaneMemory memory() const;
 

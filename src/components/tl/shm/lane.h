@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 
+#include "components/tl/shm/limits.h"
 #include "core/wire.h"
 
 namespace stretto::shm {
@@ -31,6 +32,10 @@ struct alignas(cache_line) Cell {
     wanted,    // `body` is the token of an offer that its sender should copy through the ring.
     fragment,  // `body` is such a token, and the payload is the next part of its message.
   };
+  struct Label {
+    Kind kind : 8;
+    std::uint32_t bytes : 24;  // Of the payload, or of a message in `body`.
+  };
   using Body = std::array<std::byte, 40>;
 
   // Never zero, so that fresh memory holds no cell however the count starts.
@@ -39,8 +44,7 @@ struct alignas(cache_line) Cell {
   }
 
   std::atomic<std::uint32_t> stamp;  // Written last.
-  Kind kind : 8;
-  std::uint32_t bytes : 24;
+  Label label;
   Envelope envelope;
   Body body;
 };
@@ -77,7 +81,11 @@ struct Lane {
   alignas(2 * cache_line) std::atomic<std::uint64_t> cells_read;
   std::atomic<std::uint64_t> payload_released;
   std::atomic<bool> swamped;  // Too much has come that no receive asked for: send only offers.
+  std::atomic<bool> reader_is_far;
 
+  std::size_t ring_bytes;  // Set by the writer before it claims the lane.
+
+  alignas(2 * cache_line) std::atomic<std::uint64_t> beacon;  // For the reader's DistanceGauge.
   alignas(2 * cache_line) Failures failures;
   alignas(2 * cache_line) std::array<Cell, cell_count> cells;
 };
@@ -89,20 +97,33 @@ class PayloadCursor {
   explicit PayloadCursor(Bytes ring) : ring_(ring) {}
 
   std::size_t capacity() const { return ring_.size(); }
+  Bytes ring() const { return ring_; }
   std::uint64_t position() const { return position_; }
 
   // The position after a payload of `bytes`. A payload never wraps: it skips the ring's end.
   std::uint64_t end_of(std::size_t bytes) const {
     const std::size_t to_end = ring_.size() - offset(position_);
-    return position_ + (bytes > to_end ? to_end : 0) + round_up(bytes, cache_line);
+    // A run of short ones stays in the first pages, and so never waits for the others to fault in.
+    const bool starts_over =
+        bytes > to_end || (bytes < bulk_bytes && offset(position_) == smallest_ring);
+    return position_ + (starts_over ? to_end : 0) + span_of(bytes);
+  }
+
+  std::byte* place_of(std::size_t bytes) const {
+    return &ring_[offset(end_of(bytes) - span_of(bytes))];
   }
 
   std::byte* advance(std::size_t bytes) {
+    std::byte* place = place_of(bytes);
     position_ = end_of(bytes);
-    return &ring_[offset(position_ - round_up(bytes, cache_line))];
+    return place;
   }
 
  private:
+  // Whole pages, because a reader's prefetcher runs on to the end of one, and would take from the
+  // writer the lines of its next payload.
+  static std::size_t span_of(std::size_t bytes) { return round_up(bytes, 4 * kib); }
+
   std::size_t offset(std::uint64_t position) const { return position & (ring_.size() - 1); }
 
   Bytes ring_;  // Its size is a power of two.

@@ -1,6 +1,7 @@
 // The two ends of a lane. Each is private to its process.
 #pragma once
 
+#include "components/tl/shm/distance.h"
 #include "components/tl/shm/lane.h"
 #include "memory/copy.h"
 
@@ -19,15 +20,14 @@ class LaneWriter {
 
   Failures& failures() const { return lane_.failures; }
   bool reader_is_swamped() const { return swamped_; }
+  std::size_t payload_capacity() const { return payload_.capacity(); }
 
   // Whether a cell with that many bytes in the payload ring can be written now.
   bool has_room(std::size_t payload_bytes = 0) {
     if (!swamped_ && fits(payload_bytes)) [[likely]] {
       return true;
     }
-    cells_read_ = lane_.cells_read.load(std::memory_order_acquire);
-    payload_released_ = lane_.payload_released.load(std::memory_order_acquire);
-    swamped_ = lane_.swamped.load(std::memory_order_relaxed);
+    catch_up_with_reader();
     return fits(payload_bytes);
   }
 
@@ -39,34 +39,44 @@ class LaneWriter {
   }
   void end_reservation() { --reserved_; }
 
-  // There must be room. The payload goes first, so that the polled line is taken only once.
-  void write(Cell::Kind kind, const Envelope& envelope, ConstBytes body, ConstBytes payload = {}) {
-    if (!payload.empty()) {
-      std::memcpy(payload_.advance(payload.size()), payload.data(), payload.size());
-    }
-    Cell& cell = lane_.cells[cells_written_ % Lane::cell_count];
-    copy(cell.body, body);
-    cell.kind = kind;
-    cell.bytes = payload.empty() ? body.size() : payload.size();
-    cell.envelope = envelope;
-    cell.stamp.store(Cell::stamp_of(first_count_ + cells_written_++), std::memory_order_release);
+  // For both of these there must be room.
+  void write(Cell::Kind kind, const Envelope& envelope, ConstBytes body) {
+    publish(kind, envelope, body, body.size());
   }
+  void write_with_payload(Cell::Kind kind, const Envelope& envelope, ConstBytes body,
+                          ConstBytes payload);
+
+  // Called before a bulk payload or an offer is written, as LaneReader::note_bulk is after.
+  void note_bulk();
 
  private:
   bool fits(std::size_t payload_bytes) const {
     return cells_written_ + reserved_ - cells_read_ < Lane::cell_count &&
-           payload_.end_of(payload_bytes) - payload_released_ <= payload_.capacity();
+           (payload_bytes == 0 ||
+            payload_.end_of(payload_bytes) - payload_released_ <= payload_.capacity());
   }
+
+  void publish(Cell::Kind kind, const Envelope& envelope, ConstBytes body, std::size_t bytes) {
+    Cell& cell = lane_.cells[cells_written_ % Lane::cell_count];
+    copy(cell.body, body);
+    cell.label = {kind, static_cast<std::uint32_t>(bytes)};
+    cell.envelope = envelope;
+    cell.stamp.store(Cell::stamp_of(first_count_ + cells_written_++), std::memory_order_release);
+  }
+
+  void catch_up_with_reader();
 
   Lane& lane_;
   PayloadCursor payload_;
   std::uint64_t first_count_;
   std::uint64_t cells_written_ = 0;
   std::uint64_t reserved_ = 0;
+  std::uint64_t bulk_cells_ = 0;
   // What the reader had published when it was last asked.
   std::uint64_t cells_read_ = 0;
   std::uint64_t payload_released_ = 0;
   bool swamped_ = false;
+  bool reader_is_far_ = false;
 };
 
 class LaneReader {
@@ -75,6 +85,7 @@ class LaneReader {
       : lane_(*memory.lane), payload_(memory.ring), first_count_(first_count) {}
 
   const Failures& failures() const { return lane_.failures; }
+  bool writer_is_far() const { return distance_.far(); }
 
   // Null until the next cell has been written.
   const Cell* peek() const {
@@ -87,18 +98,34 @@ class LaneReader {
 
   std::size_t payload_capacity() const { return payload_.capacity(); }
   std::uint64_t payload_position() const { return payload_.position(); }
-  ConstBytes take_payload(std::size_t bytes) { return {payload_.advance(bytes), bytes}; }
+  const std::byte* peek_payload(std::size_t bytes) const { return payload_.place_of(bytes); }
+  ConstBytes take_payload(std::size_t bytes) {
+    if (bytes >= bulk_bytes) {
+      note_bulk();
+    }
+    return {payload_.advance(bytes), bytes};
+  }
   void release_payload_before(std::uint64_t position) {
     lane_.payload_released.store(position, std::memory_order_release);
   }
 
+  // Whether the writer may be out of room while the bytes from `position` on are not released.
+  bool would_block_writer(std::uint64_t position) const {
+    const std::uint64_t furthest =
+        std::max(payload_.end_of(1), payload_.end_of(longest_unasked(payload_.capacity())));
+    return furthest - position > payload_.capacity();
+  }
+
   void set_swamped(bool swamped) { lane_.swamped.store(swamped, std::memory_order_relaxed); }
+  void note_bulk();
 
  private:
   Lane& lane_;
   PayloadCursor payload_;
   std::uint64_t first_count_;
   std::uint64_t cells_read_ = 0;
+  std::uint64_t bulk_cells_ = 0;
+  DistanceGauge distance_;
 };
 
 }  // namespace stretto::shm

@@ -4,12 +4,21 @@
 
 namespace stretto::shm {
 
-// The sizes at which a message changes its way through shared memory.
-struct Limits {
-  // The longest message that is copied into the ring unasked, and the length of a fragment.
-  std::size_t piece_bytes;
-  // From here on, an offer of private memory is read by the kernel and not copied twice.
-  std::size_t single_copy_bytes;
-};
+// The unit in which long messages and vectors are pipelined.
+inline constexpr std::size_t piece_size = 32 * kib;
+
+// From here on a payload's way depends on the distance between the cores, and keeps it measured.
+inline constexpr std::size_t bulk_bytes = 4 * kib;
+
+inline constexpr std::size_t smallest_ring = 4 * piece_size;
+inline constexpr std::size_t largest_ring = 2 * mib;
+
+// In the order of the choices of UCC_TL_SHM_SINGLE_COPY.
+enum class SingleCopy : std::uint8_t { automatic, always, never };
+
+// The longest message that is copied into a ring without waiting for its receiver.
+constexpr std::size_t longest_unasked(std::size_t ring_bytes) {
+  return ring_bytes / 8 > piece_size ? ring_bytes / 8 : piece_size;
+}
 
 }  // namespace stretto::shm

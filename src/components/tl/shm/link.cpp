@@ -9,7 +9,7 @@ bool Link::read_cell() {
   }
   std::uint64_t token = 0;
   std::memcpy(&token, cell->body.data(), sizeof token);
-  switch (cell->kind) {
+  switch (cell->label.kind) {
     case Cell::Kind::message:
       receiver_.on_message(*cell);
       break;
@@ -23,7 +23,7 @@ bool Link::read_cell() {
       sender_.on_wanted(token);
       break;
     case Cell::Kind::fragment:
-      receiver_.on_fragment(token, cell->bytes);
+      receiver_.on_fragment(token, cell->label.bytes);
       break;
   }
   in_.pop();
@@ -72,7 +72,7 @@ void Link::tend() {
         [&](const Transfer& transfer) {
           return in_.failures().hold(transfer.envelope.conversation);
         },
-        Error(UCC_ERR_IO_ERROR, "its side of the call has failed"));
+        peer_gave_up());
   }
 }
 

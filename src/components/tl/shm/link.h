@@ -8,12 +8,13 @@ namespace stretto::shm {
 // Everything in flight between this context and one local peer.
 class Link : Pinned {
  public:
-  Link(LaneReader in, LaneWriter out, PeerProcess& process, const Heap& heap, const Limits& limits)
+  Link(LaneReader in, LaneWriter out, PeerProcess& process, const Heap& heap,
+       SingleCopy single_copy)
       : in_(in),
         out_(out),
         process_(process),
-        sender_(out_, heap, limits),
-        receiver_(in_, out_, process, limits) {}
+        sender_(out_, heap),
+        receiver_(in_, out_, process, single_copy) {}
 
   Sender& sender() { return sender_; }
   Receiver& receiver() { return receiver_; }

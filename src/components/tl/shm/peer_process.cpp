@@ -1,11 +1,6 @@
 #include "components/tl/shm/peer_process.h"
 
-#include <poll.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
-#include <unistd.h>
-
-#include <cerrno>
 
 namespace stretto::shm {
 
@@ -43,17 +38,6 @@ const std::byte* PeerProcess::view(const Offer& offer) {
     }
   }
   return slab->second.bytes().data() + offer.address;
-}
-
-// Unlike a signal, a pidfd also tells of a process that its parent has not yet collected.
-bool PeerProcess::has_exited() const {
-  const auto handle = static_cast<int>(syscall(SYS_pidfd_open, pid_, 0));
-  if (handle < 0) {
-    return errno == ESRCH;
-  }
-  const Descriptor owner(handle, "watching a peer");
-  pollfd exit{.fd = handle, .events = POLLIN};
-  return poll(&exit, 1, 0) == 1;
 }
 
 }  // namespace stretto::shm

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/descriptor.h"
+#include "base/process.h"
 #include "components/tl/shm/lane.h"
 
 namespace stretto::shm {
@@ -21,7 +22,7 @@ class PeerProcess {
   // The offered bytes, if they lie in its heap and that can be mapped. Otherwise null.
   const std::byte* view(const Offer& offer);
 
-  bool has_exited() const;
+  bool has_exited() const { return stretto::has_exited(pid_); }
 
  private:
   pid_t pid_;

@@ -27,9 +27,9 @@ void Receiver::receive(Transfer& transfer) {
 
 void Receiver::on_message(const Cell& cell) {
   const std::uint64_t position = in_.payload_position();
-  const bool in_cell = cell.bytes <= sizeof cell.body;
+  const bool in_cell = cell.label.bytes <= sizeof cell.body;
   const ConstBytes data =
-      in_cell ? ConstBytes(cell.body).first(cell.bytes) : in_.take_payload(cell.bytes);
+      in_cell ? ConstBytes(cell.body).first(cell.label.bytes) : in_.take_payload(cell.label.bytes);
   Transfer* transfer = take_match(posted_, cell.envelope);
 
   if (transfer != nullptr && (in_cell || transfer->kind == Transfer::Kind::receive)) [[likely]] {
@@ -54,6 +54,7 @@ void Receiver::on_message(const Cell& cell) {
 }
 
 void Receiver::on_offer(const Cell& cell) {
+  in_.note_bulk();
   Arrival& arrival = *new Arrival{.envelope = cell.envelope, .offer = Offer{}};
   copy(bytes_of(*arrival.offer), ConstBytes(cell.body).first(sizeof(Offer)));
   Transfer* transfer = take_match(posted_, cell.envelope);
@@ -64,7 +65,8 @@ void Receiver::on_offer(const Cell& cell) {
 void Receiver::on_fragment(std::uint64_t token, std::size_t bytes) {
   const ConstBytes data = in_.take_payload(bytes);
   if (Transfer* transfer = take_by_token(streaming_, token)) {
-    copy(transfer->landing().subspan(transfer->moved), data);
+    const Bytes place = transfer->landing().subspan(transfer->moved);
+    transfer->bytes >= larger_than_caches ? copy_past_caches(place, data) : copy(place, data);
     transfer->moved += bytes;
     transfer->moved == transfer->bytes ? transfer->complete() : streaming_.push(*transfer);
   }
@@ -117,9 +119,7 @@ void Receiver::serve_offers() {
 void Receiver::serve(Transfer& transfer, Arrival& arrival) {
   const Offer offer = *arrival.offer;
   const std::byte* shared = process_.view(offer);
-  const auto withdrawn = [&] { return in_.failures().hold(transfer.envelope.conversation); };
-  if (shared != nullptr && transfer.kind == Transfer::Kind::borrow && !withdrawn() &&
-      answers_.reserve()) {
+  if (shared != nullptr && transfer.kind == Transfer::Kind::borrow && answers_.reserve()) {
     transfer.lend(shared);
     return;
   }
@@ -128,13 +128,11 @@ void Receiver::serve(Transfer& transfer, Arrival& arrival) {
   bool taken = shared != nullptr || offer.bytes == 0;
   if (shared != nullptr) {
     copy(transfer.landing(), {shared, offer.bytes});
-  } else if (offer.slab_file == Offer::private_memory && offer.bytes >= limits_.single_copy_bytes) {
+  } else if (offer.slab_file == Offer::private_memory && prefers_single_copy()) {
     taken = process_.read(offer.address, transfer.landing());
   }
-  // Checked after the copy: a sender that gave up may have reused its buffer during it.
-  std::atomic_thread_fence(std::memory_order_acquire);
-  if (withdrawn()) {
-    transfer.fail(Error(UCC_ERR_IO_ERROR, "its side of the call has failed"));
+  if (was_withdrawn(transfer)) {
+    transfer.fail(peer_gave_up());
     return;
   }
   answers_.write(taken ? Cell::Kind::taken : Cell::Kind::wanted, transfer.envelope,
@@ -143,19 +141,36 @@ void Receiver::serve(Transfer& transfer, Arrival& arrival) {
   taken ? transfer.complete() : streaming_.push(transfer);
 }
 
+// The kernel's copy pins every page, and two cores copying through a ring are faster. The exception
+// is a ring between near cores that fits their own caches, which then take its lines from each
+// other.
+bool Receiver::prefers_single_copy() const {
+  return single_copy_ == SingleCopy::automatic
+             ? !in_.writer_is_far() && in_.payload_capacity() < largest_ring
+             : single_copy_ == SingleCopy::always;
+}
+
 void Receiver::end_loan(Transfer& transfer) {
   Arrival& arrival = arrival_of(transfer);
   if (arrival.offer) {
+    if (was_withdrawn(transfer)) {
+      transfer.report(peer_gave_up());
+    }
     answers_.end_reservation();
     answers_.write(Cell::Kind::taken, arrival.envelope, bytes_of(arrival.offer->token));
   }
   discard(arrival);
 }
 
+// Ask after reading an offer's bytes: a sender that gave up may have reused its buffer meanwhile.
+bool Receiver::was_withdrawn(const Transfer& transfer) const {
+  return in_.failures().hold(transfer.envelope.conversation);
+}
+
 void Receiver::relieve_ring() {
   const std::uint64_t oldest = in_ring_.empty() ? unlimited : *in_ring_.front()->ring_position;
   if (std::exchange(oldest_when_last_relieved_, oldest) != oldest || in_ring_.empty() ||
-      in_.payload_position() - oldest + 2 * limits_.piece_bytes <= in_.payload_capacity()) {
+      !in_.would_block_writer(oldest)) {
     return;
   }
   while (Arrival* arrival = in_ring_.pop()) {

@@ -6,17 +6,44 @@
 
 namespace stretto::shm {
 
+inline Error peer_gave_up() { return {UCC_ERR_IO_ERROR, "its side of the call has failed"}; }
+
 // The receives from one peer, and what has come from it that no receive has used up.
 class Receiver : Pinned {
  public:
-  Receiver(LaneReader& in, LaneWriter& answers, PeerProcess& process, const Limits& limits)
-      : in_(in), answers_(answers), process_(process), limits_(limits) {}
+  Receiver(LaneReader& in, LaneWriter& answers, PeerProcess& process, SingleCopy single_copy)
+      : in_(in), answers_(answers), process_(process), single_copy_(single_copy) {}
   ~Receiver();
 
   bool busy() const { return !posted_.empty() || !matched_.empty() || !streaming_.empty(); }
 
   void receive(Transfer& transfer);
   void end_loan(Transfer& transfer);
+
+  // A shortcut that needs no Transfer. Waits for the lane's next cell while `polls_left` lasts, and
+  // returns its bytes if it is just the expected message. They stay there until `drop_next`.
+  const std::byte* peek_next(const Envelope& envelope, std::size_t bytes, int& polls_left) const {
+    if (!unexpected_.empty()) {
+      return nullptr;
+    }
+    const Cell* cell = in_.peek();
+    for (; cell == nullptr && polls_left > 0; --polls_left) {
+      cell = in_.peek();
+    }
+    if (cell == nullptr || cell->label.kind != Cell::Kind::message || cell->label.bytes != bytes ||
+        cell->envelope != envelope) {
+      return nullptr;
+    }
+    return bytes <= sizeof cell->body ? cell->body.data() : in_.peek_payload(bytes);
+  }
+
+  void drop_next() {
+    if (const std::size_t bytes = in_.peek()->label.bytes; bytes > sizeof(Cell::Body)) {
+      in_.take_payload(bytes);
+      release_ring();
+    }
+    in_.pop();
+  }
 
   void on_message(const Cell& cell);
   void on_offer(const Cell& cell);
@@ -61,6 +88,8 @@ class Receiver : Pinned {
   void count_unexpected(const Arrival& arrival, int sign);
   void deliver(Arrival& arrival, Transfer& transfer);
   void serve(Transfer& transfer, Arrival& arrival);
+  bool was_withdrawn(const Transfer& transfer) const;
+  bool prefers_single_copy() const;
   void move_out_of_ring(Arrival& arrival);
   void discard(Arrival& arrival);
   void release_ring();
@@ -68,7 +97,7 @@ class Receiver : Pinned {
   LaneReader& in_;
   LaneWriter& answers_;
   PeerProcess& process_;
-  const Limits& limits_;
+  SingleCopy single_copy_;
   Queue<Transfer> posted_;
   Queue<Transfer> matched_;    // With an offer that has not been answered.
   Queue<Transfer> streaming_;  // Waiting for fragments.

@@ -15,6 +15,14 @@ void Sender::flush() {
   }
 }
 
+bool Sender::try_copy_to_ring(const Envelope& envelope, ConstBytes data) {
+  if (!is_short(data) || !out_.has_room(data.size()) || out_.reader_is_swamped()) {
+    return false;
+  }
+  out_.write_with_payload(Cell::Kind::message, envelope, {}, data);
+  return true;
+}
+
 // Takes the transfer off `unsent_` if there was room for it.
 bool Sender::try_start(Transfer& transfer) {
   const ConstBytes data(transfer.data, transfer.bytes);
@@ -36,6 +44,7 @@ bool Sender::try_start(Transfer& transfer) {
     offer.slab_bytes = slab.bytes.size();
     offer.slab_file = slab.file.get();
   }
+  out_.note_bulk();
   out_.write(Cell::Kind::offer, transfer.envelope, bytes_of(offer));
   set_token(transfer, offer.token);
   offered_.push(*unsent_.pop());
@@ -46,12 +55,12 @@ bool Sender::try_start(Transfer& transfer) {
 bool Sender::try_stream(Transfer& transfer) {
   const std::uint64_t token = token_of(transfer);
   while (transfer.moved < transfer.bytes) {
-    const std::size_t length = std::min(limits_.piece_bytes, transfer.bytes - transfer.moved);
+    const std::size_t length = std::min(piece_size, transfer.bytes - transfer.moved);
     if (!out_.has_room(length)) {
       return false;
     }
-    out_.write(Cell::Kind::fragment, transfer.envelope, bytes_of(token),
-               {transfer.data + transfer.moved, length});
+    out_.write_with_payload(Cell::Kind::fragment, transfer.envelope, bytes_of(token),
+                            {transfer.data + transfer.moved, length});
     transfer.moved += length;
   }
   return true;

@@ -10,8 +10,7 @@ namespace stretto::shm {
 // peer then either takes it or asks for it in fragments.
 class Sender {
  public:
-  Sender(LaneWriter& out, const Heap& heap, const Limits& limits)
-      : out_(out), heap_(heap), limits_(limits) {}
+  Sender(LaneWriter& out, const Heap& heap) : out_(out), heap_(heap) {}
 
   bool busy() const { return !unsent_.empty() || !offered_.empty() || !streaming_.empty(); }
 
@@ -39,29 +38,29 @@ class Sender {
 
  private:
   bool try_copy(const Envelope& envelope, ConstBytes data) {
-    const bool fits_cell = data.size() <= sizeof(Cell::Body);
-    if (!is_short(data) || !out_.has_room(fits_cell ? 0 : data.size()) ||
-        out_.reader_is_swamped()) {
+    if (data.size() > sizeof(Cell::Body)) {
+      return try_copy_to_ring(envelope, data);
+    }
+    if (!out_.has_room() || out_.reader_is_swamped()) {
       return false;
     }
-    out_.write(Cell::Kind::message, envelope, fits_cell ? data : ConstBytes(),
-               fits_cell ? ConstBytes() : data);
+    out_.write(Cell::Kind::message, envelope, data);
     return true;
   }
 
   // Peers read the heap where it lies, which beats a copy once that takes longer than an answer.
   bool is_short(ConstBytes data) const {
     constexpr std::size_t worth_a_round_trip = 8 * kib;
-    return data.size() <= limits_.piece_bytes &&
+    return data.size() <= longest_unasked(out_.payload_capacity()) &&
            (data.size() < worth_a_round_trip || !heap_.locate(data));
   }
 
+  bool try_copy_to_ring(const Envelope& envelope, ConstBytes data);
   bool try_start(Transfer& transfer);
   bool try_stream(Transfer& transfer);
 
   LaneWriter& out_;
   const Heap& heap_;
-  const Limits& limits_;
   Queue<Transfer> unsent_;
   Queue<Transfer> offered_;
   Queue<Transfer> streaming_;

@@ -1,20 +1,22 @@
 #include "components/tl/shm/shm_wire.h"
 
+#include <bit>
+
 #include "base/clock.h"
 
 namespace stretto::shm {
 namespace {
 
 constexpr double seconds_between_exit_checks = 0.2;
+constexpr std::size_t ring_bytes_per_rank = 16 * mib;
 
 }  // namespace
 
-ShmWire::ShmWire(Context& context, std::size_t ring_bytes, const Limits& limits)
-    : context_(context), ring_bytes_(ring_bytes), limits_(limits), inbox_(ring_bytes) {}
+ShmWire::ShmWire(Context& context, std::size_t ring_bytes, SingleCopy single_copy)
+    : context_(context), ring_bytes_(ring_bytes), single_copy_(single_copy) {}
 
 InboxAddress ShmWire::address() const {
   return {.file = inbox_.file(),
-          .ring_bytes = static_cast<std::uint32_t>(ring_bytes_),
           .first_count = context_.counter_start(),
           .id_address = reinterpret_cast<std::uintptr_t>(&context_.self().id)};
 }
@@ -22,11 +24,12 @@ InboxAddress ShmWire::address() const {
 bool ShmWire::connect(const Peer& peer, const InboxAddress& address) {
   by_peer_index_.resize(std::max<std::size_t>(by_peer_index_.size(), peer.index + 1));
   if (by_peer_index_[peer.index] == nullptr) {
-    require(address.ring_bytes == ring_bytes_, "its UCC_TL_SHM_RING_SIZE is {}, and this rank's {}",
-            address.ring_bytes, ring_bytes_);
-    neighbours_.emplace_back(new Neighbour{peer.id, address.first_count,
-                                           ClaimedLane(peer, address, context_.self().id),
-                                           PeerProcess(peer, address.id_address)});
+    const std::size_t share = std::bit_floor(ring_bytes_per_rank / peer.ranks_on_machine);
+    const std::size_t ring_bytes =
+        ring_bytes_ != 0 ? ring_bytes_ : std::clamp(share, smallest_ring, largest_ring);
+    neighbours_.emplace_back(new Neighbour{
+        peer.id, address.first_count, ClaimedLane(peer, address, context_.self().id, ring_bytes),
+        PeerProcess(peer, address.id_address)});
     by_peer_index_[peer.index] = neighbours_.back().get();
   }
   return by_peer_index_[peer.index]->process.is_readable();
@@ -35,9 +38,12 @@ bool ShmWire::connect(const Peer& peer, const InboxAddress& address) {
 bool ShmWire::try_link(Neighbour& neighbour) {
   const LaneMemory incoming = inbox_.lane_from(neighbour.id);
   if (incoming.lane != nullptr) {
+    // With cores shared, every further step of a stream would wait for a time slice.
+    const bool takes_turns = single_copy_ == SingleCopy::automatic && context_.crowded();
+    const SingleCopy single_copy = takes_turns ? SingleCopy::always : single_copy_;
     neighbour.link.emplace(LaneReader(incoming, context_.counter_start()),
                            LaneWriter(neighbour.lane.memory(), neighbour.first_count),
-                           neighbour.process, context_.heap(), limits_);
+                           neighbour.process, context_.heap(), single_copy);
   }
   return neighbour.link.has_value();
 }

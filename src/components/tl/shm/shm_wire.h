@@ -12,12 +12,22 @@ namespace stretto::shm {
 // Messages between the contexts of one node. All teams share it, so a team costs no shared memory.
 class ShmWire final : public Wire {
  public:
-  ShmWire(Context& context, std::size_t ring_bytes, const Limits& limits);
+  // Zero `ring_bytes` sizes each ring by the number of ranks on the node.
+  ShmWire(Context& context, std::size_t ring_bytes, SingleCopy single_copy);
 
   InboxAddress address() const;
   // Returns whether the peer's private memory can be read.
   bool connect(const Peer& peer, const InboxAddress& address);
   void tend();
+
+  // Every member of a team has connected to every other before the team sends anything.
+  Link& link_to(const Peer& peer) {
+    Neighbour& neighbour = *by_peer_index_[peer.index];
+    if (!neighbour.link) [[unlikely]] {
+      try_link(neighbour);
+    }
+    return *neighbour.link;
+  }
 
   bool send_at_once(const Peer& to, const Envelope& envelope, ConstBytes data) override {
     return link_to(to).sender().send_at_once(envelope, data);
@@ -29,7 +39,7 @@ class ShmWire final : public Wire {
   }
   void cancel(Transfer& transfer) noexcept override { link_to(*transfer.peer).cancel(transfer); }
   void poll() override;
-  std::size_t piece_bytes() const override { return limits_.piece_bytes; }
+  std::size_t piece_bytes() const override { return piece_size; }
 
  private:
   struct Neighbour {
@@ -40,21 +50,12 @@ class ShmWire final : public Wire {
     std::optional<Link> link = {};  // Made once the peer has claimed its lane here too.
   };
 
-  // Every member of a team has connected to every other before the team sends anything.
-  Link& link_to(const Peer& peer) {
-    Neighbour& neighbour = *by_peer_index_[peer.index];
-    if (!neighbour.link) [[unlikely]] {
-      try_link(neighbour);
-    }
-    return *neighbour.link;
-  }
-
   bool try_link(Neighbour& neighbour);
   void note_if_busy(Link& link);
 
   Context& context_;
   std::size_t ring_bytes_;
-  Limits limits_;
+  SingleCopy single_copy_;
   Inbox inbox_;
   std::vector<std::unique_ptr<Neighbour>> neighbours_;
   std::vector<Neighbour*> by_peer_index_;

@@ -1,9 +1,8 @@
 // tl/shm: collectives among the ranks of one node, through shared memory.
-#include <unistd.h>
-
 #include <bit>
 
 #include "algorithms/channel_transport.h"
+#include "components/tl/shm/one_round.h"
 #include "components/tl/shm/shm_wire.h"
 #include "core/entry_point.h"
 #include "core/team.h"
@@ -11,40 +10,20 @@
 namespace stretto::shm {
 namespace {
 
-constexpr std::size_t smallest_ring = 64 * kib;
+constexpr BytesSetting ring_size{"TL_SHM_RING_SIZE",
+                                 "auto",
+                                 "The shared memory from one rank to another, rounded down to a "
+                                 "power of two. auto is 16M divided "
+                                 "by the ranks on the machine, within the limits.",
+                                 {.least = smallest_ring, .most = largest_ring, .automatic = true}};
 
-constexpr BytesSetting ring_size{
-    "TL_SHM_RING_SIZE",
+constexpr ChoiceSetting single_copy{
+    "TL_SHM_SINGLE_COPY",
     "auto",
-    "The shared memory for each ordered pair of local ranks, rounded up to a power of two. auto is "
-    "8M divided by the machine's cores, kept between 64k and 256k.",
-    {.least = smallest_ring, .most = 16 * mib, .automatic = true, .team_wide = true}};
-
-constexpr BytesSetting piece_size{"TL_SHM_PIECE_SIZE",
-                                  "32k",
-                                  "The longest message that is sent without waiting for its "
-                                  "receiver, and the unit in which longer "
-                                  "ones are pipelined. At most a quarter of the ring is used.",
-                                  {.least = 256, .team_wide = true}};
-
-constexpr BytesSetting single_copy_size{
-    "TL_SHM_SINGLE_COPY_SIZE", "64k",
-    "Messages of at least this size are copied once, by process_vm_readv, where the system allows "
-    "it. "
-    "inf turns that off. Memory from stretto_mem_alloc needs no system call."};
-
-std::size_t ring_bytes_of(const Config& config) {
-  const std::size_t asked = config.get(ring_size);
-  const std::size_t share = 8 * mib / std::max(1L, sysconf(_SC_NPROCESSORS_CONF));
-  return asked != 0 ? std::bit_ceil(asked)
-                    : std::clamp(std::bit_floor(share), smallest_ring, 256 * kib);
-}
-
-Limits limits_of(const Config& config) {
-  return {.piece_bytes =
-              std::min(config.get(piece_size), ring_bytes_of(config) / 4) / cache_line * cache_line,
-          .single_copy_bytes = config.get(single_copy_size)};
-}
+    "Whether long messages are read with process_vm_readv, where the system allows it, and not "
+    "copied "
+    "through the ring. auto goes by the measured distance between the cores.",
+    {.choices = "auto,y,n"}};
 
 class ShmContext : public TransportContext {
  public:
@@ -52,7 +31,8 @@ class ShmContext : public TransportContext {
       : node_(context.self().location.node),
         log_(log),
         tuning_(tuning),
-        wire_(context, ring_bytes_of(context.config()), limits_of(context.config())) {}
+        wire_(context, std::bit_floor(context.config().get(ring_size)),
+              static_cast<SingleCopy>(context.config().get(single_copy))) {}
 
   std::vector<std::byte> address() const override {
     const InboxAddress address = wire_.address();
@@ -75,7 +55,7 @@ class ShmContext : public TransportContext {
   void tend() override { wire_.tend(); }
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
-    return std::make_unique<ChannelTeam>(team, wire_, tuning_);
+    return std::make_unique<ShmTeam>(team, wire_, tuning_);
   }
 
  private:
@@ -93,27 +73,31 @@ class ShmTransport : public Transport {
   bool carries_messages() const override { return true; }
 
   std::vector<const Setting*> settings() const override {
-    return tuning_.with({&ring_size, &piece_size, &single_copy_size});
+    return tuning_.with({&ring_size, &single_copy});
   }
 
   std::vector<const Algorithm*> algorithms() const override {
     std::vector<const Algorithm*> all = portable_collectives();
-    const std::vector<const Algorithm*> expert = portable_expert_algorithms();
-    all.insert(all.end(), expert.begin(), expert.end());
+    for (const auto& more : {one_round_algorithms(), portable_expert_algorithms()}) {
+      all.insert(all.end(), more.begin(), more.end());
+    }
     return all;
   }
 
   // A round costs a cache miss, or a time slice when cores are shared, and a message costs little.
   // So small teams do everything in one round or two, and only large ones use trees.
   std::string default_tuning(const TeamShape& /*shape*/) const override {
-    return "allreduce:[1-16]:0-4k:@direct # allreduce:[1-16]:4k-inf:@direct_two_shot #"
-           "allreduce:[17-inf]:0-16k:@knomial # allreduce:[17-inf]:16k-inf:@sra_knomial #"
+    return "barrier:[1-8]:@one_round # bcast:[1-8]:0-8k:@one_round # alltoallv:[1-16]:@one_round #"
+           "alltoall:[1-16]:0-16k:@one_round # alltoall:[33-inf]:0-2k:@bruck #"
+           "allreduce:[1-16]:0-4k:@one_round # allreduce:[1-2]:4k-inf:@direct #"
+           "allreduce:[3-16]:4k-inf:@direct_two_shot # allreduce:[17-inf]:16k-inf:@sra_knomial #"
            "reduce:[1-4]:@direct # reduce:[5-inf]:64k-inf:@srg #"
-           "reduce_scatter,reduce_scatterv:[1-32]:@direct #"
-           "allgather,allgatherv:[1-16]:@linear # allgather,allgatherv:[17-inf]:0-64k:@knomial #"
+           "reduce_scatter:[1-16]:0-8k:@one_round # reduce_scatter:[1-16]:8k-inf:@direct #"
+           "reduce_scatterv:[1-16]:@direct # allgatherv:[1-16]:@linear #"
+           "allgather:[1-16]:0-16k:@one_round # allgather:[1-16]:16k-inf:@linear #"
+           "allgather,allgatherv:[17-inf]:0-64k:@knomial # "
            "allgather,allgatherv:[17-inf]:64k-inf:@ring #"
-           "gather,scatter:[1-32]:@linear # gather,scatter:[33-inf]:64k-inf:@linear #"
-           "alltoall:[33-inf]:0-2k:@bruck";
+           "gather,scatter:[1-32]:@linear # gather,scatter:[33-inf]:64k-inf:@linear";
   }
 
   std::unique_ptr<TransportContext> open(Context& context, const Logger& log) const override {

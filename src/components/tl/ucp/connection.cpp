@@ -1,11 +1,6 @@
 #include "components/tl/ucp/connection.h"
 
-#include <poll.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <cerrno>
-
+#include "base/process.h"
 #include "memory/copy.h"
 
 namespace stretto::ucp {
@@ -13,16 +8,6 @@ namespace {
 
 Transfer* take_numbered(Queue<Transfer>& transfers, std::uint32_t number) {
   return transfers.take_first([number](const Transfer& it) { return it.moved == number; });
-}
-
-bool has_exited(pid_t process) {
-  pollfd watch{.fd = static_cast<int>(syscall(SYS_pidfd_open, process, 0)), .events = POLLIN};
-  if (watch.fd < 0) {
-    return errno == ESRCH;
-  }
-  const bool ended = poll(&watch, 1, 0) == 1;
-  close(watch.fd);
-  return ended;
 }
 
 }  // namespace

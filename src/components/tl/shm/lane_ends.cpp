@@ -1,0 +1,70 @@
+#include "components/tl/shm/lane_ends.h"
+
+#include <sys/mman.h>
+
+namespace stretto::shm {
+namespace {
+
+constexpr std::uint64_t bulk_cells_per_sample = 8;
+
+// Bulk payloads will reach every page, and one call is far cheaper than a fault for each.
+void fault_in(Bytes ring) { madvise(ring.data(), ring.size(), MADV_POPULATE_WRITE); }
+
+void prefetch_for_writing(const std::byte* line) {
+#ifdef __x86_64__
+  asm("prefetchw %0" : : "m"(*line));  // The builtin needs a compiler flag to ask for ownership.
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
+}  // namespace
+
+// The payload goes first, so that the line which the reader polls is taken from it only once.
+void LaneWriter::write_with_payload(Cell::Kind kind, const Envelope& envelope, ConstBytes body,
+                                    ConstBytes payload) {
+  const Bytes place(payload_.advance(payload.size()), payload.size());
+  const bool is_bulk = payload.size() >= bulk_bytes;
+  if (is_bulk) {
+    note_bulk();
+  }
+  is_bulk&& reader_is_far_ ? copy_past_caches(place, payload) : copy(place, payload);
+  publish(kind, envelope, body, payload.size());
+
+  // The next message is probably as long, and its lines can be fetched while this one travels.
+  if (!is_bulk && fits(payload.size())) {
+    const std::byte* next = payload_.place_of(payload.size());
+    for (std::size_t offset = 0; offset < payload.size(); offset += cache_line) {
+      prefetch_for_writing(next + offset);
+    }
+  }
+}
+
+void LaneWriter::catch_up_with_reader() {
+  cells_read_ = lane_.cells_read.load(std::memory_order_acquire);
+  payload_released_ = lane_.payload_released.load(std::memory_order_acquire);
+  swamped_ = lane_.swamped.load(std::memory_order_relaxed);
+  reader_is_far_ = lane_.reader_is_far.load(std::memory_order_relaxed);
+}
+
+void LaneWriter::note_bulk() {
+  if (bulk_cells_ == 0) {
+    fault_in(payload_.ring());
+  }
+  if (bulk_cells_++ % bulk_cells_per_sample == 0) {
+    lane_.beacon.store(bulk_cells_, std::memory_order_relaxed);
+    catch_up_with_reader();
+  }
+}
+
+void LaneReader::note_bulk() {
+  if (bulk_cells_ == 0) {
+    fault_in(payload_.ring());
+  }
+  if (bulk_cells_++ % bulk_cells_per_sample == 0) {
+    distance_.sample(lane_.beacon);
+    lane_.reader_is_far.store(distance_.far(), std::memory_order_relaxed);
+  }
+}
+
+}  // namespace stretto::shm

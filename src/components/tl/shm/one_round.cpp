@@ -1,0 +1,214 @@
+#include "components/tl/shm/one_round.h"
+
+#include <functional>
+
+#include "algorithms/collectives.h"
+#include "base/hash.h"
+#include "core/team.h"
+
+namespace stretto::shm {
+namespace {
+
+constexpr std::size_t most_bytes = 8 * kib;
+
+// A few microseconds, for a caller that blocks anyway.
+constexpr int patient_polls = 2000;
+
+struct PooledChannel : Channel, Pooled {
+  using Channel::Channel;
+};
+
+// The operation is a template parameter so that each one's choices below are made at compile time.
+template <Op Operation>
+class OneRoundTask final : public Task {
+ public:
+  OneRoundTask(const ShmTeam& owner, Call&& call)
+      : Task(owner.team, std::move(call)), owner_(owner) {}
+
+  // It takes whole teams only, so that members are team ranks.
+  static bool fits(const Call& call) {
+    if (call.lane != 0 || call.group.size > ShmTeam::most_one_round_ranks) {
+      return false;
+    }
+    if constexpr (Operation == Op::alltoallv) {
+      for (Rank member = 0; member < call.group.size; ++member) {
+        if (std::max(call.src.block(member).size(), call.dst.block(member).size()) > most_bytes) {
+          return false;
+        }
+      }
+    }
+    return call.agreed_size <= most_bytes * (gets_blocks ? call.group.size : 1);
+  }
+
+  bool close() noexcept override { return !detour_ || detour_->close(); }
+  void list_awaited(std::vector<Rank>& ranks) const override { detour_->list_awaited(ranks); }
+
+ private:
+  static constexpr bool is_alltoall = Operation == Op::alltoall || Operation == Op::alltoallv;
+  static constexpr bool reduces = Operation == Op::allreduce || Operation == Op::reduce_scatter;
+  static constexpr bool sends_blocks = is_alltoall || Operation == Op::reduce_scatter;
+  static constexpr bool gets_blocks = is_alltoall || Operation == Op::allgather;
+
+  Bytes part_for(Rank member) const {
+    return sends_blocks ? call().src.block(member) : call().src.whole();
+  }
+  Bytes place_for(Rank member) const {
+    return gets_blocks ? call().dst.block(member) : call().dst.whole();
+  }
+  Envelope envelope() const {
+    return {mix(team().key(), call().lane), sequence(), call().signature};
+  }
+
+  // Each rank starts with its right-hand neighbour.
+  template <class Visit>
+  void for_each_other(Visit visit) const {
+    const Group group = call().group;
+    for (Rank member = group.rank;
+         (member = member + 1 == group.size ? 0 : member + 1) != group.rank;) {
+      visit(member);
+    }
+  }
+
+  template <class Visit>
+  void for_each_source(Visit visit) const {
+    if constexpr (Operation != Op::bcast) {
+      for_each_other(visit);
+    } else if (call().root != call().group.rank) {
+      visit(call().root);
+    }
+  }
+
+  [[gnu::flatten]] Steps run() override {
+    const Envelope label = envelope();
+    bool on_time = true;
+    if (Operation != Op::bcast || call().root == call().group.rank) {
+      for_each_other([&](Rank member) {
+        if (!owner_.links[member]->sender().send_at_once(label, part_for(member))) [[unlikely]] {
+          send_by_detour(member);
+          on_time = false;
+        }
+      });
+    }
+    place_own_part();
+
+    int polls_left = call().poll_in_post && !team().shape().crowded ? patient_polls : 0;
+    for_each_source([&](Rank member) {
+      parts_[member] =
+          owner_.links[member]->receiver().peek_next(label, place_for(member).size(), polls_left);
+      on_time = on_time && parts_[member] != nullptr;
+    });
+    if (!on_time) [[unlikely]] {
+      return finish_by_detour();
+    }
+    use_parts();
+    for_each_source([&](Rank member) { owner_.links[member]->receiver().drop_next(); });
+    return {};
+  }
+
+  void place_own_part() {
+    const Rank rank = call().group.rank;
+    if constexpr (reduces) {
+      parts_[rank] = part_for(rank).data();
+    } else if constexpr (gets_blocks) {
+      copy(place_for(rank), part_for(rank));
+    }
+  }
+
+  void use_parts() {
+    if constexpr (reduces) {
+      call().reduction.fold_last(call().dst.whole(), {parts_.data(), call().group.size},
+                                 call().group.size);
+    } else if constexpr (Operation != Op::barrier) {
+      for_each_source([&](Rank member) {
+        copy(place_for(member), {parts_[member], place_for(member).size()});
+      });
+    }
+  }
+
+  Channel& detour() {
+    if (!detour_) {
+      detour_ = std::make_unique<PooledChannel>(owner_.wire, team(), call().group);
+    }
+    detour_->begin(envelope());
+    return *detour_;
+  }
+
+  // From a copy, since a call in place overwrites the original before the send has ended.
+  [[gnu::noinline]] void send_by_detour(Rank member) {
+    const Bytes saved = detour().scratch(part_for(member).size());
+    copy(saved, part_for(member));
+    detour().send(member, saved);
+  }
+
+  [[gnu::noinline]] Steps finish_by_detour() {
+    Channel& channel = detour();
+    for_each_source(
+        [&](Rank member) { channel.borrow(member, place_for(member).size(), parts_[member]); });
+    co_await channel.arrivals();
+    use_parts();
+    co_await channel.wait();
+  }
+
+  const ShmTeam& owner_;
+  std::unique_ptr<PooledChannel> detour_;
+  std::array<const std::byte*, ShmTeam::most_one_round_ranks> parts_;
+};
+
+struct OneRoundAlgorithm : ChannelAlgorithm {
+  std::unique_ptr<Task> (*make_task)(ShmTeam& owner, const Algorithm& algorithm, Call&& call);
+};
+
+template <Op Operation>
+std::unique_ptr<Task> make_task(ShmTeam& owner, const Algorithm& algorithm, Call&& call) {
+  if (!OneRoundTask<Operation>::fits(call)) {
+    return owner.ChannelTeam::make_task(algorithm, std::move(call));
+  }
+  return std::make_unique<OneRoundTask<Operation>>(owner, std::move(call));
+}
+
+template <Op Operation>
+constexpr OneRoundAlgorithm entry(AlgorithmBody otherwise) {
+  return {{{.op = Operation, .name = "one_round", .summary = "short messages, read where they lie"},
+           otherwise},
+          make_task<Operation>};
+}
+
+// Ranks of an alltoallv may differ in whether it fits. They send the same messages either way.
+constexpr std::array catalogue{entry<Op::allgather>(allgather_linear),
+                               entry<Op::allreduce>(allreduce_direct),
+                               entry<Op::alltoall>(alltoall_pairwise),
+                               entry<Op::alltoallv>(alltoall_pairwise),
+                               entry<Op::barrier>(barrier_knomial),
+                               entry<Op::bcast>(bcast_knomial),
+                               entry<Op::reduce_scatter>(reduce_scatter_direct)};
+
+bool in_catalogue(const Algorithm& algorithm) {
+  const std::less_equal<const Algorithm*> in_order;
+  return in_order(&catalogue.front(), &algorithm) && in_order(&algorithm, &catalogue.back());
+}
+
+}  // namespace
+
+std::vector<const Algorithm*> one_round_algorithms() {
+  std::vector<const Algorithm*> algorithms;
+  algorithms.reserve(catalogue.size());
+  for (const Algorithm& algorithm : catalogue) {
+    algorithms.push_back(&algorithm);
+  }
+  return algorithms;
+}
+
+ShmTeam::ShmTeam(Team& team, ShmWire& wire, const Tuning& tuning)
+    : ChannelTeam(team, wire, tuning), team(team), wire(wire) {
+  for (Rank rank = 0; rank < team.size() && team.size() <= links.size(); ++rank) {
+    links[rank] = rank == team.rank() ? nullptr : &wire.link_to(team.peer(rank));
+  }
+}
+
+std::unique_ptr<Task> ShmTeam::make_task(const Algorithm& algorithm, Call&& call) {
+  return in_catalogue(algorithm) ? static_cast<const OneRoundAlgorithm&>(algorithm).make_task(
+                                       *this, algorithm, std::move(call))
+                                 : ChannelTeam::make_task(algorithm, std::move(call));
+}
+
+}  // namespace stretto::shm
