@@ -1,10 +1,10 @@
 // ucc_perftest: times and checks one operation, on ranks that it forks or that mpirun has started.
 #include <dlfcn.h>
+#include <stretto/version.h>
 
 #include <cstdio>
 #include <cstdlib>
 
-#include "core/registry.h"
 #include "perf/command_line.h"
 #include "perf/mpi_ranks.h"
 
@@ -57,8 +57,11 @@ bool started_by_launcher() {
   return std::getenv("OMPI_COMM_WORLD_RANK") != nullptr || std::getenv("PMIX_RANK") != nullptr;
 }
 
+// This must come before any component loads, since an MPI may bring its own UCX and rdma-core.
 auto load_mpi_module() {
-  const std::string& library = Registry::instance().library_path();
+  Dl_info place{};
+  dladdr(stretto_version(), &place);  // The string lies in libucc.
+  const std::string library = place.dli_fname;
   const auto path = library.substr(0, library.rfind('/')) + "/ucc/libucc_perftest_mpi.so";
   // Open MPI's own plug-ins look for its symbols in the global scope.
   void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
