@@ -70,8 +70,12 @@ struct Effect {
         std::swap(part, work.rest);
       }
     }
+    Data landing = work.payload;
+    if (fabric.options.corrupts_writes && !write.inline_data) {
+      landing.back() ^= 1;
+    }
     remote.write(part, IB_UVERBS_ACCESS_REMOTE_WRITE,
-                 DataView(work.payload).subspan(part.address - write.to.address, part.bytes));
+                 DataView(landing).subspan(part.address - write.to.address, part.bytes));
     return splits ? Stage::half_landed : Stage::finished;
   }
 

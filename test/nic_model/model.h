@@ -40,6 +40,7 @@ struct Options {
   bool peer_memory = false;       // Shows NVIDIA's peer-memory module as loaded.
 
   Mutation mutation = Mutation::none;
+  bool corrupts_writes = false;  // Each that is not inline lands with one bit wrong.
   // Each counts down, and what takes it to zero fails. Commands that destroy do not count.
   std::uint64_t commands_until_failure = 0;
   std::uint64_t wqes_until_failure = 0;

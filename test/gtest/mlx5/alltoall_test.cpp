@@ -248,6 +248,29 @@ TEST_F(Mlx5Alltoall, RegistrationsAreKeptUntilTheirPagesGo) {
     munmap(pages, bytes);
     ASSERT_EQ(map(pages), pages);
     EXPECT_EQ(cost(1000, 0), std::pair(4, 2)) << "new pages at the same address";
+
+    for (int unmapping = 0; unmapping < 1100; ++unmapping) {
+      munmap(map(nullptr), bytes);
+    }
+    EXPECT_EQ(cost(1000, 0), std::pair(4, 2)) << "more was unmapped than the log holds";
+  });
+}
+
+TEST_F(Mlx5Alltoall, OnlySoManyRegistrationsAreKept) {
+  on_cluster({{1, 1}, {{"TL_MLX5_RCACHE_SIZE", "4"}}}, [](ClusterRank& self) {
+    const Subteam team(self);
+    self.meet();
+    const std::uint64_t objects = self.model.report().live_objects;
+    self.meet();
+    const std::size_t pitch = Alltoall::storage_bytes(2, 8);
+    std::vector<std::uint8_t> storage(20 * pitch);
+    for (std::size_t offset = 0; offset < storage.size(); offset += pitch) {
+      check_alltoall(team, 8, {.storage = &storage[offset]});
+    }
+    self.meet();
+    // On each of two ranks, those that are kept and the two of the last call.
+    EXPECT_LE(self.model.report().live_objects - objects, 2U * (4 + 2));
+    self.meet();
   });
 }
 

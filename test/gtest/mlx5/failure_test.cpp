@@ -64,6 +64,13 @@ TEST_F(Mlx5Failure, ANodeThatCannotTakePartMakesAllFallBackWithOneMessage) {
                 [](Cluster& c) { c.settings.emplace_back("TL_MLX5_NET_DEVICES", "mlx5_7"); }},
            Case{"transposed a block of 2 x 4 wrongly",
                 [](Cluster& c) { c.model.mutation = Mutation::swap_rows_and_columns; }},
+           Case{"the self-test received wrong data",
+                [](Cluster& c) { c.model.corrupts_writes = true; }},
+           Case{"UCC_TL_MLX5_GID_INDEX is 9, but the port has 4",
+                [](Cluster& c) {
+                  c.model.set_all({.roce = true});
+                  c.settings.emplace_back("TL_MLX5_GID_INDEX", "9");
+                }},
            Case{"did not end within",
                 [](Cluster& c) { c.settings.emplace_back("TL_MLX5_SELF_TEST_TIMEOUT", "0"); }},
        }) {
