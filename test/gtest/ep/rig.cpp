@@ -60,10 +60,18 @@ Rig::Rig(const ucc_oob_coll_t& oob, std::string_view transport)
   }
 }
 
+// The transports are kept going, since a failed call's messages may not all have left yet.
 void Rig::meet() const {
-  const char mine = 0;
+  const ucc_oob_coll_t& oob = member_.oob();
+  char mine = 0;
   std::vector<char> all(size());
-  launch::oob_allgather(member_.oob(), &mine, all.data(), 1);
+  void* request = nullptr;
+  launch::check(oob.allgather(&mine, all.data(), 1, oob.coll_info, &request), "meeting");
+  while (oob.req_test(request) == UCC_INPROGRESS) {
+    ucc_context_progress(member_.context());
+    sched_yield();
+  }
+  oob.req_free(request);
 }
 
 std::vector<Path> Rig::paths() {
