@@ -7,8 +7,6 @@
 namespace stretto::gpu {
 namespace {
 
-constexpr std::uint32_t copy_alignment = 128;
-
 Error describe(Failure failure, const Team& team) {
   const std::string witness = team.describe(failure.witness);
   const std::string culprit = team.describe(failure.culprit);
@@ -68,7 +66,7 @@ bool Binding::survey(std::span<const cudaUUID_t> gpu_of_rank) {
 std::uint32_t Binding::tile_bytes() const {
   const std::uint32_t each =
       (device_.shared_bytes() - bytes_after_tiles(team_.size())) / mover_warps;
-  return each / copy_alignment * copy_alignment;
+  return each / line_bytes * line_bytes;
 }
 
 Fabric Binding::fabric_for(const Call& call) const {
@@ -76,15 +74,13 @@ Fabric Binding::fabric_for(const Call& call) const {
   const double seconds = call.timeout_seconds > 0 ? call.timeout_seconds : settings_.wait_seconds;
   return {.arenas = arenas_.base(),
           .arena_stride = arenas_.stride(),
-          .half_window_bytes = settings_.window_bytes / 2 / copy_alignment * copy_alignment,
+          .half_window_bytes = settings_.window_bytes / 2 / line_bytes * line_bytes,
           .status = &status(),
           .patience_ns = static_cast<std::uint64_t>(1e9 * std::min(seconds, longest_seconds)),
           .rank = team_.rank(),
           .ranks = team_.size(),
           .signature = call.signature,
           .tile_bytes = tile_bytes(),
-          .least_piece_bytes = settings_.least_piece,
-          .pieces_per_warp = settings_.pieces_per_warp,
           .bulk_copies = device_.is_hopper() && worst_link_ <= Link::nvlink};
 }
 

@@ -15,10 +15,10 @@ constexpr auto cuda_algorithms = std::to_array<CudaAlgorithm>({
     {{Op::plan, "throughput", "the SM budget sorts the tokens", on_gpu}},
     {{Op::plan, "low_latency", "one block sorts the tokens", on_gpu}, true},
     {{Op::dispatch, "throughput", "each token is loaded once and stored to its ranks", on_gpu}},
-    {{Op::dispatch, "low_latency", "the same, starting and prefetching during the plan", on_gpu},
+    {{Op::dispatch, "low_latency", "the same; in a graph it meets its peers during the plan",
+      on_gpu},
      true},
-    {{Op::combine, "throughput", "a token's home loads one row from each of its ranks", on_gpu}},
-    {{Op::combine, "low_latency", "the same", on_gpu}, true},
+    {{Op::combine, "pull", "a token's home loads one row from each of its ranks", on_gpu}},
 });
 
 class CudaContext : public TransportContext {
@@ -54,9 +54,7 @@ class CudaTransport : public Transport {
   std::uint32_t score() const override { return 40; }
 
   std::vector<const Setting*> settings() const override {
-    return {&sm_budget_setting,   &window_size_setting, &wait_timeout_setting,
-            &hopper_setting,      &least_piece_setting, &pieces_per_warp_setting,
-            &early_start_setting, &prefetch_setting};
+    return {&sm_budget_setting, &window_size_setting, &wait_timeout_setting, &hopper_setting};
   }
 
   std::vector<const Algorithm*> algorithms() const override {
@@ -68,7 +66,7 @@ class CudaTransport : public Transport {
   }
 
   std::string default_tuning(const TeamShape& /*shape*/) const override {
-    return "plan,dispatch,combine:0-513:@low_latency";
+    return "plan,dispatch:0-513:@low_latency";
   }
 
   bool serves(const TeamShape& shape) const override {

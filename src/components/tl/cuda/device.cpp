@@ -16,9 +16,13 @@ Device::Device(int ordinal, const PrimaryContext& context, const Settings& setti
   shared_bytes_ = settings.hopper ? properties_.sharedMemPerBlockOptin : least_ampere_shared_bytes;
   // A kernel that was loaded on first use could wait for one that is waiting for it.
   for (const void* kernel :
-       {alltoall_kernel().function, count_kernel().function, plan_kernel().function,
-        dispatch_kernel().function, combine_kernel().function, receive_kernel().function}) {
+       {alltoall_kernel().function, count_kernel().function, dispatch_kernel().function,
+        combine_kernel().function, receive_kernel().function}) {
     load(kernel);
+  }
+  for (const bool by_rank : {false, true}) {
+    load(plan_kernel(by_rank, false).function);
+    load(plan_kernel(by_rank, true).function);
   }
 }
 

@@ -14,15 +14,14 @@ namespace {
 WindowLayout lay_out_window(std::uint64_t half_bytes, std::uint64_t row_bytes,
                             std::uint32_t rows_per_token, std::uint32_t top_k,
                             std::uint32_t items_per_token) {
-  constexpr std::uint64_t row_alignment = 128;
   constexpr std::uint64_t usual_warps = 256;
-  const std::uint64_t stride = round_up(row_bytes, row_alignment);
+  const std::uint64_t stride = round_up(row_bytes, line_bytes);
   const std::uint64_t rows = rows_per_token * stride;
   const std::uint64_t records = top_k * sizeof(SlotRecord);
   const std::uint64_t per_token = rows + records + items_per_token * sizeof(std::uint32_t);
   std::uint64_t tokens = half_bytes / per_token;
   require(tokens != 0, "rows of {} bytes need a UCC_TL_CUDA_WINDOW_SIZE of at least {}", row_bytes,
-          2 * round_up(per_token, row_alignment));
+          2 * round_up(per_token, line_bytes));
   if (tokens > usual_warps) {
     tokens -= tokens % usual_warps;
   }
@@ -49,6 +48,12 @@ class ExchangeTask : public KernelTask {
 
   void require_reachable(const void* pointer, std::string_view name) const {
     device().require_reachable(if_wanted(tokens_ != 0, pointer), name);
+  }
+
+  // Call it once the window is laid out.
+  Cut cut_rows(std::uint32_t granule, std::uint32_t most_bytes) const {
+    return Cut::of(std::min(tokens_, exchange_.window.tokens), details_.format.source_bytes,
+                   binding().blocks_for(plan_.sm_budget) * mover_warps, granule, most_bytes);
   }
 
   const Details& details_ = ep::details_of<Details>(call());
@@ -83,7 +88,7 @@ class DispatchTask : public ExchangeTask<ep::DispatchCall> {
  public:
   DispatchTask(Team& team, Call&& call, Binding& binding, bool low_latency)
       : ExchangeTask(team, std::move(call), binding),
-        starts_early_(low_latency && binding.may_start_early()) {
+        may_start_early_(low_latency && binding.may_start_early()) {
     require_reachable(args_.x, "x");
     const ep::RowFormat& format = details_.format;
     const bool weighted = args_.with_weights != 0;
@@ -99,6 +104,10 @@ class DispatchTask : public ExchangeTask<ep::DispatchCall> {
              .experts_are_int64 = plan_.routing.index_type == UCC_DT_INT64};
     exchange_.window = lay_out_window(exchange_.fabric.half_window_bytes, format.bytes, 1, top_k_,
                                       format.scale_items);
+    const std::uint32_t tile_bytes = exchange_.fabric.tile_bytes;
+    exchange_.cut = args_.cast == STRETTO_EP_CAST_NONE
+                        ? cut_rows(line_bytes, tile_bytes)
+                        : cut_rows(cast_granule_bytes, tile_bytes - cast_scale_bytes);
     exchange_.topk_weights = if_wanted(weighted, args_.topk_weights);
     exchange_.lacks_buffers = port_.rows == nullptr || (scaled && port_.scales == nullptr) ||
                               (weighted && port_.weights == nullptr);
@@ -106,7 +115,8 @@ class DispatchTask : public ExchangeTask<ep::DispatchCall> {
 
  private:
   void enqueue_exchange(const ExchangeParams& exchange, LaunchShape shape) override {
-    shape.starts_early = starts_early_ && binding().settings().early_start;
+    shape.starts_early = may_start_early_ && !exchange.lacks_buffers &&
+                         device().launcher().follows_kernel_that_makes_way(stream());
     launch(dispatch_kernel(),
            {.exchange = exchange,
             .offer = binding().arenas().offer(port_),
@@ -114,13 +124,12 @@ class DispatchTask : public ExchangeTask<ep::DispatchCall> {
             .scales = args_.scales,
             .format = details_.format,
             .cast = args_.cast,
-            .longest_padding = plan_.expert_alignment - 1,
-            .prefetch = starts_early_ && binding().settings().prefetch},
+            .longest_padding = plan_.expert_alignment - 1},
            shape);
   }
 
   DispatchPort port_{};
-  bool starts_early_;
+  bool may_start_early_;
 };
 
 Element element_of(ucc_datatype_t datatype) {
@@ -142,6 +151,7 @@ class CombineTask : public ExchangeTask<ep::CombineCall> {
     exchange_.window =
         lay_out_window(exchange_.fabric.half_window_bytes, details_.format.bytes,
                        std::min(top_k_, team.size()), top_k_, returns_weights ? top_k_ : 0);
+    exchange_.cut = cut_rows(sum_granule_bytes, ep::most_row_bytes);
     exchange_.topk_weights = if_wanted(args_.weighted != 0, args_.topk_weights);
     exchange_.lacks_buffers =
         port_.rows == nullptr || (returns_weights && port_.weights == nullptr);

@@ -1,15 +1,35 @@
 #include "components/tl/cuda/launcher.h"
 
 namespace stretto::gpu {
+namespace {
+
+struct Capture {
+  unsigned long long id;
+  cudaGraphNode_t last_node;  // Null unless the stream's next work would depend on exactly one.
+};
+
+std::optional<Capture> capture_of(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  unsigned long long id = 0;
+  const cudaGraphNode_t* nodes = nullptr;
+  const cudaGraphEdgeData* edges = nullptr;
+  std::size_t count = 0;
+  check(cudaStreamGetCaptureInfo(stream, &status, &id, nullptr, &nodes, &edges, &count),
+        "inspecting the call's stream");
+  if (status == cudaStreamCaptureStatusNone) {
+    return std::nullopt;
+  }
+  return Capture{id, count == 1 ? nodes[0] : nullptr};
+}
+
+}  // namespace
 
 bool Launcher::launch(const void* kernel, const void* params, const LaunchShape& shape,
                       cudaStream_t stream, cudaEvent_t done) {
-  cudaStreamCaptureStatus status{};
-  unsigned long long capture = 0;
-  check(cudaStreamGetCaptureInfo(stream, &status, &capture), "inspecting the call's stream");
-  const bool eager = status == cudaStreamCaptureStatusNone;
+  const std::optional<Capture> capture = capture_of(stream);
+  const bool eager = !capture;
   const Latest next =
-      eager ? Latest{0, stream, done} : Latest{capture, stream, capture_event_.get()};
+      eager ? Latest{0, stream, done} : Latest{capture->id, stream, capture_event_.get()};
   Latest& latest = eager ? eager_ : captured_;
   // One handle stands for every thread's default stream.
   const bool same_stream = latest.stream == stream && stream != cudaStreamPerThread;
@@ -25,7 +45,15 @@ bool Launcher::launch(const void* kernel, const void* params, const LaunchShape&
   check(cudaLaunchKernelExC(&config, kernel, &arguments), "launching a kernel");
   check(cudaEventRecord(next.event, stream), "recording an event");
   latest = next;
+  if (!eager) {
+    making_way_ = shape.makes_way ? capture_of(stream)->last_node : nullptr;
+  }
   return eager;
+}
+
+bool Launcher::follows_kernel_that_makes_way(cudaStream_t stream) const {
+  const std::optional<Capture> capture = making_way_ != nullptr ? capture_of(stream) : std::nullopt;
+  return capture && capture->id == captured_.capture && capture->last_node == making_way_;
 }
 
 Event Launcher::take_event() {

@@ -10,7 +10,8 @@ struct LaunchShape {
   std::uint32_t blocks;
   std::uint32_t threads;
   std::uint32_t shared_bytes = 0;
-  bool starts_early = false;  // It may start before the stream's previous kernel has ended.
+  bool makes_way = false;     // The team's next kernel can overlap this one.
+  bool starts_early = false;  // It does so.
 };
 
 // Launches a team's kernels so that they run one after the other, whatever their streams: they
@@ -20,6 +21,10 @@ class Launcher : Pinned {
   // Returns false if the stream is being captured. Otherwise `done` is recorded after the kernel.
   bool launch(const void* kernel, const void* params, const LaunchShape& shape, cudaStream_t stream,
               cudaEvent_t done);
+
+  // Whether nothing would lie between a kernel that makes way and the stream's next one. Only a
+  // capture can tell.
+  bool follows_kernel_that_makes_way(cudaStream_t stream) const;
 
   // Events are lent, since the next launch may have to wait for one whose task has gone.
   Event take_event();
@@ -36,6 +41,7 @@ class Launcher : Pinned {
   Event capture_event_ = make_event();
   Latest eager_;
   Latest captured_;
+  cudaGraphNode_t making_way_ = nullptr;  // The latest captured kernel, if it does.
 };
 
 }  // namespace stretto::gpu

@@ -28,10 +28,10 @@ class CountTask : public KernelTask {
     // A graph may outlive this task, so it gets no report.
     cudaStreamCaptureStatus capture{};
     check(cudaStreamIsCapturing(stream(), &capture), "inspecting the call's stream");
-    const CountParams params{args().routing, args().send_counts, team().size(),
+    const CountParams params{{args().routing, team().size(), plan_warps},
+                             args().send_counts,
                              capture == cudaStreamCaptureStatusNone ? report() : nullptr};
-    const TallyIndex index{args().routing.num_experts, team().size()};
-    const std::uint32_t tally_bytes = index.size() * sizeof(std::uint32_t);
+    const std::uint32_t tally_bytes = params.routing.index.size() * sizeof(std::uint32_t);
     launch(count_kernel(), params, {1, plan_threads, tally_bytes});
   }
 
@@ -61,9 +61,12 @@ class PlanTask : public KernelTask {
     }
     routes_.plan_sequence = sequence();
 
-    const std::uint32_t experts = handle_.plan.routing.num_experts;
-    const std::uint32_t counters = TallyIndex{experts, team().size()}.size();
-    const std::uint32_t buckets = routes_.table().by_rank ? team().size() : experts;
+    const RouteTable& table = routes_.table();
+    const TallyIndex index{handle_.plan.routing.num_experts, team().size()};
+    const std::uint32_t counters = index.size();
+    const std::uint32_t buckets = table.by_rank ? index.ranks : index.experts;
+    const std::uint32_t told =
+        experts_told(index, table.experts_per_rank, table.by_rank) + index.ranks;
     std::uint32_t warps = plan_warps;
     while (plan_static_shared_bytes + plan_shared_bytes(counters, buckets, warps) >
            device().shared_bytes()) {
@@ -71,13 +74,16 @@ class PlanTask : public KernelTask {
     }
     const PlanParams params{.fabric = binding().fabric_for(call()),
                             .offer = binding().arenas().offer(PlanPort{handle_.plan.capacity}),
-                            .table = routes_.table(),
+                            .table = table,
+                            .routing = {handle_.plan.routing, team().size(), blocks() * warps},
                             .plan = handle_.plan,
                             .report = routes_.report(),
                             .sorting_warps = warps,
-                            .mover_warps_in_grid = routes_.blocks() * mover_warps};
-    launch(plan_kernel(), params,
-           {blocks(), plan_threads, plan_shared_bytes(counters, buckets, warps)});
+                            .mover_warps_in_grid = routes_.blocks() * mover_warps,
+                            .packets_per_peer = Divisor(pieces_in(told, 2))};
+    launch(plan_kernel(table.by_rank, blocks() == 1), params,
+           {blocks(), plan_threads, plan_shared_bytes(counters, buckets, warps),
+            /*makes_way=*/blocks() == 1});
   }
 
   // One block needs no barrier among blocks, and leaves the other SMs to a dispatch that follows.

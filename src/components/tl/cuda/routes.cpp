@@ -29,7 +29,7 @@ DeviceRoutes::DeviceRoutes(Binding& binding, const ep::Handle& handle)
             .remote_bytes = reinterpret_cast<std::uint64_t*>(memory_.get() + remote_bytes),
             .open_call = reinterpret_cast<OpenCall*>(memory_.get() + open),
             .top_k = routing.top_k,
-            .experts_per_rank = local_experts,
+            .experts_per_rank = Divisor(local_experts),
             .by_rank = handle.plan.layout == STRETTO_EP_LAYOUT_BY_RANK};
   std::memset(report(), 0,
               offsetof(PlanReport, rows_per_expert) + local_experts * sizeof(std::int32_t));
@@ -65,7 +65,8 @@ void DeviceRoutes::describe(stretto_ep_handle_info_t& info) const {
   info.workspace_bytes = binding_.arenas().workspace_bytes() + BlockCache::bytes_of(memory_) +
                          BlockCache::bytes_of(report_);
   if (info.rows_per_expert != nullptr) {
-    std::copy_n(report()->rows_per_expert, table_.experts_per_rank, info.rows_per_expert);
+    std::copy_n(report()->rows_per_expert, std::size_t{table_.experts_per_rank},
+                info.rows_per_expert);
   }
 }
 

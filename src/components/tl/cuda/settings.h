@@ -29,32 +29,17 @@ inline constexpr FlagSetting hopper_setting{
     "99 KiB of shared memory.",
     {.hidden = true}};
 
-inline constexpr BytesSetting least_piece_setting{
-    "TL_CUDA_LEAST_PIECE", "2k", "The shortest piece.", {.least = 128, .hidden = true}};
-inline constexpr NumberSetting pieces_per_warp_setting{
-    "TL_CUDA_PIECES_PER_WARP", "1", "Pieces.", {.least = 1, .hidden = true}};
-inline constexpr FlagSetting early_start_setting{"TL_CUDA_EARLY_START", "y", "x", {.hidden = true}};
-inline constexpr FlagSetting prefetch_setting{"TL_CUDA_PREFETCH", "y", "x", {.hidden = true}};
-
 struct Settings {
   explicit Settings(const Config& config)
       : sm_budget(config.get(sm_budget_setting)),
         window_bytes(config.get(window_size_setting)),
         wait_seconds(config.get(wait_timeout_setting)),
-        hopper(config.get(hopper_setting)),
-        least_piece(config.get(least_piece_setting)),
-        pieces_per_warp(config.get(pieces_per_warp_setting)),
-        early_start(config.get(early_start_setting)),
-        prefetch(config.get(prefetch_setting)) {}
+        hopper(config.get(hopper_setting)) {}
 
   std::uint64_t sm_budget;
   std::uint64_t window_bytes;
   double wait_seconds;
   bool hopper;
-  std::uint32_t least_piece;
-  std::uint32_t pieces_per_warp;
-  bool early_start;
-  bool prefetch;
 };
 
 }  // namespace stretto::gpu

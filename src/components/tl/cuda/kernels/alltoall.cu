@@ -12,12 +12,13 @@ class Alltoall : Mover<AlltoallPort> {
       : Mover(params.fabric), params_(params) {}
 
   __device__ void run() {
-    if (!meet(params_.offer)) {
+    session_.greet(params_.offer);
+    if (!hear(params_.offer)) {
       return;
     }
     const bool staging = !session_.all_visible();
-    slice_bytes_ =
-        staging ? fabric_.half_window_bytes / fabric_.ranks / granule * granule : longest_slice;
+    slice_bytes_ = staging ? fabric_.half_window_bytes / fabric_.ranks / line_bytes * line_bytes
+                           : longest_slice;
     for (round_ = 0;; ++round_) {
       push();
       const bool last = (round_ + 1) * slice_bytes_ >= params_.block_bytes;
@@ -34,7 +35,6 @@ class Alltoall : Mover<AlltoallPort> {
   }
 
  private:
-  static constexpr std::uint32_t granule = 128;
   static constexpr std::uint64_t longest_slice = 1 << 30;
 
   __device__ bool is_direct(Rank from, Rank to) const {
@@ -77,8 +77,9 @@ class Alltoall : Mover<AlltoallPort> {
     if (bytes == 0) {
       return;
     }
-    const Cut cut(fabric_, fabric_.ranks, bytes, granule, fabric_.tile_bytes);
-    for (std::uint32_t piece = warp_in_grid(); piece < cut.pieces; piece += warps_in_grid()) {
+    const Cut cut = Cut::of(fabric_.ranks, bytes, warps_in_grid(), line_bytes, fabric_.tile_bytes);
+    const std::uint32_t pieces = fabric_.ranks * cut.pieces_per_row;
+    for (std::uint32_t piece = warp_in_grid(); piece < pieces; piece += warps_in_grid()) {
       const std::uint32_t column = piece / fabric_.ranks;
       const std::uint32_t offset = column * cut.piece_bytes;
       const Rank peer = (fabric_.rank + piece + piece_skew(column)) % fabric_.ranks;

@@ -3,17 +3,10 @@
 
 #include <cuda_fp8.h>
 
+#include "components/tl/cuda/kernels/dispatch.h"
 #include "components/tl/cuda/kernels/tile.cuh"
-#include "ep/rows.h"
 
 namespace stretto::gpu {
-
-// A piece that is cast starts at a multiple of this, so that it shares no scale item with another.
-inline constexpr std::uint32_t cast_granule_bytes =
-    ep::channels_per_scale * ep::exponents_per_item * sizeof(std::uint16_t);
-
-// Room for the scales of one piece, at the end of the tile.
-inline constexpr std::uint32_t cast_scale_bytes = 256;
 
 inline constexpr std::uint32_t channels_per_lane = vector_bytes / sizeof(std::uint16_t);
 

@@ -29,9 +29,10 @@ __device__ std::uint32_t place_among_ranks(const Slot& slot) {
 class Combine : Exchange<CombinePort> {
  public:
   __device__ explicit Combine(const CombineParams& params)
-      : Exchange(params.exchange), params_(params) {}
+      : Exchange(params.exchange, /*sums_rows=*/true), params_(params) {}
 
   __device__ void run() {
+    greet(params_.offer);
     if (!begin(params_.offer)) {
       return;
     }
@@ -49,13 +50,12 @@ class Combine : Exchange<CombinePort> {
           return;
         }
       }
-      gather(round);
+      for_own_pieces(round, [&](Piece piece) { gather(round, piece); });
     }
     finish();
   }
 
  private:
-  static constexpr std::uint32_t granule = warp_size * vector_bytes;
   static constexpr std::uint32_t weight_bytes = 256;  // At the end of the tile.
 
   __device__ void request(std::uint32_t round) const {
@@ -81,16 +81,10 @@ class Combine : Exchange<CombinePort> {
     });
   }
 
-  __device__ void gather(std::uint32_t round) {
-    const Cut cut(fabric_, tokens_in(round, fabric_.rank), params_.row_bytes, granule,
-                  params_.row_bytes + granule);
-    cut.for_own_pieces([&](Cut::Piece piece) { gather_piece(round, piece); });
-  }
-
-  __device__ void gather_piece(std::uint32_t round, Cut::Piece piece) {
+  __device__ void gather(std::uint32_t round, Piece piece) {
     const std::uint32_t token = first_token(round) + piece.row;
     const std::uint64_t token_offset = std::uint64_t{token} * params_.row_bytes;
-    const Slot slot = own_slot(token);
+    const Slot slot = classify(own_record(token), fabric_.rank);
     const StagedToken sums = staged(fabric_.rank, round, piece.row);
     const std::uint32_t place = place_among_ranks(slot);
     Term term;
@@ -131,7 +125,8 @@ class Combine : Exchange<CombinePort> {
     const std::uint32_t biases = __popc(lanes_where(bias.row != nullptr));
     const std::uint32_t count = biases + __popc(lanes_where(term.row != nullptr));
     const std::uint32_t share = room / std::max(count, 1U);
-    const std::uint32_t stride = share - share % (share >= granule ? granule : vector_bytes);
+    const std::uint32_t stride =
+        share - share % (share >= sum_granule_bytes ? sum_granule_bytes : vector_bytes);
     if (term.row != nullptr) {
       weights[term.place] = term.weight;
     }

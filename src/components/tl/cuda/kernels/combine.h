@@ -4,6 +4,9 @@
 
 namespace stretto::gpu {
 
+// What a warp sums in one step.
+inline constexpr std::uint32_t sum_granule_bytes = warp_size * vector_bytes;
+
 enum class Element : std::uint8_t { bfloat16, float16, float32 };
 
 // What a rank's experts made.

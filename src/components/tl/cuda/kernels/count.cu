@@ -6,10 +6,10 @@ namespace {
 
 __global__ __launch_bounds__(plan_threads) void count(const __grid_constant__ CountParams params) {
   extern __shared__ std::uint32_t tally[];
-  const TallyIndex index{params.routing.num_experts, params.ranks};
+  const TallyIndex& index = params.routing.index;
   zero_by_block(tally, index.size());
   __syncthreads();
-  const TokenShare share(params.routing, params.ranks, warp_in_block(), plan_warps);
+  const TokenShare share(params.routing, warp_in_block());
   share.for_each_choice(
       [&](const Choice& choice) { share.count(choice, tally, params.send_counts.token_in_rank); });
   __syncthreads();

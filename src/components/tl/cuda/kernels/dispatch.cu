@@ -3,6 +3,8 @@
 //            row. If the token has staged rows too, one more store goes to this rank's window.
 //   fetch    After a barrier, each rank loads the staged tokens that name it, and stores each to
 //            all of its rows here.
+#include <utility>
+
 #include "components/tl/cuda/kernels/cast.cuh"
 #include "components/tl/cuda/kernels/dispatch.h"
 #include "components/tl/cuda/kernels/exchange.cuh"
@@ -31,6 +33,7 @@ struct ScaleRun {
 
 __device__ void deliver_scales(const Landing& landing, const ScaleRun& run) {
   const LaneMask owners = lanes_where(landing.row != nullptr);
+#pragma unroll 1
   for (std::uint32_t first = 0; first < run.count; first += warp_size) {
     const std::uint32_t index = first + lane();
     const ep::ScaleItem item = index < run.count ? run.items[index * run.stride] : 0;
@@ -84,14 +87,15 @@ __device__ __noinline__ void zero_row(const DispatchPort& port, const ep::RowFor
 class Dispatch : Exchange<DispatchPort> {
  public:
   __device__ explicit Dispatch(const DispatchParams& params)
-      : Exchange(params.exchange), params_(params), format_(params.format) {}
+      : Exchange(params.exchange, /*sums_rows=*/false), params_(params), format_(params.format) {}
 
   __device__ void run() {
-    if (!begin(params_.offer)) {
+    if (!start()) {
+      tile_.await_loads();  // Shared memory must outlast them.
       return;
     }
     for (std::uint32_t round = 0; round < rounds_; ++round) {
-      scatter(round);
+      for_own_pieces(round, [&](Piece piece) { scatter(round, piece); });
       if (staging_) {
         if (!barrier()) {
           return;
@@ -104,24 +108,51 @@ class Dispatch : Exchange<DispatchPort> {
   }
 
  private:
-  static constexpr std::uint32_t granule = 128;
-
   __device__ bool casts() const { return params_.cast != STRETTO_EP_CAST_NONE; }
 
-  __device__ void scatter(std::uint32_t round) {
-    const Cut cut(fabric_, tokens_in(round, fabric_.rank), format_.source_bytes,
-                  casts() ? cast_granule_bytes : granule,
-                  fabric_.tile_bytes - (casts() ? cast_scale_bytes : 0));
-    cut.for_own_pieces([&](Cut::Piece piece) { scatter_piece(round, piece); });
+  // A warp's first piece loads while the greetings travel, if it is first with or without rounds.
+  // All that may overlap the plan, whose routes are needed only afterwards.
+  __device__ bool start() {
+    greet(params_.offer);
+    const Piece piece = exchange_.cut.piece(warp_in_grid());
+    loaded_ahead_ = piece.row < std::min(params_.offer.port.tokens, exchange_.window.tokens);
+    if (loaded_ahead_) {
+      prefetch_extras(piece.row);
+      load(piece.row, piece);
+    }
+    if (!begin(params_.offer)) {
+      return false;
+    }
+    session_.await_earlier_call();
+    if (loaded_ahead_) {
+      record_ = own_record(piece.row);
+    }
+    return session_.all_well();
   }
 
-  __device__ void scatter_piece(std::uint32_t round, Cut::Piece piece) {
+  __device__ void load(std::uint32_t token, Piece piece) {
+    tile_.fill(params_.x + token * format_.source_bytes + piece.offset, piece.bytes);
+  }
+
+  __device__ void prefetch_extras(std::uint32_t token) const {
+    if (has_slot() && exchange_.topk_weights != nullptr) {
+      ptx::prefetch(&exchange_.topk_weights[token * table_.top_k + lane()]);
+    }
+    if (!casts() && 2 * lane() < format_.scale_items) {
+      ptx::prefetch(&ep::scale_at(params_.scales, token, 2 * lane()));
+    }
+  }
+
+  __device__ void scatter(std::uint32_t round, Piece piece) {
     const std::uint32_t token = first_token(round) + piece.row;
     const bool is_first = piece.offset == 0;
     const bool is_last = piece.offset + piece.bytes == format_.source_bytes;
-    tile_.fill(params_.x + token * format_.source_bytes + piece.offset, piece.bytes);
+    if (!std::exchange(loaded_ahead_, false)) {
+      load(token, piece);
+      record_ = own_record(token);
+    }
 
-    const Slot slot = own_slot(token);
+    const Slot slot = classify(record_, fabric_.rank);
     const StagedToken copy = staged(fabric_.rank, round, piece.row);
     Landing landing = landing_of(slot, slot.direct);
     if (first_of(lanes_where(slot.live && !slot.direct)) == lane()) {
@@ -147,7 +178,7 @@ class Dispatch : Exchange<DispatchPort> {
   }
 
   // Turns the tile and `piece` into their FP8 form.
-  __device__ ScaleRun cast(Cut::Piece& piece) const {
+  __device__ ScaleRun cast(Piece& piece) const {
     piece.offset /= sizeof(std::uint16_t);
     piece.bytes /= sizeof(std::uint16_t);
     auto* items =
@@ -233,25 +264,12 @@ class Dispatch : Exchange<DispatchPort> {
 
   const DispatchParams& params_;
   const ep::RowFormat& format_;
+  SlotRecord record_{};  // This lane's, of the token in the tile.
+  bool loaded_ahead_ = false;
 };
-
-__device__ void prefetch(const std::byte* data, std::uint64_t bytes) {
-  constexpr std::uint32_t chunk = 4096;
-  if (lane() != 0 || !is_aligned(data, vector_bytes)) {
-    return;
-  }
-  for (std::uint64_t at = warp_in_grid() * chunk; at + chunk <= bytes;
-       at += warps_in_grid() * chunk) {
-    ptx::bulk_prefetch(data + at, chunk);
-  }
-}
 
 __global__ __launch_bounds__(mover_threads,
                              1) void dispatch(const __grid_constant__ DispatchParams params) {
-  if (params.prefetch) {
-    prefetch(params.x, params.offer.port.tokens * params.format.source_bytes);
-  }
-  ptx::await_previous_kernel();
   Dispatch(params).run();
 }
 

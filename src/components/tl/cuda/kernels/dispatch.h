@@ -5,6 +5,13 @@
 
 namespace stretto::gpu {
 
+// A piece that is cast starts at a multiple of this, so that it shares no scale item with another.
+inline constexpr std::uint32_t cast_granule_bytes =
+    ep::channels_per_scale * ep::exponents_per_item * sizeof(std::uint16_t);
+
+// Room for the scales of one piece, at the end of the tile.
+inline constexpr std::uint32_t cast_scale_bytes = 256;
+
 // A rank's receive buffers. Those that it does not want are null.
 struct DispatchPort {
   static constexpr std::uint32_t pointers = 5;
@@ -28,7 +35,6 @@ struct DispatchParams {
   ep::RowFormat format;
   stretto_ep_cast_t cast;
   std::uint32_t longest_padding;  // In rows.
-  bool prefetch;                  // Warm the cache with x while the previous kernel runs.
 };
 
 Kernel<DispatchParams> dispatch_kernel();

@@ -3,7 +3,8 @@
 // A token's row on another rank is direct if it is the token's only row there and that rank's port
 // is visible: the token's home then writes or reads it in place. Every other row is staged in the
 // home's window, where the expert's rank comes for it or leaves its sum. Either way a token crosses
-// to a rank once. A call that may stage runs in rounds of as many tokens as half a window holds.
+// to a rank once. Rows on the home itself are direct, unless several must be summed. A call that
+// may stage runs in rounds of as many tokens as half a window holds.
 #pragma once
 
 #include "components/tl/cuda/kernels/mover.cuh"
@@ -38,19 +39,28 @@ class Exchange : protected Mover<Port> {
   using Mover<Port>::ports_;
   using Mover<Port>::session_;
 
-  __device__ explicit Exchange(const ExchangeParams& params)
-      : Mover<Port>(params.fabric), exchange_(params), table_(params.table) {}
+  __device__ Exchange(const ExchangeParams& params, bool sums_rows)
+      : Mover<Port>(params.fabric),
+        exchange_(params),
+        table_(params.table),
+        stages_own_rows_(sums_rows && !table_.by_rank) {}
 
-  __device__ bool begin(const Offer<Port>& offer) {
+  __device__ void greet(const Offer<Port>& offer) {
     if (exchange_.lacks_buffers && *table_.rows != 0) [[unlikely]] {
       session_.fail(Cause::no_buffer, fabric_.rank);
     }
-    if (!this->meet(offer)) {
+    session_.greet(offer);
+  }
+
+  // Hears the other ranks, and works out the rounds.
+  __device__ bool begin(const Offer<Port>& offer) {
+    if (!this->hear(offer)) {
       return false;
     }
     staging_ = !table_.by_rank || !session_.all_visible();
     if (staging_) {
       std::uint32_t most_tokens = 1;
+#pragma unroll 1
       for (Rank peer = lane(); peer < fabric_.ranks; peer += warp_size) {
         most_tokens = std::max(most_tokens, ports_[peer].tokens);
       }
@@ -89,6 +99,14 @@ class Exchange : protected Mover<Port> {
                : tokens;
   }
 
+  template <class Visit>
+  __device__ void for_own_pieces(std::uint32_t round, Visit visit) const {
+    const std::uint32_t pieces = tokens_in(round, fabric_.rank) * exchange_.cut.pieces_per_row;
+    for (std::uint32_t piece = warp_in_grid(); piece < pieces; piece += warps_in_grid()) {
+      visit(exchange_.cut.piece(piece));
+    }
+  }
+
   __device__ StagedToken staged(Rank home, std::uint32_t round, std::uint64_t index) const {
     const WindowLayout& layout = exchange_.window;
     std::byte* half = fabric_.window(home, round);
@@ -107,8 +125,20 @@ class Exchange : protected Mover<Port> {
             exchange_.topk_weights != nullptr ? exchange_.topk_weights[slot] : 1.0F};
   }
 
-  __device__ Slot own_slot(std::uint32_t token) const {
-    return classify(has_slot() ? record_of(token * table_.top_k + lane()) : empty(), fabric_.rank);
+  __device__ SlotRecord own_record(std::uint32_t token) const {
+    return has_slot() ? record_of(token * table_.top_k + lane()) : empty();
+  }
+
+  __device__ Slot classify(SlotRecord record, Rank home) const {
+    const bool live = record.expert != ep::no_expert;
+    const Rank rank =
+        live ? static_cast<std::uint32_t>(record.expert) / table_.experts_per_rank : most_ranks;
+    const LaneMask siblings = lanes_sharing(rank);
+    const bool leads = live && first_of(siblings) == lane();
+    const bool one_row = table_.by_rank || __popc(siblings) == 1;
+    const bool direct = rank == home ? one_row || !stages_own_rows_
+                                     : live && one_row && session_.attendee(rank).visible != 0;
+    return {record, rank, live, leads, table_.by_rank ? leads : live, direct};
   }
 
   // Visits each token of the round, from any home, that has staged rows on this rank.
@@ -121,7 +151,7 @@ class Exchange : protected Mover<Port> {
     for (Rank turn = 0; turn < fabric_.ranks; ++turn) {
       // Ranks start at different homes, and each home's tokens go on at the next idle warp.
       const Rank home = (fabric_.rank + 1 + turn) % fabric_.ranks;
-      const bool all_direct = table_.by_rank && home == fabric_.rank;
+      const bool all_direct = home == fabric_.rank && !stages_own_rows_;
       const std::uint32_t tokens = all_direct ? 0 : tokens_in(round, home);
       std::uint32_t index = (warp_in_grid() + warps_in_grid() - skipped) % warps_in_grid();
       for (; index < tokens; index += warps_in_grid()) {
@@ -149,16 +179,7 @@ class Exchange : protected Mover<Port> {
  private:
   __device__ static SlotRecord empty() { return {ep::no_expert, 0, 0}; }
 
-  __device__ Slot classify(SlotRecord record, Rank home) const {
-    const bool live = record.expert != ep::no_expert;
-    const Rank rank = live ? record.expert / table_.experts_per_rank : most_ranks;
-    const LaneMask siblings = lanes_sharing(rank);
-    const bool leads = live && first_of(siblings) == lane();
-    const bool one_row = table_.by_rank || __popc(siblings) == 1;
-    const bool direct = live && one_row && (rank == home || session_.attendee(rank).visible != 0);
-    return {record, rank, live, leads, table_.by_rank ? leads : live, direct};
-  }
-
+  bool stages_own_rows_;
   std::uint64_t remote_bytes_ = 0;
 };
 

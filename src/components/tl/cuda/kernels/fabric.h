@@ -10,12 +10,15 @@
 namespace stretto::gpu {
 
 inline constexpr std::uint32_t warp_size = 32;
+inline constexpr std::uint32_t vector_bytes = 16;
+inline constexpr std::uint32_t line_bytes = 128;
 inline constexpr std::uint32_t most_ranks = 64;
 inline constexpr std::uint32_t most_blocks = 256;
 inline constexpr std::uint32_t most_experts = 4096;
 inline constexpr std::uint32_t most_plan_blocks = 32;
 inline constexpr std::uint32_t most_counters = most_experts + most_ranks + 2;
 inline constexpr std::uint32_t most_port_words = 8;
+inline constexpr std::uint32_t packet_sets = 4;
 
 // Written and read in one access, so it needs no fence: the payload is valid once `call` matches.
 struct alignas(16) Packet {
@@ -40,16 +43,17 @@ struct alignas(4) Failure {
   std::uint8_t unused;
 };
 
-// The start of each rank's arena. Peers write here, and only the owner polls. A rank is never two
-// calls ahead of another, so packets alternate between two sets.
+// The start of each rank's arena. Peers write here, and only the owner polls. A rank's greetings
+// are at most three calls ahead of those that another is reading, so packets take turns in four
+// sets.
 struct Mailbox {
   Clock clock;
   std::uint64_t advertised_bytes;  // Of this arena, which every peer has mapped.
   std::uint32_t failure;
-  alignas(128) Packet greetings[2][most_ranks][1 + most_port_words];
+  alignas(128) Packet greetings[packet_sets][most_ranks][1 + most_port_words];
   std::uint64_t arrivals[most_ranks][most_blocks];  // The latest barrier of each block of a rank.
   std::uint32_t tallies[most_plan_blocks][most_counters];
-  Packet counts[most_ranks][2][most_counters / 2];
+  Packet counts[most_ranks][packet_sets][most_counters / 2];
 };
 
 // The staging window follows the mailbox.
@@ -100,8 +104,6 @@ struct Fabric {
   Rank ranks;
   std::uint32_t signature;
   std::uint32_t tile_bytes;
-  std::uint32_t least_piece_bytes;
-  std::uint32_t pieces_per_warp;
   bool bulk_copies;
 };
 

@@ -7,42 +7,6 @@
 
 namespace stretto::gpu {
 
-// Rows, cut into pieces that warps take in turn.
-struct Cut {
-  // Few rows are cut finer, so that every warp has work. `most_bytes` is rounded down to `granule`.
-  __device__ Cut(const Fabric& fabric, std::uint32_t rows, std::uint32_t row_bytes,
-                 std::uint32_t granule, std::uint32_t most_bytes)
-      : row_bytes(row_bytes) {
-    const std::uint32_t granules = pieces_in(row_bytes, granule);
-    const std::uint32_t to_fit = pieces_in(granules, most_bytes / granule);
-    const std::uint32_t to_spread =
-        std::min(warps_in_grid() * fabric.pieces_per_warp / std::max(rows, 1U),
-                 row_bytes / fabric.least_piece_bytes);
-    piece_bytes = granule * pieces_in(granules, std::max(to_fit, to_spread));
-    pieces_per_row = pieces_in(row_bytes, piece_bytes);
-    pieces = rows * pieces_per_row;
-  }
-
-  struct Piece {
-    std::uint32_t row;
-    std::uint32_t offset;
-    std::uint32_t bytes;
-  };
-
-  template <class Visit>
-  __device__ void for_own_pieces(Visit visit) const {
-    for (std::uint32_t piece = warp_in_grid(); piece < pieces; piece += warps_in_grid()) {
-      const std::uint32_t offset = piece % pieces_per_row * piece_bytes;
-      visit(Piece{piece / pieces_per_row, offset, std::min(piece_bytes, row_bytes - offset)});
-    }
-  }
-
-  std::uint32_t row_bytes;
-  std::uint32_t piece_bytes;
-  std::uint32_t pieces_per_row;
-  std::uint32_t pieces;
-};
-
 template <class Port>
 class Mover {
  protected:
@@ -53,8 +17,7 @@ class Mover {
               after_tiles() + warp_in_block(), fabric.bulk_copies),
         ports_(reinterpret_cast<Port*>(after_tiles() + mover_warps + fabric.ranks)) {}
 
-  __device__ bool meet(const Offer<Port>& offer) {
-    session_.greet(offer);
+  __device__ bool hear(const Offer<Port>& offer) {
     session_.hear_greetings(offer, ports_);
     return session_.all_well();
   }

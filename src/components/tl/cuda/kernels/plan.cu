@@ -15,6 +15,8 @@ __device__ std::uint32_t clamp_row(std::uint64_t row) {
   return static_cast<std::uint32_t>(row < ep::most_rows ? row : ep::most_rows);
 }
 
+// Each variant is a kernel, since a short call's time goes into fetching and running instructions.
+template <bool by_rank, bool one_block>
 class Plan {
  public:
   __device__ Plan(const PlanParams& params, Attendee* attendees, PlanPort* ports,
@@ -24,11 +26,9 @@ class Plan {
         table_(params.table),
         session_(params.fabric, attendees),
         ports_(ports),
-        index_{params.plan.routing.num_experts, params.fabric.ranks},
-        buckets_(table_.by_rank ? index_.ranks : index_.experts),
-        share_(params.plan.routing, index_.ranks,
-               blockIdx.x * params.sorting_warps + warp_in_block(),
-               gridDim.x * params.sorting_warps),
+        index_(params.routing.index),
+        buckets_(by_rank ? index_.ranks : index_.experts),
+        share_(params.routing, block() * params.sorting_warps + warp_in_block()),
         own_(memory),
         earlier_(own_ + index_.size()),
         all_(earlier_ + index_.size()),
@@ -37,40 +37,54 @@ class Plan {
 
   __device__ void run() {
     count();
-    if (!add_up_blocks()) {
+    if (!one_block && !add_up_blocks()) {
       return;
     }
     session_.greet(params_.offer);
     send_counts();
     offset_warps();
+    if (block() == 0) {
+      write_send_counts(params_.plan.send_counts, index_, own_);
+      zero_by_block(table_.remote_bytes, params_.mover_warps_in_grid);
+    }
     session_.hear_greetings(params_.offer, ports_);
     receive_counts();
     if (!session_.all_well()) {
       return;
     }
-    table_.by_rank ? arrange_by_rank() : arrange_by_expert();
-    if (blockIdx.x == 0) {
-      report_counts();
+    if (block() == 0) {
+      report_expert_rows();
     }
-    __syncthreads();
+    if constexpr (by_rank) {
+      report_by_rank();
+    } else {
+      arrange_by_expert();
+      __syncthreads();
+    }
     assign();
-    session_.end();
+    if (!one_block) {
+      session_.end();
+    }
   }
 
  private:
+  __device__ static std::uint32_t block() { return one_block ? 0 : blockIdx.x; }
   __device__ bool sorts() const { return warp_in_block() < params_.sorting_warps; }
   __device__ std::uint32_t* warp_counters() const { return by_warp_ + warp_in_block() * buckets_; }
   __device__ std::uint32_t bucket_of(const Choice& choice) const {
-    return table_.by_rank ? choice.rank : choice.expert;
+    return by_rank ? choice.rank : choice.expert;
   }
   __device__ bool takes_row(const Choice& choice) const {
-    return table_.by_rank ? choice.leads : choice.live;
+    return by_rank ? choice.leads : choice.live;
   }
 
   __device__ void count() {
     zero_by_block(own_, plan_shared_bytes(index_.size(), buckets_, params_.sorting_warps) /
                             sizeof(std::uint32_t));
     __syncthreads();
+    if (one_block) {
+      session_.make_way();
+    }
     if (sorts()) {
       share_.for_each_choice([&](const Choice& choice) {
         share_.count(choice, own_, params_.plan.send_counts.token_in_rank);
@@ -83,9 +97,6 @@ class Plan {
   }
 
   __device__ bool add_up_blocks() {
-    if (gridDim.x == 1) {
-      return session_.local_barrier();
-    }
     auto& tallies = session_.inbox().tallies;
     for (std::uint32_t i = threadIdx.x; i < index_.size(); i += plan_threads) {
       tallies[blockIdx.x][i] = own_[i];
@@ -109,20 +120,19 @@ class Plan {
     return true;
   }
 
-  // A rank needs the counts of all ranks, and of its own experts or, to arrange by them, of all.
   __device__ std::uint32_t experts_told() const {
-    return table_.by_rank ? table_.experts_per_rank : index_.experts;
+    return gpu::experts_told(index_, table_.experts_per_rank, by_rank);
   }
   __device__ std::uint32_t counts_told() const { return experts_told() + index_.ranks; }
   __device__ std::uint32_t counter_told(Rank listener, std::uint32_t place) const {
-    const std::uint32_t first_expert = table_.by_rank ? listener * table_.experts_per_rank : 0;
+    const std::uint32_t first_expert = by_rank ? listener * table_.experts_per_rank : 0;
     return place < experts_told() ? first_expert + place : index_.of_rank(place - experts_told());
   }
 
-  // A packet holds two counts. The last threads go first, since the first ones handle greetings.
+  // The last threads go first, since the first ones handle greetings.
   template <class Visit>
   __device__ void for_own_packets(Visit visit) const {
-    const std::uint32_t per_peer = pieces_in(counts_told(), 2);
+    const Divisor per_peer = params_.packets_per_peer;
 #pragma unroll 1
     for (auto i = plan_threads - 1 - threadIdx.x; i < index_.ranks * per_peer; i += plan_threads) {
       visit(i / per_peer, i % per_peer);
@@ -130,7 +140,7 @@ class Plan {
   }
 
   __device__ void send_counts() const {
-    if (blockIdx.x != 0) {
+    if (block() != 0) {
       return;
     }
     for_own_packets([&](Rank peer, std::uint32_t packet) {
@@ -159,19 +169,29 @@ class Plan {
       atomicAdd(&earlier_[counter], counted);
     }
     std::int32_t* tokens_per_source = params_.plan.tokens_per_source;
-    if (counter == index_.of_rank(fabric_.rank) && tokens_per_source != nullptr &&
-        blockIdx.x == 0) {
+    if (counter == index_.of_rank(fabric_.rank) && tokens_per_source != nullptr && block() == 0) {
       tokens_per_source[peer] = counted;
     }
   }
 
   // Turns each warp's counts into those of the warps before it.
   __device__ void offset_warps() const {
-    for (std::uint32_t bucket = threadIdx.x; bucket < buckets_; bucket += plan_threads) {
-      std::uint32_t before = 0;
+    // A warp for each of a few buckets, or a thread for each of many.
+    if constexpr (by_rank) {
 #pragma unroll 1
-      for (std::uint32_t warp = 0; warp < params_.sorting_warps; ++warp) {
-        before += std::exchange(by_warp_[warp * buckets_ + bucket], before);
+      for (Rank rank = (warp_in_block() + plan_warps / 2) % plan_warps; rank < buckets_;
+           rank += plan_warps) {
+        std::uint32_t& counter = by_warp_[lane() * buckets_ + rank];
+        counter = running_sum(counter) - counter;
+      }
+    } else {
+#pragma unroll 1
+      for (std::uint32_t expert = threadIdx.x; expert < buckets_; expert += plan_threads) {
+        std::uint32_t before = 0;
+#pragma unroll 1
+        for (std::uint32_t warp = 0; warp < params_.sorting_warps; ++warp) {
+          before += std::exchange(by_warp_[warp * buckets_ + expert], before);
+        }
       }
     }
   }
@@ -181,22 +201,22 @@ class Plan {
             ports_[rank].capacity};
   }
 
-  __device__ void arrange_by_rank() const {
-    const Rank rank = threadIdx.x;
-    if (rank >= index_.ranks) {
-      return;
-    }
-    const std::uint32_t limit = limits_[rank] = clamp_row(arrangement_at(rank).limit());
-    if (rank == fabric_.rank && blockIdx.x == 0) {
-      const std::uint32_t rows = all_[index_.of_rank(rank)];
-      table_.gaps[0] = {rows, clamp_row(ports_[rank].capacity)};
-      report_rows(rows, ep::Arrangement::excess(rows, limit));
+  __device__ std::uint32_t limit_of(std::uint32_t bucket) const {
+    return by_rank ? clamp_row(arrangement_at(bucket).limit()) : limits_[bucket];
+  }
+
+  __device__ void report_by_rank() const {
+    if (block() == 0 && threadIdx.x == plan_threads - 1) {
+      const std::uint32_t rows = all_[index_.of_rank(fabric_.rank)];
+      table_.gaps[0] = {rows, clamp_row(params_.plan.capacity)};
+      report_rows(rows, ep::Arrangement::excess(rows, limit_of(fabric_.rank)));
     }
   }
 
   __device__ void arrange_by_expert() const {
+#pragma unroll 1
     for (Rank rank = warp_in_block(); rank < index_.ranks; rank += plan_warps) {
-      arrange_experts_of(rank, rank == fabric_.rank && blockIdx.x == 0);
+      arrange_experts_of(rank, rank == fabric_.rank && block() == 0);
     }
   }
 
@@ -241,7 +261,7 @@ class Plan {
     params_.report->illegal_slots = own_[index_.illegal_slots()];
   }
 
-  __device__ void report_counts() const {
+  __device__ void report_expert_rows() const {
     const stretto_ep_plan_args_t& plan = params_.plan;
 #pragma unroll 1
     for (auto local = threadIdx.x; local < table_.experts_per_rank; local += plan_threads) {
@@ -254,15 +274,13 @@ class Plan {
         atomicAdd(reinterpret_cast<unsigned long long*>(&plan.expert_load[local]), rows);
       }
     }
-    write_send_counts(plan.send_counts, index_, own_);
-    zero_by_block(table_.remote_bytes, params_.mover_warps_in_grid);
   }
 
   __device__ void assign() const {
     if (!sorts()) {
       return;
     }
-    const std::uint32_t* starts = table_.by_rank ? earlier_ + index_.of_rank(0) : earlier_;
+    const std::uint32_t* starts = by_rank ? earlier_ + index_.of_rank(0) : earlier_;
     share_.for_each_choice([&](const Choice& choice) {
       const std::uint32_t bucket = bucket_of(choice);
       const bool takes = takes_row(choice);
@@ -276,9 +294,9 @@ class Plan {
         warp_counters()[bucket] += __popc(rivals);
       }
       __syncwarp();
-      row = from_lane(table_.by_rank ? choice.leader : lane(), row);
+      row = from_lane(by_rank ? choice.leader : lane(), row);
       if (choice.present) {
-        const bool kept = choice.live && row < limits_[bucket];
+        const bool kept = choice.live && row < limit_of(bucket);
         table_.routes[choice.token * table_.top_k + choice.column] = {
             kept ? static_cast<std::int32_t>(choice.expert) : ep::no_expert, row};
       }
@@ -290,7 +308,7 @@ class Plan {
   const RouteTable& table_;
   Session session_;
   PlanPort* ports_;
-  TallyIndex index_;
+  const TallyIndex& index_;
   std::uint32_t buckets_;
   TokenShare share_;
   std::uint32_t* own_;      // This block's tally, and then this rank's.
@@ -300,16 +318,20 @@ class Plan {
   std::uint32_t* by_warp_;
 };
 
+template <bool by_rank, bool one_block>
 __global__ __launch_bounds__(plan_threads, 1) void plan(const __grid_constant__ PlanParams params) {
   extern __shared__ std::uint32_t counters[];
   __shared__ Attendee attendees[most_ranks];
   __shared__ PlanPort ports[most_ranks];
-  ptx::allow_next_kernel();
-  Plan(params, attendees, ports, counters).run();
+  Plan<by_rank, one_block>(params, attendees, ports, counters).run();
 }
 
 }  // namespace
 
-Kernel<PlanParams> plan_kernel() { return {reinterpret_cast<const void*>(plan)}; }
+Kernel<PlanParams> plan_kernel(bool by_rank, bool one_block) {
+  void (*const variants[2][2])(PlanParams) = {{plan<false, false>, plan<false, true>},
+                                              {plan<true, false>, plan<true, true>}};
+  return {reinterpret_cast<const void*>(variants[by_rank][one_block])};
+}
 
 }  // namespace stretto::gpu

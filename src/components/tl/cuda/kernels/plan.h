@@ -3,6 +3,7 @@
 #include <stretto/ep.h>
 
 #include "components/tl/cuda/kernels/route_table.h"
+#include "ep/routing.h"
 
 namespace stretto::gpu {
 
@@ -28,10 +29,28 @@ struct PlanReport {
   std::int32_t rows_per_expert[most_experts];
 };
 
+// topk_idx, divided among warps. Each reads its share with a lane for each slot.
+struct SharedRouting : stretto_ep_routing_t {
+  SharedRouting(const stretto_ep_routing_t& routing, Rank ranks, std::uint32_t warps)
+      : stretto_ep_routing_t(routing),
+        placement(num_experts, ranks),
+        index{num_experts, ranks},
+        experts_per_rank(placement.per_rank),
+        lanes_per_token(top_k),
+        tokens_per_step(warp_size / top_k),
+        tokens_per_warp(round_up(divide_up(num_tokens, warps), tokens_per_step)) {}
+
+  ep::Placement placement;
+  TallyIndex index;
+  Divisor experts_per_rank;
+  Divisor lanes_per_token;
+  std::uint32_t tokens_per_step;
+  std::uint32_t tokens_per_warp;
+};
+
 struct CountParams {
-  stretto_ep_routing_t routing;
+  SharedRouting routing;
   stretto_ep_send_counts_t send_counts;
-  Rank ranks;
   PlanReport* report;  // Optional.
 };
 
@@ -45,11 +64,20 @@ struct PlanParams {
   Fabric fabric;
   Offer<PlanPort> offer;
   RouteTable table;
+  SharedRouting routing;
   stretto_ep_plan_args_t plan;
   PlanReport* report;
   std::uint32_t sorting_warps;  // In each block. Many experts leave room for few.
   std::uint32_t mover_warps_in_grid;
+  Divisor packets_per_peer;
 };
+
+// A rank is told the counts of all ranks, and of its own experts or, to arrange by them, of all.
+// A packet holds two.
+constexpr std::uint32_t experts_told(TallyIndex index, std::uint32_t experts_per_rank,
+                                     bool by_rank) {
+  return by_rank ? experts_per_rank : index.experts;
+}
 
 // A plan sorts slots into buckets, which are the ranks or the experts. Its dynamic shared memory
 // holds three tallies, a row limit for each bucket, and a counter for each bucket and sorting warp.
@@ -62,6 +90,6 @@ inline constexpr std::uint32_t plan_static_shared_bytes =
     most_ranks * (sizeof(Attendee) + sizeof(PlanPort));
 
 Kernel<CountParams> count_kernel();
-Kernel<PlanParams> plan_kernel();
+Kernel<PlanParams> plan_kernel(bool by_rank, bool one_block);
 
 }  // namespace stretto::gpu

@@ -111,12 +111,12 @@ __device__ inline void await_bulk_stores() {
   STRETTO_HOPPER_ASM("cp.async.bulk.wait_group 0;" :: : "memory");
 }
 
-__device__ inline void bulk_prefetch(const void* from, std::uint32_t bytes) {
-  STRETTO_HOPPER_ASM("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+__device__ inline void prefetch(const void* place) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
 }
 
-// A kernel that is launched to start early may do so once its predecessor allows it, and must await
-// that one before it reads anything.
+// A kernel that is launched to start early does so once the one before allows it. It must await
+// that one before it reads its results.
 __device__ inline void allow_next_kernel() {
   STRETTO_HOPPER_ASM("griddepcontrol.launch_dependents;");
 }

@@ -2,7 +2,7 @@
 // is known before any count has been exchanged.
 #pragma once
 
-#include "components/tl/cuda/kernels/fabric.h"
+#include "components/tl/cuda/kernels/division.h"
 
 namespace stretto::gpu {
 
@@ -27,11 +27,11 @@ struct OpenCall {
 struct RouteTable {
   Route* routes;                // [T, K]
   Gap* gaps;                    // Each local expert's padding. By rank, one from N to the capacity.
-  std::uint32_t* rows;          // N, without the dropped ones.
+  std::uint32_t* rows;          // N.
   std::uint64_t* remote_bytes;  // What each warp of the latest dispatch or combine counted.
   OpenCall* open_call;
   std::uint32_t top_k;
-  std::uint32_t experts_per_rank;
+  Divisor experts_per_rank;
   bool by_rank;
 };
 
@@ -57,6 +57,7 @@ struct ExchangeParams {
   Fabric fabric;
   RouteTable table;
   WindowLayout window;
+  Cut cut;                    // Of this rank's own rows.
   const float* topk_weights;  // Null if the call has none.
   bool lacks_buffers;         // The call must fail if this rank has any rows.
   bool sends_only;

@@ -1,7 +1,7 @@
 // One call, as a block sees it: a greeting from every rank, any number of barriers, and the end.
 //
-// A rank greets once all earlier work on its stream is complete and visible. So a greeting says
-// that the rank's buffers are ready, and that it no longer uses any window.
+// A rank greets once all earlier work on its stream is complete and visible, except perhaps a plan.
+// So a greeting says that the rank's buffers are ready, and that it no longer uses any window.
 #pragma once
 
 #include "components/tl/cuda/kernels/wait.cuh"
@@ -16,14 +16,14 @@ class Session {
   __device__ Session(const Fabric& fabric, Attendee* attendees)
       : fabric_(fabric),
         attendees_(attendees),
-        clock_(inbox().clock),
+        clock_{fresh(inbox().clock.calls), fresh(inbox().clock.barriers)},
         advertised_bytes_(inbox().advertised_bytes),
         healthy_(inbox().failure == 0) {}
 
   __device__ Mailbox& inbox() const { return fabric_.mailbox(fabric_.rank); }
   __device__ const Attendee& attendee(Rank rank) const { return attendees_[rank]; }
   __device__ std::uint64_t barriers() const { return clock_.barriers; }
-  __device__ std::uint32_t packet_set() const { return clock_.calls % 2; }
+  __device__ std::uint32_t packet_set() const { return clock_.calls % packet_sets; }
 
   __device__ void fail(Cause cause, Rank culprit) {
     give_up(fabric_, cause, culprit);
@@ -96,6 +96,7 @@ class Session {
 
   __device__ bool all_visible() const {
     bool visible = true;
+#pragma unroll 1
     for (Rank peer = lane(); peer < fabric_.ranks; peer += warp_size) {
       visible = visible && attendees_[peer].visible != 0;
     }
@@ -120,13 +121,8 @@ class Session {
     return all_well();
   }
 
-  // A barrier among this rank's blocks. Ranks may differ in their blocks, so it counts even if
-  // there is only one.
+  // A barrier among this rank's blocks.
   __device__ bool local_barrier() {
-    if (gridDim.x == 1) {
-      ++clock_.barriers;
-      return true;
-    }
     arrive_at(fabric_.rank, 1);
     return await_own_blocks();
   }
@@ -136,6 +132,22 @@ class Session {
     if (blockIdx.x == 0 && threadIdx.x == 0) {
       inbox().clock = {clock_.calls + 1, clock_.barriers};
     }
+  }
+
+  // For a lone block, in place of `local_barrier` and `end`, once its threads have synchronised.
+  // It moves the clock on now, so that the next call can greet while this one runs.
+  __device__ void make_way() const {
+    if (threadIdx.x == blockDim.x - 1) {
+      inbox().clock = {clock_.calls + 1, clock_.barriers + 1};
+      __threadfence();
+      ptx::allow_next_kernel();
+    }
+  }
+
+  // In that next call. `all_well` then tells whether the earlier one succeeded.
+  __device__ void await_earlier_call() {
+    ptx::await_previous_kernel();
+    healthy_ = fresh(inbox().failure) == 0;
   }
 
  private:

@@ -1,9 +1,10 @@
 // Reads topk_idx with a lane for each slot, as many tokens at a time as fit a warp, and counts it.
 #pragma once
 
+#include <utility>
+
 #include "components/tl/cuda/kernels/plan.h"
 #include "components/tl/cuda/kernels/warp.cuh"
-#include "ep/routing.h"
 
 namespace stretto::gpu {
 
@@ -23,42 +24,37 @@ struct Choice {
 // One warp's share of the tokens. Shares are in the order of `part`.
 class TokenShare {
  public:
-  __device__ TokenShare(const stretto_ep_routing_t& routing, Rank ranks, std::uint32_t part,
-                        std::uint32_t parts)
-      : routing_(routing), ranks_(ranks) {
-    const auto tokens = static_cast<std::uint32_t>(routing.num_tokens);
-    const std::uint32_t each = pieces_in(tokens, parts);
-    first_ = std::min(part * each, tokens);
-    end_ = std::min(first_ + each, tokens);
-  }
+  __device__ TokenShare(const SharedRouting& routing, std::uint32_t part)
+      : routing_(routing),
+        line_(lane() / routing.lanes_per_token),
+        column_(lane() % routing.lanes_per_token),
+        first_(part * routing.tokens_per_warp),
+        end_(std::min<std::uint32_t>(first_ + routing.tokens_per_warp, routing.num_tokens)),
+        first_index_(read(first_)) {}
 
   // The whole warp visits, whether or not a lane has a slot.
   template <class Visit>
   __device__ void for_each_choice(Visit visit) const {
-    const ep::Placement placement(routing_.num_experts, ranks_);
-    const std::uint32_t top_k = routing_.top_k;
-    const std::uint32_t step = warp_size / top_k;
-    const std::uint32_t line = lane() / top_k;
-    const std::uint32_t column = lane() % top_k;
-    const LaneMask earlier_in_token = ((1U << column) - 1) << (lane() - column);
-    for (std::uint32_t first = first_; first < end_; first += step) {
-      const std::uint32_t token = first + line;
-      const bool present = line < step && token < end_;
-      const std::int64_t index = present ? ep::index_at(routing_, token * top_k + column) : -1;
+    const ep::Placement& placement = routing_.placement;
+    const LaneMask earlier_in_token = ((1U << column_) - 1) << (lane() - column_);
+    std::int64_t next_index = first_index_;
+#pragma unroll 1
+    for (std::uint32_t first = first_; first < end_; first += routing_.tokens_per_step) {
+      const std::int64_t index = std::exchange(next_index, read(first + routing_.tokens_per_step));
       const bool live = placement.names_expert(index);
       const auto expert = static_cast<std::uint32_t>(index);
-      const Rank rank = live ? placement.rank_of(expert) : most_ranks;
-      const std::uint32_t leader = first_of(lanes_sharing(line * (most_ranks + 1) + rank));
+      const Rank rank = live ? expert / routing_.experts_per_rank : most_ranks;
+      const std::uint32_t leader = first_of(lanes_sharing(line_ * (most_ranks + 1) + rank));
       const bool none_earlier = (lanes_where(live) & earlier_in_token) == 0;
-      visit(Choice{token, column, expert, rank, leader, present, live, !placement.is_legal(index),
-                   live && leader == lane(), live && none_earlier});
+      visit(Choice{first + line_, column_, expert, rank, leader, has_slot(first), live,
+                   !placement.is_legal(index), live && leader == lane(), live && none_earlier});
     }
   }
 
   // Adds a choice to a tally in shared memory, and to the optional [T, R] matrix.
   __device__ void count(const Choice& choice, std::uint32_t* tally,
                         std::uint8_t* token_in_rank) const {
-    const TallyIndex index{routing_.num_experts, ranks_};
+    const TallyIndex& index = routing_.index;
     if (choice.live) {
       atomicAdd(&tally[choice.expert], 1);
     }
@@ -69,13 +65,24 @@ class TokenShare {
       atomicAdd(&tally[choice.illegal ? index.illegal_slots() : index.routed_tokens()], 1);
     }
     if (token_in_rank != nullptr) {
-      mark(choice, token_in_rank + std::uint64_t{choice.token} * ranks_);
+      mark(choice, token_in_rank + std::uint64_t{choice.token} * index.ranks);
     }
   }
 
  private:
+  __device__ bool has_slot(std::uint32_t first) const {
+    return line_ < routing_.tokens_per_step && first + line_ < end_;
+  }
+
+  __device__ std::int64_t read(std::uint32_t first) const {
+    return has_slot(first) ? ep::index_at(routing_, (first + line_) * routing_.top_k + column_)
+                           : ep::no_expert;
+  }
+
   __device__ void mark(const Choice& choice, std::uint8_t* in_rank) const {
-    for (Rank rank = choice.column; choice.present && rank < ranks_; rank += routing_.top_k) {
+#pragma unroll 1
+    for (Rank rank = column_; choice.present && rank < routing_.index.ranks;
+         rank += routing_.top_k) {
       in_rank[rank] = 0;
     }
     __syncwarp();
@@ -84,10 +91,12 @@ class TokenShare {
     }
   }
 
-  const stretto_ep_routing_t& routing_;
-  Rank ranks_;
+  const SharedRouting& routing_;
+  std::uint32_t line_;  // This lane's token within a step.
+  std::uint32_t column_;
   std::uint32_t first_;
   std::uint32_t end_;
+  std::int64_t first_index_;  // Reads run a step ahead, and a short share needs no other.
 };
 
 template <class T>

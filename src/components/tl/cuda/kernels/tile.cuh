@@ -7,8 +7,6 @@
 
 namespace stretto::gpu {
 
-inline constexpr std::uint32_t vector_bytes = sizeof(uint4);
-
 // Returns how many bytes whole words covered.
 template <class Word>
 __device__ std::uint32_t copy_words(std::byte* to, const std::byte* from, std::uint32_t bytes) {
@@ -62,7 +60,9 @@ class Tile {
     __syncwarp();
     const bool in_bulk = suits_bulk_copy(from, bytes);
     if (in_bulk) {
-      ptx::bulk_load(data_ + offset, from, bytes, barrier_);
+      for_each_page(from, bytes, [&](std::uint32_t at, std::uint32_t part) {
+        ptx::bulk_load(data_ + offset + at, from + at, part, barrier_);
+      });
     }
     for_each_lane(lanes_where(from != nullptr && !in_bulk), [&](std::uint32_t owner) {
       load_by_warp(data_ + from_lane(owner, offset), from_lane(owner, from), bytes);
@@ -92,7 +92,9 @@ class Tile {
     __syncwarp();
     const bool in_bulk = suits_bulk_copy(to, bytes);
     if (in_bulk) {
-      ptx::bulk_store(to, data_, bytes);
+      for_each_page(to, bytes, [&](std::uint32_t at, std::uint32_t part) {
+        ptx::bulk_store(to + at, data_ + at, part);
+      });
     }
     ptx::commit_bulk_stores();
     for_each_lane(lanes_where(to != nullptr && !in_bulk),
@@ -104,6 +106,21 @@ class Tile {
  private:
   __device__ static bool is_vectors(const std::byte* place, std::uint32_t bytes) {
     return is_aligned(place, vector_bytes) && bytes % vector_bytes == 0;
+  }
+
+  // A buffer may be several mappings in a row, as PyTorch's expandable segments are, and
+  // compute-sanitizer reports a bulk copy that spans two as out of bounds.
+  template <class Copy>
+  __device__ static void for_each_page(const std::byte* place, std::uint32_t bytes, Copy copy) {
+    constexpr std::uint32_t page = 2 * mib;
+    const auto start = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(place));
+    std::uint32_t at = 0;
+#pragma unroll 1
+    do {
+      const std::uint32_t part = std::min(bytes - at, page - (start + at) % page);
+      copy(at, part);
+      at += part;
+    } while (at < bytes);
   }
 
   __device__ bool suits_bulk_copy(const std::byte* place, std::uint32_t bytes) const {

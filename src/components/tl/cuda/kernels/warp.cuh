@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "components/tl/cuda/kernels/fabric.h"
+#include "components/tl/cuda/kernels/division.h"
 
 namespace stretto::gpu {
 
@@ -63,11 +63,6 @@ __device__ void for_each_lane(LaneMask lanes, Visit visit) {
 
 __device__ inline bool is_aligned(const void* pointer, std::uint32_t alignment) {
   return reinterpret_cast<std::uintptr_t>(pointer) % alignment == 0;
-}
-
-// Narrow, since a 64-bit division takes a hundred instructions.
-__device__ inline std::uint32_t pieces_in(std::uint32_t total, std::uint32_t piece) {
-  return (total + piece - 1) / piece;
 }
 
 }  // namespace stretto::gpu
