@@ -44,6 +44,15 @@ TEST_F(CudaAlltoall, MovesEveryShapeWithoutHopperInstructions) {
   on_processes(3, small_window(false), check_every_shape);
 }
 
+TEST_F(CudaAlltoall, RanksMayDifferInTheirSmBudgets) {
+  on_bare_processes(3, [](const ucc_oob_coll_t& oob) {
+    MemberOptions options = small_window();
+    options.settings.emplace_back("TL_CUDA_SM_BUDGET", std::array{"1", "7", "inf"}[oob.oob_ep]);
+    Member member(oob, options);
+    check_every_shape(member);
+  });
+}
+
 TEST_F(CudaAlltoall, MovesManagedMemory) {
   on_processes(2, {}, [](Member& member) {
     cudaStream_t stream = use_gpu(member);

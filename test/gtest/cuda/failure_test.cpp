@@ -26,11 +26,6 @@ void after_a_good_call(
   });
 }
 
-void expect_blame(LogFile& log, const std::string& words) {
-  const std::string news = log.news();
-  EXPECT_NE(news.find(words), std::string::npos) << news;
-}
-
 const MemberOptions impatient{{{"TL_CUDA_WAIT_TIMEOUT", "2s"}}};
 
 TEST_F(CudaFailure, AKernelsDeadlineNamesTheAbsentRankAndStopsItLater) {
@@ -41,7 +36,7 @@ TEST_F(CudaFailure, AKernelsDeadlineNamesTheAbsentRankAndStopsItLater) {
     call.fill(1, stream);
     must(cudaStreamSynchronize(stream));
     EXPECT_EQ(member.complete(call.init(call.args())), UCC_ERR_TIMED_OUT);
-    expect_blame(log, "timed out waiting for rank 2");
+    log.expect("timed out waiting for rank 2");
     if (member.rank() != 2) {
       meet(member);
     }
@@ -56,7 +51,7 @@ TEST_F(CudaFailure, ARankThatHasLeftEndsItsPeersKernels) {
       _exit(EXIT_SUCCESS);
     }
     EXPECT_NE(member.complete(call.init(call.args())), UCC_OK);
-    expect_blame(log, "rank 1");
+    log.expect("rank 1");
   });
 }
 
@@ -71,7 +66,7 @@ TEST_F(CudaFailure, OneRequestsTimeoutAbortsEveryKernel) {
                       }
                       if (member.rank() != 2) {
                         EXPECT_NE(member.complete(call.init(args)), UCC_OK);
-                        expect_blame(log, "rank 2");
+                        log.expect("rank 2");
                       }
                       meet(member);
                     });
@@ -84,7 +79,7 @@ TEST_F(CudaFailure, CallsThatDifferFailOnEveryRank) {
       args.src.info.count = args.dst.info.count = member.size();
     }
     EXPECT_EQ(member.complete(call.init(args)), UCC_ERR_INVALID_PARAM);
-    expect_blame(log, "different calls");
+    log.expect("different calls");
   });
 }
 

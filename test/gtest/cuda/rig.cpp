@@ -64,6 +64,11 @@ std::string LogFile::news() {
   return text;
 }
 
+void LogFile::expect(std::string_view words) {
+  const std::string text = news();
+  EXPECT_NE(text.find(words), std::string::npos) << "no '" << words << "' in:\n" << text;
+}
+
 Alltoall::Alltoall(const Member& member, Shape shape)
     : member_(member),
       shape_(shape),

@@ -35,6 +35,8 @@ class LogFile : Pinned {
   MemberOptions options() const;
   // What has been logged since the last call.
   std::string news();
+  // Fails the test unless the news hold `words`.
+  void expect(std::string_view words);
 
  private:
   std::string path_;

@@ -14,10 +14,6 @@ void* open_driver() { return dlopen("libcuda.so.1", RTLD_LAZY); }
 
 #define DRIVER(function) reinterpret_cast<decltype(&(function))>(dlsym(open_driver(), #function))
 
-bool mentions(const std::string& log, std::string_view words) {
-  return log.find(words) != std::string::npos;
-}
-
 // The library must find out that this is host memory.
 void check_host_alltoall(const Member& member) {
   std::vector<unsigned> sent(member.size(), member.rank());
@@ -42,7 +38,7 @@ TEST(WithoutCudaDriver, HostCallsWorkInSilenceAndGpuMemoryIsRefused) {
     void* memory = nullptr;
     EXPECT_EQ(stretto_mem_alloc(member.context(), 1, UCC_MEMORY_TYPE_CUDA, &memory),
               UCC_ERR_NOT_SUPPORTED);
-    EXPECT_PRED2(mentions, log.news(), "cuda memory");
+    log.expect("cuda memory");
   });
 }
 
@@ -70,12 +66,12 @@ TEST_F(CudaSetup, ASlabIsStagedUntilEveryPeerHasMappedIt) {
     const Member member(oob, log.options());
     cudaStream_t stream = use_gpu(member);
     Alltoall(member, {kib, Allocator::ordinary}).check(0, stream);
-    EXPECT_PRED2(mentions, log.news(), "staged: not all buffers are from stretto_mem_alloc");
+    log.expect("staged: not all buffers are from stretto_mem_alloc");
     meet(member);
 
     const Alltoall late(member, {mib});
     late.check(1, stream);
-    EXPECT_PRED2(mentions, log.news(), "staged: not all peers have mapped");
+    log.expect("staged: not all peers have mapped");
     for (unsigned turn = 0; turn < 4; ++turn) {
       meet(member);
       for (unsigned call = 0; call < 10'000; ++call) {
@@ -83,7 +79,7 @@ TEST_F(CudaSetup, ASlabIsStagedUntilEveryPeerHasMappedIt) {
       }
     }
     late.check(2, stream);
-    EXPECT_PRED2(mentions, log.news(), "direct");
+    log.expect("direct");
   });
 }
 
@@ -95,10 +91,9 @@ TEST_F(CudaSetup, SlabsFromBeforeTheFirstCallAreDirectAtOnce) {
     const Alltoall small(member, {kib});
     const Alltoall large(member, {24 * mib});
     large.check(0, stream);
+    log.expect("direct");
     small.check(1, stream);
-    const std::string news = log.news();
-    EXPECT_PRED2(mentions, news, "direct");
-    EXPECT_FALSE(mentions(news, "staged")) << news;
+    log.expect("direct");
   });
 }
 

@@ -37,6 +37,13 @@ class Layer {
     }
   }
 
+  // Returns what replays the three calls.
+  std::function<void()> capture_all() const {
+    auto replay = capture(rig_.gpu().stream(), [this] { post_all(); });
+    finish_all();
+    return replay;
+  }
+
  private:
   Rig& rig_;
   std::unique_ptr<Batch> batch_;
@@ -178,8 +185,7 @@ void replay_a_graph(Rig& rig, stretto_ep_layout_t layout, Path path) {
   const auto eager = rig.make(rig.workload(layout), path);
   layer.post_all();
   layer.finish_all();
-  const auto replay = capture(rig.gpu().stream(), [&] { layer.post_all(); });
-  layer.finish_all();
+  const auto replay = layer.capture_all();
   for (std::uint64_t round = 1; round <= 5; ++round) {
     layer.batch().load({round, round});
     const unsigned replays = round == 4 ? 3 : 1;
@@ -254,9 +260,14 @@ void dawdle(std::uint64_t chance) {
 }
 
 // A burst is some layers' rounds, all posted before any is waited for. Ranks meet in no other way,
-// so one may be a burst ahead of another that is still reading its results.
+// so one may be a burst ahead of another that is still reading its results. On a GPU, half of the
+// rounds are replays of a graph.
 void soak(Rig& rig, std::uint64_t rounds) {
   const std::vector<Layer> layers = make_soak_layers(rig);
+  std::vector<std::function<void()>> replays;
+  for (std::size_t index = 0; rig.on_gpu() && index < layers.size(); ++index) {
+    replays.push_back(layers[index].capture_all());
+  }
   std::vector<const Layer*> burst;
   for (std::uint64_t round = 0; round < rounds; burst.clear()) {
     for (std::uint64_t draws = 1 + rig.draw(8); draws > 0; --draws) {
@@ -269,6 +280,11 @@ void soak(Rig& rig, std::uint64_t rounds) {
     }
     std::uint64_t chance = hash_of(rig.rank(), round);
     for (const Layer* layer : burst) {
+      if (rig.on_gpu() && rig.draw(2) == 0) {
+        dawdle(chance = hash_of(chance));
+        replays[layer - layers.data()]();
+        continue;
+      }
       for (const Request* request : layer->requests()) {
         dawdle(chance = hash_of(chance));
         post(*request);
@@ -276,6 +292,9 @@ void soak(Rig& rig, std::uint64_t rounds) {
     }
     for (const Layer* layer : burst) {
       layer->finish_all();
+    }
+    if (rig.on_gpu()) {
+      rig.gpu().synchronize();
     }
     for (const Layer* layer : burst) {
       dawdle(chance = hash_of(chance));

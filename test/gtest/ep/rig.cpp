@@ -123,6 +123,7 @@ std::unique_ptr<Batch> Rig::make(Workload workload, Path path, bool shifted) {
   if (on_gpu()) {
     memory.type = UCC_MEMORY_TYPE_CUDA;
     memory.stream = gpu_->stream();
+    workload.sm_budget -= workload.sm_budget > 1 ? rank() % 2 : 0;  // Ranks need not agree on it.
   }
   if (path.buffers != Path::Buffers::ordinary) {
     const bool mixed = path.buffers == Path::Buffers::mixed;
