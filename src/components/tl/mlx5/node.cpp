@@ -1,26 +1,9 @@
 #include "components/tl/mlx5/node.h"
 
-#include <poll.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include "base/clock.h"
+#include "base/process.h"
 
 namespace stretto::mlx5 {
-namespace {
-
-// A signal would still reach a process that has exited and not yet been reaped.
-bool has_exited(pid_t pid) {
-  const auto opened = static_cast<int>(syscall(SYS_pidfd_open, pid, 0));
-  if (opened < 0) {
-    return errno == ESRCH;
-  }
-  const Descriptor process(opened, "watching a process");
-  pollfd exit{process.get(), POLLIN};
-  return poll(&exit, 1, 0) > 0;
-}
-
-}  // namespace
 
 Node::Node(const Team& team, const Settings& settings, const Domain& domain,
            const Descriptor& board, Leader* leader)
