@@ -144,7 +144,7 @@ TEST_F(Mlx5Wqe, AQueueOutlivesItsSixteenBitIndex) {
     Wqe umr = key.lay_out({{8, 1}, places});
     Wqe addition = Wqe::fetch_add(nullptr, bench.at(0), 1, bench.at(8));
     for (std::uint64_t count = 0; count < additions; ++count) {
-      while (!bench.queue.has_room(2)) {
+      while (!bench.queue.has_room(3)) {
         ASSERT_FALSE(bench.completions.poll().has_value());
         std::this_thread::yield();
       }
@@ -153,13 +153,11 @@ TEST_F(Mlx5Wqe, AQueueOutlivesItsSixteenBitIndex) {
       }
       bench.queue.ring();
     }
-    while (bench.memory.load(0) != additions) {
-      ASSERT_FALSE(bench.completions.poll().has_value());
-      std::this_thread::yield();
-    }
+    EXPECT_EQ(bench.run(addition), IBV_WC_SUCCESS);
+    EXPECT_EQ(bench.memory.load(0), additions + 1);
   });
   EXPECT_EQ(report.violations, 0U) << report.first_violation.data();
-  EXPECT_EQ(report.nodes[0].wqes, 2 * additions);
+  EXPECT_EQ(report.nodes[0].wqes, 2 * additions + 1);
 }
 
 // Follows every message of `plan` through the keys, by the definition of a key.
