@@ -68,7 +68,7 @@ std::unique_ptr<Task> Team::make_task(std::unique_ptr<Call> owned_call) {
       task->transport_ = member.open->transport;
       task->transport_team_ = member.team.get();
       task->algorithm_ = candidate.algorithm;
-      if (context_.trace().shows(LogLevel::info) && root_ == this) [[unlikely]] {
+      if (context_.trace().shows(LogLevel::info) && !is_subteam()) [[unlikely]] {
         trace(*task);
       }
       return task;

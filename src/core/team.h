@@ -64,6 +64,7 @@ class STRETTO_EXPORT Team : Pinned {
   // Null while the team is healthy.
   const Error* failure() const { return root_->failure_.get(); }
 
+  bool is_subteam() const { return root_ != this; }
   std::size_t live_tasks() const { return live_tasks_; }
 
  private:

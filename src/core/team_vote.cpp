@@ -78,7 +78,7 @@ bool Team::all_favour(const OpenTransport& open) const {
     }
     all_allow = all_allow && stance.takes_calls != 0;
   }
-  return all_allow || root_ != this;
+  return all_allow || is_subteam();
 }
 
 Steps Team::prepare(Member& member) {

@@ -9,6 +9,12 @@
 
 namespace stretto::shm {
 
+// A page of its own, so that no prefetcher has a reason to fetch the line that is timed.
+struct Beacon {
+  alignas(4 * kib) std::atomic<std::uint64_t> count;
+  alignas(2 * kib) std::atomic<std::uint64_t> never_written;
+};
+
 // Finds out whether a peer's core shares a cache with this one, by timing a load of a line that the
 // peer has just written. The topology cannot tell: unbound ranks and virtual CPUs move.
 //
@@ -18,9 +24,12 @@ class DistanceGauge {
  public:
   bool far() const { return evidence_ > most_evidence / 2; }
 
-  void sample(const std::atomic<std::uint64_t>& beacon) {
+  void sample(const Beacon& beacon) {
+    // Each index is zero. It makes a step wait for the one before, which a processor otherwise
+    // would not: the page's translation is fetched, the clock is read, and the line is loaded.
+    const std::uint64_t zero = beacon.never_written.load();
     const double start = now();
-    const std::uint64_t value = beacon.load();
+    const std::uint64_t value = (&beacon.count)[zero + (start < 0 ? 1 : 0)].load();
     const double loaded = now();
     const double seconds = (loaded - start) - (now() - loaded);
     // An unchanged line may have been in this core's cache all along.
@@ -30,7 +39,7 @@ class DistanceGauge {
   }
 
  private:
-  static constexpr double far_seconds = 110e-9;
+  static constexpr double far_seconds = 90e-9;
   static constexpr int most_evidence = 7;
 
   std::uint64_t last_value_ = 0;

@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 
+#include "components/tl/shm/distance.h"
 #include "components/tl/shm/limits.h"
 #include "core/wire.h"
 
@@ -85,9 +86,9 @@ struct Lane {
 
   std::size_t ring_bytes;  // Set by the writer before it claims the lane.
 
-  alignas(2 * cache_line) std::atomic<std::uint64_t> beacon;  // For the reader's DistanceGauge.
   alignas(2 * cache_line) Failures failures;
   alignas(2 * cache_line) std::array<Cell, cell_count> cells;
+  Beacon beacon;
 };
 
 // Both ends follow the payload ring with one of these, so no offset travels.

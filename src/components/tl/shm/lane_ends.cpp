@@ -52,7 +52,7 @@ void LaneWriter::note_bulk() {
     fault_in(payload_.ring());
   }
   if (bulk_cells_++ % bulk_cells_per_sample == 0) {
-    lane_.beacon.store(bulk_cells_, std::memory_order_relaxed);
+    lane_.beacon.count.store(bulk_cells_, std::memory_order_relaxed);
     catch_up_with_reader();
   }
 }

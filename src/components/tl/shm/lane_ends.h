@@ -1,7 +1,6 @@
 // The two ends of a lane. Each is private to its process.
 #pragma once
 
-#include "components/tl/shm/distance.h"
 #include "components/tl/shm/lane.h"
 #include "memory/copy.h"
 
