@@ -29,9 +29,8 @@ Task& postable_task_of(ucc_coll_req_h request) {
     Team& formed = team_of(team);
     const Context::Entered entered(formed.context());
     try {
-      const bool matches_by_tag = team->ordering % 2 == UCC_COLLECTIVE_POST_UNORDERED;
-      result =
-          formed.make_task(translate(not_null(args, "args"), formed, matches_by_tag)).release();
+      const bool is_unordered = team->ordering % 2 == UCC_COLLECTIVE_POST_UNORDERED;
+      result = formed.make_task(translate(not_null(args, "args"), formed, is_unordered)).release();
       return UCC_OK;
     } catch (const Error& error) {
       if (error.status() != UCC_ERR_NOT_SUPPORTED) {

@@ -50,8 +50,9 @@ STRETTO_EXPORT ucc_status_t ucc_context_get_attr(ucc_context_h context, ucc_cont
 
 STRETTO_EXPORT ucc_status_t ucc_context_destroy(ucc_context_h context) {
   return guarded(__func__, [&] {
+    not_null(context, "the context").free_destroyed_teams();
     // Some MPI versions leave teams behind. Those still point at the context, so it stays too.
-    if (const std::size_t teams = not_null(context, "the context").live_teams; teams > 0) {
+    if (const std::size_t teams = context->live_teams; teams > 0) {
       context->log().info("a context is left open, since {} of its teams were not destroyed",
                           teams);
       return;

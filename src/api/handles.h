@@ -17,8 +17,12 @@ struct ucc_lib_info : stretto::Library {
 struct ucc_context : stretto::Context {
   using Context::Context;
 
+  void free_destroyed_teams();
+
   ucc_context_type_t type = UCC_CONTEXT_SHARED;
   std::atomic<std::size_t> live_teams = 0;
+  // MPI may free a communicator while a collective on it is pending.
+  std::vector<std::unique_ptr<ucc_team>> destroyed_teams;
 };
 
 struct ucc_team : stretto::TeamMaker {
@@ -29,6 +33,10 @@ struct ucc_team : stretto::TeamMaker {
   ucc_post_ordering_t ordering = UCC_COLLECTIVE_POST_ORDERED;
   std::vector<std::uint64_t> endpoints;  // The caller's names for the ranks.
 };
+
+inline void ucc_context::free_destroyed_teams() {
+  std::erase_if(destroyed_teams, [](const auto& team) { return !team->is_in_use(); });
+}
 
 namespace stretto::api {
 

@@ -140,11 +140,9 @@ STRETTO_EXPORT ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t* 
 
 STRETTO_EXPORT ucc_status_t ucc_team_destroy(ucc_team_h team) {
   return guarded(__func__, [&] {
-    {
-      const Context::Entered entered(not_null(team, "the team").context());
-      require(team->live_tasks() == 0, "{} of the team's requests are not finalized",
-              team->live_tasks());
-    }
-    delete team;
+    ucc_context& context = not_null(team, "the team").owner;
+    const Context::Entered entered(context);
+    context.destroyed_teams.emplace_back(team);
+    context.free_destroyed_teams();
   });
 }

@@ -17,7 +17,7 @@ class Translator {
         flags_(has(UCC_COLL_ARGS_FIELD_FLAGS) ? args.flags : 0),
         reader_(team.context(), call, flags_) {}
 
-  void read_options(bool matches_by_tag) {
+  void read_options() {
     const unsigned type = number_in(args_.coll_type);
     require(type != 0 && (type & (type - 1)) == 0 && type < UCC_COLL_TYPE_LAST,
             "{} is not a collective", type);
@@ -36,7 +36,12 @@ class Translator {
     if (has(UCC_COLL_ARGS_FIELD_ACTIVE_SET)) {
       read_active_set();
     }
-    if (has(UCC_COLL_ARGS_FIELD_TAG) && (matches_by_tag || call_.lane != 0)) {
+  }
+
+  // A GPU runs a team's calls in order, so there a tag counts only if the order is not promised.
+  void read_tag(bool is_unordered) {
+    if (has(UCC_COLL_ARGS_FIELD_TAG) &&
+        (call_.memory == MemoryKind::host || is_unordered || call_.lane != 0)) {
       call_.lane = mix(call_.lane, args_.tag) | 1;
     }
   }
@@ -254,17 +259,21 @@ bool hides_its_size(Op op) {
 
 }  // namespace
 
-std::unique_ptr<Call> translate(const ucc_coll_args_t& args, const Team& team,
-                                bool matches_by_tag) {
+std::unique_ptr<Call> translate(const ucc_coll_args_t& args, Team& team, bool is_unordered) {
   auto made = std::make_unique_for_overwrite<Call>();
   Call& call = *made;
   Translator translator(args, team, call);
-  translator.read_options(matches_by_tag);
+  translator.read_options();
   translator.read_buffers();
   seal_collective(call);
   if (call.agreed_size == 0 && !hides_its_size(call.op)) {
     call.moves_nothing = true;
     call.memory = MemoryKind::host;
+  }
+  translator.read_tag(is_unordered);
+  // Equal calls that ranks start in different orders must fail, and not be paired off.
+  if (call.persistent && call.lane == 0) {
+    call.signature += team.count_persistent_call();
   }
   return made;
 }

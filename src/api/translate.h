@@ -6,6 +6,6 @@ namespace stretto::api {
 
 // Checks a collective's C arguments and turns them into a Call. It reads no field that the
 // operation leaves unused on this rank, and keeps no pointer to the caller's arrays.
-std::unique_ptr<Call> translate(const ucc_coll_args_t& args, const Team& team, bool matches_by_tag);
+std::unique_ptr<Call> translate(const ucc_coll_args_t& args, Team& team, bool is_unordered);
 
 }  // namespace stretto::api

@@ -47,7 +47,9 @@ std::conditional_t<std::is_scalar_v<T>, T, const T&> copy_if_scalar(const T& val
 
 // Refuses a caller's argument unless `condition` holds.
 template <class... Args>
-[[gnu::always_inline]] inline void require(bool condition, fmt::format_string<const Args&...> format, const Args&... args) {
+[[gnu::always_inline]] inline void require(bool condition,
+                                           fmt::format_string<const Args&...> format,
+                                           const Args&... args) {
   if (!condition) [[unlikely]] {
     // Copies, so that the caller's values need no address while the condition holds.
     fail<Args...>(UCC_ERR_INVALID_PARAM, format, copy_if_scalar(args)...);

@@ -55,12 +55,18 @@ inline constexpr TextSetting node_map{
 
 inline constexpr SecondsSetting setup_timeout{
     "SETUP_TIMEOUT", "600s",
-    "How long team creation and a team's first GPU call wait for the other ranks."};
+    "How long team creation and a team's first GPU call wait for the other ranks. A caller's OOB "
+    "exchange is not limited."};
 
 inline constexpr SecondsSetting team_id_patience{
-    "TEAM_ID_PATIENCE", "3s",
-    "How long a new team waits for its peers' team of the same id, before the ids are taken to be "
-    "process-local and teams are matched by order. inf means that ids are equal on all ranks."};
+    "TEAM_ID_PATIENCE",
+    "auto",
+    "How long a team made from a rank map waits for its peers' team of the same id, before it is "
+    "matched "
+    "by order. 0 suits process-local ids, and inf ids that are equal on all ranks. auto is 5s "
+    "under Open MPI "
+    "or with THREAD_MULTIPLE, and otherwise 0.",
+    {.automatic = true}};
 
 inline constexpr NumberSetting counter_start{
     "COUNTER_START",

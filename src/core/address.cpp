@@ -49,7 +49,8 @@ std::vector<std::byte> begin_address(const Peer& self) {
   return {bytes_of(header).begin(), bytes_of(header).end()};
 }
 
-void append_section(std::vector<std::byte>& address, std::string_view transport, Stance stance, ConstBytes content) {
+void append_section(std::vector<std::byte>& address, std::string_view transport, Stance stance,
+                    ConstBytes content) {
   const Section section{hash_of(transport), content.size(), stance};
   append(address, bytes_of(section));
   append(address, content);

@@ -99,7 +99,7 @@ struct Call : Pooled {
   // A hash of all that ranks must agree on. Every message carries it.
   std::uint32_t signature = 0;
   // Calls match in the order of their posts within a lane. Zero is the team's ordered lane; each
-  // active set, and each tag of an unordered team, has another.
+  // active set, and each tag, has another.
   std::uint64_t lane = 0;
 
   std::optional<void*> stream;  // Set if the call is ordered on a CUDA stream.

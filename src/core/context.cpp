@@ -85,7 +85,8 @@ void Context::try_open(const KnownTransport& known, bool takes_calls) {
       .transport = &known.transport,
       .log = logger(fmt::format("tl/{}", known.transport.name()), config_,
                     has_own_level ? known.log_level : settings::log_level),
-      .stance = {hash_of(config_.hash(settings::core), config_.hash(known.settings())), takes_calls}});
+      .stance = {hash_of(config_.hash(settings::core), config_.hash(known.settings())),
+                 takes_calls}});
   try {
     open.context = known.transport.open(*this, open.log);
   } catch (...) {
@@ -137,6 +138,7 @@ void Context::run_to_end(Steps steps, std::string_view activity) {
       fail(UCC_ERR_TIMED_OUT, "{}: some rank did not take part within UCC_SETUP_TIMEOUT", activity);
     }
     tend_transports();
+    scheduler_.keep_tasks_going();
     sched_yield();
   }
 }

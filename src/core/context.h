@@ -74,7 +74,7 @@ class STRETTO_EXPORT Context : Pinned {
     return memory_components_.empty() ? MemoryKind::host : ask_memory_components(pointer);
   }
 
-  // Blocks until `steps` has ended, keeping the transports going, or fails with UCC_ERR_TIMED_OUT
+  // Blocks until `steps` has ended, keeping other requests going, or fails with UCC_ERR_TIMED_OUT
   // after UCC_SETUP_TIMEOUT. It is for set-up that cannot wait for progress, such as the first GPU
   // call. `activity` says what is being done, for the message.
   void run_to_end(Steps steps, std::string_view activity);

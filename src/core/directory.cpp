@@ -5,7 +5,6 @@
 
 #include "base/hash.h"
 #include "base/process.h"
-#include "config/core_settings.h"
 #include "core/address.h"
 #include "core/build_id.h"
 #include "core/context.h"
@@ -58,8 +57,8 @@ void count_neighbours(std::vector<Peer>& peers) {
 }  // namespace
 
 Directory::Directory(Context& context)
-    : team_keys(context.config().get(settings::team_id_patience)),
- context_(context),
+    : team_keys(context),
+      context_(context),
       own_address_(begin_address(context.self())),
       index_of_id_{{context.self().id, 0}} {
   for (const OpenTransport& open : context.transports()) {

@@ -88,6 +88,12 @@ Scheduler::Tasks Scheduler::advance_tasks() {
   return ended;
 }
 
+void Scheduler::keep_tasks_going() {
+  for (Task& task : running_) {
+    task.advance();
+  }
+}
+
 void Scheduler::start(Errand& errand) {
   errand.deadline = now() + context_.setup_timeout();
   if (!advance(errand)) {

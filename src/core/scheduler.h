@@ -26,7 +26,8 @@ class Scheduler : Pinned {
   void post(Task& task);
   void progress();
 
-  // For these two the caller has entered the context.
+  // For these three the caller has entered the context. The first leaves ends to `progress`.
+  void keep_tasks_going();
   void start(Errand& errand);
   void cancel(Errand& errand) { errands_.remove(errand); }
 

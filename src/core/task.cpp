@@ -10,9 +10,16 @@ namespace stretto {
 
 Task::~Task() { team_.live_tasks_ -= owned_call_ ? 1 : 0; }
 
+void Task::check_team() const {
+  if (const Error* failure = team_.failure()) [[unlikely]] {
+    fail(failure->status(), "the team has failed: {}", failure->what());
+  }
+}
+
 void Task::begin() noexcept {
   result_ = UCC_INPROGRESS;
   try {
+    check_team();
     if (!is_local(call_.op)) {
       sequence_ = team_.take_sequence(call_.lane);
     }
@@ -29,9 +36,7 @@ void Task::begin() noexcept {
 ucc_status_t Task::advance() noexcept {
   if (result_ == UCC_INPROGRESS) {
     try {
-      if (const Error* failure = team_.failure()) [[unlikely]] {
-        fail(failure->status(), "the team has failed: {}", failure->what());
-      }
+      check_team();
       if (!steps_.advance()) {
         if (deadline_ == 0 || now() < deadline_) {
           return UCC_INPROGRESS;

@@ -63,6 +63,7 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   friend class Scheduler;
   friend class Team;
 
+  void check_team() const;
   void begin() noexcept;
   // Returns the run's result once there is one, and UCC_INPROGRESS until then.
   ucc_status_t advance() noexcept;

@@ -65,6 +65,8 @@ class STRETTO_EXPORT Team : Pinned {
   const Error* failure() const { return root_->failure_.get(); }
 
   bool is_subteam() const { return root_ != this; }
+  // Returns how many there were before.
+  std::uint32_t count_persistent_call() { return persistent_calls_++; }
   std::size_t live_tasks() const { return live_tasks_; }
 
  private:
@@ -98,6 +100,7 @@ class STRETTO_EXPORT Team : Pinned {
   std::unique_ptr<Error> failure_;
   std::uint32_t next_sequence_;
   std::unordered_map<std::uint64_t, std::uint32_t> next_in_lane_;
+  std::uint32_t persistent_calls_ = 0;
   std::size_t live_tasks_ = 0;
   const ScoreTable* scores_ = nullptr;
   std::vector<Member> transports_;

@@ -4,6 +4,9 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/text.h"
+#include "config/core_settings.h"
+#include "core/context.h"
 #include "core/directory.h"
 #include "core/team.h"
 
@@ -11,6 +14,7 @@ namespace stretto {
 namespace {
 
 constexpr std::uint64_t fan_out = 8;
+constexpr double usual_patience_seconds = 5;
 
 // The same members in the roster's order. It is never formed, and serves only to name them.
 std::unique_ptr<Team> in_roster_order(const Team& team) {
@@ -40,9 +44,21 @@ Steps pass_down(Team& relay, Envelope envelope, std::uint64_t& id) {
 
 }  // namespace
 
+// Threads, and Open MPI's nonblocking communicator calls, are what can change the order of teams.
+TeamKeys::TeamKeys(const Context& context)
+    : log_(context.log()), patience_seconds_(context.config().get(settings::team_id_patience)) {
+  const bool is_automatic =
+      lower(context.config().entry(settings::team_id_patience).value) == "auto";
+  if (is_automatic && (context.thread_safe() || context.config().prefix() == "OMPI")) {
+    patience_seconds_ = usual_patience_seconds;
+  }
+}
+
 // A team that waits for its announcement.
 struct TeamKeys::Seeker : Pinned {
-  Seeker(Circle& circle, std::uint64_t caller_id) : circle(circle), caller_id(caller_id) { circle.seekers.push_back(this); }
+  Seeker(Circle& circle, std::uint64_t caller_id) : circle(circle), caller_id(caller_id) {
+    circle.seekers.push_back(this);
+  }
   ~Seeker() { std::erase(circle.seekers, this); }
 
   Circle& circle;
@@ -68,6 +84,7 @@ Steps TeamKeys::find_key(const Team& team, std::uint64_t caller_id, std::uint64_
   }
 
   const Seeker seeker(circle, caller_id);
+  co_await std::suspend_always();  // Teams that were posted together all enrol before any claims.
   std::optional<std::uint32_t> round;
   co_await Until([&] {
     while (true) {
@@ -83,38 +100,73 @@ Steps TeamKeys::find_key(const Team& team, std::uint64_t caller_id, std::uint64_
 }
 
 Steps TeamKeys::listen(Circle& circle, std::unique_ptr<Team> team, std::uint64_t members) {
-  const std::unique_ptr<Team> relay = std::move(team);  // A parameter would last as long as the frame.
+  const std::unique_ptr<Team> relay =
+      std::move(team);  // A parameter would last as long as the frame.
   const Envelope envelope{members, circle.rounds++};
   std::uint64_t id = 0;
   co_await pass_down(*relay, envelope, id);
   circle.unclaimed.push_back({envelope.sequence, id, now()});
 }
 
-std::optional<std::uint32_t> TeamKeys::claim(Circle& circle, const Seeker& seeker) {
-  const auto first_with_id = [&](std::uint64_t id) {
-    const auto found = std::find_if(circle.seekers.begin(), circle.seekers.end(),
-                                    [&](const Seeker* other) { return other->caller_id == id; });
-    return found == circle.seekers.end() ? nullptr : *found;
-  };
-  const auto find_unclaimed = [&](auto matches) {
-    return std::find_if(circle.unclaimed.begin(), circle.unclaimed.end(), matches);
-  };
+bool TeamKeys::Circle::has_seeker(std::uint64_t id) const {
+  return std::any_of(seekers.begin(), seekers.end(),
+                     [&](const Seeker* one) { return one->caller_id == id; });
+}
 
-  auto mine = find_unclaimed([&](const Announcement& heard) { return first_with_id(heard.caller_id) == &seeker; });
-  if (mine == circle.unclaimed.end() && circle.seekers.front() == &seeker) {
-    mine = find_unclaimed([&](const Announcement& heard) {
-      return first_with_id(heard.caller_id) == nullptr &&
-             now() >= std::max(heard.heard_at, seeker.began_at) + patience_seconds_;
-    });
+// Null if none has come, or if an older team has the same id.
+const TeamKeys::Announcement* TeamKeys::Circle::with_id_of(const Seeker& seeker) const {
+  const auto has_the_id = [&](const auto& one) { return one.caller_id == seeker.caller_id; };
+  const auto heard = std::find_if(unclaimed.begin(), unclaimed.end(), has_the_id);
+  const Seeker* oldest = *std::find_if(seekers.begin(), seekers.end(),
+                                       [&](const Seeker* one) { return has_the_id(*one); });
+  return heard != unclaimed.end() && oldest == &seeker ? &*heard : nullptr;
+}
+
+const TeamKeys::Announcement* TeamKeys::match_by_id(const Circle& circle,
+                                                    const Seeker& seeker) const {
+  if (const Announcement* own = circle.with_id_of(seeker)) {
+    return own;
   }
-  if (mine == circle.unclaimed.end()) {
+  for (const Announcement& heard : circle.unclaimed) {
+    if (circle.seekers.front() == &seeker && !circle.has_seeker(heard.caller_id) &&
+        now() >= std::max(heard.heard_at, seeker.began_at) + patience_seconds_) {
+      log_.warn(
+          "a new team has id {} here and {} on its leader, so it is matched by order. Set "
+          "UCC_TEAM_ID_PATIENCE to 0 if ids are process-local, or to inf if they are not",
+          seeker.caller_id, heard.caller_id);
+      return &heard;
+    }
+  }
+  return nullptr;
+}
+
+// Ids decide only among teams that form at once, and only if the leader has the very same ones.
+const TeamKeys::Announcement* TeamKeys::match_by_order(const Circle& circle, const Seeker& seeker) {
+  const auto& heard = circle.unclaimed;
+  const auto& seekers = circle.seekers;
+  if (heard.empty()) {
+    return nullptr;
+  }
+  if (heard[0].caller_id != seekers[0]->caller_id && circle.has_seeker(heard[0].caller_id)) {
+    if (heard.size() < seekers.size()) {
+      return nullptr;
+    }
+    if (std::all_of(heard.data(), heard.data() + seekers.size(),
+                    [&](const Announcement& one) { return circle.has_seeker(one.caller_id); })) {
+      return circle.with_id_of(seeker);
+    }
+  }
+  return seekers[0] == &seeker ? heard.data() : nullptr;
+}
+
+std::optional<std::uint32_t> TeamKeys::claim(Circle& circle, const Seeker& seeker) const {
+  const Announcement* own =
+      patience_seconds_ > 0 ? match_by_id(circle, seeker) : match_by_order(circle, seeker);
+  if (own == nullptr) {
     return std::nullopt;
   }
-  if (mine->caller_id != seeker.caller_id) {
-    patience_seconds_ = 0;  // The ids have proved process-local.
-  }
-  const std::uint32_t round = mine->round;
-  circle.unclaimed.erase(mine);
+  const std::uint32_t round = own->round;
+  std::erase_if(circle.unclaimed, [round](const Announcement& one) { return one.round == round; });
   return round;
 }
 

@@ -40,13 +40,13 @@ void TeamMaker::start(std::shared_ptr<const Roster> roster, std::span<const std:
   require(own_rank.has_value(), "the caller is not a member of the team");
 
   const Context::Entered entered(context_);
-  team_ = std::make_unique<Team>(context_, std::move(roster), std::move(members), *own_rank);
+  team_ = std::make_shared<Team>(context_, std::move(roster), std::move(members), *own_rank);
   launch(form_by_id(caller_id));
 }
 
 void TeamMaker::start(TeamMaker& parent, std::uint64_t label, bool included) {
   const Context::Entered entered(context_);
-  launch(form_from(*parent.team(), parent.children_++, label, included));
+  launch(form_from(parent.team_, parent.children_++, label, included));
 }
 
 void TeamMaker::launch(Steps steps) {
@@ -79,7 +79,7 @@ Steps TeamMaker::form_after_meeting(Rank rank) {
   for (const Peer& peer : roster_->peers) {
     members.push_back(&peer);
   }
-  team_ = std::make_unique<Team>(context_, roster_, std::move(members), rank);
+  team_ = std::make_shared<Team>(context_, roster_, std::move(members), rank);
   co_await form(roster_->key);
 }
 
@@ -89,18 +89,19 @@ Steps TeamMaker::form_by_id(std::uint64_t caller_id) {
   co_await form(key);
 }
 
-Steps TeamMaker::form_from(Team& parent, std::uint32_t round, std::uint64_t label, bool included) {
+Steps TeamMaker::form_from(std::shared_ptr<Team> parent, std::uint32_t round, std::uint64_t label,
+                           bool included) {
   struct Entry {
     std::uint64_t label;
     Rank parent_rank;
     std::uint32_t included;
     auto operator<=>(const Entry&) const = default;
   };
-  const Entry mine{label, parent.rank(), included};
-  std::vector<Entry> entries(parent.size());
-  const std::uint64_t key = mix(mix(parent.key(), "child"), round);
+  const Entry mine{label, parent->rank(), included};
+  std::vector<Entry> entries(parent->size());
+  const std::uint64_t key = mix(mix(parent->key(), "child"), round);
   {
-    Channel channel = parent.service_channel("split", round);
+    Channel channel = parent->service_channel("split", round);
     co_await share(channel, bytes_of(mine), std::as_writable_bytes(std::span(entries)));
   }
   if (!included) {
@@ -110,12 +111,12 @@ Steps TeamMaker::form_from(Team& parent, std::uint32_t round, std::uint64_t labe
   std::sort(entries.begin(), entries.end());
   std::vector<const Peer*> members;
   for (const Entry& entry : entries) {
-    members.push_back(&parent.peer(entry.parent_rank));
+    members.push_back(&parent->peer(entry.parent_rank));
     labels_.push_back(entry.label);
   }
   const auto rank =
       static_cast<Rank>(std::find(entries.begin(), entries.end(), mine) - entries.begin());
-  team_ = std::make_unique<Team>(context_, parent.roster(), std::move(members), rank);
+  team_ = std::make_shared<Team>(context_, parent->roster(), std::move(members), rank);
   co_await form(key);
 }
 

@@ -33,18 +33,20 @@ class TeamMaker : Pinned {
   Team* team() const { return usable_; }
   // Its members' labels, if the team has a parent.
   const std::vector<std::uint64_t>& labels() const { return labels_; }
-  std::size_t live_tasks() const { return team_ ? team_->live_tasks() : 0; }
+  // Whether requests, or children that are forming, still refer to the team.
+  bool is_in_use() const { return team_.use_count() > 1 || (team_ && team_->live_tasks() > 0); }
 
  private:
   Steps form_after_meeting(Rank rank);
   Steps form_by_id(std::uint64_t caller_id);
-  Steps form_from(Team& parent, std::uint32_t round, std::uint64_t label, bool included);
+  Steps form_from(std::shared_ptr<Team> parent, std::uint32_t round, std::uint64_t label,
+                  bool included);
   Steps form(std::uint64_t key);
   void launch(Steps steps);
 
   Context& context_;
   std::shared_ptr<const Roster> roster_;
-  std::unique_ptr<Team> team_;
+  std::shared_ptr<Team> team_;
   Team* usable_ = nullptr;
   std::vector<std::uint64_t> labels_;
   std::uint32_t children_ = 0;

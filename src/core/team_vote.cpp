@@ -73,7 +73,8 @@ bool Team::all_favour(const OpenTransport& open) const {
     const Stance stance = stance_of(peer(rank), open.transport->name()).value();
     if (stance.rules_hash != open.stance.rules_hash) {
       stretto::fail(UCC_ERR_INVALID_PARAM,
-                    "{} and {} differ in a TUNE rule or another team-wide setting of tl/{}. Compare `ucc_info -ca` on both",
+                    "{} and {} differ in a TUNE rule or another team-wide setting of tl/{}. "
+                    "Compare `ucc_info -ca` on both",
                     describe(rank_), describe(rank), open.transport->name());
     }
     all_allow = all_allow && stance.takes_calls != 0;
@@ -99,7 +100,8 @@ Steps Team::vote_on_prepared() {
     in_favour |= std::uint64_t{transports_[place].team != nullptr} << place;
   }
   Channel channel = service_channel("vote");
-  co_await agree(channel, in_favour, [](std::uint64_t& mine, std::uint64_t theirs) { mine &= theirs; });
+  co_await agree(channel, in_favour,
+                 [](std::uint64_t& mine, std::uint64_t theirs) { mine &= theirs; });
   for (std::size_t place = 0; place < transports_.size(); ++place) {
     if ((in_favour >> place & 1) == 0) {
       transports_[place].team.reset();

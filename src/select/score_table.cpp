@@ -64,7 +64,10 @@ void add_candidates(const Offer& offer, std::size_t place, const Situation& situ
     const Candidate candidate{place, algorithm, score};
     if (can_run(algorithm) &&
         std::find(candidates.begin(), candidates.end(), candidate) == candidates.end()) {
-      candidates.push_back(candidate);
+      const auto first_worse =
+          std::find_if(candidates.begin(), candidates.end(),
+                       [&](const Candidate& other) { return other.score < score; });
+      candidates.insert(first_worse, candidate);
     }
   }
 }
@@ -91,9 +94,6 @@ ScoreTable::Bands ScoreTable::make_bands(std::span<const Offer> offers, Situatio
     for (std::size_t place = 0; place < offers.size(); ++place) {
       add_candidates(offers[place], place, situation, candidates);
     }
-    std::stable_sort(
-        candidates.begin(), candidates.end(),
-        [](const Candidate& one, const Candidate& other) { return one.score > other.score; });
     if (!bands.empty() && bands.back().candidates == candidates) {
       bands.back().last_size = end;
     } else {

@@ -11,5 +11,7 @@ mpirun=("$STRETTO_MPI/bin/mpirun" --allow-run-as-root --map-by :oversubscribe --
   --mca pml ob1 --mca btl "self,sm" --mca mpi_yield_when_idle 1)
 
 require_coll_ucc() {
-  "$STRETTO_MPI/bin/ompi_info" | grep 'coll: ucc' >/dev/null || skip "this Open MPI was built without UCC"
+  if "$STRETTO_MPI/bin/ompi_info" | grep 'coll: ucc' >/dev/null; then return; fi
+  [[ ${STRETTO_REQUIRE_MPI:-n} != y ]] || { echo "Open MPI with UCC is required" && exit 1; }
+  skip "this Open MPI was built without UCC"
 }

@@ -361,7 +361,7 @@ typedef struct ucc_team_p2p_conn {
   ucc_status_t (*req_free)(void* request);
 } ucc_team_p2p_conn_t;
 
-/** Ranks post a team's collectives in one order. On an UNORDERED team, tags match them instead. */
+/** Ranks post a team's collectives in one order. Calls with a tag match by that instead. */
 typedef enum {
   UCC_COLLECTIVE_POST_ORDERED = 0,
   UCC_COLLECTIVE_POST_UNORDERED = 1,
@@ -449,7 +449,7 @@ ucc_status_t ucc_team_create_test(ucc_team_h team);
 
 ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t* attr);
 
-/** Local. Finalize the team's requests first. */
+/** Local. Requests that are open go on, and the team ends after the last is finalized. */
 ucc_status_t ucc_team_destroy(ucc_team_h team);
 
 /* ---- Collectives ---- */

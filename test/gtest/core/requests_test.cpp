@@ -43,12 +43,15 @@ TEST(Requests, BadArgumentsAreRefusedWithTheirCause) {
         {UCC_COLL_TYPE_BCAST, [](auto& args) { args.root = 2; }, "the root is rank 2"},
         {UCC_COLL_TYPE_BCAST, [](auto& args) { args.src.info.buffer = nullptr; }, "is NULL"},
         {UCC_COLL_TYPE_BCAST, [](auto& args) { args.src.info.count = unlimited / 2; }, "overflow"},
-        {UCC_COLL_TYPE_BCAST, [](auto& args) { args.src.info.datatype = UCC_PREDEFINED_DT(99); }, "not a datatype"},
+        {UCC_COLL_TYPE_BCAST, [](auto& args) { args.src.info.datatype = UCC_PREDEFINED_DT(99); },
+         "not a datatype"},
         {UCC_COLL_TYPE_ALLREDUCE, [](auto& args) { args.op = UCC_OP_LAST; }, "not a reduction"},
-        {UCC_COLL_TYPE_ALLREDUCE, [](auto& args) { args.src.info.datatype = UCC_DT_FLOAT32; }, "differ in datatype"},
+        {UCC_COLL_TYPE_ALLREDUCE, [](auto& args) { args.src.info.datatype = UCC_DT_FLOAT32; },
+         "differ in datatype"},
         {UCC_COLL_TYPE_ALLTOALL, [](auto& args) { args.dst.info.count = 3; }, "do not divide"},
         {UCC_COLL_TYPE_ALLGATHER, [](auto&) {}, "sends itself 16 bytes, and expects 8"},
-        {UCC_COLL_TYPE_ALLGATHERV, [](auto& args) { args.dst.info_v = {.datatype = UCC_DT_INT8}; }, "counts is NULL"},
+        {UCC_COLL_TYPE_ALLGATHERV, [](auto& args) { args.dst.info_v = {.datatype = UCC_DT_INT8}; },
+         "counts is NULL"},
         {UCC_COLL_TYPE_BARRIER,
          [](auto& args) {
            args.mask |= UCC_COLL_ARGS_FIELD_ACTIVE_SET;
@@ -59,9 +62,11 @@ TEST(Requests, BadArgumentsAreRefusedWithTheirCause) {
     for (const auto& mistake : mistakes) {
       ucc_coll_args_t args = call_of(std::get<0>(mistake), src, dst);
       std::get<1>(mistake)(args);
-      EXPECT_THAT(log_of([&] { EXPECT_EQ(member.run(args), UCC_ERR_INVALID_PARAM); }), HasSubstr(std::get<2>(mistake)));
+      EXPECT_THAT(log_of([&] { EXPECT_EQ(member.run(args), UCC_ERR_INVALID_PARAM); }),
+                  HasSubstr(std::get<2>(mistake)));
     }
-    EXPECT_THAT(log_of([] { EXPECT_EQ(ucc_collective_post(nullptr), UCC_ERR_INVALID_PARAM); }), HasSubstr("is NULL"));
+    EXPECT_THAT(log_of([] { EXPECT_EQ(ucc_collective_post(nullptr), UCC_ERR_INVALID_PARAM); }),
+                HasSubstr("is NULL"));
     EXPECT_EQ(member.run(call_of(UCC_COLL_TYPE_BARRIER)), UCC_OK);
   });
 }
@@ -76,7 +81,6 @@ TEST(Requests, CallsOutOfTurnAreRefused) {
       ASSERT_EQ(ucc_collective_post(request), UCC_OK);
       EXPECT_THAT(log_of([&] { ucc_collective_post(request); }), HasSubstr("in progress already"));
       EXPECT_THAT(log_of([&] { ucc_collective_finalize(request); }), HasSubstr("is in progress"));
-      EXPECT_THAT(log_of([&] { ucc_team_destroy(member.team()); }), HasSubstr("not finalized"));
     }
     wait_for_all_ranks(member);
     if (member.rank() == 1) {
@@ -86,6 +90,42 @@ TEST(Requests, CallsOutOfTurnAreRefused) {
     EXPECT_THAT(log_of([&] { ucc_collective_post(request); }), HasSubstr("only a persistent one"));
     EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
   });
+}
+
+TEST(Requests, OneOutlivesItsTeam) {
+  on_processes(2, shm_only, [](Member& member) {
+    ucc_team_h team = member.make_team(all_ranks_with_id(2, 1));
+    std::vector<int> values(200'000, 1);
+    ucc_coll_req_h request = start(sum_in_place(values), team);
+    EXPECT_EQ(ucc_team_destroy(team), UCC_OK);
+    EXPECT_EQ(member.wait(request), UCC_OK);
+    EXPECT_THAT(values, Each(2));
+    EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
+  });
+}
+
+TEST(Requests, PostsInDifferentOrdersMatchByTagOrFail) {
+  for (const bool tagged : {true, false}) {
+    on_processes(2, shm_only, [tagged](Member& member) {
+      std::array values{1, 10};
+      std::array<ucc_coll_req_h, 2> requests{};
+      for (ucc_coll_id_t tag = 0; tag < 2; ++tag) {
+        ucc_coll_args_t args = sum_in_place({&values[tag], 1}, UCC_COLL_ARGS_FLAG_PERSISTENT);
+        args.mask |= tagged ? std::uint64_t{UCC_COLL_ARGS_FIELD_TAG} : 0;
+        args.tag = tag;
+        ASSERT_EQ(ucc_collective_init(&args, &requests[tag], member.team()), UCC_OK);
+      }
+      log_of([&] {
+        ucc_collective_post(requests[member.rank()]);
+        ucc_collective_post(requests[1 - member.rank()]);
+        for (ucc_coll_req_h request : requests) {
+          EXPECT_EQ(member.wait(request), tagged ? UCC_OK : UCC_ERR_INVALID_PARAM);
+          ucc_collective_finalize(request);
+        }
+      });
+      EXPECT_EQ(values, (tagged ? std::array{2, 20} : std::array{1, 10}));
+    });
+  }
 }
 
 // Each callback finalizes its own request, as Open MPI's do, and posts the next.
@@ -207,7 +247,10 @@ TEST(Engines, AStreamTakesAHostCallOnlyIfItMovesNothing) {
       args.dst.info.mem_type = count == 0 ? UCC_MEMORY_TYPE_CUDA : UCC_MEMORY_TYPE_HOST;
       ucc_ev_t trigger{.ev_type = UCC_EVENT_COMPUTE_COMPLETE};
       ASSERT_EQ(ucc_collective_init(&args, &trigger.req, member.team()), UCC_OK);
-      log_of([&] { EXPECT_EQ(ucc_collective_triggered_post(engine, &trigger), count == 0 ? UCC_OK : UCC_ERR_NOT_SUPPORTED); });
+      log_of([&] {
+        EXPECT_EQ(ucc_collective_triggered_post(engine, &trigger),
+                  count == 0 ? UCC_OK : UCC_ERR_NOT_SUPPORTED);
+      });
       EXPECT_EQ(member.wait(trigger.req), count == 0 ? UCC_OK : UCC_OPERATION_INITIALIZED);
       ucc_collective_finalize(trigger.req);
     }
@@ -229,17 +272,21 @@ TEST(Memory, OneSidedArgumentsGiveTheSameResult) {
     const ucc_mem_map_params_t params{&segment, 1};
     void* exported = nullptr;
     std::size_t bytes = 0;
-    ASSERT_EQ(ucc_mem_map(member.context(), UCC_MEM_MAP_MODE_EXPORT, &params, &bytes, &exported), UCC_OK);
+    ASSERT_EQ(ucc_mem_map(member.context(), UCC_MEM_MAP_MODE_EXPORT, &params, &bytes, &exported),
+              UCC_OK);
     std::vector<char> gathered(2 * bytes);
     launch::oob_allgather(member.oob(), exported, gathered.data(), bytes);
     std::array<void*, 2> imported{};
     for (std::size_t rank = 0; rank < 2; ++rank) {
       imported[rank] = std::memcpy(std::malloc(bytes), &gathered[rank * bytes], bytes);
-      ASSERT_EQ(ucc_mem_map(member.context(), UCC_MEM_MAP_MODE_IMPORT, &params, &bytes, &imported[rank]), UCC_OK);
+      ASSERT_EQ(
+          ucc_mem_map(member.context(), UCC_MEM_MAP_MODE_IMPORT, &params, &bytes, &imported[rank]),
+          UCC_OK);
     }
 
-    ucc_coll_args_t args = call_of(UCC_COLL_TYPE_ALLTOALL, src, dst,
-                                   UCC_COLL_ARGS_FLAG_MEM_MAPPED_BUFFERS | UCC_COLL_ARGS_FLAG_DST_MEMH_GLOBAL);
+    ucc_coll_args_t args =
+        call_of(UCC_COLL_TYPE_ALLTOALL, src, dst,
+                UCC_COLL_ARGS_FLAG_MEM_MAPPED_BUFFERS | UCC_COLL_ARGS_FLAG_DST_MEMH_GLOBAL);
     args.mask |= UCC_COLL_ARGS_FIELD_MEM_MAP_DST_MEMH;
     args.dst_memh.global_memh = imported.data();
     EXPECT_EQ(member.run(args), UCC_OK);
@@ -279,9 +326,16 @@ TEST(Memory, AllocationsAreDisjointAndFreedSpaceIsReused) {
     EXPECT_EQ(allocate(32 * mib).data(), first);
 
     void* none = nullptr;
-    EXPECT_THAT(log_of([&] { stretto_mem_free(member.context(), first + 256); }), HasSubstr("not a live allocation"));
-    log_of([&] { EXPECT_EQ(stretto_mem_alloc(member.context(), mib * mib * 32, UCC_MEMORY_TYPE_HOST, &none), UCC_ERR_NO_MEMORY); });
-    log_of([&] { EXPECT_EQ(stretto_mem_alloc(member.context(), 8, UCC_MEMORY_TYPE_ROCM, &none), UCC_ERR_NOT_SUPPORTED); });
+    EXPECT_THAT(log_of([&] { stretto_mem_free(member.context(), first + 256); }),
+                HasSubstr("not a live allocation"));
+    log_of([&] {
+      EXPECT_EQ(stretto_mem_alloc(member.context(), mib * mib * 32, UCC_MEMORY_TYPE_HOST, &none),
+                UCC_ERR_NO_MEMORY);
+    });
+    log_of([&] {
+      EXPECT_EQ(stretto_mem_alloc(member.context(), 8, UCC_MEMORY_TYPE_ROCM, &none),
+                UCC_ERR_NOT_SUPPORTED);
+    });
   });
 }
 

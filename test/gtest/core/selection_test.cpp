@@ -15,12 +15,13 @@ using testing::Not;
 
 constexpr std::array fast_algorithms{
     Algorithm{Op::allreduce, "tree", ""}, Algorithm{Op::allreduce, "ring", ""},
-    Algorithm{.op = Op::allreduce, .name = "old", .runs_as = "ring"}, Algorithm{Op::bcast, "tree", ""},
+    Algorithm{.op = Op::allreduce, .name = "old", .runs_as = "ring"},
+    Algorithm{Op::bcast, "tree", ""},
     Algorithm{Op::alltoall, "kernel", "", only(MemoryKind::cuda) | only(MemoryKind::cuda_managed)}};
 constexpr std::array slow_algorithms{Algorithm{Op::allreduce, "plain", ""}};
 
-Offer offer(std::string_view name, Score score, std::span<const Algorithm> algorithms, std::string_view defaults,
-            std::string_view tune) {
+Offer offer(std::string_view name, Score score, std::span<const Algorithm> algorithms,
+            std::string_view defaults, std::string_view tune) {
   Offer made{.transport = name, .score = score};
   for (const Algorithm& algorithm : algorithms) {
     made.algorithms.push_back(&algorithm);
@@ -30,19 +31,24 @@ Offer offer(std::string_view name, Score score, std::span<const Algorithm> algor
   return made;
 }
 
-// The candidates' names, with `tune` applied to a transport of score 20 that competes with one of 10.
+// The candidates' names, with `tune` applied to a transport of score 20 that competes with one
+// of 10.
 std::string candidates(std::string_view tune, Situation situation) {
-  const std::array offers{offer("fast", 20, fast_algorithms, "allreduce:1M-1G:@ring#allreduce:1G-inf:0", tune),
-                          offer("slow", 10, slow_algorithms, "", "")};
+  const std::array offers{
+      offer("fast", 20, fast_algorithms, "allreduce:1M-1G:@ring#allreduce:1G-inf:0", tune),
+      offer("slow", 10, slow_algorithms, "", "")};
   const ScoreTable table(offers, situation.team_size);
   std::string names;
-  for (const Candidate& candidate : table.candidates(situation.op, situation.memory, situation.size)) {
+  for (const Candidate& candidate :
+       table.candidates(situation.op, situation.memory, situation.size)) {
     names.append(names.empty() ? "" : " ").append(candidate.algorithm->name);
   }
   return names;
 }
 
-Situation allreduce(std::uint64_t size, Rank team_size = 4) { return {Op::allreduce, MemoryKind::host, size, team_size}; }
+Situation allreduce(std::uint64_t size, Rank team_size = 4) {
+  return {Op::allreduce, MemoryKind::host, size, team_size};
+}
 
 std::string complaint_about(std::string_view tune) {
   try {
@@ -109,14 +115,17 @@ TEST(Tuning, AMistakeIsQuotedWithTheValidWords) {
       {":", "no fields"},
   };
   for (const auto& [rule, hint] : mistakes) {
-    EXPECT_THAT(complaint_about("fanin:1#" + rule), AllOf(HasSubstr("UCC_TL_FAST_TUNE: bad rule '" + rule + "'"), HasSubstr(hint)));
+    EXPECT_THAT(complaint_about("fanin:1#" + rule),
+                AllOf(HasSubstr("UCC_TL_FAST_TUNE: bad rule '" + rule + "'"), HasSubstr(hint)));
   }
-  EXPECT_THAT(complaint_about("0-4k:1#allreduce:4095-8k:2"), HasSubstr("overlaps the rule '0-4k:1'"));
+  EXPECT_THAT(complaint_about("0-4k:1#allreduce:4095-8k:2"),
+              HasSubstr("overlaps the rule '0-4k:1'"));
   EXPECT_LT(complaint_about(std::string(10'000, 'x')).size(), 1000U);
 }
 
 TEST(Tuning, AnyTextIsARuleOrAComplaint) {
-  const std::string_view pieces[] = {":", "#", ",", "-", "[", "]", "@", "inf", "0", "4k", "17", "allreduce", "host", "ring", " ", "\xff"};
+  const std::string_view pieces[] = {":", "#",  ",",  "-",         "[",    "]",    "@", "inf",
+                                     "0", "4k", "17", "allreduce", "host", "ring", " ", "\xff"};
   Random random(1);
   int accepted = 0;
   for (int trial = 0; trial < 3000; ++trial) {
@@ -126,7 +135,8 @@ TEST(Tuning, AnyTextIsARuleOrAComplaint) {
     }
     const std::string complaint = complaint_about(tune);
     accepted += complaint.empty() ? 1 : 0;
-    EXPECT_TRUE(complaint.empty() || complaint.starts_with("UCC_TL_FAST_TUNE: bad rule '")) << complaint;
+    EXPECT_TRUE(complaint.empty() || complaint.starts_with("UCC_TL_FAST_TUNE: bad rule '"))
+        << complaint;
   }
   EXPECT_GT(accepted, 300);
   EXPECT_LT(accepted, 2700);
@@ -163,7 +173,8 @@ StartUp start_up(const Variables& variables) {
 
 TEST(Settings, ABadValueFailsStartUpWithOneMessage) {
   const std::pair<Variables, std::string_view> mistakes[] = {
-      {{{"OMPI_UCC_TL_SHM_TUNE", "alltoall:@fast"}}, "OMPI_UCC_TL_SHM_TUNE: bad rule 'alltoall:@fast'"},
+      {{{"OMPI_UCC_TL_SHM_TUNE", "alltoall:@fast"}},
+       "OMPI_UCC_TL_SHM_TUNE: bad rule 'alltoall:@fast'"},
       {{{"UCC_LOG_LEVEL", "loud"}}, "one of fatal, error, warn"},
       {{{"UCC_TLS", "nope"}}, "leaves no transport"},
       {{{"UCC_TLS", "^all"}}, "leaves no transport"},
@@ -184,16 +195,23 @@ TEST(Settings, ABadValueFailsStartUpWithOneMessage) {
 TEST(Settings, AnUnknownNameWarnsAndSuggests) {
   const StartUp result = start_up({{"UCC_TL_SHM_TUEN", "0"}, {"UCC_TLS", "nccl,shm"}});
   EXPECT_EQ(result.status, UCC_OK);
-  EXPECT_THAT(result.log, AllOf(HasSubstr("Did you mean UCC_TL_SHM_TUNE?"), HasSubstr("'nccl', which is not installed")));
-  EXPECT_THAT(start_up({{"UCC_ZZZZ", "1"}}).log, AllOf(HasSubstr("UCC_ZZZZ"), Not(HasSubstr("Did you"))));
+  EXPECT_THAT(result.log, AllOf(HasSubstr("Did you mean UCC_TL_SHM_TUNE?"),
+                                HasSubstr("'nccl', which is not installed")));
+  EXPECT_THAT(start_up({{"UCC_ZZZZ", "1"}}).log,
+              AllOf(HasSubstr("UCC_ZZZZ"), Not(HasSubstr("Did you"))));
 }
 
 TEST(Settings, UpstreamsNamesAreAcceptedInSilence) {
-  const StartUp result = start_up({{"UCC_CLS", "basic,hier"}, {"UCC_TL_UCP_NPOLLS", "1"}, {"UCC_TL_NCCL_TUNE", "0"},
-                                   {"UCC_CL_HIER_NODE_SBGP_TLS", "ucp"}, {"UCC_THROTTLE_PROGRESS", "9"}, {"UCC_UCX_TLS", "sm"},
+  const StartUp result = start_up({{"UCC_CLS", "basic,hier"},
+                                   {"UCC_TL_UCP_NPOLLS", "1"},
+                                   {"UCC_TL_NCCL_TUNE", "0"},
+                                   {"UCC_CL_HIER_NODE_SBGP_TLS", "ucp"},
+                                   {"UCC_THROTTLE_PROGRESS", "9"},
+                                   {"UCC_UCX_TLS", "sm"},
                                    {"UCC_LOG_LEVEL", "loud"}});
   EXPECT_THAT(result.log, AllOf(HasSubstr("loud"), Not(HasSubstr("WARN"))));
-  EXPECT_THAT(start_up({{"UCC_CL_HIER_TUNE", "@nope"}}).log, HasSubstr("UCC_CL_HIER_TUNE: bad rule"));
+  EXPECT_THAT(start_up({{"UCC_CL_HIER_TUNE", "@nope"}}).log,
+              HasSubstr("UCC_CL_HIER_TUNE: bad rule"));
 }
 
 TEST(Settings, ThePrefixedVariableWins) {
@@ -212,20 +230,23 @@ TEST(Settings, AContextsConfigIsModifiedByComponent) {
       EXPECT_EQ(ucc_context_config_modify(config, "tl/shm", "NOPE", "0"), UCC_ERR_NO_MESSAGE);
       ucc_context_config_print(config, stderr, "title", UCC_CONFIG_PRINT_CONFIG);
     });
-    EXPECT_THAT(log, AllOf(HasSubstr("no setting UCC_TL_SHM_NOPE"), HasSubstr("\nUCC_TL_SHM_TUNE=bcast:7\n")));
+    EXPECT_THAT(log, AllOf(HasSubstr("no setting UCC_TL_SHM_NOPE"),
+                           HasSubstr("\nUCC_TL_SHM_TUNE=bcast:7\n")));
     ucc_context_config_release(config);
   });
 }
 
 TEST(Selection, TheTraceNamesEachChoiceAndEachRefusal) {
-  const MemberOptions options{{{"TLS", "shm"}, {"COLL_TRACE", "info"}, {"TL_SHM_TUNE", "allreduce:@ring#barrier:0"}}};
+  const MemberOptions options{
+      {{"TLS", "shm"}, {"COLL_TRACE", "info"}, {"TL_SHM_TUNE", "allreduce:@ring#barrier:0"}}};
   on_processes(2, options, [](Member& member) {
     std::array values{1, 2};
     const std::string log = log_of([&] {
       EXPECT_EQ(member.run(sum_in_place(values)), UCC_OK);
       EXPECT_EQ(member.run(call_of(UCC_COLL_TYPE_BARRIER)), UCC_ERR_NOT_SUPPORTED);
     });
-    EXPECT_THAT(log, AllOf(HasSubstr("allreduce: tl/shm ring, size 8"), HasSubstr("takes barrier")));
+    EXPECT_THAT(log,
+                AllOf(HasSubstr("allreduce: tl/shm ring, size 8"), HasSubstr("takes barrier")));
   });
 }
 

@@ -43,7 +43,9 @@ TEST(Teams, EveryKindOfMapOrdersTheRanks) {
   on_processes(4, shm_only, [](Member& member) {
     std::array<std::uint32_t, 3> narrow{3, 0, 2};
     std::array<std::uint64_t, 3> wide{2, 1, 3};
-    const auto mapped = [](ucc_ep_map_t map) { return ucc_team_params_t{.mask = UCC_TEAM_PARAM_FIELD_EP_MAP, .ep_map = map}; };
+    const auto mapped = [](ucc_ep_map_t map) {
+      return ucc_team_params_t{.mask = UCC_TEAM_PARAM_FIELD_EP_MAP, .ep_map = map};
+    };
     const auto rotate = [](std::uint64_t rank, void*) { return (rank + 1) % 4; };
     const std::pair<ucc_team_params_t, std::vector<int>> teams[] = {
         {mapped({.type = UCC_EP_MAP_STRIDED, .ep_num = 2, .strided = {3, -2}}), {3, 1}},
@@ -51,7 +53,10 @@ TEST(Teams, EveryKindOfMapOrdersTheRanks) {
         {mapped({.type = UCC_EP_MAP_ARRAY, .ep_num = 3, .array = {narrow.data(), 4}}), {3, 0, 2}},
         {mapped({.type = UCC_EP_MAP_ARRAY, .ep_num = 3, .array = {wide.data(), 8}}), {2, 1, 3}},
         {mapped({.type = UCC_EP_MAP_CB, .ep_num = 4, .cb = {rotate, nullptr}}), {1, 2, 3, 0}},
-        {{.mask = UCC_TEAM_PARAM_FIELD_EP_LIST | UCC_TEAM_PARAM_FIELD_TEAM_SIZE, .ep_list = wide.data(), .team_size = 2}, {2, 1}},
+        {{.mask = UCC_TEAM_PARAM_FIELD_EP_LIST | UCC_TEAM_PARAM_FIELD_TEAM_SIZE,
+          .ep_list = wide.data(),
+          .team_size = 2},
+         {2, 1}},
     };
     for (const auto& [params, ranks] : teams) {
       if (std::count(ranks.begin(), ranks.end(), member.rank()) == 1) {
@@ -75,7 +80,8 @@ TEST(Teams, ABadMapIsRefusedWithItsCause) {
     };
     for (const auto& mistake : mistakes) {
       const ucc_team_params_t params{.mask = UCC_TEAM_PARAM_FIELD_EP_MAP, .ep_map = mistake.first};
-      EXPECT_THAT(log_of([&] { EXPECT_THROW(member.make_team(params), StatusError); }), HasSubstr(mistake.second));
+      EXPECT_THAT(log_of([&] { EXPECT_THROW(member.make_team(params), StatusError); }),
+                  HasSubstr(mistake.second));
     }
   });
 }
@@ -83,10 +89,11 @@ TEST(Teams, ABadMapIsRefusedWithItsCause) {
 // As in PyTorch, where the first group's context serves later groups.
 TEST(Teams, AnOobBringsRanksThatTheContextNeverSaw) {
   on_bare_processes(3, [](const ucc_oob_coll_t& everyone) {
-    const ucc_oob_coll_t alone{.allgather = [](void* mine, void* all, size_t bytes, void*, void**) {
-                                 std::memcpy(all, mine, bytes);
-                                 return UCC_OK;
-                               },
+    const ucc_oob_coll_t alone{.allgather =
+                                   [](void* mine, void* all, size_t bytes, void*, void**) {
+                                     std::memcpy(all, mine, bytes);
+                                     return UCC_OK;
+                                   },
                                .req_test = [](void*) { return UCC_OK; },
                                .req_free = [](void*) { return UCC_OK; },
                                .n_oob_eps = 1};
@@ -103,7 +110,8 @@ TEST(Teams, AParentSplitsByLabel) {
   on_processes(4, shm_only, [](Member& member) {
     const bool included = member.rank() != 1;
     ucc_team_h team = nullptr;
-    ASSERT_EQ(ucc_team_create_from_parent(100 - member.rank(), included, member.team(), &team), UCC_OK);
+    ASSERT_EQ(ucc_team_create_from_parent(100 - member.rank(), included, member.team(), &team),
+              UCC_OK);
     ASSERT_EQ(wait_for_team(team), UCC_OK);
     ucc_team_attr_t attr{.mask = UCC_TEAM_ATTR_FIELD_EP | UCC_TEAM_ATTR_FIELD_EPS};
     if (included) {
@@ -112,7 +120,8 @@ TEST(Teams, AParentSplitsByLabel) {
       EXPECT_EQ(attr.ep, 100 - member.rank());
       EXPECT_EQ(attr.eps[1], 98U);
     } else {
-      EXPECT_THAT(log_of([&] { ucc_team_get_attr(team, &attr); }), HasSubstr("does not include this rank"));
+      EXPECT_THAT(log_of([&] { ucc_team_get_attr(team, &attr); }),
+                  HasSubstr("does not include this rank"));
     }
     EXPECT_EQ(ucc_team_destroy(team), UCC_OK);
   });
@@ -140,19 +149,33 @@ TEST(Teams, EqualIdsMatchInAnyOrder) {
   });
 }
 
-TEST(Teams, ProcessLocalIdsMatchByOrder) {
-  on_processes(3, {{{"TLS", "shm"}, {"TEAM_ID_PATIENCE", "20ms"}}}, [](Member& member) {
-    for (int reuse = 0; reuse < 3; ++reuse) {
-      std::array<ucc_team_h, 3> teams{};
-      for (unsigned place = 0; place < teams.size(); ++place) {
-        teams[place] = post_team(member.context(), all_ranks_with_id(3, 10 * member.rank() + place));
+TEST(Teams, ThoseThatFormAtOnceAreToldApart) {
+  // For each rank, the teams in the order that it posts them, and their ids.
+  using Posts = std::array<std::pair<unsigned, std::uint64_t>, 3>;
+  const std::pair<const char*, std::array<Posts, 3>> plans[] = {
+      {"auto",
+       {{{{{0, 3}, {1, 4}, {2, 5}}}, {{{0, 4}, {1, 5}, {2, 6}}}, {{{0, 2}, {1, 3}, {2, 4}}}}}},
+      {"auto",
+       {{{{{0, 3}, {1, 4}, {2, 5}}}, {{{2, 5}, {1, 4}, {0, 3}}}, {{{1, 4}, {2, 5}, {0, 3}}}}}},
+      {"10ms",
+       {{{{{0, 3}, {1, 4}, {2, 5}}}, {{{0, 13}, {1, 14}, {2, 15}}}, {{{0, 3}, {1, 4}, {2, 5}}}}}},
+  };
+  for (const auto& plan : plans) {
+    const MemberOptions options{
+        {{"TLS", "shm"}, {"TEAM_ID_PATIENCE", plan.first}, {"LOG_LEVEL", "error"}}};
+    on_processes(3, options, [&](Member& member) {
+      for (int reuse = 0; reuse < 3; ++reuse) {
+        std::array<ucc_team_h, 3> teams{};
+        for (const auto& [place, id] : plan.second[member.rank()]) {
+          teams[place] = post_team(member.context(), all_ranks_with_id(3, id));
+        }
+        for (unsigned step = 0; step < teams.size(); ++step) {
+          ASSERT_EQ(wait_for_team(teams[(step + member.rank()) % teams.size()]), UCC_OK);
+        }
+        expect_teams_match(member, teams);
       }
-      for (unsigned step = 0; step < teams.size(); ++step) {
-        ASSERT_EQ(wait_for_team(teams[(step + member.rank()) % teams.size()]), UCC_OK);
-      }
-      expect_teams_match(member, teams);
-    }
-  });
+    });
+  }
 }
 
 TEST(Teams, CreationGivesUpOnARankThatNeverComes) {
@@ -161,7 +184,8 @@ TEST(Teams, CreationGivesUpOnARankThatNeverComes) {
     const Member member(world.oob(), {{{"TLS", "shm"}, {"SETUP_TIMEOUT", "2s"}}});
     if (member.rank() == 1) {
       ucc_team_h team = post_team(member.context(), all_ranks_with_id(2, 1));
-      EXPECT_THAT(log_of([&] { EXPECT_EQ(wait_for_team(team), UCC_ERR_TIMED_OUT); }), HasSubstr("UCC_SETUP_TIMEOUT"));
+      EXPECT_THAT(log_of([&] { EXPECT_EQ(wait_for_team(team), UCC_ERR_TIMED_OUT); }),
+                  HasSubstr("UCC_SETUP_TIMEOUT"));
       EXPECT_EQ(ucc_team_destroy(team), UCC_OK);
     }
     EXPECT_EQ(world.run(call_of(UCC_COLL_TYPE_BARRIER)), UCC_OK);
@@ -170,7 +194,8 @@ TEST(Teams, CreationGivesUpOnARankThatNeverComes) {
 
 TEST(Agreement, DifferentRulesFailCreationEverywhere) {
   on_bare_processes(3, [](const ucc_oob_coll_t& oob) {
-    const MemberOptions options{{{"TLS", "shm"}, {"TL_SHM_TUNE", oob.oob_ep == 2 ? "allreduce:@ring" : ""}}};
+    const MemberOptions options{
+        {{"TLS", "shm"}, {"TL_SHM_TUNE", oob.oob_ep == 2 ? "allreduce:@ring" : ""}}};
     EXPECT_THAT(log_of([&] { EXPECT_THROW(Member(oob, options), StatusError); }),
                 AllOf(HasSubstr("differ in a TUNE rule"), HasSubstr("rank 2 (")));
   });
@@ -179,7 +204,8 @@ TEST(Agreement, DifferentRulesFailCreationEverywhere) {
 TEST(Agreement, NodesWithNoNetworkFailCreationEverywhere) {
   on_bare_processes(3, [](const ucc_oob_coll_t& oob) {
     const MemberOptions options{{{"TLS", "shm"}, {"NODE_MAP", "a,a,b"}}};
-    EXPECT_THAT(log_of([&] { EXPECT_THROW(Member(oob, options), StatusError); }), HasSubstr("on 2 node(s)"));
+    EXPECT_THAT(log_of([&] { EXPECT_THROW(Member(oob, options), StatusError); }),
+                HasSubstr("on 2 node(s)"));
   });
 }
 
@@ -191,7 +217,8 @@ class Fragile : public Transport {
   std::string_view name() const override { return "fragile"; }
   std::uint32_t score() const override { return 1000; }
   std::vector<const Algorithm*> algorithms() const override { return {&barrier}; }
-  std::unique_ptr<TransportContext> open(Context& /*context*/, const Logger& /*log*/) const override {
+  std::unique_ptr<TransportContext> open(Context& /*context*/,
+                                         const Logger& /*log*/) const override {
     take_step("open");
     return std::make_unique<FragileContext>(*this);
   }
@@ -211,7 +238,9 @@ class Fragile : public Transport {
       owner.take_step("prepare");
       co_return;
     }
-    bool supports(const Algorithm& /*algorithm*/, const Call& call) const override { return !call.persistent; }
+    bool supports(const Algorithm& /*algorithm*/, const Call& call) const override {
+      return !call.persistent;
+    }
     std::unique_ptr<Task> make_task(const Algorithm& /*algorithm*/, Call&& call) override {
       return std::make_unique<IdleTask>(team, std::move(call));
     }
@@ -222,11 +251,15 @@ class Fragile : public Transport {
   struct FragileContext : TransportContext {
     explicit FragileContext(const Fragile& owner) : owner(owner) {}
     void meet(const Peer& /*peer*/) override { owner.take_step("meet"); }
-    std::unique_ptr<TransportTeam> join(Team& team) override { return std::make_unique<FragileTeam>(owner, team); }
+    std::unique_ptr<TransportTeam> join(Team& team) override {
+      return std::make_unique<FragileTeam>(owner, team);
+    }
     const Fragile& owner;
   };
 
-  void take_step(std::string_view step) const { require(step != failing_step_, "{} was made to fail", step); }
+  void take_step(std::string_view step) const {
+    require(step != failing_step_, "{} was made to fail", step);
+  }
 
   std::string_view failing_step_;
 };
@@ -246,7 +279,8 @@ TEST(Agreement, OneRanksFailureDropsATransportEverywhere) {
     on_bare_processes(3, [&](const ucc_oob_coll_t& oob) {
       const std::string_view own_step = oob.oob_ep == 1 ? step : "nothing";
       register_component(*new Fragile(own_step));
-      const Member member(oob, {{{"TLS", own_step == "UCC_TLS" ? "shm" : "shm,fragile"}, {"LOG_LEVEL", "error"}}});
+      const Member member(
+          oob, {{{"TLS", own_step == "UCC_TLS" ? "shm" : "shm,fragile"}, {"LOG_LEVEL", "error"}}});
       EXPECT_EQ(transport_of_barrier(member, 0), step == "nothing" ? "fragile" : "shm") << step;
       // A call that the best transport declines falls to the next.
       EXPECT_EQ(transport_of_barrier(member, UCC_COLL_ARGS_FLAG_PERSISTENT), "shm");

@@ -13,8 +13,8 @@ inline ucc_coll_buffer_info_t info_of(std::span<int> values) {
   return {values.data(), values.size(), UCC_DT_INT32, UCC_MEMORY_TYPE_UNKNOWN};
 }
 
-inline ucc_coll_args_t call_of(ucc_coll_type_t type, std::span<int> src = {}, std::span<int> dst = {},
-                               std::uint64_t flags = 0) {
+inline ucc_coll_args_t call_of(ucc_coll_type_t type, std::span<int> src = {},
+                               std::span<int> dst = {}, std::uint64_t flags = 0) {
   return {.mask = UCC_COLL_ARGS_FIELD_FLAGS,
           .coll_type = type,
           .src = {.info = info_of(src)},

@@ -22,6 +22,7 @@ struct Offer {
   std::uint64_t bytes;
   std::uint64_t address;  // An offset into the slab, if there is one.
   std::uint64_t slab_bytes;
+  std::uint32_t failures_before;  // The sender's Failures::count when it made the offer.
   std::int32_t slab_file;  // The sender's descriptor of the heap slab that holds the message.
 };
 
@@ -64,6 +65,13 @@ class Failures {
   }
 
   bool any() const { return count_.load(std::memory_order_acquire) != 0; }
+
+  std::uint32_t count() const { return static_cast<std::uint32_t>(count_.load()); }
+
+  // Whether some that were added after the count was `earlier` have been overwritten.
+  bool has_forgotten_since(std::uint32_t earlier) const {
+    return count() - earlier > latest_.size();
+  }
 
   bool hold(std::uint64_t conversation) const {
     return any() && std::find(latest_.begin(), latest_.end(), conversation) != latest_.end();

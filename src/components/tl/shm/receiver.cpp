@@ -131,7 +131,7 @@ void Receiver::serve(Transfer& transfer, Arrival& arrival) {
   } else if (offer.slab_file == Offer::private_memory && prefers_single_copy()) {
     taken = process_.read(offer.address, transfer.landing());
   }
-  if (was_withdrawn(transfer)) {
+  if (was_withdrawn(transfer, offer)) {
     transfer.fail(peer_gave_up());
     return;
   }
@@ -153,7 +153,7 @@ bool Receiver::prefers_single_copy() const {
 void Receiver::end_loan(Transfer& transfer) {
   Arrival& arrival = arrival_of(transfer);
   if (arrival.offer) {
-    if (was_withdrawn(transfer)) {
+    if (was_withdrawn(transfer, *arrival.offer)) {
       transfer.report(peer_gave_up());
     }
     answers_.end_reservation();
@@ -163,8 +163,9 @@ void Receiver::end_loan(Transfer& transfer) {
 }
 
 // Ask after reading an offer's bytes: a sender that gave up may have reused its buffer meanwhile.
-bool Receiver::was_withdrawn(const Transfer& transfer) const {
-  return in_.failures().hold(transfer.envelope.conversation);
+bool Receiver::was_withdrawn(const Transfer& transfer, const Offer& offer) const {
+  return in_.failures().hold(transfer.envelope.conversation) ||
+         in_.failures().has_forgotten_since(offer.failures_before);
 }
 
 void Receiver::relieve_ring() {

@@ -88,7 +88,7 @@ class Receiver : Pinned {
   void count_unexpected(const Arrival& arrival, int sign);
   void deliver(Arrival& arrival, Transfer& transfer);
   void serve(Transfer& transfer, Arrival& arrival);
-  bool was_withdrawn(const Transfer& transfer) const;
+  bool was_withdrawn(const Transfer& transfer, const Offer& offer) const;
   bool prefers_single_copy() const;
   void move_out_of_ring(Arrival& arrival);
   void discard(Arrival& arrival);

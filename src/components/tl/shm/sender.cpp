@@ -37,6 +37,7 @@ bool Sender::try_start(Transfer& transfer) {
   Offer offer{.token = ++offers_made_,
               .bytes = data.size(),
               .address = reinterpret_cast<std::uintptr_t>(data.data()),
+              .failures_before = out_.failures().count(),
               .slab_file = Offer::private_memory};
   if (const auto place = heap_.locate(data)) {
     const Slab& slab = heap_.slab(place->slab);
