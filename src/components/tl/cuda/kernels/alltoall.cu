@@ -54,7 +54,7 @@ class Alltoall : Mover<AlltoallPort> {
       std::byte* to = is_direct(self, peer) ? ports_[peer].blocks + slice_of_block(self)
                                             : staged_slice(self, peer);
       if (peer != self || from != to) {
-        relay(to + offset, from + offset, bytes);
+        copy(to + offset, from + offset, bytes);
       }
     });
   }
@@ -63,8 +63,8 @@ class Alltoall : Mover<AlltoallPort> {
     const Rank self = fabric_.rank;
     for_own_pieces([&](Rank peer, std::uint32_t offset, std::uint32_t bytes) {
       if (!is_direct(peer, self)) {
-        relay(ports_[self].blocks + slice_of_block(peer) + offset,
-              staged_slice(peer, self) + offset, bytes);
+        copy(ports_[self].blocks + slice_of_block(peer) + offset, staged_slice(peer, self) + offset,
+             bytes);
       }
     });
   }
@@ -92,10 +92,8 @@ class Alltoall : Mover<AlltoallPort> {
     return column * fabric_.ranks / warps_in_grid();
   }
 
-  __device__ void relay(std::byte* to, const std::byte* from, std::uint32_t bytes) {
-    tile_.fill(from, bytes);
-    tile_.await_loads();
-    tile_.store(lane() == 0 ? to : nullptr, bytes);
+  __device__ void copy(std::byte* to, const std::byte* from, std::uint32_t bytes) {
+    relay(lane() == 0 ? to : nullptr, from, bytes);
   }
 
   const AlltoallParams& params_;

@@ -74,7 +74,12 @@ class Combine : Exchange<CombinePort> {
       const LaneMask adders = lanes_where(adds);
       const Term term{adds ? expert_row(slot) : nullptr, slot.weight, count_before(adders)};
       std::byte* sum = guest.row(from_lane(first_of(adders), place_among_ranks(slot)));
-      add_rows(term, {}, /*round_each=*/false, sum, 0, params_.row_bytes);
+      if (table_.by_rank) {
+        relay(lane() == 0 ? sum : nullptr, from_lane(first_of(adders), term.row),
+              params_.row_bytes);
+      } else {
+        add_rows(term, {}, /*round_each=*/false, sum, 0, params_.row_bytes);
+      }
       if (params_.returns_weights && here) {
         guest.items[lane()] = __float_as_uint(row_weight(slot));
       }

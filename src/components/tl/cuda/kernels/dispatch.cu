@@ -189,16 +189,10 @@ class Dispatch : Exchange<DispatchPort> {
   }
 
   __device__ void fetch(std::uint32_t round) {
-    const auto row_bytes = static_cast<std::uint32_t>(format_.bytes);
     for_staged_guests(round, [&](const StagedToken& guest, const Slot& slot, bool here, Rank home,
                                  std::uint32_t token) {
       const Landing landing = landing_of(slot, here);
-      for (std::uint32_t offset = 0; offset < row_bytes; offset += fabric_.tile_bytes) {
-        const std::uint32_t bytes = std::min(fabric_.tile_bytes, row_bytes - offset);
-        tile_.fill(guest.row(0) + offset, bytes);
-        tile_.await_loads();
-        tile_.store(landing.at(offset), bytes);
-      }
+      relay(landing.row, guest.row(0), format_.bytes);
       deliver_scales(landing, {guest.items, 1, 0, format_.scale_items});
       deliver_labels(slot, here, home, token);
     });

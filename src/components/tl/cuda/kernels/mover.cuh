@@ -22,6 +22,17 @@ class Mover {
     return session_.all_well();
   }
 
+  // Copies one buffer to wherever each lane says, which may be nowhere.
+  __device__ void relay(std::byte* to, const std::byte* from, std::uint32_t bytes) {
+#pragma unroll 1
+    for (std::uint32_t at = 0; at < bytes; at += fabric_.tile_bytes) {
+      const std::uint32_t part = std::min(fabric_.tile_bytes, bytes - at);
+      tile_.fill(from + at, part);
+      tile_.await_loads();
+      tile_.store(to != nullptr ? to + at : nullptr, part);
+    }
+  }
+
   __device__ void arrive() {
     Tile::await_stores();
     session_.arrive();
