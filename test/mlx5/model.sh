@@ -21,6 +21,7 @@ seed=0
 model_ran() { # NODES rc|dc TRANSPOSES_PATTERN
   local by_dc=0
   if [[ $2 == dc ]]; then by_dc='[1-9][0-9]*'; fi
+  prints_times "$1" '^nic_model: NIC '
   prints_times "$1" "^nic_model: NIC .* \($by_dc by DC\), $3 transposes"
   prints '^nic_model: 0 violations, 0 stalled WQEs'
 }

@@ -22,7 +22,8 @@ class Mlx5Team final : public TransportTeam {
   Mlx5Team(Team& team, const Settings& settings, const Logger& log)
       : team_(team), settings_(settings), log_(log), offload_(team.nodes()) {}
 
-  bool needs_preparing() const override { return true; }
+  // A call that suits the NIC never reaches a sub-team, and each would open it again.
+  bool needs_preparing() const override { return !team_.is_subteam(); }
 
   Steps prepare() override {
     co_await set_up(team_, settings_, offload_);
@@ -35,8 +36,9 @@ class Mlx5Team final : public TransportTeam {
     const bool reachable = call.memory == MemoryKind::host ||
                            (offload_.abilities.gpu_memory && offload_.packed_order.empty());
     // Turns are taken in the order of posts, which ranks share only in the team's own lane.
-    return reachable && call.lane == 0 && message_of(call) <= settings_.largest_message &&
-           call.dst.size() <= longest_buffer && plan_for(algorithm, call).has_value();
+    return offload_.tested && reachable && call.lane == 0 &&
+           message_of(call) <= settings_.largest_message && call.dst.size() <= longest_buffer &&
+           plan_for(algorithm, call).has_value();
   }
 
   std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call&& call) override {
