@@ -152,8 +152,7 @@ TEST(Scaling, MessagesAndMemoryGrowAsEachAlgorithmSays) {
 
   fmt::print("| | Messages, 64 | Messages, 1024 | Bytes, 64 | Bytes, 1024 |\n");
   print_row("context and team", few.team, many.team);
-  EXPECT_GT(few.team.most_messages, 0);
-  EXPECT_LE(many.team.most_messages * 6, few.team.most_messages * 10);
+  EXPECT_EQ(many.team.most_messages, 0);  // The caller's OOB carries all of it.
   EXPECT_LE(many.team.mean_memory, few.team.mean_memory * 16);
 
   for (std::size_t index = 0; index < workloads.size(); ++index) {
