@@ -17,7 +17,7 @@ namespace {
 // A path that starts with a zero byte is in the abstract namespace, and so is no file.
 sockaddr_un address_of(std::uint64_t name) {
   sockaddr_un address{.sun_family = AF_UNIX};
-  fmt::format_to(&address.sun_path[1], "stretto-{:016x}", name);
+  fmt::format("stretto-{:016x}", name).copy(&address.sun_path[1], sizeof address.sun_path - 1);
   return address;
 }
 
