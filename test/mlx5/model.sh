@@ -17,12 +17,23 @@ use_case() { # NODES RANKS_PER_NODE rc|dc
 }
 seed=0
 
-# Each of NODES NICs worked, in the way that its case asks for, and broke no rule.
-model_ran() { # NODES rc|dc TRANSPOSES_PATTERN
-  local by_dc=0
-  if [[ $2 == dc ]]; then by_dc='[1-9][0-9]*'; fi
+# Each NIC worked in the way that its case asks for, made exactly the transposes of the self-test
+# and of CALLS calls, and broke no rule.
+model_ran() { # NODES RANKS_PER_NODE rc|dc CALLS
+  local by_dc=0 sizes size side=0 rest transposes
+  if [[ $3 == dc ]]; then by_dc='[1-9][0-9]*'; fi
+  IFS=, read -ra sizes <<<"$2"
+  # Up to 8 ranks, a block's side is the greatest common divisor of the nodes' sizes.
+  for size in "${sizes[@]}"; do
+    while ((size != 0)); do rest=$((side % size)) side=$size size=$rest; done
+  done
   prints_times "$1" '^nic_model: NIC '
-  prints_times "$1" "^nic_model: NIC .* \($by_dc by DC\), $3 transposes"
+  for size in "${sizes[@]}"; do
+    # The self-test makes one lone transpose and one call.
+    transposes=$((side == 1 ? 0 : 1 + (1 + $4) * size * ranks / side / side))
+    prints_times $(($1 / ${#sizes[@]})) \
+      "^nic_model: NIC .* \($by_dc by DC\), $transposes transposes"
+  done
   prints '^nic_model: 0 violations, 0 stalled WQEs'
 }
 

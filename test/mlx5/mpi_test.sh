@@ -10,6 +10,7 @@ succeeds "$STRETTO_MPI/bin/mpicc" -O1 -Wall -Wextra -Werror -o "$scratch/alltoal
 preload=$STRETTO_PREFIX/lib/libucc.so.1
 if [[ -f $STRETTO_MPI/lib/libmlx5.so.1 ]]; then preload+=:$STRETTO_MPI/lib/libmlx5.so.1; fi
 
+seed=1000000 # Not those of perftest_test.sh.
 while read -r nodes node_ranks connection; do
   use_case "$nodes" "$node_ranks" "$connection"
   rm -f "$scratch"/trace.*
@@ -18,9 +19,9 @@ while read -r nodes node_ranks connection; do
     "${mpirun[@]}" --mca coll_ucc_enable 1 --mca coll_ucc_priority 100 --mca coll_ucc_cts alltoall,ialltoall \
     -n "$ranks" "$scratch/alltoall"
   prints_times "$ranks" '^24 alltoalls were right$'
-  transposed=15 transposes='[1-9][0-9]*'
-  if [[ $node_ranks == 1 ]]; then transposed=0 transposes=0; fi
-  model_ran "$nodes" "$connection" "$transposes"
+  transposed=15
+  if [[ $node_ranks == 1 ]]; then transposed=0; fi
+  model_ran "$nodes" "$node_ranks" "$connection" "$transposed"
 
   # Open MPI falls back in silence, so count who did the work.
   succeeds cat "$scratch"/trace.*

@@ -134,6 +134,9 @@ struct Effect {
     demand(fabric.features(qp).wait_on_data, Syndrome::local_operation,
            "this NIC cannot wait on data");
     const Data word = local.read(wait.word);
+    if (fabric.options.mutation == Mutation::wait_passes_at_once) {
+      return Stage::finished;
+    }
     const std::uint64_t difference = big_endian(word, 0, 8) ^ big_endian(wait.value, 0, 8);
     return (difference & big_endian(wait.mask, 0, 8)) == 0 ? Stage::finished : Stage::started;
   }

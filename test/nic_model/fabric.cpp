@@ -76,6 +76,9 @@ void Fabric::count_objects() {
 }
 
 std::uint64_t Fabric::random(std::uint64_t bound) {
+  if (seed != options.seed) {
+    random_state = seed = options.seed;
+  }
   random_state = random_state * 6364136223846793005 + 1442695040888963407;
   return (random_state >> 33) % bound;
 }

@@ -123,8 +123,7 @@ struct QueuePair : Object {
 void record_violation(Report& report, std::string_view what);
 
 struct Fabric {
-  Fabric(Options& options, Report& report)
-      : options(options), report(report), random_state(options.seed) {}
+  Fabric(Options& options, Report& report) : options(options), report(report) {}
 
   const Features& features(const Object& object) const {
     return options.nodes[object.context->node];
@@ -145,7 +144,8 @@ struct Fabric {
 
   Options& options;
   Report& report;
-  std::uint64_t random_state;
+  std::uint64_t seed = 0;
+  std::uint64_t random_state = 0;
   std::uint32_t next_handle = 0x100;
   std::map<pid_t, unsigned> own_nodes;
   std::map<std::uint64_t, Context> contexts;  // By inode.

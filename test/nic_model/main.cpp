@@ -88,6 +88,13 @@ int run_command_line(int count, char** words) {
   app.add_flag("--big-endian-atomics", features.big_endian_atomics, "Atomics in network order");
   app.add_option("--device-memory", features.device_memory_bytes, "Bytes of memory on each NIC")
       ->check(CLI::Range(0, 1 << 24));
+  app.add_flag_callback(
+      "--wrong-transpose", [&] { options.mutation = Mutation::swap_rows_and_columns; },
+      "NICs that swap a transpose's rows and columns");
+  app.add_flag_callback(
+         "--wrong-wait", [&] { options.mutation = Mutation::wait_passes_at_once; },
+         "NICs whose waits pass at once")
+      ->excludes("--wrong-transpose");
   app.add_option("program", program, "The program and its arguments, after --")->required();
   CLI11_PARSE(app, count, words);
 

@@ -31,10 +31,11 @@ enum class Mutation : std::uint8_t {
   free_chunk_early,  // A write from device memory completes before it has left.
   ready_early,       // A receive key's UMR completes before it takes effect.
   skip_umr,          // A key that is already set keeps its old layout.
+  wait_passes_at_once,
 };
 
 struct Options {
-  std::uint64_t seed = 1;
+  std::uint64_t seed = 1;  // A change restarts the random choices.
   std::array<Features, most_nodes> nodes{};
   bool far_first_device = false;  // Adds mlx5_1, and makes mlx5_0 local to no core.
   bool peer_memory = false;       // Shows NVIDIA's peer-memory module as loaded.

@@ -1,4 +1,6 @@
 // Alltoalls through the public interface, on model NICs.
+#include <dlfcn.h>
+#include <stretto/memory.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -74,7 +76,8 @@ void check_against_formula(const Subteam& team, const Ranks& sizes, std::size_t 
   EXPECT_EQ(counts.umrs, 2U);
 }
 
-// Runs `body` on a team of the first `sizes[n]` ranks of each node n, of a cluster of equal nodes.
+// Runs `body` on a team of the first `sizes[n]` ranks of each node n, of a cluster of equal nodes,
+// under a new seed.
 void on_shape(ClusterRank& self, unsigned node_size, const Ranks& sizes,
               const std::function<void(const Subteam&)>& body) {
   Ranks members;
@@ -83,19 +86,20 @@ void on_shape(ClusterRank& self, unsigned node_size, const Ranks& sizes,
       members.push_back(node * node_size + local);
     }
   }
+  self.set_model([](nic_model::Options& options) { ++options.seed; });
+  SCOPED_TRACE(testing::Message() << "seed " << self.model.options().seed);
   if (std::ranges::count(members, self.rank()) != 0) {
     body(Subteam(self, members));
   }
   self.meet();
 }
 
-// Each seed is one run by RC and one by DC. They take turns with the other options.
+// Even runs use RC and odd ones DC. They take turns with the other options.
 Cluster varied(const Ranks& sizes, unsigned run) {
   Cluster cluster{sizes,
                   {{"TL_MLX5_DC_THRESHOLD", run % 2 == 0 ? "inf" : "2"},
                    {"TL_MLX5_NUM_DCI_QPS", "2"},
                    {"TL_MLX5_INLINE_UMR", run / 2 % 2 == run % 2 ? "y" : "n"}}};
-  cluster.model.seed = run + 1;
   cluster.model.set_all({.big_endian_atomics = run % 3 == 1, .roce = run / 4 % 2 != run % 2});
   return cluster;
 }
@@ -154,7 +158,7 @@ TEST_F(Mlx5Alltoall, OblongBlocksShareOneSmallChunk) {
 // More WQEs for one peer than its queue holds, more ranks than an inline table holds, and more
 // blocks than a chunk holds.
 TEST_F(Mlx5Alltoall, ManyRanksOnANode) {
-  const unsigned prime = seed_count() > 1 ? 67 : 29;
+  const unsigned prime = 67;
   const unsigned even = seed_count() > 1 ? 32 : 16;
   on_cluster({{prime, even}}, [&](ClusterRank& self) {
     on_shape(self, prime, {prime, 5}, [&](const Subteam& team) {
@@ -170,9 +174,6 @@ TEST_F(Mlx5Alltoall, ManyRanksOnANode) {
 
 // Up to 64 nodes, each has a bit of the arrival counter. Beyond, each adds one.
 TEST_F(Mlx5Alltoall, ManyNodes) {
-  if (seed_count() == 1) {
-    GTEST_SKIP() << "65 nodes run only with STRETTO_TEST_SEEDS=2 or more";
-  }
   on_cluster(varied(Ranks(65, 1), 1), [](ClusterRank& self) {
     for (const unsigned nodes : {64, 65}) {
       on_shape(self, 1, Ranks(nodes, 1), [&](const Subteam& team) {
@@ -228,7 +229,8 @@ TEST_F(Mlx5Alltoall, RegistrationsAreKeptUntilTheirPagesGo) {
   if (std::getenv("UCX_MEM_EVENTS") != nullptr) {
     GTEST_SKIP() << "needs UCX's memory events, and UCX_MEM_EVENTS is set";
   }
-  on_cluster({{2, 2}, {{"TL_MLX5_SLOTS", "1"}}}, [](ClusterRank& self) {
+  const bool sanitized = dlsym(RTLD_DEFAULT, "__sanitizer_get_allocated_size") != nullptr;
+  on_cluster({{2, 2}, {{"TL_MLX5_SLOTS", "1"}}}, [&](ClusterRank& self) {
     const Subteam team(self);
     const std::size_t bytes = Alltoall::storage_bytes(4, 1000);
     const auto map = [&](void* place) {
@@ -253,7 +255,39 @@ TEST_F(Mlx5Alltoall, RegistrationsAreKeptUntilTheirPagesGo) {
       munmap(map(nullptr), bytes);
     }
     EXPECT_EQ(cost(1000, 0), std::pair(4, 2)) << "more was unmapped than the log holds";
+
+    // Only a block that comes back at the same address could meet a stale registration.
+    const auto check_reuse = [&](const char* allocator, auto allocate, auto release) {
+      SCOPED_TRACE(allocator);
+      pages = allocate();
+      const auto address = reinterpret_cast<std::uintptr_t>(pages);
+      const std::size_t offset = 64 * kib;  // Clear of a first page that is shared, and so stays.
+      EXPECT_EQ(cost(1000, offset), std::pair(4, 2));
+      EXPECT_EQ(cost(1000, offset), std::pair(0, 0));
+      release();
+      pages = allocate();
+      EXPECT_EQ(reinterpret_cast<std::uintptr_t>(pages), address);
+      EXPECT_EQ(cost(1000, offset), std::pair(4, 2)) << "freed and allocated again";
+      release();
+    };
+    if (!sanitized) {  // Above 32 MiB, glibc maps each block by itself.
+      check_reuse(
+          "malloc", [] { return static_cast<std::uint8_t*>(std::malloc(64 * mib)); },
+          [&] { std::free(pages); });
+    }
+    check_reuse(
+        "stretto_mem_alloc",
+        [&] {
+          void* block = nullptr;
+          EXPECT_EQ(stretto_mem_alloc(self.context(), 2 * mib, UCC_MEMORY_TYPE_HOST, &block),
+                    UCC_OK);
+          return static_cast<std::uint8_t*>(block);
+        },
+        [&] { EXPECT_EQ(stretto_mem_free(self.context(), pages), UCC_OK); });
   });
+  if (sanitized) {
+    GTEST_SKIP() << "all ran but the malloc case, which needs glibc's allocator";
+  }
 }
 
 TEST_F(Mlx5Alltoall, OnlySoManyRegistrationsAreKept) {
@@ -331,6 +365,13 @@ TEST_F(Mlx5Alltoall, UsesWhatEveryNodeHas) {
       EXPECT_EQ(self.model.report().nodes[3].waits - before, waits);
     }
   });
+}
+
+TEST_F(Mlx5Alltoall, ATransposeUnitThatIsTurnedOffIsNotEvenTested) {
+  const nic_model::Report report =
+      on_cluster({{2, 2}, {{"TL_MLX5_TRANSPOSE", "n"}}},
+                 [](ClusterRank& self) { EXPECT_EQ(check_alltoall(Subteam(self), 8), direct); });
+  EXPECT_EQ(report.nodes[0].transposes + report.nodes[1].transposes, 0U);
 }
 
 TEST_F(Mlx5Alltoall, DeclinesLongMessagesAndObeysItsTuning) {

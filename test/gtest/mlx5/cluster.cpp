@@ -4,6 +4,7 @@
 #include <stretto/request.h>
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "../../nic_model/request.h"
@@ -20,6 +21,13 @@ Ranks all_ranks(unsigned count) {
   Ranks ranks(count);
   std::iota(ranks.begin(), ranks.end(), 0);
   return ranks;
+}
+
+// Differs for each cluster of each test, whichever other tests run.
+std::uint64_t next_seed() {
+  static std::map<std::string, unsigned> clusters_by_test;
+  const std::string test = testing::UnitTest::GetInstance()->current_test_info()->name();
+  return hash_of(std::hash<std::string>()(test), ++clusters_by_test[test]);
 }
 
 }  // namespace
@@ -56,7 +64,10 @@ nic_model::Report on_cluster(const Cluster& cluster,
                          {"TLS", "mlx5,ucp"}}};
   options.settings.insert(options.settings.end(), cluster.settings.begin(), cluster.settings.end());
 
-  nic_model::Model model(cluster.model);
+  nic_model::Options model_options = cluster.model;
+  model_options.seed = next_seed();
+  SCOPED_TRACE(testing::Message() << "the cluster's first seed is " << model_options.seed);
+  nic_model::Model model(model_options);
   on_bare_processes(node_of_rank.size(), [&](const ucc_oob_coll_t& oob) {
     const unsigned node = node_of_rank[oob.oob_ep];
     setenv(nic_model::node_variable, std::to_string(node).c_str(), 1);

@@ -39,7 +39,8 @@ struct Cluster {
 };
 
 class ClusterRank;
-// Unless the cluster `breaks`, the model must report no violation, stall or leak.
+// Each run gets a seed of its own. Unless the cluster `breaks`, the model must report no violation,
+// stall or leak.
 nic_model::Report on_cluster(const Cluster& cluster, const std::function<void(ClusterRank&)>& body);
 
 class ClusterRank : public Member {

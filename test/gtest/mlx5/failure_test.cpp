@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/clock.h"
 #include "cluster.h"
 
 namespace stretto::test {
@@ -51,6 +52,15 @@ Cluster breaking(const Ranks& sizes, const char* dc_threshold = "inf") {
           true};
 }
 
+// Returns whether `condition` came true in time.
+bool progress_until(const ClusterRank& self, double seconds,
+                    const std::function<bool()>& condition) {
+  for (const double deadline = now() + seconds; !condition() && now() < deadline;) {
+    ucc_context_progress(self.context());
+  }
+  return condition();
+}
+
 TEST_F(Mlx5Failure, ANodeThatCannotTakePartMakesAllFallBackWithOneMessage) {
   struct Case {
     const char* message;
@@ -64,6 +74,8 @@ TEST_F(Mlx5Failure, ANodeThatCannotTakePartMakesAllFallBackWithOneMessage) {
                 [](Cluster& c) { c.settings.emplace_back("TL_MLX5_NET_DEVICES", "mlx5_7"); }},
            Case{"transposed a block of 2 x 4 wrongly",
                 [](Cluster& c) { c.model.mutation = Mutation::swap_rows_and_columns; }},
+           Case{"ended a wait before its counter was full",
+                [](Cluster& c) { c.model.mutation = Mutation::wait_passes_at_once; }},
            Case{"the self-test received wrong data",
                 [](Cluster& c) { c.model.corrupts_writes = true; }},
            Case{"UCC_TL_MLX5_GID_INDEX is 9, but the port has 4",
@@ -249,6 +261,51 @@ TEST_F(Mlx5Failure, ACutLinkIsNoticedByTheNodesThatOnlyWait) {
     }
   });
   EXPECT_GT(log.lines_with("for the node of rank 2"), 0U);
+}
+
+TEST_F(Mlx5Failure, ProbingALateNodeBreaksNoRule) {
+  for (const char* dc_threshold : {"inf", "2"}) {
+    Cluster cluster = breaking({2, 2, 2}, dc_threshold);  // The last probe may count as a stall.
+    cluster.settings.emplace_back("TL_MLX5_SLOTS", "1");
+    const nic_model::Report report = on_cluster(cluster, [](ClusterRank& self) {
+      const Subteam team(self);
+      for (const unsigned late : {2, 0, 1}) {
+        const std::uint64_t& probes = self.model.report().nodes[(late + 1) % 3].probes;
+        const std::uint64_t before = probes;
+        self.meet();
+        if (self.node == late) {
+          EXPECT_TRUE(progress_until(self, 60, [&] { return probes >= before + 3; }));
+        }
+        EXPECT_TRUE(check_alltoall(team, 100 + 20 * late).starts_with("mlx5"));
+      }
+    });
+    EXPECT_EQ(report.violations, 0U) << report.first_violation.data();
+    EXPECT_EQ(report.leaked_objects, 0U);
+  }
+}
+
+TEST_F(Mlx5Failure, AWaitThatPassesAtOnceDoesNotEndTheCall) {
+  on_cluster({{1, 1}}, [](ClusterRank& self) {
+    const Subteam team(self);
+    self.set_model([](Options& options) { options.mutation = Mutation::wait_passes_at_once; });
+    const nic_model::Counts& counts = self.model.report().nodes[self.node];
+    const nic_model::Counts before = counts;
+    Alltoall call(team, 8);
+    // Node 1 says that it is ready, and looks away before it can send.
+    if (self.node == 1) {
+      call.post();
+      EXPECT_TRUE(progress_until(self, 60, [&] { return counts.messages != before.messages; }));
+    }
+    self.meet();
+    if (self.node == 0) {
+      call.post();
+      EXPECT_TRUE(progress_until(self, 60, [&] { return counts.waits != before.waits; }));
+      EXPECT_FALSE(progress_until(self, 0.3, [&] { return call.has_ended(); }));
+    }
+    self.meet();
+    EXPECT_EQ(call.wait(), UCC_OK);
+    EXPECT_TRUE(call.is_right());
+  });
 }
 
 TEST_F(Mlx5Failure, ARankThatDiesFailsEveryOther) {

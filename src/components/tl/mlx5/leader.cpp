@@ -8,7 +8,9 @@ namespace {
 
 std::size_t wanted_chunks(const Geometry& geometry, const Device& device,
                           const Settings& settings) {
-  return Plan::transposing(geometry, 1, device.capabilities.transpose) ? settings.chunks : 0;
+  const bool transposes =
+      settings.transpose && Plan::transposing(geometry, 1, device.capabilities.transpose);
+  return transposes ? settings.chunks : 0;
 }
 
 }  // namespace
@@ -44,11 +46,38 @@ void Leader::connect(Rank node, const Address& address) {
 }
 
 Steps Leader::start_counters() {
+  co_await add_to_trial_counter();
+  signals_.start_counters();
+  if (signals_.nic_waits()) {
+    co_await test_wait();
+  }
+}
+
+Steps Leader::add_to_trial_counter() {
   const Link& loopback = links_.to(own_node_);
   const Receipt added = loopback.post(signals_.trial_addition().signalled());
   loopback.queue->ring();
   co_await Until([&] { return poll(), added.done(); });
-  signals_.start_counters();
+}
+
+// The trial counter is at 1. A wait for 4 must outlast two additions, with time between them in
+// which to end wrongly, and must end after the third.
+Steps Leader::test_wait() {
+  constexpr double pause_seconds = 1e-3;
+  const Link& waits = links_.for_waits();
+  const Receipt waited = waits.post(signals_.trial_wait(4).signalled());
+  waits.queue->ring();
+  co_await add_to_trial_counter();
+  const double pause_end = now() + pause_seconds;
+  co_await Until([&] { return now() >= pause_end; });
+  co_await add_to_trial_counter();
+  if (waited.done()) {
+    fail(UCC_ERR_NO_MESSAGE,
+         "{} ended a wait before its counter was full; UCC_TL_MLX5_WAIT_ON_DATA=n avoids waits",
+         device_.name);
+  }
+  co_await add_to_trial_counter();
+  co_await Until([&] { return poll(), waited.done(); });
 }
 
 TransposeLimits Leader::transpose_limits() const {
@@ -80,9 +109,8 @@ Steps Leader::exchange(const Turn& turn, const Plan& plan,
     co_await post_awaited(turn, links_.for_waits(), wait);
   }
   ++sending_ticket_;
-  co_await until(turn, [&] {
-    return all_completed(turn) && (signals_.nic_waits() || signals_.all_arrived(turn));
-  });
+  // The counter has the last word, so that a wait which ends early cannot pass for success.
+  co_await until(turn, [&] { return all_completed(turn) && signals_.all_arrived(turn); });
 }
 
 bool Leader::NodeKey::note(KeyShape new_shape, std::span<const Board::Posting> postings,

@@ -26,7 +26,7 @@ class Leader : Pinned {
 
   Address address_for(Rank node) const;
   void connect(Rank node, const Address& address);
-  // Must end before the first exchange.
+  // Must end before the first exchange. Fails if the NIC adds or waits wrongly.
   Steps start_counters();
 
   TransposeLimits transpose_limits() const;
@@ -63,6 +63,8 @@ class Leader : Pinned {
     double next_probe = 0;
   };
 
+  Steps add_to_trial_counter();
+  Steps test_wait();
   Steps set_keys(const Turn& turn, const Plan& plan, std::span<const Board::Posting> postings);
   Steps announce(const Turn& turn);
   Steps serve_nodes(const Turn& turn, const Plan& plan);

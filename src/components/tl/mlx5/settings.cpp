@@ -29,6 +29,9 @@ constexpr NumberSetting dm_buf_num{
     "auto",
     "The chunks that a team takes, if the NIC has that many free. With auto, 4.",
     {.least = 1, .most = 1024, .automatic = true}};
+constexpr FlagSetting transpose_setting{
+    "TL_MLX5_TRANSPOSE", "y",
+    "Whether to test and use the NIC's transpose unit. Otherwise key_to_key takes every call."};
 constexpr FlagSetting wait_on_data_setting{
     "TL_MLX5_WAIT_ON_DATA", "y",
     "Whether a NIC that can wait for the arrival counter does so. Otherwise the CPU polls it."};
@@ -68,6 +71,7 @@ Settings::Settings(const Config& config)
       slots(config.get(slots_setting)),
       chunk_bytes(round_up(config.get(dm_buf_size), 64)),
       chunks(config.get(dm_buf_num) != 0 ? config.get(dm_buf_num) : 4),
+      transpose(config.get(transpose_setting)),
       wait_on_data(config.get(wait_on_data_setting)),
       inline_umr(config.get(inline_umr_setting)),
       cached_registrations(config.get(cache_size)),
@@ -81,12 +85,24 @@ Settings::Settings(const Config& config)
       self_test_seconds(config.get(self_test_timeout)) {}
 
 std::vector<const Setting*> Settings::declared() {
-  return {&net_devices,           &gid_index_setting,  &max_size,
-          &slots_setting,         &dm_buf_size,        &dm_buf_num,
-          &wait_on_data_setting,  &inline_umr_setting, &cache_size,
-          &dc_threshold_setting,  &num_dci_qps,        &qp_sl,
-          &traffic_class_setting, &qp_timeout,         &qp_retry_count,
-          &probe_interval,        &self_test_timeout};
+  return {&net_devices,
+          &gid_index_setting,
+          &max_size,
+          &slots_setting,
+          &dm_buf_size,
+          &dm_buf_num,
+          &transpose_setting,
+          &wait_on_data_setting,
+          &inline_umr_setting,
+          &cache_size,
+          &dc_threshold_setting,
+          &num_dci_qps,
+          &qp_sl,
+          &traffic_class_setting,
+          &qp_timeout,
+          &qp_retry_count,
+          &probe_interval,
+          &self_test_timeout};
 }
 
 }  // namespace stretto::mlx5

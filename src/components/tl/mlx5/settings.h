@@ -21,6 +21,7 @@ struct Settings {
   std::size_t slots;
   std::size_t chunk_bytes;
   std::size_t chunks;
+  bool transpose;
   bool wait_on_data;
   bool inline_umr;
   std::size_t cached_registrations;

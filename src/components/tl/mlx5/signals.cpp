@@ -41,6 +41,10 @@ void Signals::start_counters() {
   }
 }
 
+Wqe Signals::trial_wait(std::uint64_t sum) const {
+  return Wqe::wait_for(address().counters + trial_counter() * word, in_nic_order(sum));
+}
+
 Wqe Signals::ready_flag(const Turn& turn, const Link& link, const Address& peer) const {
   return Wqe::write_word(link.dc, flag(turn.round, turn.stamp),
                          peer.flags + flag_offset(turn.slot, own_node_));

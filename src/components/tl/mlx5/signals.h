@@ -35,6 +35,7 @@ class Signals : Pinned {
   // loopback queue, `start_counters` sees which it is.
   Wqe trial_addition() const;
   void start_counters();
+  Wqe trial_wait(std::uint64_t sum) const;
 
   Wqe ready_flag(const Turn& turn, const Link& link, const Address& peer) const;
   Readiness readiness(const Turn& turn, Rank node) const;
