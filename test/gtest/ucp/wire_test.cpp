@@ -8,6 +8,11 @@
 #include "algorithms/harness/run_case.h"
 #include "support/processes.h"
 
+// UCX 1.13 loses a few of its own blocks when a connection is cut in the middle of a message, as
+// tests here do. The other programs that use tl/ucp have no such exemption.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" STRETTO_EXPORT const char* __lsan_default_suppressions() { return "leak:libucs.so"; }
+
 namespace stretto::test {
 namespace {
 
