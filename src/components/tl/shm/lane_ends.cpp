@@ -10,14 +10,6 @@ constexpr std::uint64_t bulk_cells_per_sample = 8;
 // Bulk payloads will reach every page, and one call is far cheaper than a fault for each.
 void fault_in(Bytes ring) { madvise(ring.data(), ring.size(), MADV_POPULATE_WRITE); }
 
-void prefetch_for_writing(const std::byte* line) {
-#ifdef __x86_64__
-  asm("prefetchw %0" : : "m"(*line));  // The builtin needs a compiler flag to ask for ownership.
-#else
-  __builtin_prefetch(line, 1);
-#endif
-}
-
 }  // namespace
 
 // The payload goes first, so that the line which the reader polls is taken from it only once.

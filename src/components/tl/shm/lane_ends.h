@@ -12,6 +12,25 @@ struct LaneMemory {
   Bytes ring;
 };
 
+inline void prefetch_for_writing(const std::byte* line) {
+#ifdef __x86_64__
+  asm("prefetchw %0" : : "m"(*line));  // The builtin needs a compiler flag to ask for ownership.
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
+// For a few bytes, a call to memcpy costs more than the copy.
+inline void copy_short(std::byte* to, ConstBytes from) {
+  constexpr std::size_t word = 8;
+  if (from.size() >= word && from.size() <= 2 * word) {
+    std::memmove(to, from.data(), word);
+    std::memmove(to + from.size() - word, from.data() + from.size() - word, word);
+  } else {
+    copy({to, from.size()}, from);
+  }
+}
+
 class LaneWriter {
  public:
   LaneWriter(LaneMemory memory, std::uint64_t first_count)
@@ -38,6 +57,11 @@ class LaneWriter {
   }
   void end_reservation() { --reserved_; }
 
+  // Starts taking the next cell from the reader's cache, a moment before it is written.
+  void expect_write() const {
+    prefetch_for_writing(bytes_of(lane_.cells[cells_written_ % Lane::cell_count]).data());
+  }
+
   // For both of these there must be room.
   void write(Cell::Kind kind, const Envelope& envelope, ConstBytes body) {
     publish(kind, envelope, body, body.size());
@@ -57,7 +81,7 @@ class LaneWriter {
 
   void publish(Cell::Kind kind, const Envelope& envelope, ConstBytes body, std::size_t bytes) {
     Cell& cell = lane_.cells[cells_written_ % Lane::cell_count];
-    copy(cell.body, body);
+    copy_short(cell.body.data(), body);
     cell.label = {kind, static_cast<std::uint32_t>(bytes)};
     cell.envelope = envelope;
     cell.stamp.store(Cell::stamp_of(first_count_ + cells_written_++), std::memory_order_release);

@@ -40,6 +40,10 @@ class OneRoundTask final : public Task {
     return call.agreed_size <= most_bytes * (gets_blocks ? call.group.size : 1);
   }
 
+  static bool sends(const Call& call) {
+    return Operation != Op::bcast || call.root == call.group.rank;
+  }
+
   bool close() noexcept override { return !detour_ || detour_->close(); }
   void list_awaited(std::vector<Rank>& ranks) const override { detour_->list_awaited(ranks); }
 
@@ -81,7 +85,7 @@ class OneRoundTask final : public Task {
   [[gnu::flatten]] Steps run() override {
     const Envelope label = envelope();
     bool on_time = true;
-    if (Operation != Op::bcast || call().root == call().group.rank) {
+    if (sends(call())) {
       for_each_other([&](Rank member) {
         if (!owner_.links[member]->sender().send_at_once(label, part_for(member))) [[unlikely]] {
           send_by_detour(member);
@@ -110,7 +114,7 @@ class OneRoundTask final : public Task {
     if constexpr (reduces) {
       parts_[rank] = part_for(rank).data();
     } else if constexpr (gets_blocks) {
-      copy(place_for(rank), part_for(rank));
+      copy_short(place_for(rank).data(), part_for(rank));
     }
   }
 
@@ -120,7 +124,7 @@ class OneRoundTask final : public Task {
                                  call().group.size);
     } else if constexpr (Operation != Op::barrier) {
       for_each_source([&](Rank member) {
-        copy(place_for(member), {parts_[member], place_for(member).size()});
+        copy_short(place_for(member).data(), {parts_[member], place_for(member).size()});
       });
     }
   }
@@ -162,6 +166,13 @@ template <Op Operation>
 std::unique_ptr<Task> make_task(ShmTeam& owner, const Algorithm& algorithm, Call&& call) {
   if (!OneRoundTask<Operation>::fits(call)) {
     return owner.ChannelTeam::make_task(algorithm, std::move(call));
+  }
+  if (call.poll_in_post && OneRoundTask<Operation>::sends(call)) {
+    for (Link* link : std::span(owner.links).first(call.group.size)) {
+      if (link != nullptr) {
+        link->sender().expect_send();
+      }
+    }
   }
   return std::make_unique<OneRoundTask<Operation>>(owner, std::move(call));
 }

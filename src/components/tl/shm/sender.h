@@ -17,6 +17,7 @@ class Sender {
   bool send_at_once(const Envelope& envelope, ConstBytes data) {
     return unsent_.empty() && try_copy(envelope, data);
   }
+  void expect_send() const { out_.expect_write(); }
   void send(Transfer& transfer);
 
   void on_taken(std::uint64_t token);
