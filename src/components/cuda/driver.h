@@ -27,6 +27,7 @@ class Driver {
   STRETTO_DRIVER_FUNCTION(init, cuInit);
   STRETTO_DRIVER_FUNCTION(error_string, cuGetErrorString);
   STRETTO_DRIVER_FUNCTION(pointer_attributes, cuPointerGetAttributes);
+  STRETTO_DRIVER_FUNCTION(device_attribute, cuDeviceGetAttribute);
   STRETTO_DRIVER_FUNCTION(get_context, cuCtxGetCurrent);
   STRETTO_DRIVER_FUNCTION(set_context, cuCtxSetCurrent);
   STRETTO_DRIVER_FUNCTION(device_of_context, cuCtxGetDevice);

@@ -10,10 +10,17 @@ constexpr auto by_descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 CUmemLocation location_of(int device) { return {CU_MEM_LOCATION_TYPE_DEVICE, device}; }
 
+// With other processes, and with a NIC where the GPU allows that.
 CUmemAllocationProp shareable_on(int device) {
-  return {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-          .requestedHandleTypes = by_descriptor,
-          .location = location_of(device)};
+  int for_nics = 0;
+  check(driver().device_attribute(
+            &for_nics, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, device),
+        "asking whether a NIC can reach the GPU");
+  CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .requestedHandleTypes = by_descriptor,
+                                 .location = location_of(device)};
+  properties.allocFlags.gpuDirectRDMACapable = for_nics;
+  return properties;
 }
 
 CUdeviceptr address_of(Bytes range) { return reinterpret_cast<CUdeviceptr>(range.data()); }

@@ -39,6 +39,7 @@ class Exchange : Pinned {
                             : stretto_ep_dispatch_init(&dispatch_args, &dispatch_, handle_);
   }
 
+  cudaStream_t stream() const { return stream_; }
   ucc_status_t plan() const { return run(plan_); }
   ucc_status_t dispatch() const { return run(dispatch_); }
 
@@ -87,6 +88,7 @@ class Exchange : Pinned {
 TEST_F(CudaExperts, ADispatchOverlapsItsPlanOnlyIfNothingLiesBetween) {
   on_processes(2, {}, [](Member& member) {
     Exchange exchange(member);
+    exchange.plan_args.capacity = member.size();
     ASSERT_EQ(exchange.init(), UCC_OK);
     int device = 0;
     int generation = 0;
@@ -94,6 +96,21 @@ TEST_F(CudaExperts, ADispatchOverlapsItsPlanOnlyIfNothingLiesBetween) {
     must(cudaDeviceGetAttribute(&generation, cudaDevAttrComputeCapabilityMajor, device));
     EXPECT_EQ(exchange.early_starts(false), generation >= 9 ? 1 : 0);
     EXPECT_EQ(exchange.early_starts(true), 0);
+  });
+}
+
+TEST_F(CudaExperts, APlanWithExactSizingCannotBeCaptured) {
+  on_processes(2, {}, [](Member& member) {
+    Exchange exchange(member);
+    ASSERT_EQ(exchange.init(), UCC_OK);
+    must(cudaStreamBeginCapture(exchange.stream(), cudaStreamCaptureModeGlobal));
+    EXPECT_EQ(exchange.plan(), UCC_ERR_INVALID_PARAM);
+    cudaGraph_t graph = nullptr;
+    std::size_t nodes = 1;
+    must(cudaStreamEndCapture(exchange.stream(), &graph));
+    must(cudaGraphGetNodes(graph, nullptr, &nodes));
+    EXPECT_EQ(nodes, 0);
+    EXPECT_EQ(exchange.plan(), UCC_OK);
   });
 }
 
@@ -110,6 +127,7 @@ TEST_F(CudaExperts, TheLimitsOfAGpuAreRefusedByName) {
       log.expect(words);
     };
     expect_refusal("at most 4096", [](Exchange& it) { it.plan_args.routing.num_experts = 4098; });
+    expect_refusal("recv_x is", [](Exchange& it) { it.dispatch_args.recv_x = &it; });
     expect_refusal("WINDOW_SIZE", [](Exchange& it) { it.dispatch_args.hidden = 32 * kib; });
     expect_refusal("num_tokens * top_k", [](Exchange& it) {
       it.plan_args.max_tokens = 0;

@@ -249,6 +249,14 @@ std::vector<Layer> make_soak_layers(Rig& rig) {
       workload.combine_type = UCC_DT_BFLOAT16;
       layers.emplace_back(rig, workload, path);
     }
+    if (rig.on_gpu()) {  // Enough slots to plan with several blocks, and to outgrow a small window.
+      Workload workload = rig.workload(layout, 400);
+      workload.top_k = 8;
+      workload.local_experts = 2;
+      workload.hidden = 16;
+      workload.sm_budget = 16;
+      layers.emplace_back(rig, workload, Path{Path::Buffers::mixed, false});
+    }
   }
   return layers;
 }

@@ -20,6 +20,9 @@ class Binding final : Postbox::Reader, Pinned {
   Arenas& arenas() { return arenas_; }
   const Settings& settings() const { return settings_; }
 
+  // Handles are numbered in the order of their first posts, which is the same on every rank.
+  std::uint32_t take_handle_number() { return handles_++; }
+
   Fabric fabric_for(const Call& call) const;
   LaunchShape mover_shape(std::uint32_t blocks) const;
   // A call's blocks wait for each other, so those of all ranks on a GPU must fit it at once.
@@ -46,6 +49,7 @@ class Binding final : Postbox::Reader, Pinned {
   const Logger& log_;
   Arenas arenas_;
   BlockCache::Block status_;
+  std::uint32_t handles_ = 0;
   Rank ranks_on_gpu_ = 0;
   Link worst_link_ = Link::same_gpu;
 };

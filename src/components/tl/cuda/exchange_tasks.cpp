@@ -46,6 +46,7 @@ class ExchangeTask : public KernelTask {
   // Launches the kernel of a whole call, or of a SEND.
   virtual void enqueue_exchange(const ExchangeParams& exchange, LaunchShape shape) = 0;
 
+  // For an array with an entry for each of this rank's tokens.
   void require_reachable(const void* pointer, std::string_view name) const {
     device().require_reachable(if_wanted(tokens_ != 0, pointer), name);
   }
@@ -75,7 +76,7 @@ class ExchangeTask : public KernelTask {
     }
     routes.require_open(std::nullopt);
     exchange_.table = routes.table();
-    exchange_.fabric.signature = hash_of(call().signature, routes.plan_sequence);
+    exchange_.fabric.signature = hash_of(call().signature, routes.number);
     enqueue_exchange(exchange_, binding().mover_shape(routes.blocks()));
     routes.moved_rows = true;
     if (exchange_.sends_only) {
@@ -89,7 +90,6 @@ class DispatchTask : public ExchangeTask<ep::DispatchCall> {
   DispatchTask(Team& team, Call&& call, Binding& binding, bool low_latency)
       : ExchangeTask(team, std::move(call), binding),
         may_start_early_(low_latency && binding.may_start_early()) {
-    require_reachable(args_.x, "x");
     const ep::RowFormat& format = details_.format;
     const bool weighted = args_.with_weights != 0;
     const bool scaled = format.scale_items != 0;
@@ -111,9 +111,21 @@ class DispatchTask : public ExchangeTask<ep::DispatchCall> {
     exchange_.topk_weights = if_wanted(weighted, args_.topk_weights);
     exchange_.lacks_buffers = port_.rows == nullptr || (scaled && port_.scales == nullptr) ||
                               (weighted && port_.weights == nullptr);
+    check_buffers();
   }
 
  private:
+  void check_buffers() const {
+    require_reachable(args_.x, "x");
+    require_reachable(if_wanted(args_.scales_per_row != 0, args_.scales.data), "scales.data");
+    require_reachable(exchange_.topk_weights, "topk_weights");
+    device().require_reachable(port_.rows, "recv_x");
+    device().require_reachable(port_.scales, "recv_scales.data");
+    device().require_reachable(port_.weights, "recv_topk_weights");
+    device().require_reachable(port_.experts, "recv_topk_idx");
+    device().require_reachable(port_.sources, "recv_source");
+  }
+
   void enqueue_exchange(const ExchangeParams& exchange, LaunchShape shape) override {
     shape.starts_early = may_start_early_ && !exchange.lacks_buffers &&
                          device().launcher().follows_kernel_that_makes_way(stream());
@@ -143,7 +155,6 @@ class CombineTask : public ExchangeTask<ep::CombineCall> {
  public:
   CombineTask(Team& team, Call&& call, Binding& binding)
       : ExchangeTask(team, std::move(call), binding) {
-    require_reachable(args_.out, "out");
     const bool returns_weights = args_.return_weights != 0;
     port_ = {.rows = static_cast<const std::byte*>(args_.x),
              .weights = if_wanted(returns_weights, args_.row_weights),
@@ -155,9 +166,20 @@ class CombineTask : public ExchangeTask<ep::CombineCall> {
     exchange_.topk_weights = if_wanted(args_.weighted != 0, args_.topk_weights);
     exchange_.lacks_buffers =
         port_.rows == nullptr || (returns_weights && port_.weights == nullptr);
+    check_buffers();
   }
 
  private:
+  void check_buffers() const {
+    device().require_reachable(port_.rows, "x");
+    device().require_reachable(port_.weights, "row_weights");
+    require_reachable(exchange_.topk_weights, "topk_weights");
+    require_reachable(args_.bias[0], "bias[0]");
+    require_reachable(args_.bias[1], "bias[1]");
+    require_reachable(args_.out, "out");
+    require_reachable(if_wanted(args_.return_weights != 0, args_.out_weights), "out_weights");
+  }
+
   void enqueue_exchange(const ExchangeParams& exchange, LaunchShape shape) override {
     CombineParams params{.exchange = exchange,
                          .offer = binding().arenas().offer(port_),

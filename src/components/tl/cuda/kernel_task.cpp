@@ -14,6 +14,12 @@ cudaStream_t KernelTask::stream() const {
   return static_cast<cudaStream_t>(call().stream.value_or(device_.own_stream()));
 }
 
+bool KernelTask::is_captured() const {
+  cudaStreamCaptureStatus status{};
+  check(cudaStreamIsCapturing(stream(), &status), "inspecting the call's stream");
+  return status != cudaStreamCaptureStatusNone;
+}
+
 Steps KernelTask::run() {
   {
     const PrimaryContext::Entered entered(device_.context());

@@ -31,6 +31,7 @@ class KernelTask : public Task {
   }
 
   cudaStream_t stream() const;
+  bool is_captured() const;
   Device& device() const { return device_; }
   Binding& binding() const { return *binding_; }
 

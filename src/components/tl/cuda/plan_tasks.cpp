@@ -8,12 +8,17 @@
 namespace stretto::gpu {
 namespace {
 
-void check_routing(const stretto_ep_routing_t& routing, const Device& device) {
+void check_routing(const stretto_ep_routing_t& routing, const stretto_ep_send_counts_t& counts,
+                   const Device& device) {
   require(routing.num_experts <= most_experts, "num_experts is {}, but at most {} fit on a GPU",
           routing.num_experts, most_experts);
   if (routing.num_tokens != 0) {
     device.require_reachable(routing.topk_idx, "topk_idx");
+    device.require_reachable(counts.token_in_rank, "token_in_rank");
   }
+  device.require_reachable(counts.tokens_per_rank, "tokens_per_rank");
+  device.require_reachable(counts.tokens_per_node, "tokens_per_node");
+  device.require_reachable(counts.tokens_per_expert, "tokens_per_expert");
 }
 
 class CountTask : public KernelTask {
@@ -26,11 +31,9 @@ class CountTask : public KernelTask {
 
   void enqueue() override {
     // A graph may outlive this task, so it gets no report.
-    cudaStreamCaptureStatus capture{};
-    check(cudaStreamIsCapturing(stream(), &capture), "inspecting the call's stream");
     const CountParams params{{args().routing, team().size(), plan_warps},
                              args().send_counts,
-                             capture == cudaStreamCaptureStatusNone ? report() : nullptr};
+                             is_captured() ? nullptr : report()};
     const std::uint32_t tally_bytes = params.routing.index.size() * sizeof(std::uint32_t);
     launch(count_kernel(), params, {1, plan_threads, tally_bytes});
   }
@@ -56,10 +59,14 @@ class PlanTask : public KernelTask {
  private:
   void enqueue() override {
     routes_.require_open(std::nullopt);
+    if (handle_.plan.capacity == 0 && is_captured()) {
+      throw RequestError(UCC_ERR_INVALID_PARAM,
+                         "a captured plan needs a capacity, since a replay may bring more rows");
+    }
     if (unposted_) {
+      routes_.number = binding().take_handle_number();
       handle_.routes = std::move(unposted_);
     }
-    routes_.plan_sequence = sequence();
 
     const RouteTable& table = routes_.table();
     const TallyIndex index{handle_.plan.routing.num_experts, team().size()};
@@ -110,13 +117,20 @@ class PlanTask : public KernelTask {
 }  // namespace
 
 std::unique_ptr<Task> make_count(Team& team, Call&& call, Device& device) {
-  check_routing(ep::details_of<ep::CountCall>(call).args.routing, device);
+  const stretto_ep_count_args_t& args = ep::details_of<ep::CountCall>(call).args;
+  check_routing(args.routing, args.send_counts, device);
   return std::make_unique<CountTask>(team, std::move(call), device);
 }
 
 std::unique_ptr<Task> make_plan(Team& team, Call&& call, Binding& binding, bool low_latency) {
-  const stretto_ep_routing_t& routing = ep::details_of<ep::HandleCall>(call).handle.plan.routing;
-  check_routing(routing, binding.device());
+  const stretto_ep_plan_args_t& plan = ep::details_of<ep::HandleCall>(call).handle.plan;
+  const stretto_ep_routing_t& routing = plan.routing;
+  const Device& device = binding.device();
+  check_routing(routing, plan.send_counts, device);
+  device.require_reachable(plan.tokens_per_source, "tokens_per_source");
+  device.require_reachable(plan.rows_per_expert, "rows_per_expert");
+  device.require_reachable(plan.expert_offsets, "expert_offsets");
+  device.require_reachable(plan.expert_load, "expert_load");
   const std::uint64_t most_slots = ep::most_rows / team.size();
   require(routing.num_tokens * routing.top_k <= most_slots,
           "num_tokens * top_k is {}, but a GPU team of {} ranks takes at most {}",

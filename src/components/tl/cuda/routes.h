@@ -25,9 +25,9 @@ class DeviceRoutes : public ep::Routes {
   // Refuses a call unless the one that was sent and not yet received is `expected`.
   void require_open(std::optional<Op> expected) const;
 
-  std::uint32_t plan_sequence = 0;  // Tells this handle from others, alike on every rank.
-  bool moved_rows = false;          // A dispatch or combine has been posted.
-  std::optional<Op> open_call;      // It has been sent, and not yet received.
+  std::uint32_t number = 0;     // Tells this handle from others, alike on every rank.
+  bool moved_rows = false;      // A dispatch or combine has been posted.
+  std::optional<Op> open_call;  // It has been sent, and not yet received.
 
  private:
   std::uint64_t read_remote_bytes() const;

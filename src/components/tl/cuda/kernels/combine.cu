@@ -103,7 +103,7 @@ class Combine : Exchange<CombinePort> {
     }
     add_rows(term, bias, /*round_each=*/exchange_.topk_weights != nullptr,
              params_.out + token_offset, piece.offset, piece.offset + piece.bytes);
-    count_crossings(slot, piece.bytes);
+    count_crossings(slot, term.row != nullptr, piece.bytes);
     if (params_.returns_weights && piece.offset == 0 && has_slot()) {
       float weight = 0;
       if (slot.live) {

@@ -155,6 +155,7 @@ class Dispatch : Exchange<DispatchPort> {
     const Slot slot = classify(record_, fabric_.rank);
     const StagedToken copy = staged(fabric_.rank, round, piece.row);
     Landing landing = landing_of(slot, slot.direct);
+    const bool stores_or_is_fetched = landing.row != nullptr || (slot.leads && !slot.direct);
     if (first_of(lanes_where(slot.live && !slot.direct)) == lane()) {
       landing = {copy.row(0), copy.items, 1};
     }
@@ -163,7 +164,7 @@ class Dispatch : Exchange<DispatchPort> {
     const ScaleRun scales = casts() ? cast(piece) : carried_scales(token, is_last);
     tile_.store(landing.at(piece.offset), piece.bytes);
     deliver_scales(landing, scales);
-    count_crossings(slot, piece.bytes + scales.count * sizeof(ep::ScaleItem));
+    count_crossings(slot, stores_or_is_fetched, piece.bytes + scales.count * sizeof(ep::ScaleItem));
     if (is_first) {
       deliver_labels(slot, slot.direct, fabric_.rank, token);
       if (staging_ && has_slot()) {

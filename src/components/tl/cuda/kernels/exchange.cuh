@@ -166,9 +166,9 @@ class Exchange : protected Mover<Port> {
     }
   }
 
-  // Adds `bytes` for each other rank that the token's slots name.
-  __device__ void count_crossings(const Slot& slot, std::uint64_t bytes) {
-    remote_bytes_ += bytes * __popc(lanes_where(slot.leads && slot.rank != fabric_.rank));
+  // Adds `bytes` for each lane that has them copied to or from its slot's rank, if that is another.
+  __device__ void count_crossings(const Slot& slot, bool copies, std::uint64_t bytes) {
+    remote_bytes_ += bytes * __popc(lanes_where(copies && slot.rank != fabric_.rank));
   }
 
   const ExchangeParams& exchange_;
