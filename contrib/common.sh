@@ -2,6 +2,7 @@
 # What contrib/demo and contrib/test share. They run from the top of the tree.
 
 build_dir=${STRETTO_BUILD_DIR:-build}
+# shellcheck disable=SC2034  # For the scripts that source this.
 build_packages=(autoconf automake libtool make g++ pkg-config libfmt-dev libhwloc-dev libcli11-dev
   libucx-dev libibverbs-dev)
 
