@@ -28,12 +28,9 @@ Grouping group_by_socket(const Team& team) {
 
 }  // namespace
 
-ChannelTask::ChannelTask(Team& team, Call&& call, Wire& wire, AlgorithmBody body,
+ChannelTask::ChannelTask(Team& team, Call& call, Wire& wire, AlgorithmBody body,
                          const Tuning& tuning)
-    : Task(team, std::move(call)),
-      channel_(wire, team, this->call().group),
-      body_(body),
-      tuning_(tuning) {}
+    : Task(team, call), channel_(wire, team, this->call().group), body_(body), tuning_(tuning) {}
 
 Steps ChannelTask::run() {
   channel_.begin({mix(team().key(), call().lane), sequence(), call().signature});
@@ -48,9 +45,9 @@ ChannelTeam::ChannelTeam(Team& team, Wire& wire, const Tuning& tuning)
   }
 }
 
-std::unique_ptr<Task> ChannelTeam::make_task(const Algorithm& algorithm, Call&& call) {
+std::unique_ptr<Task> ChannelTeam::make_task(const Algorithm& algorithm, Call& call) {
   const AlgorithmBody body = static_cast<const ChannelAlgorithm&>(algorithm).body;
-  return std::make_unique<ChannelTask>(team_, std::move(call), wire_, body, tuning_);
+  return std::make_unique<ChannelTask>(team_, call, wire_, body, tuning_);
 }
 
 }  // namespace stretto

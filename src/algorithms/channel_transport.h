@@ -26,7 +26,7 @@ std::vector<const Algorithm*> portable_expert_algorithms();
 
 class ChannelTask : public Task {
  public:
-  ChannelTask(Team& team, Call&& call, Wire& wire, AlgorithmBody body, const Tuning& tuning);
+  ChannelTask(Team& team, Call& call, Wire& wire, AlgorithmBody body, const Tuning& tuning);
 
   bool close() noexcept override { return channel_.close(); }
   void list_awaited(std::vector<Rank>& ranks) const override { channel_.list_awaited(ranks); }
@@ -44,7 +44,7 @@ class ChannelTeam : public TransportTeam {
  public:
   ChannelTeam(Team& team, Wire& wire, const Tuning& tuning);
 
-  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call&& call) override;
+  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) override;
 
  private:
   Team& team_;

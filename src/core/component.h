@@ -51,7 +51,7 @@ class STRETTO_EXPORT TransportTeam : Pinned {
   virtual bool supports(const Algorithm& /*algorithm*/, const Call& /*call*/) const { return true; }
 
   // `algorithm` is one of the objects that Transport::algorithms listed.
-  virtual std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call&& call) = 0;
+  virtual std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) = 0;
 };
 
 class STRETTO_EXPORT TransportContext : Pinned {

@@ -20,8 +20,8 @@ class TransportTeam;
 // team failure the coroutine is not resumed: `close` is polled, and then the frame is destroyed.
 class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
  public:
-  // `call` is the one that TransportTeam::make_task was given. The core keeps it alive.
-  Task(Team& team, Call&& call)
+  // `call` is the one that TransportTeam::make_task was given, which lasts as long as the task.
+  Task(Team& team, Call& call)
       : ucc_coll_req{UCC_OPERATION_INITIALIZED}, team_(team), call_(call) {}
   virtual ~Task();
 

@@ -62,7 +62,7 @@ std::unique_ptr<Task> Team::make_task(std::unique_ptr<Call> owned_call) {
     const Member& member = transports_[candidate.offer];
     if ((call.bound_to == nullptr || call.bound_to == member.team.get()) &&
         member.team->supports(*candidate.algorithm, call)) {
-      std::unique_ptr<Task> task = member.team->make_task(*candidate.algorithm, std::move(call));
+      std::unique_ptr<Task> task = member.team->make_task(*candidate.algorithm, call);
       task->owned_call_ = std::move(owned_call);
       ++live_tasks_;
       task->transport_ = member.open->transport;

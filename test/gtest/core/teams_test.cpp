@@ -241,8 +241,8 @@ class Fragile : public Transport {
     bool supports(const Algorithm& /*algorithm*/, const Call& call) const override {
       return !call.persistent;
     }
-    std::unique_ptr<Task> make_task(const Algorithm& /*algorithm*/, Call&& call) override {
-      return std::make_unique<IdleTask>(team, std::move(call));
+    std::unique_ptr<Task> make_task(const Algorithm& /*algorithm*/, Call& call) override {
+      return std::make_unique<IdleTask>(team, call);
     }
     const Fragile& owner;
     Team& team;

@@ -29,12 +29,12 @@ class AlltoallTask : public KernelTask {
 
 }  // namespace
 
-std::unique_ptr<Task> make_alltoall(Team& team, Call&& call, Binding& binding) {
+std::unique_ptr<Task> make_alltoall(Team& team, Call& call, Binding& binding) {
   if (call.dst.size() != 0) {
     binding.device().require_reachable(call.src.data(), "the source");
     binding.device().require_reachable(call.dst.data(), "the destination");
   }
-  return std::make_unique<AlltoallTask>(team, std::move(call), binding);
+  return std::make_unique<AlltoallTask>(team, call, binding);
 }
 
 }  // namespace stretto::gpu

@@ -87,8 +87,8 @@ class ExchangeTask : public KernelTask {
 
 class DispatchTask : public ExchangeTask<ep::DispatchCall> {
  public:
-  DispatchTask(Team& team, Call&& call, Binding& binding, bool low_latency)
-      : ExchangeTask(team, std::move(call), binding),
+  DispatchTask(Team& team, Call& call, Binding& binding, bool low_latency)
+      : ExchangeTask(team, call, binding),
         may_start_early_(low_latency && binding.may_start_early()) {
     const ep::RowFormat& format = details_.format;
     const bool weighted = args_.with_weights != 0;
@@ -153,8 +153,7 @@ Element element_of(ucc_datatype_t datatype) {
 
 class CombineTask : public ExchangeTask<ep::CombineCall> {
  public:
-  CombineTask(Team& team, Call&& call, Binding& binding)
-      : ExchangeTask(team, std::move(call), binding) {
+  CombineTask(Team& team, Call& call, Binding& binding) : ExchangeTask(team, call, binding) {
     const bool returns_weights = args_.return_weights != 0;
     port_ = {.rows = static_cast<const std::byte*>(args_.x),
              .weights = if_wanted(returns_weights, args_.row_weights),
@@ -201,12 +200,12 @@ class CombineTask : public ExchangeTask<ep::CombineCall> {
 
 }  // namespace
 
-std::unique_ptr<Task> make_dispatch(Team& team, Call&& call, Binding& binding, bool low_latency) {
-  return std::make_unique<DispatchTask>(team, std::move(call), binding, low_latency);
+std::unique_ptr<Task> make_dispatch(Team& team, Call& call, Binding& binding, bool low_latency) {
+  return std::make_unique<DispatchTask>(team, call, binding, low_latency);
 }
 
-std::unique_ptr<Task> make_combine(Team& team, Call&& call, Binding& binding) {
-  return std::make_unique<CombineTask>(team, std::move(call), binding);
+std::unique_ptr<Task> make_combine(Team& team, Call& call, Binding& binding) {
+  return std::make_unique<CombineTask>(team, call, binding);
 }
 
 }  // namespace stretto::gpu

@@ -2,11 +2,8 @@
 
 namespace stretto::gpu {
 
-KernelTask::KernelTask(Team& team, Call&& call, Device& device, Binding* binding)
-    : Task(team, std::move(call)),
-      device_(device),
-      binding_(binding),
-      done_(device.launcher().take_event()) {}
+KernelTask::KernelTask(Team& team, Call& call, Device& device, Binding* binding)
+    : Task(team, call), device_(device), binding_(binding), done_(device.launcher().take_event()) {}
 
 KernelTask::~KernelTask() { device_.launcher().give_back(std::move(done_)); }
 

@@ -10,9 +10,9 @@ namespace stretto::gpu {
 class KernelTask : public Task {
  public:
   // A local call has no binding.
-  KernelTask(Team& team, Call&& call, Device& device, Binding* binding = nullptr);
-  KernelTask(Team& team, Call&& call, Binding& binding)
-      : KernelTask(team, std::move(call), binding.device(), &binding) {}
+  KernelTask(Team& team, Call& call, Device& device, Binding* binding = nullptr);
+  KernelTask(Team& team, Call& call, Binding& binding)
+      : KernelTask(team, call, binding.device(), &binding) {}
   ~KernelTask() override;
 
   bool close() noexcept override;
@@ -47,10 +47,10 @@ class KernelTask : public Task {
 };
 
 // One maker for each file of tasks. They run with the device's context entered.
-std::unique_ptr<Task> make_alltoall(Team& team, Call&& call, Binding& binding);
-std::unique_ptr<Task> make_count(Team& team, Call&& call, Device& device);
-std::unique_ptr<Task> make_plan(Team& team, Call&& call, Binding& binding, bool low_latency);
-std::unique_ptr<Task> make_dispatch(Team& team, Call&& call, Binding& binding, bool low_latency);
-std::unique_ptr<Task> make_combine(Team& team, Call&& call, Binding& binding);
+std::unique_ptr<Task> make_alltoall(Team& team, Call& call, Binding& binding);
+std::unique_ptr<Task> make_count(Team& team, Call& call, Device& device);
+std::unique_ptr<Task> make_plan(Team& team, Call& call, Binding& binding, bool low_latency);
+std::unique_ptr<Task> make_dispatch(Team& team, Call& call, Binding& binding, bool low_latency);
+std::unique_ptr<Task> make_combine(Team& team, Call& call, Binding& binding);
 
 }  // namespace stretto::gpu

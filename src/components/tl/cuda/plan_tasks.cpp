@@ -49,8 +49,8 @@ class CountTask : public KernelTask {
 
 class PlanTask : public KernelTask {
  public:
-  PlanTask(Team& team, Call&& call, Binding& binding, bool low_latency)
-      : KernelTask(team, std::move(call), binding),
+  PlanTask(Team& team, Call& call, Binding& binding, bool low_latency)
+      : KernelTask(team, call, binding),
         handle_(ep::details_of<ep::HandleCall>(this->call()).handle),
         unposted_(std::make_unique<DeviceRoutes>(binding, handle_)),
         routes_(*unposted_),
@@ -116,13 +116,13 @@ class PlanTask : public KernelTask {
 
 }  // namespace
 
-std::unique_ptr<Task> make_count(Team& team, Call&& call, Device& device) {
+std::unique_ptr<Task> make_count(Team& team, Call& call, Device& device) {
   const stretto_ep_count_args_t& args = ep::details_of<ep::CountCall>(call).args;
   check_routing(args.routing, args.send_counts, device);
-  return std::make_unique<CountTask>(team, std::move(call), device);
+  return std::make_unique<CountTask>(team, call, device);
 }
 
-std::unique_ptr<Task> make_plan(Team& team, Call&& call, Binding& binding, bool low_latency) {
+std::unique_ptr<Task> make_plan(Team& team, Call& call, Binding& binding, bool low_latency) {
   const stretto_ep_plan_args_t& plan = ep::details_of<ep::HandleCall>(call).handle.plan;
   const stretto_ep_routing_t& routing = plan.routing;
   const Device& device = binding.device();
@@ -135,7 +135,7 @@ std::unique_ptr<Task> make_plan(Team& team, Call&& call, Binding& binding, bool 
   require(routing.num_tokens * routing.top_k <= most_slots,
           "num_tokens * top_k is {}, but a GPU team of {} ranks takes at most {}",
           routing.num_tokens * routing.top_k, team.size(), most_slots);
-  return std::make_unique<PlanTask>(team, std::move(call), binding, low_latency);
+  return std::make_unique<PlanTask>(team, call, binding, low_latency);
 }
 
 }  // namespace stretto::gpu

@@ -77,21 +77,21 @@ bool CudaTeam::supports(const Algorithm& /*algorithm*/, const Call& call) const 
   return binding_.has_value();
 }
 
-std::unique_ptr<Task> CudaTeam::make_task(const Algorithm& algorithm, Call&& call) {
+std::unique_ptr<Task> CudaTeam::make_task(const Algorithm& algorithm, Call& call) {
   open_device(call);
   const PrimaryContext::Entered entered(*context_);
   const bool low_latency = static_cast<const CudaAlgorithm&>(algorithm).low_latency;
   switch (call.op) {
     case Op::count:
-      return make_count(team_, std::move(call), *device_);
+      return make_count(team_, call, *device_);
     case Op::plan:
-      return make_plan(team_, std::move(call), *binding_, low_latency);
+      return make_plan(team_, call, *binding_, low_latency);
     case Op::dispatch:
-      return make_dispatch(team_, std::move(call), *binding_, low_latency);
+      return make_dispatch(team_, call, *binding_, low_latency);
     case Op::combine:
-      return make_combine(team_, std::move(call), *binding_);
+      return make_combine(team_, call, *binding_);
     default:
-      return make_alltoall(team_, std::move(call), *binding_);
+      return make_alltoall(team_, call, *binding_);
   }
 }
 

@@ -17,7 +17,7 @@ class CudaTeam : public TransportTeam {
   ~CudaTeam() override;
 
   bool supports(const Algorithm& algorithm, const Call& call) const override;
-  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call&& call) override;
+  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) override;
 
  private:
   void open_device(const Call& call) const;

@@ -11,8 +11,8 @@ void Tiers::finish_average(const Call& call, Bytes sum) const {
   }
 }
 
-HierTask::HierTask(Hierarchy& hierarchy, Call&& call, HierBody body)
-    : Task(hierarchy.team, std::move(call)),
+HierTask::HierTask(Hierarchy& hierarchy, Call& call, HierBody body)
+    : Task(hierarchy.team, call),
       hierarchy_(hierarchy),
       body_(body),
       tiers_{hierarchy, Level(hierarchy.neighbours, this->call()),

@@ -19,7 +19,7 @@ using HierBody = Steps (*)(Tiers& tiers, const Call& call);
 
 class HierTask final : public Task {
  public:
-  HierTask(Hierarchy& hierarchy, Call&& call, HierBody body);
+  HierTask(Hierarchy& hierarchy, Call& call, HierBody body);
 
   bool close() noexcept override;
   void list_awaited(std::vector<Rank>& ranks) const override;

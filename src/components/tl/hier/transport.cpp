@@ -66,11 +66,11 @@ class HierTeam final : public TransportTeam {
            (body_of(algorithm) != allreduce_split_rail || hierarchy_.has_equal_nodes);
   }
 
-  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call&& call) override {
+  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) override {
     if (const HierBody body = body_of(algorithm)) {
-      return std::make_unique<HierTask>(hierarchy_, std::move(call), body);
+      return std::make_unique<HierTask>(hierarchy_, call, body);
     }
-    return experts_.make_task(algorithm, std::move(call));
+    return experts_.make_task(algorithm, call);
   }
 
  private:

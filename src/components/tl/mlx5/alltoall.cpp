@@ -5,8 +5,8 @@
 
 namespace stretto::mlx5 {
 
-AlltoallTask::AlltoallTask(Team& team, Call&& call, Offload& offload, const Plan& plan)
-    : Task(team, std::move(call)),
+AlltoallTask::AlltoallTask(Team& team, Call& call, Offload& offload, const Plan& plan)
+    : Task(team, call),
       offload_(offload),
       node_(*offload.node),
       packed_order_(offload.packed_order),

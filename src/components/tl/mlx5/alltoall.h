@@ -9,7 +9,7 @@ namespace stretto::mlx5 {
 // of a node are not consecutive.
 class AlltoallTask final : public Task {
  public:
-  AlltoallTask(Team& team, Call&& call, Offload& offload, const Plan& plan);
+  AlltoallTask(Team& team, Call& call, Offload& offload, const Plan& plan);
 
   bool close() noexcept override;
   void list_awaited(std::vector<Rank>& ranks) const override;

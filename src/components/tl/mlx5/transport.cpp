@@ -41,9 +41,9 @@ class Mlx5Team final : public TransportTeam {
            plan_for(algorithm, call).has_value();
   }
 
-  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call&& call) override {
+  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) override {
     const Plan plan = *plan_for(algorithm, call);
-    return std::make_unique<AlltoallTask>(team_, std::move(call), offload_, plan);
+    return std::make_unique<AlltoallTask>(team_, call, offload_, plan);
   }
 
  private:

@@ -47,8 +47,8 @@ class SelfTeam : public TransportTeam {
  public:
   explicit SelfTeam(Team& team) : team_(team) {}
 
-  std::unique_ptr<Task> make_task(const Algorithm& /*algorithm*/, Call&& call) override {
-    return std::make_unique<CopyTask>(team_, std::move(call));
+  std::unique_ptr<Task> make_task(const Algorithm& /*algorithm*/, Call& call) override {
+    return std::make_unique<CopyTask>(team_, call);
   }
 
  private:

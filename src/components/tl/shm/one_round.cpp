@@ -22,8 +22,7 @@ struct PooledChannel : Channel, Pooled {
 template <Op Operation>
 class OneRoundTask final : public Task {
  public:
-  OneRoundTask(const ShmTeam& owner, Call&& call)
-      : Task(owner.team, std::move(call)), owner_(owner) {}
+  OneRoundTask(const ShmTeam& owner, Call& call) : Task(owner.team, call), owner_(owner) {}
 
   // It takes whole teams only, so that members are team ranks.
   static bool fits(const Call& call) {
@@ -159,13 +158,13 @@ class OneRoundTask final : public Task {
 };
 
 struct OneRoundAlgorithm : ChannelAlgorithm {
-  std::unique_ptr<Task> (*make_task)(ShmTeam& owner, const Algorithm& algorithm, Call&& call);
+  std::unique_ptr<Task> (*make_task)(ShmTeam& owner, const Algorithm& algorithm, Call& call);
 };
 
 template <Op Operation>
-std::unique_ptr<Task> make_task(ShmTeam& owner, const Algorithm& algorithm, Call&& call) {
+std::unique_ptr<Task> make_task(ShmTeam& owner, const Algorithm& algorithm, Call& call) {
   if (!OneRoundTask<Operation>::fits(call)) {
-    return owner.ChannelTeam::make_task(algorithm, std::move(call));
+    return owner.ChannelTeam::make_task(algorithm, call);
   }
   if (call.poll_in_post && OneRoundTask<Operation>::sends(call)) {
     for (Link* link : std::span(owner.links).first(call.group.size)) {
@@ -174,7 +173,7 @@ std::unique_ptr<Task> make_task(ShmTeam& owner, const Algorithm& algorithm, Call
       }
     }
   }
-  return std::make_unique<OneRoundTask<Operation>>(owner, std::move(call));
+  return std::make_unique<OneRoundTask<Operation>>(owner, call);
 }
 
 template <Op Operation>
@@ -216,10 +215,10 @@ ShmTeam::ShmTeam(Team& team, ShmWire& wire, const Tuning& tuning)
   }
 }
 
-std::unique_ptr<Task> ShmTeam::make_task(const Algorithm& algorithm, Call&& call) {
-  return in_catalogue(algorithm) ? static_cast<const OneRoundAlgorithm&>(algorithm).make_task(
-                                       *this, algorithm, std::move(call))
-                                 : ChannelTeam::make_task(algorithm, std::move(call));
+std::unique_ptr<Task> ShmTeam::make_task(const Algorithm& algorithm, Call& call) {
+  return in_catalogue(algorithm)
+             ? static_cast<const OneRoundAlgorithm&>(algorithm).make_task(*this, algorithm, call)
+             : ChannelTeam::make_task(algorithm, call);
 }
 
 }  // namespace stretto::shm

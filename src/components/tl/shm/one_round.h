@@ -19,7 +19,7 @@ class ShmTeam final : public ChannelTeam {
 
   ShmTeam(Team& team, ShmWire& wire, const Tuning& tuning);
 
-  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call&& call) override;
+  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) override;
 
   Team& team;
   ShmWire& wire;

@@ -32,8 +32,8 @@ class UcpTeam final : public TransportTeam {
   UcpTeam(Team& team, Wire& network, const Tuning& tuning)
       : wire_(team, network), channels_(team, wire_, tuning) {}
 
-  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call&& call) override {
-    return channels_.make_task(algorithm, std::move(call));
+  std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) override {
+    return channels_.make_task(algorithm, call);
   }
 
  private:
