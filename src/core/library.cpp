@@ -17,9 +17,7 @@ Library::Library(Config config, ucc_thread_mode_t thread_mode)
   const Registry& registry = Registry::instance();
   log.info("version {}, loaded from {}", STRETTO_VERSION_STRING, registry.library_path());
   for (const std::string& failure : registry.load_failures()) {
-    // A missing system library only removes a component. Anything else is a broken install.
-    failure.find("cannot open shared object") != std::string::npos ? log.info("{}", failure)
-                                                                   : log.warn("{}", failure);
+    log.info("{}", failure);
   }
 
   const Selector selector(config_);
