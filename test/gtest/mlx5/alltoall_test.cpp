@@ -174,6 +174,9 @@ TEST_F(Mlx5Alltoall, ManyRanksOnANode) {
 
 // Up to 64 nodes, each has a bit of the arrival counter. Beyond, each adds one.
 TEST_F(Mlx5Alltoall, ManyNodes) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer leaves the model too few addresses to map 65 devices";
+#endif
   on_cluster(varied(Ranks(65, 1), 1), [](ClusterRank& self) {
     for (const unsigned nodes : {64, 65}) {
       on_shape(self, 1, Ranks(nodes, 1), [&](const Subteam& team) {
