@@ -13,7 +13,7 @@ class Link : Pinned {
       : in_(in),
         out_(out),
         process_(process),
-        sender_(out_, heap, single_copy),
+        sender_(out_, heap),
         receiver_(in_, out_, process, single_copy) {}
 
   Sender& sender() { return sender_; }

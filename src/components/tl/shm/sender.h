@@ -10,12 +10,7 @@ namespace stretto::shm {
 // peer then either takes it or asks for it in fragments.
 class Sender {
  public:
-  Sender(LaneWriter& out, const Heap& heap, SingleCopy single_copy)
-      : out_(out),
-        heap_(heap),
-        longest_short_(single_copy == SingleCopy::always
-                           ? piece_size
-                           : longest_unasked(out.payload_capacity())) {}
+  Sender(LaneWriter& out, const Heap& heap) : out_(out), heap_(heap) {}
 
   bool busy() const { return !unsent_.empty() || !offered_.empty() || !streaming_.empty(); }
 
@@ -57,7 +52,7 @@ class Sender {
   // Peers read the heap where it lies, which beats a copy once that takes longer than an answer.
   bool is_short(ConstBytes data) const {
     constexpr std::size_t worth_a_round_trip = 8 * kib;
-    return data.size() <= longest_short_ &&
+    return data.size() <= longest_unasked(out_.payload_capacity()) &&
            (data.size() < worth_a_round_trip || !heap_.locate(data));
   }
 
@@ -67,7 +62,6 @@ class Sender {
 
   LaneWriter& out_;
   const Heap& heap_;
-  std::size_t longest_short_;
   Queue<Transfer> unsent_;
   Queue<Transfer> offered_;
   Queue<Transfer> streaming_;

@@ -24,7 +24,9 @@ InboxAddress ShmWire::address() const {
 bool ShmWire::connect(const Peer& peer, const InboxAddress& address) {
   by_peer_index_.resize(std::max<std::size_t>(by_peer_index_.size(), peer.index + 1));
   if (by_peer_index_[peer.index] == nullptr) {
-    const std::size_t share = std::bit_floor(ring_bytes_per_rank / peer.ranks_on_machine);
+    // Ranks that take turns on a core gain nothing from a ring that outgrows its cache.
+    const std::size_t share =
+        peer.crowded ? 0 : std::bit_floor(ring_bytes_per_rank / peer.ranks_on_machine);
     const std::size_t ring_bytes =
         ring_bytes_ != 0 ? ring_bytes_ : std::clamp(share, smallest_ring, largest_ring);
     neighbours_.emplace_back(new Neighbour{

@@ -10,12 +10,13 @@
 namespace stretto::shm {
 namespace {
 
-constexpr BytesSetting ring_size{"TL_SHM_RING_SIZE",
-                                 "auto",
-                                 "The shared memory from one rank to another, rounded down to a "
-                                 "power of two. auto is 16M divided "
-                                 "by the ranks on the machine, within the limits.",
-                                 {.least = smallest_ring, .most = largest_ring, .automatic = true}};
+constexpr BytesSetting ring_size{
+    "TL_SHM_RING_SIZE",
+    "auto",
+    "The shared memory from one rank to another, rounded down to a "
+    "power of two. auto is 16M divided "
+    "by the ranks on the machine, within the limits, or the least where ranks outnumber cores.",
+    {.least = smallest_ring, .most = largest_ring, .automatic = true}};
 
 constexpr ChoiceSetting single_copy{
     "TL_SHM_SINGLE_COPY",
