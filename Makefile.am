@@ -32,6 +32,8 @@ include src/algorithms/build.am
 include src/components/build.am
 include tools/build.am
 include test/build.am
+include contrib/build.am
+include python/build.am
 
 print-lint-flags:
 	@echo $(DEFS) $(AM_CPPFLAGS) $(common_cxxflags) $(HWLOC_CFLAGS) $(UCX_CFLAGS) $(CUDA_CFLAGS) \
