@@ -193,6 +193,23 @@ typedef struct stretto_ep_combine_args {
 ucc_status_t stretto_ep_combine_init(const stretto_ep_combine_args_t* args, ucc_coll_req_h* request,
                                      stretto_ep_handle_h handle);
 
+/** Lets the team's plans, dispatches and combines go on without ranks that are masked. It is local,
+ *  but every rank calls it before the team's first plan.
+ *
+ *  A rank is masked when it dies, when a kernel has waited UCC_TL_CUDA_WAIT_TIMEOUT for it, or by
+ *  stretto_ep_mask_rank. It then sends no tokens, and slots that name its experts act as -1 does,
+ *  except in the send counts. If it is masked after a plan, a dispatch on that plan may leave its
+ *  tokens' rows as they were. A mask lasts as long as the team, whose other collectives fail. */
+ucc_status_t stretto_ep_enable_masking(ucc_team_h team);
+
+/** Masks another rank, for calls in flight too. It is local: the other ranks follow by themselves,
+ *  and the calls of the masked one fail. */
+ucc_status_t stretto_ep_mask_rank(ucc_team_h team, uint32_t rank);
+
+/** Fills the host array `masked` [R] with 1 for each masked rank, and otherwise 0. It covers every
+ *  call, and every replay of a graph, that has ended. */
+ucc_status_t stretto_ep_masked_ranks(ucc_team_h team, int32_t* masked);
+
 END_C_DECLS
 
 #endif
