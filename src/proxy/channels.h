@@ -1,0 +1,53 @@
+#pragma once
+
+#include <stretto/channels.h>
+
+#include <functional>
+#include <optional>
+
+#include "core/courier.h"
+#include "core/team.h"
+#include "proxy/device.h"
+
+namespace stretto::proxy {
+
+class Proxy;
+
+// As stretto_channels_params_t describes them.
+struct Options {
+  std::vector<Bytes> regions;
+  std::uint32_t signals = 1;
+  std::uint32_t fifo_depth = 512;
+  double timeout_seconds = 300;
+  double spin_seconds = 0.002;
+  std::size_t staging_bytes = 32 * mib;
+  // Opens no channels inside the node, for users that reach those ranks by themselves.
+  bool other_nodes_only = false;
+  // Called once. What it throws fails the creation on all ranks.
+  std::function<std::unique_ptr<Device>()> open_device = open_host_device;
+  // If unset, the context's best transport supplies the courier.
+  std::function<std::unique_ptr<Courier>()> open_courier = {};
+};
+
+// A rank's channels to the ranks of a team, with the proxy that serves them. They end when the team
+// fails, and fail the team when they do. Make and destroy them with the context entered.
+class STRETTO_EXPORT Channels : Pinned {
+ public:
+  // Blocks until all ranks have called it, and throws on all or on none.
+  Channels(Team& team, const Options& options);
+  ~Channels();
+
+  Team& team() const { return team_; }
+
+  // Any thread may call these.
+  const stretto_channels_device_t& handle() const;
+  stretto_channels_counters_t counters() const;
+  // Why the channel to `peer` has ended, if it has.
+  std::optional<Error> failure(Rank peer) const;
+
+ private:
+  Team& team_;
+  std::unique_ptr<Proxy> proxy_;
+};
+
+}  // namespace stretto::proxy
