@@ -8,13 +8,6 @@ using namespace stretto::api;
 
 namespace {
 
-void refuse_file(const char* filename) {
-  if (filename != nullptr) {
-    fail(UCC_ERR_NOT_IMPLEMENTED, "'{}' cannot be read: settings come from the environment",
-         filename);
-  }
-}
-
 void modify(Config& config, std::string_view prefix, const char* name, const char* value) {
   const std::string full_name = fmt::format("{}{}", prefix, &not_null(name, "name"));
   if (!config.set(full_name, &not_null(value, "value"), "UCC_" + full_name)) {
@@ -49,11 +42,9 @@ void print(const Config* config, FILE* stream, const char* title, unsigned flags
 STRETTO_EXPORT ucc_status_t ucc_lib_config_read(const char* env_prefix, const char* filename,
                                                 ucc_lib_config_h* config) {
   return guarded(__func__, [&] {
-    refuse_file(filename);
     ucc_lib_config_h& result = not_null(config, "config");
-    Config values = Registry::instance().default_config();
-    values.read_environment(env_prefix != nullptr ? env_prefix : "");
-    result = new ucc_lib_config{std::move(values)};
+    result = new ucc_lib_config{
+        Registry::instance().read_config(env_prefix != nullptr ? env_prefix : "", filename)};
   });
 }
 
@@ -72,9 +63,12 @@ STRETTO_EXPORT void ucc_lib_config_release(ucc_lib_config_h config) { delete con
 STRETTO_EXPORT ucc_status_t ucc_context_config_read(ucc_lib_h lib, const char* filename,
                                                     ucc_context_config_h* config) {
   return guarded(__func__, [&] {
-    refuse_file(filename);
     ucc_context_config_h& result = not_null(config, "config");
-    result = new ucc_context_config{not_null(lib, "lib").config()};
+    Config values = not_null(lib, "lib").config();
+    if (filename != nullptr) {
+      values.read_file(filename);
+    }
+    result = new ucc_context_config{std::move(values)};
   });
 }
 

@@ -5,20 +5,31 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/log.h"
+#include "config/file_syntax.h"
 #include "config/setting.h"
 
 namespace stretto {
 
 // The value of every declared setting. A value is checked when it is set, so reading cannot fail.
-// Reading parses text: do it when a context opens, never per team or per call.
+// Reading parses text: do it when a context opens or a team forms, never per call.
 class STRETTO_EXPORT Config {
  public:
   struct Entry {
     const Setting* setting;
     std::string value;
-    std::string origin;  // The variable or call that set it. Empty for the default.
+    std::string origin;  // The variable, call or line that set it. Empty for the default.
+    // A file's further values for it: those of sections, and those that add up. The last wins.
+    std::vector<FileLine> layers = {};
+    bool outranks_files = false;  // The environment or a call set it.
+  };
+
+  // A setting of upstream's, or of an absent transport, that was given and has no effect.
+  struct Ignored {
+    std::string name;
+    std::string origin;
   };
 
   explicit Config(std::span<const Setting* const> settings);
@@ -26,10 +37,19 @@ class STRETTO_EXPORT Config {
   // Applies UCC_*, then <prefix>_UCC_*. Warns about names that nothing declares.
   void read_environment(std::string_view prefix);
 
+  // These come after the environment, and leave what it set. `apply` returns its warnings.
+  void read_file(const std::string& path);
+  std::vector<std::string> apply(ConfigFile file);
+
   const std::string& prefix() const { return prefix_; }
+  std::span<const std::string> files() const { return files_; }
+  std::span<const Ignored> ignored() const { return ignored_; }
 
   // Returns false if neither Stretto nor upstream UCC knows `name`.
   bool set(std::string_view name, std::string_view value, std::string_view origin);
+
+  // What a team of that shape sees: the sections for it are in force, and the others are gone.
+  Config for_team(const TeamShape& shape) const;
 
   bool get(const FlagSetting& setting) const;
   std::uint64_t get(const NumberSetting& setting) const;
@@ -44,17 +64,19 @@ class STRETTO_EXPORT Config {
   // Covers the team-wide ones among `settings`, by meaning: 4k and 4096 hash alike.
   std::uint64_t hash(std::span<const Setting* const> settings) const;
 
+  // In the form of a ucc.conf.
   void print(std::FILE* stream, bool with_help, bool with_hidden) const;
 
  private:
+  Entry* find(std::string_view name);
+  bool ignore(std::string_view name, std::string_view origin);
   bool belongs_to_absent_transport(std::string_view name) const;
-  void warn_unknown(std::string_view variable, std::string_view name) const;
+  std::string describe_unknown(std::string_view origin, std::string_view name) const;
 
   std::map<std::string_view, Entry> entries_;
   std::string prefix_;
+  std::vector<std::string> files_;
+  std::vector<Ignored> ignored_;
 };
-
-// The accepted values in words, such as "y or n".
-STRETTO_EXPORT std::string describe_values(const Setting& setting);
 
 }  // namespace stretto

@@ -2,6 +2,7 @@
 // the reference page all come from these declarations.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "base/types.h"
@@ -17,6 +18,8 @@ struct SettingRules {
   bool automatic = false;         // "auto" is accepted too, and reads as zero.
   bool team_wide = false;         // Team creation fails if ranks differ in it.
   bool hidden = false;            // Meant for tests: only `ucc_info -ca` lists it.
+  bool per_team = false;          // Sections of ucc.conf may set it, so read it from Team::config.
+  bool adds_up = false;           // A file's lines for it are laid over each other.
 };
 
 struct Setting {
@@ -40,5 +43,14 @@ using BytesSetting = SettingOf<ValueKind::bytes>;      // 4096, 4k, 1M, or inf
 using SecondsSetting = SettingOf<ValueKind::seconds>;  // 30, 1.5s, 200ms, or inf
 using ChoiceSetting = SettingOf<ValueKind::choice>;    // Reads as an index into `choices`.
 using TextSetting = SettingOf<ValueKind::text>;
+
+inline constexpr std::size_t longest_value = 64 * kib;
+
+// A value as 64 bits: itself, a double's bits, a choice's index, or a hash of text. One that is not
+// valid fails with a message that starts with `origin`.
+std::uint64_t meaning_of(const Setting& setting, std::string_view value, std::string_view origin);
+
+// The accepted values in words, such as "y or n".
+STRETTO_EXPORT std::string describe_values(const Setting& setting);
 
 }  // namespace stretto

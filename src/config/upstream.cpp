@@ -20,7 +20,7 @@ constexpr std::array families{
         "PROFILE_MODE PROFILE_FILE PROFILE_LOG_SIZE LOG_FILE_SIZE LOG_FILE_ROTATE LOG_BUFFER "
         "LOG_DATA_SIZE LOG_PRINT_ENABLE LOG_LEVEL_TRIGGER CHECK_ASYMMETRIC_DT ESTIMATED_NUM_EPS "
         "LOCK_FREE_PROGRESS_Q ESTIMATED_NUM_PPN TEAM_IDS_POOL_SIZE INTERNAL_OOB THROTTLE_PROGRESS "
-        "NET_DEVICES NODE_LOCAL_ID"},
+        "NET_DEVICES NODE_LOCAL_ID USE_TUNING MIN_TEAM_SIZE"},
     Family{"CL_BASIC_", "LOG_LEVEL TUNE"},
     Family{"CL_HIER_",
            "TLS NODE_SBGP_TLS NODE_LEADERS_SBGP_TLS NET_SBGP_TLS FULL_SBGP_TLS "
@@ -51,8 +51,6 @@ constexpr std::array families{
         "ALLTOALL_BLOCK_SIZE ALLTOALL_BLOCK_SHAPE ALLTOALL_FORCE_REGULAR ALLTOALL_SEND_BATCH_SIZE "
         "ALLTOALL_NUM_SERIALIZED_BATCHES ALLTOALL_NUM_BATCHES_PER_PASSAGE DC_THRESHOLD "
         "NUM_DCI_QPS QP_TIMEOUT QP_RETRY_COUNT QP_RNR_RETRY QP_RNR_TIMER QP_MAX_ATOMIC QP_SL"},
-    // Not settings, but where build scripts and containers keep the install's location.
-    Family{"", "DIR HOME PATH ROOT VERSION"},
 };
 
 constexpr auto foreign_prefixes =
@@ -79,6 +77,24 @@ bool is_upstream_setting(std::string_view name) {
     return name.starts_with(family.prefix) &&
            find_word(name.substr(family.prefix.size()), split(family.names, ' '));
   });
+}
+
+std::vector<std::string> upstream_settings() {
+  std::vector<std::string> names{"*_MIN_TEAM_SIZE", "*_USE_TUNING"};
+  for (const Family& family : families) {
+    for (const std::string_view name : split(family.names, ' ')) {
+      names.push_back(std::string(family.prefix).append(name));
+    }
+  }
+  for (const std::string_view prefix : foreign_prefixes) {
+    names.push_back(std::string(prefix).append("*"));
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+bool names_the_install(std::string_view name) {
+  return find_word(name, split("DIR HOME PATH ROOT VERSION", ' ')).has_value();
 }
 
 std::string_view upstream_transport_prefix(std::string_view name) {

@@ -4,16 +4,25 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "base/types.h"
 
 namespace stretto {
 
 // Whether upstream has this setting. One that Stretto does not declare has no effect.
 bool is_upstream_setting(std::string_view name);
 
+// All of them, in order. A * stands for any text.
+STRETTO_EXPORT std::vector<std::string> upstream_settings();
+
+// Whether it is no setting, but where build scripts and containers keep the install's location.
+bool names_the_install(std::string_view name);
+
 // Such as "TL_CUDA_", if `name` starts like a setting of one of upstream's transports.
 std::string_view upstream_transport_prefix(std::string_view name);
 
 // Upstream's layers are transports here, so CL_X_Y stands for TL_X_Y. Empty for other names.
-std::string as_transport_setting(std::string_view name);
+STRETTO_EXPORT std::string as_transport_setting(std::string_view name);
 
 }  // namespace stretto

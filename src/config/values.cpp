@@ -59,6 +59,14 @@ std::optional<std::uint64_t> parse_bytes(std::string_view text) {
   return *value <= unlimited >> shift ? std::optional(*value << shift) : std::nullopt;
 }
 
+std::optional<Interval> parse_interval(std::string_view text) {
+  const std::size_t dash = text.find('-');
+  const auto first = parse_number(trim(text.substr(0, dash)));
+  const auto last =
+      dash == std::string_view::npos ? first : parse_number(trim(text.substr(dash + 1)));
+  return first && last ? std::optional(Interval{*first, *last}) : std::nullopt;
+}
+
 std::optional<double> parse_seconds(std::string_view text) {
   constexpr auto units = std::to_array<std::string_view>({"", "s", "ms", "us", "m"});
   constexpr std::array factors{1.0, 1.0, 1e-3, 1e-6, 60.0};

@@ -9,13 +9,23 @@
 
 namespace stretto {
 
+// Both ends are inside it.
+struct Interval {
+  std::uint64_t first = 0;
+  std::uint64_t last = unlimited;
+
+  bool holds(std::uint64_t value) const { return first <= value && value <= last; }
+};
+
 std::optional<bool> parse_flag(std::string_view text);
 std::optional<std::uint64_t> parse_number(std::string_view text);
-std::optional<std::uint64_t> parse_bytes(std::string_view text);
+STRETTO_EXPORT std::optional<std::uint64_t> parse_bytes(std::string_view text);
 std::optional<double> parse_seconds(std::string_view text);
+// Such as 8, 2-16 or 64-inf. It may be reversed.
+std::optional<Interval> parse_interval(std::string_view text);
 
 // The place of `word` in `words`.
-std::optional<std::size_t> find_word(std::string_view word,
-                                     std::span<const std::string_view> words);
+STRETTO_EXPORT std::optional<std::size_t> find_word(std::string_view word,
+                                                    std::span<const std::string_view> words);
 
 }  // namespace stretto

@@ -19,6 +19,12 @@ Library::Library(Config config, ucc_thread_mode_t thread_mode)
   for (const std::string& failure : registry.load_failures()) {
     log.info("{}", failure);
   }
+  for (const std::string& file : config_.files()) {
+    log.info("settings were read from {}", file);
+  }
+  for (const Config::Ignored& ignored : config_.ignored()) {
+    log.info("{} has no effect here", ignored.origin);
+  }
 
   const Selector selector(config_);
   selector.warn_of_absent_transports(log);

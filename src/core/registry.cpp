@@ -1,8 +1,10 @@
 #include "core/registry.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 
 #include "base/text.h"
@@ -10,13 +12,40 @@
 #include "core/entry_point.h"
 
 namespace stretto {
+namespace {
+
+constexpr TextSetting config_file{
+    "CONFIG_FILE", "auto",
+    "The file of settings. auto is ucc.conf in the home directory, or else in the install's share "
+    "folder. Empty means none. Only the environment can set it."};
+
+// Empty if there is none to read.
+std::string find_config_file(const Config::Entry& choice, const std::filesystem::path& library) {
+  const auto exists = [](const std::string& path) { return access(path.c_str(), F_OK) == 0; };
+  if (lower(choice.value) != "auto") {
+    if (choice.value.empty() || exists(choice.value)) {
+      return choice.value;
+    }
+    Logger().warn("{}: there is no file {}, so none is read", choice.origin,
+                  shortened(choice.value));
+    return "";
+  }
+  if (const char* home = std::getenv("HOME");
+      home != nullptr && exists(std::string(home) + "/ucc.conf")) {
+    return std::string(home) + "/ucc.conf";
+  }
+  const std::string shared = library.parent_path().parent_path() / "share/ucc.conf";
+  return exists(shared) ? shared : "";
+}
+
+}  // namespace
 
 KnownTransport::KnownTransport(const Transport& transport)
     : transport(transport),
       tune_name(fmt::format("TL_{}_TUNE", upper(transport.name()))),
       log_level_name(fmt::format("TL_{}_LOG_LEVEL", upper(transport.name()))),
       tune(tune_name, "", "Rules that change this transport's scores and algorithms.",
-           {.team_wide = true}),
+           {.team_wide = true, .per_team = true, .adds_up = true}),
       log_level(log_level_name, "warn",
                 "What this transport logs. Unless set, UCC_LOG_LEVEL decides.",
                 {.choices = settings::log_levels}) {}
@@ -91,6 +120,7 @@ const KnownTransport* Registry::find_transport(std::string_view name) const {
 
 Config Registry::default_config() const {
   std::vector<const Setting*> all(settings::core.begin(), settings::core.end());
+  all.push_back(&config_file);
   const auto include = [&](const std::vector<const Setting*>& more) {
     all.insert(all.end(), more.begin(), more.end());
   };
@@ -101,6 +131,18 @@ Config Registry::default_config() const {
     include(component->settings());
   }
   return Config(all);
+}
+
+Config Registry::read_config(std::string_view prefix, const char* file) const {
+  Config config = default_config();
+  config.read_environment(prefix);
+  if (file != nullptr) {
+    config.read_file(file);
+  } else if (const std::string found = find_config_file(config.entry(config_file), library_path_);
+             !found.empty()) {
+    config.read_file(found);
+  }
+  return config;
 }
 
 void register_component(Component& component) { Registry::instance().add(component); }

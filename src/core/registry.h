@@ -42,6 +42,8 @@ class STRETTO_EXPORT Registry : Pinned {
 
   // Every setting at its default.
   Config default_config() const;
+  // With the environment applied, and then `file`, or else the one that UCC_CONFIG_FILE chooses.
+  Config read_config(std::string_view prefix = {}, const char* file = nullptr) const;
 
  private:
   Registry();

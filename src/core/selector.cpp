@@ -21,9 +21,25 @@ std::string installed_transports() {
   return join(names);
 }
 
+// The first rule that covers a call decides it, so those of the line that wins come first.
+std::vector<TuneRule> rules_of(const Config::Entry& tune, const Transport& transport) {
+  const std::vector<const Algorithm*> algorithms = transport.algorithms();
+  std::vector<TuneRule> rules;
+  const auto append = [&](const std::string& value, const std::string& origin) {
+    for (TuneRule& rule : parse_tuning(value, algorithms, origin)) {
+      rules.push_back(std::move(rule));
+    }
+  };
+  for (auto layer = tune.layers.rbegin(); layer != tune.layers.rend(); ++layer) {
+    append(layer->value, layer->origin);
+  }
+  append(tune.value, tune.origin);
+  return rules;
+}
+
 }  // namespace
 
-Selector::Selector(const Config& config) {
+Selector::Selector(const Config& config) : config_(config) {
   const Registry& registry = Registry::instance();
   if (registry.transports().empty()) {
     fail(UCC_ERR_NO_RESOURCE, "no transport could be loaded from the folder ucc beside {}. {}",
@@ -31,9 +47,7 @@ Selector::Selector(const Config& config) {
          registry.load_failures().empty() ? "" : registry.load_failures()[0]);
   }
   for (const KnownTransport& known : registry.transports()) {
-    const Config::Entry& tune = config.entry(known.tune);
-    choices_[&known.transport].rules =
-        parse_tuning(tune.value, known.transport.algorithms(), tune.origin);
+    choices_[&known.transport].rules = rules_of(config.entry(known.tune), known.transport);
   }
   apply_transport_list(config.entry(settings::transports));
   apply_transport_list(config.entry(settings::basic_transports));
@@ -50,8 +64,10 @@ void Selector::apply_transport_list(const Config::Entry& list) {
   bool any_left = false;
   for (auto& [transport, choice] : choices_) {
     const bool named = names_all || find_word(transport->name(), names);
-    choice.allowed = choice.allowed && named != excludes;
-    any_left = any_left || choice.allowed;
+    if (named == excludes) {
+      choice.excluded_by = &list;
+    }
+    any_left = any_left || choice.excluded_by == nullptr;
   }
   if (!any_left) {
     fail(UCC_ERR_INVALID_PARAM, "{}: '{}' leaves no transport. Valid: all, {}", list.origin,
@@ -77,7 +93,8 @@ void Selector::apply_layer_list(const Config::Entry& list) {
   }
   for (auto& [transport, choice] : choices_) {
     if (find_word(transport->name(), upstream_layers)) {
-      choice.allowed = find_word("all", names) || find_word(transport->name(), names);
+      const bool named = find_word("all", names) || find_word(transport->name(), names);
+      choice.excluded_by = named ? nullptr : &list;
     }
   }
 }
@@ -88,6 +105,24 @@ void Selector::warn_of_absent_transports(const Logger& log) const {
   }
 }
 
+const Config& Selector::config_for(const TeamShape& shape) {
+  const auto found = team_configs_.find(shape);
+  return found != team_configs_.end()
+             ? found->second
+             : team_configs_.emplace(shape, config_.for_team(shape)).first->second;
+}
+
+Offer Selector::offer_of(const Transport& transport, const TeamShape& shape) {
+  const TextSetting& tune = Registry::instance().find_transport(transport.name())->tune;
+  Offer offer{.transport = transport.name(),
+              .score = transport.score(),
+              .algorithms = transport.algorithms(),
+              .user_rules = rules_of(config_for(shape).entry(tune), transport)};
+  offer.default_rules = parse_tuning(transport.default_tuning(shape), offer.algorithms,
+                                     fmt::format("the defaults of tl/{}", offer.transport));
+  return offer;
+}
+
 const ScoreTable& Selector::table_for(const std::vector<const Transport*>& transports,
                                       const TeamShape& shape) {
   auto& tables = tables_[shape];
@@ -95,14 +130,9 @@ const ScoreTable& Selector::table_for(const std::vector<const Transport*>& trans
     return found->second;
   }
   std::vector<Offer> offers;
+  offers.reserve(transports.size());
   for (const Transport* transport : transports) {
-    Offer offer{.transport = transport->name(),
-                .score = transport->score(),
-                .algorithms = transport->algorithms(),
-                .user_rules = user_rules(*transport)};
-    offer.default_rules = parse_tuning(transport->default_tuning(shape), offer.algorithms,
-                                       fmt::format("the defaults of tl/{}", offer.transport));
-    offers.push_back(std::move(offer));
+    offers.push_back(offer_of(*transport, shape));
   }
   return tables.try_emplace(transports, offers, shape.size).first->second;
 }

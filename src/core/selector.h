@@ -10,18 +10,26 @@
 
 namespace stretto {
 
-class Selector : Pinned {
+class STRETTO_EXPORT Selector : Pinned {
  public:
-  // Fails if a TUNE rule or a list of transports is bad.
+  // Fails if a TUNE rule or a list of transports is bad. `config` must outlive it.
   explicit Selector(const Config& config);
 
   // Logs the names in those lists that stand for nothing in this install.
   void warn_of_absent_transports(const Logger& log) const;
 
-  bool allows(const Transport& transport) const { return choices_.at(&transport).allowed; }
+  bool allows(const Transport& transport) const { return excluded_by(transport) == nullptr; }
+  // The list that leaves the transport out, if one does.
+  const Config::Entry* excluded_by(const Transport& transport) const {
+    return choices_.at(&transport).excluded_by;
+  }
+  // Those for teams of any shape.
   const std::vector<TuneRule>& user_rules(const Transport& transport) const {
     return choices_.at(&transport).rules;
   }
+
+  const Config& config_for(const TeamShape& shape);
+  Offer offer_of(const Transport& transport, const TeamShape& shape);
 
   // Teams of one shape with the same transports share a table, which keeps creating them cheap.
   const ScoreTable& table_for(const std::vector<const Transport*>& transports,
@@ -29,15 +37,17 @@ class Selector : Pinned {
 
  private:
   struct Choice {
-    bool allowed = true;
+    const Config::Entry* excluded_by = nullptr;
     std::vector<TuneRule> rules;
   };
 
   void apply_transport_list(const Config::Entry& list);
   void apply_layer_list(const Config::Entry& list);
 
+  const Config& config_;
   std::map<const Transport*, Choice> choices_;
   std::vector<std::string> absences_;
+  std::map<TeamShape, Config> team_configs_;
   std::map<TeamShape, std::map<std::vector<const Transport*>, ScoreTable>> tables_;
 };
 

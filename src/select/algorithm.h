@@ -1,11 +1,11 @@
-// What the selector knows about an algorithm and about a team.
+// What the selector knows about an algorithm.
 #pragma once
 
-#include <compare>
 #include <string_view>
 
 #include "memory/kind.h"
 #include "select/op.h"
+#include "topo/shape.h"
 
 namespace stretto {
 
@@ -18,16 +18,6 @@ struct Algorithm {
   MemoryKinds memory = only(MemoryKind::host);
   // Set where upstream UCC's name is accepted and another algorithm of the transport runs.
   std::string_view runs_as = {};
-};
-
-// The facts about a team that defaults may depend on. All of its ranks see the same ones.
-struct TeamShape {
-  Rank size = 1;
-  Rank nodes = 1;
-  Rank most_per_node = 1;
-  bool crowded = false;  // Some member shares its cores with more ranks than there are cores.
-
-  auto operator<=>(const TeamShape&) const = default;
 };
 
 }  // namespace stretto

@@ -7,12 +7,6 @@
 namespace stretto {
 namespace {
 
-const TuneRule* rule_for(const std::vector<TuneRule>& rules, const Situation& situation) {
-  const auto found = std::find_if(rules.begin(), rules.end(),
-                                  [&](const TuneRule& rule) { return rule.covers(situation); });
-  return found == rules.end() ? nullptr : &*found;
-}
-
 // The sizes after which some rule starts or stops applying, ending with `unlimited`.
 std::vector<std::uint64_t> band_ends(std::span<const Offer> offers, Op op) {
   std::vector<std::uint64_t> ends{unlimited};
@@ -32,43 +26,15 @@ std::vector<std::uint64_t> band_ends(std::span<const Offer> offers, Op op) {
   return ends;
 }
 
-// The user's choice comes first, and the transport's own stand behind it in case it declines.
-void add_candidates(const Offer& offer, std::size_t place, const Situation& situation,
-                    std::vector<Candidate>& candidates) {
-  const TuneRule* user = rule_for(offer.user_rules, situation);
-  const TuneRule* preset = rule_for(offer.default_rules, situation);
-  Score score = preset != nullptr ? preset->score.value_or(offer.score) : offer.score;
-  if (user != nullptr) {
-    // Naming an algorithm asks for the transport, even where it steps back by default.
-    score = user->score.value_or(std::max(score, offer.score));
-  }
-  if (score == 0) {
+void add_candidates(const Bid& bid, std::size_t place, std::vector<Candidate>& candidates) {
+  if (bid.score == 0) {
     return;
   }
-
-  const auto can_run = [&](const Algorithm* algorithm) {
-    return algorithm != nullptr && algorithm->op == situation.op &&
-           (algorithm->memory & only(situation.memory)) != 0;
-  };
-  const auto chosen_by = [&](const TuneRule* rule) {
-    return rule != nullptr ? rule->algorithm[static_cast<std::size_t>(situation.op)] : nullptr;
-  };
-  const auto first = std::find_if(offer.algorithms.begin(), offer.algorithms.end(), can_run);
-  if (first == offer.algorithms.end()) {
-    return;
-  }
-  for (const Algorithm* algorithm : {chosen_by(user), chosen_by(preset), *first}) {
-    if (can_run(algorithm) && !algorithm->runs_as.empty()) {
-      algorithm = find_algorithm(offer.algorithms, situation.op, algorithm->runs_as);
-    }
-    const Candidate candidate{place, algorithm, score};
-    if (can_run(algorithm) &&
-        std::find(candidates.begin(), candidates.end(), candidate) == candidates.end()) {
-      const auto first_worse =
-          std::find_if(candidates.begin(), candidates.end(),
-                       [&](const Candidate& other) { return other.score < score; });
-      candidates.insert(first_worse, candidate);
-    }
+  for (const Bid::Pick& pick : bid.picks) {
+    const auto first_worse =
+        std::find_if(candidates.begin(), candidates.end(),
+                     [&](const Candidate& other) { return other.score < bid.score; });
+    candidates.insert(first_worse, {place, pick.algorithm, bid.score});
   }
 }
 
@@ -92,7 +58,7 @@ ScoreTable::Bands ScoreTable::make_bands(std::span<const Offer> offers, Situatio
     situation.size = end;
     std::vector<Candidate> candidates;
     for (std::size_t place = 0; place < offers.size(); ++place) {
-      add_candidates(offers[place], place, situation, candidates);
+      add_candidates(bid_of(offers[place], situation), place, candidates);
     }
     if (!bands.empty() && bands.back().candidates == candidates) {
       bands.back().last_size = end;

@@ -4,18 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "select/tuning.h"
+#include "select/offer.h"
 
 namespace stretto {
-
-// What one transport puts forward.
-struct Offer {
-  std::string_view transport;
-  Score score = 0;
-  std::vector<const Algorithm*> algorithms;
-  std::vector<TuneRule> default_rules;
-  std::vector<TuneRule> user_rules;
-};
 
 struct Candidate {
   std::size_t offer;  // Its place among the offers that built the table.

@@ -45,14 +45,13 @@ Interval parse_size_range(std::string_view item) {
 }
 
 Interval parse_team_range(std::string_view item) {
-  const std::size_t dash = item.find('-');
-  const auto first = parse_number(trim(item.substr(0, dash)));
-  const auto last =
-      dash == std::string_view::npos ? first : parse_number(trim(item.substr(dash + 1)));
-  require(first && last, "'{}' is not a team size or a range of them, such as 8, 2-16 or 64-inf",
-          shortened(item));
-  require(*first <= *last, "the team sizes '{}' are reversed", shortened(item));
-  return {*first, *last};
+  const auto range = parse_interval(item);
+  if (!range) {
+    fail(UCC_ERR_INVALID_PARAM,
+         "'{}' is not a team size or a range of them, such as 8, 2-16 or 64-inf", shortened(item));
+  }
+  require(range->first <= range->last, "the team sizes '{}' are reversed", shortened(item));
+  return *range;
 }
 
 std::vector<Interval> parse_intervals(std::string_view list, Interval (*parse)(std::string_view)) {
@@ -195,6 +194,7 @@ std::vector<TuneRule> parse_tuning(std::string_view text, AlgorithmList algorith
         continue;
       }
       TuneRule rule = parser.take();
+      rule.origin = origin;
       for (const TuneRule& earlier : rules) {
         if (overlap(earlier, rule)) {
           fail(UCC_ERR_INVALID_PARAM, "it overlaps the rule '{}'", shortened(earlier.text));

@@ -5,20 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "config/values.h"
 #include "select/algorithm.h"
 
 namespace stretto {
 
 using Score = std::uint32_t;
 using AlgorithmList = std::span<const Algorithm* const>;
-
-// Both ends are inside it.
-struct Interval {
-  std::uint64_t first = 0;
-  std::uint64_t last = unlimited;
-
-  bool holds(std::uint64_t value) const { return first <= value && value <= last; }
-};
 
 // The calls that a rule is looked up for.
 struct Situation {
@@ -32,6 +25,7 @@ struct STRETTO_EXPORT TuneRule {
   bool covers(const Situation& situation) const;
 
   std::string text;
+  std::string origin;
   std::uint32_t ops = ~0U;  // A bit per Op.
   MemoryKinds memory = ~0U;
   std::vector<Interval> sizes{{}};

@@ -176,7 +176,8 @@ typedef struct ucc_lib_attr {
   ucc_coll_sync_type_t sync_type;
 } ucc_lib_attr_t;
 
-/** Reads the variables UCC_*, then <env_prefix>_UCC_*, which win. Either string may be NULL. */
+/** Reads `filename`, or else ucc.conf. The variables UCC_* win over it, and <env_prefix>_UCC_* over
+ *  them. Either string may be NULL. */
 ucc_status_t ucc_lib_config_read(const char* env_prefix, const char* filename,
                                  ucc_lib_config_h* config);
 
@@ -270,7 +271,7 @@ typedef struct ucc_context_attr {
   uint64_t global_work_buffer_size;
 } ucc_context_attr_t;
 
-/** Starts from the library's settings. `filename` may be NULL. */
+/** Starts from the library's settings. `filename`, unless NULL, is laid over its ucc.conf. */
 ucc_status_t ucc_context_config_read(ucc_lib_h lib, const char* filename,
                                      ucc_context_config_h* config);
 

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <compare>
+#include <span>
+
+#include "topo/cpu.h"
+
+namespace stretto {
+
+class Grouping;
+struct Location;
+
+// The facts about a team that defaults and ucc.conf may depend on. All of its ranks see the same.
+struct TeamShape {
+  Rank size = 1;
+  Rank nodes = 1;
+  Rank most_per_node = 1;
+  bool crowded = false;  // Some member shares its cores with more ranks than there are cores.
+  Rank fewest_per_node = 1;
+  // Both are zero unless every member is bound within a socket.
+  Rank fewest_per_socket = 0;
+  Rank most_per_socket = 0;
+  Cpu cpu = {};  // A part in which members differ is unknown.
+
+  auto operator<=>(const TeamShape&) const = default;
+};
+
+// All but `crowded`, for members that `nodes` groups.
+STRETTO_EXPORT TeamShape shape_of(std::span<const Location* const> members, const Grouping& nodes);
+
+}  // namespace stretto
