@@ -7,9 +7,16 @@
 namespace stretto::gpu {
 namespace {
 
+// Kernels number the ranks of their own node from zero.
+Rank rank_in(const Team& whole, Rank named) {
+  const Grouping& nodes = whole.nodes();
+  return named >= far_rank(0) ? named - far_rank(0)
+                              : nodes.members(nodes.group_of(whole.rank()))[named];
+}
+
 Error describe(Failure failure, const Team& team) {
-  const std::string witness = team.describe(failure.witness);
-  const std::string culprit = team.describe(failure.culprit);
+  const std::string witness = team.describe(rank_in(team, failure.witness));
+  const std::string culprit = team.describe(rank_in(team, failure.culprit));
   switch (failure.cause) {
     case Cause::timed_out:
       return {UCC_ERR_TIMED_OUT,
@@ -22,6 +29,11 @@ Error describe(Failure failure, const Team& team) {
     case Cause::no_buffer:
       return {UCC_ERR_INVALID_PARAM,
               fmt::format("{} has rows, but passed NULL for a buffer that holds them", culprit)};
+    case Cause::masked:
+      return {UCC_ERR_NO_MESSAGE, fmt::format("{} has masked {}", witness, culprit)};
+    case Cause::no_lane:
+      return {UCC_ERR_INVALID_PARAM,
+              fmt::format("{} made a call while three were sent and not yet received", culprit)};
     default:
       return {UCC_ERR_NO_MESSAGE,
               fmt::format("{} abandoned a call that was waiting for {}", witness, culprit)};
@@ -31,8 +43,9 @@ Error describe(Failure failure, const Team& team) {
 }  // namespace
 
 Binding::Binding(Team& team, Device& device, Postbox& postbox, const Settings& settings,
-                 const Logger& log)
+                 const Logger& log, const Team* whole)
     : team_(team),
+      whole_(whole != nullptr ? *whole : team),
       device_(device),
       postbox_(postbox),
       settings_(settings),
@@ -100,15 +113,17 @@ bool Binding::may_start_early() const {
 
 void Binding::abort() { std::atomic_ref(status().abort).store(1); }
 
+void Binding::lose(Rank rank) { std::atomic_ref(status().lost[rank]).store(1); }
+
 std::optional<Error> Binding::failure() const {
   const std::uint32_t word = std::atomic_ref(status().failure).load();
-  return word != 0 ? std::optional(describe(std::bit_cast<Failure>(word), team_)) : std::nullopt;
+  return word != 0 ? std::optional(describe(std::bit_cast<Failure>(word), whole_)) : std::nullopt;
 }
 
 void Binding::list_awaited(std::vector<Rank>& ranks) const {
-  for (Rank peer = 0; peer < team_.size(); ++peer) {
+  for (Rank peer = 0; peer < std::size(status().awaited); ++peer) {
     if (std::atomic_ref(status().awaited[peer]).load() != 0) {
-      ranks.push_back(peer);
+      ranks.push_back(rank_in(whole_, peer));
     }
   }
 }

@@ -8,9 +8,10 @@ namespace stretto::gpu {
 // A team's ranks, tied to their GPUs and to each other's memory. It is the host's side of a Fabric.
 class Binding final : Postbox::Reader, Pinned {
  public:
-  // Local. It is of use once the ranks have voted for it.
-  Binding(Team& team, Device& device, Postbox& postbox, const Settings& settings,
-          const Logger& log);
+  // Local. It is of use once the ranks have voted for it. If `team` is one node of `whole`, ranks
+  // are named as they are there.
+  Binding(Team& team, Device& device, Postbox& postbox, const Settings& settings, const Logger& log,
+          const Team* whole = nullptr);
   ~Binding();
 
   // Takes each rank's GPU, and offers this rank's memory. Returns false if one is out of reach.
@@ -32,6 +33,8 @@ class Binding final : Postbox::Reader, Pinned {
 
   // Ends this rank's waits, and through them those of its peers. The team is of no use afterwards.
   void abort();
+  // Ends the waits for one rank: calls that mask go on without it, and others fail.
+  void lose(Rank rank);
   // Why the team's kernels have stopped, if they have.
   std::optional<Error> failure() const;
   void list_awaited(std::vector<Rank>& ranks) const;
@@ -43,6 +46,7 @@ class Binding final : Postbox::Reader, Pinned {
   std::uint32_t tile_bytes() const;
 
   Team& team_;
+  const Team& whole_;
   Device& device_;
   Postbox& postbox_;
   const Settings& settings_;

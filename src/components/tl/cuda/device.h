@@ -32,9 +32,10 @@ class Device : Pinned {
   // Refuses memory that a kernel would fault on, which would end the program's use of the GPU.
   void require_reachable(const void* pointer, std::string_view name) const;
 
- private:
+  // Do it before any kernel of the team runs.
   void load(const void* kernel);
 
+ private:
   int ordinal_;
   const PrimaryContext& context_;
   cudaDeviceProp properties_{};

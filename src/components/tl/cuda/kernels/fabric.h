@@ -33,7 +33,10 @@ struct alignas(16) Clock {
   std::uint64_t barriers;
 };
 
-enum class Cause : std::uint8_t { none, timed_out, aborted, mismatch, no_buffer };
+enum class Cause : std::uint8_t { none, timed_out, aborted, mismatch, no_buffer, masked, no_lane };
+
+// How waits and failures name a rank of another node, where the fabric is one node of a team.
+constexpr Rank far_rank(Rank in_whole_team) { return most_ranks + in_whole_team; }
 
 // Why a team's kernels have stopped, as one word.
 struct alignas(4) Failure {
@@ -51,6 +54,8 @@ struct Mailbox {
   std::uint64_t advertised_bytes;  // Of this arena, which every peer has mapped.
   std::uint32_t failure;
   alignas(128) Packet greetings[packet_sets][most_ranks][1 + most_port_words];
+  Packet presences[packet_sets][most_ranks];  // These two are for a roll call.
+  Packet verdicts[packet_sets][most_ranks];
   std::uint64_t arrivals[most_ranks][most_blocks];  // The latest barrier of each block of a rank.
   std::uint32_t tallies[most_plan_blocks][most_counters];
   Packet counts[most_ranks][packet_sets][most_counters / 2];
@@ -63,13 +68,14 @@ inline constexpr std::uint64_t window_offset = round_up(sizeof(Mailbox), 4 * kib
 struct Status {
   std::uint32_t abort;
   std::uint32_t failure;
-  std::uint8_t awaited[most_ranks];
+  std::uint8_t awaited[far_rank(most_ranks)];
+  std::uint8_t lost[far_rank(most_ranks)];  // Set by the host, and by kernels that mask a rank.
 };
 
 // What a rank says of itself at the start of every call.
 struct alignas(8) Attendee {
   std::uint32_t signature;
-  std::uint16_t blocks;
+  std::uint16_t blocks;   // Zero for a masked rank.
   std::uint16_t visible;  // Peers can address the buffers of its port.
 };
 
@@ -105,6 +111,7 @@ struct Fabric {
   std::uint32_t signature;
   std::uint32_t tile_bytes;
   bool bulk_copies;
+  bool masks;  // The call goes on without ranks that are lost or too late.
 };
 
 // A kernel that moves data has this many warps. Its shared memory holds a tile for each, and then

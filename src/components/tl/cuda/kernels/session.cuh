@@ -4,6 +4,7 @@
 // So a greeting says that the rank's buffers are ready, and that it no longer uses any window.
 #pragma once
 
+#include "components/tl/cuda/kernels/roll_call.cuh"
 #include "components/tl/cuda/kernels/wait.cuh"
 #include "components/tl/cuda/kernels/warp.cuh"
 
@@ -22,6 +23,9 @@ class Session {
 
   __device__ Mailbox& inbox() const { return fabric_.mailbox(fabric_.rank); }
   __device__ const Attendee& attendee(Rank rank) const { return attendees_[rank]; }
+  __device__ bool is_masked(Rank rank) const {
+    return fabric_.masks && attendees_[rank].blocks == 0;
+  }
   __device__ std::uint64_t barriers() const { return clock_.barriers; }
   __device__ std::uint32_t packet_set() const { return clock_.calls % packet_sets; }
 
@@ -38,6 +42,9 @@ class Session {
   }
 
   __device__ std::uint64_t receive(Rank from, const Packet& place) {
+    if ((absent_ >> from & 1) != 0) {
+      return 0;
+    }
     Packet packet{};
     healthy_ = healthy_ && await(fabric_, from, [&] {
                  packet = ptx::load_packet(place);
@@ -75,6 +82,10 @@ class Session {
   // read after `all_well`.
   template <class Port>
   __device__ void hear_greetings(const Offer<Port>& offer, Port* ports) {
+    if (fabric_.masks) [[unlikely]] {
+      absent_ = call_roll(fabric_, clock_.calls);
+      healthy_ = healthy_ && goes_on(fabric_);
+    }
     constexpr std::uint32_t words = 1 + Offer<Port>::word_count;
 #pragma unroll 1
     for (std::uint32_t i = threadIdx.x; i < fabric_.ranks * words; i += blockDim.x) {
@@ -109,7 +120,10 @@ class Session {
   __device__ bool await_all() {
 #pragma unroll 1
     for (Rank peer = warp_in_block(); healthy_ && peer < fabric_.ranks; peer += warps_in_block()) {
-      healthy_ = await_arrivals(fabric_, peer, attendees_[peer].blocks, clock_.barriers);
+      if (!await_arrivals(fabric_, peer, attendees_[peer].blocks, clock_.barriers)) [[unlikely]] {
+        healthy_ = goes_on(fabric_);
+        attendees_[peer].blocks = 0;
+      }
     }
     return all_well();
   }
@@ -152,6 +166,9 @@ class Session {
 
  private:
   __device__ void admit(Rank peer, Attendee attendee) {
+    if ((absent_ >> peer & 1) != 0) [[unlikely]] {
+      attendee = {.signature = fabric_.signature, .blocks = 0, .visible = 1};
+    }
     attendees_[peer] = attendee;
     if (healthy_ && attendee.signature != fabric_.signature) [[unlikely]] {
       fail(Cause::mismatch, peer);
@@ -172,6 +189,7 @@ class Session {
   Attendee* attendees_;
   Clock clock_;
   std::uint64_t advertised_bytes_;
+  RankSet absent_ = 0;  // At the start of the call. They say zero to everything.
   bool healthy_;
 };
 

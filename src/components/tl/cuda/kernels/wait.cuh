@@ -19,10 +19,27 @@ __device__ __noinline__ inline void give_up(const Fabric& fabric, Cause cause, R
   const auto word = std::bit_cast<std::uint32_t>(mine);
   const std::uint32_t earlier = atomicCAS(&fabric.mailbox(fabric.rank).failure, 0, word);
   fresh(fabric.status->failure) = earlier != 0 ? earlier : word;
+  // A rank whose host stops it may have been masked, and must not take the others along.
+  const bool spreads = earlier == 0 && !(fabric.masks && cause == Cause::aborted);
 #pragma unroll 1
-  for (Rank peer = 0; earlier == 0 && peer < fabric.ranks; ++peer) {
+  for (Rank peer = 0; spreads && peer < fabric.ranks; ++peer) {
     fresh(fabric.mailbox(peer).failure) = word;
   }
+}
+
+// Tells this rank's host, and stops the peer's kernels in case it is still alive.
+__device__ inline void mask_rank(const Fabric& fabric, Rank peer) {
+  const Failure verdict{Cause::masked, static_cast<std::uint8_t>(fabric.rank),
+                        static_cast<std::uint8_t>(peer), 0};
+  fresh(fabric.status->lost[peer]) = 1;
+  fresh(fabric.status->awaited[peer]) = 0;
+  fresh(fabric.mailbox(peer).failure) = std::bit_cast<std::uint32_t>(verdict);
+  __threadfence_system();
+}
+
+// After a wait that returned false: whether it masked its peer, and the call goes on.
+__device__ inline bool goes_on(const Fabric& fabric) {
+  return fresh(fabric.mailbox(fabric.rank).failure) == 0;
 }
 
 // `since` is zero at a wait's first check. Returns it for the next, or zero after giving up.
@@ -37,15 +54,23 @@ __device__ __noinline__ inline std::uint64_t check_wait(const Fabric& fabric, Ra
     give_up(fabric, Cause::aborted, peer);
     return 0;
   }
+  // Another block of this rank may be waiting out a peer that it will mask.
+  const std::uint64_t patience = fabric.patience_ns * (fabric.masks && peer == fabric.rank ? 4 : 1);
   // The timer follows the wall clock, and so may step back.
-  if (time > since && time - since > fabric.patience_ns) {
-    give_up(fabric, Cause::timed_out, peer);
-    return 0;
+  const bool late = time > since && time - since > patience;
+  if (!late && fresh(fabric.status->lost[peer]) == 0) {
+    return since;
   }
-  return since;
+  if (fabric.masks && peer != fabric.rank) {
+    mask_rank(fabric, peer);
+  } else {
+    give_up(fabric, late ? Cause::timed_out : Cause::aborted, peer);
+  }
+  return 0;
 }
 
-// Polls for something that `peer` writes. Returns false if the team has failed instead.
+// Polls for something that `peer` writes. Returns false if the team has failed instead, or if the
+// peer has been masked.
 template <class Ready>
 __device__ bool await(const Fabric& fabric, Rank peer, Ready ready) {
   constexpr std::uint32_t polls_per_check = 4096;

@@ -49,6 +49,14 @@ __device__ T running_sum(T value) {
   return value;
 }
 
+// A bit for each rank.
+using RankSet = std::uint64_t;
+
+__device__ inline RankSet union_of(RankSet own) {
+  const RankSet high = __reduce_or_sync(all_lanes, static_cast<std::uint32_t>(own >> 32));
+  return high << 32 | __reduce_or_sync(all_lanes, static_cast<std::uint32_t>(own));
+}
+
 __device__ inline std::uint64_t warp_sum(std::uint64_t value) {
   return from_lane(warp_size - 1, running_sum(value));
 }
