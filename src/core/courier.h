@@ -14,6 +14,8 @@ namespace stretto {
 class STRETTO_EXPORT Courier : Pinned {
  public:
   static constexpr std::size_t longest_label = 2 * kib;
+  // Shorter contents travel with their label, and must lie in and land in host memory.
+  static constexpr std::size_t long_contents = 32 * kib;
 
   // One send or landing, whose owner polls it. A failure is also reported as `on_unreachable`.
   enum class Errand : std::uint8_t { open, done, failed };
@@ -26,10 +28,10 @@ class STRETTO_EXPORT Courier : Pinned {
     virtual void land(Bytes to, MemoryKind kind, Errand& errand) = 0;
   };
 
-  // Called inside any call to the courier. It must not call the courier back.
+  // Called inside `poll`.
   class Recipient {
    public:
-    // The label is unaligned, and lasts for this call. `contents` is null if there are none.
+    // The label lasts for this call. `contents` is null if there are none.
     virtual void on_parcel(ConstBytes label, std::unique_ptr<Contents> contents) = 0;
     virtual void on_unreachable(Rank peer, std::string_view reason) = 0;
 
@@ -40,12 +42,12 @@ class STRETTO_EXPORT Courier : Pinned {
   virtual ~Courier() = default;
 
   virtual std::vector<std::byte> address() const = 0;
-  // Whether contents may lie in that kind of memory.
-  virtual bool reaches(MemoryKind kind) const = 0;
 
   // Comes before any of the calls below.
   virtual void deliver_to(Recipient& recipient) = 0;
   virtual void connect(Rank peer, ConstBytes address) = 0;
+  // Whether long contents to or from that peer may lie in that kind of memory.
+  virtual bool reaches(Rank peer, MemoryKind kind) const = 0;
   // Needs no help from the peer. Errands with it may stay open for good.
   virtual void disconnect(Rank peer) = 0;
 
@@ -55,8 +57,6 @@ class STRETTO_EXPORT Courier : Pinned {
 
   // Returns whether anything happened.
   virtual bool poll() = 0;
-  // Returns early if there is something to poll for.
-  virtual void sleep(double seconds) = 0;
 };
 
 }  // namespace stretto

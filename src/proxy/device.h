@@ -26,19 +26,17 @@ class STRETTO_EXPORT CopyQueue : Pinned {
   virtual std::uint64_t ended() = 0;
 };
 
-// It owns what it hands out, other than queues, which must go first. Any thread may use it.
+// It owns what it hands out, other than queues, which must go first.
 class STRETTO_EXPORT Device : Pinned {
  public:
   virtual ~Device() = default;
 
   virtual MemoryKind kind() const = 0;
-  // Its number among those of its kind, as in a Slab.
-  virtual int ordinal() const = 0;
   // Such as "0000:1b:00.0", or empty for the CPU.
   virtual std::string pci_address() const = 0;
 
-  // Fails unless `region` is this device's memory.
-  virtual void require_own(ConstBytes region) const = 0;
+  // The device's own kind, or `host`. Fails for memory that it cannot use.
+  virtual MemoryKind classify(ConstBytes region) const = 0;
   // Memory of the device that starts as a copy of `contents`.
   virtual std::byte* allocate(ConstBytes contents) = 0;
   // Lets the device and its queues use host memory, which must outlive it. Returns their address.
@@ -47,6 +45,11 @@ class STRETTO_EXPORT Device : Pinned {
   virtual std::byte* map(const Descriptor& slab, std::size_t bytes) = 0;
 
   virtual std::unique_ptr<CopyQueue> open_queue() = 0;
+
+  // Gives the calling thread to this device for good. Only such a thread may use a queue.
+  virtual void adopt_thread() {}
+  // Makes what a network adapter has written to the device's memory visible to its threads.
+  virtual void show_network_writes() {}
 };
 
 STRETTO_EXPORT std::unique_ptr<Device> open_host_device();
