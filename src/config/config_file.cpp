@@ -74,7 +74,12 @@ std::vector<std::string> Config::apply(ConfigFile file) {
       file.warnings.push_back(fmt::format(
           "{} cannot differ by team, and has no effect in a section. Move it above the first",
           line.origin));
-    } else if (!entry->outranks_files && line.name != "CONFIG_FILE") {
+    } else if (entry->setting->rules.environment_only) {
+      if (!entry->outranks_files && line.value != entry->value) {
+        file.warnings.push_back(line.origin +
+                                " has no effect in a file. Set it in the environment");
+      }
+    } else if (!entry->outranks_files) {
       repeats.check(*entry->setting, line);
       add_line(*entry, line);
     }

@@ -20,6 +20,7 @@ struct SettingRules {
   bool hidden = false;            // Meant for tests: only `ucc_info -ca` lists it.
   bool per_team = false;          // Sections of ucc.conf may set it, so read it from Team::config.
   bool adds_up = false;           // A file's lines for it are laid over each other.
+  bool environment_only = false;  // It is needed before any file is read.
 };
 
 struct Setting {

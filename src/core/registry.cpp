@@ -15,9 +15,32 @@ namespace stretto {
 namespace {
 
 constexpr TextSetting config_file{
-    "CONFIG_FILE", "auto",
+    "CONFIG_FILE",
+    "auto",
     "The file of settings. auto is ucc.conf in the home directory, or else in the install's share "
-    "folder. Empty means none. Only the environment can set it."};
+    "folder. Empty means none. Only the environment can set it.",
+    {.environment_only = true}};
+
+constexpr TextSetting component_path{
+    "COMPONENT_PATH",
+    "",
+    "Further folders of transports, separated by colons. Only the environment can set it, and "
+    "with no prefix.",
+    {.environment_only = true}};
+
+std::vector<std::string> component_files_in(const std::filesystem::path& folder) {
+  std::vector<std::string> paths;
+  std::error_code no_folder;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, no_folder)) {
+    const std::string name = entry.path().filename();
+    if ((name.starts_with("libucc_tl_") || name.starts_with("libucc_mc_")) &&
+        name.ends_with(".so")) {
+      paths.push_back(entry.path());
+    }
+  }
+  std::sort(paths.begin(), paths.end());
+  return paths;
+}
 
 // Empty if there is none to read.
 std::string find_config_file(const Config::Entry& choice, const std::filesystem::path& library) {
@@ -69,19 +92,26 @@ Registry::Registry() {
   dladdr(&anchor, &library);
   library_path_ = fs::weakly_canonical(library.dli_fname);
 
-  std::vector<std::string> paths;
-  std::error_code no_folder;
-  for (const auto& entry :
-       fs::directory_iterator(fs::path(library_path_).parent_path() / "ucc", no_folder)) {
-    const std::string name = entry.path().filename();
-    if ((name.starts_with("libucc_tl_") || name.starts_with("libucc_mc_")) &&
-        name.ends_with(".so")) {
-      paths.push_back(entry.path());
+  for (const std::string& path :
+       component_files_in(fs::path(library_path_).parent_path() / "ucc")) {
+    load(path);
+  }
+
+  // An install's own components may lack their libraries, but these were asked for.
+  const std::size_t excused = load_failures_.size();
+  const char* folders = secure_getenv("UCC_COMPONENT_PATH");
+  for (const std::string_view folder : split(folders != nullptr ? folders : "", ':')) {
+    const std::vector<std::string> paths = component_files_in(folder);
+    if (paths.empty()) {
+      load_failures_.push_back(
+          fmt::format("UCC_COMPONENT_PATH: there is no libucc_tl_*.so in {}", folder));
+    }
+    for (const std::string& path : paths) {
+      load(path);
     }
   }
-  std::sort(paths.begin(), paths.end());
-  for (const std::string& path : paths) {
-    load(path);
+  for (const std::string& failure : load_failures().subspan(excused)) {
+    Logger().warn("{}", failure);
   }
 }
 
@@ -120,7 +150,7 @@ const KnownTransport* Registry::find_transport(std::string_view name) const {
 
 Config Registry::default_config() const {
   std::vector<const Setting*> all(settings::core.begin(), settings::core.end());
-  all.push_back(&config_file);
+  all.insert(all.end(), {&config_file, &component_path});
   const auto include = [&](const std::vector<const Setting*>& more) {
     all.insert(all.end(), more.begin(), more.end());
   };

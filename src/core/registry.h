@@ -27,7 +27,8 @@ struct KnownTransport : Pinned {
 
 class STRETTO_EXPORT Registry : Pinned {
  public:
-  // The first call loads every component from the folder ucc/ beside the library.
+  // The first call loads every component from the folder ucc/ beside the library, and
+  // from those of UCC_COMPONENT_PATH.
   static Registry& instance();
 
   void add(Component& component);
