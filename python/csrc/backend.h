@@ -1,0 +1,100 @@
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "csrc/launcher.h"
+
+namespace stretto::python {
+
+// The c10d backend, for CPU and CUDA tensors. backend.cpp has its life cycle, and
+// backend_calls.cpp its communication.
+class Backend : public c10d::Backend {
+ public:
+  using Tensors = std::vector<at::Tensor>;
+  using TensorLists = std::vector<Tensors>;
+  using WorkPointer = c10::intrusive_ptr<c10d::Work>;
+
+  // Blocks until all ranks have come. `global_ranks` is empty for the default group.
+  Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size,
+          std::chrono::milliseconds timeout, std::vector<std::uint64_t> global_ranks);
+
+  const std::string getBackendName() const override { return "stretto"; }
+  c10::intrusive_ptr<Options> getBackendOptions() override { return options_; }
+  void setTimeout(std::chrono::milliseconds timeout) override { options_->timeout = timeout; }
+  void setSequenceNumberForGroup() override {}
+  std::uint64_t getSequenceNumberForGroup() override { return collectives_; }
+
+  bool supportsSplitting() const override { return true; }
+  c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
+                                          const std::vector<int>& ranks,
+                                          const c10::intrusive_ptr<Options>& options) override;
+  // Another team of the same ranks, which `abort` reaches too.
+  std::shared_ptr<Team> new_team();
+
+  c10d::ErrorType getError() override;
+  std::string history(bool as_json);
+  void abort() override;
+  void shutdown() override;
+
+  bool supportsCoalescing() const override { return true; }
+  void startCoalescing() override;
+  WorkPointer endCoalescing() override;
+
+  WorkPointer allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPointer allreduce_coalesced(Tensors& tensors,
+                                  const c10d::AllreduceCoalescedOptions& options) override;
+  WorkPointer reduce(Tensors& tensors, const c10d::ReduceOptions& options) override;
+  WorkPointer reduce_scatter(Tensors& outputs, TensorLists& inputs,
+                             const c10d::ReduceScatterOptions& options) override;
+  WorkPointer _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                                   const c10d::ReduceScatterOptions& options) override;
+  WorkPointer reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                              const c10d::ReduceScatterOptions& options) override;
+  WorkPointer broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override;
+  WorkPointer allgather(TensorLists& outputs, Tensors& inputs,
+                        const c10d::AllgatherOptions& options) override;
+  WorkPointer _allgather_base(at::Tensor& output, at::Tensor& input,
+                              const c10d::AllgatherOptions& options) override;
+  WorkPointer allgather_coalesced(TensorLists& outputs_by_rank, Tensors& inputs,
+                                  const c10d::AllgatherOptions& options) override;
+  WorkPointer allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                              const c10d::AllgatherOptions& options) override;
+  WorkPointer gather(TensorLists& outputs, Tensors& inputs,
+                     const c10d::GatherOptions& options) override;
+  // It overrides in the releases of torch that have it.
+  // NOLINTNEXTLINE(modernize-use-override)
+  virtual WorkPointer gather_into_tensor(at::Tensor& output, at::Tensor& input,
+                                         const c10d::GatherOptions& options);
+  WorkPointer scatter(Tensors& outputs, TensorLists& inputs,
+                      const c10d::ScatterOptions& options) override;
+  WorkPointer alltoall_base(at::Tensor& output, at::Tensor& input,
+                            std::vector<std::int64_t>& output_rows,
+                            std::vector<std::int64_t>& input_rows,
+                            const c10d::AllToAllOptions& options) override;
+  WorkPointer alltoall(Tensors& outputs, Tensors& inputs,
+                       const c10d::AllToAllOptions& options) override;
+  WorkPointer barrier(const c10d::BarrierOptions& options) override;
+  WorkPointer send(Tensors& tensors, int receiver, int tag) override;
+  WorkPointer recv(Tensors& tensors, int sender, int tag) override;
+  WorkPointer recvAnysource(Tensors& tensors, int tag) override;
+
+ private:
+  // Throws once the group has been shut down.
+  std::shared_ptr<Group> group() const;
+  // Launches what `fill` adds to a job, or keeps it for the end of the open batch.
+  WorkPointer submit(Manner manner, c10::function_ref<void(Job&)> fill);
+  WorkPointer launch(Job job, Manner manner);
+  void finish_earlier_work(const c10d::BarrierOptions& options);
+
+  c10::intrusive_ptr<c10d::Store> store_;
+  c10::intrusive_ptr<Options> options_;
+  Launcher launcher_;
+  std::optional<Job> batch_;
+  std::atomic<std::uint64_t> collectives_ = 0;
+
+  mutable std::mutex mutex_;  // `abort` comes from any thread.
+  std::shared_ptr<Group> group_;
+  std::vector<std::weak_ptr<Team>> other_teams_;
+};
+
+}  // namespace stretto::python

@@ -1,0 +1,229 @@
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/core/Event.h>
+
+#include "csrc/backend.h"
+#include "csrc/collectives.h"
+#include "csrc/progress_thread.h"
+
+namespace stretto::python {
+namespace {
+
+using c10d::OpType;
+using WorkPointer = Backend::WorkPointer;
+
+template <class Options>
+Manner manner_of(OpType type, const Options& options) {
+  return {type, options.asyncOp, options.timeout};
+}
+
+// torch's interface dates from the time when one rank could drive several GPUs.
+template <class Item>
+const Item& only(const std::vector<Item>& items) {
+  TORCH_CHECK_VALUE(items.size() == 1, "a call takes the tensors of one device, not of ",
+                    items.size());
+  return items[0];
+}
+
+at::TensorList roots_list(const Backend::TensorLists& lists) {
+  return lists.empty() ? at::TensorList() : only(lists);
+}
+
+void check_paired(const Backend::Tensors& outputs, const Backend::Tensors& inputs) {
+  TORCH_CHECK_VALUE(outputs.size() == inputs.size(), outputs.size(), " outputs were given for ",
+                    inputs.size(), " inputs");
+}
+
+}  // namespace
+
+WorkPointer Backend::submit(Manner manner, c10::function_ref<void(Job&)> fill) {
+  const at::AutoDispatchBelowADInplaceOrView untracked;
+  // A batch is dropped if one of its calls is refused, since torch will not end it then.
+  std::optional<Job> job = std::exchange(batch_, std::nullopt);
+  const bool is_batched = job.has_value();
+  fill(is_batched ? *job : job.emplace(rank_, size_));
+  if (is_batched) {
+    batch_ = std::move(job);
+    return nullptr;
+  }
+  return launch(std::move(*job), manner);
+}
+
+WorkPointer Backend::launch(Job job, Manner manner) {
+  pair_own_messages(job);
+  if (manner.timeout == c10d::kUnsetTimeout) {
+    manner.timeout = options_->timeout;
+  }
+  if (job.kind == Job::Kind::collective) {
+    ++collectives_;
+  }
+  return launcher_.launch(group(), std::move(job), manner);
+}
+
+void Backend::startCoalescing() { batch_.emplace(rank_, size_); }
+
+WorkPointer Backend::endCoalescing() {
+  TORCH_CHECK(batch_, "no batch is open: none was started, or one of its calls was refused");
+  const at::AutoDispatchBelowADInplaceOrView untracked;
+  return launch(*std::exchange(batch_, std::nullopt),
+                {OpType::COALESCED, true, c10d::kUnsetTimeout});
+}
+
+WorkPointer Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
+  return submit(manner_of(OpType::ALLREDUCE, options),
+                [&](Job& job) { add_allreduce(job, only(tensors), options.reduceOp); });
+}
+
+WorkPointer Backend::allreduce_coalesced(Tensors& tensors,
+                                         const c10d::AllreduceCoalescedOptions& options) {
+  return submit(manner_of(OpType::ALLREDUCE_COALESCED, options), [&](Job& job) {
+    for (const at::Tensor& tensor : tensors) {
+      add_allreduce(job, tensor, options.reduceOp);
+    }
+  });
+}
+
+WorkPointer Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
+  return submit(manner_of(OpType::REDUCE, options), [&](Job& job) {
+    add_reduce(job, only(tensors), options.reduceOp, options.rootRank);
+  });
+}
+
+WorkPointer Backend::reduce_scatter(Tensors& outputs, TensorLists& inputs,
+                                    const c10d::ReduceScatterOptions& options) {
+  return submit(manner_of(OpType::REDUCE_SCATTER, options), [&](Job& job) {
+    add_reduce_scatter(job, only(outputs), only(inputs), options.reduceOp);
+  });
+}
+
+WorkPointer Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                                          const c10d::ReduceScatterOptions& options) {
+  return submit(manner_of(OpType::_REDUCE_SCATTER_BASE, options),
+                [&](Job& job) { add_reduce_scatter(job, output, input, options.reduceOp); });
+}
+
+WorkPointer Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                                     const c10d::ReduceScatterOptions& options) {
+  return submit(manner_of(OpType::COALESCED, options), [&](Job& job) {
+    check_paired(outputs, inputs);
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      add_reduce_scatter(job, outputs[index], inputs[index], options.reduceOp);
+    }
+  });
+}
+
+WorkPointer Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
+  return submit(manner_of(OpType::BROADCAST, options),
+                [&](Job& job) { add_broadcast(job, only(tensors), options.rootRank); });
+}
+
+WorkPointer Backend::allgather(TensorLists& outputs, Tensors& inputs,
+                               const c10d::AllgatherOptions& options) {
+  return submit(manner_of(OpType::ALLGATHER, options),
+                [&](Job& job) { add_allgather(job, only(outputs), only(inputs)); });
+}
+
+WorkPointer Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
+                                     const c10d::AllgatherOptions& options) {
+  return submit(manner_of(OpType::_ALLGATHER_BASE, options),
+                [&](Job& job) { add_allgather(job, output, input); });
+}
+
+WorkPointer Backend::allgather_coalesced(TensorLists& outputs_by_rank, Tensors& inputs,
+                                         const c10d::AllgatherOptions& options) {
+  return submit(manner_of(OpType::ALLGATHER_COALESCED, options), [&](Job& job) {
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      Tensors outputs;
+      for (const Tensors& of_rank : outputs_by_rank) {
+        check_paired(of_rank, inputs);
+        outputs.push_back(of_rank[index]);
+      }
+      add_allgather(job, outputs, inputs[index]);
+    }
+  });
+}
+
+WorkPointer Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                                     const c10d::AllgatherOptions& options) {
+  return submit(manner_of(OpType::COALESCED, options), [&](Job& job) {
+    check_paired(outputs, inputs);
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      add_allgather(job, outputs[index], inputs[index]);
+    }
+  });
+}
+
+WorkPointer Backend::gather(TensorLists& outputs, Tensors& inputs,
+                            const c10d::GatherOptions& options) {
+  return submit(manner_of(OpType::GATHER, options), [&](Job& job) {
+    add_gather(job, roots_list(outputs), only(inputs), options.rootRank);
+  });
+}
+
+WorkPointer Backend::gather_into_tensor(at::Tensor& output, at::Tensor& input,
+                                        const c10d::GatherOptions& options) {
+  return submit(manner_of(OpType::GATHER, options),
+                [&](Job& job) { add_gather(job, output, input, options.rootRank); });
+}
+
+WorkPointer Backend::scatter(Tensors& outputs, TensorLists& inputs,
+                             const c10d::ScatterOptions& options) {
+  return submit(manner_of(OpType::SCATTER, options), [&](Job& job) {
+    add_scatter(job, only(outputs), roots_list(inputs), options.rootRank);
+  });
+}
+
+WorkPointer Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
+                                   std::vector<std::int64_t>& output_rows,
+                                   std::vector<std::int64_t>& input_rows,
+                                   const c10d::AllToAllOptions& options) {
+  return submit(manner_of(OpType::ALLTOALL_BASE, options),
+                [&](Job& job) { add_alltoall(job, output, input, output_rows, input_rows); });
+}
+
+WorkPointer Backend::alltoall(Tensors& outputs, Tensors& inputs,
+                              const c10d::AllToAllOptions& options) {
+  return submit(manner_of(OpType::ALLTOALL, options),
+                [&](Job& job) { add_alltoall(job, outputs, inputs); });
+}
+
+// Always on the host, since ranks may disagree on whether they have a GPU to wait for.
+WorkPointer Backend::barrier(const c10d::BarrierOptions& options) {
+  return submit(manner_of(OpType::BARRIER, options), [&](Job& job) {
+    if (!options.asyncOp) {
+      finish_earlier_work(options);
+    }
+    add_barrier(job);
+  });
+}
+
+// After gloo's barrier every rank's earlier collectives have ended, and after NCCL's its stream.
+void Backend::finish_earlier_work(const c10d::BarrierOptions& options) {
+  const std::optional<c10::Device> gpu =
+      options.device && options.device->is_cuda() ? options.device : launcher_.gpu();
+  std::optional<c10::Event> stream_end;
+  if (gpu) {
+    stream_end.emplace(c10::kCUDA).record(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(*gpu));
+  }
+  const std::shared_ptr<Group> ours = group();
+  ProgressThread::instance().wait_until([&] {
+    return ours->open_jobs(Job::Kind::collective) == 0 && (!stream_end || stream_end->query());
+  });
+}
+
+WorkPointer Backend::send(Tensors& tensors, int receiver, int tag) {
+  return submit({OpType::SEND, true, c10d::kUnsetTimeout},
+                [&](Job& job) { add_send(job, only(tensors), receiver, tag); });
+}
+
+WorkPointer Backend::recv(Tensors& tensors, int sender, int tag) {
+  return submit({OpType::RECV, true, c10d::kUnsetTimeout},
+                [&](Job& job) { add_receive(job, only(tensors), sender, tag); });
+}
+
+WorkPointer Backend::recvAnysource(Tensors& /*tensors*/, int /*tag*/) {
+  return submit({OpType::RECVANYSOURCE, true, c10d::kUnsetTimeout}, [](Job& /*job*/) {
+    C10_THROW_ERROR(NotImplementedError, "Stretto cannot receive from any rank: name the sender");
+  });
+}
+
+}  // namespace stretto::python

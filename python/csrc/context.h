@@ -1,0 +1,15 @@
+#pragma once
+
+#include <ucc/api/ucc.h>
+
+namespace stretto::python {
+
+// The process's one context, opened at first use. It is never destroyed: tensors in its memory may
+// outlive every group.
+ucc_context_h context();
+
+// Whether this process was forked after that. It shares the context with its parent, and must leave
+// it alone.
+bool is_forked_child();
+
+}  // namespace stretto::python

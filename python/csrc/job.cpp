@@ -1,0 +1,95 @@
+#include "csrc/job.h"
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ops/empty.h>
+
+#include <numeric>
+
+namespace stretto::python {
+namespace {
+
+ucc_memory_type_t memory_type_of(const at::Tensor& tensor) {
+  return tensor.is_cuda() ? UCC_MEMORY_TYPE_CUDA : UCC_MEMORY_TYPE_HOST;
+}
+
+// For contiguous tensors.
+bool overlap(const at::Tensor& one, const at::Tensor& other) {
+  const auto first = reinterpret_cast<std::uintptr_t>(one.const_data_ptr());
+  const auto second = reinterpret_cast<std::uintptr_t>(other.const_data_ptr());
+  return first < second + other.nbytes() && second < first + one.nbytes();
+}
+
+}  // namespace
+
+void Job::take_input(const at::Tensor& tensor) {
+  TORCH_CHECK_VALUE(tensor.layout() == c10::kStrided, "Stretto takes dense tensors, not ",
+                    tensor.layout(), " ones");
+  TORCH_CHECK_VALUE(tensor.is_cpu() || tensor.is_cuda(),
+                    "Stretto takes CPU and CUDA tensors, and this one is on ", tensor.device());
+  TORCH_CHECK_VALUE(device_.value_or(tensor.device()) == tensor.device(),
+                    "the tensors of one call or batch must be on one device, not on ", device(),
+                    " and ", tensor.device());
+  device_ = tensor.device();
+}
+
+void Job::take_output(const at::Tensor& tensor) {
+  take_input(tensor);
+  TORCH_CHECK_VALUE(at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
+                    "an expanded tensor cannot be written to. Clone it first");
+  results.push_back(tensor);
+}
+
+ucc_coll_buffer_info_t Job::whole(const at::Tensor& flat, ucc_datatype_t type,
+                                  std::size_t element_bytes) {
+  held.push_back(flat);
+  return {.buffer = flat.data_ptr(),
+          .count = flat.nbytes() / element_bytes,
+          .datatype = type,
+          .mem_type = memory_type_of(flat)};
+}
+
+ucc_coll_buffer_info_v_t Job::blocks(const at::Tensor& flat, std::vector<std::uint64_t> counts,
+                                     ucc_datatype_t type) {
+  std::vector<std::uint64_t> starts(counts.size());
+  std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), std::uint64_t{0});
+  return {.buffer = whole(flat).buffer,
+          .counts = keep(std::move(counts)),
+          .displacements = keep(std::move(starts)),
+          .datatype = type,
+          .mem_type = memory_type_of(flat)};
+}
+
+at::Tensor Job::destination(const at::Tensor& output, at::ScalarType type,
+                            const at::Tensor& source) {
+  const bool serves = output.is_contiguous() && output.scalar_type() == type &&
+                      !(source.defined() && overlap(output, source));
+  at::Tensor written = serves ? output : at::empty(output.sizes(), output.options().dtype(type));
+  copy_at_end(output, written);
+  return written;
+}
+
+at::Tensor Job::destination(at::TensorList outputs) {
+  std::int64_t total = 0;
+  for (const at::Tensor& output : outputs) {
+    total += output.numel();
+  }
+  at::Tensor flat = at::empty({total}, outputs[0].options());
+  std::int64_t start = 0;
+  for (const at::Tensor& output : outputs) {
+    copy_at_end(output, flat.narrow(0, start, output.numel()).view(output.sizes()));
+    start += output.numel();
+  }
+  return flat;
+}
+
+void Job::copy_at_end(const at::Tensor& to, const at::Tensor& from) {
+  if (!to.is_same(from)) {
+    copies.push_back({to, from});
+  }
+}
+
+std::uint64_t* Job::keep(std::vector<std::uint64_t> array) {
+  return arrays_.emplace_back(std::move(array)).data();
+}
+
+}  // namespace stretto::python

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ucc/api/ucc.h>
+
+#include <optional>
+#include <vector>
+
+namespace stretto::python {
+
+// What a call of torch's, or a batch of them, asks of the library. The library takes flat memory,
+// so any other tensor is stood in for by a contiguous one.
+class Job {
+ public:
+  // Who waits for a job that is left open: a barrier for collectives, shutdown for sends too.
+  enum class Kind { collective, send, receive };
+
+  struct Copy {
+    at::Tensor to;
+    at::Tensor from;
+  };
+
+  Job(int rank, int size) : rank_(rank), size_(size) {}
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  c10::Device device() const { return device_.value_or(c10::kCPU); }
+
+  // Every tensor of the caller's passes through one of these two, which check it.
+  void take_input(const at::Tensor& tensor);
+  void take_output(const at::Tensor& tensor);
+
+  // Describes a contiguous tensor, and keeps it alive. UINT8 stands for bytes of any type.
+  ucc_coll_buffer_info_t whole(const at::Tensor& flat, ucc_datatype_t type = UCC_DT_UINT8,
+                               std::size_t element_bytes = 1);
+  // The same for one that holds a block for each rank, end to end.
+  ucc_coll_buffer_info_v_t blocks(const at::Tensor& flat, std::vector<std::uint64_t> counts,
+                                  ucc_datatype_t type = UCC_DT_UINT8);
+
+  // Returns the tensor that the library writes for `output`. That is a stand-in if `output` has
+  // gaps, is not of `type`, or shares memory with `source`.
+  at::Tensor destination(const at::Tensor& output, at::ScalarType type,
+                         const at::Tensor& source = {});
+  // Returns one flat tensor whose consecutive parts are copied to `outputs` at the end.
+  at::Tensor destination(at::TensorList outputs);
+  // Has `from` copied to `to` once the calls have ended, unless they are one tensor.
+  void copy_at_end(const at::Tensor& to, const at::Tensor& from);
+
+  Kind kind = Kind::collective;
+  std::vector<ucc_coll_args_t> calls;
+  std::vector<Copy> copies;
+  std::vector<at::Tensor> held;
+  std::vector<at::Tensor> results;
+  // Messages of this rank to itself, which pair off in order.
+  std::vector<at::Tensor> own_sends;
+  std::vector<at::Tensor> own_receives;
+
+ private:
+  std::uint64_t* keep(std::vector<std::uint64_t> array);
+
+  int rank_;
+  int size_;
+  std::optional<c10::Device> device_;
+  std::vector<std::vector<std::uint64_t>> arrays_;
+};
+
+}  // namespace stretto::python

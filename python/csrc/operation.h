@@ -1,0 +1,68 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "csrc/group.h"
+#include "csrc/job.h"
+
+namespace stretto::python {
+
+// A job in flight: its requests, and the tensors that they use. Once it is posted, somebody must
+// hold it until `test` has returned true. Any thread may call it.
+class Operation {
+ public:
+  // Takes the job's calls and tensors, but not its results. Nothing has started if it throws.
+  Operation(std::shared_ptr<Group> group, Job& job, std::chrono::milliseconds timeout);
+
+  bool is_on_host() const { return is_on_host_; }
+
+  void post();
+  // Enqueues the calls and the copies that follow them. `stream` is current.
+  void post_on(c10::Stream stream);
+
+  // Returns whether it has ended, for better or worse. This makes no progress.
+  bool test();
+  // Null unless it has ended badly.
+  std::exception_ptr failure() const { return has_ended_ ? failure_ : nullptr; }
+  void raise_failure() const;
+
+  // Has `future` completed with `value` at the end.
+  void complete(c10::intrusive_ptr<c10::ivalue::Future> future, c10::IValue value);
+
+  // What the stream uses. torch's allocator may have it back once the caller's stream is behind it.
+  std::vector<at::Tensor> tensors_in_use() const;
+  void release_tensors();
+
+ private:
+  struct Finalize {
+    void operator()(ucc_coll_req_h request) const { ucc_collective_finalize(request); }
+  };
+  struct Request {
+    std::unique_ptr<ucc_coll_req, Finalize> handle;
+    bool is_message;
+  };
+
+  void conclude();
+  void run_copies() const;
+  void settle(c10::ivalue::Future& future, c10::IValue value) const;
+
+  std::shared_ptr<Group> group_;
+  Job::Kind kind_;
+  bool is_on_host_;
+  std::atomic<bool> has_ended_ = false;
+  std::exception_ptr failure_;
+
+  // Nothing that may take the GIL happens under it: no callback runs, and no tensor is dropped.
+  mutable std::mutex mutex_;
+  std::vector<Request> requests_;
+  std::vector<Job::Copy> copies_;
+  std::vector<at::Tensor> held_;
+  c10::intrusive_ptr<c10::ivalue::Future> future_;
+  c10::IValue value_;
+};
+
+}  // namespace stretto::python

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "csrc/operation.h"
+#include "csrc/waiting.h"
+
+namespace stretto::python {
+
+// Sees to their end the operations that no caller is waiting for, and runs their futures'
+// callbacks.
+class ProgressThread {
+ public:
+  static ProgressThread& instance();
+
+  // Takes over `operation` unless it has ended.
+  void watch(std::shared_ptr<Operation> operation);
+  // The caller does the polling, and the thread keeps out of its way.
+  void wait_until(c10::function_ref<bool()> is_done);
+  bool is_current() const;
+  // Before the interpreter goes. Operations that are still open are left as they are.
+  void stop();
+
+ private:
+  using Operations = std::vector<std::shared_ptr<Operation>>;
+
+  void run();
+  bool take_arrivals(Clock::duration rest);
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  Operations arrivals_;
+  bool is_asleep_ = false;
+  bool is_stopping_ = false;
+  std::thread thread_;
+  std::atomic<int> waiters_ = 0;
+  Operations open_;  // The thread's own.
+};
+
+}  // namespace stretto::python

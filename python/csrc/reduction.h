@@ -1,0 +1,35 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ucc/api/ucc.h>
+
+#include <torch/csrc/distributed/c10d/Types.hpp>
+
+#include "csrc/job.h"
+
+namespace stretto::python {
+
+// A reduction of torch's on one dtype, in the library's terms.
+class Reduction {
+ public:
+  Reduction(const c10d::ReduceOp& op, at::ScalarType dtype);
+
+  ucc_reduction_op_t op() const { return op_; }
+  ucc_datatype_t datatype() const { return datatype_; }
+  // The dtype of the tensors that the library is given.
+  at::ScalarType working_type() const { return working_type_; }
+  // A complex number counts as two.
+  std::uint64_t count_of(const at::Tensor& tensor) const;
+
+  // What the library reduces for `input`: that tensor itself if it can be.
+  at::Tensor terms(const at::Tensor& input) const;
+  ucc_coll_buffer_info_t whole(Job& job, const at::Tensor& flat) const;
+
+ private:
+  at::ScalarType working_type_;
+  ucc_datatype_t datatype_;
+  ucc_reduction_op_t op_;
+  const c10d::NCCLPreMulSumSupplement* factor_;
+};
+
+}  // namespace stretto::python

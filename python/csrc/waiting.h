@@ -1,0 +1,33 @@
+// Waiting for peers without holding up the interpreter.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+#include <ucc/api/ucc.h>
+
+#include <chrono>
+
+namespace stretto::python {
+
+using Clock = std::chrono::steady_clock;
+
+// Progresses a context: flat out while data moves, and with naps once it has stood still a while.
+class Poller {
+ public:
+  Poller(ucc_context_h context, Clock::duration patience)
+      : context_(context), patience_(patience) {}
+
+  void poll();
+  Clock::time_point last_poll() const { return last_poll_; }
+
+ private:
+  ucc_context_h context_;
+  Clock::duration patience_;
+  Clock::time_point last_poll_ = Clock::now();
+  Clock::time_point last_movement_ = last_poll_;
+};
+
+// Progresses the context until `is_done`, which is asked without the GIL. Python's signal handlers
+// run meanwhile, and what they raise is thrown from here.
+void wait_until(ucc_context_h context, c10::function_ref<bool()> is_done);
+
+}  // namespace stretto::python

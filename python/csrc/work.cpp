@@ -1,0 +1,96 @@
+#include "csrc/work.h"
+
+#include <c10/core/StreamGuard.h>
+
+#include "csrc/context.h"
+#include "csrc/progress_thread.h"
+
+namespace stretto::python {
+
+Work::Work(int rank, c10d::OpType type, std::shared_ptr<Operation> operation,
+           std::vector<at::Tensor> results, std::optional<c10::Stream> stream)
+    : c10d::Work(rank, type),
+      operation_(std::move(operation)),
+      results_(std::move(results)),
+      stream_(stream) {
+  if (stream_) {
+    end_.emplace(c10::kCUDA).record(*stream_);
+  }
+}
+
+// If nobody has waited, torch's allocator must learn what the stream may still be using.
+Work::~Work() {
+  if (stream_) {
+    for (const at::Tensor& tensor : operation_->tensors_in_use()) {
+      c10::impl::VirtualGuardImpl(c10::kCUDA)
+          .recordDataPtrOnStream(tensor.storage().data_ptr(), *stream_);
+    }
+  }
+}
+
+bool Work::has_ended() { return operation_->test() && (!end_ || end_->query()); }
+
+bool Work::isCompleted() {
+  if (!operation_->test()) {
+    ucc_context_progress(context());
+  }
+  return has_ended();
+}
+
+void Work::synchronize() {
+  if (stream_) {
+    end_->block(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(stream_->device()));
+    operation_->release_tensors();
+  }
+}
+
+bool Work::wait(std::chrono::milliseconds timeout) {
+  synchronize();
+  if (!stream_ || timeout > kNoTimeout) {
+    block(timeout);
+  }
+  if (operation_->test()) {
+    operation_->release_tensors();
+    operation_->raise_failure();
+  }
+  return true;
+}
+
+void Work::block(std::chrono::milliseconds timeout) {
+  const Clock::time_point start = Clock::now();
+  ProgressThread::instance().wait_until([&] {
+    if (has_ended()) {
+      return true;
+    }
+    TORCH_CHECK_WITH(DistBackendError, timeout <= kNoTimeout || Clock::now() - start < timeout,
+                     "the wait for ", c10d::opTypeToString(opType_), " timed out after ",
+                     timeout.count(), " ms. The operation goes on, and can be waited for again");
+    return false;
+  });
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (future_) {
+      return future_;
+    }
+    future_ = c10::make_intrusive<c10::ivalue::Future>(
+        c10::ListType::ofTensors(),
+        stream_ ? std::vector{stream_->device()} : std::vector<c10::Device>{});
+  }
+  // A CUDA future is complete at once, and makes its users' streams wait.
+  if (stream_) {
+    const c10::StreamGuard current(*stream_);
+    future_->markCompleted(results_);
+    return future_;
+  }
+  // A callback may wait for this future, on the only thread that would complete it.
+  if (ProgressThread::instance().is_current()) {
+    block(kNoTimeout);
+  }
+  operation_->complete(future_, results_);
+  return future_;
+}
+
+}  // namespace stretto::python

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <c10/core/Event.h>
+
+#include <torch/csrc/distributed/c10d/Work.hpp>
+
+#include "csrc/operation.h"
+
+namespace stretto::python {
+
+// The caller's view of an asynchronous operation. The operation goes on if this is dropped.
+class Work : public c10d::Work {
+ public:
+  // `stream` is the one on which a CUDA operation has just been enqueued.
+  Work(int rank, c10d::OpType type, std::shared_ptr<Operation> operation,
+       std::vector<at::Tensor> results, std::optional<c10::Stream> stream);
+  ~Work() override;
+
+  bool isCompleted() override;
+  bool isSuccess() const override { return !operation_->failure(); }
+  std::exception_ptr exception() const override { return operation_->failure(); }
+  std::vector<at::Tensor> result() override { return results_; }
+  void synchronize() override;
+  // On CUDA only the current stream waits, unless there is a timeout.
+  bool wait(std::chrono::milliseconds timeout) override;
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
+
+ private:
+  bool has_ended();
+  void block(std::chrono::milliseconds timeout);
+
+  std::shared_ptr<Operation> operation_;
+  std::vector<at::Tensor> results_;
+  std::optional<c10::Stream> stream_;
+  std::optional<c10::Event> end_;
+  c10::intrusive_ptr<c10::ivalue::Future> future_;
+};
+
+}  // namespace stretto::python

@@ -1,0 +1,3 @@
+# The build writes the module itself.
+torch_version: str
+version: str
