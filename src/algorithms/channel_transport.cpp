@@ -33,7 +33,7 @@ ChannelTask::ChannelTask(Team& team, Call& call, Wire& wire, AlgorithmBody body,
     : Task(team, call), channel_(wire, team, this->call().group), body_(body), tuning_(tuning) {}
 
 Steps ChannelTask::run() {
-  channel_.begin({mix(team().key(), call().lane), sequence(), call().signature});
+  channel_.begin(envelope());
   return body_(channel_, call(), tuning_);
 }
 

@@ -3,7 +3,8 @@
 namespace stretto {
 namespace {
 
-constexpr SettingRules knob_rules{.most = 65535, .automatic = true, .team_wide = true};
+constexpr SettingRules knob_rules{
+    .most = 65535, .automatic = true, .team_wide = true, .per_team = true};
 
 }  // namespace
 

@@ -4,16 +4,27 @@
 
 namespace stretto::api {
 
+// A fixed array, so that it can still be used while the thread or the program ends.
+std::span<char> last_error() {
+  thread_local std::array<char, 1024> text{};
+  return text;
+}
+
+void remember_error(std::string_view message) {
+  last_error()[message.copy(last_error().data(), last_error().size() - 1)] = '\0';
+}
+
 ucc_status_t report_failure(const char* function) noexcept {
   const Error error = current_error();
+  remember_error(error.what());
   Logger().error("{}: {}", function, error.what());
   return error.status();
 }
 
-Context& context_of(ucc_context_h context) { return not_null(context, "the context"); }
+Context& context_of(ucc_context_h context) { return live(context, "the context"); }
 
 Team& team_of(ucc_team_h team) {
-  Team* formed = not_null(team, "the team").team();
+  Team* formed = live(team, "the team").team();
   require(formed != nullptr,
           "the team is still forming, failed to form, or does not include this rank");
   return *formed;

@@ -15,6 +15,10 @@ namespace stretto::api {
 // Logs the exception being handled as a failure of `function`, and returns its status.
 [[gnu::cold, gnu::noinline]] ucc_status_t report_failure(const char* function) noexcept;
 
+// This thread's text for stretto_last_error.
+std::span<char> last_error();
+void remember_error(std::string_view message);
+
 // Runs the body of an exported function. It returns a status, or nothing for UCC_OK.
 template <class Body>
 ucc_status_t guarded(const char* function, Body body) noexcept {
@@ -57,12 +61,14 @@ struct MaskedWriter {
   std::uint64_t mask;
 };
 
-// These fail if the handle is null, or if the team is not ready for calls.
+// These fail if the handle is null or has been destroyed, or if the team is not ready for calls.
 Context& context_of(ucc_context_h context);
 Team& team_of(ucc_team_h team);
 
 inline Task& task_of(ucc_coll_req_h request) {
-  return static_cast<Task&>(not_null(request, "the request"));
+  auto& task = static_cast<Task&>(not_null(request, "the request"));
+  require(task.is_live(), "the request has been finalized");
+  return task;
 }
 
 }  // namespace stretto::api

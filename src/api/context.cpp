@@ -16,7 +16,7 @@ STRETTO_EXPORT ucc_status_t ucc_context_create(ucc_lib_h lib, const ucc_context_
       check_oob(params->oob);
     }
     auto made = std::make_unique<ucc_context>(
-        not_null(config, "config"), not_null(lib, "lib").thread_mode() == UCC_THREAD_MULTIPLE,
+        not_null(config, "config"), live(lib, "the library").thread_mode() == UCC_THREAD_MULTIPLE,
         has_oob ? std::optional(params->oob.oob_ep) : std::nullopt);
     if ((params->mask & UCC_CONTEXT_PARAM_FIELD_TYPE) != 0) {
       made->type = params->type;
@@ -32,7 +32,7 @@ STRETTO_EXPORT ucc_status_t ucc_context_create(ucc_lib_h lib, const ucc_context_
 }
 
 STRETTO_EXPORT ucc_status_t ucc_context_progress(ucc_context_h context) {
-  return guarded(__func__, [&] { not_null(context, "the context").scheduler().progress(); });
+  return guarded(__func__, [&] { live(context, "the context").scheduler().progress(); });
 }
 
 STRETTO_EXPORT ucc_status_t ucc_context_get_attr(ucc_context_h context, ucc_context_attr_t* attr) {
@@ -50,7 +50,10 @@ STRETTO_EXPORT ucc_status_t ucc_context_get_attr(ucc_context_h context, ucc_cont
 
 STRETTO_EXPORT ucc_status_t ucc_context_destroy(ucc_context_h context) {
   return guarded(__func__, [&] {
-    not_null(context, "the context").free_destroyed_teams();
+    {
+      const Context::Entered entered(live(context, "the context"));
+      context->free_destroyed_teams();
+    }
     // Some MPI versions leave teams behind. Those still point at the context, so it stays too.
     if (const std::size_t teams = context->live_teams; teams > 0) {
       context->log().info("a context is left open, since {} of its teams were not destroyed",

@@ -4,17 +4,18 @@
 #include <atomic>
 
 #include "api/boundary.h"
+#include "api/mortal.h"
 #include "core/library.h"
 #include "core/team_maker.h"
 
 struct ucc_lib_config : stretto::Config {};
 struct ucc_context_config : stretto::Config {};
 
-struct ucc_lib_info : stretto::Library {
+struct ucc_lib_info : stretto::Library, stretto::api::Mortal<ucc_lib_info> {
   using Library::Library;
 };
 
-struct ucc_context : stretto::Context {
+struct ucc_context : stretto::Context, stretto::api::Mortal<ucc_context> {
   using Context::Context;
 
   void free_destroyed_teams();
@@ -25,7 +26,7 @@ struct ucc_context : stretto::Context {
   std::vector<std::unique_ptr<ucc_team>> destroyed_teams;
 };
 
-struct ucc_team : stretto::TeamMaker {
+struct ucc_team : stretto::TeamMaker, stretto::api::Mortal<ucc_team> {
   explicit ucc_team(ucc_context& owner) : TeamMaker(owner), owner(owner) { ++owner.live_teams; }
   ~ucc_team() { --owner.live_teams; }
 

@@ -89,7 +89,7 @@ STRETTO_EXPORT ucc_status_t ucc_team_create_post(ucc_context_h* contexts, uint32
   return guarded(__func__, [&] {
     ucc_team_h& result = not_null(team, "team");
     require(num_contexts == 1, "a team takes one context, not {}", num_contexts);
-    auto made = std::make_unique<ucc_team>(not_null(not_null(contexts, "contexts"), "the context"));
+    auto made = std::make_unique<ucc_team>(live(not_null(contexts, "contexts"), "the context"));
     if ((not_null(params, "params").mask & UCC_TEAM_PARAM_FIELD_ORDERING) != 0) {
       require(number_in(params->ordering) <= UCC_COLLECTIVE_INIT_AND_POST_UNORDERED,
               "{} is not an ordering", number_in(params->ordering));
@@ -113,7 +113,7 @@ STRETTO_EXPORT ucc_status_t ucc_team_create_from_parent(uint64_t my_ep, uint32_t
 }
 
 STRETTO_EXPORT ucc_status_t ucc_team_create_test(ucc_team_h team) {
-  return guarded(__func__, [&] { return not_null(team, "the team").test(); });
+  return guarded(__func__, [&] { return live(team, "the team").test(); });
 }
 
 STRETTO_EXPORT ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t* attr) {
@@ -140,8 +140,9 @@ STRETTO_EXPORT ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t* 
 
 STRETTO_EXPORT ucc_status_t ucc_team_destroy(ucc_team_h team) {
   return guarded(__func__, [&] {
-    ucc_context& context = not_null(team, "the team").owner;
+    ucc_context& context = live(team, "the team").owner;
     const Context::Entered entered(context);
+    team->mark_destroyed();
     context.destroyed_teams.emplace_back(team);
     context.free_destroyed_teams();
   });

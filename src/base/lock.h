@@ -16,6 +16,7 @@ class Lock {
       waiters_.fetch_sub(1, std::memory_order_relaxed);
     }
   }
+  bool try_lock() { return mutex_.try_lock(); }
   void unlock() { mutex_.unlock(); }
 
   bool wanted() const { return waiters_.load(std::memory_order_relaxed) > 0; }

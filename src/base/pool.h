@@ -24,6 +24,8 @@ class STRETTO_EXPORT Pool : Pinned {
   // Returns the pool that was current.
   static Pool* make_current(Pool* pool) { return std::exchange(current, pool); }
 
+  static bool is_any_current() { return current != nullptr; }
+
   // The block is aligned to a cache line.
   static void* allocate(std::size_t bytes) {
     const unsigned order = order_of(bytes);

@@ -26,14 +26,18 @@ std::uint64_t random_id() {
   return id;
 }
 
-bool has_exited(pid_t process) {
-  pollfd watch{.fd = static_cast<int>(syscall(SYS_pidfd_open, process, 0)), .events = POLLIN};
-  if (watch.fd < 0) {
-    return errno == ESRCH;
+bool has_exited(pid_t process) { return ProcessWatch(process).has_exited(); }
+
+bool ProcessWatch::has_exited() {
+  if (!handle_) {
+    const auto opened = static_cast<int>(syscall(SYS_pidfd_open, process_, 0));
+    if (opened < 0) {
+      return errno == ESRCH;
+    }
+    handle_ = Descriptor(opened, "watching a process");
   }
-  const bool ended = poll(&watch, 1, 0) == 1;
-  close(watch.fd);
-  return ended;
+  pollfd watch{.fd = handle_.get(), .events = POLLIN};
+  return poll(&watch, 1, 0) == 1;
 }
 
 }  // namespace stretto

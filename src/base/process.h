@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "base/types.h"
+#include "base/descriptor.h"
 
 namespace stretto {
 
@@ -16,5 +16,17 @@ STRETTO_EXPORT std::uint64_t random_id();
 
 // Whether another process of this node has ended, even if its parent has not collected it yet.
 STRETTO_EXPORT bool has_exited(pid_t process);
+
+// The same question, asked again and again. It is not misled when the process id is reused.
+class ProcessWatch {
+ public:
+  explicit ProcessWatch(pid_t process) : process_(process) {}
+
+  bool has_exited();
+
+ private:
+  pid_t process_;
+  Descriptor handle_;
+};
 
 }  // namespace stretto

@@ -55,8 +55,38 @@ inline constexpr TextSetting node_map{
 
 inline constexpr SecondsSetting setup_timeout{
     "SETUP_TIMEOUT", "600s",
-    "How long team creation and a team's first GPU call wait for the other ranks. A caller's OOB "
-    "exchange is not limited."};
+    "How long team creation and a team's first GPU call wait for the other ranks, and how long one "
+    "exchange over a caller's OOB may take."};
+
+inline constexpr SecondsSetting peer_timeout{
+    "PEER_TIMEOUT",
+    "60s",
+    "How long a rank on another node may leave pings unanswered before it counts as lost. A thread "
+    "answers them. inf, which suits debuggers, does without that thread.",
+    {.team_wide = true}};
+
+inline constexpr SecondsSetting stall_warning{
+    "STALL_WARNING", "60s",
+    "How long a request may wait before a warning says, once, which ranks it is waiting for."};
+
+inline constexpr FlagSetting check{
+    "CHECK",
+    "n",
+    "Whether ranks compare their arguments before each call, and say who passed what.",
+    {.team_wide = true}};
+
+inline constexpr ChoiceSetting exit_on_failure{
+    "EXIT_ON_FAILURE",
+    "auto",
+    "Whether a request that fails in flight ends the process. auto does so under Open MPI, which "
+    "would otherwise hide the error.",
+    {.choices = "auto,y,n"}};
+
+inline constexpr ChoiceSetting history_format{
+    "HISTORY_FORMAT",
+    "text",
+    "How a team's latest operations are logged when it fails.",
+    {.choices = "text,json,none"}};
 
 inline constexpr SecondsSetting team_id_patience{
     "TEAM_ID_PATIENCE",
@@ -76,6 +106,7 @@ inline constexpr NumberSetting counter_start{
 
 inline constexpr auto core = std::to_array<const Setting*>(
     {&transports, &basic_transports, &layers, &log_level, &call_trace, &log_file, &net_devices,
-     &node_map, &setup_timeout, &team_id_patience, &counter_start});
+     &node_map, &setup_timeout, &peer_timeout, &stall_warning, &check, &exit_on_failure,
+     &history_format, &team_id_patience, &counter_start});
 
 }  // namespace stretto::settings

@@ -14,8 +14,13 @@ void Transfer::fail(const Error& error) {
   complete();
 }
 
+void Transfer::lose(std::string_view how) {
+  channel_->team_.lose(team_rank_, how);
+  fail({UCC_ERR_IO_ERROR, std::string(how)});
+}
+
 void Transfer::report(const Error& error) {
-  if (!channel_->error_) {
+  if (!channel_->error_ && !(channel_->skips_lost_ranks_ && channel_->team_.has_lost(team_rank_))) {
     channel_->error_ = std::make_unique<Error>(
         error.status(),
         fmt::format("{} {}: {}", kind == Kind::send ? "sending to" : "receiving from",
@@ -24,11 +29,12 @@ void Transfer::report(const Error& error) {
 }
 
 void Transfer::reject(const Envelope& sent, std::size_t sent_bytes) {
-  fail(Error(
-      UCC_ERR_INVALID_PARAM,
-      sent.signature != envelope.signature
-          ? "its call differs from this rank's in operation, size, root, datatype or reduction"
-          : fmt::format("it sent {} bytes, and this rank expects {}", sent_bytes, bytes)));
+  fail(Error(UCC_ERR_INVALID_PARAM,
+             sent.signature != envelope.signature
+                 ? "its call differs from this rank's in operation, size, root, datatype or "
+                   "reduction, or an "
+                   "earlier one did. UCC_CHECK=y says who passed what"
+                 : fmt::format("it sent {} bytes, and this rank expects {}", sent_bytes, bytes)));
 }
 
 Bytes Transfer::landing() {
@@ -53,6 +59,24 @@ void Transfer::lend(const std::byte* place) {
 
 Channel::~Channel() {
   while (!close()) {
+  }
+}
+
+void Channel::poll() {
+  wire_.poll();
+  if (team_.is_troubled() && !error_) [[unlikely]] {
+    face_trouble();
+  }
+}
+
+void Channel::face_trouble() {
+  team_.check(skips_lost_ranks_);
+  for (const auto* queue : {&transfers_, &borrows_}) {
+    for (Transfer& transfer : *queue) {
+      if (!transfer.ended_ && team_.has_lost(transfer.team_rank_)) {
+        wire_.cancel(transfer);
+      }
+    }
   }
 }
 

@@ -59,6 +59,10 @@ class STRETTO_EXPORT Channel : Pinned {
     return {reinterpret_cast<T*>(scratch(count * sizeof(T)).data()), count};
   }
 
+  // On a team that outlives losses: from now on a transfer with a lost rank ends without an error,
+  // having moved any part of its bytes or lent none. Ask Team::has_lost after the wait.
+  void skip_lost_ranks() { skips_lost_ranks_ = true; }
+
   // For the channel's owner: labels the messages of the next run.
   void begin(const Envelope& envelope) { envelope_ = envelope; }
   // Cancels what is open. Returns true, having freed the scratch, once no buffer is in use.
@@ -77,7 +81,7 @@ class STRETTO_EXPORT Channel : Pinned {
   template <class Condition>
   bool settles(Condition done) {
     if (!done()) {
-      wire_.poll();
+      poll();
     }
     if (error_) [[unlikely]] {
       throw Error(*error_);
@@ -85,6 +89,8 @@ class STRETTO_EXPORT Channel : Pinned {
     return done();
   }
 
+  void poll();
+  [[gnu::cold, gnu::noinline]] void face_trouble();
   Transfer& open(Transfer::Kind kind, Rank member, ConstBytes data);
   void drop_ended();
   void cancel_open_transfers() noexcept;
@@ -99,6 +105,7 @@ class STRETTO_EXPORT Channel : Pinned {
   std::size_t open_receives_ = 0;
   ScratchBlock* scratch_ = nullptr;
   std::unique_ptr<Error> error_;
+  bool skips_lost_ranks_ = false;
 };
 
 }  // namespace stretto

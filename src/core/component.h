@@ -12,9 +12,11 @@
 
 #include "base/log.h"
 #include "config/setting.h"
+#include "core/courier.h"
 #include "core/peer.h"
 #include "core/task.h"
 #include "memory/heap.h"
+#include "proxy/device.h"
 #include "select/algorithm.h"
 
 namespace stretto {
@@ -34,10 +36,21 @@ class STRETTO_EXPORT Component : Pinned {
   virtual std::vector<const Setting*> settings() const { return {}; }
 };
 
-class STRETTO_EXPORT TransportTeam : Pinned {
+// Keeps waits that no task stands behind, such as a replayed graph's, in step with a team's faults.
+// The context has been entered, perhaps by the progress thread.
+class STRETTO_EXPORT TeamWatcher : Pinned {
  public:
-  virtual ~TransportTeam() = default;
+  virtual ~TeamWatcher() = default;
 
+  virtual void on_failure() noexcept {}
+  // Only on a team that outlives losses.
+  virtual void on_loss(Rank /*rank*/) noexcept {}
+  // Tells the team, by `fail` or `lose`, what those waits have found. Each patrol calls it.
+  virtual void report_faults() {}
+};
+
+class STRETTO_EXPORT TransportTeam : public TeamWatcher {
+ public:
   // Set-up that needs the other ranks, or that can fail on one of them. It runs on all, if
   // `needs_preparing`. A rank whose part fails must still finish every exchange, and throw
   // afterwards. A vote then drops the transport everywhere.
@@ -68,7 +81,12 @@ class STRETTO_EXPORT TransportContext : Pinned {
   // Non-null if the transport carries messages.
   virtual Wire* wire() { return nullptr; }
 
-  // Background work, called now and then by ucc_context_progress whether or not tasks are open.
+  // For device channels. Each is null if the transport has no such thing.
+  virtual std::unique_ptr<Courier> open_courier() { return nullptr; }
+  virtual std::unique_ptr<proxy::Device> open_proxy_device() { return nullptr; }
+
+  // Background work, called now and then by ucc_context_progress or the progress thread, whether
+  // or not tasks are open.
   virtual void tend() {}
 
   // Local, and cheap: MPI makes a team for every communicator. It refuses no team: see

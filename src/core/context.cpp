@@ -10,6 +10,9 @@
 #include "base/text.h"
 #include "config/core_settings.h"
 #include "core/directory.h"
+#include "core/exit_list.h"
+#include "core/lookout.h"
+#include "core/progress_thread.h"
 #include "core/registry.h"
 #include "core/selector.h"
 
@@ -40,9 +43,12 @@ Context::Context(Config config, bool thread_safe, std::optional<Rank> oob_rank)
       trace_(logger("trace", config_, settings::call_trace)),
       counter_start_(config_.get(settings::counter_start)),
       setup_timeout_(config_.get(settings::setup_timeout)),
-      mutex_(thread_safe ? std::make_unique<Lock>() : nullptr),
+      compares_arguments_(config_.get(settings::check)),
+      thread_safe_(thread_safe),
+      locks_(thread_safe),
       self_{.id = random_id(), .location = locate_this_process(node_label(config_, oob_rank))},
-      selector_(std::make_unique<Selector>(config_)) {
+      selector_(std::make_unique<Selector>(config_)),
+      lookout_(std::make_unique<Lookout>(*this)) {
   for (MemoryComponent* component : Registry::instance().memory_components()) {
     if (component->available()) {
       memory_components_.push_back(component);
@@ -51,9 +57,23 @@ Context::Context(Config config, bool thread_safe, std::optional<Rank> oob_rank)
   const Entered entered(*this);
   open_transports();
   directory_ = std::make_unique<Directory>(*this);
+  remember_until_exit(*this);
 }
 
-Context::~Context() = default;
+Context::~Context() {
+  forget_before_exit(*this);
+  progress_thread_.reset();
+}
+
+void Context::start_progress_thread() {
+  if (!locks()) {
+    mutex_.lock();
+    locks_ = true;
+  }
+  if (!progress_thread_) {
+    progress_thread_ = std::make_unique<ProgressThread>(*this);
+  }
+}
 
 // Best first, and in the same order on every rank.
 void Context::open_transports() {
@@ -94,6 +114,8 @@ void Context::try_open(const KnownTransport& known, bool takes_calls) {
   }
   if (!open.context) {
     transports_.pop_back();
+  } else if (Wire* wire = open.context->wire()) {
+    wire->listener = lookout_.get();
   }
 }
 
@@ -137,7 +159,7 @@ void Context::run_to_end(Steps steps, std::string_view activity) {
     if (now() > deadline) {
       fail(UCC_ERR_TIMED_OUT, "{}: some rank did not take part within UCC_SETUP_TIMEOUT", activity);
     }
-    tend_transports();
+    scheduler_.tend();
     scheduler_.keep_tasks_going();
     sched_yield();
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <vector>
@@ -16,6 +17,8 @@
 namespace stretto {
 
 class Directory;
+class Lookout;
+class ProgressThread;
 class Selector;
 struct KnownTransport;
 
@@ -29,25 +32,27 @@ struct OpenTransport {
 // One process's open transports, its peer-visible heap, and the progress of its tasks.
 class STRETTO_EXPORT Context : Pinned {
  public:
-  // Held while a thread works inside the context. It locks in THREAD_MULTIPLE mode only, may nest,
-  // and makes the context's pool current.
+  // Held while a thread works inside the context. It may nest, and makes the context's pool
+  // current. It locks only in THREAD_MULTIPLE mode, or once there is a progress thread.
   class Entered : Pinned {
    public:
-    explicit Entered(Context& context) : mutex_(context.mutex_.get()) {
-      if (mutex_ != nullptr) {
-        mutex_->lock();
+    explicit Entered(Context& context) : context_(context), locked_(context.locks()) {
+      if (locked_) {
+        context.mutex_.lock();
       }
       outer_pool_ = Pool::make_current(&context.pool_);
     }
     ~Entered() {
       Pool::make_current(outer_pool_);
-      if (mutex_ != nullptr) {
-        mutex_->unlock();
+      // start_progress_thread takes the lock on behalf of the outermost one.
+      if (context_.locks() && (locked_ || outer_pool_ != &context_.pool_)) {
+        context_.mutex_.unlock();
       }
     }
 
    private:
-    Lock* mutex_;
+    Context& context_;
+    bool locked_;
     Pool* outer_pool_;
   };
 
@@ -59,7 +64,7 @@ class STRETTO_EXPORT Context : Pinned {
   const Logger& log() const { return log_; }
   const Logger& trace() const { return trace_; }
   const Peer& self() const { return self_; }
-  bool thread_safe() const { return mutex_ != nullptr; }
+  bool thread_safe() const { return thread_safe_; }
 
   // Where sequence numbers and other counters start, so that tests can make them wrap.
   std::uint64_t counter_start() const { return counter_start_; }
@@ -79,12 +84,21 @@ class STRETTO_EXPORT Context : Pinned {
   // call. `activity` says what is being done, for the message.
   void run_to_end(Steps steps, std::string_view activity);
 
+  // From now on a thread watches for faults while the caller makes no progress, and advances the
+  // tasks that run unattended. It publishes no status. The caller has entered the context.
+  void start_progress_thread();
+
   // Best first.
   const std::deque<OpenTransport>& transports() const { return transports_; }
 
   // The rest is for the core alone.
   void tend_transports();
-  bool lock_is_wanted() const { return mutex_ != nullptr && mutex_->wanted(); }
+  bool locks() const { return locks_.load(std::memory_order_relaxed); }
+  Lock& mutex() { return mutex_; }
+  bool lock_is_wanted() const { return mutex_.wanted(); }
+  ProgressThread* progress_thread() const { return progress_thread_.get(); }
+  Lookout& lookout() { return *lookout_; }
+  bool compares_arguments() const { return compares_arguments_; }
   double setup_timeout() const { return setup_timeout_; }
   Scheduler& scheduler() { return scheduler_; }
   Selector& selector() { return *selector_; }
@@ -102,15 +116,20 @@ class STRETTO_EXPORT Context : Pinned {
   Logger trace_;
   std::uint64_t counter_start_;
   double setup_timeout_;
-  std::unique_ptr<Lock> mutex_;
+  bool compares_arguments_;
+  bool thread_safe_;
+  std::atomic<bool> locks_;
+  Lock mutex_;
   Pool pool_;
   Peer self_;
   std::vector<MemoryComponent*> memory_components_;
   Heap heap_;
   Scheduler scheduler_{*this};
   std::unique_ptr<Selector> selector_;
+  std::unique_ptr<Lookout> lookout_;
   std::deque<OpenTransport> transports_;
   std::unique_ptr<Directory> directory_;  // It may hold open transfers, so it goes first.
+  std::unique_ptr<ProgressThread> progress_thread_;
 };
 
 }  // namespace stretto

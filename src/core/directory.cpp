@@ -8,6 +8,7 @@
 #include "core/address.h"
 #include "core/build_id.h"
 #include "core/context.h"
+#include "core/lookout.h"
 
 namespace stretto {
 namespace {
@@ -85,7 +86,7 @@ Steps Directory::meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result)
   co_await allgather(oob, padded, roster->storage.data());
   enrol(*roster, oob.n_oob_eps);
 
-  std::uint64_t withdrawn = introduce(*roster);
+  std::uint64_t withdrawn = introduce(roster);
   std::vector<std::uint64_t> withdrawals(oob.n_oob_eps);
   co_await allgather(oob, bytes_of(withdrawn), withdrawals.data());
   for (std::size_t rank = 0; rank < withdrawals.size(); ++rank) {
@@ -97,6 +98,7 @@ Steps Directory::meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result)
 std::shared_ptr<const Roster> Directory::alone() {
   auto roster = std::make_shared<Roster>(Roster{.key = random_id(), .storage = own_address_});
   enrol(*roster, 1);
+  introduce(roster);
   return roster;
 }
 
@@ -117,12 +119,12 @@ void Directory::enrol(Roster& roster, std::size_t count) {
 }
 
 // Returns a bit for each transport that could not reach some peer.
-std::uint64_t Directory::introduce(const Roster& roster) {
+std::uint64_t Directory::introduce(const std::shared_ptr<const Roster>& roster) {
   const Context::Entered entered(context_);
   std::uint64_t withdrawn = 0;
   std::uint64_t bit = 1;
   for (const OpenTransport& open : context_.transports()) {
-    for (const Peer& peer : roster.peers) {
+    for (const Peer& peer : roster->peers) {
       try {
         if (peer.index != 0 && peer.address(open.transport->name())) {
           open.context->meet(peer);
@@ -136,6 +138,7 @@ std::uint64_t Directory::introduce(const Roster& roster) {
     }
     bit <<= 1;
   }
+  context_.lookout().peers().meet(roster);
   return withdrawn;
 }
 

@@ -42,7 +42,7 @@ class Directory : Pinned {
 
  private:
   void enrol(Roster& roster, std::size_t count);
-  std::uint64_t introduce(const Roster& roster);
+  std::uint64_t introduce(const std::shared_ptr<const Roster>& roster);
 
   Context& context_;
   std::vector<std::byte> own_address_;

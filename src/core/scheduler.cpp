@@ -3,9 +3,14 @@
 #include <sched.h>
 
 #include <atomic>
+#include <cstdio>
+#include <cstdlib>
 
 #include "base/clock.h"
+#include "config/core_settings.h"
 #include "core/context.h"
+#include "core/lookout.h"
+#include "core/progress_thread.h"
 
 namespace stretto {
 namespace {
@@ -24,6 +29,26 @@ constexpr std::uint32_t calls_per_tending = 128;
 // With a core to itself a rank spins, but not for ever: other programs may hold its peers' cores.
 constexpr std::uint32_t fruitless_calls_before_yielding = 2000;
 
+constexpr double seconds_between_patrols = 0.1;
+
+// Such a call can end with no sign of life from any other rank.
+bool only_sends(const Call& call) {
+  const bool spreads = call.op == Op::bcast || call.op == Op::fanout || call.op >= Op::scatter;
+  return has_root(call.op) ? spreads == (call.root == call.group.rank) : call.moves_nothing;
+}
+
+// Open MPI would return success from MPI_Wait, or run the call again on this rank alone.
+[[gnu::cold, gnu::noinline]] void exit_if_wanted(const Context& context) {
+  enum Choice : std::uint8_t { automatic, always };
+  const auto choice = context.config().get(settings::exit_on_failure);
+  const std::string& caller = context.config().prefix();
+  if (choice == always || (choice == automatic && (caller == "OMPI" || caller == "OSHMEM"))) {
+    context.log().error("ending the process. UCC_EXIT_ON_FAILURE=n would return the error instead");
+    std::fflush(stdout);
+    std::_Exit(EXIT_FAILURE);
+  }
+}
+
 }  // namespace
 
 void Scheduler::post(Task& task) {
@@ -31,6 +56,9 @@ void Scheduler::post(Task& task) {
     const Context::Entered entered(context_);
     std::atomic_ref(task.status).store(UCC_INPROGRESS, std::memory_order_relaxed);
     task.begin();
+    if (only_sends(task.call()) && patrol_is_due()) [[unlikely]] {
+      tend();
+    }
     if (context_.trace().shows(LogLevel::debug)) [[unlikely]] {
       context_.trace().debug("posted {}", task.describe());
     }
@@ -39,7 +67,7 @@ void Scheduler::post(Task& task) {
                                                : polls_in_post;
     while (task.advance() == UCC_INPROGRESS) {
       if (--polls_left == 0) {
-        running_.push(task);
+        leave_running(task);
         return;
       }
       if (context_.crowded()) {
@@ -48,6 +76,25 @@ void Scheduler::post(Task& task) {
     }
   }
   publish(task);
+}
+
+void Scheduler::leave_running(Task& task) {
+  running_.push(task);
+  if (context_.progress_thread() != nullptr && task.runs_unattended()) {
+    context_.progress_thread()->wake();
+  }
+}
+
+bool Scheduler::patrol_is_due() const {
+  return roughly_now() >= next_patrol_.load(std::memory_order_relaxed);
+}
+
+[[gnu::noinline]] void Scheduler::tend() {
+  context_.tend_transports();
+  if (patrol_is_due()) {
+    next_patrol_.exchange(roughly_now() + seconds_between_patrols);
+    context_.lookout().patrol();
+  }
 }
 
 void Scheduler::progress() {
@@ -59,8 +106,8 @@ void Scheduler::progress() {
   bool gives_way = false;
   {
     const Context::Entered entered(context_);
-    if (++calls_ % calls_per_tending == 0) {
-      context_.tend_transports();
+    if (++calls_ % calls_per_tending == 0 || patrol_is_due()) {
+      tend();
     }
     if (running_.empty() && errands_.empty()) {
       return;
@@ -92,6 +139,18 @@ void Scheduler::keep_tasks_going() {
   for (Task& task : running_) {
     task.advance();
   }
+}
+
+// The others are advanced too, since transports may run their tasks in turn.
+bool Scheduler::keep_unattended_tasks_going() {
+  bool has_work = false;
+  for (Task& task : running_) {
+    has_work = (task.runs_unattended() && task.advance() == UCC_INPROGRESS) || has_work;
+  }
+  if (has_work) {
+    keep_tasks_going();
+  }
+  return has_work;
 }
 
 void Scheduler::start(Errand& errand) {
@@ -126,6 +185,9 @@ void Scheduler::publish(Task& task) const {
   const ucc_status_t result = task.result_;
   if (context_.trace().shows(LogLevel::debug)) [[unlikely]] {
     context_.trace().debug("ended {}: {}", task.describe(), ucc_status_string(result));
+  }
+  if (result != UCC_OK) [[unlikely]] {
+    exit_if_wanted(context_);
   }
   std::atomic_ref(task.status).store(result, std::memory_order_release);
   if (callback.cb != nullptr) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "base/queue.h"
 #include "core/task.h"
 
@@ -26,14 +28,25 @@ class Scheduler : Pinned {
   void post(Task& task);
   void progress();
 
-  // For these three the caller has entered the context. The first leaves ends to `progress`.
+  // Makes the next call of `progress` look for faults. Any thread may call it.
+  void alert() { next_patrol_.store(0); }
+
+  // For the rest the caller has entered the context.
+
+  // The transports' background work and, if one is due, a patrol for faults.
+  void tend();
+  // These two leave ends to `progress`. The second returns whether it still has work.
   void keep_tasks_going();
+  bool keep_unattended_tasks_going();
   void start(Errand& errand);
   void cancel(Errand& errand) { errands_.remove(errand); }
 
- private:
   using Tasks = Queue<Task, &Task::next_>;
+  const Tasks& running() const { return running_; }
 
+ private:
+  bool patrol_is_due() const;
+  void leave_running(Task& task);
   Tasks advance_tasks();
   bool advance(Errand& errand);
   void publish(Task& task) const;
@@ -41,6 +54,7 @@ class Scheduler : Pinned {
   Context& context_;
   Tasks running_;
   Queue<Errand> errands_;
+  std::atomic<double> next_patrol_ = 0;
   std::uint32_t calls_ = 0;
   std::uint32_t fruitless_calls_ = 0;
 };

@@ -1,33 +1,51 @@
+// A task's runs. task_faults.cpp has what happens when one goes wrong.
 #include "core/task.h"
 
-#include <algorithm>
-
 #include "base/clock.h"
-#include "core/context.h"
+#include "base/hash.h"
 #include "core/team.h"
 
 namespace stretto {
 
-Task::~Task() { team_.live_tasks_ -= owned_call_ ? 1 : 0; }
+Task::~Task() {
+  mark_ = 0;
+  team_.live_tasks_ -= owned_call_ ? 1 : 0;
+  if (notes_ != nullptr) [[unlikely]] {
+    drop_notes();
+  }
+}
 
-void Task::check_team() const {
-  if (const Error* failure = team_.failure()) [[unlikely]] {
-    fail(failure->status(), "the team has failed: {}", failure->what());
+void Task::take_place_in_lane() {
+  if (call_.lane == 0) [[likely]] {
+    constexpr std::uint32_t odd_factor = 0x9e3779b1;
+    conversation_ = team_.ordered_conversation_;
+    sequence_ = team_.next_sequence_++;
+    lineage_ = team_.lineage_ = team_.lineage_ * odd_factor + call_.signature;
+  } else {
+    conversation_ = mix(team_.key(), call_.lane);
+    sequence_ = team_.take_sequence_in(call_.lane);
+    lineage_ = call_.signature;
   }
 }
 
 void Task::begin() noexcept {
   result_ = UCC_INPROGRESS;
+  seen_waiting_at_ = 0;
   try {
-    check_team();
+    if (notes_ != nullptr) [[unlikely]] {
+      drop_notes();
+    }
     if (!is_local(call_.op)) {
-      sequence_ = team_.take_sequence(call_.lane);
+      take_place_in_lane();
+    }
+    if (team_.is_troubled()) [[unlikely]] {
+      team_.check(is_expert(call_.op));
     }
     deadline_ = call_.timeout_seconds > 0 ? now() + call_.timeout_seconds : 0;
     if (call_.staging) {
       call_.staging->before_run();
     }
-    steps_ = run();
+    steps_ = team_.compares_arguments_ ? compare_and_run() : run();
   } catch (...) {
     record_failure();
   }
@@ -36,7 +54,9 @@ void Task::begin() noexcept {
 ucc_status_t Task::advance() noexcept {
   if (result_ == UCC_INPROGRESS) {
     try {
-      check_team();
+      if (team_.is_troubled()) [[unlikely]] {
+        face_trouble();
+      }
       if (!steps_.advance()) {
         if (deadline_ == 0 || now() < deadline_) {
           return UCC_INPROGRESS;
@@ -48,6 +68,7 @@ ucc_status_t Task::advance() noexcept {
         call_.staging->after_run();
       }
       result_ = UCC_OK;
+      team_.history_.add(record());
     } catch (...) {
       record_failure();
     }
@@ -69,39 +90,25 @@ Steps Task::run_nested() {
   steps_ = {};
 }
 
-void Task::record_failure() noexcept {
-  const Error cause = current_error();
-  const Error error(cause.status(), fmt::format("{}: {}", describe(), cause.what()));
-  result_ = error.status();
-  if (team_.failure() == nullptr) {  // Otherwise the cause has been logged already.
-    team_.context().log().error("{}", error.what());
-  }
-  try {
-    throw;
-  } catch (const RequestError&) {
-    return;
-  } catch (...) {
-    team_.fail(error);
-  }
+Record Task::record() const {
+  const Datatype type = call_.reduction.type();
+  return {.lane = call_.lane,
+          .agreed_size = call_.agreed_size,
+          .transport = transport_,
+          .algorithm = algorithm_,
+          .sequence = sequence_,
+          .signature = call_.signature,
+          .root = call_.root,
+          .op = call_.op,
+          .memory = call_.memory,
+          .datatype = static_cast<std::uint8_t>(type.generic() == nullptr ? type.index() : 0xff),
+          .reduction = static_cast<std::uint8_t>(call_.reduction.op()),
+          .status = result_};
 }
 
 std::string Task::describe() const {
   return fmt::format("{} #{} on rank {} of team {:04x} (tl/{} {})", name_of(call_.op), sequence_,
                      team_.rank(), team_.key() & 0xffff, transport_->name(), algorithm_->name);
-}
-
-std::string Task::describe_awaited() const {
-  constexpr std::size_t most_named = 8;
-  std::vector<Rank> ranks;
-  list_awaited(ranks);
-  std::sort(ranks.begin(), ranks.end());
-  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
-  std::string text;
-  for (std::size_t index = 0; index < std::min(ranks.size(), most_named); ++index) {
-    text += (index == 0 ? ", waiting for " : ", ") + team_.describe(ranks[index]);
-  }
-  return ranks.size() > most_named ? fmt::format("{} and {} more", text, ranks.size() - most_named)
-                                   : text;
 }
 
 }  // namespace stretto

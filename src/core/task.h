@@ -6,10 +6,13 @@
 
 #include "base/steps.h"
 #include "core/call.h"
+#include "core/history.h"
+#include "core/wire.h"
 #include "select/algorithm.h"
 
 namespace stretto {
 
+struct TaskNotes;
 class Team;
 class Transport;
 class TransportTeam;
@@ -29,6 +32,9 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   const Call& call() const { return call_; }
   // This run's number in its lane, the same on every rank.
   std::uint32_t sequence() const { return sequence_; }
+  // The label for this run's messages. In the ordered lane its signature covers all earlier calls
+  // too, so that a difference in a call that only sent comes to light in the next one.
+  Envelope envelope() const { return {conversation_, sequence_, lineage_}; }
 
   // These three are set once the task is made.
   const TransportTeam& transport_team() const { return *transport_team_; }
@@ -49,11 +55,22 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   // Whether `run` enqueues its work on `call().stream` before it first suspends.
   virtual bool follows_stream() const { return false; }
 
+  // Whether the progress thread should advance it, since its caller may wait only for the stream.
+  virtual bool runs_unattended() const { return false; }
+
   // Makes the runs from now on follow a CUDA stream.
-  void order_on(void* stream) { call_.stream = stream; }
+  virtual void order_on(void* stream) { call_.stream = stream; }
 
   // Such as "allreduce #3 on team 5f2a (tl/shm direct)".
   [[gnu::cold, gnu::noinline]] std::string describe() const;
+  // Such as ", waiting for rank 3 (node07, pid 4242)", or nothing.
+  [[gnu::cold, gnu::noinline]] std::string describe_awaited() const;
+  // Why the latest run failed, or null.
+  const Error* error() const;
+  Record record() const;
+
+  // False for a finalized task whose memory has not been reused.
+  bool is_live() const { return mark_ == live_mark; }
 
  protected:
   // One run. Its first step happens inside post.
@@ -61,15 +78,24 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
 
  private:
   friend class Scheduler;
+  friend class StallWatch;
   friend class Team;
 
-  void check_team() const;
+  static constexpr std::uint32_t live_mark = 0x6b736154;
+
+  [[gnu::cold, gnu::noinline]] void face_trouble() const;
+  [[gnu::cold, gnu::noinline]] Steps compare_and_run();
+  [[gnu::cold, gnu::noinline]] void drop_notes();
+  bool is_behind_held_task() const;
+  TaskNotes& notes();
+  std::vector<Rank> awaited() const;
+  void take_place_in_lane();
   void begin() noexcept;
   // Returns the run's result once there is one, and UCC_INPROGRESS until then.
   ucc_status_t advance() noexcept;
   [[gnu::cold, gnu::noinline]] void record_failure() noexcept;
-  [[gnu::cold, gnu::noinline]] std::string describe_awaited() const;
 
+  volatile std::uint32_t mark_ = live_mark;
   Team& team_;
   Call& call_;
   std::unique_ptr<Call> owned_call_;
@@ -77,9 +103,13 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   const TransportTeam* transport_team_ = nullptr;
   const Algorithm* algorithm_ = nullptr;
   Steps steps_;
+  std::uint64_t conversation_ = 0;
   std::uint32_t sequence_ = 0;
+  std::uint32_t lineage_ = 0;
+  double seen_waiting_at_ = 0;  // By a patrol. Zero until then.
   ucc_status_t result_ = UCC_INPROGRESS;
   double deadline_ = 0;
+  TaskNotes* notes_ = nullptr;  // Owned. Few tasks ever need them.
   Task* next_ = nullptr;
 };
 

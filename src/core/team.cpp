@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "core/context.h"
+#include "core/lookout.h"
 #include "select/score_table.h"
 
 namespace stretto {
@@ -30,15 +31,18 @@ Team::Team(Context& context, std::shared_ptr<const Roster> roster, std::vector<c
       next_sequence_(static_cast<std::uint32_t>(context.counter_start())) {
   std::vector<std::uint64_t> node_of_rank;
   node_of_rank.reserve(size());
+  std::vector<const Location*> locations;
+  locations.reserve(size());
   for (const Peer* member : members_) {
     node_of_rank.push_back(member->location.node);
-    shape_.crowded = shape_.crowded || member->crowded;
+    locations.push_back(&member->location);
   }
   nodes_ = Grouping(node_of_rank);
-  shape_.size = size();
-  shape_.nodes = nodes_.count();
-  shape_.most_per_node = nodes_.largest();
+  shape_ = shape_of(locations, nodes_);
+  shape_.crowded =
+      std::any_of(members_.begin(), members_.end(), [](const Peer* peer) { return peer->crowded; });
   find_common_transports();
+  context.lookout().enrol(*this);
 }
 
 Team::Team(Team& parent, std::span<const Rank> ranks)
@@ -47,13 +51,20 @@ Team::Team(Team& parent, std::span<const Rank> ranks)
   root_ = parent.root_;
 }
 
-Team::~Team() = default;
+Team::~Team() {
+  context_.lookout().retire(*this);
+  transports_.clear();  // They may still ask for the failure.
+  delete failure_.load();
+}
+
+std::optional<Rank> Team::rank_of(std::uint64_t peer_id) const {
+  const auto found = std::find_if(members_.begin(), members_.end(),
+                                  [&](const Peer* member) { return member->id == peer_id; });
+  return found != members_.end() ? std::optional<Rank>(found - members_.begin()) : std::nullopt;
+}
 
 std::string Team::describe(Rank rank) const {
-  const auto& all = root_->members_;
-  return fmt::format("rank {} ({})",
-                     std::find(all.begin(), all.end(), members_[rank]) - all.begin(),
-                     members_[rank]->describe());
+  return fmt::format("rank {} ({})", root_->rank_of(peer(rank).id).value(), peer(rank).describe());
 }
 
 std::unique_ptr<Task> Team::make_task(std::unique_ptr<Call> owned_call) {
@@ -92,12 +103,6 @@ Channel Team::service_channel(std::string_view topic, std::uint32_t round) {
 
 Channel Team::service_channel(const Envelope& envelope) {
   return {wire(), *this, everyone(), envelope};
-}
-
-void Team::fail(const Error& error) {
-  if (!root_->failure_) {
-    root_->failure_ = std::make_unique<Error>(error);
-  }
 }
 
 std::uint32_t Team::take_sequence_in(std::uint64_t lane) {

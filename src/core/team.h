@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -11,6 +12,7 @@
 
 namespace stretto {
 
+class Config;
 class Context;
 struct Roster;
 class ScoreTable;
@@ -39,7 +41,10 @@ class STRETTO_EXPORT Team : Pinned {
   const std::shared_ptr<const Roster>& roster() const { return roster_; }
   const Grouping& nodes() const { return nodes_; }
   const TeamShape& shape() const { return shape_; }
+  // The context's settings, with the sections of ucc.conf that are for this team.
+  const Config& config() const;
 
+  std::optional<Rank> rank_of(std::uint64_t peer_id) const;
   // Such as "rank 3 (node07, pid 4242)".
   std::string describe(Rank rank) const;
 
@@ -59,18 +64,48 @@ class STRETTO_EXPORT Team : Pinned {
   // The same under any label, for use before the team has a key.
   Channel service_channel(const Envelope& envelope);
 
-  // Ends every open and later request with `error`. The first cause is kept.
+  // Ends every open and later request with `error`, on all ranks. The first cause is kept.
+  // Any thread may call these two.
   void fail(const Error& error);
   // Null while the team is healthy.
-  const Error* failure() const { return root_->failure_.get(); }
+  const Error* failure() const { return root_->failure_.load(std::memory_order_acquire); }
+
+  // Notes that a member has died, cannot be reached or is masked, and tells the other ranks.
+  // That fails the team, unless it outlives losses: then only its next collective does.
+  void lose(Rank rank, std::string_view how);
+  bool has_lost(Rank rank) const;
+  std::vector<Rank> lost_ranks() const;
+  void outlive_losses() { root_->outlives_losses_ = true; }
+  bool outlives_losses() const { return root_->outlives_losses_; }
+  // Whether it has failed or lost a rank.
+  bool is_troubled() const { return root_->troubled_.load(std::memory_order_acquire); }
+  // Fails if it has failed, or has lost a rank and `may_lack_ranks` is false.
+  [[gnu::cold, gnu::noinline]] void check(bool may_lack_ranks = false) const;
+
+  // Its transports watch it already. A team with another watcher is in use.
+  void watch(TeamWatcher& watcher) { watchers_.push_back(&watcher); }
+  void unwatch(TeamWatcher& watcher) { std::erase(watchers_, &watcher); }
+  bool is_in_use() const { return live_tasks_ > 0 || !watchers_.empty(); }
+  // Asks the watchers at once what the next patrol would.
+  void collect_faults();
+
+  const History& history() const { return history_; }
 
   bool is_subteam() const { return root_ != this; }
+  // The caller's team, of which this one may be a part.
+  Team& root() const { return *root_; }
   // Returns how many there were before.
   std::uint32_t count_persistent_call() { return persistent_calls_++; }
-  std::size_t live_tasks() const { return live_tasks_; }
 
  private:
+  friend class Lookout;
   friend class Task;
+
+  struct Loss {
+    Rank rank;
+    std::string how;
+    bool announced = false;
+  };
 
   struct Member {
     const OpenTransport* open;
@@ -82,10 +117,8 @@ class STRETTO_EXPORT Team : Pinned {
   Steps prepare(Member& member);
   Steps vote_on_prepared();
   void build_score_table();
+  std::vector<TeamWatcher*> all_watchers() const;
   [[gnu::cold, gnu::noinline]] void trace(const Task& task) const;
-  std::uint32_t take_sequence(std::uint64_t lane) {
-    return lane == 0 ? next_sequence_++ : take_sequence_in(lane);
-  }
   [[gnu::noinline]] std::uint32_t take_sequence_in(std::uint64_t lane);
 
   Context& context_;
@@ -97,12 +130,22 @@ class STRETTO_EXPORT Team : Pinned {
   TeamShape shape_;
   std::uint64_t key_ = 0;
   Wire* wire_ = nullptr;
-  std::unique_ptr<Error> failure_;
+  std::uint64_t ordered_conversation_ = 0;
+  std::atomic<bool> troubled_ = false;
+  bool compares_arguments_ = false;
+  bool outlives_losses_ = false;
+  bool failure_is_announced_ = false;
+  bool failure_is_logged_ = false;
+  std::atomic<const Error*> failure_ = nullptr;  // Owned.
+  std::vector<Loss> losses_;
+  std::vector<TeamWatcher*> watchers_;
+  std::uint32_t lineage_ = 0;
   std::uint32_t next_sequence_;
   std::unordered_map<std::uint64_t, std::uint32_t> next_in_lane_;
   std::uint32_t persistent_calls_ = 0;
   std::size_t live_tasks_ = 0;
   const ScoreTable* scores_ = nullptr;
+  History history_;
   std::vector<Member> transports_;
 };
 

@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "core/context.h"
 #include "core/directory.h"
+#include "core/lookout.h"
 #include "core/service.h"
 
 namespace stretto {
@@ -49,8 +50,25 @@ void TeamMaker::start(TeamMaker& parent, std::uint64_t label, bool included) {
   launch(form_from(parent.team_, parent.children_++, label, included));
 }
 
+Steps TeamMaker::unless_failed(Steps forming) {
+  try {
+    co_await Until([&] {
+      const bool ended = forming.advance();
+      if (!ended && team_ && team_->is_troubled()) {
+        team_->check();
+      }
+      return ended;
+    });
+  } catch (...) {
+    if (team_) {
+      team_->fail(current_error());
+    }
+    throw;
+  }
+}
+
 void TeamMaker::launch(Steps steps) {
-  errand_.steps = std::move(steps);
+  errand_.steps = unless_failed(std::move(steps));
   context_.scheduler().start(errand_);
 }
 
@@ -70,6 +88,13 @@ ucc_status_t TeamMaker::test() {
   }
   context_.scheduler().progress();
   const Context::Entered entered(context_);
+  if (errand_.status == UCC_ERR_TIMED_OUT && team_) {
+    team_->fail({UCC_ERR_TIMED_OUT,
+                 fmt::format("its creation timed out on {}", team_->describe(team_->rank()))});
+  }
+  if (errand_.status < 0) {
+    context_.lookout().spread_news();
+  }
   return errand_.status;
 }
 

@@ -34,7 +34,7 @@ class TeamMaker : Pinned {
   // Its members' labels, if the team has a parent.
   const std::vector<std::uint64_t>& labels() const { return labels_; }
   // Whether requests, or children that are forming, still refer to the team.
-  bool is_in_use() const { return team_.use_count() > 1 || (team_ && team_->live_tasks() > 0); }
+  bool is_in_use() const { return team_.use_count() > 1 || (team_ && team_->is_in_use()); }
 
  private:
   Steps form_after_meeting(Rank rank);
@@ -42,6 +42,7 @@ class TeamMaker : Pinned {
   Steps form_from(std::shared_ptr<Team> parent, std::uint32_t round, std::uint64_t label,
                   bool included);
   Steps form(std::uint64_t key);
+  Steps unless_failed(Steps forming);
   void launch(Steps steps);
 
   Context& context_;

@@ -1,7 +1,9 @@
 // How the ranks of a team come to use the same transports and the same rules.
 #include <algorithm>
 
+#include "base/hash.h"
 #include "core/context.h"
+#include "core/lookout.h"
 #include "core/selector.h"
 #include "core/service.h"
 #include "core/team.h"
@@ -20,6 +22,8 @@ class NoWire : public Wire {
 };
 
 }  // namespace
+
+const Config& Team::config() const { return context_.selector().config_for(shape_); }
 
 Wire& Team::wire() const {
   static auto* const none = new NoWire;
@@ -48,6 +52,11 @@ void Team::find_common_transports() {
 
 Steps Team::form(std::uint64_t key) {
   key_ = key;
+  ordered_conversation_ = mix(key, std::uint64_t{0});
+  if (!is_subteam()) {
+    compares_arguments_ = size() > 1 && context_.compares_arguments();
+    context_.lookout().note_key(*this);
+  }
   std::erase_if(transports_, [this](const Member& member) { return !all_favour(*member.open); });
   for (Member& member : transports_) {
     member.team = member.open->context->join(*this);

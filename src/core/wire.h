@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/pool.h"
 #include "base/queue.h"
+#include "core/notice.h"
 #include "core/peer.h"
 
 namespace stretto {
@@ -24,14 +25,16 @@ struct Envelope {
   }
 };
 
-// One send or receive. The channel owns it, and the wire ends it with `complete` or `fail`.
+// One send or receive. The channel owns it, and the wire ends it.
 class STRETTO_EXPORT Transfer : public Pooled {
  public:
   enum class Kind : std::uint8_t { send, receive, borrow };
 
-  // After either call the wire must not touch the transfer, except through a loan.
+  // After any of these the wire must not touch the transfer, except through a loan.
   void complete();
   void fail(const Error& error);
+  // For a peer that has gone or cannot be reached.
+  void lose(std::string_view how);
 
   // Fails the channel for a loan whose bytes turn out, when it ends, not to have been trustworthy.
   void report(const Error& error);
@@ -103,6 +106,21 @@ class STRETTO_EXPORT Wire {
   // The longest message worth borrowing. Algorithms cut longer vectors into pieces of this size,
   // so it is the same on all ranks.
   virtual std::size_t piece_bytes() const { return 256 * kib; }
+
+  // The rest is about faults, and only for a wire that TransportContext::wire returns.
+
+  // Hands a notice to the peer's listener, even if this rank's messages to it are held up.
+  // Returns false if this wire does not reach that peer.
+  virtual bool notify(const Peer& /*to*/, const Notice& /*notice*/) { return false; }
+  // Passes on the notices that have come, and touches no transfer.
+  virtual void collect_notices() {}
+  // Shows the listener each message that no receive has asked for.
+  virtual void sift() {}
+  // For a wire whose peers can see at no cost, with no ping, whether this context has said its
+  // farewell. Any thread may call it.
+  virtual void show_farewell(bool /*said*/) noexcept {}
+
+  NoticeListener* listener = nullptr;  // The core sets it.
 };
 
 // Takes the oldest item with a matching `envelope` member from a queue of receives or of arrivals.

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <fstream>
 #include <memory>
 #include <string>
@@ -63,11 +64,28 @@ void read_binding(Location& location) {
   }
 }
 
+Cpu read_cpu() {
+  hwloc_obj_t package = hwloc_get_obj_by_type(machine(), HWLOC_OBJ_PACKAGE, 0);
+  // Arm's fields have other names than x86's.
+  const auto field = [&](const char* x86, const char* arm) {
+    for (const char* name : {x86, arm}) {
+      if (const char* value =
+              package != nullptr ? hwloc_obj_get_info_by_name(package, name) : nullptr) {
+        return value;
+      }
+    }
+    return "";
+  };
+  return identify_cpu(field("CPUVendor", "CPUImplementer"),
+                      std::strtoul(field("CPUFamilyNumber", ""), nullptr, 0),
+                      std::strtoul(field("CPUModelNumber", "CPUPart"), nullptr, 0));
+}
+
 }  // namespace
 
 Location locate_this_process(std::string_view label) {
   const std::size_t colon = label.find(':');
-  Location location{.node = node_id(label.substr(0, colon)), .pid = getpid()};
+  Location location{.node = node_id(label.substr(0, colon)), .pid = getpid(), .cpu = read_cpu()};
   host_name().copy(location.host.data(), location.host.size() - 1);
   read_binding(location);
   if (colon != std::string_view::npos) {

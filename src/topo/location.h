@@ -3,7 +3,7 @@
 #include <array>
 #include <string_view>
 
-#include "base/types.h"
+#include "topo/cpu.h"
 
 namespace stretto {
 
@@ -18,10 +18,11 @@ struct Location {
   std::uint32_t first_cpu = 0;
   std::uint32_t cpu_count = 0;
   std::array<char, 64> host{};
+  Cpu cpu = {};
 };
 
 // `label` is NODE or NODE:SOCKET. Processes that differ in a part of it count as being on different
 // nodes or sockets, even on one machine.
-Location locate_this_process(std::string_view label);
+STRETTO_EXPORT Location locate_this_process(std::string_view label);
 
 }  // namespace stretto

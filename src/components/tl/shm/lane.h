@@ -10,6 +10,7 @@
 
 #include "components/tl/shm/distance.h"
 #include "components/tl/shm/limits.h"
+#include "components/tl/shm/notice_board.h"
 #include "core/wire.h"
 
 namespace stretto::shm {
@@ -97,6 +98,7 @@ struct Lane {
   alignas(2 * cache_line) Failures failures;
   alignas(2 * cache_line) std::array<Cell, cell_count> cells;
   Beacon beacon;
+  alignas(2 * cache_line) NoticeBoard board;
 };
 
 // Both ends follow the payload ring with one of these, so no offset travels.

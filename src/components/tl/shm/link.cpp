@@ -51,15 +51,15 @@ void Link::drain() {
   receiver_.serve_offers();
 }
 
-template <class Predicate>
-void Link::fail_transfers(Predicate matches, const Error& error) {
+template <class Predicate, class End>
+void Link::end_transfers(Predicate matches, End end) {
   const auto withdraw = [&] {
     Transfer* transfer = sender_.withdraw(matches);
     return transfer != nullptr ? transfer : receiver_.withdraw(matches);
   };
   while (Transfer* transfer = withdraw()) {
     out_.failures().add(transfer->envelope.conversation);
-    transfer->fail(error);
+    end(*transfer);
   }
 }
 
@@ -68,26 +68,30 @@ void Link::tend() {
   drain();
   receiver_.relieve_ring();
   if (peer_has_failures && busy()) {
-    fail_transfers(
+    end_transfers(
         [&](const Transfer& transfer) {
           return in_.failures().hold(transfer.envelope.conversation);
         },
-        peer_gave_up());
+        [](Transfer& transfer) { transfer.fail(peer_gave_up()); });
   }
 }
 
 // A peer may well exit once it has written its last message, so that is read first.
-void Link::fail_if_peer_has_exited() {
-  if (process_.has_exited()) {
+void Link::fail_if_peer_has_gone() {
+  const bool has_closed = in_.board().presence() == Presence::closed;
+  if (has_closed || process_.has_exited()) {
     drain();
-    fail_transfers([](const Transfer&) { return true; },
-                   Error(UCC_ERR_IO_ERROR, "its process has exited"));
+    end_transfers([](const Transfer&) { return true; },
+                  [&](Transfer& transfer) {
+                    transfer.lose(has_closed ? "it has exited or destroyed its context"
+                                             : "its process has exited");
+                  });
   }
 }
 
 void Link::cancel(Transfer& transfer) {
-  fail_transfers([&](const Transfer& open) { return &open == &transfer; },
-                 Error(UCC_ERR_NO_MESSAGE, "cancelled"));
+  end_transfers([&](const Transfer& open) { return &open == &transfer; },
+                [](Transfer& open) { open.fail({UCC_ERR_NO_MESSAGE, "cancelled"}); });
 }
 
 }  // namespace stretto::shm

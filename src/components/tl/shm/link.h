@@ -27,7 +27,8 @@ class Link : Pinned {
   // Takes in what nobody waits for, and fails the transfers that the peer has given up.
   void tend();
 
-  void fail_if_peer_has_exited();
+  void fail_if_peer_has_gone();
+  NoticeBoard& peers_board() const { return in_.board(); }
   void cancel(Transfer& transfer);
 
   Link* next_busy = nullptr;
@@ -37,8 +38,8 @@ class Link : Pinned {
   bool read_cell();
   void drain();
 
-  template <class Predicate>
-  void fail_transfers(Predicate matches, const Error& error);
+  template <class Predicate, class End>
+  void end_transfers(Predicate matches, End end);
 
   LaneReader in_;
   LaneWriter out_;

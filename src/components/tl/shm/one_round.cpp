@@ -3,7 +3,6 @@
 #include <functional>
 
 #include "algorithms/collectives.h"
-#include "base/hash.h"
 #include "core/team.h"
 
 namespace stretto::shm {
@@ -44,11 +43,15 @@ class OneRoundTask final : public Task {
   }
 
   bool close() noexcept override { return !detour_ || detour_->close(); }
-  void list_awaited(std::vector<Rank>& ranks) const override { detour_->list_awaited(ranks); }
+  void list_awaited(std::vector<Rank>& ranks) const override {
+    if (detour_) {
+      detour_->list_awaited(ranks);
+    }
+  }
 
  private:
   static constexpr bool is_alltoall = Operation == Op::alltoall || Operation == Op::alltoallv;
-  static constexpr bool reduces = Operation == Op::allreduce || Operation == Op::reduce_scatter;
+  static constexpr bool reduces = stretto::reduces(Operation);
   static constexpr bool sends_blocks = is_alltoall || Operation == Op::reduce_scatter;
   static constexpr bool gets_blocks = is_alltoall || Operation == Op::allgather;
 
@@ -57,9 +60,6 @@ class OneRoundTask final : public Task {
   }
   Bytes place_for(Rank member) const {
     return gets_blocks ? call().dst.block(member) : call().dst.whole();
-  }
-  Envelope envelope() const {
-    return {mix(team().key(), call().lane), sequence(), call().signature};
   }
 
   // Each rank starts with its right-hand neighbour.

@@ -55,6 +55,16 @@ class Receiver : Pinned {
   // Copies out what has lain in a full ring since the last call, so that the peer can go on.
   void relieve_ring();
 
+  // Drops the messages that no receive has asked for, if their envelopes match.
+  template <class Predicate>
+  void drop_unexpected(Predicate matches) {
+    while (Arrival* arrival =
+               unexpected_.take_first([&](const Arrival& one) { return matches(one.envelope); })) {
+      count_unexpected(*arrival, -1);
+      discard(*arrival);
+    }
+  }
+
   // Removes one of the open receives that match, or returns null.
   template <class Predicate>
   Transfer* withdraw(Predicate matches) {

@@ -33,6 +33,7 @@ bool ShmWire::connect(const Peer& peer, const InboxAddress& address) {
         peer.id, address.first_count, ClaimedLane(peer, address, context_.self().id, ring_bytes),
         PeerProcess(peer, address.id_address)});
     by_peer_index_[peer.index] = neighbours_.back().get();
+    neighbours_.back()->lane.memory().lane->board.show(presence_);
   }
   return by_peer_index_[peer.index]->process.is_readable();
 }
@@ -78,16 +79,63 @@ void ShmWire::poll() {
   }
 }
 
-void ShmWire::tend() {
+// The board shows what a pong would say, so a ping is not needed.
+bool ShmWire::notify(const Peer& to, const Notice& notice) {
+  Neighbour* neighbour = to.index < by_peer_index_.size() ? by_peer_index_[to.index] : nullptr;
+  if (neighbour != nullptr && notice.kind != Notice::Kind::ping &&
+      !neighbour->lane.memory().lane->board.try_post(notice) && notice.must_arrive()) {
+    neighbour->unposted.push_back(notice);
+  }
+  return neighbour != nullptr;
+}
+
+void ShmWire::collect_notices() {
   for (const auto& neighbour : neighbours_) {
-    if (neighbour->link || try_link(*neighbour)) {
+    std::deque<Notice>& unposted = neighbour->unposted;
+    while (!unposted.empty() && neighbour->lane.memory().lane->board.try_post(unposted.front())) {
+      unposted.pop_front();
+    }
+    if (!neighbour->link && !try_link(*neighbour)) {
+      continue;
+    }
+    NoticeBoard& board = neighbour->link->peers_board();
+    board.read_out(*listener);
+    if (const Presence presence = board.presence(); presence != neighbour->last_seen) {
+      neighbour->last_seen = presence;
+      listener->hear(
+          {.kind = presence == Presence::at_work ? Notice::Kind::pong : Notice::Kind::farewell,
+           .sender = neighbour->id});
+    }
+  }
+}
+
+void ShmWire::sift() {
+  for (const auto& neighbour : neighbours_) {
+    if (neighbour->link) {
+      neighbour->link->receiver().drop_unexpected(
+          [&](const Envelope& envelope) { return listener->rejects(neighbour->id, envelope); });
+    }
+  }
+}
+
+void ShmWire::show(Presence presence) noexcept {
+  presence_ = presence;
+  for (const auto& neighbour : neighbours_) {
+    neighbour->lane.memory().lane->board.show(presence);
+  }
+}
+
+void ShmWire::tend() {
+  collect_notices();
+  for (const auto& neighbour : neighbours_) {
+    if (neighbour->link) {
       neighbour->link->tend();
     }
   }
   if (!busy_.empty() && now() >= next_exit_check_) {
     next_exit_check_ = now() + seconds_between_exit_checks;
     for (Link& link : busy_) {
-      link.fail_if_peer_has_exited();
+      link.fail_if_peer_has_gone();
     }
   }
 }

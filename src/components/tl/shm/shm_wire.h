@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <vector>
 
@@ -14,6 +15,7 @@ class ShmWire final : public Wire {
  public:
   // Zero `ring_bytes` sizes each ring by the number of ranks on the node.
   ShmWire(Context& context, std::size_t ring_bytes, SingleCopy single_copy);
+  ~ShmWire() override { show(Presence::closed); }
 
   InboxAddress address() const;
   // Returns whether the peer's private memory can be read.
@@ -41,6 +43,13 @@ class ShmWire final : public Wire {
   void poll() override;
   std::size_t piece_bytes() const override { return piece_size; }
 
+  bool notify(const Peer& to, const Notice& notice) override;
+  void collect_notices() override;
+  void sift() override;
+  void show_farewell(bool said) noexcept override {
+    show(said ? Presence::said_farewell : Presence::at_work);
+  }
+
  private:
   struct Neighbour {
     std::uint64_t id;
@@ -48,9 +57,12 @@ class ShmWire final : public Wire {
     ClaimedLane lane;
     PeerProcess process;
     std::optional<Link> link = {};  // Made once the peer has claimed its lane here too.
+    Presence last_seen = Presence::unknown;
+    std::deque<Notice> unposted = {};
   };
 
   bool try_link(Neighbour& neighbour);
+  void show(Presence presence) noexcept;
   void note_if_busy(Link& link);
 
   Context& context_;
@@ -60,6 +72,7 @@ class ShmWire final : public Wire {
   std::vector<std::unique_ptr<Neighbour>> neighbours_;
   std::vector<Neighbour*> by_peer_index_;
   Queue<Link, &Link::next_busy> busy_;
+  std::atomic<Presence> presence_ = Presence::at_work;
   double next_exit_check_ = 0;
 };
 

@@ -28,7 +28,7 @@ constexpr ChoiceSetting single_copy{
 
 class ShmContext : public TransportContext {
  public:
-  ShmContext(Context& context, const Logger& log, const Tuning& tuning)
+  ShmContext(Context& context, const Logger& log, const TuningSettings& tuning)
       : node_(context.self().location.node),
         log_(log),
         tuning_(tuning),
@@ -56,13 +56,13 @@ class ShmContext : public TransportContext {
   void tend() override { wire_.tend(); }
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
-    return std::make_unique<ShmTeam>(team, wire_, tuning_);
+    return std::make_unique<ShmTeam>(team, wire_, tuning_.read(team.config()));
   }
 
  private:
   std::uint64_t node_;
   const Logger& log_;
-  Tuning tuning_;
+  const TuningSettings& tuning_;
   ShmWire wire_;
 };
 
@@ -102,7 +102,7 @@ class ShmTransport : public Transport {
   }
 
   std::unique_ptr<TransportContext> open(Context& context, const Logger& log) const override {
-    return std::make_unique<ShmContext>(context, log, tuning_.read(context.config()));
+    return std::make_unique<ShmContext>(context, log, tuning_);
   }
 
  private:

@@ -57,6 +57,10 @@ const Error* Connection::failure() const {
   return endpoint_ ? endpoint_->failure() : nullptr;
 }
 
+void Connection::end_with_failure(Transfer& transfer) const {
+  site_.lost_message ? transfer.fail(*site_.lost_message) : transfer.lose(failure()->what());
+}
+
 Header Connection::header_for(MessageKind kind, std::uint32_t number,
                               const Envelope& envelope) const {
   return {.envelope = envelope, .sender = site_.self.id, .number = number, .kind = kind};
@@ -73,8 +77,8 @@ bool Connection::send_at_once(const Peer& peer, const Envelope& envelope, ConstB
 
 void Connection::send(Transfer& transfer) {
   Endpoint& endpoint = endpoint_to(*transfer.peer);
-  if (const Error* error = failure()) {
-    transfer.fail(*error);
+  if (failure() != nullptr) {
+    end_with_failure(transfer);
   } else if (transfer.bytes <= endpoint.eager_limit()) {
     endpoint.send_copy(header_for(MessageKind::whole, next_sent_++, transfer.envelope),
                        {transfer.data, transfer.bytes}, &transfer);
@@ -83,6 +87,20 @@ void Connection::send(Transfer& transfer) {
     offered_.push(transfer);
     const Offer offer{transfer.bytes};
     send_note(header_for(MessageKind::offer, next_sent_++, transfer.envelope), bytes_of(offer));
+  }
+}
+
+void Connection::notify(const Peer& peer, const Notice& notice) {
+  endpoint_to(peer);
+  send_note(header_for(MessageKind::notice, 0), bytes_of(notice));
+}
+
+void Connection::sift() {
+  const auto is_rejected = [this](const Arrival& it) {
+    return site_.listener->rejects(peer_id_, it.envelope);
+  };
+  while (const Arrival* arrival = unmatched_.take_first(is_rejected)) {
+    delete arrival;
   }
 }
 
@@ -116,6 +134,8 @@ void Connection::arrive(const Header& header, Bytes payload) {
     case MessageKind::body:
     case MessageKind::withdrawal:
       return follow_acceptance(header, payload.data());
+    case MessageKind::notice:
+      return site_.listener->hear(decode<Notice>(payload.data()));
   }
 }
 
@@ -205,8 +225,12 @@ bool Connection::settle() {
   if (const Error* error = failure()) {
     for (Queue<Transfer>* waiting : {&receives_, &offered_, &accepted_}) {
       while (Transfer* transfer = waiting->pop()) {
-        transfer->fail(*error);
+        end_with_failure(*transfer);
       }
+    }
+    if (site_.listener != nullptr && !site_.lost_message &&
+        !std::exchange(failure_is_reported_, true)) {
+      site_.listener->hear_of_broken_connection(peer_id_, error->what());
     }
   }
   return !endpoint_ || endpoint_->settle();

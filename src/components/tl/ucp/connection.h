@@ -8,8 +8,8 @@ namespace stretto::ucp {
 // It exists from the first message either way, which may come before the peer has been met.
 class Connection : Pinned {
  public:
-  Connection(Site& site, std::uint32_t first_number)
-      : site_(site), next_sent_(first_number), next_expected_(first_number) {}
+  Connection(Site& site, std::uint64_t peer_id, std::uint32_t first_number)
+      : site_(site), peer_id_(peer_id), next_sent_(first_number), next_expected_(first_number) {}
   ~Connection();
 
   // Call it before giving the connection a transfer.
@@ -19,6 +19,8 @@ class Connection : Pinned {
   void send(Transfer& transfer);
   void receive(Transfer& transfer);
   void cancel(Transfer& transfer) noexcept;
+  void notify(const Peer& peer, const Notice& notice);
+  void sift();
 
   // For a body, `payload` is where UCX keeps its announcement.
   void arrive(const Header& header, Bytes payload);
@@ -44,6 +46,7 @@ class Connection : Pinned {
 
   Endpoint& endpoint_to(const Peer& peer);
   const Error* failure() const;
+  void end_with_failure(Transfer& transfer) const;
   Header header_for(MessageKind kind, std::uint32_t number, const Envelope& envelope = {}) const;
   void send_note(const Header& header, ConstBytes note = {});
 
@@ -55,6 +58,8 @@ class Connection : Pinned {
   void follow_acceptance(const Header& sequel, void* announcement);
 
   Site& site_;
+  std::uint64_t peer_id_;
+  bool failure_is_reported_ = false;
   std::optional<Endpoint> endpoint_;
   std::optional<pid_t> local_process_;
   std::optional<Error> exit_;

@@ -138,14 +138,14 @@ void Endpoint::land(Flight& flight, ucs_status_t status) noexcept {
     fail(ucs_status_string(status));
   }
   if (flight.transfer != nullptr) {
-    status == UCS_OK ? flight.transfer->complete() : flight.transfer->fail(*failure_);
+    status == UCS_OK ? flight.transfer->complete() : flight.transfer->lose(failure_->what());
   }
   flights_.remove(flight);
   delete &flight;
 }
 
 // Ends the flight's transfer, if UCX can be kept from its buffer.
-bool Endpoint::let_go(Flight& flight, const Error& error) noexcept {
+bool Endpoint::let_go(Flight& flight) noexcept {
   if (flight.is_movable) {
     try {
       flight.copy_aside();
@@ -156,14 +156,15 @@ bool Endpoint::let_go(Flight& flight, const Error& error) noexcept {
              (handle_ != nullptr || !closing_.ended())) {
     return false;
   }
-  std::exchange(flight.transfer, nullptr)->fail(error);
+  Transfer* transfer = std::exchange(flight.transfer, nullptr);
+  failure_ ? transfer->lose(failure_->what()) : transfer->fail(cancellation());
   return true;
 }
 
 // A direct transfer between nodes ends by itself if the peer is there, and the connection then
 // stays good for other teams. So it gets some time before the connection is cut.
 void Endpoint::cancel(Flight& flight) noexcept {
-  if (!flight.is_cancelled && !let_go(flight, cancellation())) {
+  if (!flight.is_cancelled && !let_go(flight)) {
     flight.is_cancelled = true;
     give_up_at_ = now() + site_.linger_seconds;
     site_.troubled = true;
@@ -176,8 +177,7 @@ bool Endpoint::settle() {
   }
   bool settled = closing_.ended();
   for (Flight& flight : flights_) {
-    if (flight.transfer != nullptr && (failure_ || flight.is_cancelled) &&
-        !let_go(flight, failure_.value_or(cancellation()))) {
+    if (flight.transfer != nullptr && (failure_ || flight.is_cancelled) && !let_go(flight)) {
       settled = false;
     }
   }

@@ -14,6 +14,7 @@ struct Site {
   const Peer& self;
   std::size_t eager_limit;  // Zero leaves it to each endpoint.
   double linger_seconds;
+  NoticeListener* const& listener;
   bool troubled = false;                   // Some connection needs settling.
   std::optional<Error> lost_message = {};  // Why an arrival was dropped. Nothing can follow it.
 };
@@ -59,7 +60,7 @@ class Endpoint : Pinned {
   void send(Flight& flight, const Header& header, std::uint32_t protocol);
   void track(Flight& flight, ucs_status_ptr_t started);
   void land(Flight& flight, ucs_status_t status) noexcept;
-  bool let_go(Flight& flight, const Error& error) noexcept;
+  bool let_go(Flight& flight) noexcept;
 
   Site& site_;
   bool is_remote_;

@@ -20,6 +20,7 @@ enum class MessageKind : std::uint32_t {
   refusal,
   body,
   withdrawal,  // In place of the body, if the sender has given up since it made the offer.
+  notice,      // Its payload is a Notice. It has no number, and waits for no turn.
 };
 
 struct Header {

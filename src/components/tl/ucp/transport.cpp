@@ -1,4 +1,6 @@
 // tl/ucp: the portable algorithms over UCX, on any network that it drives.
+#include <cmath>
+
 #include "algorithms/channel_transport.h"
 #include "algorithms/split_wire.h"
 #include "components/tl/ucp/ucp_wire.h"
@@ -43,8 +45,9 @@ class UcpTeam final : public TransportTeam {
 
 class UcpContext final : public TransportContext {
  public:
-  UcpContext(Context& context, const Tuning& tuning)
-      : wire_(open_worker(context.config()), context.self(), context.config().get(eager_limit),
+  UcpContext(Context& context, const TuningSettings& tuning)
+      : context_(context),
+        wire_(open_worker(context.config()), context.self(), context.config().get(eager_limit),
               context.config().get(linger), static_cast<std::uint32_t>(context.counter_start())),
         tuning_(tuning) {}
 
@@ -53,12 +56,16 @@ class UcpContext final : public TransportContext {
   void tend() override { wire_.tend(); }
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
-    return std::make_unique<UcpTeam>(team, wire_, tuning_);
+    if (team.shape().nodes > 1 && !std::isinf(context_.config().get(settings::peer_timeout))) {
+      context_.start_progress_thread();  // It answers pings while the caller computes.
+    }
+    return std::make_unique<UcpTeam>(team, wire_, tuning_.read(team.config()));
   }
 
  private:
+  Context& context_;
   UcpWire wire_;
-  Tuning tuning_;
+  const TuningSettings& tuning_;
 };
 
 class UcpTransport final : public Transport {
@@ -83,7 +90,7 @@ class UcpTransport final : public Transport {
   bool carries_messages() const override { return true; }
 
   std::unique_ptr<TransportContext> open(Context& context, const Logger& /*log*/) const override {
-    return std::make_unique<UcpContext>(context, tuning_.read(context.config()));
+    return std::make_unique<UcpContext>(context, tuning_);
   }
 
  private:

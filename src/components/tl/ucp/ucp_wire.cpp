@@ -14,7 +14,8 @@ UcpWire::UcpWire(Worker worker, const Peer& self, std::size_t eager_limit, doubl
       site_{.worker = std::move(worker),
             .self = self,
             .eager_limit = eager_limit,
-            .linger_seconds = linger_seconds} {
+            .linger_seconds = linger_seconds,
+            .listener = listener} {
   site_.worker.on_message(active_message_id, on_message, this);
 }
 
@@ -57,7 +58,7 @@ Connection& UcpWire::connection_to(const Peer& peer) {
 }
 
 Connection& UcpWire::connection_to(std::uint64_t peer_id) {
-  return connections_.try_emplace(peer_id, site_, first_number_).first->second;
+  return connections_.try_emplace(peer_id, site_, peer_id, first_number_).first->second;
 }
 
 ucs_status_t UcpWire::on_message(void* wire, const void* header, std::size_t /*header_bytes*/,
@@ -91,7 +92,17 @@ void UcpWire::tend() {
       connection.check_for_exit();
     }
   }
+  // A ping may lie behind much data, while only the progress thread looks in now and then.
+  constexpr int most_events = 256;
+  for (int events = 0; events < most_events && site_.worker.progress(); ++events) {
+  }
   poll();
+}
+
+void UcpWire::sift() {
+  for (auto& [id, connection] : connections_) {
+    connection.sift();
+  }
 }
 
 void UcpWire::settle() {

@@ -27,6 +27,12 @@ class UcpWire final : public Wire, Pinned {
   void poll() override;
   void tend();
 
+  bool notify(const Peer& to, const Notice& notice) override {
+    connection_to(to).notify(to, notice);
+    return true;
+  }
+  void sift() override;
+
  private:
   static ucs_status_t on_message(void* wire, const void* header, std::size_t header_bytes,
                                  void* payload, std::size_t payload_bytes,

@@ -58,11 +58,6 @@ constexpr ucc_coll_type_t coll_type_of(Op op) {
   return static_cast<ucc_coll_type_t>(1U << static_cast<unsigned>(op));
 }
 
-constexpr bool reduces(Op op) {
-  return op == Op::allreduce || op == Op::reduce || op == Op::reduce_scatter ||
-         op == Op::reduce_scatterv;
-}
-
 constexpr bool flows_to_root(Op op) {
   return op == Op::fanin || op == Op::gather || op == Op::gatherv || op == Op::reduce;
 }

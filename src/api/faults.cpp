@@ -1,0 +1,78 @@
+#include <stretto/faults.h>
+
+#include <algorithm>
+
+#include "api/handles.h"
+#include "core/lookout.h"
+
+using namespace stretto;
+using namespace stretto::api;
+
+STRETTO_EXPORT const char* stretto_last_error() { return last_error().data(); }
+
+STRETTO_EXPORT const char* stretto_request_error(ucc_coll_req_h request) {
+  const char* message = "";
+  guarded(__func__, [&] {
+    const Task& task = task_of(request);
+    if (ucc_collective_test(request) < 0 && task.error() != nullptr) {
+      message = task.error()->what();
+    }
+  });
+  return message;
+}
+
+// Where no lock can be had at once, the thread that is at work in the context spreads the news.
+STRETTO_EXPORT ucc_status_t stretto_team_abort(ucc_team_h team, const char* reason) {
+  return guarded(__func__, [&] {
+    Team& formed = team_of(team);
+    formed.fail({UCC_ERR_NO_MESSAGE,
+                 fmt::format("{} aborted it{}{}", formed.describe(formed.rank()),
+                             reason != nullptr ? ": " : "", reason != nullptr ? reason : "")});
+    Context& context = formed.context();
+    if (context.locks() && context.mutex().try_lock()) {
+      const std::lock_guard held(context.mutex(), std::adopt_lock);
+      const Context::Entered entered(context);
+      context.lookout().spread_news();
+    }
+  });
+}
+
+STRETTO_EXPORT ucc_status_t stretto_team_status(ucc_team_h team, const char** message) {
+  return guarded(__func__, [&] {
+    const Error* failure = team_of(team).failure();
+    if (message != nullptr) {
+      *message = failure != nullptr ? failure->what() : "";
+    }
+    return failure != nullptr ? failure->status() : UCC_OK;
+  });
+}
+
+STRETTO_EXPORT ucc_status_t stretto_team_lost_ranks(ucc_team_h team, uint32_t* ranks,
+                                                    uint32_t capacity, uint32_t* count) {
+  return guarded(__func__, [&] {
+    const Team& formed = team_of(team);
+    require(ranks != nullptr || capacity == 0, "ranks is NULL");
+    const Context::Entered entered(formed.context());
+    formed.context().scheduler().alert();
+    formed.context().scheduler().tend();
+    const std::vector<Rank> lost = formed.lost_ranks();
+    not_null(count, "count") = lost.size();
+    std::copy_n(lost.begin(), std::min<std::size_t>(lost.size(), capacity), ranks);
+  });
+}
+
+STRETTO_EXPORT ucc_status_t stretto_team_history(ucc_team_h team, stretto_format_t format,
+                                                 char** text) {
+  return guarded(__func__, [&] {
+    char*& result = not_null(text, "text");
+    const Team& formed = team_of(team);
+    require(number_in(format) <= STRETTO_FORMAT_JSON, "{} is not a format", number_in(format));
+    const Context::Entered entered(formed.context());
+    result =
+        strdup((format == STRETTO_FORMAT_TEXT ? history_as_text(formed) : history_as_json(formed))
+                   .c_str());
+    if (result == nullptr) {
+      throw std::bad_alloc();
+    }
+  });
+}

@@ -1,0 +1,26 @@
+// UCC_CHECK: the ranks of a call compare what they passed.
+#pragma once
+
+#include "core/channel.h"
+#include "core/task.h"
+
+namespace stretto {
+
+class ArgumentCheck : Pinned {
+ public:
+  explicit ArgumentCheck(const Task& task);
+
+  // Fails, saying who passed what, unless all ranks agree.
+  Steps run();
+
+  Channel& channel() { return channel_; }
+
+ private:
+  Steps compare_arguments();
+  Steps compare_counts();
+
+  const Task& task_;
+  Channel channel_;
+};
+
+}  // namespace stretto

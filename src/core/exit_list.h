@@ -1,0 +1,13 @@
+// What happens to the contexts that are still open when the program exits.
+#pragma once
+
+namespace stretto {
+
+class Context;
+
+// Their progress threads stop before UCX and CUDA are torn down, and their peers are told that this
+// is no death. Nothing waits for a peer.
+void remember_until_exit(Context& context);
+void forget_before_exit(Context& context);
+
+}  // namespace stretto

@@ -1,0 +1,56 @@
+// A team's latest operations on this rank.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "core/call.h"
+#include "select/algorithm.h"
+
+namespace stretto {
+
+class Team;
+class Transport;
+
+// One run of a task. Every call writes one, so it is small and has no constructor.
+struct Record {
+  std::uint64_t lane;
+  std::uint64_t agreed_size;
+  const Transport* transport;
+  const Algorithm* algorithm;
+  std::uint32_t sequence;
+  std::uint32_t signature;
+  Rank root;
+  Op op;
+  MemoryKind memory;
+  std::uint8_t datatype;
+  std::uint8_t reduction;
+  ucc_status_t status;
+};
+
+class History {
+ public:
+  void add(const Record& record) { ring_[count_++ % ring_.size()] = record; }
+
+  // Of all that were ever added.
+  std::uint64_t count() const { return count_; }
+  // Oldest first.
+  std::vector<Record> latest() const;
+
+ private:
+  std::uint64_t count_ = 0;
+  std::array<Record, 16> ring_;
+};
+
+// Such as "allreduce of 4096 bytes, float32 sum, host memory, tl/shm direct".
+std::string describe_arguments(const Record& record);
+// Equal on all ranks of a call, unless their arguments differ.
+std::uint64_t fingerprint_of(const Record& record);
+
+// The team's history and then its open tasks.
+std::vector<Record> records_of(const Team& team);
+std::string history_as_text(const Team& team);
+std::string history_as_json(const Team& team);
+
+}  // namespace stretto

@@ -1,0 +1,226 @@
+#include "core/lookout.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "core/context.h"
+
+namespace stretto {
+namespace {
+
+// A process may end without a word once its own part is done, while the others finish theirs.
+constexpr double seconds_of_grace = 0.3;
+
+constexpr std::size_t most_notices_kept = 256;
+
+// News goes straight to the members this near in rank, and to those a power of two away. All who
+// hear it pass it on, so it reaches a large team in few steps and gets round dead ranks.
+constexpr Rank near_distance = 32;
+
+bool is_told(Rank distance, Rank size) {
+  const Rank back = size - distance;
+  return std::min(distance, back) <= near_distance || std::has_single_bit(distance) ||
+         std::has_single_bit(back);
+}
+
+}  // namespace
+
+Lookout::Lookout(Context& context) : context_(context), peers_(context), stalls_(context, peers_) {}
+
+void Lookout::enrol(Team& team) {
+  teams_.push_back(&team);
+  if (peers_.misses_any()) {
+    context_.scheduler().alert();
+  }
+}
+
+// The ring of pings is broken wherever a node dies or is cut off.
+void Lookout::note_key(Team& team) {
+  ++keyed_teams_;
+  peers_.set_at_work(true);
+  for (const Notice& notice : about_unknown_teams_) {
+    if (notice.team == team.key()) {
+      apply(team, notice);
+    }
+  }
+  if (team.size() > 1) {
+    peers_.keep_eye_on(team.peer((team.rank() + 1) % team.size()));
+    peers_.keep_eye_on(team.peer((team.rank() + team.size() - 1) % team.size()));
+  }
+}
+
+void Lookout::retire(Team& team) {
+  if (team.is_troubled()) {
+    if (!team.is_subteam()) {
+      announce(team);
+    }
+    dead_conversations_.insert(team.ordered_conversation_);
+    for (const auto& [lane, sequence] : team.next_in_lane_) {
+      dead_conversations_.insert(mix(team.key(), lane));
+    }
+  }
+  teams_.erase(std::find(teams_.rbegin(), teams_.rend(), &team).base() - 1);
+  if (team.key() != 0 && !team.is_subteam() && --keyed_teams_ == 0) {
+    peers_.set_at_work(false);
+  }
+}
+
+void Lookout::hear(const Notice& notice) {
+  if (notice.kind == Notice::Kind::pong || notice.kind == Notice::Kind::farewell) {
+    peers_.hear(notice);  // Nothing is sent in reply.
+    return;
+  }
+  unread_.push_back(notice);
+  context_.scheduler().alert();
+}
+
+void Lookout::hear_of_broken_connection(std::uint64_t peer_id, std::string_view reason) {
+  peers_.note_broken_connection(peer_id, reason);
+}
+
+bool Lookout::rejects(std::uint64_t sender_id, const Envelope& envelope) {
+  stalls_.compare_unasked(sender_id, envelope);
+  return dead_conversations_.contains(envelope.conversation);
+}
+
+void Lookout::patrol() {
+  peers_.patrol();
+  read_news();
+  for (Team* team : teams_) {
+    team->collect_faults();
+    if (peers_.misses_any() && !team->is_subteam()) {
+      count_absences(*team, team->is_troubled() ? 0 : seconds_of_grace);
+    }
+  }
+  if (stalls_.patrol() || !dead_conversations_.empty()) {
+    for (const OpenTransport& open : context_.transports()) {
+      if (Wire* wire = open.context->wire()) {
+        wire->sift();
+      }
+    }
+  }
+  spread_news();
+}
+
+void Lookout::count_absences(Team& team, double grace_seconds) {
+  for (Rank rank = 0; rank < team.size(); ++rank) {
+    const PeerWatch::Absence* absence = peers_.absence_of(team.peer(rank));
+    if (absence != nullptr && (absence->is_death || team.failure() != nullptr) &&
+        now() >= absence->since + grace_seconds) {
+      team.lose(rank, absence->how);
+    }
+  }
+}
+
+// Losses come first: what a masked rank says of its own failure must not fail the others.
+void Lookout::read_news() {
+  for (const OpenTransport& open : context_.transports()) {
+    if (Wire* wire = open.context->wire()) {
+      wire->collect_notices();
+    }
+  }
+  const std::vector<Notice> notices = std::exchange(unread_, {});
+  for (const bool losses : {true, false}) {
+    for (const Notice& notice : notices) {
+      if ((notice.kind == Notice::Kind::loss) == losses) {
+        act_on(notice);
+      }
+    }
+  }
+}
+
+void Lookout::act_on(const Notice& notice) {
+  peers_.hear(notice);
+  if (notice.team == 0) {
+    return;
+  }
+  const auto team = std::find_if(teams_.begin(), teams_.end(),
+                                 [&](const Team* one) { return one->key() == notice.team; });
+  if (team != teams_.end()) {
+    apply(**team, notice);
+  } else if (notice.must_arrive()) {
+    about_unknown_teams_.push_back(notice);
+    if (about_unknown_teams_.size() > most_notices_kept) {
+      about_unknown_teams_.pop_front();
+    }
+  }
+}
+
+void Lookout::apply(Team& team, const Notice& notice) {
+  if (const std::optional<Rank> sender = team.rank_of(notice.sender);
+      !sender || team.has_lost(*sender)) {
+    return;
+  }
+  if (notice.kind == Notice::Kind::loss) {
+    team.lose(notice.rank, notice.text.data());
+  } else if (notice.kind == Notice::Kind::failure) {
+    team.fail({notice.status, notice.text.data()});
+  } else {
+    StallWatch::compare(team, notice);
+  }
+}
+
+void Lookout::spread_news() {
+  for (Team* team : teams_) {
+    if (!team->is_subteam() && team->is_troubled()) {
+      announce(*team);
+    }
+  }
+}
+
+void Lookout::announce(Team& team) {
+  const auto tell_watchers = [&](auto tell) {
+    for (Team* part : teams_) {
+      if (&part->root() == &team) {
+        for (TeamWatcher* watcher : part->all_watchers()) {
+          tell(*part, *watcher);
+        }
+      }
+    }
+  };
+  // A rank that the others have given up has nothing more to say to them.
+  const bool speaks = team.key() != 0 && !team.has_lost(team.rank());
+
+  for (Team::Loss& loss : team.losses_) {
+    if (std::exchange(loss.announced, true)) {
+      continue;
+    }
+    Notice notice{.kind = Notice::Kind::loss, .team = team.key(), .rank = loss.rank};
+    notice.set_text(loss.how);
+    if (team.key() != 0) {
+      tell_members(team, notice);
+    }
+    tell_watchers([&](const Team& part, TeamWatcher& watcher) {
+      const std::optional<Rank> rank = part.rank_of(team.peer(loss.rank).id);
+      if (rank && team.failure() == nullptr) {
+        watcher.on_loss(*rank);
+      }
+    });
+  }
+
+  const Error* failure = team.failure();
+  if (failure == nullptr || std::exchange(team.failure_is_announced_, true)) {
+    return;
+  }
+  tell_watchers([](const Team&, TeamWatcher& watcher) { watcher.on_failure(); });
+  if (speaks) {
+    Notice notice{.kind = Notice::Kind::failure, .status = failure->status(), .team = team.key()};
+    notice.set_text(failure->what());
+    tell_members(team, notice);
+  }
+}
+
+// All who are told are watched from then on, which is how the list of lost ranks becomes whole.
+void Lookout::tell_members(const Team& team, const Notice& notice) {
+  for (Rank distance = 1; distance < team.size(); ++distance) {
+    const Peer& peer = team.peer((team.rank() + distance) % team.size());
+    if (is_told(distance, team.size()) || peer.location.node == context_.self().location.node) {
+      peers_.tell(peer, notice);
+      peers_.keep_eye_on(peer);
+    }
+  }
+}
+
+}  // namespace stretto

@@ -1,0 +1,50 @@
+// Makes a fault that one rank finds known to all of its team, and looks for those that no call
+// sees.
+#pragma once
+
+#include <deque>
+#include <unordered_set>
+
+#include "core/stall_watch.h"
+
+namespace stretto {
+
+// The caller has entered the context.
+class Lookout final : public NoticeListener, Pinned {
+ public:
+  explicit Lookout(Context& context);
+
+  PeerWatch& peers() { return peers_; }
+
+  // A team calls these when it is made, when it has its key, and when it is destroyed.
+  void enrol(Team& team);
+  void note_key(Team& team);
+  void retire(Team& team);
+
+  void patrol();
+  // These two are parts of a patrol. Neither touches a transfer.
+  void read_news();
+  void spread_news();
+
+  void hear(const Notice& notice) override;
+  void hear_of_broken_connection(std::uint64_t peer_id, std::string_view reason) override;
+  bool rejects(std::uint64_t sender_id, const Envelope& envelope) override;
+
+ private:
+  void act_on(const Notice& notice);
+  void apply(Team& team, const Notice& notice);
+  void count_absences(Team& team, double grace_seconds);
+  void announce(Team& team);
+  void tell_members(const Team& team, const Notice& notice);
+
+  Context& context_;
+  PeerWatch peers_;
+  StallWatch stalls_;
+  std::vector<Team*> teams_;
+  std::size_t keyed_teams_ = 0;
+  std::vector<Notice> unread_;
+  std::deque<Notice> about_unknown_teams_;  // Such a team may yet form here.
+  std::unordered_set<std::uint64_t> dead_conversations_;
+};
+
+}  // namespace stretto

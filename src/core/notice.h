@@ -1,0 +1,53 @@
+// What contexts tell each other about faults, outside any call.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace stretto {
+
+struct Envelope;
+
+// It travels as bytes.
+struct Notice {
+  enum class Kind : std::uint8_t {
+    loss,      // `rank` of `team` is lost, and `text` says how.
+    failure,   // `team` failed on `rank` with `status`, and `text` says why.
+    stall,     // `rank` has long waited in the call that `text` describes. Is the reader's alike?
+    ping,      // The reader should answer with one of the next two, now and when that changes.
+    pong,      // The sender is at work, and would die if it went now.
+    farewell,  // The sender has no team left or is exiting, and may go.
+  };
+
+  // The others are repeated while they matter, and so may be dropped.
+  bool must_arrive() const { return kind != Kind::stall && kind != Kind::ping; }
+
+  void set_text(std::string_view words) { words.copy(text.data(), text.size() - 1); }
+
+  Kind kind = Kind::ping;
+  ucc_status_t status = UCC_OK;
+  std::uint64_t sender = 0;  // Its Peer::id.
+  std::uint64_t team = 0;    // Its key.
+  Rank rank = 0;
+  std::uint32_t sequence = 0;
+  std::uint64_t lane = 0;
+  std::uint64_t fingerprint = 0;
+  std::array<char, 464> text{};  // Ends with a zero.
+};
+
+// What a wire tells the core of its own accord. Neither function calls back into a wire.
+class NoticeListener {
+ public:
+  virtual void hear(const Notice& notice) = 0;
+  virtual void hear_of_broken_connection(std::uint64_t peer_id, std::string_view reason) = 0;
+
+  // For Wire::sift. Returns whether a message that no receive has asked for should be dropped.
+  virtual bool rejects(std::uint64_t sender_id, const Envelope& envelope) = 0;
+
+ protected:
+  ~NoticeListener() = default;
+};
+
+}  // namespace stretto

@@ -1,0 +1,37 @@
+// Keeps a context alive to faults and to its streams while its caller is busy elsewhere.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "base/types.h"
+
+namespace stretto {
+
+class Context;
+
+class ProgressThread : Pinned {
+ public:
+  explicit ProgressThread(Context& context);
+  // The caller has not entered the context.
+  ~ProgressThread();
+
+  void wake();
+  // It does nothing in the context after it has next left it.
+  void stop() { stopping_ = true; }
+
+ private:
+  void run();
+  bool take_turn();
+
+  Context& context_;
+  std::atomic<bool> stopping_ = false;
+  std::mutex sleep_mutex_;
+  std::condition_variable alarm_;
+  bool woken_ = false;
+  std::thread thread_;
+};
+
+}  // namespace stretto

@@ -1,0 +1,81 @@
+// What a team knows of its own faults. The context's Lookout spreads the news.
+#include <algorithm>
+
+#include "core/context.h"
+#include "core/team.h"
+
+namespace stretto {
+
+void Team::fail(const Error& error) {
+  if (failure() != nullptr) {
+    return;
+  }
+  const auto* cause = new Error(error);
+  if (const Error* none = nullptr; !root_->failure_.compare_exchange_strong(none, cause)) {
+    delete cause;
+  }
+  root_->troubled_ = true;
+  context_.scheduler().alert();
+}
+
+void Team::lose(Rank rank, std::string_view how) {
+  if (has_lost(rank)) {
+    return;
+  }
+  root_->losses_.push_back({root_->rank_of(peer(rank).id).value(), std::string(how)});
+  root_->troubled_ = true;
+  context_.scheduler().alert();
+  if (!outlives_losses() || rank == rank_) {
+    fail({UCC_ERR_IO_ERROR, fmt::format("{} is lost: {}", describe(rank), how)});
+  }
+}
+
+bool Team::has_lost(Rank rank) const {
+  return std::any_of(root_->losses_.begin(), root_->losses_.end(), [&](const Loss& loss) {
+    return root_->members_[loss.rank] == members_[rank];
+  });
+}
+
+std::vector<Rank> Team::lost_ranks() const {
+  std::vector<Rank> ranks;
+  for (Rank rank = 0; rank < size(); ++rank) {
+    if (has_lost(rank)) {
+      ranks.push_back(rank);
+    }
+  }
+  return ranks;
+}
+
+void Team::check(bool may_lack_ranks) const {
+  if (const Error* cause = failure()) {
+    stretto::fail(cause->status(), "the team has failed: {}", cause->what());
+  }
+  if (!may_lack_ranks && !root_->losses_.empty()) {
+    const Loss& loss = root_->losses_.front();
+    stretto::fail(UCC_ERR_IO_ERROR, "only expert calls can do without {}, which is lost: {}",
+                  root_->describe(loss.rank), loss.how);
+  }
+}
+
+std::vector<TeamWatcher*> Team::all_watchers() const {
+  std::vector<TeamWatcher*> all = watchers_;
+  for (const Member& member : transports_) {
+    if (member.team) {
+      all.push_back(member.team.get());
+    }
+  }
+  return all;
+}
+
+void Team::collect_faults() {
+  for (const Member& member : transports_) {
+    if (member.team) {
+      member.team->report_faults();
+    }
+  }
+  for (TeamWatcher* watcher : watchers_) {
+    watcher->report_faults();
+  }
+}
+
+}  // namespace stretto
