@@ -20,7 +20,7 @@ TOOLS = {
     "make": "make",
     "pkg-config": "pkg-config",
 }
-LIBRARIES = ["g++", "libfmt-dev", "libhwloc-dev", "libcli11-dev"]
+LIBRARIES = ["g++", "libfmt-dev", "libhwloc-dev", "libcli11-dev", "nlohmann-json3-dev"]
 
 
 def read_version() -> str:

@@ -2,9 +2,10 @@
 # What contrib/demo and contrib/test share. They run from the top of the tree.
 
 build_dir=${STRETTO_BUILD_DIR:-build}
+python_env=$(realpath -m "$build_dir/python-env")
 # shellcheck disable=SC2034  # For the scripts that source this.
 build_packages=(autoconf automake libtool make g++ pkg-config libfmt-dev libhwloc-dev libcli11-dev
-  libucx-dev libibverbs-dev)
+  nlohmann-json3-dev libucx-dev libibverbs-dev)
 
 # Installs those of the Debian packages that are missing.
 need_packages() {
@@ -25,6 +26,23 @@ need_packages() {
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends install \
       "${missing[@]}" >/dev/null
   fi
+}
+
+# Makes $python_env, with torch and the tools that test and lint the Python package. conda-forge's
+# torch for CPUs is a tenth of the download of PyPI's.
+need_python() {
+  local tools=(numpy transformers pytest ruff mypy)
+  [[ ! -e $python_env/complete ]] || return 0
+  echo "Installing torch and the Python tools into $python_env"
+  if command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --prefix "$python_env" --channel conda-forge \
+      python=3.12 pytorch-cpu=2.13 "${tools[@]}" >/dev/null
+  else
+    need_packages python3-venv python3-dev
+    python3 -m venv "$python_env"
+    "$python_env/bin/pip" install --quiet torch setuptools "${tools[@]}"
+  fi
+  touch "$python_env/complete"
 }
 
 # Configures $build_dir with the given arguments, and builds it.
