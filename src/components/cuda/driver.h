@@ -34,6 +34,15 @@ class Driver {
   STRETTO_DRIVER_FUNCTION(retain_primary_context, cuDevicePrimaryCtxRetain);
   STRETTO_DRIVER_FUNCTION(release_primary_context, cuDevicePrimaryCtxRelease);
   STRETTO_DRIVER_FUNCTION(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
+  STRETTO_DRIVER_FUNCTION(pin, cuMemHostAlloc);
+  STRETTO_DRIVER_FUNCTION(unpin, cuMemFreeHost);
+  STRETTO_DRIVER_FUNCTION(create_stream, cuStreamCreate);
+  STRETTO_DRIVER_FUNCTION(destroy_stream, cuStreamDestroy);
+  STRETTO_DRIVER_FUNCTION(query_stream, cuStreamQuery);
+  STRETTO_DRIVER_FUNCTION(capture_status, cuStreamIsCapturing);
+  STRETTO_DRIVER_FUNCTION(enqueue_copy, cuMemcpyAsync);
+  STRETTO_DRIVER_FUNCTION(enqueue_write, cuStreamWriteValue32);
+  STRETTO_DRIVER_FUNCTION(enqueue_wait, cuStreamWaitValue32);
   STRETTO_DRIVER_FUNCTION(granularity, cuMemGetAllocationGranularity);
   STRETTO_DRIVER_FUNCTION(create, cuMemCreate);
   STRETTO_DRIVER_FUNCTION(release, cuMemRelease);

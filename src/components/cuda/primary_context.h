@@ -1,0 +1,44 @@
+#pragma once
+
+#include "components/cuda/driver.h"
+
+namespace stretto::gpu {
+
+// Holds a device's primary context, which is the one that the program's runtime uses.
+class PrimaryContext : Pinned {
+ public:
+  // Held around CUDA calls. It leaves the thread as it found it, even with no context, and keeps
+  // our calls from spoiling a graph that the program is capturing.
+  class Entered : Pinned {
+   public:
+    explicit Entered(const PrimaryContext& primary) : inner_(primary.context_) {
+      driver().get_context(&outer_);
+      if (outer_ != inner_) {
+        driver().set_context(inner_);
+      }
+      driver().exchange_capture_mode(&mode_);
+    }
+    ~Entered() {
+      driver().exchange_capture_mode(&mode_);
+      if (outer_ != inner_) {
+        driver().set_context(outer_);
+      }
+    }
+
+   private:
+    CUcontext inner_;
+    CUcontext outer_ = nullptr;
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  };
+
+  explicit PrimaryContext(int device) : device_(device) {
+    check(driver().retain_primary_context(&context_, device), "opening the GPU");
+  }
+  ~PrimaryContext() { driver().release_primary_context(device_); }
+
+ private:
+  int device_;
+  CUcontext context_ = nullptr;
+};
+
+}  // namespace stretto::gpu
