@@ -53,6 +53,13 @@ inline constexpr TextSetting node_map{
     "rank of the context, such as 0,0,1,1. Ranks with different labels are on different nodes, "
     "and a label of the form NODE:SOCKET gives the socket too."};
 
+inline constexpr FlagSetting mixed_memory{
+    "MIXED_MEMORY",
+    "n",
+    "Lets the buffers of one collective be in host memory on some ranks and in GPU memory on "
+    "others. All GPU buffers are then staged through the host.",
+    {.team_wide = true}};
+
 inline constexpr SecondsSetting setup_timeout{
     "SETUP_TIMEOUT", "600s",
     "How long team creation and a team's first GPU call wait for the other ranks, and how long one "
@@ -106,7 +113,7 @@ inline constexpr NumberSetting counter_start{
 
 inline constexpr auto core = std::to_array<const Setting*>(
     {&transports, &basic_transports, &layers, &log_level, &call_trace, &log_file, &net_devices,
-     &node_map, &setup_timeout, &peer_timeout, &stall_warning, &check, &exit_on_failure,
-     &history_format, &team_id_patience, &counter_start});
+     &node_map, &mixed_memory, &setup_timeout, &peer_timeout, &stall_warning, &check,
+     &exit_on_failure, &history_format, &team_id_patience, &counter_start});
 
 }  // namespace stretto::settings

@@ -22,6 +22,7 @@
 namespace stretto {
 
 class Context;
+class Copier;
 class Wire;
 
 // Components are never unloaded or destroyed.
@@ -125,6 +126,9 @@ class STRETTO_EXPORT MemoryComponent : public Component, public SlabSource {
 
   // Nothing for memory that is not this component's. It is on the path of every MPI call.
   virtual std::optional<MemoryKind> classify(const void* pointer) = 0;
+
+  // For the device that holds `sample`, or else the thread's current one. Null if it cannot copy.
+  virtual std::shared_ptr<Copier> open_copier(const void* /*sample*/) { return nullptr; }
 };
 
 // For a component that is linked into the program. Call it before reading any configuration.

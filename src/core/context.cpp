@@ -75,6 +75,10 @@ void Context::start_progress_thread() {
   }
 }
 
+bool Context::on_progress_thread() const {
+  return progress_thread_ && progress_thread_->is_current();
+}
+
 // Best first, and in the same order on every rank.
 void Context::open_transports() {
   std::vector<const KnownTransport*> ranked;

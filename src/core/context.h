@@ -20,6 +20,7 @@ class Directory;
 class Lookout;
 class ProgressThread;
 class Selector;
+class Stager;
 struct KnownTransport;
 
 struct OpenTransport {
@@ -79,6 +80,10 @@ class STRETTO_EXPORT Context : Pinned {
     return memory_components_.empty() ? MemoryKind::host : ask_memory_components(pointer);
   }
 
+  const std::vector<MemoryComponent*>& memory_components() const { return memory_components_; }
+  // Null until a call is staged. Use Stager::of.
+  std::shared_ptr<Stager>& stager() { return stager_; }
+
   // Blocks until `steps` has ended, keeping other requests going, or fails with UCC_ERR_TIMED_OUT
   // after UCC_SETUP_TIMEOUT. It is for set-up that cannot wait for progress, such as the first GPU
   // call. `activity` says what is being done, for the message.
@@ -87,6 +92,8 @@ class STRETTO_EXPORT Context : Pinned {
   // From now on a thread watches for faults while the caller makes no progress, and advances the
   // tasks that run unattended. It publishes no status. The caller has entered the context.
   void start_progress_thread();
+  // A driver call there could block behind one of the program's that waits for that thread.
+  bool on_progress_thread() const;
 
   // Best first.
   const std::deque<OpenTransport>& transports() const { return transports_; }
@@ -124,6 +131,7 @@ class STRETTO_EXPORT Context : Pinned {
   Peer self_;
   std::vector<MemoryComponent*> memory_components_;
   Heap heap_;
+  std::shared_ptr<Stager> stager_;
   Scheduler scheduler_{*this};
   std::unique_ptr<Selector> selector_;
   std::unique_ptr<Lookout> lookout_;

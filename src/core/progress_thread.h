@@ -18,6 +18,7 @@ class ProgressThread : Pinned {
   // The caller has not entered the context.
   ~ProgressThread();
 
+  bool is_current() const { return std::this_thread::get_id() == thread_.get_id(); }
   void wake();
   // It does nothing in the context after it has next left it.
   void stop() { stopping_ = true; }

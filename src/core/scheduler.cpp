@@ -141,14 +141,17 @@ void Scheduler::keep_tasks_going() {
   }
 }
 
-// The others are advanced too, since transports may run their tasks in turn.
+// The others are advanced too, since transports may run their tasks in turn. A device's own
+// tasks are not: they need no help, and their driver calls could block this thread.
 bool Scheduler::keep_unattended_tasks_going() {
   bool has_work = false;
   for (Task& task : running_) {
     has_work = (task.runs_unattended() && task.advance() == UCC_INPROGRESS) || has_work;
   }
-  if (has_work) {
-    keep_tasks_going();
+  for (Task& task : running_) {
+    if (has_work && !task.follows_stream()) {
+      task.advance();
+    }
   }
   return has_work;
 }

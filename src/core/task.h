@@ -12,6 +12,7 @@
 
 namespace stretto {
 
+class Router;
 struct TaskNotes;
 class Team;
 class Transport;
@@ -77,6 +78,7 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   virtual Steps run() = 0;
 
  private:
+  friend class Router;
   friend class Scheduler;
   friend class StallWatch;
   friend class Team;
@@ -91,6 +93,8 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   std::vector<Rank> awaited() const;
   void take_place_in_lane();
   void begin() noexcept;
+  // `run`, in its turn.
+  Steps start();
   // Returns the run's result once there is one, and UCC_INPROGRESS until then.
   ucc_status_t advance() noexcept;
   [[gnu::cold, gnu::noinline]] void record_failure() noexcept;

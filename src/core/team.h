@@ -15,6 +15,7 @@ namespace stretto {
 class Config;
 class Context;
 struct Roster;
+class Router;
 class ScoreTable;
 struct OpenTransport;
 
@@ -91,6 +92,9 @@ class STRETTO_EXPORT Team : Pinned {
 
   const History& history() const { return history_; }
 
+  // Null unless the context can tell device memory.
+  Router* router() const { return router_.get(); }
+
   bool is_subteam() const { return root_ != this; }
   // The caller's team, of which this one may be a part.
   Team& root() const { return *root_; }
@@ -99,6 +103,7 @@ class STRETTO_EXPORT Team : Pinned {
 
  private:
   friend class Lookout;
+  friend class Router;
   friend class Task;
 
   struct Loss {
@@ -141,12 +146,14 @@ class STRETTO_EXPORT Team : Pinned {
   std::vector<TeamWatcher*> watchers_;
   std::uint32_t lineage_ = 0;
   std::uint32_t next_sequence_;
+  std::uint32_t late_starters_ = 0;  // The router counts them.
   std::unordered_map<std::uint64_t, std::uint32_t> next_in_lane_;
   std::uint32_t persistent_calls_ = 0;
   std::size_t live_tasks_ = 0;
   const ScoreTable* scores_ = nullptr;
   History history_;
   std::vector<Member> transports_;
+  std::shared_ptr<Router> router_;
 };
 
 }  // namespace stretto

@@ -206,7 +206,7 @@ void Trial::model_results() {
   }
 }
 
-ucc_status_t Trial::post() {
+void Trial::fill() {
   ++posts_;
   for (Side* side : {&src_, &dst_}) {
     if (side->memory) {
@@ -219,6 +219,10 @@ ucc_status_t Trial::post() {
       side->memory->write_model();
     }
   }
+}
+
+ucc_status_t Trial::post() {
+  fill();
   return ucc_collective_post(request_);
 }
 

@@ -24,7 +24,9 @@ class Trial : Pinned {
   void init(ucc_team_h team);
   // Such as "shm/direct".
   std::string choice() const;
-  // Fills the buffers for the next run, and returns what posting it does.
+  // Fills the buffers for the next run.
+  void fill();
+  // Fills them, and returns what posting does.
   ucc_status_t post();
 
   ucc_coll_req_h request() const { return request_; }
