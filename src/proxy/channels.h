@@ -13,6 +13,8 @@ namespace stretto::proxy {
 
 class Proxy;
 
+inline constexpr std::size_t most_regions = 64;
+
 // As stretto_channels_params_t describes them.
 struct Options {
   std::vector<Bytes> regions;
@@ -31,11 +33,11 @@ struct Options {
 
 // A rank's channels to the ranks of a team, with the proxy that serves them. They end when the team
 // fails, and fail the team when they do. Make and destroy them with the context entered.
-class STRETTO_EXPORT Channels : Pinned {
+class STRETTO_EXPORT Channels : TeamWatcher {
  public:
   // Blocks until all ranks have called it, and throws on all or on none.
   Channels(Team& team, const Options& options);
-  ~Channels();
+  ~Channels() override;
 
   Team& team() const { return team_; }
 
@@ -46,8 +48,12 @@ class STRETTO_EXPORT Channels : Pinned {
   std::optional<Error> failure(Rank peer) const;
 
  private:
+  void on_loss(Rank rank) noexcept override;
+  void report_faults() override;
+
   Team& team_;
   std::unique_ptr<Proxy> proxy_;
+  std::optional<double> failure_seen_at_;
 };
 
 }  // namespace stretto::proxy

@@ -1,0 +1,108 @@
+// Device channels.
+#include "proxy/channels.h"
+
+#include "api/ep_arguments.h"
+
+using namespace stretto;
+using namespace stretto::api;
+
+struct stretto_channels : proxy::Channels {
+  using Channels::Channels;
+};
+
+namespace {
+
+std::unique_ptr<proxy::Device> open_device(const Context& context, unsigned mem_type) {
+  if (mem_type == UCC_MEMORY_TYPE_HOST) {
+    return proxy::open_host_device();
+  }
+  require(mem_type == UCC_MEMORY_TYPE_CUDA, "mem_type is {}, but must be HOST or CUDA", mem_type);
+  for (const OpenTransport& open : context.transports()) {
+    if (std::unique_ptr<proxy::Device> device = open.context->open_proxy_device()) {
+      return device;
+    }
+  }
+  fail(UCC_ERR_NOT_SUPPORTED, "channels on CUDA memory need tl/cuda and a CUDA driver");
+}
+
+template <class T>
+void set_unless_zero(T& option, T given) {
+  option = given != 0 ? given : option;
+}
+
+proxy::Options options_from(const stretto_channels_params_t& params, const Context& context) {
+  require(params.num_regions <= proxy::most_regions, "num_regions is {}, but the most is {}",
+          params.num_regions, proxy::most_regions);
+  require(params.regions != nullptr || params.num_regions == 0, "regions is NULL");
+  proxy::Options options;
+  for (const stretto_channel_region_t& region : std::span(params.regions, params.num_regions)) {
+    options.regions.emplace_back(static_cast<std::byte*>(region.address), region.bytes);
+  }
+  set_unless_zero(options.signals, params.num_signals);
+  set_unless_zero(options.fifo_depth, params.fifo_depth);
+  set_unless_zero(options.timeout_seconds, params.timeout_seconds);
+  set_unless_zero(options.spin_seconds, params.spin_seconds);
+  set_unless_zero(options.staging_bytes, params.staging_bytes);
+  options.open_device = [&context, mem_type = number_in(params.mem_type)] {
+    return open_device(context, mem_type);
+  };
+  return options;
+}
+
+}  // namespace
+
+STRETTO_EXPORT ucc_status_t stretto_channels_create(const stretto_channels_params_t* params,
+                                                    stretto_channels_h* channels, ucc_team_h team) {
+  return guarded(__func__, [&] {
+    Team& members = team_of(team);
+    const Context::Entered entered(members.context());
+    proxy::Options options;
+    try {
+      not_null(channels, "channels");
+      options = options_from(read_sized(params, "params"), members.context());
+    } catch (const Error& error) {
+      // The other ranks are waiting, and hear of it through the meeting.
+      options.open_device = [error]() -> std::unique_ptr<proxy::Device> { throw Error(error); };
+    }
+    auto* const made = new stretto_channels(members, options);
+    *channels = made;
+  });
+}
+
+STRETTO_EXPORT ucc_status_t stretto_channels_device_handle(stretto_channels_h channels,
+                                                           stretto_channels_device_t* handle) {
+  return guarded(__func__,
+                 [&] { not_null(handle, "handle") = not_null(channels, "channels").handle(); });
+}
+
+STRETTO_EXPORT ucc_status_t stretto_channels_status(stretto_channels_h channels, uint32_t peer) {
+  return guarded(__func__, [&] {
+    const Rank ranks = not_null(channels, "channels").team().size();
+    require(peer < ranks, "peer is {}, but the team has {} ranks", peer, ranks);
+    if (const std::optional<Error> failure = channels->failure(peer)) {
+      throw Error(*failure);
+    }
+  });
+}
+
+STRETTO_EXPORT ucc_status_t stretto_channels_read_counters(stretto_channels_h channels,
+                                                           stretto_channels_counters_t* counters) {
+  return guarded(__func__, [&] {
+    const std::size_t size = not_null(counters, "counters").struct_size;
+    require(size >= sizeof *counters,
+            "counters->struct_size is {}, but must be the struct's sizeof, which is {} in this "
+            "release",
+            size, sizeof *counters);
+    *counters = not_null(channels, "channels").counters();
+    counters->struct_size = size;
+  });
+}
+
+STRETTO_EXPORT ucc_status_t stretto_channels_destroy(stretto_channels_h channels) {
+  return guarded(__func__, [&] {
+    if (channels != nullptr) {
+      const Context::Entered entered(channels->team().context());
+      delete channels;
+    }
+  });
+}

@@ -1,0 +1,64 @@
+#include "proxy/site.h"
+
+#include <bit>
+
+#include "core/context.h"
+
+namespace stretto::proxy {
+namespace {
+
+void check(const Options& options) {
+  constexpr std::uint32_t most_signals = 4096;
+  constexpr std::uint32_t deepest_fifo = 65536;
+  require(options.regions.size() <= most_regions, "{} regions are more than the {} allowed",
+          options.regions.size(), most_regions);
+  require(options.signals >= 1 && options.signals <= most_signals,
+          "num_signals is {}, but the most is {}", options.signals, most_signals);
+  require(std::has_single_bit(options.fifo_depth) && options.fifo_depth <= deepest_fifo,
+          "fifo_depth is {}, but must be a power of two up to {}", options.fifo_depth,
+          deepest_fifo);
+  require(options.timeout_seconds > 0, "timeout_seconds is {}, but must be positive",
+          options.timeout_seconds);
+  require(options.spin_seconds >= 0, "spin_seconds is {}, but must not be negative",
+          options.spin_seconds);
+  require(options.staging_bytes >= 128 * kib && options.staging_bytes <= 1024 * mib,
+          "staging_bytes is {}, but must be from 128 KiB to 1 GiB", options.staging_bytes);
+  for (std::size_t index = 0; index < options.regions.size(); ++index) {
+    const Bytes region = options.regions[index];
+    require(region.data() != nullptr || region.empty(), "region {} is NULL, but has {} bytes",
+            index, region.size());
+  }
+}
+
+// The head and the known tail get a cache line each, since all pushers use both.
+void add_near_words(fifo::Handle& handle, Device& device, Word first_position) {
+  constexpr std::size_t line_words = 16;
+  std::vector<Word> words(2 * line_words + std::size_t{handle.ranks} * handle.signals);
+  words[0] = words[line_words] = first_position;
+  handle.head = reinterpret_cast<Word*>(device.allocate(std::as_bytes(std::span(words))));
+  handle.known_tail = handle.head + line_words;
+  handle.taken = handle.head + 2 * line_words;
+}
+
+}  // namespace
+
+std::unique_ptr<Site> open_site(Team& team, const Options& options) {
+  constexpr double longest_seconds = 1e9;
+  check(options);
+  const Word first_position = team.context().counter_start();
+  auto site = std::make_unique<Site>(
+      team, Board(team.size(), options.signals, options.fifo_depth, first_position));
+  site->device = options.open_device();
+  for (const Bytes region : options.regions) {
+    site->regions.push_back(
+        {region, region.empty() ? site->device->kind() : site->device->classify(region)});
+  }
+  site->handle = site->board.handle_at(site->device->pin(site->board.bytes()));
+  site->handle.rank = team.rank();
+  site->handle.timeout_ns =
+      static_cast<Word>(1e9 * std::min(options.timeout_seconds, longest_seconds));
+  add_near_words(site->handle, *site->device, first_position);
+  return site;
+}
+
+}  // namespace stretto::proxy
