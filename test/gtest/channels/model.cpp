@@ -1,0 +1,146 @@
+#include "channels/model.h"
+
+#include <cstring>
+#include <deque>
+
+#include "algorithms/harness/random.h"
+#include "core/context.h"
+
+namespace stretto::test {
+namespace {
+
+std::optional<MemoryKind> model_kind;
+
+// Makes a batch's copies last first, some polls after its start.
+class LateQueue final : public proxy::CopyQueue {
+ public:
+  void start(std::span<const Copy> batch) override {
+    batches_.emplace_back(batch.begin(), batch.end());
+  }
+
+  std::uint64_t ended() override {
+    if (!batches_.empty() && random_.below(8) == 0) {
+      for (std::vector<Copy>& batch = batches_.front(); !batch.empty(); batch.pop_back()) {
+        std::memcpy(batch.back().to, batch.back().from, batch.back().bytes);
+      }
+      batches_.pop_front();
+      ++ended_;
+    }
+    return ended_;
+  }
+
+ private:
+  Random random_{1};
+  std::deque<std::vector<Copy>> batches_;
+  std::uint64_t ended_ = 0;
+};
+
+class ModelDevice final : public proxy::Device {
+ public:
+  MemoryKind kind() const override { return model_kind.value(); }
+  std::string pci_address() const override { return "0000:00:00.0"; }
+  MemoryKind classify(ConstBytes /*region*/) const override { return kind(); }
+  std::byte* allocate(ConstBytes contents) override { return host_->allocate(contents); }
+  std::byte* pin(Bytes host) override { return host.data(); }
+  std::byte* map(const Descriptor& slab, std::size_t bytes) override {
+    return host_->map(slab, bytes);
+  }
+  std::unique_ptr<proxy::CopyQueue> open_queue() override { return std::make_unique<LateQueue>(); }
+
+ private:
+  std::unique_ptr<Device> host_ = proxy::open_host_device();
+};
+
+// Holds parcels back, and delivers them in a random order.
+class ShufflingCourier final : public Courier, Courier::Recipient {
+ public:
+  explicit ShufflingCourier(std::unique_ptr<Courier> inner) : inner_(std::move(inner)) {
+    inner_->deliver_to(*this);
+  }
+
+  std::vector<std::byte> address() const override { return inner_->address(); }
+  void deliver_to(Courier::Recipient& recipient) override { recipient_ = &recipient; }
+  void connect(Rank peer, ConstBytes address) override { inner_->connect(peer, address); }
+  bool reaches(Rank /*peer*/, MemoryKind /*kind*/) const override { return false; }
+  void disconnect(Rank peer) override { inner_->disconnect(peer); }
+  void send(Rank to, ConstBytes label, ConstBytes contents, MemoryKind kind,
+            Errand& errand) override {
+    inner_->send(to, label, contents, kind, errand);
+  }
+
+  bool poll() override {
+    const bool moved = inner_->poll();
+    if (!moved && !held_.empty() && random_.below(4) == 0) {
+      deliver_one();
+      return true;
+    }
+    return moved;
+  }
+
+ private:
+  struct Held {
+    std::vector<std::byte> label;
+    std::unique_ptr<Contents> contents;
+  };
+
+  void deliver_one() {
+    std::swap(held_[random_.below(held_.size())], held_.back());
+    recipient_->on_parcel(held_.back().label, std::move(held_.back().contents));
+    held_.pop_back();
+  }
+  void on_parcel(ConstBytes label, std::unique_ptr<Contents> contents) override {
+    held_.push_back({{label.begin(), label.end()}, std::move(contents)});
+  }
+  void on_unreachable(Rank peer, std::string_view reason) override {
+    while (!held_.empty()) {
+      deliver_one();
+    }
+    recipient_->on_unreachable(peer, reason);
+  }
+
+  std::unique_ptr<Courier> inner_;
+  Courier::Recipient* recipient_ = nullptr;
+  Random random_{2};
+  std::vector<Held> held_;
+};
+
+class ModelContext final : public TransportContext {
+ public:
+  explicit ModelContext(Context& context) : context_(context) {}
+
+  std::unique_ptr<proxy::Device> open_proxy_device() override {
+    return std::make_unique<ModelDevice>();
+  }
+  std::unique_ptr<Courier> open_courier() override {
+    for (const OpenTransport& open : context_.transports()) {
+      if (open.transport->name() == "ucp") {
+        return std::make_unique<ShufflingCourier>(open.context->open_courier());
+      }
+    }
+    return nullptr;
+  }
+  std::unique_ptr<TransportTeam> join(Team& /*team*/) override { return nullptr; }
+
+ private:
+  Context& context_;
+};
+
+class ModelTransport final : public Transport {
+ public:
+  std::string_view name() const override { return "model"; }
+  std::uint32_t score() const override { return 100; }
+  std::vector<const Algorithm*> algorithms() const override { return {}; }
+  bool serves(const TeamShape& /*shape*/) const override { return false; }
+  std::unique_ptr<TransportContext> open(Context& context, const Logger& /*log*/) const override {
+    return model_kind ? std::make_unique<ModelContext>(context) : nullptr;
+  }
+};
+
+}  // namespace
+
+void use_model(std::optional<MemoryKind> kind) {
+  [[maybe_unused]] static const bool registered = (register_component(*new ModelTransport), true);
+  model_kind = kind;
+}
+
+}  // namespace stretto::test

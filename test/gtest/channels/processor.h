@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "channels/work.h"
+
+namespace stretto::test {
+
+// Where a rank's threads run and its regions lie.
+class Processor {
+ public:
+  virtual ~Processor() = default;
+
+  // Zeros, in memory that is not the library's. They last as long as this object.
+  virtual std::uint8_t* allocate(std::size_t bytes) = 0;
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+
+  virtual ucc_status_t run(const Script& script) = 0;
+  // One for each thread.
+  virtual std::vector<Outcome> run(const TwoWay& work) = 0;
+};
+
+// Builds without CUDA have no GPU.
+int count_gpus();
+std::unique_ptr<Processor> open_gpu(unsigned rank);
+
+// Enqueues a kernel of which one thread performs the script and stores its status, in pinned
+// memory. With `hold_gpu`, other blocks spin on all remaining SMs until then.
+void launch(const Script& script, ucc_status_t* status, void* stream, bool hold_gpu = false);
+
+}  // namespace stretto::test

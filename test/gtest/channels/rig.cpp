@@ -1,0 +1,223 @@
+#include "channels/rig.h"
+
+#include <fmt/core.h>
+#include <stretto/faults.h>
+#include <stretto/memory.h>
+#include <sys/mman.h>
+
+#include <barrier>
+#include <cstring>
+#include <deque>
+#include <thread>
+
+#include "base/clock.h"
+#include "build_config.h"
+#include "channels/model.h"
+
+namespace stretto::test {
+namespace {
+
+class Cpu final : public Processor {
+ public:
+  ~Cpu() override {
+    for (const Bytes memory : allocations_) {
+      munmap(memory.data(), memory.size());
+    }
+  }
+
+  std::uint8_t* allocate(std::size_t bytes) override {
+    void* const memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    allocations_.emplace_back(static_cast<std::byte*>(memory), bytes);
+    return static_cast<std::uint8_t*>(memory);
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+
+  ucc_status_t run(const Script& script) override { return perform(script); }
+
+  std::vector<Outcome> run(const TwoWay& work) override {
+    std::vector<Outcome> outcomes(std::size_t{work.blocks} * work.block_threads);
+    std::deque<std::barrier<>> barriers;
+    std::vector<std::jthread> threads;
+    for (std::uint32_t thread = 0; thread < outcomes.size(); ++thread) {
+      if (thread % work.block_threads == 0) {
+        barriers.emplace_back(work.block_threads);
+      }
+      threads.emplace_back([&, thread, barrier = &barriers.back()] {
+        outcomes[thread] = TwoWayThread(work, thread).run([&] { barrier->arrive_and_wait(); });
+      });
+    }
+    threads.clear();
+    return outcomes;
+  }
+
+ private:
+  std::vector<Bytes> allocations_;
+};
+
+}  // namespace
+
+#ifndef HAVE_CUDA
+int count_gpus() { return 0; }
+std::unique_ptr<Processor> open_gpu(unsigned /*rank*/) { return nullptr; }
+#endif
+
+Rig::Rig(Member& member, Venue venue)
+    : member_(member),
+      venue_(venue),
+      processor_(venue.hardware == Hardware::gpu ? open_gpu(member.rank())
+                                                 : std::make_unique<Cpu>()) {}
+
+ucc_status_t Rig::try_open(std::size_t bytes, stretto_channels_params_t params,
+                           bool library_memory) {
+  close();
+  const ucc_memory_type_t memory =
+      venue_.hardware == Hardware::gpu ? UCC_MEMORY_TYPE_CUDA : UCC_MEMORY_TYPE_HOST;
+  for (std::uint8_t*& region : regions_) {
+    if (library_memory) {
+      launch::check(
+          stretto_mem_alloc(member_.context(), bytes, memory, reinterpret_cast<void**>(&region)),
+          "allocating a region");
+      const std::vector<std::uint8_t> zeros(bytes <= 64 * mib ? bytes : 1);
+      processor_->copy(region, zeros.data(), zeros.size());
+    } else {
+      region = processor_->allocate(bytes);
+    }
+  }
+  const std::array<stretto_channel_region_t, 2> regions{
+      {{regions_[outbox], bytes}, {regions_[inbox], bytes}}};
+  params.struct_size = params.struct_size != 0 ? params.struct_size : sizeof params;
+  params.mem_type = venue_.hardware == Hardware::cpu ? UCC_MEMORY_TYPE_HOST : UCC_MEMORY_TYPE_CUDA;
+  params.num_regions = params.num_regions != 0 ? params.num_regions : regions.size();
+  params.regions = params.regions != nullptr ? params.regions : regions.data();
+  params.timeout_seconds = params.timeout_seconds != 0 ? params.timeout_seconds : 60;
+  const ucc_status_t status = stretto_channels_create(&params, &channels_, member_.team());
+  return status == UCC_OK ? stretto_channels_device_handle(channels_, &handle_) : status;
+}
+
+void Rig::open(std::size_t bytes, stretto_channels_params_t params, bool library_memory) {
+  launch::check(try_open(bytes, params, library_memory), "opening channels");
+}
+
+void Rig::close() {
+  EXPECT_EQ(stretto_channels_destroy(std::exchange(channels_, nullptr)), UCC_OK);
+}
+
+void Rig::meet() const {
+  const char mine = 0;
+  std::vector<char> all(member_.size());
+  launch::oob_allgather(member_.oob(), &mine, all.data(), 1);
+}
+
+Script Rig::script(const std::vector<Step>& steps) const {
+  Script script{.channels = handle_};
+  for (const Step& step : steps) {
+    script.steps[script.count++ % Script::most_steps] = step;
+  }
+  EXPECT_LE(script.count, Script::most_steps);
+  return script;
+}
+
+void Rig::exchange(std::uint32_t blocks, std::uint32_t block_threads, std::size_t slice_bytes,
+                   std::uint32_t rounds) {
+  const TwoWay work{handle_, regions_[outbox], regions_[inbox], slice_bytes,
+                    blocks,  block_threads,    next_round_,     rounds};
+  next_round_ += rounds;
+  for (const Outcome& outcome : processor_->run(work)) {
+    ASSERT_EQ(outcome.status, UCC_OK);
+    ASSERT_EQ(outcome.wrong_bytes, 0U);
+    ASSERT_EQ(outcome.checked_bytes, slice_bytes * rounds);
+  }
+}
+
+void Rig::fill_outbox(std::uint32_t round, std::uint64_t offset, std::size_t bytes) const {
+  std::vector<std::uint8_t> data(bytes);
+  for (std::size_t at = 0; at < bytes; ++at) {
+    data[at] = pattern(rank(), round, offset + at);
+  }
+  processor_->copy(regions_[outbox] + offset, data.data(), bytes);
+}
+
+std::vector<std::uint8_t> Rig::read_inbox(std::uint64_t offset, std::size_t bytes) const {
+  std::vector<std::uint8_t> data(bytes);
+  processor_->copy(data.data(), regions_[inbox] + offset, bytes);
+  return data;
+}
+
+void Rig::expect_inbox(Rank sender, std::uint32_t round, std::uint64_t offset, std::size_t bytes,
+                       std::uint64_t from) const {
+  const std::vector<std::uint8_t> data = read_inbox(offset, bytes);
+  std::size_t right = 0;
+  while (right < bytes && data[right] == pattern(sender, round, from + right)) {
+    ++right;
+  }
+  EXPECT_EQ(right, bytes) << "from rank " << sender << " at " << offset << " in round " << round;
+}
+
+void Rig::expect_zeros(std::uint64_t offset, std::size_t bytes) const {
+  EXPECT_TRUE(read_inbox(offset, bytes) == std::vector<std::uint8_t>(bytes)) << "at " << offset;
+}
+
+stretto_channels_counters_t Rig::counters() const {
+  stretto_channels_counters_t counters{.struct_size = sizeof counters};
+  EXPECT_EQ(stretto_channels_read_counters(channels_, &counters), UCC_OK);
+  return counters;
+}
+
+std::string Rig::failure(Rank peer, ucc_status_t expected) const {
+  const double deadline = now() + 60;
+  while (stretto_channels_status(channels_, peer) == UCC_OK && now() < deadline) {
+    usleep(1000);
+  }
+  EXPECT_EQ(stretto_channels_status(channels_, peer), expected);
+  return stretto_last_error();
+}
+
+void WithChannels::SetUp() {
+#ifndef HAVE_UCX
+  if (GetParam().across_nodes) {
+    GTEST_SKIP() << "the network needs UCX";
+  }
+#endif
+  // CUDA does not survive a fork, so a child looks.
+  const auto look = [](const ucc_oob_coll_t&) { return count_gpus() == 0 ? 1 : 0; };
+  if (on_gpu()) {
+    static const bool found = launch::run_local_ranks(1, look) == 0;
+    if (!found) {
+      GTEST_SKIP() << "no GPU is usable";
+    }
+  }
+  // Neighbours can map the model's memory only if it passes for host memory.
+  use_model(GetParam().hardware != Hardware::model ? std::nullopt
+            : GetParam().across_nodes              ? std::optional(MemoryKind::cuda)
+                                                   : std::optional(MemoryKind::host));
+}
+
+MemberOptions WithChannels::options_for(unsigned ranks) {
+  constexpr std::uint64_t just_below_2_to_32 = (std::uint64_t{1} << 32) - 5;
+  std::string nodes;
+  for (Rank rank = 0; rank < ranks; ++rank) {
+    nodes +=
+        fmt::format("{}{}", rank == 0 ? "" : ",", GetParam().across_nodes ? 2 * rank / ranks : 0);
+  }
+  return {{{"NODE_MAP", nodes}, {"COUNTER_START", std::to_string(just_below_2_to_32)}}};
+}
+
+void WithChannels::on_ranks(unsigned ranks, const std::function<void(Rig&)>& body) {
+  on_processes(ranks, options_for(ranks), [&](Member& member) {
+    Rig rig(member, GetParam());
+    body(rig);
+    rig.meet();
+  });
+}
+
+std::string name_of(const testing::TestParamInfo<Venue>& info) {
+  constexpr std::array names{"cpu", "model", "gpu"};
+  return fmt::format("{}_{}", names[static_cast<std::size_t>(info.param.hardware)],
+                     info.param.across_nodes ? "network" : "node");
+}
+
+}  // namespace stretto::test
