@@ -64,7 +64,7 @@ STRETTO_EXPORT ucc_status_t ucc_context_config_read(ucc_lib_h lib, const char* f
                                                     ucc_context_config_h* config) {
   return guarded(__func__, [&] {
     ucc_context_config_h& result = not_null(config, "config");
-    Config values = not_null(lib, "lib").config();
+    Config values = live(lib, "the library").config();
     if (filename != nullptr) {
       values.read_file(filename);
     }

@@ -68,7 +68,7 @@ STRETTO_EXPORT ucc_status_t ucc_init_version(unsigned api_major_version, unsigne
 
 STRETTO_EXPORT ucc_status_t ucc_lib_get_attr(ucc_lib_h lib, ucc_lib_attr_t* attr) {
   return guarded(__func__, [&] {
-    const Library& library = not_null(lib, "lib");
+    const Library& library = live(lib, "the library");
     const MaskedWriter write{not_null(attr, "attr").mask};
     write(UCC_LIB_ATTR_FIELD_THREAD_MODE, attr->thread_mode, library.thread_mode());
     write(UCC_LIB_ATTR_FIELD_COLL_TYPES, attr->coll_types, library.collectives());
@@ -79,5 +79,5 @@ STRETTO_EXPORT ucc_status_t ucc_lib_get_attr(ucc_lib_h lib, ucc_lib_attr_t* attr
 }
 
 STRETTO_EXPORT ucc_status_t ucc_finalize(ucc_lib_h lib) {
-  return guarded(__func__, [&] { delete &not_null(lib, "lib"); });
+  return guarded(__func__, [&] { delete &live(lib, "the library"); });
 }
