@@ -128,7 +128,8 @@ void Config::print(std::FILE* stream, bool with_help, bool with_hidden) const {
       fmt::print(stream, "\n# {}\n# Takes {}.\n", entry.setting->help,
                  describe_values(*entry.setting));
     }
-    fmt::print(stream, "UCC_{}={}\n", name, entry.value);
+    fmt::print(stream, "UCC_{}={}\n", name,
+               entry.outranks_files ? entry.value : quoted_for_file(entry.value));
     for (const FileLine& layer : entry.layers) {
       sections += fmt::format("\n[{}]\nUCC_{}={}\n", layer.teams.text(), name,
                               quoted_for_file(layer.value));

@@ -152,8 +152,13 @@ ConfigFile parse_config_file(std::string_view text, std::string_view path) {
 }
 
 std::string quoted_for_file(std::string_view value) {
-  return start_of_comment(value) == value.size() ? std::string(value)
-                                                 : fmt::format("\"{}\"", value);
+  const bool plain = std::all_of(value.begin(), value.end(), [](unsigned char letter) {
+    return letter > '"' && letter < 0x80 && letter != '\'';
+  });
+  // A value with both kinds of quote had none around it.
+  const char quote = value.find('"') == none ? '"' : '\'';
+  return plain || value.find(quote) != none ? std::string(value)
+                                            : fmt::format("{0}{1}{0}", quote, value);
 }
 
 }  // namespace stretto
