@@ -1,0 +1,8 @@
+// The libFuzzer target for ucc.conf.
+#include "config/properties.h"
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  stretto::test::check_file_properties({reinterpret_cast<const char*>(data), size});
+  return 0;
+}
