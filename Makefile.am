@@ -15,7 +15,7 @@ check_PROGRAMS =
 check_LTLIBRARIES =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = autogen.sh README.md docs contrib
+EXTRA_DIST = autogen.sh README.md docs contrib .ci .clang-format .clang-tidy
 
 componentdir = $(libdir)/ucc
 component_LTLIBRARIES =
@@ -28,10 +28,12 @@ tool_ldflags = -Wl,-rpath,'$$ORIGIN/../lib'
 
 include include/build.am
 include src/build.am
+include src/profiler/build.am
 include src/algorithms/build.am
 include src/components/build.am
 include tools/build.am
 include test/build.am
+include package/build.am
 include contrib/build.am
 include python/build.am
 

@@ -22,9 +22,16 @@ STRETTO_COMPILER
 PKG_CHECK_MODULES([FMT], [fmt >= 9], [], [AC_MSG_ERROR([{fmt} 9 or later is needed: install libfmt-dev])])
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.9], [], [AC_MSG_ERROR([hwloc 2.9 or later is needed: install libhwloc-dev])])
 AC_CHECK_HEADER([CLI/Version.hpp], [], [AC_MSG_ERROR([CLI11 is needed: install libcli11-dev])], [ ])
+AC_CHECK_HEADER([nlohmann/json_fwd.hpp], [], [AC_MSG_ERROR([nlohmann-json is needed: install nlohmann-json3-dev])], [ ])
 
 STRETTO_OPTIONAL([ucx], [UCX], [tl/ucp for ranks on different machines], [STRETTO_FIND_UCX])
 STRETTO_OPTIONAL([cuda], [CUDA], [tl/cuda and GPU memory], [STRETTO_FIND_CUDA])
+STRETTO_OPTIONAL([nvtx], [NVTX], [a range for each call in profilers], [
+  stretto_saved_flags=$CPPFLAGS
+  CUDA_CFLAGS="$CUDA_CFLAGS${stretto_dir:+ -isystem $stretto_dir/include}"
+  CPPFLAGS="$CUDA_CFLAGS $CPPFLAGS"
+  AC_CHECK_HEADER([nvtx3/nvToolsExt.h], [], [stretto_missing="NVTX was not found (it comes with CUDA)"], [ ])
+  CPPFLAGS=$stretto_saved_flags])
 STRETTO_OPTIONAL([verbs], [VERBS], [tl/mlx5 for alltoall on the NIC], [STRETTO_FIND_VERBS])
 STRETTO_OPTIONAL([mpi], [MPI], [ucc_perftest under mpirun], [STRETTO_FIND_MPI])
 STRETTO_OPTIONAL([gtest], [GTEST], [make check], [STRETTO_FIND_GTEST])
@@ -38,5 +45,5 @@ AC_OUTPUT
 
 AS_ECHO(["
 Stretto $PACKAGE_VERSION will be installed in $prefix.
-  always  tl/self, tl/shm, tl/hier, ucc_perftest, ucc_info$stretto_summary
+  always  tl/self, tl/shm, tl/hier, ucc_perftest, ucc_info, stretto-run$stretto_summary
 "])

@@ -1,0 +1,17 @@
+// An NVTX range for each run of a request, from its post to its end.
+#pragma once
+
+namespace stretto {
+
+class Task;
+
+namespace profiler {
+
+// Whether a tool such as Nsight Systems has started this process. If not, call nothing below.
+[[gnu::visibility("hidden")]] extern const bool attached;
+
+[[gnu::cold]] void open_range(const Task& task);
+[[gnu::cold]] void close_range(const Task& task);
+
+}  // namespace profiler
+}  // namespace stretto
