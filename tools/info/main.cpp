@@ -6,9 +6,12 @@
 #include <array>
 #include <cstdio>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "build_config.h"
 #include "core/registry.h"
+#include "core/selector.h"
+#include "info/question.h"
 #include "info/settings_page.h"
 
 namespace stretto::info {
@@ -17,13 +20,24 @@ namespace {
 constexpr std::string_view usage = R"(Usage: ucc_info OPTION...
   -v          Versions, and the components that were loaded
   -b          What configure defined, and those components
-  -c          Settings as NAME=value, with the environment applied
+  -c          Settings as NAME=value, with ucc.conf and the environment applied
   -a          The same, with the hidden ones
   -f          The same, with help
   -s          Default scores
   -A          Algorithms, by the numbers and names that TUNE rules take
   --markdown  The settings reference as a Markdown page
+  --prefix P  Also apply the settings P_UCC_*, such as OMPI for Open MPI
   -h          This help
+
+  --explain OPERATION  What would run such a call, and why. These describe the call and its team:
+    --size BYTES       The size that TUNE rules compare (0)
+    --memory KIND      host, cuda or cuda_managed (host)
+    --ranks N          The team's size (2)
+    --nodes N          Its nodes, which share the ranks evenly (1)
+    --ppn N            Or: the ranks that fill a node before the next is used
+    --sock N           Its ranks on each socket (not bound)
+    --vendor, --model  Its processors, as sections of ucc.conf name them (this machine's)
+    --assume-devices   Count the transports that do not open on this machine
 )";
 
 constexpr std::string_view build_defines =
@@ -50,9 +64,13 @@ void print_components(const Registry& registry) {
   }
 }
 
-void print_settings(const Registry& registry, bool with_help, bool with_hidden) {
-  Config config = registry.default_config();
-  config.read_environment("");
+void print_settings(const Config& config, bool with_help, bool with_hidden) {
+  for (const std::string& file : config.files()) {
+    fmt::print("# Read from {}\n", file);
+  }
+  for (const Config::Ignored& ignored : config.ignored()) {
+    fmt::print("# No effect here: {}\n", ignored.origin);
+  }
   config.print(stdout, with_help, with_hidden);
 }
 
@@ -85,8 +103,17 @@ void print_algorithms(const Transport& transport) {
   fmt::print("\n");
 }
 
-void print_all(std::string_view flags) {
-  const auto asked = [&](std::string_view any) { return flags.find_first_of(any) != flags.npos; };
+struct Request {
+  std::string letters;                            // Of the short options.
+  std::map<std::string_view, std::string> words;  // The long ones, with their values.
+  std::string prefix;
+  std::optional<Question> question;
+};
+
+void print_all(const Request& request) {
+  const auto asked = [&](std::string_view any) {
+    return request.letters.find_first_of(any) != any.npos;
+  };
   const Registry& registry = Registry::instance();
   if (asked("v")) {
     print_versions();
@@ -98,7 +125,9 @@ void print_all(std::string_view flags) {
     fmt::print("{}", build_defines);
   }
   if (asked("caf")) {
-    print_settings(registry, asked("f"), asked("a"));
+    const Config config = registry.read_config(request.prefix);
+    print_settings(config, asked("f"), asked("a"));
+    Selector(config).warn_of_absent_transports(Logger());  // It also checks the TUNE rules.
   }
   if (asked("s")) {
     print_scores(registry);
@@ -108,24 +137,53 @@ void print_all(std::string_view flags) {
       print_algorithms(known.transport);
     }
   }
-  if (asked("M")) {
+  if (request.words.contains("markdown")) {
     print_settings_page(registry);
+  }
+  if (request.question) {
+    fmt::print("{}", explain(registry.read_config(request.prefix), *request.question));
   }
 }
 
-// A letter for each option, or '?' for one that getopt has complained of.
-std::string read_flags(int argc, char** argv) {
-  constexpr std::array<option, 3> long_options{
-      {{"markdown", no_argument, nullptr, 'M'}, {"help", no_argument, nullptr, 'h'}, {}}};
-  std::string flags;
-  for (int flag = 0; (flag = getopt_long(argc, argv, "vbcafsAh", long_options.data(), {})) != -1;) {
-    flags += static_cast<char>(flag);
+Request read_request(int argc, char** argv) {
+  constexpr int needs_explain = 2;
+  constexpr auto long_options =
+      std::to_array<option>({{"help", no_argument, nullptr, 'h'},
+                             {"markdown", no_argument},
+                             {"prefix", required_argument},
+                             {"explain", required_argument},
+                             {"size", required_argument, nullptr, needs_explain},
+                             {"memory", required_argument, nullptr, needs_explain},
+                             {"ranks", required_argument, nullptr, needs_explain},
+                             {"nodes", required_argument, nullptr, needs_explain},
+                             {"ppn", required_argument, nullptr, needs_explain},
+                             {"sock", required_argument, nullptr, needs_explain},
+                             {"vendor", required_argument, nullptr, needs_explain},
+                             {"model", required_argument, nullptr, needs_explain},
+                             {"assume-devices", no_argument, nullptr, needs_explain},
+                             {}});
+  Request request;
+  const char* detail = nullptr;
+  int place = 0;
+  for (int flag = 0;
+       (flag = getopt_long(argc, argv, "vbcafsAh", long_options.data(), &place)) != -1;) {
+    require(flag != '?', "these are the options:");
+    if (flag > needs_explain) {
+      request.letters += static_cast<char>(flag);
+    } else {
+      request.words[long_options[place].name] = optarg != nullptr ? optarg : "";
+      detail = flag == needs_explain ? long_options[place].name : detail;
+    }
   }
-  if (optind < argc) {
-    fmt::print(stderr, "ucc_info: '{}' is not an option\n", argv[optind]);
-    flags += '?';
+  require(optind == argc, "'{}' is not an option", argv[optind]);
+  request.prefix = request.words["prefix"];
+  if (request.words.contains("explain")) {
+    request.question = read_question(request.words);
   }
-  return flags;
+  require(request.question || detail == nullptr, "--{} goes with --explain", detail);
+  require(request.question || request.words.contains("markdown") || !request.letters.empty(),
+          "say what to print");
+  return request;
 }
 
 }  // namespace
@@ -133,17 +191,19 @@ std::string read_flags(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   using namespace stretto::info;
-  const std::string flags = read_flags(argc, argv);
-  if (flags.empty() || flags.find('?') != flags.npos) {
-    fmt::print(stderr, "{}", usage);
+  Request request;
+  try {
+    request = read_request(argc, argv);
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "ucc_info: {}\n{}", error.what(), usage);
     return 2;
   }
-  if (flags.find('h') != flags.npos) {
+  if (request.letters.find('h') != std::string::npos) {
     fmt::print("{}", usage);
     return 0;
   }
   try {
-    print_all(flags);
+    print_all(request);
     return 0;
   } catch (const std::exception& error) {
     fmt::print(stderr, "ucc_info: {}\n", error.what());

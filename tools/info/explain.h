@@ -1,0 +1,19 @@
+#pragma once
+
+#include "config/config.h"
+#include "select/tuning.h"
+
+namespace stretto::info {
+
+struct Question {
+  Op op = Op::allreduce;
+  MemoryKind memory = MemoryKind::host;
+  std::uint64_t size = 0;
+  TeamShape shape;
+  bool assume_devices = false;  // Otherwise a transport counts only if it opens on this machine.
+};
+
+// The candidates for such a call in order, where their scores come from, and what was skipped.
+std::string explain(const Config& config, const Question& question);
+
+}  // namespace stretto::info
