@@ -105,6 +105,33 @@ void add_common_flags(FlagGroup& flags, Options& options, const Words& operation
   flags.toggle("--check", options.check, "Compare results with a reference; a mismatch exits 1");
 }
 
+void add_output_flags(FlagGroup& flags, Options& options) {
+  const auto add_path = [&](const std::string& flag, std::string& path, const std::string& help) {
+    return flags.add_text(flag, "FILE", help, [flag, &path](const std::string& text) {
+      require(!text.empty() && (text == "-" || text[0] != '-'),
+              "{} needs the name of a file, not '{}'", flag, text);
+      path = text;
+    });
+  };
+  flags.toggle("--percentiles", options.percentiles,
+               "Also print the median and the 99th percentile");
+  add_path("--json", options.json_path, "Write the results there as JSON; - for standard output");
+  add_path("--csv", options.csv_path, "The same as CSV");
+  add_path("--tune", options.tune_path,
+           "Race a collective's algorithms, and add the wins to this ucc.conf")
+      ->expected(0, 1)
+      ->default_str("ucc.conf");
+}
+
+void refuse_shared_files(const Options& options) {
+  Words seen;
+  for (const std::string& path : {options.json_path, options.csv_path, options.tune_path}) {
+    require(path.empty() || !contains(seen, path), "--json, --csv and --tune cannot share '{}'",
+            path);
+    seen.push_back(path);
+  }
+}
+
 void add_data_flags(FlagGroup& flags, Options& options) {
   flags.number("-b", options.first_count, "First count of elements, such as 4k", 0, most_elements);
   flags.number("-e", options.last_count, "Last count", 0, most_elements);
@@ -147,6 +174,7 @@ void settle_counts(const CLI::App& app, Options& options) {
   const bool has_last = app.count("-e") > 0;
   require(options.generator.empty() || !(has_first || has_last),
           "--gen gives the counts: leave out -b and -e");
+  options.counts_given = has_first || has_last || !options.generator.empty();
   if (!has_last) {
     options.last_count = std::max(options.first_count, options.last_count);
   } else if (!has_first) {
@@ -177,6 +205,7 @@ std::optional<Command> parse_command_line(int argc, char** argv, const Families&
 
   FlagGroup common(app, "Every operation");
   add_common_flags(common, options, operations);
+  add_output_flags(common, options);
   FlagGroup shared(app, "Where they apply");
   add_data_flags(shared, options);
   add_call_flags(shared, options);
@@ -205,6 +234,8 @@ std::optional<Command> parse_command_line(int argc, char** argv, const Families&
   }
   refuse_other_flags(app, taken, options.operation);
   settle_counts(app, options);
+  refuse_shared_files(options);
+  options.arguments.assign(argv + 1, argv + argc);
   require(!options.library_memory || options.memory != UCC_MEMORY_TYPE_CUDA_MANAGED,
           "--library-memory gives host or cuda memory, not cuda-mng");
   return command;

@@ -37,7 +37,7 @@ class Family {
   virtual void add_flags(Flags& /*flags*/) {}
 
   // The shared flags that `operation` honours, such as "-d" and "--seed". Every operation takes
-  // -c, -m, -n, -w, -F, --np, --check and --library-memory.
+  // -c, -m, -n, -w, -F, --np, --check, --library-memory and the flags for output.
   virtual std::vector<std::string> shared_flags(const std::string& operation) const = 0;
 
   // Refuses bad combinations once, before the ranks start. It must not touch CUDA.

@@ -9,16 +9,20 @@
 #include "launch/member.h"
 #include "perf/gpu.h"
 #include "perf/options.h"
+#include "perf/results.h"
 
 namespace stretto::perf {
 
 class Job : Pinned {
  public:
   // Collective over `oob`. `local_rank` is this rank's place on its machine, and picks its GPU.
-  Job(const Options& options, const ucc_oob_coll_t& oob, unsigned local_rank);
+  Job(const Options& options, const ucc_oob_coll_t& oob, unsigned local_rank,
+      const launch::MemberOptions& settings = {});
 
   const Options& options() const { return options_; }
   const launch::Member& member() const { return member_; }
+  // What has been reported so far.
+  Results& results() const { return results_; }
   Rank rank() const { return member_.rank(); }
   Rank size() const { return member_.size(); }
 
@@ -45,6 +49,7 @@ class Job : Pinned {
   const Options& options_;
   std::optional<Gpu> gpu_;
   launch::Member member_;
+  mutable Results results_;
 };
 
 }  // namespace stretto::perf

@@ -7,6 +7,8 @@
 
 #include "perf/command_line.h"
 #include "perf/mpi_ranks.h"
+#include "perf/results_file.h"
+#include "perf/tune.h"
 
 namespace stretto::perf {
 namespace {
@@ -22,12 +24,33 @@ Families all_families() {
   return families;
 }
 
+void validate(const Command& command) {
+  command.family->validate(command.options);
+  if (!command.options.tune_path.empty()) {
+    validate_tuning(command.options);
+  }
+}
+
+Results measure(const Command& command, const ucc_oob_coll_t& oob, unsigned local_rank) {
+  if (!command.options.tune_path.empty()) {
+    return run_tuning(*command.family, command.options, oob, local_rank);
+  }
+  const Job job(command.options, oob, local_rank);
+  command.family->run(job);
+  std::fflush(stdout);
+  job.meet();  // A slower rank may still need this one's context.
+  return job.results();
+}
+
 int run_rank(const Command& command, const ucc_oob_coll_t& oob, unsigned local_rank) {
   try {
-    const Job job(command.options, oob, local_rank);
-    command.family->run(job);
-    std::fflush(stdout);
-    job.meet();  // A slower rank may still need this one's context.
+    if (oob.oob_ep == 0) {
+      check_results_files(command.options);
+    }
+    const Results results = measure(command, oob, local_rank);
+    if (oob.oob_ep == 0) {
+      write_results_files(command.options, results);
+    }
     return 0;
   } catch (const std::exception& error) {
     fmt::print(stderr, "ucc_perftest: rank {}: {}\n", oob.oob_ep, error.what());
@@ -37,7 +60,7 @@ int run_rank(const Command& command, const ucc_oob_coll_t& oob, unsigned local_r
 
 int run_forked(Command& command) {
   command.options.ranks = std::max(command.options.local_ranks, 1U);
-  command.family->validate(command.options);
+  validate(command);
   const int status = launch::run_local_ranks(
       command.options.ranks,
       [&](const ucc_oob_coll_t& oob) { return run_rank(command, oob, oob.oob_ep); },
@@ -77,7 +100,7 @@ int run_under_mpi(Command& command) {
   load_mpi_module()([&](const ucc_oob_coll_t& oob, unsigned local_rank) {
     command.options.ranks = oob.n_oob_eps;
     try {
-      command.family->validate(command.options);
+      validate(command);
     } catch (const std::exception& error) {
       return refuse(error);
     }

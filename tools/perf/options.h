@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace stretto::perf {
 
@@ -18,6 +19,7 @@ struct Options {
 
   std::uint64_t first_count = 128;
   std::uint64_t last_count = 128;
+  bool counts_given = false;
   std::uint64_t factor = 2;
   std::string generator;  // The text of --gen.
   std::uint64_t seed = 0;
@@ -40,9 +42,17 @@ struct Options {
   bool triggered = false;
 
   bool bandwidth = false;
+  bool percentiles = false;
   bool check = false;
 
+  // Each is empty unless asked for.
+  std::string json_path;
+  std::string csv_path;
+  std::string tune_path;
+  std::vector<std::string> arguments;  // As they were typed.
+
   ucc_datatype_t datatype_or_float() const { return datatype.value_or(UCC_DT_FLOAT32); }
+  bool results_to_stdout() const { return json_path == "-" || csv_path == "-"; }
   bool on_gpu() const { return memory != UCC_MEMORY_TYPE_HOST; }
 };
 

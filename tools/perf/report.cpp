@@ -4,13 +4,62 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <numeric>
+
+#include "perf/statistics.h"
 
 namespace stretto::perf {
+namespace {
+
+// A call is over when its last rank is. The pieces bound the memory that a large team needs.
+std::vector<double> slowest_times(const Job& job, std::span<const double> mine) {
+  constexpr std::size_t piece = 1024;
+  std::vector<double> slowest(mine.size());
+  std::vector<double> all;
+  for (std::size_t first = 0; first < mine.size(); first += piece) {
+    const std::size_t length = std::min(piece, mine.size() - first);
+    all.resize(length * job.size());
+    launch::oob_allgather(job.member().oob(), &mine[first], all.data(), length * sizeof(double));
+    for (std::size_t place = 0; place < all.size(); ++place) {
+      double& time = slowest[first + place % length];
+      time = std::max(time, all[place]);
+    }
+  }
+  return slowest;
+}
+
+std::string line_of(const Options& options, const Result& result) {
+  std::string line = result.has_size ? fmt::format(" {:>11} {:>11}", result.count, result.bytes)
+                                     : fmt::format("{0:>12}{0:>12}", "N/A");
+  const auto times = {result.average, result.least, result.greatest};
+  for (const double time : times) {
+    line += fmt::format(" {:>11.2f}", time);
+  }
+  if (options.bandwidth) {
+    for (const double time : times) {
+      line += fmt::format(" {:>11}", result.has_size
+                                         ? fmt::format("{:.2f}", result.bus_bytes / time / 1000)
+                                         : "N/A");
+    }
+  }
+  if (options.percentiles) {
+    line += fmt::format(" {:>11.2f} {:>11.2f}", result.median, result.percentile_99);
+  }
+  return fmt::format("{}  {}\n", line, result.choice);
+}
+
+}  // namespace
+
+void print_text(const Job& job, std::string_view text) {
+  if (job.rank() == 0 && !job.results().silent) {
+    fmt::print("{}", text);
+    std::fflush(stdout);
+  }
+}
 
 void print_field(const Job& job, std::string_view name, std::string_view value) {
-  if (job.rank() == 0) {
-    fmt::print("{:<23} {}\n", fmt::format("{}:", name), value);
-  }
+  job.results().header.emplace_back(name, value);
+  print_text(job, fmt::format("{:<23} {}\n", fmt::format("{}:", name), value));
 }
 
 void print_placement(const Job& job) {
@@ -29,46 +78,42 @@ std::string choice_of(ucc_coll_req_h request) {
 }
 
 void print_table_head(const Job& job) {
-  if (job.rank() != 0) {
-    return;
+  std::string titles = fmt::format("{:>12}{:>12}{:>24}{:12}", "Count", "Size", "Time, us", "");
+  std::string columns = fmt::format("{:>36}{:>12}{:>12}", "avg", "min", "max");
+  if (job.options().bandwidth) {
+    titles += fmt::format("{:>30}{:6}", "Bus Bandwidth, GB/s", "");
+    columns += fmt::format("{:>12}{:>12}{:>12}", "avg", "max", "min");
   }
-  const bool bandwidth = job.options().bandwidth;
-  fmt::print("\n{:>12}{:>12}{:>24}{:>{}}  Algorithm\n", "Count", "Size", "Time, us",
-             bandwidth ? "Bus Bandwidth, GB/s      " : "", bandwidth ? 48 : 12);
-  fmt::print("{:>36}{:>12}{:>12}", "avg", "min", "max");
-  if (bandwidth) {
-    fmt::print("{:>12}{:>12}{:>12}", "avg", "max", "min");
+  if (job.options().percentiles) {
+    titles += fmt::format("{:>24}", "Slowest rank, us");
+    columns += fmt::format("{:>12}{:>12}", "median", "p99");
   }
-  fmt::print("\n");
-  std::fflush(stdout);
+  print_text(job, fmt::format("\n{}  Algorithm\n{}\n", titles, columns));
+}
+
+const Result& record_row(const Job& job, const Row& row) {
+  const std::vector<double> means = job.gather(row.microseconds);
+  const std::vector<double> calls = slowest_times(
+      job, row.calls.empty() ? std::span(&row.microseconds, 1) : std::span(row.calls));
+  return job.results().rows.emplace_back(
+      Result{.count = row.count,
+             .bytes = row.bytes,
+             .has_size = row.has_size,
+             .bus_bytes = row.bus_bytes,
+             .choice = row.choice,
+             .average = std::accumulate(means.begin(), means.end(), 0.0) / job.size(),
+             .least = *std::min_element(means.begin(), means.end()),
+             .greatest = *std::max_element(means.begin(), means.end()),
+             .samples = calls.size(),
+             .median = median_of(calls),
+             .percentile_99 = percentile_of(calls, 99),
+             .figures = row.figures});
 }
 
 double print_row(const Job& job, const Row& row) {
-  const auto times = job.gather(row.microseconds);
-  const auto [least, greatest] = std::minmax_element(times.begin(), times.end());
-  if (job.rank() != 0) {
-    return *greatest;
-  }
-  double average = 0;
-  for (const double time : times) {
-    average += time / job.size();
-  }
-
-  if (row.has_size) {
-    fmt::print(" {:>11} {:>11}", row.count, row.bytes);
-  } else {
-    fmt::print("{0:>12}{0:>12}", "N/A");
-  }
-  fmt::print(" {:>11.2f} {:>11.2f} {:>11.2f}", average, *least, *greatest);
-  if (job.options().bandwidth) {
-    for (const double time : {average, *least, *greatest}) {
-      fmt::print(" {:>11}",
-                 row.has_size ? fmt::format("{:.2f}", row.bus_bytes / time / 1000) : "N/A");
-    }
-  }
-  fmt::print("  {}\n", row.choice);
-  std::fflush(stdout);
-  return *greatest;
+  const Result& result = record_row(job, row);
+  print_text(job, line_of(job.options(), result));
+  return result.greatest;
 }
 
 }  // namespace stretto::perf

@@ -8,6 +8,8 @@
 
 namespace stretto::perf {
 
+void print_text(const Job& job, std::string_view text);
+
 // One "Name: value" line of the header.
 void print_field(const Job& job, std::string_view name, std::string_view value);
 
@@ -21,15 +23,22 @@ std::string choice_of(ucc_coll_req_h request);
 struct Row {
   std::uint64_t count = 0;
   std::uint64_t bytes = 0;
-  double microseconds = 0;  // For one call.
+  double microseconds = 0;  // The mean of the calls.
   double bus_bytes = 0;     // The bus bandwidth is this over the time.
   std::string choice;
   bool has_size = true;
+  // The time of each call, or of evenly spaced ones. All ranks have as many.
+  std::vector<double> calls = {};
+  // Further numbers for --json and --csv, with names such as "copy_gb_per_s".
+  std::vector<std::pair<std::string, double>> figures = {};
 };
+
+// Collective: adds the row to the results, for a family that prints a table of its own.
+const Result& record_row(const Job& job, const Row& row);
 
 void print_table_head(const Job& job);
 
-// Collective: shows the average, least and greatest time over the ranks, and returns the greatest.
+// Collective: records the row and prints it. Returns the greatest of the ranks' means.
 double print_row(const Job& job, const Row& row);
 
 }  // namespace stretto::perf

@@ -13,6 +13,8 @@ namespace {
 // This and the numbers of calls are upstream's, so that its figures compare with ours.
 constexpr std::uint64_t large_count = 64 * kib;
 
+constexpr std::uint64_t most_samples = 100'000;
+
 struct Repetition {
   std::uint64_t warmup;
   std::uint64_t iterations;
@@ -32,25 +34,35 @@ void print_header(const Job& job, const SweepHeader& header) {
   print_field(job, "Reduction", header.has_reduction ? reduction_names[options.reduction] : "N/A");
   print_field(job, "Inplace", !header.has_in_place ? "N/A" : options.in_place ? "1" : "0");
   print_placement(job);
-  if (job.rank() == 0) {
-    const Repetition small = repetition(options, false);
-    const Repetition large = repetition(options, true);
-    constexpr auto form = "{}:\n  small                 {}\n  large                 {}\n";
-    fmt::print(form, "Warmup", small.warmup, large.warmup);
-    fmt::print(form, "Iterations", small.iterations, large.iterations);
-  }
+  const Repetition small = repetition(options, false);
+  const Repetition large = repetition(options, true);
+  constexpr auto form = "{}:\n  small                 {}\n  large                 {}\n";
+  print_text(job, fmt::format(form, "Warmup", small.warmup, large.warmup));
+  print_text(job, fmt::format(form, "Iterations", small.iterations, large.iterations));
   print_table_head(job);
 }
 
-double mean_microseconds(Workload& workload, std::uint64_t calls) {
-  double seconds = 0;
+struct Timing {
+  double mean = 0;
+  std::vector<double> samples;
+};
+
+Timing time_calls(Workload& workload, std::uint64_t calls) {
+  const std::uint64_t stride = divide_up(calls, most_samples);
+  const auto runs = static_cast<double>(workload.runs_per_call());
+  Timing timing;
+  timing.samples.reserve(std::min(calls, most_samples));
   for (std::uint64_t call = 0; call < calls; ++call) {
     workload.between_calls();
     const double start = now();
     workload.call();
-    seconds += now() - start;
+    const double microseconds = 1e6 * (now() - start) / runs;
+    timing.mean += microseconds / static_cast<double>(calls);
+    if (call % stride == 0) {
+      timing.samples.push_back(microseconds);
+    }
   }
-  return 1e6 * seconds / static_cast<double>(std::max<std::uint64_t>(calls, 1));
+  return timing;
 }
 
 class Sweep {
@@ -64,21 +76,20 @@ class Sweep {
     const auto [warmup, iterations] = repetition(job_.options(), large);
     check(workload);
     check(workload);
-    mean_microseconds(workload, warmup);
-    const double microseconds = mean_microseconds(workload, iterations);
+    time_calls(workload, warmup);
+    Timing timing = time_calls(workload, iterations);
     check(workload);
 
     Row row = workload.describe();
-    row.microseconds = microseconds;
+    row.microseconds = timing.mean;
+    row.calls = std::move(timing.samples);
     total_microseconds_ += print_row(job_, row);
   }
 
   void print_totals() const {
-    if (job_.rank() == 0) {
-      fmt::print("Total time: {:g} ms\n", total_microseconds_ / 1000);
-      if (checked_calls_ > 0) {
-        fmt::print("Check: {} calls were right on every rank\n", checked_calls_);
-      }
+    print_text(job_, fmt::format("Total time: {:g} ms\n", total_microseconds_ / 1000));
+    if (checked_calls_ > 0) {
+      print_text(job_, fmt::format("Check: {} calls were right on every rank\n", checked_calls_));
     }
   }
 

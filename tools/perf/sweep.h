@@ -17,6 +17,8 @@ class Workload : Pinned {
   // One whole call. Only this is timed.
   virtual void call() = 0;
   virtual void between_calls() {}
+  // How many times `call` runs the operation. Its time is divided by that.
+  virtual std::uint64_t runs_per_call() const { return 1; }
 
   // Makes one call on the data of `round`, and fails if its result is wrong.
   virtual void check(std::uint64_t round) = 0;

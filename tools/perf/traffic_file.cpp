@@ -5,36 +5,18 @@
 //   counts = { 1, 2
 //              3, 4 }
 #include <algorithm>
-#include <cstdio>
-#include <memory>
 #include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "config/text_file.h"
 #include "perf/number.h"
 #include "perf/traffic.h"
 
 namespace stretto::perf {
 namespace {
 
-constexpr std::size_t most_file_bytes = 16 * mib;
-
-std::string read_text(const std::string& path) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "r"),
-                                                             std::fclose);
-  if (!file) {
-    fail_with_errno("opening " + path);
-  }
-  std::string text(most_file_bytes + 1, '\0');
-  text.resize(std::fread(text.data(), 1, text.size(), file.get()));
-  if (std::ferror(file.get()) != 0) {
-    fail_with_errno("reading " + path);
-  }
-  require(text.size() <= most_file_bytes, "{} is over the limit of {} MiB", path,
-          most_file_bytes / mib);
-  require(text.find('\0') == text.npos, "{} holds zero bytes: save it as UTF-8, not UTF-16", path);
-  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
-}
+constexpr std::size_t most_file_mebibytes = 16;
 
 class Parser {
  public:
@@ -91,7 +73,7 @@ class Parser {
 }  // namespace
 
 std::vector<Traffic> read_traffic_file(const std::string& path, Rank ranks) {
-  const std::string text = read_text(path);
+  const std::string text = read_text_file(path, most_file_mebibytes);
   Parser parser(ranks);
   std::size_t line_number = 0;
   try {

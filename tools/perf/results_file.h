@@ -1,0 +1,20 @@
+// The files of --json and --csv. docs/tools.md lists their fields.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "perf/options.h"
+#include "perf/results.h"
+
+namespace stretto::perf {
+
+// Fails if a file could not be written, so that no run is wasted. It changes none.
+void check_results_files(const Options& options);
+
+void write_results_files(const Options& options, const Results& results);
+
+// `mode` is fopen's, and the path "-" is standard output.
+void write_text(const std::string& path, const char* mode, std::string_view text);
+
+}  // namespace stretto::perf

@@ -1,0 +1,304 @@
+#include "perf/tune.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <deque>
+
+#include "api/handles.h"
+#include "base/text.h"
+#include "core/registry.h"
+#include "core/selector.h"
+#include "memory/datatype.h"
+#include "perf/flow.h"
+#include "perf/report.h"
+#include "perf/results_file.h"
+#include "perf/statistics.h"
+#include "perf/tune_race.h"
+#include "perf/tune_rules.h"
+
+namespace stretto::perf {
+namespace {
+
+constexpr std::uint64_t default_largest_size = 16 * mib;
+
+Op op_of(const Options& options) {
+  return Op(find_word(options.operation, op_names).value_or(op_count));
+}
+
+// The size that the selector looks up for a count of one. Zero where it sees no size.
+std::uint64_t size_per_count(const Options& options) {
+  const Op op = op_of(options);
+  const Movement movement = flow_of(op).movement;
+  if (movement == Movement::none || op == Op::alltoallv || op == Op::gatherv ||
+      op == Op::scatterv) {
+    return 0;
+  }
+  const bool of_one_block = movement == Movement::vector || op == Op::reduce_scatter;
+  return Datatype(options.datatype_or_float()).bytes() * (of_one_block ? 1 : options.ranks);
+}
+
+// One point of the sweep. Where the selector sees no size, one choice must serve the whole sweep.
+struct Step {
+  std::optional<std::uint64_t> count;
+  std::string label = "any";
+  Interval sizes = {};  // Those that it speaks for.
+
+  std::size_t winner = 0;
+  std::vector<Runner*> finalists = {};
+};
+
+std::vector<Step> steps_of(const Options& options) {
+  const std::uint64_t unit = size_per_count(options);
+  if (unit == 0) {
+    return {Step{}};
+  }
+  std::vector<Step> steps;
+  for (const Traffic& traffic : make_schedule(options).steps) {
+    if (const std::uint64_t size = traffic.count() * unit; size > 0) {
+      const std::uint64_t first = !steps.empty()        ? steps.back().sizes.last + 1
+                                  : traffic.count() > 1 ? size_between(size / options.factor, size)
+                                                        : 0;
+      steps.push_back({traffic.count(),
+                       size_text(size),
+                       {first, size_between(size, size * options.factor) - 1}});
+    }
+  }
+  require(!steps.empty(), "--tune needs a count above zero");
+  return steps;
+}
+
+struct Contender {
+  const Offer* offer;
+  const Algorithm* algorithm;
+  std::unique_ptr<Runner> runner;  // With that algorithm forced.
+
+  std::string name() const { return fmt::format("tl/{} {}", offer->transport, algorithm->name); }
+};
+
+class Tuner {
+ public:
+  Tuner(const Family& family, const Options& options, const ucc_oob_coll_t& oob,
+        unsigned local_rank)
+      : family_(family),
+        options_(options),
+        oob_(oob),
+        local_rank_(local_rank),
+        memory_(MemoryKind(options.memory)),
+        steps_(steps_of(options)),
+        before_(make_runner()),
+        team_(*before_->job().member().team()->team()) {
+    enlist_contenders();
+  }
+
+  Results run() {
+    say(fmt::format("Tuning {} on {} memory for [{}]: {} algorithms, {} rounds\n\n",
+                    options_.operation, name_of(memory_), TeamFilter(team_.shape()).text(),
+                    contenders_.size(), rounds_per_size));
+    say(fmt::format("{:>7}{:>7}  {:<28}{:>10}  {:<28}{:>10}{:>9}\n", "Step", "Size",
+                    "Chosen so far", "us", "Fastest", "us", "Speedup"));
+    for (std::size_t place = 0; place < steps_.size(); ++place) {
+      decide(place);
+    }
+    save();
+    confirm();
+    for (Result& row : results_.rows) {
+      row.figures.emplace_back("forced", 1);
+    }
+    return std::move(results_);
+  }
+
+ private:
+  std::unique_ptr<Runner> make_runner(const launch::MemberOptions& settings = {}) const {
+    return std::make_unique<Runner>(family_, options_, oob_, local_rank_, settings);
+  }
+
+  void say(const std::string& text) const {
+    if (oob_.oob_ep == 0 && !options_.results_to_stdout()) {
+      write_text("-", "", text);
+    }
+  }
+
+  void enlist_contenders() {
+    const Context::Entered entered(team_.context());
+    Selector& selector = team_.context().selector();
+    for (const KnownTransport& known : Registry::instance().transports()) {
+      if (selector.allows(known.transport) && known.transport.serves(team_.shape())) {
+        const Offer& offer =
+            offers_.emplace_back(selector.offer_of(known.transport, team_.shape()));
+        for (const Algorithm* algorithm : offer.algorithms) {
+          if (algorithm->op == op_of(options_) && (algorithm->memory & only(memory_)) != 0 &&
+              algorithm->runs_as.empty()) {
+            contenders_.push_back({&offer, algorithm});
+          }
+        }
+      }
+    }
+  }
+
+  // Null for each whose transport declines the step's calls.
+  std::vector<Runner*> eligible_for(const Step& step) {
+    std::vector<Runner*> runners;
+    for (Contender& contender : contenders_) {
+      if (!contender.runner) {
+        contender.runner =
+            make_runner({{{fmt::format("TL_{}_TUNE", upper(contender.offer->transport)),
+                           fmt::format("{}:{}:@{}:inf", options_.operation, name_of(memory_),
+                                       contender.algorithm->name)}}});
+      }
+      const bool runs = contender.runner->prepare(step.count) == contender.name();
+      runners.push_back(runs ? contender.runner.get() : nullptr);
+      if (runs && std::find(rivals_.begin(), rivals_.end(), contender.offer) == rivals_.end()) {
+        rivals_.push_back(contender.offer);
+      }
+    }
+    return runners;
+  }
+
+  std::size_t place_of(const std::string& choice, std::span<Runner* const> runners) const {
+    for (std::size_t place = 0; place < contenders_.size(); ++place) {
+      if (runners[place] != nullptr && contenders_[place].name() == choice) {
+        return place;
+      }
+    }
+    fail(UCC_ERR_NOT_FOUND,
+         "the selector takes {}, which cannot be forced. Does a rule give two transports the score "
+         "inf?",
+         choice);
+  }
+
+  void decide(std::size_t place) {
+    Step& step = steps_[place];
+    const std::vector<Runner*> runners = eligible_for(step);
+    const std::size_t holder = place_of(before_->prepare(step.count), runners);
+    const std::vector<Rounds> times = race(runners, holder);
+    step.winner = pick_winner(times, holder,
+                              place > 0 ? std::optional(steps_[place - 1].winner) : std::nullopt);
+
+    std::size_t fastest = holder;
+    for (std::size_t other = 0; other < runners.size(); ++other) {
+      if (runners[other] != nullptr) {
+        results_.rows.insert(results_.rows.end(), runners[other]->rows().begin(),
+                             runners[other]->rows().end());
+      }
+      if (times[other].size() == rounds_per_size) {
+        step.finalists.push_back(runners[other]);
+        fastest = speedup(times[other], times[holder]) > speedup(times[fastest], times[holder])
+                      ? other
+                      : fastest;
+      }
+    }
+    const Contender& winner = contenders_[step.winner];
+    if (step.winner != holder) {
+      wins_.push_back(
+          {winner.offer, winner.algorithm, step.sizes, speedup(times[step.winner], times[holder])});
+    }
+    say(fmt::format("{:>7}{:>7}  {:<28}{:>10.2f}  {:<28}{:>10.2f}{:>9.2f}{}\n",
+                    fmt::format("{}/{}", place + 1, steps_.size()), step.label,
+                    contenders_[holder].name(), median_of(times[holder]),
+                    contenders_[fastest].name(), median_of(times[fastest]),
+                    speedup(times[fastest], times[holder]),
+                    step.winner != holder ? "  now " + winner.name()
+                    : fastest != holder   ? "  within the noise"
+                                          : ""));
+  }
+
+  // Appending loses nothing that the file holds, and later lines win.
+  void save() const {
+    if (wins_.empty()) {
+      say(fmt::format("\nNo win exceeds the noise, so {} is unchanged.\n", options_.tune_path));
+      return;
+    }
+    const std::string section = section_for(wins_, rivals_, memory_, team_.shape());
+    if (oob_.oob_ep == 0) {
+      write_text(options_.tune_path, "a",
+                 fmt::format("\n# From ucc_perftest --tune.\n{}", section));
+    }
+    before_->job().meet();
+    say(fmt::format("\nAdded to {}:\n{}", options_.tune_path, section));
+  }
+
+  // Loads the file as a program would, and races its choices in new rounds.
+  void confirm() const {
+    const std::unique_ptr<Runner> after = make_runner();
+    say(fmt::format("\n{:>7}{:>7}  {:<28}{:>10}{:>30}\n", "Step", "Size", "Loaded back", "us",
+                    "Over the best forced one"));
+    double worst = 0;
+    for (std::size_t place = 0; place < steps_.size(); ++place) {
+      const Step& step = steps_[place];
+      const std::string choice = after->prepare(step.count);
+      require(choice == contenders_[step.winner].name(),
+              "with {} loaded, size {} goes to {}, not to {}. `ucc_info --explain` names the line "
+              "that wins",
+              options_.tune_path, step.label, choice, contenders_[step.winner].name());
+      std::vector<Runner*> runners{after.get()};
+      for (Runner* finalist : step.finalists) {
+        finalist->prepare(step.count);
+        runners.push_back(finalist);
+      }
+      const std::vector<Rounds> times = race(runners, 0);
+      double ratio = 0;
+      for (const Rounds& forced : std::span(times).subspan(1)) {
+        ratio = std::max(ratio, speedup(forced, times[0]));
+      }
+      worst = std::max(worst, ratio);
+      say(fmt::format("{:>7}{:>7}  {:<28}{:>10.2f}{:>30.2f}\n",
+                      fmt::format("{}/{}", place + 1, steps_.size()), step.label, choice,
+                      median_of(times[0]), ratio));
+    }
+    say(fmt::format(
+        "\nAt worst, the selector's choice takes {:.2f} times as long as the best forced one.\n",
+        worst));
+    after->job().meet();  // A slower rank may still need this one's contexts.
+  }
+
+  const Family& family_;
+  const Options& options_;
+  const ucc_oob_coll_t& oob_;
+  const unsigned local_rank_;
+  const MemoryKind memory_;
+  std::vector<Step> steps_;
+  const std::unique_ptr<Runner> before_;  // Under the file as it was.
+  Team& team_;
+  std::deque<Offer> offers_;
+  std::vector<const Offer*> rivals_;  // Those that took some call.
+  std::vector<Contender> contenders_;
+  std::vector<Win> wins_;
+  Results results_;
+};
+
+}  // namespace
+
+void validate_tuning(const Options& options) {
+  require(static_cast<std::size_t>(op_of(options)) < collective_count,
+          "--tune takes one of the {} collectives, not {}", collective_count, options.operation);
+  require(options.tune_path != "-" && lower(options.tune_path) != "auto",
+          "--tune needs the name of a file, not '{}'", options.tune_path);
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name =
+        std::string_view(*entry).substr(0, std::string_view(*entry).find('='));
+    require(!name.starts_with("UCC_") || !name.ends_with("_TUNE"),
+            "{} would win over the file that --tune writes. Unset it, or move it into {}", name,
+            options.tune_path);
+  }
+}
+
+Results run_tuning(const Family& family, Options options, const ucc_oob_coll_t& oob,
+                   unsigned local_rank) {
+  if (!options.counts_given) {
+    const std::uint64_t unit = size_per_count(options);
+    options.first_count = 1;
+    options.last_count =
+        std::max<std::uint64_t>(unit > 0 ? default_largest_size / unit : 64 * kib, 1);
+  }
+  if (oob.oob_ep == 0) {
+    write_text(options.tune_path, "a", "");
+  }
+  const char created = 1;
+  launch::oob_allgather(oob, &created, std::string(oob.n_oob_eps, 0).data(), sizeof created);
+  setenv("UCC_CONFIG_FILE", options.tune_path.c_str(), 1);
+  return Tuner(family, options, oob, local_rank).run();
+}
+
+}  // namespace stretto::perf

@@ -1,0 +1,27 @@
+// Writes what --tune has found as a section of ucc.conf.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "select/offer.h"
+
+namespace stretto::perf {
+
+// An algorithm that should take over a range of sizes.
+struct Win {
+  const Offer* offer;
+  const Algorithm* algorithm;
+  Interval sizes;
+  double speedup;  // Over the choice that it replaces.
+};
+
+// A line for each run of adjoining wins by one algorithm, under a heading for teams of that shape.
+// A rule has a score only where it needs one to get ahead of the other `offers`.
+std::string section_for(std::span<const Win> wins, std::span<const Offer* const> offers,
+                        MemoryKind memory, const TeamShape& shape);
+
+// Such as 96k.
+std::string size_text(std::uint64_t bytes);
+
+}  // namespace stretto::perf
