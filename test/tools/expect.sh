@@ -44,3 +44,12 @@ prints_times() { # COUNT PATTERN
 }
 
 is_sanitized() { nm -D "$STRETTO_PREFIX/lib/libucc.so.1" | grep -E '__[at]san_' >/dev/null; }
+
+has_transport() { [[ -f $STRETTO_PREFIX/lib/ucc/libucc_tl_$1.so ]]; }
+
+# Builds test/tools/NAME.c, and sets `preload` to the start of a command that runs under it.
+make_preload() { # NAME
+  succeeds cc -shared -fPIC -I"$STRETTO_PREFIX/include" -o "$scratch/$1.so" "$STRETTO_SOURCE/test/tools/$1.c"
+  # shellcheck disable=SC2034  # For the tests.
+  preload=(env LD_PRELOAD="$scratch/$1.so" ASAN_OPTIONS="${ASAN_OPTIONS:-}:verify_asan_link_order=0")
+}

@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
 # ucc_perftest's operations, its table, and that --check catches a library that is wrong.
-here=$(dirname "$0")
-source "$here/expect.sh"
+source "$(dirname "$0")/expect.sh"
 export UCC_TLS=self,shm
 perftest=("$STRETTO_PREFIX/bin/ucc_perftest" -n 2 -w 1)
 
@@ -68,10 +67,9 @@ checked --np 2 -c alltoallv --gen "file:name=$scratch/a pattern@nrep=2"
 prints_times 2 '^ +21 +84 '
 prints_times 2 '^ +0 +0 '
 
-succeeds cc -shared -fPIC -I"$STRETTO_PREFIX/include" -o "$scratch/saboteur.so" "$here/saboteur.c"
+make_preload saboteur
 sabotaged() { # STATUS SABOTAGE PATTERN FLAG...
-  exits "$1" env LD_PRELOAD="$scratch/saboteur.so" SABOTAGE="$2" \
-    ASAN_OPTIONS="${ASAN_OPTIONS:-}:verify_asan_link_order=0" "${perftest[@]}" --np 2 --check "${@:4}"
+  exits "$1" "${preload[@]}" SABOTAGE="$2" "${perftest[@]}" --np 2 --check "${@:4}"
   prints "$3"
   prints_times 0 '^Check:'
 }

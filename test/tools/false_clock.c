@@ -1,0 +1,60 @@
+// Preloaded into ucc_perftest, it makes each allreduce seem to take a known number of seconds. Real
+// time is next to nothing beside those, so tests of the tool's arithmetic do not depend on speed.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdbool.h>
+#include <stretto/request.h>
+#include <string.h>
+#include <time.h>
+#include <ucc/api/ucc.h>
+
+#define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
+
+static _Thread_local time_t added_seconds;
+static ucc_coll_args_t last_call;
+
+int clock_gettime(clockid_t clock, struct timespec* time) {
+  const int result = REAL(clock_gettime)(clock, time);
+  time->tv_sec += clock == CLOCK_MONOTONIC ? added_seconds : 0;
+  return result;
+}
+
+static bool runs(ucc_coll_req_h request, const char* transport, const char* algorithm) {
+  const char* names[2];
+  stretto_request_choice(request, &names[0], &names[1]);
+  return strcmp(names[0], transport) == 0 && strcmp(names[1], algorithm) == 0;
+}
+
+static time_t cost_of(ucc_coll_req_h request) {
+  static unsigned calls;
+  const size_t count = last_call.dst.info.count;
+  if (count == 7) {
+    return ++calls % 50 == 0 ? 300 : 100;
+  }
+  if (runs(request, "shm", "ring") && count >= 256) {
+    return 50;
+  }
+  if (runs(request, "ucp", "dbt") && count == 1) {
+    return 80;
+  }
+  if (runs(request, "shm", "knomial")) {
+    return 98;  // Too small a win.
+  }
+  // Fast on the whole, but behind in a third of the rounds.
+  if (runs(request, "shm", "dbt")) {
+    return calls++ % 6 < 3 ? 110 : 40;
+  }
+  return 100;
+}
+
+ucc_status_t ucc_collective_init(ucc_coll_args_t* args, ucc_coll_req_h* request, ucc_team_h team) {
+  last_call = *args;
+  return REAL(ucc_collective_init)(args, request, team);
+}
+
+ucc_status_t ucc_collective_post(ucc_coll_req_h request) {
+  if (last_call.coll_type == UCC_COLL_TYPE_ALLREDUCE) {
+    added_seconds += cost_of(request);
+  }
+  return REAL(ucc_collective_post)(request);
+}
