@@ -3,6 +3,7 @@
 
 #include "algorithms/channel_transport.h"
 #include "algorithms/split_wire.h"
+#include "components/tl/ucp/one_sided/ucp_courier.h"
 #include "components/tl/ucp/ucp_wire.h"
 #include "config/core_settings.h"
 #include "core/context.h"
@@ -54,6 +55,10 @@ class UcpContext final : public TransportContext {
   std::vector<std::byte> address() const override { return wire_.address(); }
   Wire* wire() override { return &wire_; }
   void tend() override { wire_.tend(); }
+
+  std::unique_ptr<Courier> open_courier() override {
+    return ucp::open_courier(open_worker(context_.config()));
+  }
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
     if (team.shape().nodes > 1 && !std::isinf(context_.config().get(settings::peer_timeout))) {

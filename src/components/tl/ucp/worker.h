@@ -39,6 +39,7 @@ class Worker {
   // "all".
   Worker(const std::string& env_prefix, const std::string& devices);
 
+  ucp_context_h context() const { return context_.get(); }
   ucp_worker_h get() const { return worker_.get(); }
   std::vector<std::byte> address() const;
 
