@@ -11,6 +11,7 @@
 #include "core/context.h"
 #include "core/lookout.h"
 #include "core/progress_thread.h"
+#include "profiler/ranges.h"
 
 namespace stretto {
 namespace {
@@ -55,6 +56,9 @@ void Scheduler::post(Task& task) {
   {
     const Context::Entered entered(context_);
     std::atomic_ref(task.status).store(UCC_INPROGRESS, std::memory_order_relaxed);
+    if (profiler::attached) [[unlikely]] {
+      profiler::open_range(task);
+    }
     task.begin();
     if (only_sends(task.call()) && patrol_is_due()) [[unlikely]] {
       tend();
@@ -188,6 +192,9 @@ void Scheduler::publish(Task& task) const {
   const ucc_status_t result = task.result_;
   if (context_.trace().shows(LogLevel::debug)) [[unlikely]] {
     context_.trace().debug("ended {}: {}", task.describe(), ucc_status_string(result));
+  }
+  if (profiler::attached) [[unlikely]] {
+    profiler::close_range(task);
   }
   if (result != UCC_OK) [[unlikely]] {
     exit_if_wanted(context_);
