@@ -1,0 +1,318 @@
+"""Every collective against gloo, which always runs on contiguous CPU tensors."""
+
+import math
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed import ReduceOp
+
+pytestmark = pytest.mark.ranks(2, 3, 4)
+
+FP8 = [torch.float8_e4m3fn, torch.float8_e5m2]
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+INTEGERS = [torch.int8, torch.uint8, torch.int32, torch.int64]
+
+
+def same(ours, expected):
+    assert ours.shape == expected.shape
+    wide = torch.complex128 if ours.is_complex() else torch.float64
+    torch.testing.assert_close(ours.cpu().to(wide), expected.to(wide), rtol=0, atol=0)
+
+
+def finish(work):
+    if work is not None:
+        work.wait()
+
+
+class Side:
+    """Makes the tensors of one run. Runs with equal seeds and shapes get equal values."""
+
+    def __init__(self, world, dtype, rows, *, ours, strided=False, async_op=False):
+        self.rank, self.size, self.rows = world.rank, world.size, rows
+        self.last = world.size - 1
+        self.options = {"group": None if ours else world.gloo, "async_op": async_op}
+        self._device = world.device if ours else "cpu"
+        self._dtype = dtype
+        # gloo lacks FP8 and adds booleans as bytes, so it gets their values as floats.
+        self._stored = torch.float32 if not ours and dtype in [*FP8, torch.bool] else dtype
+        self._strided = strided
+        self._random = torch.Generator().manual_seed(world.rank)
+
+    def tensor(self, rows=None):
+        """Its values are so small that sums are exact in every type."""
+        shape = (self.rows if rows is None else rows, 3)
+        values = torch.randint(0, 3, shape, generator=self._random)
+        values = values + 1j * values.flip(0) if self._dtype.is_complex else values
+        values = values.to(self._dtype).to(self._device, self._stored)
+        if not self._strided:
+            return values
+        gapped = torch.empty(3, 2 * shape[0], dtype=self._stored, device=self._device)
+        return gapped.t()[::2].copy_(values)
+
+    def one_each(self, rows_of=lambda _: None):
+        return [self.tensor(rows_of(rank)) for rank in range(self.size)]
+
+    def uneven(self, sender, receiver):
+        return self.rows * ((sender + 2 * receiver) % 3)
+
+
+def all_reduce(side):
+    tensor = side.tensor()
+    finish(dist.all_reduce(tensor, **side.options))
+    return [tensor]
+
+
+def reduce(side):
+    tensor = side.tensor()
+    finish(dist.reduce(tensor, side.last, **side.options))
+    return [tensor] if side.rank == side.last else []
+
+
+def reduce_scatter(side):
+    output, inputs = side.tensor(), side.one_each()
+    finish(dist.reduce_scatter(output, inputs, **side.options))
+    return [output]
+
+
+def reduce_scatter_tensor(side):
+    output, whole = side.tensor(), side.tensor(side.rows * side.size)
+    finish(dist.reduce_scatter_tensor(output, whole, **side.options))
+    return [output]
+
+
+def broadcast(side):
+    tensor = side.tensor()
+    finish(dist.broadcast(tensor, side.last, **side.options))
+    return [tensor]
+
+
+def all_gather(side):
+    outputs, part = side.one_each(), side.tensor()
+    finish(dist.all_gather(outputs, part, **side.options))
+    return [*outputs, part]
+
+
+def all_gather_into_tensor(side):
+    output, part = side.tensor(side.rows * side.size), side.tensor()
+    finish(dist.all_gather_into_tensor(output, part, **side.options))
+    return [output, part]
+
+
+def gather(side):
+    outputs, part = side.one_each(), side.tensor()
+    finish(dist.gather(part, outputs if side.rank == 1 else None, 1, **side.options))
+    return [*outputs, part]
+
+
+def scatter(side):
+    output, inputs = side.tensor(), side.one_each()
+    finish(dist.scatter(output, inputs if side.rank == 1 else None, 1, **side.options))
+    return [output, *inputs]
+
+
+def all_to_all_single(side):
+    output, sent = side.tensor(side.rows * side.size), side.tensor(side.rows * side.size)
+    finish(dist.all_to_all_single(output, sent, **side.options))
+    return [output, sent]
+
+
+def uneven_tensors(side):
+    received_rows = [side.uneven(rank, side.rank) for rank in range(side.size)]
+    sent_rows = [side.uneven(side.rank, rank) for rank in range(side.size)]
+    return side.tensor(sum(received_rows)), side.tensor(sum(sent_rows)), received_rows, sent_rows
+
+
+def all_to_all_with_splits(side):
+    arguments = uneven_tensors(side)
+    finish(dist.all_to_all_single(*arguments, **side.options))
+    return arguments[:2]
+
+
+def all_to_all(side):
+    if side.options["group"] is not None:  # gloo has no uneven lists.
+        return all_to_all_with_splits(side)
+    output, sent, received_rows, sent_rows = uneven_tensors(side)
+    lists = list(output.split(received_rows)), list(sent.split(sent_rows))
+    finish(dist.all_to_all(*lists, **side.options))
+    return output, sent
+
+
+def batch_isend_irecv(side):
+    sent, received = side.one_each(), side.one_each()
+    peers = [rank for rank in range(side.size) if rank != side.rank]
+    group = side.options["group"]
+    batch = [dist.P2POp(dist.irecv, received[peer], peer, group) for peer in peers]
+    batch += [dist.P2POp(dist.isend, sent[peer], peer, group) for peer in peers]
+    for work in dist.batch_isend_irecv(batch):
+        work.wait()
+    return sent + received
+
+
+def send_and_recv(side):
+    tensor = side.tensor()
+    if side.rank > 0:
+        dist.recv(tensor, side.rank - 1, side.options["group"])
+    if side.rank < side.last:
+        dist.send(tensor, side.rank + 1, side.options["group"])
+    return [tensor]
+
+
+REDUCING = [all_reduce, reduce, reduce_scatter, reduce_scatter_tensor]
+MOVING = [
+    broadcast,
+    all_gather,
+    all_gather_into_tensor,
+    gather,
+    scatter,
+    all_to_all_single,
+    all_to_all_with_splits,
+    all_to_all,
+    batch_isend_irecv,
+    send_and_recv,
+]
+# Pairs of a dtype and a number of rows. The longest pass through the rings more than once.
+CASES = [
+    (torch.float32, 0),
+    (torch.float32, 1),
+    (torch.float32, 200_003),
+    (torch.bfloat16, 1001),
+    (torch.int64, 7),
+    (torch.bool, 33),
+    (torch.float8_e4m3fn, 65),
+]
+
+
+@pytest.mark.parametrize("call", REDUCING + MOVING, ids=lambda call: call.__name__)
+def test_equals_gloo(world, call):
+    for dtype, rows in CASES:
+        expected = call(Side(world, dtype, rows, ours=False))
+        for strided, async_op in [(False, False), (True, True), (False, True), (True, False)]:
+            ours = call(Side(world, dtype, rows, ours=True, strided=strided, async_op=async_op))
+            for tensor, wanted in zip(ours, expected, strict=True):
+                same(tensor, wanted.to(dtype))
+
+
+def test_reductions_equal_gloos(world):
+    ordinary = [ReduceOp.SUM, ReduceOp.PRODUCT, ReduceOp.MIN, ReduceOp.MAX]
+    cases = [(dtype, op) for dtype in FLOATS + INTEGERS + FP8 + [torch.bool] for op in ordinary]
+    cases += [(t, op) for t in INTEGERS for op in [ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR]]
+    for dtype, op in [*cases, (torch.complex64, ReduceOp.SUM)]:
+        ours, expected = (Side(world, dtype, 50, ours=ours).tensor() for ours in (True, False))
+        dist.all_reduce(ours, op)
+        dist.all_reduce(expected, op, world.gloo)
+        same(ours, expected.to(dtype))
+        assert dtype != torch.bool or ours.view(torch.uint8).max() <= 1
+
+
+def test_average_and_scaled_sum(world):
+    terms = torch.randn(world.size, 5)
+    total = terms.clone()
+    dist.all_reduce(total, group=world.gloo)
+    factors = [0.25, torch.tensor([0.25], device=world.device)]
+    cases = [(dist._make_nccl_premul_sum(factor), 0.25) for factor in factors]
+    for op, scale in [(ReduceOp.AVG, 1 / world.size), *cases]:
+        whole, part = terms.to(world.device, copy=True), torch.empty(1, 5, device=world.device)
+        dist.reduce_scatter_tensor(part, whole, op)
+        same(whole, terms)
+        dist.all_reduce(whole, op)
+        torch.testing.assert_close(whole.cpu(), total * scale)
+        torch.testing.assert_close(part[0].cpu(), total[world.rank] * scale)
+
+
+def test_reduce_leaves_other_ranks_alone(world):
+    tensor = torch.full((100_000,), world.rank + 1.0, device=world.device)
+    dist.reduce(tensor, 0, ReduceOp.PRODUCT)
+    assert (tensor == (math.factorial(world.size) if world.rank == 0 else world.rank + 1)).all()
+
+
+def test_lists_of_unequal_tensors(world):
+    def part(owner, value):
+        return torch.full((owner, 2), float(value), device=world.device)
+
+    parts = [part(rank, -1) for rank in range(world.size)]
+    dist.all_gather(parts, part(world.rank, world.rank))
+    for rank, gathered in enumerate(parts):
+        assert torch.equal(gathered, part(rank, rank))
+    total = part(world.rank, -1)
+    dist.reduce_scatter(total, parts)
+    assert torch.equal(total, part(world.rank, world.rank * world.size))
+
+
+def test_output_may_overlap_input(world):
+    def table(owner):
+        return torch.arange(world.size * 5000.0).view(world.size, -1) + owner
+
+    everyone = torch.stack([table(rank) for rank in range(world.size)])
+    for rows in [range(world.size), [1] * world.size]:
+        tensor = table(world.rank).to(world.device)
+        dist.all_gather_into_tensor(tensor.view(-1), tensor[rows[world.rank]])
+        same(tensor, torch.stack([table(rank)[row] for rank, row in enumerate(rows)]))
+
+    tensor, expected = table(world.rank).to(world.device), table(world.rank)
+    dist.reduce_scatter_tensor(tensor[world.rank], tensor.view(-1))
+    expected[world.rank] = everyone.sum(0)[world.rank]
+    same(tensor, expected)
+
+    tensor = table(world.rank).to(world.device)
+    dist.all_to_all_single(tensor, tensor)
+    same(tensor, everyone[:, world.rank])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_coalesced_forms_equal_single_calls(world):
+    def tensors(times=1):
+        return [torch.randint(9, (n * times,), device=world.device).float() for n in (1, 0, 300)]
+
+    def each(call, group, *lists):
+        for arguments in zip(*lists, strict=True):
+            call(*arguments, group=group)
+
+    for call, lists in [
+        (dist.all_reduce, [tensors()]),
+        (dist.all_gather_into_tensor, [tensors(world.size), tensors()]),
+        (dist.reduce_scatter_tensor, [tensors(), tensors(world.size)]),
+    ]:
+        expected = [[tensor.to("cpu", copy=True) for tensor in one] for one in lists]
+        each(call, world.gloo, *expected)
+        for device in [None, world.device]:
+            ours = [[tensor.clone() for tensor in one] for one in lists]
+            with dist._coalescing_manager(device=device, async_ops=True) as manager:
+                each(call, None, *ours)
+            manager.wait()
+            same(torch.cat(ours[0]), torch.cat(expected[0]))
+
+    parts, by_rank = tensors(), [tensors() for _ in range(world.size)]
+    dist.all_gather_coalesced(by_rank, parts)
+    expected = torch.empty(world.size * 301)
+    dist.all_gather_into_tensor(expected, torch.cat(parts).cpu(), world.gloo)
+    same(torch.cat([torch.cat(one) for one in by_rank]), expected)
+    dist.all_reduce_coalesced(parts)
+    same(torch.cat(parts), expected.view(world.size, -1).sum(0))
+
+
+def test_objects(world):
+    def of(rank):
+        return {"rank": rank, "text": "é" * 100 * rank}
+
+    everyone = [of(rank) for rank in range(world.size)]
+    gathered = [None] * world.size
+    dist.all_gather_object(gathered, of(world.rank))
+    assert gathered == everyone
+
+    gathered = [None] * world.size if world.rank == 1 else None
+    dist.gather_object(of(world.rank), gathered, dst=1)
+    assert gathered == (everyone if world.rank == 1 else None)
+
+    own = [None]
+    dist.scatter_object_list(own, everyone if world.rank == 1 else None, src=1)
+    assert own == [of(world.rank)]
+
+    dist.broadcast_object_list(own, src=1, device=world.device)
+    assert own == [of(1)]
+
+    if world.rank == 0:
+        dist.send_object_list(["hello"], dst=1, device=world.device)
+    elif world.rank == 1:
+        dist.recv_object_list(own, src=0, device=world.device)
+        assert own == ["hello"]
