@@ -12,7 +12,7 @@ Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size,
                  std::chrono::milliseconds timeout, std::vector<std::uint64_t> global_ranks)
     : c10d::Backend(rank, size),
       store_(std::move(store)),
-      options_(c10::make_intrusive<Options>("stretto", timeout)),
+      options_(c10::make_intrusive<OwnOptions>(timeout)),
       group_(std::make_shared<Group>(store_, rank, size, timeout, global_ranks)) {
   options_->global_ranks_in_group = std::move(global_ranks);
   init();

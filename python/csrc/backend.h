@@ -14,6 +14,16 @@ class Backend : public c10d::Backend {
   using TensorLists = std::vector<Tensors>;
   using WorkPointer = c10::intrusive_ptr<c10d::Work>;
 
+  // A type of our own, since torch deep-copies a backend's options and its base type cannot be.
+  struct OwnOptions : Options {
+    explicit OwnOptions(std::chrono::milliseconds timeout) : Options("stretto", timeout) {}
+    // It overrides in the releases of torch that have it.
+    // NOLINTNEXTLINE(modernize-use-override)
+    virtual c10::intrusive_ptr<Options> clone() const {
+      return c10::make_intrusive<OwnOptions>(*this);
+    }
+  };
+
   // Blocks until all ranks have come. `global_ranks` is empty for the default group.
   Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size,
           std::chrono::milliseconds timeout, std::vector<std::uint64_t> global_ranks);

@@ -31,6 +31,10 @@ void bind_team(py::module_& module) {
 }
 
 void bind_backend(py::module_& module) {
+  using Options = Backend::OwnOptions;
+  py::class_<Options, c10d::Backend::Options, c10::intrusive_ptr<Options>>(module, "Options")
+      .def("__deepcopy__",
+           [](const Options& options, const py::dict& /*memo*/) { return options.clone(); });
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init([](c10::intrusive_ptr<c10d::Store> store, int rank, int size,
                        std::chrono::milliseconds timeout, std::vector<std::uint64_t> global_ranks) {

@@ -1,5 +1,6 @@
 """Asynchronous work, futures, messages, groups, and arguments that are refused."""
 
+import copy
 import json
 import threading
 import time
@@ -13,6 +14,7 @@ import torch.distributed._functional_collectives as functional
 from torch.distributed.device_mesh import init_device_mesh
 
 import stretto
+from rig import Ranks
 from stretto._teams import new_team, team_of
 
 on_cpu = pytest.mark.ranks(2, devices=["cpu"])
@@ -245,3 +247,27 @@ def test_bad_arguments_are_refused_and_harm_nothing(world):
     dist.distributed_c10d._world.pg_coalesce_state.clear()  # torch leaves the refused batch open.
     dist.all_reduce(good)
     assert (good == 2).all()
+
+
+def split_in_two(world):
+    store = dist.PrefixStore("again", dist.group.WORLD.get_group_store())
+    dist.destroy_process_group()
+    options = {"store": store, "rank": world.rank, "world_size": world.size}
+    if world.device.type == "cuda":  # With a device, torch makes meshes by splitting.
+        dist.init_process_group("stretto", device_id=world.device, **options)
+        group = init_device_mesh("cuda", (2, 2)).get_group(0)
+        dist.new_group([0])
+    else:
+        dist.init_process_group("stretto", **options)
+        settings = copy.deepcopy(dist.group.WORLD._get_backend(world.device).options)
+        group = dist.group.WORLD.split_group([world.rank % 2, world.rank % 2 + 2], opts=settings)
+    tensor = ones(world) * world.rank
+    group.allreduce(tensor).wait()
+    dist.barrier()
+    return tensor[0].item()
+
+
+def test_a_world_can_be_made_again_and_split(device):
+    with Ranks(4) as ranks:
+        ranks.form_world(4)
+        assert ranks.run(split_in_two, device) == [2, 4, 2, 4]
