@@ -1,5 +1,7 @@
 #include "perf/collective.h"
 
+#include <stretto/faults.h>
+
 #include "base/clock.h"
 #include "memory/datatype.h"
 
@@ -10,7 +12,7 @@ void Collective::Blocks::append(std::uint64_t count) {
   counts.push_back(count);
 }
 
-Collective::Collective(const Job& job, Op op, const Traffic& traffic)
+Collective::Collective(const Job& job, Op op, const Traffic& traffic, std::uint64_t replayed)
     : job_(job),
       op_(op),
       flow_(flow_of(op)),
@@ -18,6 +20,7 @@ Collective::Collective(const Job& job, Op op, const Traffic& traffic)
       element_bytes_(Datatype(job.options().datatype_or_float()).bytes()),
       input_count_(flow_.input_count(traffic, job.rank())),
       output_count_(flow_.output_count(traffic, job.rank())),
+      replayed_(replayed),
       root_(job.options().root),
       src_(job, input_count_ * element_bytes_),
       dst_(job, op == Op::bcast ? 0 : output_count_ * element_bytes_) {
@@ -32,7 +35,7 @@ Collective::Collective(const Job& job, Op op, const Traffic& traffic)
     mapped_src_.emplace(job, *input_place().buffer);
     mapped_dst_.emplace(job, *output_place().buffer);
   }
-  if (options.triggered) {
+  if (options.triggered || replayed != 0) {
     const ucc_ee_params_t params{
         .ee_type = options.on_gpu() ? UCC_EE_CUDA_STREAM : UCC_EE_CPU_THREAD,
         .ee_context = job.stream(),
@@ -42,6 +45,18 @@ Collective::Collective(const Job& job, Op op, const Traffic& traffic)
     engine_.reset(engine);
   }
   set_arguments();
+  if (replayed != 0) {
+    capture();
+  }
+}
+
+void Collective::capture() {
+  graph_ = Gpu::capture(job_.stream(), [this] {
+    for (std::uint64_t call = 0; call < replayed_; ++call) {
+      post();
+      await_request();
+    }
+  });
 }
 
 // In place, the smaller side lies inside the larger, at this rank's block.
@@ -121,6 +136,14 @@ void Collective::between_calls() {
 }
 
 void Collective::start() {
+  if (graph_) {
+    Gpu::replay(graph_.get(), job_.stream());
+  } else {
+    post();
+  }
+}
+
+void Collective::post() {
   if (!request_) {
     ucc_coll_req_h request = nullptr;
     launch::check(ucc_collective_init(&args_, &request, job_.member().team()), "init");
@@ -144,10 +167,25 @@ void Collective::trigger() {
   }
 }
 
+bool Collective::has_ended() const {
+  return graph_ ? Gpu::is_idle(job_.stream()) : ucc_collective_test(request_.get()) == UCC_OK;
+}
+
 void Collective::finish() {
-  launch::check(job_.member().wait(request_.get()), name_of(op_));
+  if (!graph_) {
+    await_request();
+  }
   if (engine_) {
     job_.synchronize();
+  }
+  if (graph_) {
+    launch::check(stretto_team_status(job_.member().team(), nullptr), name_of(op_));
+  }
+}
+
+void Collective::await_request() {
+  launch::check(job_.member().wait(request_.get()), name_of(op_));
+  if (engine_) {
     for (ucc_ev_t* event = nullptr; ucc_ee_get_event(engine_.get(), &event) == UCC_OK;) {
       ucc_ee_ack_event(engine_.get(), event);
     }
@@ -195,7 +233,7 @@ void Collective::check_waiting(std::uint64_t round) {
     for (const double end = now() + patience_seconds; now() < end;) {
       ucc_context_progress(job_.member().context());
     }
-    left_early = has_output() && ucc_collective_test(request_.get()) == UCC_OK;
+    left_early = has_output() && has_ended();
   }
   job_.meet();
   if (job_.rank() == late) {

@@ -12,10 +12,12 @@ namespace stretto::perf {
 
 class Collective final : public Workload {
  public:
-  Collective(const Job& job, Op op, const Traffic& traffic);
+  // Unless `replayed` is zero, a call replays a CUDA graph of that many.
+  Collective(const Job& job, Op op, const Traffic& traffic, std::uint64_t replayed);
 
   void call() override;
   void between_calls() override;
+  std::uint64_t runs_per_call() const override { return std::max<std::uint64_t>(replayed_, 1); }
   void check(std::uint64_t round) override;
   std::uint64_t extent() const override { return std::max(input_count_, output_count_); }
   Row describe() const override;
@@ -43,7 +45,11 @@ class Collective final : public Workload {
   void set_buffers();
   void set_memory_handles();
 
+  void capture();
   void start();
+  void post();
+  bool has_ended() const;
+  void await_request();
   void trigger();
   void finish();
   void check_data(std::uint64_t round);
@@ -56,6 +62,7 @@ class Collective final : public Workload {
   const std::size_t element_bytes_;
   const std::uint64_t input_count_;
   const std::uint64_t output_count_;
+  const std::uint64_t replayed_;
   Rank root_;
 
   Buffer src_;
@@ -69,6 +76,7 @@ class Collective final : public Workload {
   std::unique_ptr<ucc_ee, ucc_status_t (*)(ucc_ee_h)> engine_{nullptr, ucc_ee_destroy};
   std::unique_ptr<ucc_coll_req, ucc_status_t (*)(ucc_coll_req_h)> request_{nullptr,
                                                                            ucc_collective_finalize};
+  std::shared_ptr<void> graph_;
   std::string choice_;
 };
 

@@ -20,6 +20,11 @@ class CollectiveFamily final : public Family {
     return {op_names.begin(), op_names.begin() + collective_count};
   }
 
+  void add_flags(Flags& flags) override {
+    flags.number("--replay", replayed_, "Time a CUDA graph of this many calls, and divide", 0,
+                 10'000);
+  }
+
   std::vector<std::string> shared_flags(const std::string& operation) const override {
     const Op op = op_named(operation);
     const Flow flow = flow_of(op);
@@ -47,10 +52,16 @@ class CollectiveFamily final : public Family {
             "-S cannot move the root of the one request that -p makes");
     require(options.root_shift == 0 || !options.in_place || options.mapping == Mapping::none,
             "-S with -i changes the buffers from call to call, so -M cannot map them once");
+    if (replayed_ != 0) {
+      require(options.on_gpu(), "--replay needs -m cuda or cuda-mng");
+      require(options.root_shift == 0, "-S cannot move the root of the graph that --replay makes");
+      require(replayed_ == 1 || !options.in_place || !options.check,
+              "with -i each call changes the next one's input, so --check needs --replay 1");
+    }
     if (flow.movement == Movement::none) {
       require(!options.library_memory, "{} has no buffers for --library-memory", options.operation);
-      require(!options.on_gpu() || options.triggered,
-              "{} has no buffers: it uses the GPU only with -T", options.operation);
+      require(!options.on_gpu() || options.triggered || replayed_ != 0,
+              "{} has no buffers: it uses the GPU only with -T or --replay", options.operation);
     }
     if (flow.reduces) {
       [[maybe_unused]] const Reduction defined(Datatype(options.datatype_or_float()),
@@ -64,10 +75,14 @@ class CollectiveFamily final : public Family {
 
   void run(const Job& job) const override {
     const Op op = op_named(job.options().operation);
-    run_sweep(
-        job, {.has_reduction = flow_of(op).reduces, .has_in_place = works_in_place(op)},
-        [&](const Traffic& traffic) { return std::make_unique<Collective>(job, op, traffic); });
+    run_sweep(job, {.has_reduction = flow_of(op).reduces, .has_in_place = works_in_place(op)},
+              [&](const Traffic& traffic) {
+                return std::make_unique<Collective>(job, op, traffic, replayed_);
+              });
   }
+
+ private:
+  std::uint64_t replayed_ = 0;
 };
 
 }  // namespace

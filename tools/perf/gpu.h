@@ -3,6 +3,8 @@
 
 #include <ucc/api/ucc.h>
 
+#include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -28,6 +30,11 @@ class Gpu : Pinned {
 
   // A copy in the order of the stream.
   static void enqueue_copy(void* to, const void* from, std::size_t bytes, void* stream);
+
+  // A graph of what `body` enqueues on the stream.
+  static std::shared_ptr<void> capture(void* stream, const std::function<void()>& body);
+  static void replay(void* graph, void* stream);
+  static bool is_idle(void* stream);
 
  private:
   void* stream_ = nullptr;
