@@ -1,5 +1,7 @@
 #include "core/engine.h"
 
+#include <stretto/request.h>
+
 #include "api/handles.h"
 
 using namespace stretto;
@@ -31,6 +33,21 @@ STRETTO_EXPORT ucc_status_t ucc_collective_triggered_post(ucc_ee_h ee, ucc_ev_t*
     require(&task.team().context() == &not_null(ee, "the engine").context(),
             "the request and the engine are of different contexts");
     ee->post(task);
+  });
+}
+
+STRETTO_EXPORT ucc_status_t stretto_ee_post_batch(ucc_ee_h ee, const ucc_coll_req_h* requests,
+                                                  size_t count) {
+  return guarded(__func__, [&] {
+    Engine& engine = not_null(ee, "the engine");
+    require(requests != nullptr || count == 0, "requests is NULL");
+    std::vector<Task*> tasks;
+    for (ucc_coll_req_h request : std::span(requests, count)) {
+      tasks.push_back(&postable_task_of(request));
+      require(&tasks.back()->team().context() == &engine.context(),
+              "a request and the engine are of different contexts");
+    }
+    engine.post_batch(tasks);
   });
 }
 

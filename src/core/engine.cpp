@@ -1,8 +1,50 @@
 #include "core/engine.h"
 
+#include <algorithm>
+#include <atomic>
+
 #include "core/context.h"
+#include "core/team.h"
 
 namespace stretto {
+namespace {
+
+bool only_synchronises(Op op) { return op == Op::barrier || op == Op::fanin || op == Op::fanout; }
+
+// A barrier has no buffer that could tell init of the GPU. On a stream, a second request runs in
+// its place, and hands on its status.
+struct StandIn {
+  static void finish(void* address, ucc_status_t status) {
+    auto* self = static_cast<StandIn*>(address);
+    Task& principal = self->principal;
+    const ucc_coll_callback_t callback = principal.call().callback;
+    {
+      const Context::Entered entered(principal.team().context());
+      delete self;
+    }
+    std::atomic_ref(principal.status).store(status, std::memory_order_release);
+    if (callback.cb != nullptr) {
+      callback.cb(callback.data, status);
+    }
+  }
+
+  explicit StandIn(Task& for_task) : principal(for_task) {
+    const Call& asked = principal.call();
+    task = principal.team().make_task({.op = asked.op,
+                                       .memory = MemoryKind::cuda,
+                                       .group = asked.group,
+                                       .root = asked.root,
+                                       .signature = asked.signature,
+                                       .lane = asked.lane,
+                                       .timeout_seconds = asked.timeout_seconds,
+                                       .callback = {finish, this}});
+  }
+
+  Task& principal;
+  std::unique_ptr<Task> task;
+};
+
+}  // namespace
 
 Engine::Engine(Context& context, const ucc_ee_params_t& params)
     : context_(context), params_(params) {
@@ -14,10 +56,10 @@ Engine::Engine(Context& context, const ucc_ee_params_t& params)
 
 void Engine::post(Task& task) {
   if (params_.ee_type == UCC_EE_CUDA_STREAM) {
-    if (!task.follows_stream() && !task.call().moves_nothing) {
-      fail(UCC_ERR_NOT_SUPPORTED, "{} cannot be ordered on a stream", task.describe());
+    if (only_synchronises(task.call().op) && !task.follows_stream()) {
+      return start_stand_in(task);
     }
-    task.order_on(params_.ee_context);
+    order_on_stream(task);
   } else {
     const Context::Entered entered(context_);
     if (early_signals_ == 0) {
@@ -28,6 +70,46 @@ void Engine::post(Task& task) {
     --early_signals_;
   }
   start(task);
+}
+
+void Engine::order_on_stream(Task& task) const {
+  if (!task.follows_stream() && !task.call().moves_nothing) {
+    fail(UCC_ERR_NOT_SUPPORTED, "{} cannot be ordered on a stream", task.describe());
+  }
+  task.order_on(params_.ee_context);
+}
+
+void Engine::start_stand_in(Task& task) {
+  Task* substitute = nullptr;
+  {
+    const Context::Entered entered(context_);
+    auto stand_in = std::make_unique<StandIn>(task);
+    order_on_stream(*stand_in->task);
+    substitute = stand_in.release()->task.get();
+  }
+  std::atomic_ref(task.status).store(UCC_INPROGRESS);
+  context_.scheduler().post(*substitute);
+  raise_event(&task);
+}
+
+void Engine::post_batch(std::span<Task* const> tasks) {
+  require(params_.ee_type == UCC_EE_CUDA_STREAM, "a batch needs an engine on a CUDA stream");
+  std::vector<Batchable*> batch;
+  for (Task* task : tasks) {
+    require(&task->team() == &tasks[0]->team(), "the requests of a batch are of different teams");
+    require(std::count(tasks.begin(), tasks.end(), task) == 1, "a request is in the batch twice");
+    order_on_stream(*task);
+    if (auto* member = dynamic_cast<Batchable*>(task)) {
+      batch.push_back(member);
+    }
+  }
+  if (!batch.empty()) {
+    const Context::Entered entered(context_);
+    batch[0]->enqueue_together(batch);
+  }
+  for (Task* task : tasks) {
+    context_.scheduler().post(*task);
+  }
 }
 
 void Engine::signal() {
@@ -44,12 +126,16 @@ void Engine::signal() {
   start(*task);
 }
 
-// The end of a request raises no event: PyTorch expects each event it takes to be its last post's.
 void Engine::start(Task& task) {
-  const ucc_ev_t posted{.ev_type = UCC_EVENT_COLLECTIVE_POST, .req = &task};
+  ucc_coll_req_h request = &task;
   context_.scheduler().post(task);
+  raise_event(request);
+}
+
+// The end of a request raises no event: PyTorch expects each event it takes to be its last post's.
+void Engine::raise_event(ucc_coll_req_h request) {
   const Context::Entered entered(context_);
-  events_.push_back(posted);
+  events_.push_back({.ev_type = UCC_EVENT_COLLECTIVE_POST, .req = request});
 }
 
 std::optional<ucc_ev_t> Engine::take_event() {

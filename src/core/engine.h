@@ -2,12 +2,23 @@
 
 #include <deque>
 #include <optional>
+#include <span>
 
 #include "core/task.h"
 
 namespace stretto {
 
 class Context;
+
+// A task that can share a kernel with others of its transport team.
+class STRETTO_EXPORT Batchable {
+ public:
+  // Enqueues the work of all of `batch`, whose next posts then only await it.
+  virtual void enqueue_together(std::span<Batchable* const> batch) = 0;
+
+ protected:
+  ~Batchable() = default;
+};
 
 // An execution engine: it posts requests behind a CUDA stream's work, or behind a caller's events.
 class Engine : Pinned {
@@ -18,12 +29,17 @@ class Engine : Pinned {
   bool holds_requests() const { return !held_.empty(); }
 
   void post(Task& task);
+  // On a stream. Sends and receives run side by side, and no event is raised.
+  void post_batch(std::span<Task* const> tasks);
   // Lets one request of a CPU engine start, now or when it is posted.
   void signal();
   std::optional<ucc_ev_t> take_event();
 
  private:
+  void order_on_stream(Task& task) const;
   void start(Task& task);
+  void start_stand_in(Task& task);
+  void raise_event(ucc_coll_req_h request);
 
   Context& context_;
   ucc_ee_params_t params_;

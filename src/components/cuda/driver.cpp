@@ -57,6 +57,23 @@ std::optional<PointerFacts> inspect(const void* pointer) {
   return PointerFacts{type == CU_MEMORYTYPE_DEVICE ? MemoryKind::cuda : MemoryKind::host, device};
 }
 
+std::optional<Allocation> shareable_allocation_at(const void* pointer) {
+  unsigned shareable = 0;
+  std::uint64_t id = 0;
+  const std::byte* start = nullptr;
+  std::size_t bytes = 0;
+  std::array attributes{CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                        CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  std::array<void*, attributes.size()> values{&shareable, &id, static_cast<void*>(&start), &bytes};
+  const CUresult result = driver().pointer_attributes(
+      attributes.size(), attributes.data(), values.data(), reinterpret_cast<CUdeviceptr>(pointer));
+  if (result != CUDA_SUCCESS || shareable == 0) {
+    return std::nullopt;
+  }
+  return Allocation{id, {start, bytes}};
+}
+
 int current_device() {
   check(driver().init(0), "initialising the CUDA driver");
   CUdevice device = 0;

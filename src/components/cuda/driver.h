@@ -71,6 +71,15 @@ struct PointerFacts {
 // initialised the driver it returns at once.
 std::optional<PointerFacts> inspect(const void* pointer);
 
+// What one cudaMalloc returned. No two of a process ever have the same `id`.
+struct Allocation {
+  std::uint64_t id;
+  ConstBytes range;
+};
+
+// Nothing for memory that CUDA IPC cannot share, such as managed memory or an expandable segment.
+std::optional<Allocation> shareable_allocation_at(const void* pointer);
+
 // The device of the calling thread, which is the first one if it has picked none.
 int current_device();
 

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "base/hash.h"
+#include "components/cuda/virtual_memory.h"
 
 namespace stretto::test {
 namespace {
@@ -69,26 +70,35 @@ void LogFile::expect(std::string_view words) {
   EXPECT_NE(text.find(words), std::string::npos) << "no '" << words << "' in:\n" << text;
 }
 
+std::shared_ptr<void> allocate(const Member& member, Memory memory, std::size_t bytes) {
+  void* data = nullptr;
+  if (memory == Memory::library) {
+    ucc_context_h context = member.context();
+    launch::check(stretto_mem_alloc(context, bytes, UCC_MEMORY_TYPE_CUDA, &data), "alloc");
+    return {data, [context](void* block) { stretto_mem_free(context, block); }};
+  }
+  if (memory == Memory::segments) {
+    int device = 0;
+    must(cudaGetDevice(&device));
+    const std::size_t page = gpu::page_bytes(device);
+    const auto range = std::make_shared<gpu::AddressRange>(device, round_up(bytes, page));
+    for (std::size_t at = 0; at < bytes; at += page) {
+      range->map(gpu::create_device_memory(device, page), at, page);
+    }
+    return {range, range->bytes().data()};
+  }
+  must(memory == Memory::managed ? cudaMallocManaged(&data, bytes) : cudaMalloc(&data, bytes));
+  return {data, cudaFree};
+}
+
 Alltoall::Alltoall(const Member& member, Shape shape)
     : member_(member),
       shape_(shape),
-      output_(allocate()),
-      input_(shape.in_place ? output_ : allocate()) {}
+      output_(allocate(member, shape.memory, padded_bytes())),
+      input_(shape.in_place ? output_ : allocate(member, shape.memory, padded_bytes())) {}
 
 std::size_t Alltoall::padded_bytes() const {
   return data_offset() + shape_.block_bytes * member_.size() + guard_bytes;
-}
-
-std::shared_ptr<void> Alltoall::allocate() const {
-  void* data = nullptr;
-  if (shape_.allocator == Allocator::library) {
-    ucc_context_h context = member_.context();
-    launch::check(stretto_mem_alloc(context, padded_bytes(), UCC_MEMORY_TYPE_CUDA, &data), "alloc");
-    return {data, [context](void* block) { stretto_mem_free(context, block); }};
-  }
-  must(shape_.allocator == Allocator::managed ? cudaMallocManaged(&data, padded_bytes())
-                                              : cudaMalloc(&data, padded_bytes()));
-  return {data, cudaFree};
 }
 
 ucc_coll_args_t Alltoall::args() const {
@@ -146,7 +156,7 @@ void Alltoall::verify(unsigned round, cudaStream_t stream) const {
   EXPECT_TRUE(wrong == found.end())
       << "byte " << wrong - found.begin() - static_cast<std::ptrdiff_t>(data_offset())
       << " is wrong in round " << round << ", with blocks of " << shape_.block_bytes
-      << " bytes, allocator " << static_cast<int>(shape_.allocator) << ", shift " << shape_.shift
+      << " bytes, allocator " << static_cast<int>(shape_.memory) << ", shift " << shape_.shift
       << (shape_.in_place ? ", in place" : "");
 }
 
@@ -169,6 +179,17 @@ void StreamEngine::post(ucc_coll_req_h request) const {
   launch::check(ucc_ee_get_event(engine_, &posted), "taking the post's event");
   EXPECT_EQ(posted->req, request);
   launch::check(ucc_ee_ack_event(engine_, posted), "returning an event");
+}
+
+std::shared_ptr<CUgraphExec_st> capture(cudaStream_t stream, const std::function<void()>& body) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t replay = nullptr;
+  must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  body();
+  must(cudaStreamEndCapture(stream, &graph));
+  must(cudaGraphInstantiate(&replay, graph, 0));
+  must(cudaGraphDestroy(graph));
+  return {replay, cudaGraphExecDestroy};
 }
 
 }  // namespace stretto::test

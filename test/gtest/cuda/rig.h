@@ -43,11 +43,14 @@ class LogFile : Pinned {
   std::size_t read_ = 0;
 };
 
-enum class Allocator : std::uint8_t { library, ordinary, managed };
+enum class Memory : std::uint8_t { library, ordinary, managed, segments };
+
+// `segments` are mappings in a row, like the expandable ones of PyTorch.
+std::shared_ptr<void> allocate(const Member& member, Memory memory, std::size_t bytes);
 
 struct Shape {
   std::size_t block_bytes;
-  Allocator allocator = Allocator::library;
+  Memory memory = Memory::library;
   bool in_place = false;
   std::size_t shift = 0;  // Of the buffers from their alignment.
 };
@@ -72,7 +75,6 @@ class Alltoall : Pinned {
 
   std::size_t padded_bytes() const;
   std::size_t data_offset() const { return guard_bytes + shape_.shift; }
-  std::shared_ptr<void> allocate() const;
   std::vector<std::uint8_t> contents(unsigned round, bool sent) const;
 
   const Member& member_;
@@ -88,9 +90,13 @@ class StreamEngine : Pinned {
   ~StreamEngine() { ucc_ee_destroy(engine_); }
 
   void post(ucc_coll_req_h request) const;
+  ucc_ee_h handle() const { return engine_; }
 
  private:
   ucc_ee_h engine_ = nullptr;
 };
+
+// What `body` enqueues on `stream`, ready to replay.
+std::shared_ptr<CUgraphExec_st> capture(cudaStream_t stream, const std::function<void()>& body);
 
 }  // namespace stretto::test

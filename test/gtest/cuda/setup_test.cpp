@@ -65,7 +65,7 @@ TEST_F(CudaSetup, ASlabIsStagedUntilEveryPeerHasMappedIt) {
     LogFile log;
     const Member member(oob, log.options());
     cudaStream_t stream = use_gpu(member);
-    Alltoall(member, {kib, Allocator::ordinary}).check(0, stream);
+    Alltoall(member, {kib, Memory::ordinary}).check(0, stream);
     log.expect("staged: not all buffers are from stretto_mem_alloc");
     meet(member);
 

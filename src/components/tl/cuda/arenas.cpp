@@ -6,25 +6,40 @@
 
 namespace stretto::gpu {
 
-Arenas::Arenas(Team& team, Device& device, Postbox& postbox, std::size_t window_bytes,
+Arenas::Arenas(Team& team, Device& device, Postbox& postbox, const Settings& settings,
                const Logger& log)
     : team_(team),
       device_(device),
       postbox_(postbox),
       log_(log),
-      workspace_bytes_(round_up(window_offset + window_bytes, page_bytes(device.ordinal()))),
+      rings_offset_(round_up(window_offset + settings.window_bytes, line_bytes)),
+      workspace_bytes_(round_up(rings_offset_ + settings.ring_bytes, page_bytes(device.ordinal()))),
       stride_(round_up(device.memory_bytes(), page_bytes(device.ordinal()))),
       range_(device.ordinal(), team.size() * stride_),
       workspace_(create_device_memory(device.ordinal(), workspace_bytes_)),
-      advertised_bytes_(device.pinned_memory().take(sizeof(std::uint64_t))) {
+      advertised_bytes_(device.pinned_memory().take(sizeof(std::uint64_t))),
+      regions_{{0, {own_arena(), workspace_bytes_}}},
+      contacts_(team.size()),
+      mapped_ranks_(std::uint64_t{1} << team.rank()) {
   range_.map(workspace_, team.rank() * stride_, workspace_bytes_);
   check(cudaMemsetAsync(own_arena(), 0, window_offset, device.side_stream()), "clearing a mailbox");
   check(cudaStreamSynchronize(device.side_stream()), "clearing a mailbox");
 }
 
+void Arenas::offer_workspace(Rank peer) {
+  if (!std::exchange(contacts_[peer].offered, true)) {
+    postbox_.send(team_, peer,
+                  {.kind = Note::Kind::offer, .bytes = workspace_bytes_, .gpu = device_.uuid()},
+                  workspace_.get());
+  }
+}
+
 void Arenas::offer_new_regions() {
-  if (regions_.empty()) {
-    offer_region({own_arena(), workspace_bytes_}, workspace_);
+  if (!workspace_is_shared()) {
+    for (Rank distance = 1; distance < team_.size(); ++distance) {
+      offer_workspace((team_.rank() + distance) % team_.size());
+    }
+    advertise();
   }
   const Heap& heap = team_.context().heap();
   while (slabs_seen_ < heap.slab_count()) {
@@ -36,43 +51,64 @@ void Arenas::offer_new_regions() {
 }
 
 void Arenas::offer_region(Bytes own_mapping, const Descriptor& memory) {
-  const std::size_t offset =
-      regions_.empty() ? 0 : regions_.back().offset + regions_.back().own_mapping.size();
+  const std::size_t offset = regions_.back().offset + regions_.back().own_mapping.size();
   regions_.push_back({offset, own_mapping});
-  for (Rank distance = 1; distance < team_.size(); ++distance) {
-    send((team_.rank() + distance) % team_.size(), Note::Kind::offer, offset, own_mapping.size(),
-         memory.get());
-  }
+  postbox_.send_to_others(team_, {Note::Kind::offer, offset, own_mapping.size()}, memory.get());
   advertise();
 }
 
-void Arenas::read(const Note& note, const Descriptor& memory) {
-  if (note.kind == Note::Kind::offer) {
-    map_for_peer(note, memory);
-    return;
+void Arenas::take_offer(const Note& offer, const Descriptor& memory, bool reachable) {
+  const bool mapped = reachable && map_for_peer(offer, memory);
+  if (offer.subject == 0) {
+    mapped_ranks_ |= std::uint64_t{mapped ? 1U : 0U} << offer.sender;
+    contacts_[offer.sender].refused |= !mapped;
+    offer_workspace(offer.sender);
+  }
+  postbox_.send(team_, offer.sender,
+                {mapped ? Note::Kind::mapped : Note::Kind::refused, offer.subject});
+}
+
+void Arenas::take_answer(const Note& answer) {
+  const bool refused = answer.kind == Note::Kind::refused;
+  if (answer.subject == 0) {
+    contacts_[answer.sender].accepted = !refused;
+    contacts_[answer.sender].refused |= refused;
   }
   for (Region& region : regions_) {
-    if (region.offset == note.offset) {
+    if (region.offset == answer.subject) {
       ++region.answers;
-      region.refused = region.refused || note.kind == Note::Kind::refused;
+      region.refused = region.refused || refused;
     }
   }
   advertise();
 }
 
-void Arenas::map_for_peer(const Note& offer, const Descriptor& memory) {
-  Note::Kind answer = Note::Kind::mapped;
+bool Arenas::map_for_peer(const Note& offer, const Descriptor& memory) {
   try {
-    require(offer.offset + offer.bytes <= stride_, "it has more than this GPU's {} bytes", stride_);
-    range_.map(memory, offer.sender * stride_ + offer.offset, offer.bytes);
+    require(offer.subject + offer.bytes <= stride_, "it has more than this GPU's {} bytes",
+            stride_);
+    range_.map(memory, offer.sender * stride_ + offer.subject, offer.bytes);
+    return true;
   } catch (const Error& error) {
     log_.warn("cannot map GPU memory of {}: {}", team_.describe(offer.sender), error.what());
-    answer = Note::Kind::refused;
+    return false;
   }
-  send(offer.sender, answer, offer.offset, offer.bytes);
+}
+
+std::optional<bool> Arenas::shares_with(Rank peer) const {
+  const Contact& contact = contacts_[peer];
+  if (peer == team_.rank() || (contact.accepted && (mapped_ranks_ >> peer & 1) != 0)) {
+    return true;
+  }
+  return contact.refused ? std::optional(false) : std::nullopt;
 }
 
 bool Arenas::all_answered() const {
+  for (Rank peer = 0; peer < team_.size(); ++peer) {
+    if (!shares_with(peer).has_value()) {
+      return false;
+    }
+  }
   return std::all_of(regions_.begin(), regions_.end(),
                      [&](const Region& region) { return region.answers + 1 == team_.size(); });
 }
@@ -91,12 +127,6 @@ void Arenas::advertise() {
                         sizeof end, cudaMemcpyHostToDevice, device_.side_stream()),
         "advertising GPU memory");
   }
-}
-
-void Arenas::send(Rank to, Note::Kind kind, std::size_t offset, std::size_t bytes, int descriptor) {
-  std::uint64_t postbox = 0;
-  std::memcpy(&postbox, team_.peer(to).address("cuda")->data(), sizeof postbox);
-  postbox_.send(postbox, {team_.key(), kind, team_.rank(), offset, bytes}, descriptor);
 }
 
 std::uint64_t Arenas::to_offsets(std::span<std::uint64_t> addresses) {

@@ -4,8 +4,16 @@
 #include <atomic>
 #include <bit>
 
+#include "core/context.h"
+
 namespace stretto::gpu {
 namespace {
+
+struct SourcePort {
+  static constexpr std::uint32_t pointers = 1;
+
+  const std::byte* start;
+};
 
 // Kernels number the ranks of their own node from zero.
 Rank rank_in(const Team& whole, Rank named) {
@@ -50,30 +58,50 @@ Binding::Binding(Team& team, Device& device, Postbox& postbox, const Settings& s
       postbox_(postbox),
       settings_(settings),
       log_(log),
-      arenas_(team, device, postbox, settings.window_bytes, log),
-      status_(device.pinned_memory().take(sizeof(Status))) {
+      arenas_(team, device, postbox, settings, log),
+      exports_(team, device, postbox, settings.mappings, log),
+      imports_(team, device.context(), postbox, log),
+      pairs_(team.size()),
+      status_(device.pinned_memory().take(sizeof(Status))),
+      machine_(settings.links.empty() ? Machine::discover()
+                                      : Machine::described(settings.links, whole_.size())),
+      links_(team.size(), Link::same_gpu) {
   status() = {};
   postbox_.add_reader(team_.key(), *this);
+  team_.context().start_progress_thread();
 }
 
 Binding::~Binding() {
-  postbox_.remove_reader(team_.key());
+  postbox_.close(team_);
   abort();
   cudaStreamSynchronize(device_.side_stream());
+  device_.launcher().await_latest();
 }
 
-bool Binding::survey(std::span<const cudaUUID_t> gpu_of_rank) {
-  for (Rank peer = 0; peer < team_.size(); ++peer) {
-    const Link link = link_between(device_, gpu_of_rank[peer]);
-    if (link == Link::none) {
-      log_.warn("GPU {} cannot reach the GPU of {}", device_.ordinal(), team_.describe(peer));
-    }
-    log_.debug("rank {} is reached through {}", peer, name_of(link));
-    ranks_on_gpu_ += link == Link::same_gpu ? 1 : 0;
-    worst_link_ = std::max(worst_link_, link);
+void Binding::meet(const Note& offer) {
+  const Rank peer = offer.sender;
+  const Link link = settings_.links.empty()
+                        ? machine_.link(device_.ordinal(), machine_.find(offer.gpu))
+                        : machine_.link(rank_in(whole_, team_.rank()), rank_in(whole_, peer));
+  log_.debug("rank {} is reached through {}", peer, name_of(link));
+  links_[peer] = link;
+  worst_link_ = std::max(worst_link_, link);
+  ranks_on_gpu_ += is_same(offer.gpu, device_.uuid()) ? 1 : 0;
+}
+
+std::uint64_t Binding::finished_ticket() const {
+  return std::atomic_ref(status().finished_ticket).load(std::memory_order_acquire);
+}
+
+Exposure Binding::expose(ConstBytes source, std::uint64_t ticket) {
+  if (source.empty()) {
+    return {.needed_bytes = 0};
   }
-  arenas_.offer_new_regions();
-  return worst_link_ != Link::none;
+  if (!team_.context().heap().locate(source)) {
+    return exports_.expose(source, ticket, finished_ticket());
+  }
+  const Offer<SourcePort> offer = arenas_.offer(SourcePort{source.data()});
+  return {source.data(), offer.words[0], offer.needed_bytes};
 }
 
 std::uint32_t Binding::tile_bytes() const {
@@ -89,6 +117,7 @@ Fabric Binding::fabric_for(const Call& call) const {
           .arena_stride = arenas_.stride(),
           .half_window_bytes = settings_.window_bytes / 2 / line_bytes * line_bytes,
           .status = &status(),
+          .mapped_ranks = arenas_.mapped_ranks(),
           .patience_ns = static_cast<std::uint64_t>(1e9 * std::min(seconds, longest_seconds)),
           .rank = team_.rank(),
           .ranks = team_.size(),
@@ -115,6 +144,10 @@ void Binding::abort() { std::atomic_ref(status().abort).store(1); }
 
 void Binding::lose(Rank rank) { std::atomic_ref(status().lost[rank]).store(1); }
 
+bool Binding::has_failed() const {
+  return std::atomic_ref(status().failure).load() != 0 || team_.failure() != nullptr;
+}
+
 std::optional<Error> Binding::failure() const {
   const std::uint32_t word = std::atomic_ref(status().failure).load();
   return word != 0 ? std::optional(describe(std::bit_cast<Failure>(word), whole_)) : std::nullopt;
@@ -128,21 +161,53 @@ void Binding::list_awaited(std::vector<Rank>& ranks) const {
   }
 }
 
-void Binding::read(const Note& note, const Descriptor& memory) {
-  const PrimaryContext::Entered entered(device_.context());
-  arenas_.read(note, memory);
-}
-
-// A replayed graph has no request, so this is how its failure and the team's reach each other.
-void Binding::tend() {
+void Binding::report_faults() {
+  for (Rank named = 0; whole_.outlives_losses() && named < std::size(status().lost); ++named) {
+    if (std::atomic_ref(status().lost[named]).load() != 0 &&
+        !whole_.has_lost(rank_in(whole_, named))) {
+      team_.root().lose(rank_in(whole_, named), "a kernel waited too long for it");
+    }
+  }
   if (team_.failure() != nullptr) {
     abort();
-  } else if (const std::optional<Error> error = failure()) {
-    log_.error("{}", error->what());
+    return;
+  }
+  if (const std::optional<Error> error = failure()) {
+    const auto word = std::atomic_ref(status().failure).load();
+    if (std::bit_cast<Failure>(word).cause == Cause::masked) {
+      team_.lose(team_.rank(), error->what());
+    }
     team_.fail(*error);
-  } else if (arenas_.workspace_is_shared()) {
+  }
+}
+
+void Binding::read(const Note& note, const Descriptor& memory) {
+  const PrimaryContext::Entered entered(device_.context());
+  switch (note.kind) {
+    case Note::Kind::offer:
+      if (note.subject == 0) {
+        meet(note);
+      }
+      return arenas_.take_offer(note, memory, links_[note.sender] != Link::none);
+    case Note::Kind::mapped:
+    case Note::Kind::refused:
+      return arenas_.take_answer(note);
+    case Note::Kind::open:
+    case Note::Kind::close:
+      return imports_.read(note);
+    case Note::Kind::opened:
+    case Note::Kind::closed:
+      return exports_.read(note);
+  }
+}
+
+void Binding::tend() {
+  report_faults();
+  if (team_.failure() == nullptr && arenas_.workspace_is_shared()) {
     const PrimaryContext::Entered entered(device_.context());
     arenas_.offer_new_regions();
+    exports_.tend(finished_ticket());
+    imports_.tend();
   }
 }
 

@@ -1,7 +1,10 @@
 #pragma once
 
 #include "components/tl/cuda/arenas.h"
+#include "components/tl/cuda/exports.h"
+#include "components/tl/cuda/imports.h"
 #include "components/tl/cuda/links.h"
+#include "components/tl/cuda/pairs.h"
 
 namespace stretto::gpu {
 
@@ -14,15 +17,24 @@ class Binding final : Postbox::Reader, Pinned {
           const Team* whole = nullptr);
   ~Binding();
 
-  // Takes each rank's GPU, and offers this rank's memory. Returns false if one is out of reach.
-  bool survey(std::span<const cudaUUID_t> gpu_of_rank);
+  // To the ranks that this one has heard from. After the vote, between any two of the team.
+  Link worst_link() const { return worst_link_; }
+  void agree_on_worst_link(Link link) { worst_link_ = link; }
 
   Device& device() const { return device_; }
   Arenas& arenas() { return arenas_; }
+  Pairs& pairs() { return pairs_; }
   const Settings& settings() const { return settings_; }
+  const Logger& log() const { return log_; }
 
   // Handles are numbered in the order of their first posts, which is the same on every rank.
   std::uint32_t take_handle_number() { return handles_++; }
+
+  // A collective's kernel announces its end by its ticket. Tickets rise in the order of launches.
+  std::uint64_t take_ticket() { return ++tickets_; }
+  bool has_finished(std::uint64_t ticket) const { return finished_ticket() >= ticket; }
+  // How peers can load `source`, for the kernel with that ticket, or with none for a graph.
+  Exposure expose(ConstBytes source, std::uint64_t ticket);
 
   Fabric fabric_for(const Call& call) const;
   LaunchShape mover_shape(std::uint32_t blocks) const;
@@ -35,8 +47,11 @@ class Binding final : Postbox::Reader, Pinned {
   void abort();
   // Ends the waits for one rank: calls that mask go on without it, and others fail.
   void lose(Rank rank);
+  bool has_failed() const;
   // Why the team's kernels have stopped, if they have.
   std::optional<Error> failure() const;
+  // A replayed graph has no request, so this is how the team learns of its faults.
+  void report_faults();
   void list_awaited(std::vector<Rank>& ranks) const;
 
  private:
@@ -44,6 +59,8 @@ class Binding final : Postbox::Reader, Pinned {
   void tend() override;
   Status& status() const { return *reinterpret_cast<Status*>(status_.get()); }
   std::uint32_t tile_bytes() const;
+  std::uint64_t finished_ticket() const;
+  void meet(const Note& offer);
 
   Team& team_;
   const Team& whole_;
@@ -52,9 +69,15 @@ class Binding final : Postbox::Reader, Pinned {
   const Settings& settings_;
   const Logger& log_;
   Arenas arenas_;
+  Exports exports_;
+  Imports imports_;
+  Pairs pairs_;
   BlockCache::Block status_;
+  Machine machine_;
+  std::vector<Link> links_;
+  std::uint64_t tickets_ = 0;
   std::uint32_t handles_ = 0;
-  Rank ranks_on_gpu_ = 0;
+  Rank ranks_on_gpu_ = 1;
   Link worst_link_ = Link::same_gpu;
 };
 

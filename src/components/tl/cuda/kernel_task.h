@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "components/tl/cuda/binding.h"
 #include "core/task.h"
 
@@ -15,20 +17,28 @@ class KernelTask : public Task {
       : KernelTask(team, call, binding.device(), &binding) {}
   ~KernelTask() override;
 
+  // In this whole process.
+  static bool any_is_running() { return running_tasks_ != 0; }
+
   bool close() noexcept override;
   void list_awaited(std::vector<Rank>& ranks) const override;
   bool follows_stream() const override { return true; }
 
  protected:
-  // Calls `launch` once.
+  // Calls `launch`, or else `await_stream`.
   virtual void enqueue() = 0;
   // Throws what the kernel reported about this request alone.
   virtual void check_report() const {}
 
   template <class Params>
   void launch(Kernel<Params> kernel, const Params& params, const LaunchShape& shape) {
-    running_ = device_.launcher().launch(kernel.function, &params, shape, stream(), done_.get());
+    set_running(device_.launcher().launch(kernel.function, &params, shape, stream(), done_.get()));
   }
+
+  // Makes the request end with all that is now on `stream`, unless that is being captured.
+  void await_stream(cudaStream_t stream);
+  // For a kernel that announces its own end. Zero under capture.
+  std::uint64_t take_ticket() { return ticket_ = is_captured() ? 0 : binding_->take_ticket(); }
 
   cudaStream_t stream() const;
   bool is_captured() const;
@@ -38,16 +48,23 @@ class KernelTask : public Task {
  private:
   Steps run() final;
   bool has_ended();
+  void set_running(bool running);
+
+  static inline std::atomic<int> running_tasks_ = 0;
 
   Device& device_;
   Binding* binding_;
   Event done_;
   bool running_ = false;
+  std::uint64_t ticket_ = 0;
+  std::uint32_t polls_ = 0;
   cudaError_t outcome_ = cudaSuccess;
 };
 
 // One maker for each file of tasks. They run with the device's context entered.
-std::unique_ptr<Task> make_alltoall(Team& team, Call& call, Binding& binding);
+std::unique_ptr<Task> make_one_shot(Team& team, Call& call, Binding& binding);
+std::unique_ptr<Task> make_pull(Team& team, Call& call, Binding& binding, bool two_shots);
+std::unique_ptr<Task> make_message(Team& team, Call& call, Binding& binding);
 std::unique_ptr<Task> make_count(Team& team, Call& call, Device& device);
 std::unique_ptr<Task> make_plan(Team& team, Call& call, Binding& binding, bool low_latency);
 std::unique_ptr<Task> make_dispatch(Team& team, Call& call, Binding& binding, bool low_latency);

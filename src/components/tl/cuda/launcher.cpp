@@ -1,12 +1,6 @@
 #include "components/tl/cuda/launcher.h"
 
 namespace stretto::gpu {
-namespace {
-
-struct Capture {
-  unsigned long long id;
-  cudaGraphNode_t last_node;  // Null unless the stream's next work would depend on exactly one.
-};
 
 std::optional<Capture> capture_of(cudaStream_t stream) {
   cudaStreamCaptureStatus status{};
@@ -22,38 +16,62 @@ std::optional<Capture> capture_of(cudaStream_t stream) {
   return Capture{id, count == 1 ? nodes[0] : nullptr};
 }
 
-}  // namespace
-
-bool Launcher::launch(const void* kernel, const void* params, const LaunchShape& shape,
-                      cudaStream_t stream, cudaEvent_t done) {
-  const std::optional<Capture> capture = capture_of(stream);
-  const bool eager = !capture;
-  const Latest next =
-      eager ? Latest{0, stream, done} : Latest{capture->id, stream, capture_event_.get()};
-  Latest& latest = eager ? eager_ : captured_;
-  // One handle stands for every thread's default stream.
-  const bool same_stream = latest.stream == stream && stream != cudaStreamPerThread;
-  if (latest.event != nullptr && latest.capture == next.capture && !same_stream) {
-    check(cudaStreamWaitEvent(stream, latest.event), "ordering two streams");
-  }
-
+void launch_kernel(const void* kernel, const void* params, const LaunchShape& shape,
+                   cudaStream_t stream) {
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config{shape.blocks, shape.threads, shape.shared_bytes,
                                   stream,       &early,        shape.starts_early ? 1U : 0U};
   void* arguments = const_cast<void*>(params);
   check(cudaLaunchKernelExC(&config, kernel, &arguments), "launching a kernel");
-  check(cudaEventRecord(next.event, stream), "recording an event");
-  latest = next;
-  if (!eager) {
-    making_way_ = shape.makes_way ? capture_of(stream)->last_node : nullptr;
+}
+
+void Succession::before_work(cudaStream_t stream, const std::optional<Capture>& capture) const {
+  const Latest& latest = capture ? captured_ : eager_;
+  // One handle stands for every thread's default stream.
+  const bool same_stream = latest.stream == stream && stream != cudaStreamPerThread;
+  if (latest.event != nullptr && latest.capture == (capture ? capture->id : 0) && !same_stream) {
+    check(cudaStreamWaitEvent(stream, latest.event), "ordering two streams");
   }
-  return eager;
+}
+
+void Succession::after_work(cudaStream_t stream, const std::optional<Capture>& capture,
+                            cudaEvent_t done) {
+  Latest& latest = capture ? captured_ : eager_;
+  if (capture || done == nullptr) {
+    if (!latest.own_event) {
+      latest.own_event = make_event();
+    }
+    done = latest.own_event.get();
+  }
+  check(cudaEventRecord(done, stream), "recording an event");
+  latest.capture = capture ? capture->id : 0;
+  latest.stream = stream;
+  latest.event = done;
+}
+
+void Succession::await_latest() const {
+  if (eager_.event != nullptr) {
+    cudaEventSynchronize(eager_.event);
+  }
+}
+
+bool Launcher::launch(const void* kernel, const void* params, const LaunchShape& shape,
+                      cudaStream_t stream, cudaEvent_t done) {
+  const std::optional<Capture> capture = capture_of(stream);
+  succession_.before_work(stream, capture);
+  launch_kernel(kernel, params, shape, stream);
+  succession_.after_work(stream, capture, done);
+  if (capture) {
+    making_way_ = shape.makes_way ? capture_of(stream) : std::nullopt;
+  }
+  return !capture;
 }
 
 bool Launcher::follows_kernel_that_makes_way(cudaStream_t stream) const {
-  const std::optional<Capture> capture = making_way_ != nullptr ? capture_of(stream) : std::nullopt;
-  return capture && capture->id == captured_.capture && capture->last_node == making_way_;
+  const std::optional<Capture> capture = making_way_ ? capture_of(stream) : std::nullopt;
+  return capture && capture->id == making_way_->id && capture->last_node != nullptr &&
+         capture->last_node == making_way_->last_node;
 }
 
 Event Launcher::take_event() {

@@ -1,17 +1,19 @@
 #include "components/tl/cuda/links.h"
 
+#include <array>
 #include <cstring>
+
+#include "base/text.h"
+#include "components/tl/cuda/runtime.h"
 
 namespace stretto::gpu {
 namespace {
 
-bool is_same(const cudaUUID_t& left, const cudaUUID_t& right) {
-  return std::memcmp(&left, &right, sizeof left) == 0;
-}
-
 bool pair_has(cudaDeviceP2PAttr attribute, int from, int to) {
-  int value = 0;
-  check(cudaDeviceGetP2PAttribute(&value, attribute, from, to), "inspecting a link between GPUs");
+  int value = 1;
+  if (from != to) {
+    check(cudaDeviceGetP2PAttribute(&value, attribute, from, to), "inspecting a link between GPUs");
+  }
   return value != 0;
 }
 
@@ -23,26 +25,67 @@ std::string_view name_of(Link link) {
   return names[static_cast<std::size_t>(link)];
 }
 
-Link link_between(const Device& own, const cudaUUID_t& other) {
-  if (is_same(own.uuid(), other)) {
-    return Link::same_gpu;
-  }
+bool is_same(const cudaUUID_t& left, const cudaUUID_t& right) {
+  return std::memcmp(&left, &right, sizeof left) == 0;
+}
+
+Machine Machine::discover() {
   int count = 0;
   check(cudaGetDeviceCount(&count), "counting GPUs");
-  for (int ordinal = 0; ordinal < count; ++ordinal) {
+  Machine machine;
+  for (int from = 0; from < count; ++from) {
     cudaDeviceProp properties{};
-    check(cudaGetDeviceProperties(&properties, ordinal), "reading a GPU's properties");
-    if (!is_same(properties.uuid, other)) {
-      continue;
+    check(cudaGetDeviceProperties(&properties, from), "reading a GPU's properties");
+    machine.uuids.push_back(properties.uuid);
+    std::vector<Path>& row = machine.paths.emplace_back();
+    for (int to = 0; to < count; ++to) {
+      row.push_back({pair_has(cudaDevP2PAttrAccessSupported, from, to),
+                     pair_has(cudaDevP2PAttrNativeAtomicSupported, from, to)});
     }
-    if (!pair_has(cudaDevP2PAttrAccessSupported, own.ordinal(), ordinal)) {
-      return Link::none;
-    }
-    // PCIe peers have access too, but not native atomics.
-    return pair_has(cudaDevP2PAttrNativeAtomicSupported, own.ordinal(), ordinal) ? Link::nvlink
-                                                                                 : Link::pcie;
   }
-  return Link::hidden;
+  return machine;
+}
+
+Machine Machine::described(std::string_view rows, std::size_t gpus) {
+  const std::vector<std::string_view> lines = split(rows, ',');
+  require(lines.size() >= gpus, "UCC_TL_CUDA_LINKS describes {} GPUs, and the team has {} ranks",
+          lines.size(), gpus);
+  Machine machine;
+  for (const std::string_view line : lines) {
+    require(line.size() == lines.size() && line.find_first_not_of("npx") == std::string_view::npos,
+            "UCC_TL_CUDA_LINKS: the row '{}' is not {} of the letters n, p and x", line,
+            lines.size());
+    std::vector<Path>& row = machine.paths.emplace_back();
+    for (const char letter : line) {
+      row.push_back({letter != 'x', letter == 'n'});
+    }
+  }
+  return machine;
+}
+
+std::optional<std::size_t> Machine::find(const cudaUUID_t& uuid) const {
+  for (std::size_t gpu = 0; gpu < uuids.size(); ++gpu) {
+    if (is_same(uuids[gpu], uuid)) {
+      return gpu;
+    }
+  }
+  return std::nullopt;
+}
+
+Link Machine::link(std::size_t own, std::optional<std::size_t> other) const {
+  if (!other) {
+    return Link::hidden;
+  }
+  if (own == *other) {
+    return Link::same_gpu;
+  }
+  const Path there = paths[own][*other];
+  const Path back = paths[*other][own];
+  if (!there.access || !back.access) {
+    return Link::none;
+  }
+  // PCIe peers have access too, but not native atomics.
+  return there.native_atomics && back.native_atomics ? Link::nvlink : Link::pcie;
 }
 
 }  // namespace stretto::gpu

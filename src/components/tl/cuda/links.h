@@ -1,6 +1,13 @@
+// How the GPUs of a node reach each other.
 #pragma once
 
-#include "components/tl/cuda/device.h"
+#include <driver_types.h>
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/types.h"
 
 namespace stretto::gpu {
 
@@ -9,6 +16,30 @@ enum class Link : std::uint8_t { same_gpu, nvlink, pcie, hidden, none };
 
 std::string_view name_of(Link link);
 
-Link link_between(const Device& own, const cudaUUID_t& other);
+// Whether a long bcast should have each rank pass a slice on. That spares the root's link, and
+// costs a barrier.
+constexpr bool relaying_pays(Link worst, Rank ranks) {
+  return worst != Link::same_gpu && ranks > 2;
+}
+
+bool is_same(const cudaUUID_t& left, const cudaUUID_t& right);
+
+// The GPUs that this process sees, and what the driver says of each pair.
+struct Machine {
+  struct Path {
+    bool access;
+    bool native_atomics;
+  };
+
+  static Machine discover();
+  // From the text of TL_CUDA_LINKS, which must describe at least `gpus` of them.
+  static Machine described(std::string_view rows, std::size_t gpus);
+
+  std::optional<std::size_t> find(const cudaUUID_t& uuid) const;
+  Link link(std::size_t own, std::optional<std::size_t> other) const;
+
+  std::vector<cudaUUID_t> uuids;
+  std::vector<std::vector<Path>> paths;  // From, to.
+};
 
 }  // namespace stretto::gpu

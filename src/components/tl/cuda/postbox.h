@@ -1,21 +1,39 @@
 #pragma once
 
+#include <driver_types.h>
+
 #include <list>
 #include <unordered_map>
 
 #include "base/descriptor_socket.h"
+#include "core/team.h"
 
 namespace stretto::gpu {
 
-// About one region of a rank's arena. An offer comes with the region's descriptor.
+// What ranks tell each other about the memory that they share.
 struct Note {
-  enum class Kind : std::uint32_t { offer, mapped, refused };
+  enum class Kind : std::uint32_t {
+    // About a region of an arena. An offer comes with the region's descriptor.
+    offer,
+    mapped,
+    refused,
+    // About memory from cudaMalloc.
+    open,
+    opened,
+    close,
+    closed,
+  };
 
-  std::uint64_t team_key;
   Kind kind;
-  Rank sender;
-  std::uint64_t offset;
-  std::uint64_t bytes;
+  std::uint64_t subject;  // A region's offset, or an allocation's id.
+  std::uint64_t bytes = 0;
+  std::uint64_t address = 0;  // At which the sender has opened it. Zero if it could not.
+  cudaIpcMemHandle_t handle{};
+  cudaUUID_t gpu{};
+  // The postbox fills these in.
+  std::uint64_t team_key = 0;
+  std::uint64_t reply_to = 0;
+  Rank sender = 0;
 };
 
 // Carries notes between the teams of this context and their peers.
@@ -33,11 +51,14 @@ class Postbox : Pinned {
 
   std::uint64_t name() const { return socket_.name(); }
 
+  // Notes wait for their team's reader, since a send may be a peer's first GPU call.
   void add_reader(std::uint64_t team_key, Reader& reader) { readers_[team_key] = &reader; }
-  // Also drops the team's unsent notes, so that their descriptors may close.
-  void remove_reader(std::uint64_t team_key);
+  // Later offers are refused. It drops the team's unsent notes, so that their descriptors may
+  // close.
+  void close(const Team& team);
 
-  void send(std::uint64_t to, const Note& note, int descriptor = -1);
+  void send(const Team& team, Rank to, Note note, int descriptor = -1);
+  void send_to_others(const Team& team, const Note& note, int descriptor = -1);
   // Delivers what has come, and sends what found no room before.
   void pump();
 
@@ -48,10 +69,19 @@ class Postbox : Pinned {
     int descriptor;
   };
 
+  struct Arrival {
+    Note note;
+    Descriptor memory;
+  };
+
+  bool deliver(const Arrival& arrival);
+  void post(const Letter& letter);
   bool leaves(const Letter& letter) const;
 
   DescriptorSocket socket_;
   std::unordered_map<std::uint64_t, Reader*> readers_;
+  std::unordered_map<std::uint64_t, Rank> closed_teams_;  // With this rank's place in each.
+  std::list<Arrival> unread_;
   std::list<Letter> unsent_;
 };
 

@@ -18,6 +18,19 @@ inline constexpr BytesSetting window_size_setting{
     "Larger calls take several rounds.",
     {.least = 64 * kib, .most = 2048 * mib, .team_wide = true}};
 
+inline constexpr BytesSetting ring_size_setting{
+    "TL_CUDA_RING_SIZE",
+    "16M",
+    "GPU memory that each rank of a team holds for what others send it, in equal shares. A send "
+    "that fits its share ends without the receive.",
+    {.least = 256 * kib, .most = 2048 * mib, .team_wide = true}};
+
+inline constexpr NumberSetting mappings_setting{
+    "TL_CUDA_MAPPINGS",
+    "128",
+    "How many cudaMalloc allocations of a rank its peers in a team keep mapped. Others are staged.",
+    {.most = 4096}};
+
 inline constexpr SecondsSetting wait_timeout_setting{
     "TL_CUDA_WAIT_TIMEOUT", "300",
     "How long a kernel waits for another rank before the team fails, if the call has no timeout."};
@@ -29,17 +42,39 @@ inline constexpr FlagSetting hopper_setting{
     "99 KiB of shared memory.",
     {.hidden = true}};
 
+inline constexpr TextSetting links_setting{
+    "TL_CUDA_LINKS",
+    "",
+    "For tests: takes rank i to be on GPU i of a described machine. A row for each GPU, with "
+    "commas "
+    "between, has a letter for its link to each: n for NVLink, p for PCIe, x for none.",
+    {.team_wide = true, .hidden = true}};
+
+inline constexpr BytesSetting shot_size_setting{
+    "TL_CUDA_SHOT_SIZE",
+    "2M",
+    "The most that a rank reduces in one round of two_shot.",
+    {.least = 4 * kib, .most = 1024 * mib, .team_wide = true, .hidden = true}};
+
 struct Settings {
   explicit Settings(const Config& config)
       : sm_budget(config.get(sm_budget_setting)),
         window_bytes(config.get(window_size_setting)),
+        ring_bytes(config.get(ring_size_setting)),
+        shot_bytes(config.get(shot_size_setting)),
+        mappings(config.get(mappings_setting)),
         wait_seconds(config.get(wait_timeout_setting)),
-        hopper(config.get(hopper_setting)) {}
+        hopper(config.get(hopper_setting)),
+        links(config.get(links_setting)) {}
 
   std::uint64_t sm_budget;
   std::uint64_t window_bytes;
+  std::uint64_t ring_bytes;
+  std::uint64_t shot_bytes;
+  std::uint64_t mappings;
   double wait_seconds;
   bool hopper;
+  std::string links;
 };
 
 }  // namespace stretto::gpu

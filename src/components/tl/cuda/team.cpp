@@ -1,11 +1,31 @@
 #include "components/tl/cuda/team.h"
 
+#include <algorithm>
+
 #include "components/tl/cuda/kernel_task.h"
+#include "components/tl/cuda/transfers.h"
 #include "components/tl/cuda/vote.h"
+#include "core/context.h"
+#include "core/selector.h"
 #include "ep/handle.h"
 
 namespace stretto::gpu {
 namespace {
+
+const void* sample_of_collective(const Call& call) {
+  for (const Buffer* side : {&call.dst, &call.src}) {
+    for (Rank rank = 0; rank < call.group.size; ++rank) {
+      if (const Bytes some = side->size() != 0 ? side->whole() : side->block(rank); !some.empty()) {
+        return some.data();
+      }
+    }
+  }
+  return nullptr;
+}
+
+bool is_message(const Call& call) {
+  return call.lane != 0 && call.op == Op::bcast && call.group.size == 2;
+}
 
 // A buffer of a call that may be the team's first. It is null on a rank with nothing to move.
 const void* sample_buffer(const Call& call) {
@@ -15,7 +35,7 @@ const void* sample_buffer(const Call& call) {
     case Op::plan:
       return ep::details_of<ep::HandleCall>(call).handle.plan.routing.topk_idx;
     default:
-      return call.dst.data();
+      return sample_of_collective(call);
   }
 }
 
@@ -42,56 +62,131 @@ void CudaTeam::open_device(const Call& call) const {
   }
 }
 
-void CudaTeam::bind(const Call& call) const {
-  voted_ = true;
-  std::optional<PrimaryContext::Entered> entered;
+void CudaTeam::open_binding(const Call& call) const {
+  if (std::exchange(tried_binding_, true)) {
+    return;
+  }
   try {
     open_device(call);
-    entered.emplace(*context_);
+    const PrimaryContext::Entered entered(*context_);
     binding_.emplace(team_, *device_, postbox_, settings_, log_);
   } catch (const Error& error) {
     log_.warn("rank {} cannot use its GPU: {}", team_.rank(), error.what());
-  }
-  try {
-    if (!vote_on_binding(team_, binding_ ? &*binding_ : nullptr)) {
-      log_.info("some rank cannot share its GPU, so the team does without tl/cuda");
-      binding_.reset();
-    }
-  } catch (const Error& error) {
-    binding_.reset();
-    team_.fail(error);  // Ranks may now differ in what they think of the vote.
-    throw;
+    postbox_.close(team_);
   }
 }
 
-bool CudaTeam::supports(const Algorithm& /*algorithm*/, const Call& call) const {
+// A binding outlasts a lost vote, since pairs of ranks may still reach each other.
+bool CudaTeam::is_bound(const Call& call) const {
+  if (vote_) {
+    return *vote_;
+  }
+  vote_ = false;
+  open_binding(call);
+  std::optional<PrimaryContext::Entered> entered;
+  if (binding_) {
+    entered.emplace(*context_);
+  }
+  try {
+    vote_ = vote_on_binding(team_, binding_ ? &*binding_ : nullptr);
+  } catch (const Error& error) {
+    team_.fail(error);  // Ranks may now differ in what they think of the vote.
+    throw;
+  }
+  if (!*vote_) {
+    log_.info("some rank cannot share its GPU, so the team's collectives do without tl/cuda");
+  }
+  return *vote_;
+}
+
+bool CudaTeam::is_paired(const Call& call) const {
+  open_binding(call);
+  return binding_ && connect_pair(team_, *binding_, other_of_pair(call.group));
+}
+
+bool CudaTeam::user_asks_for(const Algorithm& algorithm) const {
+  const std::vector<TuneRule> rules =
+      team_.context().selector().offer_of(transport_, team_.shape()).user_rules;
+  return std::any_of(rules.begin(), rules.end(), [&](const TuneRule& rule) {
+    return rule.algorithm[static_cast<std::size_t>(algorithm.op)] == &algorithm;
+  });
+}
+
+bool CudaTeam::suits(const CudaAlgorithm& algorithm, const Call& call) const {
+  if (algorithm.method == Method::one_shot) {
+    return agreed_longest_block(call) <= longest_one_shot_block(team_.size());
+  }
+  if (algorithm.method == Method::two_shot && call.op == Op::bcast) {
+    if (!relays_bcasts_) {
+      relays_bcasts_ =
+          relaying_pays(binding_->worst_link(), team_.size()) || user_asks_for(algorithm);
+    }
+    return *relays_bcasts_;
+  }
+  return true;
+}
+
+bool CudaTeam::supports(const Algorithm& algorithm, const Call& call) const {
+  const auto& own = static_cast<const CudaAlgorithm&>(algorithm);
   if (is_local(call.op)) {
     return true;
+  }
+  if (is_message(call)) {
+    return own.method == Method::usual && is_paired(call);
   }
   if (call.lane != 0) {
     return false;  // Kernels match in the order of their launches.
   }
-  if (!voted_) {
-    bind(call);
+  const Datatype type = call.reduction.type();
+  if (reduces(call.op) && (type.generic() != nullptr || !kernels_can_fold(type.handle()))) {
+    return false;
   }
-  return binding_.has_value();
+  return is_bound(call) && suits(own, call);
 }
 
 std::unique_ptr<Task> CudaTeam::make_task(const Algorithm& algorithm, Call& call) {
   open_device(call);
   const PrimaryContext::Entered entered(*context_);
-  const bool low_latency = static_cast<const CudaAlgorithm&>(algorithm).low_latency;
+  const Method method = static_cast<const CudaAlgorithm&>(algorithm).method;
   switch (call.op) {
     case Op::count:
       return make_count(team_, call, *device_);
     case Op::plan:
-      return make_plan(team_, call, *binding_, low_latency);
+      return make_plan(team_, call, *binding_, method == Method::low_latency);
     case Op::dispatch:
-      return make_dispatch(team_, call, *binding_, low_latency);
+      return make_dispatch(team_, call, *binding_, method == Method::low_latency);
     case Op::combine:
       return make_combine(team_, call, *binding_);
     default:
-      return make_alltoall(team_, call, *binding_);
+      return make_collective(method, call);
+  }
+}
+
+std::unique_ptr<Task> CudaTeam::make_collective(Method method, Call& call) {
+  if (is_message(call)) {
+    return make_message(team_, call, *binding_);
+  }
+  if (method == Method::one_shot) {
+    return make_one_shot(team_, call, *binding_);
+  }
+  return make_pull(team_, call, *binding_, method == Method::two_shot);
+}
+
+void CudaTeam::on_failure() noexcept {
+  if (binding_) {
+    binding_->abort();
+  }
+}
+
+void CudaTeam::on_loss(Rank rank) noexcept {
+  if (binding_) {
+    binding_->lose(rank);
+  }
+}
+
+void CudaTeam::report_faults() {
+  if (binding_) {
+    binding_->report_faults();
   }
 }
 

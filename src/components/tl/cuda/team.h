@@ -1,29 +1,37 @@
 #pragma once
 
+#include "components/tl/cuda/algorithms.h"
 #include "components/tl/cuda/binding.h"
 #include "core/component.h"
 
 namespace stretto::gpu {
 
-struct CudaAlgorithm : Algorithm {
-  bool low_latency = false;
-};
-
 // It touches no GPU before its first call, since MPI makes teams before the program picks one.
 class CudaTeam : public TransportTeam {
  public:
-  CudaTeam(Team& team, Postbox& postbox, const Settings& settings, const Logger& log)
-      : team_(team), postbox_(postbox), settings_(settings), log_(log) {}
+  CudaTeam(Team& team, const Transport& transport, Postbox& postbox, const Settings& settings,
+           const Logger& log)
+      : team_(team), transport_(transport), postbox_(postbox), settings_(settings), log_(log) {}
   ~CudaTeam() override;
 
   bool supports(const Algorithm& algorithm, const Call& call) const override;
   std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) override;
 
+  void on_failure() noexcept override;
+  void on_loss(Rank rank) noexcept override;
+  void report_faults() override;
+
  private:
+  std::unique_ptr<Task> make_collective(Method method, Call& call);
   void open_device(const Call& call) const;
-  void bind(const Call& call) const;
+  void open_binding(const Call& call) const;
+  bool is_bound(const Call& call) const;
+  bool is_paired(const Call& call) const;
+  bool suits(const CudaAlgorithm& algorithm, const Call& call) const;
+  bool user_asks_for(const Algorithm& algorithm) const;
 
   Team& team_;
+  const Transport& transport_;
   Postbox& postbox_;
   const Settings& settings_;
   const Logger& log_;
@@ -31,7 +39,9 @@ class CudaTeam : public TransportTeam {
   mutable std::optional<PrimaryContext> context_;
   mutable std::optional<Device> device_;
   mutable std::optional<Binding> binding_;
-  mutable bool voted_ = false;
+  mutable bool tried_binding_ = false;
+  mutable std::optional<bool> vote_;
+  mutable std::optional<bool> relays_bcasts_;
 };
 
 }  // namespace stretto::gpu

@@ -1,5 +1,7 @@
 #include "components/tl/cuda/vote.h"
 
+#include <algorithm>
+
 #include "core/context.h"
 #include "core/service.h"
 
@@ -7,42 +9,52 @@ namespace stretto::gpu {
 namespace {
 
 // The context keeps the postbox going meanwhile, for the ranks that still wait for an answer.
-Steps agree_on(Team& team, std::uint32_t round, bool& yes) {
+Steps agree_on_worst(Team& team, std::uint32_t round, Link& link) {
   if (team.size() > 1) {
     Channel channel = team.service_channel("cuda vote", round);
-    co_await agree(channel, yes, [](bool& mine, bool theirs) { mine = mine && theirs; });
+    co_await agree(channel, link, [](Link& mine, Link theirs) { mine = std::max(mine, theirs); });
   }
 }
 
-Steps share_gpus(Team& team, const cudaUUID_t& own, std::span<cudaUUID_t> all) {
-  all[team.rank()] = own;
-  if (team.size() > 1) {
-    Channel channel = team.service_channel("cuda devices");
-    co_await share(channel, bytes_of(own), std::as_writable_bytes(all));
-  }
-}
-
-Steps vote(Team& team, Binding* binding, bool& yes) {
-  yes = binding != nullptr;
-  co_await agree_on(team, 0, yes);
-  if (!yes) {
+Steps vote(Team& team, Binding* binding, Link& worst) {
+  worst = binding != nullptr ? Link::same_gpu : Link::none;
+  co_await agree_on_worst(team, 0, worst);
+  if (worst == Link::none) {
     co_return;
   }
-  std::vector<cudaUUID_t> gpus(team.size());
-  co_await share_gpus(team, binding->device().uuid(), gpus);
-  yes = binding->survey(gpus);
-  co_await Until([binding] { return binding->arenas().all_answered(); });
-  yes = yes && binding->arenas().workspace_is_shared() &&
-        cudaStreamSynchronize(binding->device().side_stream()) == cudaSuccess;
-  co_await agree_on(team, 1, yes);
+  Arenas& arenas = binding->arenas();
+  arenas.offer_new_regions();
+  co_await Until([&arenas] { return arenas.all_answered(); });
+  const bool shared = arenas.workspace_is_shared() &&
+                      cudaStreamSynchronize(binding->device().side_stream()) == cudaSuccess;
+  worst = shared ? binding->worst_link() : Link::none;
+  co_await agree_on_worst(team, 1, worst);
+  binding->agree_on_worst_link(worst);
+}
+
+Steps await_contact(const Team& team, const Arenas& arenas, Rank peer) {
+  co_await Until([&] {
+    team.check(true);
+    return arenas.shares_with(peer).has_value();
+  });
 }
 
 }  // namespace
 
 bool vote_on_binding(Team& team, Binding* binding) {
-  bool yes = false;
-  team.context().run_to_end(vote(team, binding, yes), "the team's first GPU call");
-  return yes;
+  Link worst = Link::none;
+  team.context().run_to_end(vote(team, binding, worst), "the team's first GPU call");
+  return worst != Link::none;
+}
+
+bool connect_pair(Team& team, Binding& binding, Rank peer) {
+  Arenas& arenas = binding.arenas();
+  if (!arenas.shares_with(peer).has_value()) {
+    arenas.offer_workspace(peer);
+    team.context().run_to_end(await_contact(team, arenas, peer),
+                              fmt::format("the first GPU call with {}", team.describe(peer)));
+  }
+  return arenas.shares_with(peer).value_or(false);
 }
 
 }  // namespace stretto::gpu

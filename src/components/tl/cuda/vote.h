@@ -8,4 +8,7 @@ namespace stretto::gpu {
 // workspace. A rank that could not make a binding passes null.
 bool vote_on_binding(Team& team, Binding* binding);
 
+// The same for two ranks. It blocks only until the peer has made any GPU call in this team.
+bool connect_pair(Team& team, Binding& binding, Rank peer);
+
 }  // namespace stretto::gpu

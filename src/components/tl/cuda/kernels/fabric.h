@@ -19,6 +19,8 @@ inline constexpr std::uint32_t most_plan_blocks = 32;
 inline constexpr std::uint32_t most_counters = most_experts + most_ranks + 2;
 inline constexpr std::uint32_t most_port_words = 8;
 inline constexpr std::uint32_t packet_sets = 4;
+inline constexpr std::uint32_t payload_packets = 64 * kib;
+inline constexpr std::uint32_t ring_slots = 32;
 
 // Written and read in one access, so it needs no fence: the payload is valid once `call` matches.
 struct alignas(16) Packet {
@@ -46,6 +48,19 @@ struct alignas(4) Failure {
   std::uint8_t unused;
 };
 
+// How far one direction of a pair's messages has come.
+struct RingEnd {
+  std::uint64_t chunks;
+  std::uint32_t finished_blocks;
+};
+
+// What a rank knows of the two rings between it and one peer.
+struct RingState {
+  Packet filled[ring_slots];  // Here: the message's signature, and the chunk's number plus 1.
+  std::uint64_t emptied[ring_slots];  // At the peer.
+  RingEnd ends[2];                    // Sending, receiving.
+};
+
 // The start of each rank's arena. Peers write here, and only the owner polls. A rank's greetings
 // are at most three calls ahead of those that another is reading, so packets take turns in four
 // sets.
@@ -53,19 +68,23 @@ struct Mailbox {
   Clock clock;
   std::uint64_t advertised_bytes;  // Of this arena, which every peer has mapped.
   std::uint32_t failure;
+  std::uint32_t finished_blocks;
   alignas(128) Packet greetings[packet_sets][most_ranks][1 + most_port_words];
   Packet presences[packet_sets][most_ranks];  // These two are for a roll call.
   Packet verdicts[packet_sets][most_ranks];
   std::uint64_t arrivals[most_ranks][most_blocks];  // The latest barrier of each block of a rank.
   std::uint32_t tallies[most_plan_blocks][most_counters];
   Packet counts[most_ranks][packet_sets][most_counters / 2];
+  RingState rings[most_ranks];
+  alignas(128) Packet payload[2][payload_packets];
 };
 
 // The staging window follows the mailbox.
 inline constexpr std::uint64_t window_offset = round_up(sizeof(Mailbox), 4 * kib);
 
-// Pinned host memory, which kernels touch only when a wait drags on.
+// Pinned host memory, which kernels read only when a wait drags on.
 struct Status {
+  std::uint64_t finished_ticket;  // The host sees this sooner than it would an event.
   std::uint32_t abort;
   std::uint32_t failure;
   std::uint8_t awaited[far_rank(most_ranks)];
@@ -75,8 +94,9 @@ struct Status {
 // What a rank says of itself at the start of every call.
 struct alignas(8) Attendee {
   std::uint32_t signature;
-  std::uint16_t blocks;   // Zero for a masked rank.
-  std::uint16_t visible;  // Peers can address the buffers of its port.
+  std::uint16_t blocks;     // Zero for a masked rank.
+  std::uint8_t visible;     // Peers can address the buffers of its port.
+  std::uint8_t by_address;  // Through mappings of their own, and not in its arena.
 };
 
 // A port is what peers need to know of a rank's arguments: `Port::pointers` addresses, and then
@@ -105,7 +125,8 @@ struct Fabric {
   std::uint64_t arena_stride;
   std::uint64_t half_window_bytes;
   Status* status;
-  std::uint64_t patience_ns;  // For one wait.
+  std::uint64_t mapped_ranks;  // A bit each. Only sends and receives run without all.
+  std::uint64_t patience_ns;   // For one wait.
   Rank rank;
   Rank ranks;
   std::uint32_t signature;

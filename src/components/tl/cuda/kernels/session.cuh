@@ -26,6 +26,8 @@ class Session {
   __device__ bool is_masked(Rank rank) const {
     return fabric_.masks && attendees_[rank].blocks == 0;
   }
+  __device__ bool healthy() const { return healthy_; }
+  __device__ std::uint64_t advertised_bytes() const { return advertised_bytes_; }
   __device__ std::uint64_t barriers() const { return clock_.barriers; }
   __device__ std::uint32_t packet_set() const { return clock_.calls % packet_sets; }
 
@@ -53,11 +55,17 @@ class Session {
     return packet.payload;
   }
 
-  __device__ bool all_well() const {
+  __device__ bool all_agree() const {
     const bool well = __syncthreads_and(healthy_) != 0;
     if (!well && threadIdx.x == 0) {
       give_up(fabric_, Cause::aborted, fabric_.rank);
     }
+    return well;
+  }
+
+  // The same for a block that goes on to bulk copies.
+  __device__ bool all_well() const {
+    const bool well = all_agree();
     ptx::fence_global_proxy();
     return well;
   }
@@ -76,6 +84,29 @@ class Session {
       send(fabric_.mailbox(peer).greetings[packet_set()][fabric_.rank][word],
            word == 0 ? std::bit_cast<std::uint64_t>(self) : offer.words[word - 1]);
     }
+  }
+
+  // In place of `greet`, where each peer is told something else. For a single thread.
+  template <class Port>
+  __device__ void greet_one(Rank peer, bool visible, bool by_address, const Port& port) const {
+    const Attendee self{fabric_.signature, static_cast<std::uint16_t>(gridDim.x), visible,
+                        by_address};
+    Packet* places = fabric_.mailbox(peer).greetings[packet_set()][fabric_.rank];
+    send(places[0], std::bit_cast<std::uint64_t>(self));
+    for (std::uint32_t word = 0; word < Offer<Port>::word_count; ++word) {
+      send(places[1 + word], reinterpret_cast<const std::uint64_t*>(&port)[word]);
+    }
+  }
+
+  // In place of greeting and hearing, for a call with no port and no barrier. One block makes it.
+  __device__ void exchange_signatures() {
+    const Rank peer = blockDim.x - 1 - threadIdx.x;
+    if (peer >= fabric_.ranks) {
+      return;
+    }
+    send(fabric_.mailbox(peer).greetings[packet_set()][fabric_.rank][0],
+         std::bit_cast<std::uint64_t>(Attendee{.signature = fabric_.signature}));
+    check(peer, std::bit_cast<Attendee>(receive(peer, inbox().greetings[packet_set()][peer][0])));
   }
 
   // Fills `ports`, which is shared memory, with addresses that hold in this process. They may be
@@ -148,6 +179,23 @@ class Session {
     }
   }
 
+  // For one thread of block 0, in place of `end`. A rank that has failed may have taken its buffers
+  // back while this one was loading from them, so its earlier arrival does not make the call good.
+  __device__ void end_unless_failed(std::uint64_t ticket) const {
+    if (goes_on(fabric_)) {
+      end_with(ticket);
+    } else {
+      give_up(fabric_, Cause::aborted, fabric_.rank);
+    }
+  }
+
+  // For blocks that never await each other, in place of `end`, once a block has synchronised.
+  __device__ void end_with_last_block(std::uint64_t ticket) const {
+    if (threadIdx.x == 0 && is_last_block(inbox().finished_blocks, gridDim.x)) {
+      end_with(ticket);
+    }
+  }
+
   // For a lone block, in place of `local_barrier` and `end`, once its threads have synchronised.
   // It moves the clock on now, so that the next call can greet while this one runs.
   __device__ void make_way() const {
@@ -170,6 +218,18 @@ class Session {
       attendee = {.signature = fabric_.signature, .blocks = 0, .visible = 1};
     }
     attendees_[peer] = attendee;
+    check(peer, attendee);
+  }
+
+  // A captured call has no ticket, since no request waits for it.
+  __device__ void end_with(std::uint64_t ticket) const {
+    inbox().clock = {clock_.calls + 1, clock_.barriers};
+    if (ticket != 0) {
+      ptx::store_release(fabric_.status->finished_ticket, ticket);
+    }
+  }
+
+  __device__ void check(Rank peer, Attendee attendee) {
     if (healthy_ && attendee.signature != fabric_.signature) [[unlikely]] {
       fail(Cause::mismatch, peer);
     }

@@ -12,6 +12,18 @@ __device__ volatile T& fresh(T& place) {
   return place;
 }
 
+// One thread of each of `blocks` blocks calls it. The last finds their writes done, and the count
+// ready for the next kernel.
+__device__ inline bool is_last_block(std::uint32_t& finished, std::uint32_t blocks) {
+  if (blocks == 1) {
+    return true;
+  }
+  __threadfence();
+  const bool last = atomicInc(&finished, blocks - 1) == blocks - 1;
+  __threadfence();
+  return last;
+}
+
 // Tells this rank's host and the kernels of all ranks. An earlier failure is kept.
 __device__ __noinline__ inline void give_up(const Fabric& fabric, Cause cause, Rank culprit) {
   const Failure mine{cause, static_cast<std::uint8_t>(fabric.rank),
@@ -23,7 +35,9 @@ __device__ __noinline__ inline void give_up(const Fabric& fabric, Cause cause, R
   const bool spreads = earlier == 0 && !(fabric.masks && cause == Cause::aborted);
 #pragma unroll 1
   for (Rank peer = 0; spreads && peer < fabric.ranks; ++peer) {
-    fresh(fabric.mailbox(peer).failure) = word;
+    if ((fabric.mapped_ranks >> peer & 1) != 0) {
+      fresh(fabric.mailbox(peer).failure) = word;
+    }
   }
 }
 

@@ -1,0 +1,78 @@
+#include "components/tl/cuda/algorithms.h"
+
+#include <fmt/core.h>
+
+#include <vector>
+
+namespace stretto::gpu {
+namespace {
+
+constexpr MemoryKinds on_gpu = only(MemoryKind::cuda);
+constexpr MemoryKinds also_managed = on_gpu | only(MemoryKind::cuda_managed);
+
+// The first of an operation takes any call, and so stands behind the others.
+void add_collective(Op op, std::vector<CudaAlgorithm>& all) {
+  const auto add = [&](std::string_view name, std::string_view summary, Method method) {
+    all.push_back({{op, name, summary, also_managed}, method});
+  };
+  const std::size_t first = all.size();
+  const bool moves_data = op != Op::barrier && op != Op::fanin && op != Op::fanout;
+  const bool is_vector_reduction = op == Op::allreduce || op == Op::reduce;
+  const bool hides_counts = op == Op::alltoallv || op == Op::gatherv || op == Op::scatterv;
+  if (moves_data && !is_vector_reduction) {
+    add("pull",
+        op == Op::bcast ? "each rank loads the root's data; also send and receive"
+                        : "each rank loads what it is due from its peers",
+        Method::usual);
+  }
+  if (is_vector_reduction || op == Op::bcast) {
+    add("two_shot", "each rank gets one slice, and the others load it from there",
+        Method::two_shot);
+  }
+  if (!hides_counts) {
+    add("one_shot", "short blocks travel in packets, in one hop", Method::one_shot);
+  }
+  // Upstream's names, and the one that alltoall's kernel had.
+  const std::string_view usual = all[first].name;
+  for (const std::string_view name : {"auto", "ring", "linear", "nvls", "push"}) {
+    if (name != "push" || op == Op::alltoall) {
+      all.push_back({{op, name, "another name for the first", also_managed, usual}});
+    }
+  }
+}
+
+std::vector<CudaAlgorithm> list_algorithms() {
+  std::vector<CudaAlgorithm> all{
+      {{Op::count, "tally", "one block counts", on_gpu}},
+      {{Op::plan, "throughput", "the SM budget sorts the tokens", on_gpu}},
+      {{Op::plan, "low_latency", "one block sorts the tokens", on_gpu}, Method::low_latency},
+      {{Op::dispatch, "throughput", "each token is loaded once and stored to its ranks", on_gpu}},
+      {{Op::dispatch, "low_latency", "the same; in a graph it meets its peers during the plan",
+        on_gpu},
+       Method::low_latency},
+      {{Op::combine, "pull", "a token's home loads one row from each of its ranks", on_gpu}},
+  };
+  for (std::size_t op = 0; op < collective_count; ++op) {
+    add_collective(static_cast<Op>(op), all);
+  }
+  return all;
+}
+
+}  // namespace
+
+std::span<const CudaAlgorithm> cuda_algorithms() {
+  static const std::vector<CudaAlgorithm> all = list_algorithms();
+  return all;
+}
+
+std::string default_cuda_tuning(const TeamShape& shape) {
+  constexpr std::uint64_t one_shot_block = 16 * kib;
+  return fmt::format(
+      "plan,dispatch:0-513:@low_latency#"
+      "allreduce,bcast,reduce,reduce_scatter:0-{}:@one_shot#"
+      "allgather,allgatherv,alltoall,gather,reduce_scatterv,scatter:0-{}:@one_shot#"
+      "bcast:1M-inf:@two_shot",
+      one_shot_block + 1, one_shot_block * shape.size + 1);
+}
+
+}  // namespace stretto::gpu

@@ -1,0 +1,21 @@
+// The algorithms of tl/cuda, as TUNE rules name them.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "select/algorithm.h"
+
+namespace stretto::gpu {
+
+enum class Method : std::uint8_t { usual, low_latency, one_shot, two_shot, copy_engine };
+
+struct CudaAlgorithm : Algorithm {
+  Method method = Method::usual;
+};
+
+std::span<const CudaAlgorithm> cuda_algorithms();
+
+std::string default_cuda_tuning(const TeamShape& shape);
+
+}  // namespace stretto::gpu

@@ -1,0 +1,109 @@
+// The collectives that are one kernel.
+#include <algorithm>
+#include <bit>
+
+#include "components/tl/cuda/kernel_task.h"
+#include "components/tl/cuda/transfers.h"
+
+namespace stretto::gpu {
+namespace {
+
+Fabric collective_fabric(const Binding& binding, const Call& call) {
+  Fabric fabric = binding.fabric_for(call);
+  fabric.signature = signature_with_counts(call);
+  return fabric;
+}
+
+class OneShotTask final : public KernelTask {
+ public:
+  OneShotTask(Team& team, Call& call, Binding& binding)
+      : KernelTask(team, call, binding),
+        params_{.fabric = collective_fabric(binding, call), .transfers = transfers_of(call)} {
+    require_reachable(device(), params_.transfers, team.size());
+  }
+
+ private:
+  void enqueue() override {
+    constexpr std::uint32_t run_bytes = one_shot_columns * sizeof(Packet::payload);
+    const Transfers& transfers = params_.transfers;
+    const Rank ranks = team().size();
+    const auto blocks = std::clamp<std::uint32_t>(divide_up(transfers.longest_block, run_bytes), 1,
+                                                  binding().blocks_for(0));
+    const std::uint32_t rows = transfers.longest_block == 0 ? 1 : ranks;
+    params_.ticket = take_ticket();
+    launch(one_shot_kernel(), params_,
+           {blocks, std::min(rows * one_shot_columns, one_shot_threads),
+            transfers.folds ? ranks * run_bytes : 0});
+  }
+
+  OneShotParams params_;
+};
+
+class PullTask final : public KernelTask {
+ public:
+  PullTask(Team& team, Call& call, Binding& binding, bool two_shots)
+      : KernelTask(team, call, binding),
+        params_{.fabric = collective_fabric(binding, call),
+                .two_shots = two_shots,
+                .one_source = !two_shots && has_one_source(call.op),
+                .first_sender = two_shots && call.op == Op::bcast ? call.root : 0,
+                .senders = two_shots && call.op == Op::bcast ? 1 : team.size(),
+                .longest_slice = two_shots ? shot_bytes() : longest_slice,
+                .transfers = transfers_of(call, two_shots)} {
+    const Transfers& transfers = params_.transfers;
+    require_reachable(device(), transfers, team.size());
+    params_.own.port = {.bytes = transfers.legs[team.rank()].sent_bytes,
+                        .longest_block = transfers.longest_block};
+    divide_work();
+  }
+
+ private:
+  static constexpr std::uint32_t longest_slice = 1 << 30;
+
+  std::uint32_t shot_bytes() const {
+    return binding().settings().shot_bytes / line_bytes * line_bytes;
+  }
+
+  // Pieces are as long as a tile allows, unless some warps would then have none.
+  void divide_work() {
+    constexpr std::uint64_t least_piece_bytes = kib;
+    std::uint64_t sent = 0;
+    std::uint64_t received = 0;
+    for (const Leg& leg : std::span(params_.transfers.legs, team().size())) {
+      sent += params_.one_source ? 0 : leg.sent_bytes;
+      received += leg.received_bytes;
+    }
+    const std::uint64_t bytes = std::max({sent, received, params_.transfers.longest_block});
+    blocks_ = std::clamp<std::uint64_t>(bytes / (mover_warps * least_piece_bytes), 1,
+                                        binding().blocks_for(0));
+    const std::uint64_t piece_bytes = std::clamp<std::uint64_t>(
+        bytes / blocks_ / mover_warps, least_piece_bytes, params_.fabric.tile_bytes);
+    params_.piece_shift = std::bit_width(piece_bytes) - 1;
+  }
+
+  void enqueue() override {
+    params_.ticket = take_ticket();
+    if (call().in_place && (call().op == Op::alltoall || call().op == Op::alltoallv)) {
+      binding().log().debug("staged: in place, blocks would be overwritten before they are loaded");
+    } else {
+      params_.exposure =
+          binding().expose(lent_bytes(params_.transfers, call().group), params_.ticket);
+    }
+    launch(pull_kernel(), params_, binding().mover_shape(blocks_));
+  }
+
+  PullParams params_;
+  std::uint32_t blocks_ = 1;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_one_shot(Team& team, Call& call, Binding& binding) {
+  return std::make_unique<OneShotTask>(team, call, binding);
+}
+
+std::unique_ptr<Task> make_pull(Team& team, Call& call, Binding& binding, bool two_shots) {
+  return std::make_unique<PullTask>(team, call, binding, two_shots);
+}
+
+}  // namespace stretto::gpu

@@ -1,0 +1,88 @@
+// Any collective, as what a rank sends to each rank and gets from each. Two kernels run them all.
+#pragma once
+
+#include <ucc/api/ucc.h>
+
+#include "components/tl/cuda/kernels/fabric.h"
+
+namespace stretto::gpu {
+
+struct Leg {
+  const std::byte* from;
+  std::uint64_t sent_bytes;
+  std::byte* to;
+  std::uint64_t received_bytes;
+};
+
+struct Folding {
+  ucc_datatype_t type;
+  ucc_reduction_op_t op;
+};
+
+constexpr bool kernels_can_fold(ucc_datatype_t type) {
+  return type <= UCC_DT_BFLOAT16 && type != UCC_DT_INT128 && type != UCC_DT_UINT128;
+}
+
+struct Transfers {
+  std::uint64_t longest_block;  // Of those that this rank sends or gets.
+  // If it folds, all that a rank gets is reduced into the `to` of its own leg.
+  bool folds;
+  Folding folding;
+  Leg legs[most_ranks];
+};
+
+// One hop: data travels in packets beside the greeting.
+struct OneShotParams {
+  Fabric fabric;
+  std::uint64_t ticket;
+  Transfers transfers;
+};
+
+// A block serves this many packets of each rank at a time.
+inline constexpr std::uint32_t one_shot_columns = 128;
+inline constexpr std::uint32_t one_shot_threads = 1024;
+
+constexpr std::uint64_t longest_one_shot_block(Rank ranks) {
+  return payload_packets / one_shot_columns / ranks * one_shot_columns * sizeof(Packet::payload);
+}
+
+// How peers can address the memory that a rank sends from. Whether they have mapped it is looked up
+// on the device, so that a graph gains from mappings that are made after its capture.
+struct Exposure {
+  const std::byte* start = nullptr;
+  // In the arena: where `start` lies, and how much of the arena must be advertised.
+  std::uint64_t offset = 0;
+  std::uint64_t needed_bytes = unlimited;
+  // By address: pinned memory that says where each rank has `start`, or zero while it has not.
+  const std::uint64_t* addresses = nullptr;
+};
+
+// What a rank tells one other of the block that it has for it.
+struct BlockPort {
+  static constexpr std::uint32_t pointers = 0;
+
+  std::uint64_t place;
+  std::uint64_t bytes;
+  std::uint64_t longest_block;
+};
+
+// Each rank loads what it is due, so no rank writes to another's buffers.
+struct PullParams {
+  Fabric fabric;
+  std::uint64_t ticket;
+  Offer<BlockPort> own;
+  Exposure exposure;
+  // Two shots: a rank gets only its own slice, and the others then load that from its window.
+  bool two_shots;
+  bool one_source;  // All legs that send anything send the same bytes.
+  Rank first_sender;
+  Rank senders;
+  std::uint32_t piece_shift;
+  std::uint32_t longest_slice;  // Of a block in a round.
+  Transfers transfers;
+};
+
+Kernel<OneShotParams> one_shot_kernel();
+Kernel<PullParams> pull_kernel();
+
+}  // namespace stretto::gpu

@@ -1,0 +1,123 @@
+// Reductions of 64-bit words in shared memory, with the host's operators and so with its results.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <bit>
+
+#include "components/tl/cuda/kernels/collective.h"
+#include "memory/fold_operators.h"
+
+namespace stretto::gpu {
+
+// A word of each rank.
+struct Terms {
+  const std::uint64_t* first;
+  std::uint32_t stride;
+  Rank count;
+};
+
+template <class Operator, class Element, class Value = Element>
+__device__ std::uint64_t fold_as(Terms terms) {
+  constexpr std::uint32_t width = sizeof(std::uint64_t) / sizeof(Element);
+  Element elements[width];
+  Value totals[width];
+  std::uint64_t word = *terms.first;
+  memcpy(elements, &word, sizeof word);
+  for (std::uint32_t i = 0; i < width; ++i) {
+    totals[i] = static_cast<Value>(elements[i]);
+  }
+#pragma unroll 1
+  for (Rank term = 1; term < terms.count; ++term) {
+    word = terms.first[term * terms.stride];
+    memcpy(elements, &word, sizeof word);
+    for (std::uint32_t i = 0; i < width; ++i) {
+      totals[i] = Operator::combine(totals[i], static_cast<Value>(elements[i]));
+    }
+  }
+  for (std::uint32_t i = 0; i < width; ++i) {
+    elements[i] = static_cast<Element>(Operator::finish(totals[i], terms.count));
+  }
+  memcpy(&word, elements, sizeof word);
+  return word;
+}
+
+template <class Element, class Value = Element>
+__device__ std::uint64_t fold_numbers(ucc_reduction_op_t op, Terms terms) {
+  switch (op) {
+    case UCC_OP_SUM:
+      return fold_as<fold::Sum, Element, Value>(terms);
+    case UCC_OP_PROD:
+      return fold_as<fold::Product, Element, Value>(terms);
+    case UCC_OP_MAX:
+      return fold_as<fold::Max, Element, Value>(terms);
+    case UCC_OP_MIN:
+      return fold_as<fold::Min, Element, Value>(terms);
+    default:
+      return fold_as<fold::Average, Element, Value>(terms);
+  }
+}
+
+template <class Signed>
+__device__ std::uint64_t fold_integers(ucc_reduction_op_t op, bool is_signed, Terms terms) {
+  using Unsigned = std::make_unsigned_t<Signed>;
+  switch (op) {
+    case UCC_OP_LAND:
+      return fold_as<fold::LogicalAnd, Unsigned>(terms);
+    case UCC_OP_LOR:
+      return fold_as<fold::LogicalOr, Unsigned>(terms);
+    case UCC_OP_LXOR:
+      return fold_as<fold::LogicalXor, Unsigned>(terms);
+    default:
+      return is_signed ? fold_numbers<Signed>(op, terms) : fold_numbers<Unsigned>(op, terms);
+  }
+}
+
+__device__ __noinline__ inline std::uint64_t fold_any(Folding folding, Terms terms) {
+  const auto [type, op] = folding;
+  switch (op) {
+    case UCC_OP_BAND:
+      return fold_as<fold::BitAnd, std::uint8_t>(terms);
+    case UCC_OP_BOR:
+      return fold_as<fold::BitOr, std::uint8_t>(terms);
+    case UCC_OP_BXOR:
+      return fold_as<fold::BitXor, std::uint8_t>(terms);
+    default:
+      break;
+  }
+  switch (type) {
+    case UCC_DT_FLOAT16:
+      return fold_numbers<__half, float>(op, terms);
+    case UCC_DT_BFLOAT16:
+      return fold_numbers<__nv_bfloat16, float>(op, terms);
+    case UCC_DT_FLOAT32:
+      return fold_numbers<float>(op, terms);
+    case UCC_DT_FLOAT64:
+      return fold_numbers<double>(op, terms);
+    case UCC_DT_INT8:
+    case UCC_DT_UINT8:
+      return fold_integers<std::int8_t>(op, type == UCC_DT_INT8, terms);
+    case UCC_DT_INT16:
+    case UCC_DT_UINT16:
+      return fold_integers<std::int16_t>(op, type == UCC_DT_INT16, terms);
+    case UCC_DT_INT32:
+    case UCC_DT_UINT32:
+      return fold_integers<std::int32_t>(op, type == UCC_DT_INT32, terms);
+    default:
+      return fold_integers<std::int64_t>(op, type == UCC_DT_INT64, terms);
+  }
+}
+
+// The commonest sums are spared the call and its jumps.
+__device__ inline std::uint64_t fold_word(Folding folding, Terms terms) {
+  if (folding.op == UCC_OP_SUM && folding.type == UCC_DT_FLOAT32) {
+    return fold_as<fold::Sum, float>(terms);
+  }
+  if (folding.op == UCC_OP_SUM && folding.type == UCC_DT_BFLOAT16) {
+    return fold_as<fold::Sum, __nv_bfloat16, float>(terms);
+  }
+  return fold_any(folding, terms);
+}
+
+}  // namespace stretto::gpu

@@ -1,0 +1,155 @@
+#include <array>
+#include <set>
+
+#include "cuda/mirror.h"
+
+namespace stretto::test {
+namespace {
+
+using CudaCollectives = WithGpu;
+using Choices = std::set<std::string>;
+
+constexpr std::size_t mirror_bytes = 12 * mib;
+
+// A window this small makes the longer calls take many rounds.
+MemberOptions with_small_window(
+    std::initializer_list<std::pair<std::string, std::string>> more = {}) {
+  MemberOptions options{
+      {{"TLS", "cuda,shm,self"}, {"TL_SELF_TUNE", "cuda:0"}, {"TL_CUDA_WINDOW_SIZE", "256k"}}};
+  options.settings.insert(options.settings.end(), more);
+  return options;
+}
+
+Case gpu_case(Op op, const Member& member, std::uint64_t seed, std::size_t count) {
+  Case test = random_case(op, member.size(), seed);
+  test.count = count;
+  test.datatype = test.datatype == UCC_DT_INT128 ? UCC_DT_INT64 : test.datatype;
+  return test;
+}
+
+// Each collective with each count. Types, reductions, roots, alignments and being in place are
+// drawn from the seed.
+Choices check_every_collective(const Member& member, Memory memory, std::uint64_t seed,
+                               std::initializer_list<std::size_t> counts = {0, 3, 1500, 40'001}) {
+  Mirror mirror(member, use_gpu(member), memory, mirror_bytes);
+  Choices choices;
+  for (const std::size_t count : counts) {
+    for (const Op op : all_collectives) {
+      ++seed;
+      const auto posting = static_cast<Posting>(hash_of(seed) % 3);
+      const std::string choice = mirror.check(gpu_case(op, member, seed, count), posting);
+      if (count != 0 && op != Op::barrier && op != Op::fanin && op != Op::fanout) {
+        choices.insert(choice);
+      }
+    }
+  }
+  return choices;
+}
+
+const Choices all_kernels{"cuda/one_shot", "cuda/pull", "cuda/two_shot"};
+
+class CudaRanks : public WithGpu, public testing::WithParamInterface<unsigned> {};
+
+TEST_P(CudaRanks, EveryCollectiveMatchesTheHost) {
+  on_processes(GetParam(), with_small_window(), [](Member& member) {
+    constexpr std::array kinds{Memory::library, Memory::ordinary, Memory::segments};
+    std::uint64_t seed = 0;
+    for (const Memory memory : {kinds[0], kinds[1], kinds[2], kinds[member.rank() % 3]}) {
+      EXPECT_EQ(check_every_collective(member, memory, seed += 1000), all_kernels);
+    }
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(, CudaRanks, testing::Values(1, 2, 3, 8),
+                         testing::PrintToStringParamName());
+
+TEST_F(CudaCollectives, EveryReductionOfEveryType) {
+  on_processes(3, {}, [](Member& member) {
+    Mirror mirror(member, use_gpu(member), Memory::ordinary, mirror_bytes);
+    std::uint64_t seed = 0;
+    for (const ucc_datatype_t type :
+         {UCC_DT_INT8, UCC_DT_INT16, UCC_DT_INT32, UCC_DT_INT64, UCC_DT_UINT8, UCC_DT_UINT16,
+          UCC_DT_UINT32, UCC_DT_UINT64, UCC_DT_FLOAT16, UCC_DT_BFLOAT16, UCC_DT_FLOAT32,
+          UCC_DT_FLOAT64}) {
+      for (unsigned op = 0; op < UCC_OP_LAST; ++op) {
+        const bool is_arithmetic = op <= UCC_OP_MIN || op == UCC_OP_AVG;
+        if (is_arithmetic || (op <= UCC_OP_BXOR && type < UCC_DT_FLOAT16)) {
+          const Case test{.size = 3,
+                          .count = ++seed % 2 == 0 ? 333U : 20'001U,
+                          .datatype = type,
+                          .reduction = static_cast<ucc_reduction_op_t>(op),
+                          .seed = seed};
+          EXPECT_TRUE(mirror.check(test, Posting::triggered).starts_with("cuda/"));
+        }
+      }
+    }
+  });
+}
+
+TEST_F(CudaCollectives, LongKernelsTakeShortCallsAndAmperesPath) {
+  const MemberOptions options =
+      with_small_window({{"TL_CUDA_HOPPER", "n"},
+                         {"TL_CUDA_TUNE",
+                          "allreduce,reduce,bcast:@two_shot#allgather,allgatherv,alltoall,gather,"
+                          "scatter,reduce_scatter,reduce_scatterv:@pull"}});
+  on_processes(3, options, [](Member& member) {
+    const Memory memory = member.rank() == 1 ? Memory::ordinary : Memory::library;
+    EXPECT_EQ(check_every_collective(member, memory, 1, {1, 2, 70, 40'001}),
+              (Choices{"cuda/pull", "cuda/two_shot"}));
+  });
+}
+
+TEST_F(CudaCollectives, RanksMayDifferInTheirSmBudgets) {
+  on_bare_processes(3, [](const ucc_oob_coll_t& oob) {
+    const Member member(oob, {{{"TL_CUDA_SM_BUDGET", std::array{"1", "7", "24"}[oob.oob_ep]}}});
+    EXPECT_EQ(check_every_collective(member, Memory::library, 2, {1500, 70'001}), all_kernels);
+  });
+}
+
+TEST_F(CudaCollectives, ManagedMemoryWorks) {
+  on_processes(2, {}, [](Member& member) {
+    EXPECT_EQ(check_every_collective(member, Memory::managed, 3, {5, 20'001}), all_kernels);
+  });
+}
+
+// Short enough for compute-sanitizer.
+TEST_F(CudaCollectives, EveryKernelRunsOnce) {
+  on_processes(2, with_small_window(), [](Member& member) {
+    const Memory memory = member.rank() == 0 ? Memory::library : Memory::segments;
+    EXPECT_EQ(check_every_collective(member, memory, 4, {77, 40'001}), all_kernels);
+  });
+}
+
+// Nothing but the streams orders these calls, and rank 0 posts all of its own before rank 1 starts.
+TEST_F(CudaCollectives, TriggeredPostsFollowTheirStreamsWithoutThePeer) {
+  on_processes(2, {}, [](Member& member) {
+    const std::array streams{use_gpu(member), use_gpu(member)};
+    const std::array<StreamEngine, 2> engines{{{member, streams[0]}, {member, streams[1]}}};
+    const std::array<Alltoall, 3> calls{{{member, {4 * kib}},
+                                         {member, {1000, Memory::ordinary}},
+                                         {member, {2000, Memory::ordinary}}}};
+    std::vector<ucc_coll_req_h> requests;
+    for (unsigned call = 0; call < calls.size(); ++call) {
+      calls[call].fill(call, streams[call % 2]);
+      requests.push_back(calls[call].init(calls[call].args()));
+    }
+    if (member.rank() == 1) {
+      meet(member);
+    }
+    for (unsigned call = 0; call < calls.size(); ++call) {
+      engines[call % 2].post(requests[call]);
+    }
+    if (member.rank() == 0) {
+      EXPECT_EQ(cudaStreamQuery(streams[0]), cudaErrorNotReady);
+      meet(member);
+    }
+    for (unsigned call = 0; call < calls.size(); ++call) {
+      calls[call].verify(call, streams[call % 2]);
+      EXPECT_EQ(member.wait(requests[call]), UCC_OK);
+      EXPECT_EQ(ucc_collective_finalize(requests[call]), UCC_OK);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace stretto::test

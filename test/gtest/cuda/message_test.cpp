@@ -1,0 +1,152 @@
+// Sends and receives, which are bcasts in active sets of two.
+#include <stretto/request.h>
+
+#include "cuda/mirror.h"
+
+namespace stretto::test {
+namespace {
+
+using CudaMessages = WithGpu;
+using Trials = std::vector<std::unique_ptr<Trial>>;
+
+// Longer messages than a peer's share of this cannot be sent before they are received.
+const MemberOptions small_rings{{{"TL_CUDA_RING_SIZE", "256k"}}};
+constexpr std::size_t long_count = 100'003;
+
+Case message(Rank from, Rank to, std::size_t count, ucc_coll_id_t tag = 0) {
+  return {.op = Op::bcast,
+          .size = 2,
+          .count = count,
+          .runs = 2,
+          .seed = hash_of(from, to, count),
+          .active_set = ActiveSet{from, static_cast<std::int32_t>(to - from)},
+          .tag = tag};
+}
+
+struct Party {
+  explicit Party(const Member& own) : member(own) {}
+
+  Trial& add(const Case& test) {
+    trials.push_back(mirror.init(test, test.active_set->start == member.rank() ? 0 : 1));
+    EXPECT_EQ(trials.back()->choice(), "cuda/pull");
+    return *trials.back();
+  }
+
+  void fill() const {
+    for (const auto& trial : trials) {
+      trial->fill();
+    }
+    mirror.upload();
+    must(cudaStreamSynchronize(stream));
+  }
+
+  void post_batch() const {
+    std::vector<ucc_coll_req_h> requests;
+    for (const auto& trial : trials) {
+      requests.push_back(trial->request());
+    }
+    launch::check(stretto_ee_post_batch(engine.handle(), requests.data(), requests.size()),
+                  "batch");
+  }
+
+  void verify() {
+    for (const auto& trial : trials) {
+      member.wait(trial->request());
+    }
+    mirror.download();
+    for (const auto& trial : trials) {
+      trial->verify();
+    }
+  }
+
+  const Member& member;
+  cudaStream_t stream = use_gpu(member);
+  StreamEngine engine{member, stream};
+  Mirror mirror{member, stream, Memory::ordinary, 24 * mib};
+  Trials trials;
+};
+
+TEST_F(CudaMessages, TwoRanksAloneMakeTheFirstGpuCallOfATeam) {
+  on_processes(3, small_rings, [](Member& member) {
+    if (member.rank() != 1) {
+      Party party(member);
+      for (const std::size_t count : {1UL, 1000UL, long_count, 7UL}) {
+        party.engine.post(party.add(message(2, 0, count)).request());
+      }
+      for (const auto& trial : party.trials) {
+        EXPECT_EQ(member.wait(trial->request()), UCC_OK);
+      }
+      party.fill();
+      for (const auto& trial : party.trials) {
+        launch::check(ucc_collective_post(trial->request()), "post");
+      }
+      party.verify();
+    }
+    meet(member);
+    Alltoall(member, {kib, Memory::ordinary}).check(0, use_gpu(member));
+  });
+}
+
+// As PyTorch's own process group does it: sends on one stream, and receives on another.
+TEST_F(CudaMessages, ARingOfLongMessagesTurnsOnTwoStreams) {
+  on_processes(3, small_rings, [](Member& member) {
+    Party party(member);
+    const StreamEngine receiving(member, use_gpu(member));
+    const Rank self = member.rank();
+    const Trial& send = party.add(message(self, (self + 1) % 3, long_count));
+    const Trial& receive = party.add(message((self + 2) % 3, self, long_count));
+    for (unsigned round = 0; round < 10; ++round) {
+      party.fill();
+      if (round % 2 == 0) {
+        party.engine.post(send.request());
+        receiving.post(receive.request());
+      } else {
+        launch::check(ucc_collective_post(send.request()), "post");
+        launch::check(ucc_collective_post(receive.request()), "post");
+      }
+      party.verify();
+    }
+  });
+}
+
+// In this order, one message after the other, no rank would ever get to a receive.
+TEST_F(CudaMessages, ABatchOfAllPairsRunsInAnyOrderAndReplays) {
+  on_processes(4, small_rings, [](Member& member) {
+    Party party(member);
+    for (const bool sends : {true, false}) {
+      for (Rank other = 0; other < member.size(); ++other) {
+        for (const std::size_t count : {long_count, 5UL}) {
+          if (other != member.rank()) {
+            party.add(sends ? message(member.rank(), other, count)
+                            : message(other, member.rank(), count));
+          }
+        }
+      }
+    }
+    party.fill();
+    party.post_batch();
+    party.verify();
+    const auto graph = capture(party.stream, [&] { party.post_batch(); });
+    for (unsigned round = 0; round < 3; ++round) {
+      party.fill();
+      must(cudaGraphLaunch(graph.get(), party.stream));
+      party.verify();
+    }
+  });
+}
+
+TEST_F(CudaMessages, AReceiveOfAnotherLengthOrTagFails) {
+  for (const Case& expected : {message(0, 1, 11), message(0, 1, 10, 1)}) {
+    on_processes(2, {}, [&](Member& member) {
+      Party party(member);
+      const Trial& trial = party.add(member.rank() == 0 ? message(0, 1, 10) : expected);
+      party.engine.post(trial.request());
+      const ucc_status_t status = member.wait(trial.request());
+      EXPECT_TRUE(member.rank() == 0 || status == UCC_ERR_INVALID_PARAM) << status;
+      meet(member);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace stretto::test
