@@ -1,4 +1,5 @@
 // tl/cuda: kernels that move data between the GPUs of one node, ordered on the caller's stream.
+#include "components/tl/cuda/channels/proxy_device.h"
 #include "components/tl/cuda/team.h"
 #include "core/context.h"
 #include "core/entry_point.h"
@@ -22,6 +23,10 @@ class CudaContext : public TransportContext {
     } catch (const Error& error) {
       log_.warn("{}", error.what());
     }
+  }
+
+  std::unique_ptr<proxy::Device> open_proxy_device() override {
+    return gpu::open_proxy_device(current_device());
   }
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
