@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -22,7 +23,8 @@ Descriptor::~Descriptor() {
 
 Descriptor Descriptor::anonymous_file(const char* label, std::size_t bytes) {
   Descriptor file(memfd_create(label, MFD_CLOEXEC), "creating shared memory");
-  if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) {
+  if (fchmod(file.get(), S_IRUSR | S_IWUSR) != 0 ||
+      ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) {
     fail_with_errno(fmt::format("making {} bytes of shared memory", bytes));
   }
   return file;

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/clock.h"
 #include "base/hash.h"
 #include "base/process.h"
 #include "core/address.h"
 #include "core/build_id.h"
 #include "core/context.h"
 #include "core/lookout.h"
+#include "memory/copy.h"
 
 namespace stretto {
 namespace {
@@ -25,14 +27,34 @@ void check_oob(ucc_status_t status, std::string_view function) {
   }
 }
 
-// Both buffers stay in use until the request is freed: Open MPI copies only inside req_test.
-Steps allgather(const ucc_oob_coll_t& oob, Bytes mine, void* all) {
+// An OOB cannot be told to stop, so the buffer of an exchange that timed out is never freed.
+void abandon(std::vector<std::byte> buffer) {
+  static std::mutex mutex;
+  static auto& abandoned = *new std::vector<std::vector<std::byte>>;
+  const std::lock_guard held(mutex);
+  abandoned.push_back(std::move(buffer));
+}
+
+// Both parts of the buffer are in use until the request is freed: Open MPI copies inside req_test.
+Steps allgather(const ucc_oob_coll_t& oob, double timeout, ConstBytes mine, void* all) {
+  std::vector<std::byte> buffer(mine.size() * (1 + oob.n_oob_eps));
+  copy(buffer, mine);
+  const Bytes gathered = Bytes(buffer).subspan(mine.size());
   void* request = nullptr;
-  check_oob(oob.allgather(mine.data(), all, mine.size(), oob.coll_info, &request), "allgather");
+  check_oob(oob.allgather(buffer.data(), gathered.data(), mine.size(), oob.coll_info, &request),
+            "allgather");
   ucc_status_t status = UCC_INPROGRESS;
-  co_await Until([&] { return (status = oob.req_test(request)) != UCC_INPROGRESS; });
+  const double deadline = now() + timeout;
+  co_await Until(
+      [&] { return (status = oob.req_test(request)) != UCC_INPROGRESS || now() > deadline; });
+  if (status == UCC_INPROGRESS) {
+    abandon(std::move(buffer));
+    fail(UCC_ERR_TIMED_OUT,
+         "some rank did not take part in an OOB exchange within UCC_SETUP_TIMEOUT");
+  }
   oob.req_free(request);
   check_oob(status, "req_test");
+  copy({static_cast<std::byte*>(all), gathered.size()}, gathered);
 }
 
 // Processes bound alike on one machine share those cores, whichever nodes they stand for.
@@ -68,9 +90,10 @@ Directory::Directory(Context& context)
 }
 
 Steps Directory::meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result) {
+  const double timeout = context_.setup_timeout();
   Greeting greeting{.address_bytes = own_address_.size()};
   std::vector<Greeting> greetings(oob.n_oob_eps, greeting);
-  co_await allgather(oob, bytes_of(greeting), greetings.data());
+  co_await allgather(oob, timeout, bytes_of(greeting), greetings.data());
   std::size_t longest = 0;
   for (std::size_t rank = 0; rank < greetings.size(); ++rank) {
     require(greetings[rank].build == greeting.build,
@@ -83,12 +106,12 @@ Steps Directory::meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result)
   roster->storage.resize(longest * oob.n_oob_eps);
   std::vector<std::byte> padded = own_address_;
   padded.resize(longest);
-  co_await allgather(oob, padded, roster->storage.data());
+  co_await allgather(oob, timeout, padded, roster->storage.data());
   enrol(*roster, oob.n_oob_eps);
 
   std::uint64_t withdrawn = introduce(roster);
   std::vector<std::uint64_t> withdrawals(oob.n_oob_eps);
-  co_await allgather(oob, bytes_of(withdrawn), withdrawals.data());
+  co_await allgather(oob, timeout, bytes_of(withdrawn), withdrawals.data());
   for (std::size_t rank = 0; rank < withdrawals.size(); ++rank) {
     withdraw_sections(roster->peers[rank], withdrawals[rank]);
   }

@@ -29,7 +29,7 @@ void PeerWatch::meet(const std::shared_ptr<const Roster>& roster) {
     if (!known.peer) {
       known.peer = {roster, &peer};
       if (peer.location.node == here.node && peer.location.pid != here.pid) {
-        known.process.emplace(peer.location.pid);
+        known.process.emplace(peer.location.pid).has_exited();  // Takes hold of it while it lives.
         local_.push_back(&known);
       }
       if (known.is_watching) {

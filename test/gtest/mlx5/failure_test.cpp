@@ -2,14 +2,17 @@
 // bugs planted in the model, which the checks must notice.
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
 
+#include "../../nic_model/request.h"
 #include "base/clock.h"
 #include "cluster.h"
+#include "faults/strike.h"
 
 namespace stretto::test {
 namespace {
@@ -41,8 +44,17 @@ class SharedLog {
   std::string path_ = testing::TempDir() + "mlx5_log_" + std::to_string(getpid());
 };
 
+// UCX's TCP sockets are left out: it opens them on demand, and closes twins when it likes.
 std::ptrdiff_t open_descriptors() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  return std::ranges::count_if(
+      std::filesystem::directory_iterator("/proc/self/fd"), [](const auto& entry) {
+        const int descriptor = std::stoi(entry.path().filename());
+        int domain = AF_UNIX;
+        socklen_t bytes = sizeof domain;
+        return getsockopt(descriptor, SOL_SOCKET, SO_DOMAIN, &domain, &bytes) == 0
+                   ? domain == AF_UNIX
+                   : errno == ENOTSOCK;
+      });
 }
 
 Cluster breaking(const Ranks& sizes, const char* dc_threshold = "inf") {
@@ -324,11 +336,29 @@ TEST_F(Mlx5Failure, ARankThatDiesFailsEveryOther) {
       call.post();
       EXPECT_LT(call.wait(), UCC_OK);
     });
-    EXPECT_GT(log.lines_with(") has exited"), 0U);
+    EXPECT_GT(log.lines_with("has exited"), 0U);
   }
 }
 
 // The work is the same each time: two chunkfuls of oblong blocks for each peer, and new buffers.
+void strike_cluster(const Strike& strike) {
+  nic_model::Model model({});
+  const auto enter = [](Rank rank) {
+    setenv(nic_model::node_variable, std::to_string(rank / 2).c_str(), 1);
+    setenv("UCX_MODULES", "^ib,rdmacm", 1);
+    setenv("UCX_TLS", "self,sm,tcp", 1);
+    setenv("MLX5_DEBUG_FILE", "/dev/null", 1);
+  };
+  const MemberOptions options{{{"NODE_MAP", "0,0,1,1"},
+                               {"TL_MLX5_TUNE", "alltoall:inf"},
+                               {"TL_MLX5_SELF_TEST_TIMEOUT", "120"}}};
+  strike({options, "mlx5/", {Op::alltoall}, 4, enter});
+  model.stop();
+}
+
+TEST_F(Mlx5Failure, TrialsOfAKill) { run_trials(Blow::kill, strike_cluster); }
+TEST_F(Mlx5Failure, TrialsOfAStop) { run_trials(Blow::stop, strike_cluster); }
+
 TEST_F(Mlx5Failure, EachMutationOfTheNicIsNoticed) {
   const SharedLog log;
   Cluster cluster = log.attach(breaking({4, 4}));

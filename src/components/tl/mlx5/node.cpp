@@ -57,7 +57,8 @@ Steps Node::lead(const Turn& turn, const Plan& plan) {
 void Node::check_neighbours(const Turn& turn) const {
   for (const Rank rank : leader_ != nullptr ? members_.subspan(1) : members_.first(1)) {
     if (has_exited(team_.peer(rank).location.pid) && !board_.is_finished(turn)) {
-      fail(UCC_ERR_NO_MESSAGE, "{} has exited", team_.describe(rank));
+      team_.lose(rank, "its process has exited");
+      fail(UCC_ERR_IO_ERROR, "{} has exited", team_.describe(rank));
     }
   }
 }

@@ -54,18 +54,72 @@ bool Port::loses(const Peer& to, const Envelope& envelope) {
     network_.count_down_to_fault();
     broken_ = {rank_of(to), envelope};
   }
-  return broken_ && broken_->first == rank_of(to) && broken_->second.matches(envelope);
+  return is_dead_ ||
+         (broken_ && broken_->first == rank_of(to) && broken_->second.matches(envelope));
+}
+
+void Port::take_step() {
+  if (trap_.second && trap_.first-- == 0) {
+    std::exchange(trap_.second, nullptr)();
+  }
+}
+
+// What a dead rank sent while it lived still counts.
+void Port::notice_deaths() {
+  const auto waits_in_vain = [this](const Transfer& receive) {
+    const Rank sender = rank_of(*receive.peer);
+    return network_.port(sender).is_dead_ &&
+           std::ranges::count(in_transit_, sender, &Message::from) == 0;
+  };
+  while (Transfer* receive = posted_.take_first(waits_in_vain)) {
+    ++network_.events_;
+    receive->lose("it died");
+  }
+  for (const Port& port : network_.ports_) {
+    for (const SharedMessage& message : port.unexpected_) {
+      if (port.is_dead_ && message->from == rank_ && message->send != nullptr) {
+        ++network_.events_;
+        std::exchange(message->send, nullptr)->lose("it died");
+      }
+    }
+  }
+}
+
+// Notices draw no random number, since when they are sent depends on the clock.
+bool Port::notify(const Peer& to, const Notice& notice) {
+  if (Port& receiver = network_.port(rank_of(to)); !is_dead_ && !receiver.is_dead_) {
+    receiver.notices_.push_back(notice);
+  }
+  return true;
+}
+
+void Port::collect_notices() {
+  for (const Notice& notice : std::exchange(notices_, {})) {
+    network_.events_ += notice.team != 0 && notice.must_arrive() ? 1 : 0;
+    listener->hear(notice);
+  }
+}
+
+void Port::sift() {
+  unexpected_.remove_if([this](const SharedMessage& message) {
+    const std::uint64_t sender = network_.port(message->from).id_;
+    return listener->rejects(sender, message->envelope) && message->send == nullptr;
+  });
 }
 
 bool Port::send_at_once(const Peer& to, const Envelope& envelope, ConstBytes data) {
   if (network_.hold_percent_ == 100 || network_.random_.one_in(2) || loses(to, envelope)) {
     return false;
   }
-  launch(to, envelope, data);
+  take_step();
+  if (!is_dead_) {
+    launch(to, envelope, data);
+  }
   return true;
 }
 
 void Port::send(Transfer& transfer) {
+  take_step();
   if (loses(*transfer.peer, transfer.envelope)) {
     transfer.wire_state = nullptr;
     later([&transfer] { transfer.fail(injected_failure()); });
@@ -105,6 +159,7 @@ void Port::end_send(Message& message) {
 }
 
 void Port::receive(Transfer& transfer) {
+  take_step();
   ++network_.events_;
   if (transfer.kind == Transfer::Kind::receive) {
     std::fill_n(transfer.data, transfer.bytes, std::byte{0xdd});
@@ -195,6 +250,9 @@ void Port::cancel(Transfer& transfer) noexcept {
 }
 
 void Port::poll() {
+  if (network_.has_dead_) {
+    notice_deaths();
+  }
   for (std::size_t turns = actions_.size(); turns > 0; --turns) {
     if (network_.random_.one_in(network_.delay_)) {
       std::swap(actions_[network_.random_.below(actions_.size())], actions_.back());
@@ -223,19 +281,6 @@ void Network::change_weather() {
 void Network::count_down_to_fault() {
   if (fault_ && fault_->earlier-- == 0) {
     fault_.reset();
-  }
-}
-
-void Network::give_up_waits() {
-  for (Port& port : ports_) {
-    while (Transfer* transfer = port.posted_.pop()) {
-      port.later([transfer] { transfer->fail({UCC_ERR_NO_MESSAGE, "a peer has failed"}); });
-    }
-    for (const auto* unclaimed : {&port.in_transit_, &port.unexpected_}) {
-      for (const Port::SharedMessage& message : *unclaimed) {
-        port.release_sender(message);
-      }
-    }
   }
 }
 

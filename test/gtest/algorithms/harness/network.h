@@ -42,7 +42,10 @@ class Port final : public Wire, Pinned {
 
   Rank rank() const { return rank_; }
   Context& context() const { return *context_; }
-  void attach(Context& context) { context_ = &context; }
+  void attach(Context& context) {
+    context_ = &context;
+    id_ = context.self().id;
+  }
   void connect(const Peer& peer, Rank peer_rank);
 
   bool send_at_once(const Peer& to, const Envelope& envelope, ConstBytes data) override;
@@ -52,6 +55,14 @@ class Port final : public Wire, Pinned {
   void cancel(Transfer& transfer) noexcept override;
   void poll() override;
   std::size_t piece_bytes() const override;
+  bool notify(const Peer& to, const Notice& notice) override;
+  void collect_notices() override;
+  void sift() override;
+
+  // Runs `action` just before a send or receive, once `earlier` others have been started.
+  void at_step(std::uint64_t earlier, std::function<void()> action) {
+    trap_ = {earlier, std::move(action)};
+  }
 
  private:
   friend class Network;
@@ -76,6 +87,8 @@ class Port final : public Wire, Pinned {
   Rank rank_of(const Peer& peer) const { return rank_of_peer_.at(peer.index); }
   void later(std::function<void()> action) { actions_.push_back(std::move(action)); }
 
+  void take_step();
+  void notice_deaths();
   bool loses(const Peer& to, const Envelope& envelope);
   SharedMessage launch(const Peer& to, const Envelope& envelope, ConstBytes data);
   void arrive_from(Rank sender);
@@ -87,6 +100,7 @@ class Port final : public Wire, Pinned {
   Network& network_;
   Rank rank_;
   Context* context_ = nullptr;
+  std::uint64_t id_ = 0;
   std::vector<Rank> rank_of_peer_;
   std::vector<std::function<void()>> actions_;
   std::list<SharedMessage> in_transit_;
@@ -95,6 +109,9 @@ class Port final : public Wire, Pinned {
   std::map<Transfer*, Loan> loans_;
   std::optional<std::pair<Rank, Envelope>> broken_;
   SentTraffic sent_;
+  std::vector<Notice> notices_;
+  std::pair<std::uint64_t, std::function<void()>> trap_;
+  bool is_dead_ = false;
 };
 
 class Network : Pinned {
@@ -113,8 +130,11 @@ class Network : Pinned {
   // Fails one message, after `earlier` others have been sent. At the sender, it is lost too.
   void fail_message(std::uint64_t earlier, End end) { fault_ = {earlier, end}; }
 
-  // Stands in for the news of a failure: fails the receives that wait, and frees held senders.
-  void give_up_waits();
+  // Nothing that the rank sends from now on arrives, and transfers that wait for it are lost.
+  void kill(Rank rank) {
+    ports_[rank].is_dead_ = true;
+    has_dead_ = true;
+  }
 
   // Since the last reset.
   const SentTraffic& sent_by(Rank rank) const { return ports_[rank].sent_; }
@@ -149,6 +169,7 @@ class Network : Pinned {
   std::uint64_t delay_ = 1;  // A poll runs one in so many of the actions that are due.
   std::uint64_t hold_percent_ = 0;
   std::optional<Fault> fault_;
+  bool has_dead_ = false;
   std::uint64_t events_ = 0;
   std::optional<std::string> violation_;
 };

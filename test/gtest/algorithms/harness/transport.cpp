@@ -29,6 +29,10 @@ class TestContext : public TransportContext {
   }
 
   Wire* wire() override { return &port_; }
+  void tend() override {
+    port_.poll();
+    port_.collect_notices();
+  }
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
     return std::make_unique<ChannelTeam>(team, port_, tuning_);

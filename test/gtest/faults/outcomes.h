@@ -1,0 +1,66 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <stretto/faults.h>
+
+#include "algorithms/harness/run_case.h"
+
+namespace stretto::test {
+
+// Watches requests that may fail. One that succeeds must be right, and after one has failed nothing
+// may write to its buffers.
+class Outcomes {
+ public:
+  explicit Outcomes(std::vector<Trial*> trials) : open_(std::move(trials)) {}
+
+  bool all_ended() {
+    std::erase_if(open_, [&](Trial* trial) {
+      if (trial->status() == UCC_OK) {
+        trial->verify();
+      } else if (trial->status() != UCC_INPROGRESS) {
+        trial->accept_result();
+        failed_.push_back(trial);
+      }
+      return trial->status() != UCC_INPROGRESS;
+    });
+    return open_.empty();
+  }
+
+  // Waits for all of them, and then lets whatever is still under way arrive.
+  void settle(Job& job, double patience_seconds = 0) {
+    job.progress_until([&] { return all_ended(); }, patience_seconds);
+    job.progress_until_standstill();
+    expect_no_late_write();
+  }
+
+  void expect_no_late_write() const {
+    for (const Trial* trial : failed_) {
+      trial->verify_buffers();
+    }
+  }
+
+  const std::vector<Trial*>& failed() const { return failed_; }
+
+ private:
+  std::vector<Trial*> open_;
+  std::vector<Trial*> failed_;
+};
+
+std::vector<Trial*> pointers_to(auto& trials) {
+  std::vector<Trial*> pointers;
+  for (Trial& trial : trials) {
+    pointers.push_back(&trial);
+  }
+  return pointers;
+}
+
+inline std::vector<Rank> lost_ranks(ucc_team_h team) {
+  std::vector<Rank> ranks(64);
+  std::uint32_t count = 0;
+  launch::check(stretto_team_lost_ranks(team, ranks.data(), ranks.size(), &count),
+                "listing losses");
+  ranks.resize(count);
+  return ranks;
+}
+
+}  // namespace stretto::test

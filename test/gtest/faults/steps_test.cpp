@@ -1,0 +1,266 @@
+// Every rank fails at every step of every algorithm, on the test network.
+#include "faults/forced.h"
+#include "perf/ep_batch.h"
+
+namespace stretto::test {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+enum class Fate : std::uint8_t { dies, aborts };
+
+template <class T>
+std::vector<T> without(std::vector<T> items, Rank place) {
+  items.erase(items.begin() + place);
+  return items;
+}
+
+// One rank of a new team, and what befalls it at one of its sends or receives.
+class Victim : Pinned {
+ public:
+  Victim(Job& job, Rank rank, Fate fate) : job_(job), rank_(rank), fate_(fate) {}
+
+  void strike_at(std::uint64_t step, const TeamHandles& team) {
+    team_ = &team;
+    job_.network().port(rank_).at_step(step, [this] {
+      is_struck_ = true;
+      if (fate_ == Fate::dies) {
+        job_.network().kill(rank_);
+      }
+      if ((*team_)[rank_] != nullptr) {
+        stretto_team_abort((*team_)[rank_], "a test");
+      }
+    });
+  }
+
+  bool is_struck() const { return is_struck_; }
+
+  std::string name() const { return fmt::format("rank {} (", rank_); }
+
+  // Later calls fail and name it, and the others can go on without it.
+  void expect_aftermath() const {
+    const TeamHandles survivors = without(*team_, rank_);
+    EXPECT_THAT(fail_a_barrier(job_, survivors), Each(HasSubstr(name())));
+    for (ucc_team_h survivor : survivors) {
+      job_.progress_until(
+          [&] { return lost_ranks(survivor).size() == (fate_ == Fate::dies ? 1 : 0); });
+      EXPECT_THAT(lost_ranks(survivor), Each(rank_));
+    }
+    expect_others_go_on();
+  }
+
+  void expect_others_go_on() const {
+    Trials trials({.size = job_.size() - 1, .count = 5},
+                  job_.make_team(without(all_ranks(job_.size()), rank_)));
+    trials.post(job_);
+    job_.progress_until([&] { return trials.have_ended(); });
+    trials.verify();
+    EXPECT_EQ(job_.network().violation().value_or(""), "");
+  }
+
+ private:
+  Job& job_;
+  Rank rank_;
+  Fate fate_;
+  const TeamHandles* team_ = nullptr;
+  bool is_struck_ = false;
+};
+
+// `attempt` returns false once the step lies past the victim's last.
+void for_each_step(JobOptions options, std::initializer_list<Fate> fates,
+                   const std::function<void(Job&, Victim&, Rank, std::uint64_t)>& attempt) {
+  for (const Fate fate : fates) {
+    for (Rank rank = 0; rank < options.size; ++rank) {
+      for (std::uint64_t step = 0; !testing::Test::HasFailure(); ++step) {
+        SCOPED_TRACE(fmt::format("rank {} {} at step {}", rank,
+                                 fate == Fate::dies ? "dies" : "aborts", step));
+        options.seed = mix(options.seed, step);
+        Job job(options);
+        Victim victim(job, rank, fate);
+        attempt(job, victim, rank, step);
+        if (!victim.is_struck()) {
+          EXPECT_GT(step, 0U);
+          break;
+        }
+      }
+    }
+  }
+}
+
+TEST(EachStep, OfEachCollective) {
+  for_each_algorithm([](const Forced& forced) {
+    for_each_step(forced.options, {Fate::dies, Fate::aborts},
+                  [&](Job& job, Victim& victim, Rank rank, std::uint64_t step) {
+                    Trials trials(forced.small_case(), job.world(), forced.choice);
+                    victim.strike_at(step, job.world());
+                    trials.post(job);
+                    Outcomes outcomes(pointers_to(trials));
+                    job.progress_until([&] { return outcomes.all_ended(); });
+                    if (victim.is_struck()) {
+                      for (const Trial* trial : without(pointers_to(trials), rank)) {
+                        if (trial->status() != UCC_OK) {
+                          EXPECT_THAT(stretto_request_error(trial->request()),
+                                      HasSubstr(victim.name()));
+                        }
+                      }
+                      victim.expect_aftermath();
+                      outcomes.expect_no_late_write();
+                    }
+                  });
+  });
+}
+
+TEST(EachStep, OfPlanDispatchAndCombine) {
+  using namespace perf::ep;
+  for (const std::vector<Rank>& nodes : {std::vector<Rank>{0, 0, 0}, {0, 1, 0, 1}}) {
+    const Workload workload{.tokens = std::vector<std::uint64_t>(nodes.size(), 5),
+                            .nodes = nodes,
+                            .room = 1,
+                            .hidden = 8};
+    JobOptions options{.size = workload.ranks(),
+                       .settings = {{"TLS", "test,hier"}, {"LOG_LEVEL", "fatal"}},
+                       .piece_bytes = 256};
+    for (const Rank node : nodes) {
+      options.node_map.push_back(std::to_string(node));
+    }
+    for_each_step(options, {Fate::dies, Fate::aborts},
+                  [&](Job& job, Victim& victim, Rank, std::uint64_t step) {
+                    std::deque<Batch> batches;
+                    std::deque<Request> exchanges;
+                    for (Rank rank = 0; rank < job.size(); ++rank) {
+                      batches.emplace_back(Seat{job.context(rank), job.world()[rank], rank},
+                                           workload, Memory{});
+                    }
+                    // Returns whether every rank succeeded. Any rank that did must be right.
+                    const auto run = [&](Stages done, auto request_of) {
+                      std::vector<ucc_coll_req_h> requests;
+                      for (Batch& batch : batches) {
+                        const Request& request = request_of(batch);
+                        post(request);
+                        requests.push_back(request.get());
+                      }
+                      bool all_succeeded = true;
+                      for (Rank rank = 0; rank < job.size(); ++rank) {
+                        job.progress_until(
+                            [&] { return ucc_collective_test(requests[rank]) != UCC_INPROGRESS; });
+                        if (ucc_collective_test(requests[rank]) != UCC_OK) {
+                          all_succeeded = false;
+                        } else if (stretto_team_status(job.world()[rank], nullptr) == UCC_OK) {
+                          batches[rank].verify(done);
+                        }
+                      }
+                      return all_succeeded;
+                    };
+                    victim.strike_at(step, job.world());
+                    const bool succeeded =
+                        run(planned, [](Batch& batch) -> auto& { return batch.plan(); }) &&
+                        run(planned | dispatched,
+                            [&](Batch& batch) -> auto& {
+                              return exchanges.emplace_back(batch.dispatch());
+                            }) &&
+                        run(planned | dispatched | combined, [&](Batch& batch) -> auto& {
+                          return exchanges.emplace_back(batch.combine());
+                        });
+                    if (victim.is_struck()) {
+                      victim.expect_aftermath();
+                    } else {
+                      EXPECT_TRUE(succeeded);
+                    }
+                  });
+  }
+}
+
+// A team from a rank map takes a round of messages to find its key, and a split more of them.
+TEST(EachStep, OfTeamCreation) {
+  const JobOptions options{.size = 4,
+                           .settings = {{"TLS", "test,hier"}, {"LOG_LEVEL", "fatal"}},
+                           .node_map = {"0", "1", "0", "1"},
+                           .rank_maps = true};
+  for (const bool splits : {false, true}) {
+    for_each_step(
+        options, {Fate::dies}, [&](Job& job, Victim& victim, Rank doomed, std::uint64_t step) {
+          const TeamHandles none(job.size());
+          victim.strike_at(step, none);
+          TeamHandles team(job.size());
+          for (Rank rank = 0; rank < job.size(); ++rank) {
+            ucc_context_h context = job.context(rank);
+            const ucc_team_params_t everyone{};
+            ASSERT_EQ(splits ? ucc_team_create_from_parent(rank, 1, job.world()[rank], &team[rank])
+                             : ucc_team_create_post(&context, 1, &everyone, &team[rank]),
+                      UCC_OK);
+          }
+          TeamHandles formed;
+          for (ucc_team_h member : without(team, doomed)) {
+            job.progress_until([&] { return ucc_team_create_test(member) != UCC_INPROGRESS; });
+            if (ucc_team_create_test(member) == UCC_OK) {
+              formed.push_back(member);
+            }
+          }
+          job.progress_until_standstill();
+          if (victim.is_struck()) {
+            EXPECT_THAT(fail_a_barrier(job, formed), Each(HasSubstr(victim.name())));
+            victim.expect_others_go_on();
+          } else {
+            EXPECT_EQ(formed.size(), 3U);
+          }
+          for (ucc_team_h member : team) {
+            EXPECT_EQ(ucc_team_destroy(member), UCC_OK);
+          }
+        });
+  }
+}
+
+TEST(EachMessage, MayFailAtEitherEnd) {
+  for_each_algorithm([](const Forced& forced) {
+    Job job(forced.options);
+    run_case(job, forced.small_case(), forced.choice);
+    job.network().reset_traffic();
+    run_case(job, forced.small_case(), forced.choice);
+    const std::uint64_t messages = job.network().sent_by_all().all.messages;
+    ASSERT_GT(messages, 0);
+    for (std::uint64_t message = 0; message < messages; ++message) {
+      for (const End end : {End::sender, End::receiver}) {
+        Trials trials(forced.small_case(), job.make_team(all_ranks(faulty_size)));
+        job.network().change_weather();
+        job.network().fail_message(message, end);
+        trials.post(job);
+        Outcomes outcomes(pointers_to(trials));
+        outcomes.settle(job);
+        ASSERT_FALSE(outcomes.failed().empty()) << "message " << message;
+      }
+    }
+    EXPECT_EQ(job.network().violation().value_or(""), "");
+  });
+}
+
+TEST(ALateRank, IsNamedAndCannotWriteIntoRequestsThatTimedOut) {
+  for_each_algorithm([](const Forced& forced) {
+    Job job(forced.options);
+    Case test = forced.small_case();
+    test.timeout_seconds = 0.002;
+    const Rank late = flows_to_root(test.op) ? 0 : test.root;
+    Trials trials(test, job.world(), forced.choice);
+    for (Trial* trial : without(pointers_to(trials), late)) {
+      ASSERT_EQ(trial->post(), UCC_OK);
+    }
+
+    Outcomes outcomes(without(pointers_to(trials), late));
+    job.progress_until([&] { return outcomes.all_ended(); }, /*patience_seconds=*/10);
+    ASSERT_FALSE(outcomes.failed().empty());
+    for (const Trial* trial : outcomes.failed()) {
+      EXPECT_EQ(trial->status(), UCC_ERR_TIMED_OUT);
+      EXPECT_THAT(stretto_request_error(trial->request()), HasSubstr("timed out after 0.002 s"));
+    }
+
+    job.progress_until_standstill();
+    ASSERT_EQ(trials[late].post(), UCC_OK);
+    EXPECT_EQ(trials[late].status(), UCC_ERR_TIMED_OUT);
+    job.progress_until_standstill();
+    outcomes.expect_no_late_write();
+  });
+}
+
+}  // namespace
+}  // namespace stretto::test

@@ -1,0 +1,34 @@
+// Seeded trials on real processes: four ranks run checked calls until a fault strikes at a random
+// moment, and each survivor then holds the library to its promises.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "launch/member.h"
+#include "select/op.h"
+
+namespace stretto::test {
+
+enum class Blow : std::uint8_t { kill, stop, cut_link };
+
+struct Scene {
+  launch::MemberOptions options;
+  std::string transport;  // That must take the calls.
+  std::vector<Op> ops;
+  std::size_t most_count = 100'000;
+  std::function<void(Rank)> enter = [](Rank) {};  // Runs in each rank before it opens the library.
+  std::function<void()> cut_link = {};            // Parts ranks 0 and 1 from ranks 2 and 3.
+};
+
+inline constexpr Rank struck_size = 4;
+
+// Runs one trial, and fails the test unless every promise is kept.
+using Strike = std::function<void(const Scene&)>;
+
+// Calls `set_scene` for each trial, in a process of its own. There are STRETTO_TEST_TRIALS of them,
+// or a few. It prints the longest delay, and STRETTO_TEST_LATEST is the most seconds that it
+// accepts.
+void run_trials(Blow blow, const std::function<void(const Strike&)>& set_scene);
+
+}  // namespace stretto::test

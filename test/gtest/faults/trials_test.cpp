@@ -1,0 +1,65 @@
+// Ranks that are killed, stopped or cut off, on each host transport. tl/mlx5's are with its model.
+#include "algorithms/harness/case.h"
+#include "build_config.h"
+#include "faults/strike.h"
+#include "hier/namespaces.h"
+#include "support/processes.h"
+
+namespace stretto::test {
+namespace {
+
+const std::vector<Op> every_op(all_collectives.begin(), all_collectives.end());
+
+std::string name_of_blow(const testing::TestParamInfo<Blow>& test) {
+  return std::array{"kill", "stop", "cut_link"}[static_cast<std::size_t>(test.param)];
+}
+
+using OnOneNode = testing::TestWithParam<Blow>;
+INSTANTIATE_TEST_SUITE_P(Trials, OnOneNode, testing::Values(Blow::kill, Blow::stop), name_of_blow);
+
+TEST_P(OnOneNode, Shm) {
+  run_trials(GetParam(),
+             [](const Strike& strike) { strike({{{{"TLS", "shm"}}}, "shm/", every_op}); });
+}
+
+class BetweenNamespaces : public testing::TestWithParam<Blow> {
+ protected:
+  void SetUp() override {
+#ifndef HAVE_UCX
+    GTEST_SKIP() << "this build has no tl/ucp";
+#endif
+    const auto try_it = [](const ucc_oob_coll_t&) { return LinkedNamespaces().enter(0), 0; };
+    if (launch::run_local_ranks(1, try_it) != 0) {
+      GTEST_SKIP() << "network namespaces cannot be made here";
+    }
+  }
+
+  static void run(Scene scene) {
+    run_trials(GetParam(), [&](const Strike& strike) {
+      const LinkedNamespaces namespaces;
+      setenv("UCX_TLS", "tcp,sm", 1);
+      setenv("UCX_NET_DEVICES", LinkedNamespaces::device, 1);
+      scene.enter = [&](Rank rank) { namespaces.enter(rank / 2); };
+      scene.cut_link = [] {
+        const std::string command =
+            fmt::format("PATH=$PATH:/usr/sbin ip link set {} down", LinkedNamespaces::device);
+        EXPECT_EQ(std::system(command.c_str()), 0);
+      };
+      strike(scene);
+    });
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Trials, BetweenNamespaces,
+                         testing::Values(Blow::kill, Blow::stop, Blow::cut_link), name_of_blow);
+
+TEST_P(BetweenNamespaces, Ucp) { run({{{{"TLS", "ucp"}}}, "ucp/", every_op}); }
+
+TEST_P(BetweenNamespaces, Hier) {
+  run({{{{"TL_HIER_TUNE", "inf"}}},
+       "hier/",
+       {Op::allgather, Op::allreduce, Op::alltoall, Op::alltoallv, Op::barrier, Op::bcast,
+        Op::reduce, Op::reduce_scatter}});
+}
+
+}  // namespace
+}  // namespace stretto::test
