@@ -15,9 +15,17 @@ STRETTO_EXPORT ucc_status_t ucc_context_create(ucc_lib_h lib, const ucc_context_
     if (has_oob) {
       check_oob(params->oob);
     }
-    auto made = std::make_unique<ucc_context>(
-        not_null(config, "config"), live(lib, "the library").thread_mode() == UCC_THREAD_MULTIPLE,
-        has_oob ? std::optional(params->oob.oob_ep) : std::nullopt);
+    std::unique_ptr<ucc_context> made;
+    try {
+      made = std::make_unique<ucc_context>(
+          not_null(config, "config"), live(lib, "the library").thread_mode() == UCC_THREAD_MULTIPLE,
+          has_oob ? std::optional(params->oob.oob_ep) : std::nullopt);
+    } catch (...) {
+      if (has_oob) {
+        Directory::decline(params->oob);
+      }
+      throw;
+    }
     if ((params->mask & UCC_CONTEXT_PARAM_FIELD_TYPE) != 0) {
       made->type = params->type;
     }

@@ -1,6 +1,7 @@
 #include "core/channel.h"
 
-#include "core/team.h"
+#include "core/context.h"
+#include "core/lookout.h"
 
 namespace stretto {
 
@@ -14,12 +15,21 @@ void Transfer::fail(const Error& error) {
   complete();
 }
 
+// The peer may have gone because the team had failed, and it then said why.
 void Transfer::lose(std::string_view how) {
-  channel_->team_.lose(team_rank_, how);
+  Team& team = channel_->team_;
+  team.context().lookout().read_news();
+  if (team.failure() == nullptr) {
+    team.lose(team_rank_, how);
+  }
   fail({UCC_ERR_IO_ERROR, std::string(how)});
 }
 
 void Transfer::report(const Error& error) {
+  if (channel_->skips_lost_ranks_) {
+    // A rank that hears of its own mask passes that on, and then withdraws from its transfers.
+    channel_->team_.context().lookout().read_news();
+  }
   if (!channel_->error_ && !(channel_->skips_lost_ranks_ && channel_->team_.has_lost(team_rank_))) {
     channel_->error_ = std::make_unique<Error>(
         error.status(),
@@ -95,6 +105,10 @@ Transfer& Channel::open(Transfer::Kind kind, Rank member, ConstBytes data) {
 }
 
 void Channel::send(Rank to, ConstBytes data) {
+  // A masked rank may be alive, and must not take what the others now trade for its own call.
+  if (skips_lost_ranks_ && team_.has_lost(group_.team_rank(to))) [[unlikely]] {
+    return;
+  }
   if (!wire_.send_at_once(team_.peer(group_.team_rank(to)), envelope_, data)) {
     drop_ended();
     wire_.send(open(Transfer::Kind::send, to, data));

@@ -1,5 +1,7 @@
 #include "core/directory.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <unordered_set>
 
@@ -18,7 +20,7 @@ namespace {
 struct Greeting {
   std::uint64_t build = hash_of(std::string_view(STRETTO_BUILD_ID));
   std::uint64_t key = random_id();
-  std::uint64_t address_bytes = 0;
+  std::uint64_t address_bytes = 0;  // Zero from a rank that declines.
 };
 
 void check_oob(ucc_status_t status, std::string_view function) {
@@ -98,6 +100,9 @@ Steps Directory::meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result)
   for (std::size_t rank = 0; rank < greetings.size(); ++rank) {
     require(greetings[rank].build == greeting.build,
             "rank {} runs another build of the library than rank {}", rank, oob.oob_ep);
+    if (greetings[rank].address_bytes == 0) {
+      fail(UCC_ERR_NO_RESOURCE, "rank {} could not create its context, and has logged why", rank);
+    }
     longest = std::max(longest, greetings[rank].address_bytes);
   }
 
@@ -116,6 +121,20 @@ Steps Directory::meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result)
     withdraw_sections(roster->peers[rank], withdrawals[rank]);
   }
   result = std::move(roster);
+}
+
+void Directory::decline(const ucc_oob_coll_t& oob) noexcept {
+  constexpr double seconds_of_patience = 10;
+  try {
+    Greeting greeting;
+    std::vector<Greeting> greetings(oob.n_oob_eps, greeting);
+    for (Steps exchange = allgather(oob, seconds_of_patience, bytes_of(greeting), greetings.data());
+         !exchange.advance();) {
+      sched_yield();
+    }
+  } catch (...) {
+    Logger().info("the other ranks were not told: {}", current_error().what());
+  }
 }
 
 std::shared_ptr<const Roster> Directory::alone() {

@@ -33,6 +33,9 @@ class Directory : Pinned {
   // entering the context: OOB callbacks may block, and may call ucc_context_progress.
   Steps meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result);
 
+  // For a rank that has no context to bring to the meeting, so that the others do not wait for it.
+  static void decline(const ucc_oob_coll_t& oob) noexcept;
+
   // A roster of this context alone.
   std::shared_ptr<const Roster> alone();
 

@@ -25,6 +25,20 @@ bool is_told(Rank distance, Rank size) {
          std::has_single_bit(back);
 }
 
+// A team that is still forming has no key. It reports a loss under this name, to every team of the
+// same members.
+std::uint64_t hash_of_members(const Team& team) {
+  std::uint64_t hash = 0;
+  for (Rank rank = 0; rank < team.size(); ++rank) {
+    hash = mix(hash, team.peer(rank).id);
+  }
+  return hash;
+}
+
+bool is_loss_among_members(const Notice& notice, const Team& team) {
+  return notice.kind == Notice::Kind::loss && notice.team == hash_of_members(team);
+}
+
 }  // namespace
 
 Lookout::Lookout(Context& context) : context_(context), peers_(context), stalls_(context, peers_) {}
@@ -41,7 +55,7 @@ void Lookout::note_key(Team& team) {
   ++keyed_teams_;
   peers_.set_at_work(true);
   for (const Notice& notice : about_unknown_teams_) {
-    if (notice.team == team.key()) {
+    if (notice.team == team.key() || is_loss_among_members(notice, team)) {
       apply(team, notice);
     }
   }
@@ -68,12 +82,13 @@ void Lookout::retire(Team& team) {
 }
 
 void Lookout::hear(const Notice& notice) {
-  if (notice.kind == Notice::Kind::pong || notice.kind == Notice::Kind::farewell) {
-    peers_.hear(notice);  // Nothing is sent in reply.
-    return;
+  peers_.hear(notice);
+  if (notice.team != 0) {
+    unread_.push_back(notice);
   }
-  unread_.push_back(notice);
-  context_.scheduler().alert();
+  if (notice.kind != Notice::Kind::pong && notice.kind != Notice::Kind::farewell) {
+    context_.scheduler().alert();
+  }
 }
 
 void Lookout::hear_of_broken_connection(std::uint64_t peer_id, std::string_view reason) {
@@ -87,7 +102,7 @@ bool Lookout::rejects(std::uint64_t sender_id, const Envelope& envelope) {
 
 void Lookout::patrol() {
   peers_.patrol();
-  read_news();
+  read_news();  // After that, so that a farewell is read before its sender's end is judged.
   for (Team* team : teams_) {
     team->collect_faults();
     if (peers_.misses_any() && !team->is_subteam()) {
@@ -104,11 +119,15 @@ void Lookout::patrol() {
   spread_news();
 }
 
+// The failure of one of its teams shows that a peer did not go because its work was done.
 void Lookout::count_absences(Team& team, double grace_seconds) {
   for (Rank rank = 0; rank < team.size(); ++rank) {
-    const PeerWatch::Absence* absence = peers_.absence_of(team.peer(rank));
-    if (absence != nullptr && (absence->is_death || team.failure() != nullptr) &&
-        now() >= absence->since + grace_seconds) {
+    PeerWatch::Absence* absence = peers_.absence_of(team.peer(rank));
+    if (absence == nullptr) {
+      continue;
+    }
+    absence->is_death = absence->is_death || team.failure() != nullptr;
+    if (absence->is_death && now() >= absence->since + grace_seconds) {
       team.lose(rank, absence->how);
     }
   }
@@ -132,15 +151,15 @@ void Lookout::read_news() {
 }
 
 void Lookout::act_on(const Notice& notice) {
-  peers_.hear(notice);
-  if (notice.team == 0) {
-    return;
+  bool is_known = false;
+  for (Team* team : teams_) {
+    const bool has_the_key = team->key() == notice.team;
+    if (has_the_key || is_loss_among_members(notice, *team)) {
+      apply(*team, notice);
+    }
+    is_known = is_known || has_the_key;
   }
-  const auto team = std::find_if(teams_.begin(), teams_.end(),
-                                 [&](const Team* one) { return one->key() == notice.team; });
-  if (team != teams_.end()) {
-    apply(**team, notice);
-  } else if (notice.must_arrive()) {
+  if (!is_known && notice.must_arrive()) {
     about_unknown_teams_.push_back(notice);
     if (about_unknown_teams_.size() > most_notices_kept) {
       about_unknown_teams_.pop_front();
@@ -187,10 +206,13 @@ void Lookout::announce(Team& team) {
     if (std::exchange(loss.announced, true)) {
       continue;
     }
-    Notice notice{.kind = Notice::Kind::loss, .team = team.key(), .rank = loss.rank};
+    Notice notice{.kind = Notice::Kind::loss,
+                  .team = team.key() != 0 ? team.key() : hash_of_members(team),
+                  .rank = loss.rank};
     notice.set_text(loss.how);
-    if (team.key() != 0) {
-      tell_members(team, notice);
+    tell_members(team, notice);
+    if (loss.rank != team.rank()) {
+      peers_.keep_eye_on(team.peer(loss.rank));  // Its other teams go by what this rank finds.
     }
     tell_watchers([&](const Team& part, TeamWatcher& watcher) {
       const std::optional<Rank> rank = part.rank_of(team.peer(loss.rank).id);

@@ -22,7 +22,7 @@ class Lookout final : public NoticeListener, Pinned {
   void retire(Team& team);
 
   void patrol();
-  // These two are parts of a patrol. Neither touches a transfer.
+  // These two are parts of a patrol. Neither touches a transfer, and the first sends nothing.
   void read_news();
   void spread_news();
 

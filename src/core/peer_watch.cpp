@@ -32,9 +32,6 @@ void PeerWatch::meet(const std::shared_ptr<const Roster>& roster) {
         known.process.emplace(peer.location.pid).has_exited();  // Takes hold of it while it lives.
         local_.push_back(&known);
       }
-      if (known.is_watching) {
-        answer(known);
-      }
     }
   }
 }
@@ -71,7 +68,7 @@ void PeerWatch::hear(const Notice& notice) {
     if (!std::exchange(known.is_watching, true)) {
       watching_.push_back(&known);
     }
-    answer(known);
+    known.awaits_answer = true;
   } else if (notice.kind == Notice::Kind::pong || notice.kind == Notice::Kind::farewell) {
     known.has_answered = true;
     known.has_left = notice.kind == Notice::Kind::farewell;
@@ -81,8 +78,9 @@ void PeerWatch::hear(const Notice& notice) {
   }
 }
 
-void PeerWatch::answer(const Known& known) {
+void PeerWatch::answer(Known& known) {
   if (known.peer) {
+    known.awaits_answer = false;
     tell(*known.peer, {.kind = at_work_ ? Notice::Kind::pong : Notice::Kind::farewell});
   }
 }
@@ -90,7 +88,7 @@ void PeerWatch::answer(const Known& known) {
 void PeerWatch::set_at_work(bool at_work) {
   if (std::exchange(at_work_, at_work) != at_work) {
     show_farewell(!at_work);
-    for (const Known* known : watching_) {
+    for (Known* known : watching_) {
       answer(*known);
     }
   }
@@ -123,6 +121,11 @@ void PeerWatch::patrol() {
       miss(*known, "its process has exited", last_seen, known->has_answered);
     }
   }
+  for (Known* known : watching_) {
+    if (known->awaits_answer) {
+      answer(*known);
+    }
+  }
   const double interval = std::min(longest_between_pings, timeout_ / pings_per_timeout);
   const double elapsed = last_patrol_at_ - last_ping_at_;
   if (elapsed >= interval && at_work_ && !std::isinf(timeout_)) {
@@ -146,8 +149,8 @@ void PeerWatch::ping(double seconds_since_last) {
   }
 }
 
-const PeerWatch::Absence* PeerWatch::absence_of(const Peer& peer) const {
-  const Known& known = known_.at(peer.id);
+PeerWatch::Absence* PeerWatch::absence_of(const Peer& peer) {
+  Known& known = known_.at(peer.id);
   return known.absence && !known.has_left ? &*known.absence : nullptr;
 }
 

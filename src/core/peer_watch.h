@@ -35,6 +35,7 @@ class PeerWatch : Pinned {
 
   // Asks a peer for its farewell, and goes on pinging it if it is on another node.
   void keep_eye_on(const Peer& peer);
+  // It sends nothing: the next patrol answers.
   void hear(const Notice& notice);
   void note_broken_connection(std::uint64_t id, std::string_view reason);
   void patrol();
@@ -45,7 +46,7 @@ class PeerWatch : Pinned {
 
   bool misses_any() const { return misses_any_; }
   // Null while the peer is there, and after its farewell.
-  const Absence* absence_of(const Peer& peer) const;
+  Absence* absence_of(const Peer& peer);
 
  private:
   struct Known {
@@ -55,12 +56,13 @@ class PeerWatch : Pinned {
     double silent_seconds = 0;
     bool is_pinged = false;
     bool is_watching = false;
+    bool awaits_answer = false;
     bool has_answered = false;
     bool has_left = false;
   };
 
   void miss(Known& known, std::string how, double since, bool is_death);
-  void answer(const Known& known);
+  void answer(Known& known);
   void ping(double seconds_since_last);
 
   Context& context_;

@@ -1,5 +1,6 @@
 // The cold half of Task: comparing arguments, and ending a run that has gone wrong.
 #include <algorithm>
+#include <cstring>
 
 #include "config/core_settings.h"
 #include "core/context.h"
@@ -97,11 +98,11 @@ void Task::record_failure() noexcept {
   Error cause = current_error();
   const bool ends_team = !is_request_error();
   Lookout& lookout = team_.context().lookout();
-  // A peer that has given up may have said why.
-  if (team_.failure() == nullptr && ends_team) {
+  // A peer that has given up or gone may have said why.
+  if (ends_team && (cause.status() == UCC_ERR_IO_ERROR || cause.status() == UCC_ERR_NO_MESSAGE)) {
     lookout.read_news();
-    if (const Error* reason = team_.failure();
-        reason != nullptr && cause.status() != UCC_ERR_TIMED_OUT) {
+    const Error* reason = team_.failure();
+    if (reason != nullptr && std::strstr(cause.what(), reason->what()) == nullptr) {
       cause = {reason->status(), fmt::format("the team has failed: {}", reason->what())};
     }
   }
@@ -114,7 +115,8 @@ void Task::record_failure() noexcept {
     team_.context().log().error("{}", error.what());
     return;
   }
-  team_.fail(error);
+  team_.fail({result_, fmt::format("{} #{} on {}: {}", name_of(call_.op), sequence_,
+                                   team_.describe(team_.rank()), cause.what())});
   lookout.spread_news();
   if (!team_.is_subteam() && !std::exchange(team_.failure_is_logged_, true)) {
     team_.context().log().error("{}", error.what());

@@ -10,12 +10,12 @@ inline constexpr Rank faulty_size = 5;
 
 struct Forced {
   Op op;
-  std::string choice;
-  JobOptions options;
+  std::string choice = {};
+  JobOptions options = {.size = faulty_size};
 
   Case small_case() const {
     return {.op = op,
-            .size = faulty_size,
+            .size = options.size,
             .root = 2,
             .count = 13,
             .in_place = InPlace::some,
@@ -29,11 +29,12 @@ inline void for_each_algorithm(const std::function<void(const Forced&)>& visit) 
                            std::vector<std::string> nodes = {}) {
       SCOPED_TRACE(fmt::format("{} by {}, seed {}", name_of(op), choice, seed));
       settings.insert(settings.end(), {{"TL_TEST_KN_RADIX", "2"}, {"LOG_LEVEL", "fatal"}});
-      const JobOptions options{.size = faulty_size,
-                               .seed = hash_of(seed, choice, name_of(op)),
-                               .settings = std::move(settings),
-                               .node_map = std::move(nodes),
-                               .piece_bytes = 24};
+      const JobOptions options{
+          .size = nodes.empty() ? faulty_size : static_cast<Rank>(nodes.size()),
+          .seed = hash_of(seed, choice, name_of(op)),
+          .settings = std::move(settings),
+          .node_map = std::move(nodes),
+          .piece_bytes = 24};
       visit({op, std::move(choice), options});
     };
     for (const Lineup& lineup : all_lineups()) {
@@ -50,9 +51,11 @@ inline void for_each_algorithm(const std::function<void(const Forced&)>& visit) 
                                    {Op::bcast, "2step"},
                                    {Op::reduce, "2step"},
                                    {Op::reduce_scatter, "rrs"}}) {
+      std::vector<std::string> nodes{"0", "1", "0", "1", "0"};
+      nodes.resize(name == std::string_view("split_rail") ? 4 : 5);  // It needs equal nodes.
       force(op, fmt::format("hier/{}", name),
             {{"TLS", "test,hier"}, {"TL_HIER_TUNE", fmt::format("{}:inf:@{}", name_of(op), name)}},
-            {"0", "1", "0", "1", "0"});
+            nodes);
     }
   }
 }

@@ -295,35 +295,28 @@ TEST(Misuse, HandlesAreRefusedAfterTheirEnd) {
 }
 
 TEST(Exhaustion, OfDescriptorsAtAnyPointOfSetUpEndsInAStatusOnAllRanks) {
-  unsigned refusals = 0;
-  for (rlim_t spare = 0, status = 1; status != 0 && spare < 20; ++spare) {
+  const Job loads_components({.size = 1});
+  constexpr rlim_t plenty = 8;
+  for (rlim_t spare = 0; spare <= plenty; ++spare) {
     SCOPED_TRACE(spare);
-    log_of([&] {
-      status = launch::run_local_ranks(
-          2,
-          [&](const ucc_oob_coll_t& oob) {
-            const auto next =
-                static_cast<rlim_t>(Descriptor(dup(2), "finding a free descriptor").get());
-            rlimit limit{};
-            getrlimit(RLIMIT_NOFILE, &limit);
-            const rlimit tight{oob.oob_ep == 0 ? next + spare : limit.rlim_cur, limit.rlim_max};
-            setrlimit(RLIMIT_NOFILE, &tight);
-            int result = 0;
-            try {
-              const Member member(oob, {{{"TLS", "shm"}, {"SETUP_TIMEOUT", "20s"}}});
-              launch::check(member.run(barrier), "a barrier");
-            } catch (const launch::StatusError& error) {
-              result = error.status == UCC_ERR_TIMED_OUT ? 4 : 3;
-            }
-            setrlimit(RLIMIT_NOFILE, &limit);
-            return result;
-          },
-          {.stop_on_failure = false, .deadline_seconds = 100});
+    on_bare_processes(2, [&](const ucc_oob_coll_t& oob) {
+      const auto next = static_cast<rlim_t>(Descriptor(dup(2), "finding a free descriptor").get());
+      rlimit limit{};
+      getrlimit(RLIMIT_NOFILE, &limit);
+      const rlimit tight{oob.oob_ep == 0 ? next + spare : limit.rlim_cur, limit.rlim_max};
+      setrlimit(RLIMIT_NOFILE, &tight);
+      ucc_status_t status = UCC_OK;
+      try {
+        status = Member(oob, {{{"TLS", "shm"}, {"SETUP_TIMEOUT", "60s"}, {"LOG_LEVEL", "fatal"}}})
+                     .run(barrier);
+      } catch (const launch::StatusError& error) {
+        status = error.status;
+      }
+      setrlimit(RLIMIT_NOFILE, &limit);
+      EXPECT_THAT(status, testing::AnyOf(spare > 0 ? UCC_OK : UCC_ERR_NO_RESOURCE,
+                                         spare < plenty ? UCC_ERR_NO_RESOURCE : UCC_OK));
     });
-    ASSERT_TRUE(status == 0 || status == 3) << status;
-    refusals += status != 0 ? 1 : 0;
   }
-  EXPECT_THAT(refusals, AllOf(testing::Gt(0U), testing::Lt(20U)));
 }
 
 TEST(Exhaustion, OfMemoryInACallFailsItOnAllRanks) {

@@ -32,9 +32,9 @@ std::vector<Case> variations_of(const Case& usual) {
 // One call on a team of its own, in which one rank passes `odd` and the others `usual`.
 struct Disagreement {
   Disagreement(Job& job, const Case& usual, const Case& odd, Rank odd_rank)
-      : team(job.make_team(all_ranks(faulty_size))),
+      : team(job.make_team(all_ranks(job.size()))),
         story(fmt::format("{} on rank {}", odd.describe(), odd_rank)) {
-    for (Rank rank = 0; rank < faulty_size; ++rank) {
+    for (Rank rank = 0; rank < job.size(); ++rank) {
       trials.emplace_back(rank == odd_rank ? odd : usual, rank).init(team[rank]);
     }
   }
@@ -57,7 +57,7 @@ TEST(Mismatch, NoRankAcceptsDataAndTheTeamFailsByItsNextBarrier) {
   for_each_algorithm([&](const Forced& forced) {
     Job& job = jobs.emplace_back(forced.options);
     for (const Case& odd : variations_of(forced.small_case())) {
-      for (Rank rank = 0; rank < faulty_size; ++rank) {
+      for (Rank rank = 0; rank < job.size(); ++rank) {
         cases.emplace_back(std::piecewise_construct, std::tie(job),
                            std::forward_as_tuple(job, forced.small_case(), odd, rank));
         cases.back().second.story += " by " + forced.choice;
@@ -72,12 +72,8 @@ TEST(Mismatch, NoRankAcceptsDataAndTheTeamFailsByItsNextBarrier) {
   for (std::size_t index = 0; index < cases.size(); ++index) {
     auto& [job, disagreement] = cases[index];
     SCOPED_TRACE(disagreement.story);
-    job.progress_until(
-        [&] {
-          jobs[index % jobs.size()].progress();
-          return outcomes[index].all_ended();
-        },
-        /*patience_seconds=*/20);
+    job.progress_until([&] { return outcomes[index].all_ended(); },
+                       /*patience_seconds=*/20);
     for (const Trial* trial : outcomes[index].failed()) {
       EXPECT_EQ(trial->status(), UCC_ERR_INVALID_PARAM) << stretto_request_error(trial->request());
     }

@@ -6,7 +6,6 @@ namespace stretto::test {
 namespace {
 
 using testing::Each;
-using testing::ElementsAre;
 using testing::HasSubstr;
 
 enum class Fate : std::uint8_t { dies, aborts };
@@ -68,7 +67,7 @@ class Victim : Pinned {
   bool is_struck_ = false;
 };
 
-// `attempt` returns false once the step lies past the victim's last.
+// Each rank's steps end with the first that the victim never reaches.
 void for_each_step(JobOptions options, std::initializer_list<Fate> fates,
                    const std::function<void(Job&, Victim&, Rank, std::uint64_t)>& attempt) {
   for (const Fate fate : fates) {
@@ -222,7 +221,7 @@ TEST(EachMessage, MayFailAtEitherEnd) {
     ASSERT_GT(messages, 0);
     for (std::uint64_t message = 0; message < messages; ++message) {
       for (const End end : {End::sender, End::receiver}) {
-        Trials trials(forced.small_case(), job.make_team(all_ranks(faulty_size)));
+        Trials trials(forced.small_case(), job.make_team(all_ranks(job.size())));
         job.network().change_weather();
         job.network().fail_message(message, end);
         trials.post(job);

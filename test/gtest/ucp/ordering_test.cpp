@@ -25,14 +25,14 @@ TEST(UcpOrdering, MessagesMatchAsTheyWereSentInWhateverOrderTheyArrive) {
     using Numbers = std::array<std::uint32_t, 5>;
     constexpr std::uint32_t first = 0xffff'fffe;
     Team& team = *member.team()->team();
-    Site site{.worker = Worker("", "all"), .self = team.peer(0)};
+    Site site{.worker = Worker("", "all"), .self = team.peer(0), .listener = team.wire().listener};
     Numbers sent{};
     std::iota(sent.begin(), sent.end(), first);
 
     Numbers arriving = sent;
     std::ranges::sort(arriving);
     do {
-      Connection connection(site, first);
+      Connection connection(site, team.peer(0).id, first);
       connection.introduce(team.peer(0));
       ReceivingWire wire(connection);
       Channel channel(wire, team, team.everyone());

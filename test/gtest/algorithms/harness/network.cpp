@@ -76,10 +76,12 @@ void Port::notice_deaths() {
     receive->lose("it died");
   }
   for (const Port& port : network_.ports_) {
-    for (const SharedMessage& message : port.unexpected_) {
-      if (port.is_dead_ && message->from == rank_ && message->send != nullptr) {
-        ++network_.events_;
-        std::exchange(message->send, nullptr)->lose("it died");
+    for (const auto* unclaimed : {&port.in_transit_, &port.unexpected_}) {
+      for (const SharedMessage& message : *unclaimed) {
+        if (port.is_dead_ && message->from == rank_ && message->send != nullptr) {
+          ++network_.events_;
+          std::exchange(message->send, nullptr)->lose("it died");
+        }
       }
     }
   }
@@ -87,7 +89,9 @@ void Port::notice_deaths() {
 
 // Notices draw no random number, since when they are sent depends on the clock.
 bool Port::notify(const Peer& to, const Notice& notice) {
-  if (Port& receiver = network_.port(rank_of(to)); !is_dead_ && !receiver.is_dead_) {
+  if (Port& receiver = network_.port(rank_of(to)); receiver.is_dead_) {
+    listener->hear_of_broken_connection(to.id, "it died");
+  } else if (!is_dead_) {
     receiver.notices_.push_back(notice);
   }
   return true;
@@ -250,6 +254,7 @@ void Port::cancel(Transfer& transfer) noexcept {
 }
 
 void Port::poll() {
+  collect_notices();
   if (network_.has_dead_) {
     notice_deaths();
   }

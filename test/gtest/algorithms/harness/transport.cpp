@@ -29,10 +29,7 @@ class TestContext : public TransportContext {
   }
 
   Wire* wire() override { return &port_; }
-  void tend() override {
-    port_.poll();
-    port_.collect_notices();
-  }
+  void tend() override { port_.poll(); }
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
     return std::make_unique<ChannelTeam>(team, port_, tuning_);
