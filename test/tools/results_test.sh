@@ -5,6 +5,8 @@ export UCC_TLS=shm
 perftest=("$STRETTO_PREFIX/bin/ucc_perftest" --np 2 -w 0)
 plot=$STRETTO_SOURCE/tools/perf/plot
 cd "$scratch"
+# Debian's matplotlib is for Debian's Python, which another may hide.
+python3 -c 'import matplotlib' 2>/dev/null || PATH=/usr/bin:$PATH
 
 # Two calls of a hundred take 300 s, and the others 100 s.
 make_preload false_clock
