@@ -1,8 +1,10 @@
 // Preloaded into ucc_perftest, it makes each allreduce seem to take a known number of seconds. Real
 // time is next to nothing beside those, so tests of the tool's arithmetic do not depend on speed.
+// If FASTEST names an algorithm of tl/shm, that one wins any collective.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <stretto/request.h>
 #include <string.h>
 #include <time.h>
@@ -53,7 +55,10 @@ ucc_status_t ucc_collective_init(ucc_coll_args_t* args, ucc_coll_req_h* request,
 }
 
 ucc_status_t ucc_collective_post(ucc_coll_req_h request) {
-  if (last_call.coll_type == UCC_COLL_TYPE_ALLREDUCE) {
+  const char* fastest = getenv("FASTEST");
+  if (fastest != NULL) {
+    added_seconds += runs(request, "shm", fastest) ? 50 : 100;
+  } else if (last_call.coll_type == UCC_COLL_TYPE_ALLREDUCE) {
     added_seconds += cost_of(request);
   }
   return REAL(ucc_collective_post)(request);

@@ -35,12 +35,14 @@ echo 'UCC_TL_UCP_TUNE=allreduce:1k-inf:77' >>ucc.conf
 succeeds "${preload[@]}" "${perftest[@]}" -b 4k --tune
 prints '^UCC_TL_SHM_TUNE=allreduce:host:12k-24k:@ring:78 '
 
-# On the real clock, each collective's rules must name the sizes that the selector sees.
-for operation in allgather alltoallv barrier gather reduce_scatter; do
-  sizes=(-b 8 -e 8k -f 1k)
+# A rule must name the size that the selector sees for that collective.
+for pair in all{gather,gatherv}:ring alltoall:bruck alltoallv:pairwise barrier:knomial \
+  {bcast,reduce}:dbt {gather,scatter}:knomial reduce_scatter{,v}:ring; do
+  operation=${pair%:*} algorithm=${pair#*:} sizes=(-b 8 -e 8)
   [[ $operation != barrier ]] || sizes=()
-  succeeds env UCC_TLS=shm "${perftest[@]}" -c $operation "${sizes[@]}" --tune real.conf
-  prints '^At worst, the selector'
+  succeeds "${preload[@]}" UCC_TLS=shm FASTEST="$algorithm" "${perftest[@]}" -n 1 -c "$operation" \
+    "${sizes[@]}" --tune all.conf
+  prints "^UCC_TL_SHM_TUNE=$operation:host:([0-9]+-[0-9]+:)?@$algorithm " "^ +1/1 +\w+ +tl/shm $algorithm .* 1\.00\$"
 done
 
 exits 2 env UCC_TL_SHM_TUNE=bcast:0 "${perftest[@]}" --tune

@@ -10,64 +10,24 @@
 #include "base/text.h"
 #include "core/registry.h"
 #include "core/selector.h"
-#include "memory/datatype.h"
-#include "perf/flow.h"
 #include "perf/report.h"
 #include "perf/results_file.h"
 #include "perf/statistics.h"
 #include "perf/tune_race.h"
 #include "perf/tune_rules.h"
+#include "perf/tune_steps.h"
 
 namespace stretto::perf {
 namespace {
-
-constexpr std::uint64_t default_largest_size = 16 * mib;
 
 Op op_of(const Options& options) {
   return Op(find_word(options.operation, op_names).value_or(op_count));
 }
 
-// The size that the selector looks up for a count of one. Zero where it sees no size.
-std::uint64_t size_per_count(const Options& options) {
-  const Op op = op_of(options);
-  const Movement movement = flow_of(op).movement;
-  if (movement == Movement::none || op == Op::alltoallv || op == Op::gatherv ||
-      op == Op::scatterv) {
-    return 0;
-  }
-  const bool of_one_block = movement == Movement::vector || op == Op::reduce_scatter;
-  return Datatype(options.datatype_or_float()).bytes() * (of_one_block ? 1 : options.ranks);
-}
-
-// One point of the sweep. Where the selector sees no size, one choice must serve the whole sweep.
-struct Step {
-  std::optional<std::uint64_t> count;
-  std::string label = "any";
-  Interval sizes = {};  // Those that it speaks for.
-
+struct Step : TuningStep {
   std::size_t winner = 0;
   std::vector<Runner*> finalists = {};
 };
-
-std::vector<Step> steps_of(const Options& options) {
-  const std::uint64_t unit = size_per_count(options);
-  if (unit == 0) {
-    return {Step{}};
-  }
-  std::vector<Step> steps;
-  for (const Traffic& traffic : make_schedule(options).steps) {
-    if (const std::uint64_t size = traffic.count() * unit; size > 0) {
-      const std::uint64_t first = !steps.empty()        ? steps.back().sizes.last + 1
-                                  : traffic.count() > 1 ? size_between(size / options.factor, size)
-                                                        : 0;
-      steps.push_back({traffic.count(),
-                       size_text(size),
-                       {first, size_between(size, size * options.factor) - 1}});
-    }
-  }
-  require(!steps.empty(), "--tune needs a count above zero");
-  return steps;
-}
 
 struct Contender {
   const Offer* offer;
@@ -86,9 +46,11 @@ class Tuner {
         oob_(oob),
         local_rank_(local_rank),
         memory_(MemoryKind(options.memory)),
-        steps_(steps_of(options)),
         before_(make_runner()),
         team_(*before_->job().member().team()->team()) {
+    for (const TuningStep& step : tuning_steps(op_of(options), options)) {
+      steps_.push_back({step});
+    }
     enlist_contenders();
   }
 
@@ -286,12 +248,7 @@ void validate_tuning(const Options& options) {
 
 Results run_tuning(const Family& family, Options options, const ucc_oob_coll_t& oob,
                    unsigned local_rank) {
-  if (!options.counts_given) {
-    const std::uint64_t unit = size_per_count(options);
-    options.first_count = 1;
-    options.last_count =
-        std::max<std::uint64_t>(unit > 0 ? default_largest_size / unit : 64 * kib, 1);
-  }
+  choose_default_counts(op_of(options), options);
   if (oob.oob_ep == 0) {
     write_text(options.tune_path, "a", "");
   }

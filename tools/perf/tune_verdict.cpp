@@ -1,7 +1,6 @@
 #include "perf/tune_verdict.h"
 
-#include <bit>
-#include <cmath>
+#include <algorithm>
 
 #include "perf/statistics.h"
 
@@ -42,15 +41,6 @@ std::size_t pick_winner(std::span<const Rounds> contenders, std::size_t holder,
   const bool previous_stays = previous && beats(contenders[*previous], held) &&
                               speedup(contenders[best], contenders[*previous]) < least_speedup;
   return previous_stays ? *previous : best;
-}
-
-std::uint64_t size_between(std::uint64_t lower, std::uint64_t upper) {
-  const double middle = std::sqrt(static_cast<double>(lower) * static_cast<double>(upper));
-  const std::uint64_t unit =
-      std::max<std::uint64_t>(std::bit_floor(static_cast<std::uint64_t>(middle)) / 2, 1);
-  const auto near =
-      static_cast<std::uint64_t>(std::llround(middle / static_cast<double>(unit))) * unit;
-  return std::clamp(near, lower + 1, upper);
 }
 
 }  // namespace stretto::perf

@@ -1,4 +1,4 @@
-// The arithmetic of --tune: which differences count as wins, and which sizes a win speaks for.
+// The arithmetic of --tune: which differences count as wins.
 #pragma once
 
 #include <cstdint>
@@ -23,8 +23,5 @@ bool beats(const Rounds& one, const Rounds& other);
 // Among those, the winner of the size before stays while it is close to the best, for fewer rules.
 std::size_t pick_winner(std::span<const Rounds> contenders, std::size_t holder,
                         std::optional<std::size_t> previous);
-
-// A round number near the geometric middle of two sizes: above `lower`, and at most `upper`.
-std::uint64_t size_between(std::uint64_t lower, std::uint64_t upper);
 
 }  // namespace stretto::perf

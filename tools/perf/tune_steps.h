@@ -1,0 +1,24 @@
+// The sizes at which --tune measures, and the ranges that they speak for.
+#pragma once
+
+#include <vector>
+
+#include "config/values.h"
+#include "perf/options.h"
+#include "select/op.h"
+
+namespace stretto::perf {
+
+// Where the selector sees no size, one step with no count stands for the whole sweep.
+struct TuningStep {
+  std::optional<std::uint64_t> count;
+  std::string label = "any";
+  Interval sizes = {};
+};
+
+// Sets a wide sweep, unless the user has given one.
+void choose_default_counts(Op op, Options& options);
+
+std::vector<TuningStep> tuning_steps(Op op, const Options& options);
+
+}  // namespace stretto::perf
