@@ -32,7 +32,8 @@ for flags in -p '-i -o avg'; do
   succeeds "${perftest[@]}" $flags
   prints '^ +1024 .* tl/star hub$' '^ +2048 .* tl/shm ' '^Check: 6 calls were right'
 done
-succeeds env UCC_TL_STAR_MAX_SIZE=8k "${perftest[@]}"
+printf '[team_size=3]\nUCC_TL_STAR_MAX_SIZE=8k\n[team_size=4]\nUCC_TL_STAR_MAX_SIZE=0' >ucc.conf
+succeeds env UCC_CONFIG_FILE=ucc.conf "${perftest[@]}"
 prints_times 2 ' tl/star hub$'
 succeeds env UCC_TL_STAR_TUNE=29 "${perftest[@]}"
 prints_times 2 ' tl/shm '

@@ -1,6 +1,6 @@
 // tl/star: an example of a transport that is built outside Stretto's tree. In its one algorithm,
 // every rank sends its vector to the first, which folds them and sends back the result.
-#include "core/context.h"
+#include "config/config.h"
 #include "core/entry_point.h"
 #include "core/team.h"
 
@@ -10,8 +10,10 @@ using namespace stretto;
 
 constexpr Algorithm through_hub{Op::allreduce, "hub", "the first rank folds all vectors"};
 
-constexpr BytesSetting max_size{
-    "TL_STAR_MAX_SIZE", "4k", "The longest vector that tl/star takes.", {.team_wide = true}};
+constexpr BytesSetting max_size{"TL_STAR_MAX_SIZE",
+                                "4k",
+                                "The longest vector that tl/star takes.",
+                                {.team_wide = true, .per_team = true}};
 
 class HubTask final : public Task {
  public:
@@ -52,7 +54,7 @@ class HubTask final : public Task {
 
 class StarTeam final : public TransportTeam {
  public:
-  StarTeam(Team& team, std::uint64_t longest) : team_(team), longest_(longest) {}
+  explicit StarTeam(Team& team) : team_(team), longest_(team.config().get(max_size)) {}
 
   bool supports(const Algorithm& /*algorithm*/, const Call& call) const override {
     return call.agreed_size <= longest_;
@@ -69,14 +71,9 @@ class StarTeam final : public TransportTeam {
 
 class StarContext final : public TransportContext {
  public:
-  explicit StarContext(const Config& config) : longest_(config.get(max_size)) {}
-
   std::unique_ptr<TransportTeam> join(Team& team) override {
-    return std::make_unique<StarTeam>(team, longest_);
+    return std::make_unique<StarTeam>(team);
   }
-
- private:
-  std::uint64_t longest_;
 };
 
 class StarTransport final : public Transport {
@@ -87,8 +84,9 @@ class StarTransport final : public Transport {
   std::vector<const Setting*> settings() const override { return {&max_size}; }
   bool serves(const TeamShape& shape) const override { return shape.size <= 8; }
 
-  std::unique_ptr<TransportContext> open(Context& context, const Logger& /*log*/) const override {
-    return std::make_unique<StarContext>(context.config());
+  std::unique_ptr<TransportContext> open(Context& /*context*/,
+                                         const Logger& /*log*/) const override {
+    return std::make_unique<StarContext>();
   }
 };
 
