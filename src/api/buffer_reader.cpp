@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "config/core_settings.h"
+
 namespace stretto::api {
 
 Buffer BufferReader::blocks(const ucc_coll_buffer_info_v_t& info, Use use) {
@@ -52,10 +54,14 @@ Buffer BufferReader::blocks(const ucc_coll_buffer_info_v_t& info, Use use) {
   return Buffer(std::move(blocks));
 }
 
-MemoryKind BufferReader::common_kind(MemoryKind one, MemoryKind other) {
+MemoryKind BufferReader::common_kind(MemoryKind one, MemoryKind other) const {
+  if (std::min(one, other) == MemoryKind::host && context_.config().get(settings::mixed_memory)) {
+    return std::max(one, other);
+  }
   if ((only(one) | only(other)) != (only(MemoryKind::cuda) | only(MemoryKind::cuda_managed))) {
-    fail(UCC_ERR_NOT_SUPPORTED, "one call has buffers in both {} and {} memory", name_of(one),
-         name_of(other));
+    fail(UCC_ERR_NOT_SUPPORTED,
+         "one call has buffers in both {} and {} memory, which needs UCC_MIXED_MEMORY=y",
+         name_of(one), name_of(other));
   }
   return MemoryKind::cuda_managed;
 }

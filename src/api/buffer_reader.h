@@ -45,6 +45,9 @@ class BufferReader {
     return entry(&not_null(info.counts, "counts"), rank, UCC_COLL_ARGS_FLAG_COUNT_64BIT);
   }
 
+  // Whether some buffer had bytes, or came with a memory type.
+  bool has_seen_kind() const { return kind_known_ || kind_declared_; }
+
   static std::size_t bytes_in(std::uint64_t count, std::size_t element_bytes) {
     std::ptrdiff_t bytes = 0;
     require(!__builtin_mul_overflow(count, element_bytes, &bytes),
@@ -70,16 +73,18 @@ class BufferReader {
       kind_known_ = true;
     } else if (!unknown && !kind_known_) {
       call_.memory = static_cast<MemoryKind>(declared);
+      kind_declared_ = true;
     }
   }
 
-  [[gnu::noinline]] static MemoryKind common_kind(MemoryKind one, MemoryKind other);
+  [[gnu::noinline]] MemoryKind common_kind(MemoryKind one, MemoryKind other) const;
   [[gnu::noinline]] Bytes packed(Datatype type, void* buffer, std::uint64_t count, Use use);
 
   const Context& context_;
   Call& call_;
   std::uint64_t flags_;
   bool kind_known_ = false;
+  bool kind_declared_ = false;
 };
 
 }  // namespace stretto::api

@@ -3,6 +3,7 @@
 
 #include "api/handles.h"
 #include "api/translate.h"
+#include "core/router.h"
 
 using namespace stretto;
 using namespace stretto::api;
@@ -30,7 +31,11 @@ Task& postable_task_of(ucc_coll_req_h request) {
     const Context::Entered entered(formed.context());
     try {
       const bool is_unordered = team->ordering % 2 == UCC_COLLECTIVE_POST_UNORDERED;
-      result = formed.make_task(translate(not_null(args, "args"), formed, is_unordered)).release();
+      auto [call, kind_is_known] = translate(not_null(args, "args"), formed, is_unordered);
+      Router* router = formed.router();
+      result = (router != nullptr ? router->make_task(std::move(call), kind_is_known)
+                                  : formed.make_task(std::move(call)))
+                   .release();
       return UCC_OK;
     } catch (const Error& error) {
       if (error.status() != UCC_ERR_NOT_SUPPORTED) {

@@ -4,6 +4,8 @@
 
 #include "api/buffer_reader.h"
 #include "base/hash.h"
+#include "config/core_settings.h"
+#include "core/router.h"
 
 namespace stretto::api {
 namespace {
@@ -38,13 +40,17 @@ class Translator {
     }
   }
 
-  // A GPU runs a team's calls in order, so there a tag counts only if the order is not promised.
+  // A GPU runs a team's calls in order, so there a tag counts only if the order is not promised, or
+  // if some rank may take the call for a host's.
   void read_tag(bool is_unordered) {
     if (has(UCC_COLL_ARGS_FIELD_TAG) &&
-        (call_.memory == MemoryKind::host || is_unordered || call_.lane != 0)) {
+        (call_.memory == MemoryKind::host || is_unordered || call_.lane != 0 ||
+         may_hide_kind(call_.op) || team_.context().config().get(settings::mixed_memory))) {
       call_.lane = mix(call_.lane, args_.tag) | 1;
     }
   }
+
+  bool has_seen_kind() const { return reader_.has_seen_kind(); }
 
   void read_buffers() {
     const auto& src = args_.src;
@@ -253,13 +259,12 @@ class Translator {
 
 // In these the agreed size is zero whatever the counts are.
 bool hides_its_size(Op op) {
-  return op == Op::alltoallv || op == Op::gatherv || op == Op::scatterv || op == Op::barrier ||
-         op == Op::fanin || op == Op::fanout;
+  return may_hide_kind(op) || op == Op::barrier || op == Op::fanin || op == Op::fanout;
 }
 
 }  // namespace
 
-std::unique_ptr<Call> translate(const ucc_coll_args_t& args, Team& team, bool is_unordered) {
+Translation translate(const ucc_coll_args_t& args, Team& team, bool is_unordered) {
   auto made = std::make_unique_for_overwrite<Call>();
   Call& call = *made;
   Translator translator(args, team, call);
@@ -275,7 +280,7 @@ std::unique_ptr<Call> translate(const ucc_coll_args_t& args, Team& team, bool is
   if (call.persistent && call.lane == 0) {
     call.signature += team.count_persistent_call();
   }
-  return made;
+  return {std::move(made), translator.has_seen_kind()};
 }
 
 }  // namespace stretto::api

@@ -4,8 +4,13 @@
 
 namespace stretto::api {
 
+struct Translation {
+  std::unique_ptr<Call> call;
+  bool kind_is_known;  // False if no buffer has bytes or a memory type.
+};
+
 // Checks a collective's C arguments and turns them into a Call. It reads no field that the
 // operation leaves unused on this rank, and keeps no pointer to the caller's arrays.
-std::unique_ptr<Call> translate(const ucc_coll_args_t& args, Team& team, bool is_unordered);
+Translation translate(const ucc_coll_args_t& args, Team& team, bool is_unordered);
 
 }  // namespace stretto::api

@@ -1,22 +1,10 @@
-// mc/cuda: tells GPU pointers from host ones, and supplies the heap with GPU memory.
-#include "components/cuda/driver.h"
-#include "components/cuda/virtual_memory.h"
+// mc/cuda: tells GPU pointers from host ones, supplies the heap with GPU memory, and copies it.
+#include "components/mc/cuda/copier.h"
+#include "components/mc/cuda/device_slab.h"
 #include "core/entry_point.h"
 
 namespace stretto::gpu {
 namespace {
-
-struct DeviceSlab : Slab {
-  DeviceSlab(int ordinal, std::size_t size) : range(ordinal, size) {
-    file = create_device_memory(ordinal, size);
-    range.map(file, 0, size);
-    bytes = range.bytes();
-    kind = MemoryKind::cuda;
-    device = ordinal;
-  }
-
-  AddressRange range;
-};
 
 class CudaMemory : public MemoryComponent {
  public:
@@ -32,8 +20,12 @@ class CudaMemory : public MemoryComponent {
   int current_device() override { return gpu::current_device(); }
 
   std::unique_ptr<Slab> make_slab(std::size_t least_bytes) override {
-    const int device = current_device();
-    return std::make_unique<DeviceSlab>(device, round_up(least_bytes, page_bytes(device)));
+    return std::make_unique<DeviceSlab>(current_device(), least_bytes);
+  }
+
+  std::shared_ptr<Copier> open_copier(const void* sample) override {
+    const std::optional<PointerFacts> facts = inspect(sample);
+    return copier_of(facts && facts->kind == MemoryKind::cuda ? facts->device : current_device());
   }
 };
 

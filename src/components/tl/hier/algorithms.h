@@ -14,4 +14,9 @@ Steps bcast_2step(Tiers& tiers, const Call& call);
 Steps reduce_2step(Tiers& tiers, const Call& call);
 Steps reduce_scatter_rrs(Tiers& tiers, const Call& call);
 
+// For device memory alone.
+Steps allgather_split_rail(Tiers& tiers, const Call& call);
+Steps reduce_split_rail(Tiers& tiers, const Call& call);
+Steps reduce_scatter_split_rail(Tiers& tiers, const Call& call);
+
 }  // namespace stretto::hier

@@ -1,11 +1,14 @@
 #include "components/tl/hier/hier_task.h"
 
-#include "base/hash.h"
-
 namespace stretto::hier {
 
+Bytes Tiers::device_scratch(const void* sample, std::size_t bytes) const {
+  Stager& stager = Stager::of(hierarchy.team.context());
+  return {script->scratch.emplace_back(stager.take_beside(sample, bytes)).get(), bytes};
+}
+
 void Tiers::finish_average(const Call& call, Bytes sum) const {
-  if (call.reduction.op() == UCC_OP_AVG) {
+  if (call.reduction.op() == UCC_OP_AVG && script == nullptr) {
     const std::array<const std::byte*, 1> terms{sum.data()};
     call.reduction.fold_last(sum, terms, hierarchy.team.size());
   }
@@ -23,7 +26,7 @@ HierTask::HierTask(Hierarchy& hierarchy, Call& call, HierBody body)
 Steps HierTask::run() {
   const std::uint64_t turn = hierarchy_.turns_given++;
   co_await Until([this, turn] { return hierarchy_.turns_ended == turn; });
-  tiers_.channel.begin({mix(team().key(), call().lane), sequence(), call().signature});
+  tiers_.channel.begin(envelope());
   co_await body_(tiers_, call());
   ++hierarchy_.turns_ended;
 }

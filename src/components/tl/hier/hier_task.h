@@ -10,7 +10,10 @@ struct Tiers {
   Level node;
   Level rail;
   Channel channel;  // To any rank of the team. It also holds the scratch.
+  Script* script = nullptr;
 
+  // Memory on the device that holds `sample`, for the steps of the script.
+  Bytes device_scratch(const void* sample, std::size_t bytes) const;
   // Turns a sum over all ranks into the call's result.
   void finish_average(const Call& call, Bytes sum) const;
 };

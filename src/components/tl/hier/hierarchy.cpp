@@ -32,15 +32,15 @@ Hierarchy::Hierarchy(Team& team, const Limits& limits)
   }
 }
 
-Steps Hierarchy::form() {
+Steps Hierarchy::form(std::string_view purpose) {
   // The rail's other ranks count on this one even if its node has failed to form.
   std::exception_ptr node_failure;
   try {
-    co_await form_sub_team(neighbours, team, hash_of(team.key(), "node", node));
+    co_await form_sub_team(neighbours, team, hash_of(team.key(), purpose, "node", node));
   } catch (const Error&) {
     node_failure = std::current_exception();
   }
-  co_await form_sub_team(rail, team, hash_of(team.key(), "rail", index));
+  co_await form_sub_team(rail, team, hash_of(team.key(), purpose, "rail", index));
   if (node_failure) {
     std::rethrow_exception(node_failure);
   }

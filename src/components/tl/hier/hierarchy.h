@@ -24,7 +24,8 @@ struct SubTeam {
 struct Hierarchy : Pinned {
   Hierarchy(Team& team, const Limits& limits);
 
-  Steps form();
+  // Hierarchies of one team need different purposes.
+  Steps form(std::string_view purpose);
 
   bool is_leader() const { return index == 0; }
 

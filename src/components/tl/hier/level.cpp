@@ -66,6 +66,13 @@ Steps Level::allgather(Blocks dst) {
                 .dst = is_regular ? regular(dst) : irregular(dst)});
 }
 
+Steps Level::allgather(Bytes src, Blocks dst) {
+  return start({.op = Op::allgatherv,
+                .in_place = src.data() == dst[rank()].data(),
+                .src = Buffer(src),
+                .dst = irregular(dst)});
+}
+
 Steps Level::reduce_scatter(Blocks src, Bytes dst) {
   if (size() == 1) {
     return move_locally(dst, src[0]);
@@ -78,14 +85,15 @@ Steps Level::reduce_scatter(Blocks src, Bytes dst) {
                 .reduction = partial_reduction()});
 }
 
-Steps Level::gather(Bytes src, Blocks dst) {
+Steps Level::gather(Bytes src, Blocks dst, Rank root) {
   if (size() == 1) {
     return move_locally(dst[0], src);
   }
   return start({.op = Op::gatherv,
-                .in_place = rank() == 0 && src.data() == dst[0].data(),
+                .in_place = rank() == root && src.data() == dst[root].data(),
+                .root = root,
                 .src = Buffer(src),
-                .dst = rank() == 0 ? irregular(dst) : Buffer()});
+                .dst = rank() == root ? irregular(dst) : Buffer()});
 }
 
 Steps Level::scatter(Blocks src, Bytes dst) {
@@ -112,7 +120,8 @@ Steps Level::alltoall(Blocks src, Blocks dst, bool is_regular) {
 
 Reduction Level::partial_reduction() const {
   const Reduction& whole = outer_.reduction;
-  return whole.op() == UCC_OP_AVG ? Reduction(whole.type(), UCC_OP_SUM) : whole;
+  return whole.op() == UCC_OP_AVG && script_ == nullptr ? Reduction(whole.type(), UCC_OP_SUM)
+                                                        : whole;
 }
 
 Steps Level::start(Call&& call) {
@@ -120,20 +129,30 @@ Steps Level::start(Call&& call) {
     return {};
   }
   call.group = sub_team_.team->everyone();
+  call.memory = outer_.memory;
   seal_collective(call);
   // Different outer calls can have a step in common, and must still not be taken for each other.
   call.signature = static_cast<std::uint32_t>(mix(call.signature, outer_.signature));
+  if (script_ != nullptr) {
+    call.timeout_seconds = outer_.timeout_seconds;
+    script_->steps.push_back({sub_team_.team->make_task(std::move(call)), &sub_team_});
+    return {};
+  }
   step_ = sub_team_.team->make_task(std::move(call));
   return step_->run_nested();
 }
 
 void Level::list_awaited(std::vector<Rank>& ranks) const {
   if (step_ != nullptr) {
-    const std::size_t first = ranks.size();
-    step_->list_awaited(ranks);
-    for (Rank& rank : std::span(ranks).subspan(first)) {
-      rank = sub_team_.ranks[rank];
-    }
+    list_awaited_by(*step_, sub_team_, ranks);
+  }
+}
+
+void list_awaited_by(const Task& step, const SubTeam& sub_team, std::vector<Rank>& ranks) {
+  const std::size_t first = ranks.size();
+  step.list_awaited(ranks);
+  for (Rank& rank : std::span(ranks).subspan(first)) {
+    rank = sub_team.ranks[rank];
   }
 }
 

@@ -1,18 +1,34 @@
 #pragma once
 
 #include "components/tl/hier/hierarchy.h"
+#include "core/stager.h"
 
 namespace stretto::hier {
 
 // A block for each rank of a level.
 using Blocks = std::span<const Bytes>;
 
+// The steps of a call on device memory. They are made beforehand, so that one post can enqueue all.
+struct Script {
+  struct Step {
+    std::unique_ptr<Task> task;
+    const SubTeam* sub_team;
+  };
+
+  std::vector<Stager::Block> scratch;
+  std::vector<Step> steps;
+};
+
 // The collectives of a sub-team, as steps of one outer call. Each goes through the sub-team's own
 // selection, so a node uses shared memory and a rail the network. Await one before starting the
 // next. Buffers that coincide make a step in place, and an average is only summed.
+//
+// With a `script` the steps are only made and appended to it, and on device memory each level
+// takes its own average.
 class Level {
  public:
-  Level(SubTeam& sub_team, const Call& outer) : sub_team_(sub_team), outer_(outer) {}
+  Level(SubTeam& sub_team, const Call& outer, Script* script = nullptr)
+      : sub_team_(sub_team), outer_(outer), script_(script) {}
 
   Rank size() const { return static_cast<Rank>(sub_team_.ranks.size()); }
 
@@ -27,8 +43,11 @@ class Level {
   Steps allgather(Blocks dst);
   Steps reduce_scatter(Blocks src, Bytes dst);
 
-  // Rank 0 is the root of these two, and the only one whose blocks are read.
-  Steps gather(Bytes src, Blocks dst);
+  // The blocks may lie anywhere.
+  Steps allgather(Bytes src, Blocks dst);
+
+  // Only the root's blocks are read. That of a scatter is rank 0.
+  Steps gather(Bytes src, Blocks dst, Rank root = 0);
   Steps scatter(Blocks src, Bytes dst);
 
   // With `is_regular`, which ranks must agree on, all blocks are equal and lie back to back.
@@ -46,7 +65,11 @@ class Level {
 
   SubTeam& sub_team_;
   const Call& outer_;
+  Script* script_;
   std::unique_ptr<Task> step_;
 };
+
+// Appends the ranks of the outer team that a step on `sub_team` waits for.
+void list_awaited_by(const Task& step, const SubTeam& sub_team, std::vector<Rank>& ranks);
 
 }  // namespace stretto::hier

@@ -5,6 +5,7 @@
 #include "algorithms/ep/algorithms.h"
 #include "algorithms/split_wire.h"
 #include "components/tl/hier/algorithms.h"
+#include "components/tl/hier/device_team.h"
 #include "core/context.h"
 #include "core/entry_point.h"
 
@@ -23,6 +24,11 @@ constexpr BytesSetting bundle_limit{
     "The longest alltoall(v) block that the leaders bundle. Longer ones go straight to their rank.",
     {.team_wide = true}};
 
+constexpr MemoryKinds on_device = only(MemoryKind::cuda) | only(MemoryKind::cuda_managed);
+constexpr MemoryKinds anywhere = only(MemoryKind::host) | on_device;
+constexpr std::string_view rails_for_gpus =
+    "GPU memory: each rank of a node takes a share across; for equal nodes";
+
 struct HierAlgorithm : Algorithm {
   HierBody body;
 };
@@ -32,17 +38,23 @@ constexpr auto collectives = std::to_array<HierAlgorithm>({
     {{Op::allgather, "gab", "gather in nodes, allgather among leaders, bcast"}, allgather_gab},
     {{Op::allgatherv, "gab", "gather in nodes, allgather among leaders, bcast"}, allgather_gab},
     {{Op::allreduce, "rab", "reduce in nodes, allreduce among leaders, bcast"}, allreduce_rab},
-    {{Op::allreduce, "split_rail", "each rank of a node takes a share across; for equal nodes"},
+    {{Op::allreduce, "split_rail", "each rank of a node takes a share across; for equal nodes",
+      anywhere},
      allreduce_split_rail},
     {{Op::alltoall, "node_split", "short blocks bundled per pair of nodes"}, alltoall_node_split},
     {{Op::alltoallv, "node_split", "short blocks bundled per pair of nodes"}, alltoall_node_split},
     {{Op::barrier, "2step", "fanin in nodes, barrier among leaders, fanout"}, barrier_2step},
-    {{Op::bcast, "2step", "between nodes, then inside them"}, bcast_2step},
+    {{Op::bcast, "2step", "between nodes, then inside them", anywhere}, bcast_2step},
     {{Op::reduce, "2step", "inside nodes, then between them"}, reduce_2step},
     {{Op::reduce_scatter, "rrs", "reduce in nodes, reduce_scatter among leaders, scatter"},
      reduce_scatter_rrs},
     {{Op::reduce_scatterv, "rrs", "reduce in nodes, reduce_scatter among leaders, scatter"},
      reduce_scatter_rrs},
+    {{Op::allgather, "split_rail", rails_for_gpus, on_device}, allgather_split_rail},
+    {{Op::allgatherv, "split_rail", rails_for_gpus, on_device}, allgather_split_rail},
+    {{Op::reduce, "split_rail", rails_for_gpus, on_device}, reduce_split_rail},
+    {{Op::reduce_scatter, "split_rail", rails_for_gpus, on_device}, reduce_scatter_split_rail},
+    {{Op::reduce_scatterv, "split_rail", rails_for_gpus, on_device}, reduce_scatter_split_rail},
 });
 
 // Null for an expert algorithm, which runs over the whole team's wire.
@@ -54,19 +66,28 @@ HierBody body_of(const Algorithm& algorithm) {
 class HierTeam final : public TransportTeam {
  public:
   HierTeam(Team& team, const Limits& limits)
-      : hierarchy_(team, limits), wire_(team, team.wire()), experts_(team, wire_, {}) {}
+      : hierarchy_(team, limits),
+        devices_(hierarchy_),
+        wire_(team, team.wire()),
+        experts_(team, wire_, {}) {}
 
   bool needs_preparing() const override { return true; }
-  Steps prepare() override { return hierarchy_.form(); }
+  Steps prepare() override { return hierarchy_.form("host"); }
   bool preparing_can_fail() const override { return false; }
 
   bool supports(const Algorithm& algorithm, const Call& call) const override {
+    if (call.memory != MemoryKind::host) {
+      return devices_.supports(call);
+    }
     // Only the ordered lane has an order in which runs can take turns.
     return call.lane == 0 &&
            (body_of(algorithm) != allreduce_split_rail || hierarchy_.has_equal_nodes);
   }
 
   std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) override {
+    if (call.memory != MemoryKind::host) {
+      return devices_.make_task(call, body_of(algorithm));
+    }
     if (const HierBody body = body_of(algorithm)) {
       return std::make_unique<HierTask>(hierarchy_, call, body);
     }
@@ -75,6 +96,7 @@ class HierTeam final : public TransportTeam {
 
  private:
   Hierarchy hierarchy_;
+  mutable DeviceTeam devices_;  // The first GPU call sets it up while it asks for support.
   SplitWire wire_;
   ChannelTeam experts_;
 };
@@ -107,11 +129,16 @@ class HierTransport final : public Transport {
   }
 
   // Where blocks are long, a leader saves no bytes and becomes the bottleneck, so tl/ucp goes
-  // first.
+  // first. Short calls on a GPU are staged whole, which takes fewer launches.
   std::string default_tuning(const TeamShape& shape) const override {
-    return fmt::format("alltoall:{}-inf:5#allgather:{}-inf:5#reduce_scatter:64k-inf:5{}",
-                       kib * shape.size + 1, 64 * kib * shape.size,
-                       has_equal_nodes(shape) ? "#allreduce:256k-inf:@split_rail" : "");
+    const std::uint64_t gathered = 64 * kib * shape.size;
+    return fmt::format(
+        "alltoall:{0}-inf:5#allgather:host:{1}-inf:5#reduce_scatter:host:64k-inf:5#"
+        "allreduce,bcast,reduce:cuda,cuda_managed:0-256k:0#reduce_scatter:cuda,cuda_managed:0-64k:"
+        "0#"
+        "allgather,allgatherv,reduce_scatterv:cuda,cuda_managed:0-{1}:0{2}",
+        kib * shape.size + 1, gathered,
+        has_equal_nodes(shape) ? "#allreduce:256k-inf:@split_rail" : "");
   }
 
   bool serves(const TeamShape& shape) const override {

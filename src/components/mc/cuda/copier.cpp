@@ -1,0 +1,113 @@
+#include "components/mc/cuda/copier.h"
+
+#include <map>
+#include <mutex>
+
+#include "components/cuda/primary_context.h"
+#include "components/mc/cuda/device_slab.h"
+
+namespace stretto::gpu {
+namespace {
+
+CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+CUstream as_stream(void* stream) { return static_cast<CUstream>(stream); }
+
+struct PinnedSlab : Slab {
+  PinnedSlab(int ordinal, std::size_t size) : context(ordinal) {
+    const PrimaryContext::Entered entered(context);
+    void* memory = nullptr;
+    check(driver().pin(&memory, size, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
+          "pinning host memory for staging");
+    bytes = {static_cast<std::byte*>(memory), size};
+  }
+  ~PinnedSlab() override {
+    const PrimaryContext::Entered entered(context);
+    driver().unpin(bytes.data());
+  }
+
+  PrimaryContext context;
+};
+
+template <class Made>
+class SlabsOf : public SlabSource {
+ public:
+  explicit SlabsOf(int device) : device_(device) {}
+
+  // Pinned memory serves every GPU.
+  int current_device() override { return std::is_same_v<Made, PinnedSlab> ? 0 : device_; }
+  std::unique_ptr<Slab> make_slab(std::size_t least_bytes) override {
+    return std::make_unique<Made>(device_, least_bytes);
+  }
+
+ private:
+  int device_;
+};
+
+class CudaCopier final : public Copier, Pinned {
+ public:
+  explicit CudaCopier(int device) : context_(device), pinned_slabs_(device), device_slabs_(device) {
+    call("creating a stream", driver().create_stream, &stream_, CU_STREAM_NON_BLOCKING);
+  }
+  ~CudaCopier() override {
+    const PrimaryContext::Entered entered(context_);
+    driver().destroy_stream(stream_);
+  }
+
+  SlabSource& pinned_slabs() override { return pinned_slabs_; }
+  SlabSource& device_slabs() override { return device_slabs_; }
+  void* own_stream() override { return stream_; }
+
+  bool is_capturing(void* stream) override {
+    CUstreamCaptureStatus status{};
+    call("inspecting the call's stream", driver().capture_status, as_stream(stream), &status);
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  void copy(Bytes to, ConstBytes from, void* stream) override {
+    call("copying a GPU buffer", driver().enqueue_copy, address_of(to.data()),
+         address_of(from.data()), from.size(), as_stream(stream));
+  }
+
+  void signal(std::uint32_t& word, std::uint32_t value, void* stream) override {
+    call("marking a stream", driver().enqueue_write, as_stream(stream), address_of(&word), value,
+         CU_STREAM_WRITE_VALUE_DEFAULT);
+  }
+
+  void await(std::uint32_t& word, std::uint32_t value, void* stream) override {
+    call("holding a stream", driver().enqueue_wait, as_stream(stream), address_of(&word), value,
+         CU_STREAM_WAIT_VALUE_EQ);
+  }
+
+  void check_health() override {
+    const PrimaryContext::Entered entered(context_);
+    const CUresult result = driver().query_stream(stream_);
+    check(result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result, "waiting for the GPU");
+  }
+
+ private:
+  template <class Function, class... Args>
+  void call(std::string_view action, Function function, Args... args) const {
+    const PrimaryContext::Entered entered(context_);
+    check(function(args...), action);
+  }
+
+  PrimaryContext context_;
+  SlabsOf<PinnedSlab> pinned_slabs_;
+  SlabsOf<DeviceSlab> device_slabs_;
+  CUstream stream_ = nullptr;
+};
+
+}  // namespace
+
+std::shared_ptr<Copier> copier_of(int device) {
+  static std::mutex mutex;
+  static std::map<int, std::weak_ptr<Copier>> open;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<Copier> copier = open[device].lock();
+  if (!copier) {
+    open[device] = copier = std::make_shared<CudaCopier>(device);
+  }
+  return copier;
+}
+
+}  // namespace stretto::gpu

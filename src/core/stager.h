@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "memory/copier.h"
+
+namespace stretto {
+
+class Context;
+
+// A context's means of bringing device memory to the host. Pinned memory is reused and lasts as
+// long as the context, since freeing it waits for the device.
+class STRETTO_EXPORT Stager : Pinned {
+ public:
+  struct GiveBack {
+    void operator()(std::byte* memory) const { heap->free(memory); }
+
+    Heap* heap;
+  };
+  using Block = std::unique_ptr<std::byte, GiveBack>;
+
+  static Stager& of(Context& context);
+  explicit Stager(Context& context) : context_(context) {}
+
+  // For the device that holds `sample`, or else the thread's current one.
+  Copier& copier_for(const void* sample);
+
+  Block take_pinned(Copier& copier, std::size_t bytes);
+  // Peer-visible memory of the device that holds `sample`.
+  Block take_beside(const void* sample, std::size_t bytes);
+
+ private:
+  Context& context_;
+  std::vector<std::shared_ptr<Copier>> copiers_;
+  Heap pinned_;
+};
+
+}  // namespace stretto

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "memory/heap.h"
+
+namespace stretto {
+
+// Moves bytes between one device and the host, in the order of a stream. No call waits for the
+// stream, though one may wait for room in its queue. Any thread may use it.
+class STRETTO_EXPORT Copier {
+ public:
+  virtual ~Copier() = default;
+
+  // Host memory that every device reaches at full speed, and this device's own memory.
+  virtual SlabSource& pinned_slabs() = 0;
+  virtual SlabSource& device_slabs() = 0;
+
+  // For calls that name no stream.
+  virtual void* own_stream() = 0;
+  virtual bool is_capturing(void* stream) = 0;
+
+  virtual void copy(Bytes to, ConstBytes from, void* stream) = 0;
+  // The words are in pinned memory. `await` holds the stream until the word equals `value`.
+  virtual void signal(std::uint32_t& word, std::uint32_t value, void* stream) = 0;
+  virtual void await(std::uint32_t& word, std::uint32_t value, void* stream) = 0;
+
+  // Fails if the device has faulted, so that queued work will never run.
+  virtual void check_health() = 0;
+};
+
+}  // namespace stretto

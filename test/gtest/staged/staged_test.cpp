@@ -1,0 +1,318 @@
+// Collectives on device memory where no device transport serves the whole team.
+#include <stretto/request.h>
+
+#include <atomic>
+#include <list>
+#include <thread>
+
+#include "algorithms/harness/forcing.h"
+#include "staged/rig.h"
+#include "support/calls.h"
+
+namespace stretto::test {
+namespace {
+
+using testing::HasSubstr;
+
+const Settings no_device_transport{{"TLS", "^GPU"}};
+const Settings rails_at_any_size{{"TL_HIER_TUNE", "cuda:inf"}};
+constexpr std::array on_rails{Op::allgather, Op::allgatherv,     Op::allreduce,      Op::bcast,
+                              Op::reduce,    Op::reduce_scatter, Op::reduce_scatterv};
+
+Post post_for(std::uint64_t seed) { return seed % 2 == 0 ? Post::plain : Post::on_stream; }
+
+void run_every_collective(const Seat& seat, std::string_view choice = {}) {
+  for (std::uint64_t seed = 0; seed < 4 * seed_count(); ++seed) {
+    for (const Op op : all_collectives) {
+      const Case test = random_case(op, seat.member.size(), seed, seed % 4 < 2 ? 20 : 20000);
+      run_on_device(seat, test, post_for(seed), choice);
+    }
+  }
+}
+
+// A case that tl/hier takes on its rails.
+Case rail_case(Op op, Rank size, std::uint64_t seed, std::size_t count) {
+  Case test = random_case(op, size, seed);
+  test.count = count;
+  test.datatype = test.reduction == UCC_OP_AVG ? UCC_DT_FLOAT32 : test.datatype;
+  return test;
+}
+
+TEST(Staged, EveryCollectiveWorksAcrossNodes) {
+  for (const char* nodes : {"0,1", "0,0,1", "0,1,0,1"}) {
+    on_devices(nodes, {}, [](const Seat& seat) { run_every_collective(seat); });
+  }
+}
+
+TEST(Staged, EveryCollectiveWorksWithoutADeviceTransport) {
+  on_devices("0,0,0", no_device_transport,
+             [](const Seat& seat) { run_every_collective(seat, "shm/"); });
+}
+
+TEST(Staged, EveryCollectiveWorksWithoutPeerAccessAndOnManagedMemory) {
+  if (!has_real_gpu()) {
+    GTEST_SKIP() << "no GPU is usable, and the other tests here run on a simulated one";
+  }
+  on_devices("0,0", {{"TL_CUDA_LINKS", "nx,xn"}}, [](const Seat& seat) {
+    run_on_device(seat, {.size = 2, .count = 9}, Post::plain, "shm/");
+    run_every_collective(seat);
+    seat.device.allocates_managed = true;
+    for (const Post how : {Post::plain, Post::on_stream}) {
+      run_on_device(seat, {.size = 2, .count = 9000}, how, "shm/");
+    }
+  });
+}
+
+TEST(Staged, ATeamOfOneCopiesOnItsDevice) {
+  on_devices("0", no_device_transport, [](const Seat& seat) {
+    run_every_collective(seat, "self/");
+    run_on_device(seat, {.count = 9, .reduction = UCC_OP_LOR}, Post::on_stream, "self/");
+    DeviceTrial call(seat, {.count = 9}, 0);
+    seat.device.begin_capture();
+    EXPECT_EQ(seat.post_on_stream(call.trial().request()), UCC_OK);
+    EXPECT_EQ(call.trial().status(), UCC_OK);
+    EXPECT_EQ(seat.device.end_capture(), 1);
+  });
+}
+
+TEST(Staged, ActiveSetsSendAndReceiveInAnyOrder) {
+  on_devices("0,1", {}, [](const Seat& seat) {
+    const Rank rank = seat.member.rank();
+    const auto from = [](Rank root) {
+      return Case{.op = Op::bcast,
+                  .size = 2,
+                  .root = root,
+                  .count = 50000,
+                  .seed = root,
+                  .active_set = ActiveSet{},
+                  .tag = root};
+    };
+    DeviceTrial send(seat, from(rank), rank);
+    DeviceTrial receive(seat, from(1 - rank), rank);
+    receive.start(Post::plain);
+    send.start(Post::plain);
+    receive.finish(Post::plain);
+    send.finish(Post::plain);
+  });
+}
+
+TEST(Staged, HierUsesTheDeviceTransportInsideNodes) {
+  on_devices("0,0,1,1", rails_at_any_size, [](const Seat& seat) {
+    for (std::uint64_t seed = 0; seed < 6 * seed_count(); ++seed) {
+      for (const Op op : on_rails) {
+        const Case test = rail_case(op, 4, seed, std::array{1, 37, 20001}[seed % 3]);
+        const bool may_be_empty = op == Op::allgatherv || op == Op::reduce_scatterv;
+        run_on_device(seat, test, post_for(seed),
+                      may_be_empty && test.count == 1 ? ""
+                      : op == Op::bcast               ? "hier/2step"
+                                                      : "hier/split_rail");
+      }
+    }
+  });
+}
+
+TEST(Staged, HierStagesWholeCallsWhereRailsWouldNotPay) {
+  const auto expect = [](std::size_t count, std::string_view choice) {
+    return [=](const Seat& seat) {
+      run_on_device(seat, {.op = Op::reduce, .size = seat.member.size(), .count = count},
+                    Post::on_stream, choice);
+    };
+  };
+  on_devices("0,0,1,1", {}, [&](const Seat& seat) {
+    expect(1000, "hier/2step")(seat);
+    expect(100000, "hier/split_rail")(seat);
+  });
+  on_devices("0,0,1,1", no_device_transport, expect(100000, "hier/2step"));
+}
+
+// Rank 0 posts while its stream is blocked and its peers have posted nothing. Host calls lie
+// between the others, and no rank makes progress until its stream has ended.
+TEST(Staged, PostsWaitNeitherForTheStreamNorForPeers) {
+  on_devices("0,0,1,1", {}, [](const Seat& seat) {
+    const Rank rank = seat.member.rank();
+    std::list<DeviceTrial> calls;
+    std::list<Trial> host_calls;
+    for (const std::size_t count : {100, 100000}) {
+      for (const Op op : {Op::allreduce, Op::alltoall}) {
+        calls.emplace_back(seat, rail_case(op, 4, count, count), rank);
+        host_calls.emplace_back(rail_case(op, 4, count + 1, 10), rank).init(seat.member.team());
+      }
+    }
+    std::atomic<bool> may_go = rank != 0;
+    seat.device.enqueue([&] { may_go.wait(false); });
+    if (rank != 0) {
+      seat.meet();
+    }
+    for (auto host_call = host_calls.begin(); DeviceTrial & call : calls) {
+      call.start(Post::on_stream);
+      EXPECT_EQ(host_call++->post(), UCC_OK);
+    }
+    if (rank == 0) {
+      seat.meet();
+      may_go = true;
+      may_go.notify_one();
+    }
+    for (DeviceTrial& call : calls) {
+      call.finish(Post::on_stream);
+    }
+    for (Trial& host_call : host_calls) {
+      seat.member.wait(host_call.request());
+      host_call.verify();
+    }
+  });
+}
+
+// More is posted than a stream's queue holds, so posts block until earlier calls have ended.
+TEST(Staged, AFullStreamDoesNotStopTheProgressThread) {
+  const auto flood = [](const Seat& seat) {
+    std::array<int, 2> values{static_cast<int>(seat.member.rank()), 0};
+    const Bytes on_device(seat.device.allocate(sizeof values), sizeof values);
+    seat.device.copy(on_device, bytes_of(values));
+    seat.device.synchronize();
+    ucc_coll_args_t args = sum_in_place(values);
+    args.dst.info.buffer = on_device.data();
+    args.op = UCC_OP_MAX;
+    std::vector<ucc_coll_req_h> requests(seat.device.transport() == "cuda" ? 1000 : 40);
+    for (ucc_coll_req_h& request : requests) {
+      ASSERT_EQ(ucc_collective_init(&args, &request, seat.member.team()), UCC_OK);
+    }
+    if (seat.member.rank() == 0) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    }
+    for (ucc_coll_req_h request : requests) {
+      ASSERT_EQ(seat.post_on_stream(request), UCC_OK);
+    }
+    seat.device.copy(bytes_of(values), on_device);
+    seat.device.synchronize();
+    EXPECT_EQ(values[0], seat.member.size() - 1);
+    for (ucc_coll_req_h request : requests) {
+      EXPECT_EQ(seat.member.wait(request), UCC_OK);
+      EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
+    }
+  };
+  on_devices("0,1", {}, flood);
+  on_devices("0,0,1,1", rails_at_any_size, flood);
+}
+
+TEST(Staged, ACaptureIsRefusedBeforeAnythingIsQueued) {
+  on_devices("0,0,1,1", {}, [](const Seat& seat) {
+    for (const std::size_t count : {100, 100000}) {
+      DeviceTrial call(seat, rail_case(Op::bcast, 4, 0, count), seat.member.rank());
+      seat.device.begin_capture();
+      EXPECT_THAT(log_of([&] {
+                    EXPECT_EQ(seat.post_on_stream(call.trial().request()), UCC_ERR_NOT_SUPPORTED);
+                  }),
+                  HasSubstr("a graph cannot replay"));
+      EXPECT_EQ(seat.device.end_capture(), 0);
+      call.start(Post::on_stream);
+      call.finish(Post::on_stream);
+    }
+  });
+}
+
+TEST(Staged, ATimeoutReleasesTheStreamAndNamesTheAbsentRank) {
+  on_devices("0,1", {}, [](const Seat& seat) {
+    DeviceTrial call(seat, {.size = 2, .count = 9, .timeout_seconds = 0.3}, seat.member.rank());
+    if (seat.member.rank() == 0) {
+      EXPECT_THAT(log_of([&] {
+                    call.start(Post::on_stream);
+                    seat.device.synchronize();
+                    EXPECT_EQ(seat.member.wait(call.trial().request()), UCC_ERR_TIMED_OUT);
+                  }),
+                  HasSubstr("waiting for rank 1"));
+    }
+  });
+}
+
+TEST(Staged, ASettingLetsRanksAndBuffersDifferInMemoryType) {
+  for (const char* nodes : {"0,0,0", "0,0,1,1"}) {
+    on_devices(nodes, {{"MIXED_MEMORY", "y"}}, [](const Seat& seat) {
+      for (std::uint64_t seed = 0; seed < 3 * seed_count(); ++seed) {
+        for (const Op op : all_collectives) {
+          Case test = random_case(op, seat.member.size(), seed, 1000);
+          test.tag = seed == 1 ? std::optional<ucc_coll_id_t>(5) : std::nullopt;
+          const std::uint64_t places = seed + seat.member.rank();
+          run_on_device(seat, test, Post::plain, {}, {(places & 1) != 0, (places & 2) != 0});
+        }
+      }
+    });
+  }
+}
+
+// Every rank but `idle` sends its number to all of those.
+class ExchangeWithout : Pinned {
+ public:
+  ExchangeWithout(const Seat& seat, Rank idle, bool on_device) : seat_(seat), idle_(idle) {
+    const Rank rank = seat.member.rank();
+    sent_.fill(static_cast<int>(rank));
+    counts_.fill(rank == idle ? 0 : 1);
+    counts_[idle] = 0;
+    const auto side = [&](Values& values, Bytes& memory) -> ucc_coll_buffer_info_v_t {
+      memory =
+          on_device ? Bytes(seat.device.allocate(sizeof values), sizeof values) : bytes_of(values);
+      if (on_device) {
+        seat.device.copy(memory, bytes_of(values));
+      }
+      return {rank == idle ? nullptr : memory.data(), counts_.data(), places_.data(), UCC_DT_INT32,
+              UCC_MEMORY_TYPE_UNKNOWN};
+    };
+    Bytes source;
+    ucc_coll_args_t args =
+        call_of(UCC_COLL_TYPE_ALLTOALLV, {}, {},
+                UCC_COLL_ARGS_FLAG_COUNT_64BIT | UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT);
+    args.src.info_v = side(sent_, source);
+    args.dst.info_v = side(received_, result_);
+    seat.device.synchronize();
+    launch::check(ucc_collective_init(&args, &request, seat.member.team()), "init");
+  }
+
+  void verify(std::string_view transport) {
+    const char* chosen = nullptr;
+    const char* algorithm = nullptr;
+    EXPECT_EQ(seat_.member.wait(request), UCC_OK);
+    EXPECT_EQ(stretto_request_choice(request, &chosen, &algorithm), UCC_OK);
+    EXPECT_EQ(chosen, transport);
+    EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
+    if (result_.data() != bytes_of(received_).data()) {
+      seat_.device.copy(bytes_of(received_), result_);
+      seat_.device.synchronize();
+    }
+    for (int peer = 0; peer < 3; ++peer) {
+      EXPECT_EQ(received_[peer], counts_[peer] != 0 ? peer : -1)
+          << "with rank " << idle_ << " idle";
+    }
+  }
+
+  ucc_coll_req_h request = nullptr;
+
+ private:
+  using Values = std::array<int, 3>;
+
+  const Seat& seat_;
+  Rank idle_;
+  Values sent_{};
+  Values received_{-1, -1, -1};
+  std::array<std::uint64_t, 3> counts_{};
+  std::array<std::uint64_t, 3> places_{0, 1, 2};
+  Bytes result_;
+};
+
+// The first of these is the team's first GPU call, and all are open at once.
+TEST(Staged, AnIdleRankLearnsTheMemoryTypeFromItsPeers) {
+  on_devices("0,0,0", {}, [](const Seat& seat) {
+    std::list<ExchangeWithout> calls;
+    for (Rank call = 0; call < 9; ++call) {
+      ucc_coll_req_h request = calls.emplace_back(seat, call / 3, call % 3 != 1).request;
+      EXPECT_EQ(call == 8 ? seat.post_on_stream(request) : ucc_collective_post(request), UCC_OK);
+      if (call % 3 == 2) {
+        run_on_device(seat, {.size = 3, .count = 5}, Post::plain, seat.device.transport());
+        for (unsigned place = 0; !calls.empty(); calls.pop_front()) {
+          calls.front().verify(place++ == 1 ? "shm" : seat.device.transport());
+        }
+      }
+    }
+  });
+}
+
+}  // namespace
+}  // namespace stretto::test
