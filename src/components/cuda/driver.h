@@ -43,6 +43,7 @@ class Driver {
   STRETTO_DRIVER_FUNCTION(enqueue_copy, cuMemcpyAsync);
   STRETTO_DRIVER_FUNCTION(enqueue_write, cuStreamWriteValue32);
   STRETTO_DRIVER_FUNCTION(enqueue_wait, cuStreamWaitValue32);
+  STRETTO_DRIVER_FUNCTION(enqueue_batch, cuStreamBatchMemOp);
   STRETTO_DRIVER_FUNCTION(granularity, cuMemGetAllocationGranularity);
   STRETTO_DRIVER_FUNCTION(create, cuMemCreate);
   STRETTO_DRIVER_FUNCTION(release, cuMemRelease);

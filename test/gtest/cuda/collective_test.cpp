@@ -2,6 +2,7 @@
 #include <set>
 
 #include "cuda/mirror.h"
+#include "cuda/occupier.h"
 
 namespace stretto::test {
 namespace {
@@ -30,13 +31,14 @@ Case gpu_case(Op op, const Member& member, std::uint64_t seed, std::size_t count
 // Each collective with each count. Types, reductions, roots, alignments and being in place are
 // drawn from the seed.
 Choices check_every_collective(const Member& member, Memory memory, std::uint64_t seed,
-                               std::initializer_list<std::size_t> counts = {0, 3, 1500, 40'001}) {
+                               std::initializer_list<std::size_t> counts = {0, 3, 1500, 70'001},
+                               unsigned postings = 3) {
   Mirror mirror(member, use_gpu(member), memory, mirror_bytes);
   Choices choices;
   for (const std::size_t count : counts) {
     for (const Op op : all_collectives) {
       ++seed;
-      const auto posting = static_cast<Posting>(hash_of(seed) % 3);
+      const auto posting = static_cast<Posting>(hash_of(seed) % postings);
       const std::string choice = mirror.check(gpu_case(op, member, seed, count), posting);
       if (count != 0 && op != Op::barrier && op != Op::fanin && op != Op::fanout) {
         choices.insert(choice);
@@ -75,7 +77,7 @@ TEST_F(CudaCollectives, EveryReductionOfEveryType) {
         const bool is_arithmetic = op <= UCC_OP_MIN || op == UCC_OP_AVG;
         if (is_arithmetic || (op <= UCC_OP_BXOR && type < UCC_DT_FLOAT16)) {
           const Case test{.size = 3,
-                          .count = ++seed % 2 == 0 ? 333U : 20'001U,
+                          .count = ++seed % 2 == 0 ? 333U : 70'001U,
                           .datatype = type,
                           .reduction = static_cast<ucc_reduction_op_t>(op),
                           .seed = seed};
@@ -94,7 +96,7 @@ TEST_F(CudaCollectives, LongKernelsTakeShortCallsAndAmperesPath) {
                           "scatter,reduce_scatter,reduce_scatterv:@pull"}});
   on_processes(3, options, [](Member& member) {
     const Memory memory = member.rank() == 1 ? Memory::ordinary : Memory::library;
-    EXPECT_EQ(check_every_collective(member, memory, 1, {1, 2, 70, 40'001}),
+    EXPECT_EQ(check_every_collective(member, memory, 1, {1, 2, 70, 70'001}),
               (Choices{"cuda/pull", "cuda/two_shot"}));
   });
 }
@@ -108,7 +110,50 @@ TEST_F(CudaCollectives, RanksMayDifferInTheirSmBudgets) {
 
 TEST_F(CudaCollectives, ManagedMemoryWorks) {
   on_processes(2, {}, [](Member& member) {
-    EXPECT_EQ(check_every_collective(member, Memory::managed, 3, {5, 20'001}), all_kernels);
+    EXPECT_EQ(check_every_collective(member, Memory::managed, 3, {5, 70'001}), all_kernels);
+  });
+}
+
+const std::pair<std::string, std::string> copy_engine{
+    "TL_CUDA_TUNE",
+    "allgather,allgatherv,alltoall,alltoallv,bcast,gather,gatherv,scatter,scatterv:@copy_engine"};
+
+// The reductions in between are kernels, and use the same windows.
+TEST_F(CudaCollectives, CopyEnginesMoveEveryShape) {
+  for (const unsigned ranks : {1, 3}) {
+    on_processes(ranks, with_small_window({copy_engine}), [](Member& member) {
+      EXPECT_TRUE(check_every_collective(member, Memory::ordinary, 5, {0, 3, 1500, 70'001}, 2)
+                      .contains("cuda/copy_engine"));
+    });
+  }
+}
+
+TEST_F(CudaCollectives, CopyEnginesNeedNoSmAndRefuseCapture) {
+  on_processes(2, {{copy_engine}}, [](Member& member) {
+    cudaStream_t stream = use_gpu(member);
+    const Alltoall call(member, {4 * mib, Memory::ordinary});
+    call.check(0, stream);
+    call.fill(1, stream);
+    must(cudaStreamSynchronize(stream));
+    meet(member);
+    {
+      std::optional<Occupier> occupier;
+      if (member.rank() == 0) {
+        occupier.emplace(use_gpu(member));
+      }
+      meet(member);
+      EXPECT_EQ(member.complete(call.init(call.args())), UCC_OK);
+      meet(member);
+      EXPECT_TRUE(!occupier || occupier->holds_every_sm());
+    }
+    call.verify(1, stream);
+
+    const StreamEngine engine(member, stream);
+    ucc_ev_t trigger{.req = call.init(call.args())};
+    capture(stream, [&] {
+      EXPECT_EQ(ucc_collective_triggered_post(engine.handle(), &trigger), UCC_ERR_NOT_SUPPORTED);
+    });
+    EXPECT_EQ(member.complete(trigger.req), UCC_OK);
   });
 }
 
@@ -116,7 +161,7 @@ TEST_F(CudaCollectives, ManagedMemoryWorks) {
 TEST_F(CudaCollectives, EveryKernelRunsOnce) {
   on_processes(2, with_small_window(), [](Member& member) {
     const Memory memory = member.rank() == 0 ? Memory::library : Memory::segments;
-    EXPECT_EQ(check_every_collective(member, memory, 4, {77, 40'001}), all_kernels);
+    EXPECT_EQ(check_every_collective(member, memory, 4, {77, 70'001}), all_kernels);
   });
 }
 

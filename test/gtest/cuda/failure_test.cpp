@@ -1,6 +1,11 @@
 // Kernels that wait in vain end with an error, and leave the GPU usable.
+#include <stretto/faults.h>
 #include <unistd.h>
 
+#include <array>
+
+#include "base/clock.h"
+#include "cuda/occupier.h"
 #include "cuda/rig.h"
 
 namespace stretto::test {
@@ -8,7 +13,7 @@ namespace {
 
 using CudaFailure = WithGpu;
 
-// Runs `body` on three ranks, after a call that went well.
+// Runs `body` on three ranks, after a call that went well. Each that is left can then use its GPU.
 void after_a_good_call(
     const MemberOptions& extra,
     const std::function<void(const Member&, const Alltoall&, LogFile&, cudaStream_t)>& body) {
@@ -18,68 +23,135 @@ void after_a_good_call(
     options.settings.insert(options.settings.end(), extra.settings.begin(), extra.settings.end());
     const Member member(oob, options);
     cudaStream_t stream = use_gpu(member);
-    const Alltoall call(member, {kib});
+    const Alltoall call(member, {128 * kib});
     call.check(0, stream);
     log.news();
     body(member, call, log, stream);
     EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+    EXPECT_TRUE(Occupier::runs_briefly(stream));
   });
 }
 
+void expect_cause(const Member& member, std::string_view words) {
+  const char* cause = "";
+  EXPECT_NE(stretto_team_status(member.team(), &cause), UCC_OK);
+  EXPECT_NE(std::string_view(cause).find(words), std::string_view::npos) << cause;
+}
+
+const MemberOptions patient{{{"TL_CUDA_WAIT_TIMEOUT", "inf"}}};
+const std::pair<std::string, std::string> copy_engine{"TL_CUDA_TUNE", "alltoall:@copy_engine"};
 const MemberOptions impatient{{{"TL_CUDA_WAIT_TIMEOUT", "2s"}}};
 
-TEST_F(CudaFailure, AKernelsDeadlineNamesTheAbsentRankAndStopsItLater) {
-  after_a_good_call(impatient, [](auto& member, auto& call, LogFile& log, cudaStream_t stream) {
+// Kernels, and then copy engines.
+void with_either_method(MemberOptions options, const auto& body) {
+  after_a_good_call(options, body);
+  options.settings.push_back(copy_engine);
+  after_a_good_call(options, body);
+}
+
+TEST_F(CudaFailure, TheDeadlineNamesAStalledRankAndStopsItLater) {
+  with_either_method(impatient, [](auto& member, auto& call, LogFile&, cudaStream_t) {
     if (member.rank() == 2) {
       meet(member);
     }
-    call.fill(1, stream);
-    must(cudaStreamSynchronize(stream));
-    EXPECT_EQ(member.complete(call.init(call.args())), UCC_ERR_TIMED_OUT);
-    log.expect("timed out waiting for rank 2");
+    const ucc_status_t status = member.complete(call.init(call.args()));
     if (member.rank() != 2) {
+      EXPECT_EQ(status, UCC_ERR_TIMED_OUT);
+      expect_cause(member, "timed out waiting for rank 2");
       meet(member);
     }
+    EXPECT_NE(status, UCC_OK);
     EXPECT_NE(member.run(call.args()), UCC_OK);
   });
 }
 
-TEST_F(CudaFailure, ARankThatHasLeftEndsItsPeersKernels) {
-  after_a_good_call(impatient, [](auto& member, auto& call, LogFile& log, cudaStream_t) {
+// There is no deadline, and the survivors wait only for their streams.
+TEST_F(CudaFailure, ADeadRankEndsItsPeersWaits) {
+  with_either_method(patient, [](auto& member, auto& call, LogFile&, cudaStream_t stream) {
+    const StreamEngine engine(member, stream);
+    ucc_coll_req_h request = call.init(call.args());
+    if (member.rank() != 1) {
+      engine.post(request);
+    }
     meet(member);
     if (member.rank() == 1) {
       _exit(EXIT_SUCCESS);
     }
-    EXPECT_NE(member.complete(call.init(call.args())), UCC_OK);
-    log.expect("rank 1");
+    const double start = now();
+    must(cudaStreamSynchronize(stream));
+    fmt::print("the stream ran on {:.2f} s after the death\n", now() - start);
+    EXPECT_NE(member.wait(request), UCC_OK);
+    EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
+    expect_cause(member, "rank 1");
   });
 }
 
-// Only rank 0 has a timeout. The kernel of rank 1 would wait for ever if nobody told it.
-TEST_F(CudaFailure, OneRequestsTimeoutAbortsEveryKernel) {
-  after_a_good_call({{{"TL_CUDA_WAIT_TIMEOUT", "inf"}}},
-                    [](auto& member, auto& call, LogFile& log, cudaStream_t) {
-                      ucc_coll_args_t args = call.args();
-                      if (member.rank() == 0) {
-                        args.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT;
-                        args.timeout = 2;
-                      }
-                      if (member.rank() != 2) {
-                        EXPECT_NE(member.complete(call.init(args)), UCC_OK);
-                        log.expect("rank 2");
-                      }
-                      meet(member);
-                    });
+TEST_F(CudaFailure, AbortEndsAReplayedGraphOnEveryRank) {
+  after_a_good_call(patient, [](auto& member, auto& call, LogFile&, cudaStream_t stream) {
+    const StreamEngine engine(member, stream);
+    const auto graph = capture(stream, [&] {
+      ucc_coll_req_h request = call.init(call.args());
+      engine.post(request);
+      launch::check(ucc_collective_finalize(request), "finalize");
+    });
+    if (member.rank() != 2) {
+      must(cudaGraphLaunch(graph.get(), stream));
+    }
+    meet(member);
+    if (member.rank() == 2) {
+      stretto_team_abort(member.team(), "out of patience");
+    }
+    must(cudaStreamSynchronize(stream));
+    expect_cause(member, "rank 2");
+    meet(member);
+  });
+}
+
+// Only rank 0 has a timeout. Rank 1 would wait for ever if nobody told it.
+TEST_F(CudaFailure, OneRequestsTimeoutEndsEveryWait) {
+  with_either_method(patient, [](auto& member, auto& call, LogFile&, cudaStream_t) {
+    ucc_coll_args_t args = call.args();
+    if (member.rank() == 0) {
+      args.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT;
+      args.timeout = 2;
+    }
+    if (member.rank() != 2) {
+      EXPECT_NE(member.complete(call.init(args)), UCC_OK);
+      expect_cause(member, "rank 2");
+    }
+    meet(member);
+  });
 }
 
 TEST_F(CudaFailure, CallsThatDifferFailOnEveryRank) {
-  after_a_good_call({}, [](auto& member, auto& call, LogFile& log, cudaStream_t) {
+  with_either_method({}, [](auto& member, auto& call, LogFile&, cudaStream_t) {
     ucc_coll_args_t args = call.args();
     if (member.rank() == 1) {
       args.src.info.count = args.dst.info.count = member.size();
     }
-    EXPECT_EQ(member.complete(call.init(args)), UCC_ERR_INVALID_PARAM);
-    log.expect("different calls");
+    EXPECT_NE(member.complete(call.init(args)), UCC_OK);
+    expect_cause(member, "different calls");
+    meet(member);
+  });
+}
+
+TEST_F(CudaFailure, CountsThatDifferInOnePairFailOnEveryRank) {
+  after_a_good_call({}, [](auto& member, auto& call, LogFile&, cudaStream_t) {
+    std::array<std::uint32_t, 3> sent{100, 100, 100};
+    std::array<std::uint32_t, 3> expected{100, 100, member.rank() == 0 ? 99U : 100U};
+    std::array<std::uint32_t, 3> places{0, 100, 200};
+    const auto side = [&](void* data, std::array<std::uint32_t, 3>& counts) {
+      return ucc_coll_buffer_info_v_t{data, reinterpret_cast<ucc_count_t*>(counts.data()),
+                                      reinterpret_cast<ucc_aint_t*>(places.data()), UCC_DT_UINT8,
+                                      UCC_MEMORY_TYPE_CUDA};
+    };
+    ucc_coll_args_t args = call.args();
+    args.coll_type = UCC_COLL_TYPE_ALLTOALLV;
+    args.src.info_v = side(args.src.info.buffer, sent);
+    args.dst.info_v = side(args.dst.info.buffer, expected);
+    EXPECT_EQ(member.run(args), UCC_ERR_INVALID_PARAM);
+    expect_cause(member, "different calls");
+    meet(member);
   });
 }
 

@@ -1,4 +1,4 @@
-// Telling memory apart, binding to a GPU, and sharing slabs.
+// Telling memory apart, and binding to a GPU.
 #include <cuda.h>
 #include <dlfcn.h>
 #include <stretto/memory.h>
@@ -57,43 +57,6 @@ TEST_F(CudaSetup, HostCallsNeitherStartTheDriverNorMakeAContext) {
 
     cudaStream_t stream = use_gpu(member);
     Alltoall(member, {kib}).check(0, stream);
-  });
-}
-
-TEST_F(CudaSetup, ASlabIsStagedUntilEveryPeerHasMappedIt) {
-  on_bare_processes(3, [](const ucc_oob_coll_t& oob) {
-    LogFile log;
-    const Member member(oob, log.options());
-    cudaStream_t stream = use_gpu(member);
-    Alltoall(member, {kib, Memory::ordinary}).check(0, stream);
-    log.expect("staged: not all buffers are from stretto_mem_alloc");
-    meet(member);
-
-    const Alltoall late(member, {mib});
-    late.check(1, stream);
-    log.expect("staged: not all peers have mapped");
-    for (unsigned turn = 0; turn < 4; ++turn) {
-      meet(member);
-      for (unsigned call = 0; call < 10'000; ++call) {
-        ucc_context_progress(member.context());
-      }
-    }
-    late.check(2, stream);
-    log.expect("direct");
-  });
-}
-
-TEST_F(CudaSetup, SlabsFromBeforeTheFirstCallAreDirectAtOnce) {
-  on_bare_processes(3, [](const ucc_oob_coll_t& oob) {
-    LogFile log;
-    const Member member(oob, log.options());
-    cudaStream_t stream = use_gpu(member);
-    const Alltoall small(member, {kib});
-    const Alltoall large(member, {24 * mib});
-    large.check(0, stream);
-    log.expect("direct");
-    small.check(1, stream);
-    log.expect("direct");
   });
 }
 

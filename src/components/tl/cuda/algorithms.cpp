@@ -32,6 +32,9 @@ void add_collective(Op op, std::vector<CudaAlgorithm>& all) {
   if (!hides_counts) {
     add("one_shot", "short blocks travel in packets, in one hop", Method::one_shot);
   }
+  if (moves_data && !reduces(op)) {
+    add("copy_engine", "copies through the windows, which hold no SM", Method::copy_engine);
+  }
   // Upstream's names, and the one that alltoall's kernel had.
   const std::string_view usual = all[first].name;
   for (const std::string_view name : {"auto", "ring", "linear", "nvls", "push"}) {
@@ -66,7 +69,7 @@ std::span<const CudaAlgorithm> cuda_algorithms() {
 }
 
 std::string default_cuda_tuning(const TeamShape& shape) {
-  constexpr std::uint64_t one_shot_block = 16 * kib;
+  constexpr std::uint64_t one_shot_block = 64 * kib;
   return fmt::format(
       "plan,dispatch:0-513:@low_latency#"
       "allreduce,bcast,reduce,reduce_scatter:0-{}:@one_shot#"

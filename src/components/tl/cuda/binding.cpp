@@ -60,7 +60,7 @@ Binding::Binding(Team& team, Device& device, Postbox& postbox, const Settings& s
       log_(log),
       arenas_(team, device, postbox, settings, log),
       exports_(team, device, postbox, settings.mappings, log),
-      imports_(team, device.context(), postbox, log),
+      imports_(team, postbox, log),
       pairs_(team.size()),
       status_(device.pinned_memory().take(sizeof(Status))),
       machine_(settings.links.empty() ? Machine::discover()
@@ -87,6 +87,22 @@ void Binding::meet(const Note& offer) {
   links_[peer] = link;
   worst_link_ = std::max(worst_link_, link);
   ranks_on_gpu_ += is_same(offer.gpu, device_.uuid()) ? 1 : 0;
+}
+
+void Binding::offer_signboard() {
+  signboard_file_ =
+      Descriptor::anonymous_file("stretto-signboard", Signboard::bytes_for(team_.size()));
+  postbox_.send_to_others(team_, {.kind = Note::Kind::signboard}, signboard_file_.get());
+  open_signboard(signboard_file_);
+}
+
+void Binding::open_signboard(const Descriptor& file) {
+  heard_of_signboard_ = true;
+  try {
+    signboard_ = std::make_unique<Signboard>(team_, file);
+  } catch (const Error& error) {
+    log_.warn("copy_engine cannot be used: {}", error.what());
+  }
 }
 
 std::uint64_t Binding::finished_ticket() const {
@@ -140,7 +156,12 @@ bool Binding::may_start_early() const {
   return device_.is_hopper() && held_by_others < device_.sm_count();
 }
 
-void Binding::abort() { std::atomic_ref(status().abort).store(1); }
+void Binding::abort() {
+  std::atomic_ref(status().abort).store(1);
+  if (signboard_) {
+    signboard_->release();
+  }
+}
 
 void Binding::lose(Rank rank) { std::atomic_ref(status().lost[rank]).store(1); }
 
@@ -150,10 +171,16 @@ bool Binding::has_failed() const {
 
 std::optional<Error> Binding::failure() const {
   const std::uint32_t word = std::atomic_ref(status().failure).load();
-  return word != 0 ? std::optional(describe(std::bit_cast<Failure>(word), whole_)) : std::nullopt;
+  if (word != 0) {
+    return describe(std::bit_cast<Failure>(word), whole_);
+  }
+  return signboard_ ? signboard_->failure(settings_.wait_seconds) : std::nullopt;
 }
 
 void Binding::list_awaited(std::vector<Rank>& ranks) const {
+  if (signboard_) {
+    signboard_->list_awaited(ranks);
+  }
   for (Rank peer = 0; peer < std::size(status().awaited); ++peer) {
     if (std::atomic_ref(status().awaited[peer]).load() != 0) {
       ranks.push_back(rank_in(whole_, peer));
@@ -198,6 +225,8 @@ void Binding::read(const Note& note, const Descriptor& memory) {
     case Note::Kind::opened:
     case Note::Kind::closed:
       return exports_.read(note);
+    case Note::Kind::signboard:
+      return open_signboard(memory);
   }
 }
 

@@ -5,6 +5,7 @@
 #include "components/tl/cuda/imports.h"
 #include "components/tl/cuda/links.h"
 #include "components/tl/cuda/pairs.h"
+#include "components/tl/cuda/signboard.h"
 
 namespace stretto::gpu {
 
@@ -26,6 +27,11 @@ class Binding final : Postbox::Reader, Pinned {
   Pairs& pairs() { return pairs_; }
   const Settings& settings() const { return settings_; }
   const Logger& log() const { return log_; }
+
+  // Rank 0 makes the signboard, and the others wait to hear of it. Any may fail to open it.
+  void offer_signboard();
+  bool heard_of_signboard() const { return heard_of_signboard_; }
+  Signboard* signboard() { return signboard_.get(); }
 
   // Handles are numbered in the order of their first posts, which is the same on every rank.
   std::uint32_t take_handle_number() { return handles_++; }
@@ -60,6 +66,7 @@ class Binding final : Postbox::Reader, Pinned {
   Status& status() const { return *reinterpret_cast<Status*>(status_.get()); }
   std::uint32_t tile_bytes() const;
   std::uint64_t finished_ticket() const;
+  void open_signboard(const Descriptor& file);
   void meet(const Note& offer);
 
   Team& team_;
@@ -73,6 +80,9 @@ class Binding final : Postbox::Reader, Pinned {
   Imports imports_;
   Pairs pairs_;
   BlockCache::Block status_;
+  Descriptor signboard_file_;
+  std::unique_ptr<Signboard> signboard_;
+  bool heard_of_signboard_ = false;
   Machine machine_;
   std::vector<Link> links_;
   std::uint64_t tickets_ = 0;

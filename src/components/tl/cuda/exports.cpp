@@ -49,7 +49,10 @@ Exposure Exports::expose(ConstBytes source, std::uint64_t ticket, std::uint64_t 
   log_.debug("{}", entry->state == State::offered && entry->unanswered == 0
                        ? "direct: all peers have mapped the source"
                        : "staged: not all peers have mapped the source yet");
-  return {.start = allocation->range.data(), .needed_bytes = 0, .addresses = addresses_of(*entry)};
+  Exposure exposure{
+      .start = allocation->range.data(), .needed_bytes = 0, .addresses = addresses_of(*entry)};
+  std::copy_n(exposure.addresses, team_.size(), exposure.known_addresses);
+  return exposure;
 }
 
 Exposure Exports::staged(std::string_view why) const {

@@ -1,6 +1,6 @@
 #include "components/tl/cuda/imports.h"
 
-#include "components/tl/cuda/kernel_task.h"
+#include "core/context.h"
 
 namespace stretto::gpu {
 
@@ -26,29 +26,17 @@ void Imports::read(const Note& request) {
                  .address = reinterpret_cast<std::uintptr_t>(address)});
 }
 
-// Closing waits for every kernel of the process. So it has a thread of its own, and starts only
-// when no request waits for a peer, which may be waiting for this rank's next launch.
+// Closing waits for every kernel of the process, and holds up its launches meanwhile. An open
+// request may be waiting for one of those, so there must be none.
 void Imports::tend() {
-  if (closer_.valid() && closer_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
-    closer_.get();
-    for (const auto& [owner, id] : std::exchange(closing_, {})) {
-      postbox_.send(team_, owner, {Note::Kind::closed, id});
-    }
-  }
-  if (to_close_.empty() || closer_.valid() || KernelTask::any_is_running()) {
+  if (to_close_.empty() || !team_.context().scheduler().running().empty()) {
     return;
   }
-  closing_ = std::exchange(to_close_, {});
-  std::vector<Opened> doomed;
-  for (const Name& name : closing_) {
-    if (auto node = opened_.extract(name)) {
-      doomed.push_back(std::move(node.mapped()));
-    }
+  for (const Name& name : std::exchange(to_close_, {})) {
+    opened_.erase(name);
+    log_.debug("unmapped a buffer of rank {}", name.first);
+    postbox_.send(team_, name.first, {Note::Kind::closed, name.second});
   }
-  closer_ = std::async(std::launch::async, [this, doomed = std::move(doomed)]() mutable {
-    const PrimaryContext::Entered entered(context_);
-    doomed.clear();
-  });
 }
 
 }  // namespace stretto::gpu

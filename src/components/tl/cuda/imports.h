@@ -1,6 +1,5 @@
 #pragma once
 
-#include <future>
 #include <map>
 
 #include "base/log.h"
@@ -12,8 +11,8 @@ namespace stretto::gpu {
 // The allocations of other ranks that this one has mapped, as their Exports asked.
 class Imports : Pinned {
  public:
-  Imports(Team& team, const PrimaryContext& context, Postbox& postbox, const Logger& log)
-      : team_(team), context_(context), postbox_(postbox), log_(log) {}
+  Imports(Team& team, Postbox& postbox, const Logger& log)
+      : team_(team), postbox_(postbox), log_(log) {}
 
   void read(const Note& request);
   void tend();
@@ -23,13 +22,10 @@ class Imports : Pinned {
   using Opened = std::unique_ptr<void, DestroyWith<cudaIpcCloseMemHandle>>;
 
   Team& team_;
-  const PrimaryContext& context_;
   Postbox& postbox_;
   const Logger& log_;
   std::map<Name, Opened> opened_;
   std::vector<Name> to_close_;
-  std::vector<Name> closing_;
-  std::future<void> closer_;
 };
 
 }  // namespace stretto::gpu

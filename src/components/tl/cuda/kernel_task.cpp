@@ -20,7 +20,7 @@ bool KernelTask::is_captured() const {
 void KernelTask::await_stream(cudaStream_t stream) {
   if (!capture_of(stream)) {
     check(cudaEventRecord(done_.get(), stream), "recording an event");
-    set_running(true);
+    running_ = true;
   }
 }
 
@@ -40,25 +40,21 @@ Steps KernelTask::run() {
   check_report();
 }
 
-void KernelTask::set_running(bool running) {
-  if (std::exchange(running_, running) != running) {
-    running_tasks_ += running ? 1 : -1;
-  }
-}
-
 bool KernelTask::has_ended() {
   // A kernel that gives up or faults announces nothing, so its event is still asked now and then.
   constexpr std::uint32_t polls_per_query = 1024;
   if (running_ && ticket_ != 0) {
-    set_running(!binding_->has_finished(ticket_));
+    running_ = !binding_->has_finished(ticket_);
     if (++polls_ % polls_per_query != 0 && !binding_->has_failed()) {
       return !running_;
     }
   }
   if (running_) {
     const PrimaryContext::Entered entered(device_.context());
-    outcome_ = cudaEventQuery(done_.get());
-    set_running(outcome_ == cudaErrorNotReady);
+    if (const cudaError_t answer = cudaEventQuery(done_.get()); answer != cudaErrorNotReady) {
+      outcome_ = answer;
+      running_ = false;
+    }
   }
   return !running_;
 }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <atomic>
-
 #include "components/tl/cuda/binding.h"
 #include "core/task.h"
 
@@ -17,9 +15,6 @@ class KernelTask : public Task {
       : KernelTask(team, call, binding.device(), &binding) {}
   ~KernelTask() override;
 
-  // In this whole process.
-  static bool any_is_running() { return running_tasks_ != 0; }
-
   bool close() noexcept override;
   void list_awaited(std::vector<Rank>& ranks) const override;
   bool follows_stream() const override { return true; }
@@ -32,7 +27,7 @@ class KernelTask : public Task {
 
   template <class Params>
   void launch(Kernel<Params> kernel, const Params& params, const LaunchShape& shape) {
-    set_running(device_.launcher().launch(kernel.function, &params, shape, stream(), done_.get()));
+    running_ = device_.launcher().launch(kernel.function, &params, shape, stream(), done_.get());
   }
 
   // Makes the request end with all that is now on `stream`, unless that is being captured.
@@ -48,9 +43,6 @@ class KernelTask : public Task {
  private:
   Steps run() final;
   bool has_ended();
-  void set_running(bool running);
-
-  static inline std::atomic<int> running_tasks_ = 0;
 
   Device& device_;
   Binding* binding_;
@@ -64,6 +56,7 @@ class KernelTask : public Task {
 // One maker for each file of tasks. They run with the device's context entered.
 std::unique_ptr<Task> make_one_shot(Team& team, Call& call, Binding& binding);
 std::unique_ptr<Task> make_pull(Team& team, Call& call, Binding& binding, bool two_shots);
+std::unique_ptr<Task> make_copy_engine(Team& team, Call& call, Binding& binding);
 std::unique_ptr<Task> make_message(Team& team, Call& call, Binding& binding);
 std::unique_ptr<Task> make_count(Team& team, Call& call, Device& device);
 std::unique_ptr<Task> make_plan(Team& team, Call& call, Binding& binding, bool low_latency);

@@ -22,6 +22,11 @@ constexpr bool relaying_pays(Link worst, Rank ranks) {
   return worst != Link::same_gpu && ranks > 2;
 }
 
+// Packets double the bytes, which only fast links can afford for long blocks.
+constexpr bool packets_pay(Link worst, std::uint64_t block_bytes) {
+  return worst <= Link::nvlink || block_bytes <= 8 * kib;
+}
+
 bool is_same(const cudaUUID_t& left, const cudaUUID_t& right);
 
 // The GPUs that this process sees, and what the driver says of each pair.

@@ -22,6 +22,8 @@ struct Note {
     opened,
     close,
     closed,
+    // From rank 0, with its descriptor.
+    signboard,
   };
 
   Kind kind;

@@ -76,27 +76,37 @@ void CudaTeam::open_binding(const Call& call) const {
   }
 }
 
-// A binding outlasts a lost vote, since pairs of ranks may still reach each other.
-bool CudaTeam::is_bound(const Call& call) const {
-  if (vote_) {
-    return *vote_;
-  }
-  vote_ = false;
-  open_binding(call);
+bool CudaTeam::vote(std::optional<bool>& outcome, const std::function<bool()>& ballot) const {
   std::optional<PrimaryContext::Entered> entered;
   if (binding_) {
     entered.emplace(*context_);
   }
+  outcome = false;
   try {
-    vote_ = vote_on_binding(team_, binding_ ? &*binding_ : nullptr);
+    outcome = ballot();
   } catch (const Error& error) {
     team_.fail(error);  // Ranks may now differ in what they think of the vote.
     throw;
   }
-  if (!*vote_) {
-    log_.info("some rank cannot share its GPU, so the team's collectives do without tl/cuda");
+  return *outcome;
+}
+
+// A binding outlasts a lost vote, since pairs of ranks may still reach each other.
+bool CudaTeam::is_bound(const Call& call) const {
+  if (!binding_vote_) {
+    open_binding(call);
+    if (!vote(binding_vote_,
+              [this] { return vote_on_binding(team_, binding_ ? &*binding_ : nullptr); })) {
+      log_.info("some rank cannot share its GPU, so the team's collectives do without tl/cuda");
+    }
   }
-  return *vote_;
+  return *binding_vote_;
+}
+
+bool CudaTeam::has_signboard() const {
+  return signboard_vote_
+             ? *signboard_vote_
+             : vote(signboard_vote_, [this] { return vote_on_signboard(team_, *binding_); });
 }
 
 bool CudaTeam::is_paired(const Call& call) const {
@@ -105,25 +115,30 @@ bool CudaTeam::is_paired(const Call& call) const {
 }
 
 bool CudaTeam::user_asks_for(const Algorithm& algorithm) const {
-  const std::vector<TuneRule> rules =
-      team_.context().selector().offer_of(transport_, team_.shape()).user_rules;
-  return std::any_of(rules.begin(), rules.end(), [&](const TuneRule& rule) {
+  if (!user_rules_) {
+    user_rules_ = team_.context().selector().offer_of(transport_, team_.shape()).user_rules;
+  }
+  return std::any_of(user_rules_->begin(), user_rules_->end(), [&](const TuneRule& rule) {
     return rule.algorithm[static_cast<std::size_t>(algorithm.op)] == &algorithm;
   });
 }
 
+// Defaults are set before the links are known, so here one steps back where they speak against it.
 bool CudaTeam::suits(const CudaAlgorithm& algorithm, const Call& call) const {
-  if (algorithm.method == Method::one_shot) {
-    return agreed_longest_block(call) <= longest_one_shot_block(team_.size());
-  }
-  if (algorithm.method == Method::two_shot && call.op == Op::bcast) {
-    if (!relays_bcasts_) {
-      relays_bcasts_ =
-          relaying_pays(binding_->worst_link(), team_.size()) || user_asks_for(algorithm);
+  const Link worst = binding_->worst_link();
+  switch (algorithm.method) {
+    case Method::one_shot: {
+      const std::uint64_t block = agreed_longest_block(call);
+      return block <= longest_one_shot_block(team_.size()) &&
+             (packets_pay(worst, block) || user_asks_for(algorithm));
     }
-    return *relays_bcasts_;
+    case Method::two_shot:
+      return call.op != Op::bcast || relaying_pays(worst, team_.size()) || user_asks_for(algorithm);
+    case Method::copy_engine:
+      return has_signboard();
+    default:
+      return true;
   }
-  return true;
 }
 
 bool CudaTeam::supports(const Algorithm& algorithm, const Call& call) const {
@@ -168,6 +183,9 @@ std::unique_ptr<Task> CudaTeam::make_collective(Method method, Call& call) {
   }
   if (method == Method::one_shot) {
     return make_one_shot(team_, call, *binding_);
+  }
+  if (method == Method::copy_engine) {
+    return make_copy_engine(team_, call, *binding_);
   }
   return make_pull(team_, call, *binding_, method == Method::two_shot);
 }

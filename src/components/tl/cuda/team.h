@@ -1,8 +1,11 @@
 #pragma once
 
+#include <functional>
+
 #include "components/tl/cuda/algorithms.h"
 #include "components/tl/cuda/binding.h"
 #include "core/component.h"
+#include "select/tuning.h"
 
 namespace stretto::gpu {
 
@@ -26,6 +29,8 @@ class CudaTeam : public TransportTeam {
   void open_device(const Call& call) const;
   void open_binding(const Call& call) const;
   bool is_bound(const Call& call) const;
+  bool has_signboard() const;
+  bool vote(std::optional<bool>& outcome, const std::function<bool()>& ballot) const;
   bool is_paired(const Call& call) const;
   bool suits(const CudaAlgorithm& algorithm, const Call& call) const;
   bool user_asks_for(const Algorithm& algorithm) const;
@@ -40,8 +45,9 @@ class CudaTeam : public TransportTeam {
   mutable std::optional<Device> device_;
   mutable std::optional<Binding> binding_;
   mutable bool tried_binding_ = false;
-  mutable std::optional<bool> vote_;
-  mutable std::optional<bool> relays_bcasts_;
+  mutable std::optional<bool> binding_vote_;
+  mutable std::optional<bool> signboard_vote_;
+  mutable std::optional<std::vector<TuneRule>> user_rules_;
 };
 
 }  // namespace stretto::gpu

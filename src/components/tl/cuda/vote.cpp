@@ -32,6 +32,18 @@ Steps vote(Team& team, Binding* binding, Link& worst) {
   binding->agree_on_worst_link(worst);
 }
 
+Steps share_signboard(Team& team, Binding& binding, Link& worst) {
+  if (team.rank() == 0) {
+    binding.offer_signboard();
+  }
+  co_await Until([&] {
+    team.check();
+    return binding.heard_of_signboard();
+  });
+  worst = binding.signboard() != nullptr ? binding.worst_link() : Link::none;
+  co_await agree_on_worst(team, 2, worst);
+}
+
 Steps await_contact(const Team& team, const Arenas& arenas, Rank peer) {
   co_await Until([&] {
     team.check(true);
@@ -44,6 +56,13 @@ Steps await_contact(const Team& team, const Arenas& arenas, Rank peer) {
 bool vote_on_binding(Team& team, Binding* binding) {
   Link worst = Link::none;
   team.context().run_to_end(vote(team, binding, worst), "the team's first GPU call");
+  return worst != Link::none;
+}
+
+bool vote_on_signboard(Team& team, Binding& binding) {
+  Link worst = Link::none;
+  team.context().run_to_end(share_signboard(team, binding, worst),
+                            "the team's first copy_engine call");
   return worst != Link::none;
 }
 

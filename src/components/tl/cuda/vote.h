@@ -8,6 +8,9 @@ namespace stretto::gpu {
 // workspace. A rank that could not make a binding passes null.
 bool vote_on_binding(Team& team, Binding* binding);
 
+// The same for the signboard, once the binding has its vote.
+bool vote_on_signboard(Team& team, Binding& binding);
+
 // The same for two ranks. It blocks only until the peer has made any GPU call in this team.
 bool connect_pair(Team& team, Binding& binding, Rank peer);
 

@@ -55,6 +55,7 @@ struct Exposure {
   std::uint64_t needed_bytes = unlimited;
   // By address: pinned memory that says where each rank has `start`, or zero while it has not.
   const std::uint64_t* addresses = nullptr;
+  std::uint64_t known_addresses[most_ranks]{};  // What that said at post, which spares a slow load.
 };
 
 // What a rank tells one other of the block that it has for it.

@@ -63,7 +63,9 @@ class OneShot {
       }
       first += step;
     } while (first * sizeof(Word) < bytes);
-    session_.end_with_last_block(params_.ticket);
+    if (session_.is_last_block()) {
+      session_.end_with(params_.ticket);
+    }
   }
 
  private:

@@ -57,7 +57,8 @@ class Pull : Mover<BlockPort> {
       const Rank peer = turn * warp_size + lane();
       starts[turn] = exposure.offset;
       if (exposure.addresses != nullptr && peer < fabric_.ranks) {
-        starts[turn] = fresh(exposure.addresses[peer]);
+        const std::uint64_t known = exposure.known_addresses[peer];
+        starts[turn] = known != 0 ? known : fresh(exposure.addresses[peer]);
         mapped = mapped && starts[turn] != 0;
       }
     }
@@ -224,9 +225,18 @@ class Pull : Mover<BlockPort> {
 
   // A rank waits for the others only if they may still be loading from its source.
   __device__ void finish() {
+    if (params_.two_shots || !session_.any_visible()) {
+      Tile::await_stores();
+      ptx::fence_global_proxy();
+      __syncthreads();
+      if (session_.is_last_block()) {
+        session_.end_unless_failed(params_.ticket);
+      }
+      return;
+    }
     arrive();
-    const bool lent = !is_staged(fabric_.rank) && !params_.two_shots;
-    if (blockIdx.x == 0 && (lent ? session_.await_all() : session_.await_own_blocks()) &&
+    if (blockIdx.x == 0 &&
+        (is_staged(fabric_.rank) ? session_.await_own_blocks() : session_.await_all()) &&
         threadIdx.x == 0) {
       session_.end_unless_failed(params_.ticket);
     }

@@ -145,6 +145,15 @@ class Session {
     return lanes_where(visible) == all_lanes;
   }
 
+  __device__ bool any_visible() const {
+    bool visible = false;
+#pragma unroll 1
+    for (Rank peer = lane(); peer < fabric_.ranks; peer += warp_size) {
+      visible = visible || attendees_[peer].visible != 0;
+    }
+    return lanes_where(visible) != 0;
+  }
+
   // Publishes what this block has written to all ranks.
   __device__ void arrive() { arrive_at(0, fabric_.ranks); }
 
@@ -179,20 +188,27 @@ class Session {
     }
   }
 
-  // For one thread of block 0, in place of `end`. A rank that has failed may have taken its buffers
-  // back while this one was loading from them, so its earlier arrival does not make the call good.
+  // True for one thread of the last block to get here. Call it once the block has synchronised.
+  __device__ bool is_last_block() const {
+    return threadIdx.x == 0 && gpu::is_last_block(inbox().finished_blocks, gridDim.x);
+  }
+
+  // In place of `end`, for one thread, once all blocks are done. A captured call has no ticket,
+  // since no request waits for it.
+  __device__ void end_with(std::uint64_t ticket) const {
+    inbox().clock = {clock_.calls + 1, clock_.barriers};
+    if (ticket != 0) {
+      ptx::store_release(fabric_.status->finished_ticket, ticket);
+    }
+  }
+
+  // A rank that has failed may have taken its buffers back while this one was loading from them, so
+  // its earlier arrival does not make the call good.
   __device__ void end_unless_failed(std::uint64_t ticket) const {
     if (goes_on(fabric_)) {
       end_with(ticket);
     } else {
       give_up(fabric_, Cause::aborted, fabric_.rank);
-    }
-  }
-
-  // For blocks that never await each other, in place of `end`, once a block has synchronised.
-  __device__ void end_with_last_block(std::uint64_t ticket) const {
-    if (threadIdx.x == 0 && is_last_block(inbox().finished_blocks, gridDim.x)) {
-      end_with(ticket);
     }
   }
 
@@ -219,14 +235,6 @@ class Session {
     }
     attendees_[peer] = attendee;
     check(peer, attendee);
-  }
-
-  // A captured call has no ticket, since no request waits for it.
-  __device__ void end_with(std::uint64_t ticket) const {
-    inbox().clock = {clock_.calls + 1, clock_.barriers};
-    if (ticket != 0) {
-      ptx::store_release(fabric_.status->finished_ticket, ticket);
-    }
   }
 
   __device__ void check(Rank peer, Attendee attendee) {

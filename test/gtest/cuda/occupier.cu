@@ -1,0 +1,59 @@
+#include <algorithm>
+#include <stdexcept>
+
+#include "occupier.h"
+
+namespace stretto::test {
+namespace {
+
+constexpr int threads = 1024;
+
+__global__ void occupy(volatile int* flags) {
+  constexpr long long most_cycles = 40'000'000'000;
+  if (threadIdx.x == 0) {
+    flags[1 + blockIdx.x] = 1;
+    for (const long long start = clock64(); flags[0] == 0 && clock64() - start < most_cycles;) {
+      __nanosleep(100'000);
+    }
+  }
+  __syncthreads();
+}
+
+int blocks_that_fill_the_gpu() {
+  int device = 0;
+  int sms = 0;
+  int each = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, device);
+  cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, occupy, threads, 0);
+  return sms * each;
+}
+
+}  // namespace
+
+Occupier::Occupier(cudaStream_t stream) : Occupier(stream, blocks_that_fill_the_gpu()) {}
+
+Occupier::Occupier(cudaStream_t stream, int blocks) : stream_(stream) {
+  int* flags = nullptr;
+  if (cudaMallocHost(&flags, (1 + blocks) * sizeof(int)) != cudaSuccess) {
+    throw std::runtime_error("no pinned memory");
+  }
+  std::fill_n(flags, 1 + blocks, 0);
+  flags_ = flags;
+  occupy<<<blocks, threads, 0, stream>>>(flags_);
+  while (holds_every_sm() && std::count(flags_ + 1, flags_ + 1 + blocks, 1) != blocks) {
+  }
+}
+
+Occupier::~Occupier() {
+  flags_[0] = 1;
+  cudaStreamSynchronize(stream_);
+  cudaFreeHost(const_cast<int*>(flags_));
+}
+
+bool Occupier::runs_briefly(cudaStream_t stream) {
+  const bool started = Occupier(stream, 1).flags_[1] == 1;
+  return started && cudaStreamSynchronize(stream) == cudaSuccess;
+}
+
+}  // namespace stretto::test
