@@ -37,7 +37,7 @@ std::unique_ptr<Task> make_task(Op op, std::unique_ptr<ep::HandleCall> details, 
   if (handle.plan.max_tokens != 0) {
     call.agreed_size = handle.plan.max_tokens;
   }
-  call.signature = signature_of(op, plan_signature(handle.plan), signature);
+  call.signature = signature_of(op, plan_signature(handle.plan), handle.masks, signature);
   call.bound_to = handle.transport;
   call.details = std::move(details);
   return handle.team.make_task(std::move(call));
@@ -75,6 +75,7 @@ STRETTO_EXPORT ucc_status_t stretto_ep_plan_init(const stretto_ep_plan_args_t* a
     stretto_ep_plan_args_t plan = read_sized(args, "args");
     check_plan(plan, ranks);
     auto made = std::make_unique<ep::Handle>(ranks, plan);
+    made->masks = ranks.outlives_losses();
     auto task = make_task(Op::plan, std::make_unique<ep::HandleCall>(*made), plan.stream, 0);
     made->transport = &task->transport_team();
     *request = task.release();

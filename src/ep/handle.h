@@ -32,6 +32,7 @@ struct stretto_ep_handle : stretto::Pooled {
 
   stretto::Team& team;
   stretto_ep_plan_args_t plan;  // With expert_alignment at least 1.
+  bool masks = false;           // Its calls go on without the ranks that the team has lost.
   const stretto::TransportTeam* transport = nullptr;
   std::unique_ptr<stretto::ep::Routes> routes;
   std::size_t live_calls = 0;

@@ -3,6 +3,7 @@
 #include "algorithms/ep/arithmetic.h"
 #include "algorithms/ep/rounds.h"
 #include "algorithms/ep/routes.h"
+#include "core/team.h"
 #include "memory/copy.h"
 
 namespace stretto::ep {
@@ -113,7 +114,8 @@ class Combine {
 
   void sum_at_home() {
     for (Rank peer = 0; peer < channel_.size(); ++peer) {
-      unread_[peer] = {rounds_.entries(routes_.outgoing, peer), 0};
+      const bool masked = channel_.team().has_lost(peer);
+      unread_[peer] = {masked ? Range{} : rounds_.entries(routes_.outgoing, peer), 0};
     }
     const Range tokens = rounds_.tokens();
     for (std::size_t token = tokens.first; token < std::min(tokens.end, my_tokens_); ++token) {
@@ -174,6 +176,7 @@ Steps combine_direct(Channel& channel, const Call& call, const Tuning& /*tuning*
   HostRoutes& routes = HostRoutes::of(details.handle);
   const Turn turn(routes);
   co_await turn.comes();
+  skip_masked_ranks(channel, details.handle);
   if (routes.enter(Op::combine, details.args.phase)) {
     Combine exchange(channel, details, routes);
     co_await exchange.run();

@@ -35,7 +35,7 @@ class Dispatch {
       start_first_hop();
       co_await channel_.arrivals();
       for (const Rank source : Others(channel_)) {
-        if (is_direct(source)) {
+        if (is_direct(source) && !channel_.team().has_lost(source)) {
           land_inbox(source);
         }
       }
@@ -147,8 +147,9 @@ Steps dispatch(Channel& channel, const DispatchCall& call, bool relayed) {
   HostRoutes& routes = HostRoutes::of(call.handle);
   const Turn turn(routes);
   co_await turn.comes();
+  skip_masked_ranks(channel, call.handle);
   if (routes.enter(Op::dispatch, call.args.phase)) {
-    Dispatch exchange(channel, call, routes, relayed);
+    Dispatch exchange(channel, call, routes, relayed && may_relay(call.handle));
     co_await exchange.run();
     routes.record_traffic(channel.team(), exchange.first_hops(), call.format);
   }

@@ -1,6 +1,7 @@
 #include "algorithms/ep/manifest.h"
 
 #include "algorithms/ep/rounds.h"
+#include "core/team.h"
 #include "memory/copy.h"
 
 namespace stretto::ep {
@@ -17,6 +18,9 @@ Steps Manifest::exchange(Channel& channel, Manifest& received) const {
   }
   co_await channel.wait();
 
+  for (const Rank peer : Others(channel)) {
+    their_counts[peer] = channel.team().has_lost(peer) ? 0 : their_counts[peer];
+  }
   received.reserve(top_k_, their_counts);
   for (const Rank peer : Others(channel)) {
     if (their_counts[peer] != 0) {
@@ -31,6 +35,25 @@ Steps Manifest::exchange(Channel& channel, Manifest& received) const {
   copy(received.token_bytes(me), token_bytes(me));
   copy(received.expert_bytes(me), expert_bytes(me));
   co_await channel.wait();
+
+  for (const Rank peer : Others(channel)) {
+    if (channel.team().has_lost(peer)) {
+      received.drop_entries(peer);
+    }
+  }
+}
+
+void Manifest::drop_entries(Rank peer) {
+  const Range dropped = entries(peer);
+  if (dropped.empty()) {
+    return;
+  }
+  std::copy(tokens_.data() + dropped.end, tokens_.data() + size(), tokens_.data() + dropped.first);
+  std::copy(experts_.data() + dropped.end * top_k_, experts_.data() + size() * top_k_,
+            experts_.data() + dropped.first * top_k_);
+  for (Rank later = peer + 1; later <= peers(); ++later) {
+    starts_[later] -= dropped.size();
+  }
 }
 
 Range Manifest::entries(Rank peer, Range tokens) const {
@@ -43,7 +66,7 @@ Range Manifest::entries(Rank peer, Range tokens) const {
 
 std::size_t Manifest::token_bound() const {
   std::size_t bound = 0;
-  for (const std::size_t token : tokens_.span()) {
+  for (const std::size_t token : tokens_.span().first(size())) {
     bound = std::max(bound, token + 1);
   }
   return bound;

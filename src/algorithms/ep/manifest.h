@@ -28,9 +28,10 @@ class Manifest {
            PeerFor peer_for);
 
   // Hands every peer its entries, and fills `received` with theirs for this rank.
+  // Peers that are lost by the end have none.
   Steps exchange(Channel& channel, Manifest& received) const;
 
-  std::size_t size() const { return tokens_.size(); }
+  std::size_t size() const { return starts_.size() == 0 ? 0 : starts_[peers()]; }
   Rank peers() const { return static_cast<Rank>(starts_.size() - 1); }
   Range entries(Rank peer) const { return {starts_[peer], starts_[peer + 1]}; }
   // Those of them that are for `tokens`.
@@ -47,6 +48,7 @@ class Manifest {
 
  private:
   void reserve(std::uint32_t top_k, std::span<const std::uint64_t> entries_per_peer);
+  void drop_entries(Rank peer);
   Bytes token_bytes(Rank peer) const;
   Bytes expert_bytes(Rank peer) const;
 

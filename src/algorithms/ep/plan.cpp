@@ -170,6 +170,7 @@ Steps plan(Channel& channel, const Call& call, bool relayed) {
   HostRoutes& routes = HostRoutes::of(handle);
   const Turn turn(routes);
   co_await turn.comes();
+  skip_masked_ranks(channel, handle);
   routes.enter(Op::plan, STRETTO_EP_PHASE_BOTH);
   routes.report.status = UCC_INPROGRESS;
 
@@ -177,7 +178,7 @@ Steps plan(Channel& channel, const Call& call, bool relayed) {
   choices.write(handle.plan.send_counts, channel.team());
   routes.outgoing = choices.list(channel.size(), [](Rank owner) { return owner; });
   co_await routes.outgoing.exchange(channel, routes.incoming);
-  if (relayed) {
+  if (relayed && may_relay(handle)) {
     const Relays relays(channel.team().nodes());
     routes.to_relays = choices.list(
         channel.size(), [&](Rank owner) { return relays.first_hop(routes.rank, owner); });

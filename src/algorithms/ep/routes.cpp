@@ -60,9 +60,12 @@ void HostRoutes::require_rows(const void* buffer, const char* name) const {
 }
 
 void HostRoutes::record_traffic(const Team& team, const Manifest& hops, const RowFormat& format) {
-  report.remote_bytes = (outgoing.size() - outgoing.entries(rank).size()) * format.payload_bytes();
-  report.network_bytes = 0;
+  report.remote_bytes = report.network_bytes = 0;
   for (Rank peer = 0; peer < team.size(); ++peer) {
+    if (peer == rank || team.has_lost(peer)) {
+      continue;
+    }
+    report.remote_bytes += outgoing.entries(peer).size() * format.payload_bytes();
     if (team.nodes().group_of(peer) != team.nodes().group_of(rank)) {
       report.network_bytes += hops.entries(peer).size() * format.payload_bytes();
     }

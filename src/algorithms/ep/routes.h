@@ -59,6 +59,15 @@ struct HostRoutes : Routes, Pooled {
   std::uint32_t turns_ended = 0;
 };
 
+inline void skip_masked_ranks(Channel& channel, const Handle& handle) {
+  if (handle.masks) {
+    channel.skip_lost_ranks();
+  }
+}
+
+// A relay that was masked would take its neighbours' tokens along.
+inline bool may_relay(const Handle& handle) { return !handle.masks; }
+
 // Runs a handle's calls one at a time in the order of their posts, as a stream would.
 class Turn : Pinned {
  public:
