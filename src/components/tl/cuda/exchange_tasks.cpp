@@ -1,11 +1,8 @@
-// The two calls that move rows along a handle's routes: dispatch and combine.
+#include "components/tl/cuda/exchange_tasks.h"
+
 #include <algorithm>
 
 #include "base/hash.h"
-#include "components/tl/cuda/kernel_task.h"
-#include "components/tl/cuda/kernels/combine.h"
-#include "components/tl/cuda/kernels/dispatch.h"
-#include "components/tl/cuda/routes.h"
 
 namespace stretto::gpu {
 namespace {
@@ -38,112 +35,6 @@ T* if_wanted(bool wanted, T* pointer) {
   return wanted ? pointer : nullptr;
 }
 
-template <class Details>
-class ExchangeTask : public KernelTask {
- protected:
-  using KernelTask::KernelTask;
-
-  // Launches the kernel of a whole call, or of a SEND.
-  virtual void enqueue_exchange(const ExchangeParams& exchange, LaunchShape shape) = 0;
-
-  // For an array with an entry for each of this rank's tokens.
-  void require_reachable(const void* pointer, std::string_view name) const {
-    device().require_reachable(if_wanted(tokens_ != 0, pointer), name);
-  }
-
-  // Call it once the window is laid out.
-  Cut cut_rows(std::uint32_t granule, std::uint32_t most_bytes) const {
-    return Cut::of(std::min(tokens_, exchange_.window.tokens), details_.format.source_bytes,
-                   binding().blocks_for(plan_.sm_budget) * mover_warps, granule, most_bytes);
-  }
-
-  const Details& details_ = ep::details_of<Details>(call());
-  const decltype(Details::args)& args_ = details_.args;
-  const stretto_ep_plan_args_t& plan_ = details_.handle.plan;
-  const std::uint32_t tokens_ = plan_.routing.num_tokens;
-  const std::uint32_t top_k_ = plan_.routing.top_k;
-  ExchangeParams exchange_{.fabric = binding().fabric_for(call()),
-                           .sends_only = args_.phase == STRETTO_EP_PHASE_SEND};
-
- private:
-  void enqueue() final {
-    DeviceRoutes& routes = DeviceRoutes::of(details_.handle);
-    if (args_.phase == STRETTO_EP_PHASE_RECEIVE) {
-      routes.require_open(call().op);
-      launch(receive_kernel(), {exchange_.fabric, routes.table().open_call}, {1, warp_size});
-      routes.open_call.reset();
-      return;
-    }
-    routes.require_open(std::nullopt);
-    exchange_.table = routes.table();
-    exchange_.fabric.signature = hash_of(call().signature, routes.number);
-    enqueue_exchange(exchange_, binding().mover_shape(routes.blocks()));
-    routes.moved_rows = true;
-    if (exchange_.sends_only) {
-      routes.open_call = call().op;
-    }
-  }
-};
-
-class DispatchTask : public ExchangeTask<ep::DispatchCall> {
- public:
-  DispatchTask(Team& team, Call& call, Binding& binding, bool low_latency)
-      : ExchangeTask(team, call, binding),
-        may_start_early_(low_latency && binding.may_start_early()) {
-    const ep::RowFormat& format = details_.format;
-    const bool weighted = args_.with_weights != 0;
-    const bool scaled = format.scale_items != 0;
-    port_ = {.rows = static_cast<std::byte*>(args_.recv_x),
-             .scales = if_wanted(scaled, static_cast<ep::ScaleItem*>(args_.recv_scales.data)),
-             .weights = if_wanted(weighted, args_.recv_topk_weights),
-             .experts = args_.recv_topk_idx,
-             .sources = args_.recv_source,
-             .scale_row_stride = args_.recv_scales.row_stride,
-             .scale_column_stride = args_.recv_scales.column_stride,
-             .tokens = tokens_,
-             .experts_are_int64 = plan_.routing.index_type == UCC_DT_INT64};
-    exchange_.window = lay_out_window(exchange_.fabric.half_window_bytes, format.bytes, 1, top_k_,
-                                      format.scale_items);
-    const std::uint32_t tile_bytes = exchange_.fabric.tile_bytes;
-    exchange_.cut = args_.cast == STRETTO_EP_CAST_NONE
-                        ? cut_rows(line_bytes, tile_bytes)
-                        : cut_rows(cast_granule_bytes, tile_bytes - cast_scale_bytes);
-    exchange_.topk_weights = if_wanted(weighted, args_.topk_weights);
-    exchange_.lacks_buffers = port_.rows == nullptr || (scaled && port_.scales == nullptr) ||
-                              (weighted && port_.weights == nullptr);
-    check_buffers();
-  }
-
- private:
-  void check_buffers() const {
-    require_reachable(args_.x, "x");
-    require_reachable(if_wanted(args_.scales_per_row != 0, args_.scales.data), "scales.data");
-    require_reachable(exchange_.topk_weights, "topk_weights");
-    device().require_reachable(port_.rows, "recv_x");
-    device().require_reachable(port_.scales, "recv_scales.data");
-    device().require_reachable(port_.weights, "recv_topk_weights");
-    device().require_reachable(port_.experts, "recv_topk_idx");
-    device().require_reachable(port_.sources, "recv_source");
-  }
-
-  void enqueue_exchange(const ExchangeParams& exchange, LaunchShape shape) override {
-    shape.starts_early = may_start_early_ && !exchange.lacks_buffers &&
-                         device().launcher().follows_kernel_that_makes_way(stream());
-    launch(dispatch_kernel(),
-           {.exchange = exchange,
-            .offer = binding().arenas().offer(port_),
-            .x = static_cast<const std::byte*>(args_.x),
-            .scales = args_.scales,
-            .format = details_.format,
-            .cast = args_.cast,
-            .longest_padding = plan_.expert_alignment - 1},
-           shape);
-  }
-
-  DispatchPort port_{};
-  bool may_start_early_;
-};
-
 Element element_of(ucc_datatype_t datatype) {
   if (datatype == UCC_DT_FLOAT32) {
     return Element::float32;
@@ -151,54 +42,149 @@ Element element_of(ucc_datatype_t datatype) {
   return datatype == UCC_DT_FLOAT16 ? Element::float16 : Element::bfloat16;
 }
 
-class CombineTask : public ExchangeTask<ep::CombineCall> {
- public:
-  CombineTask(Team& team, Call& call, Binding& binding) : ExchangeTask(team, call, binding) {
-    const bool returns_weights = args_.return_weights != 0;
-    port_ = {.rows = static_cast<const std::byte*>(args_.x),
-             .weights = if_wanted(returns_weights, args_.row_weights),
-             .tokens = tokens_};
-    exchange_.window =
-        lay_out_window(exchange_.fabric.half_window_bytes, details_.format.bytes,
-                       std::min(top_k_, team.size()), top_k_, returns_weights ? top_k_ : 0);
-    exchange_.cut = cut_rows(sum_granule_bytes, ep::most_row_bytes);
-    exchange_.topk_weights = if_wanted(args_.weighted != 0, args_.topk_weights);
-    exchange_.lacks_buffers =
-        port_.rows == nullptr || (returns_weights && port_.weights == nullptr);
-    check_buffers();
-  }
-
- private:
-  void check_buffers() const {
-    device().require_reachable(port_.rows, "x");
-    device().require_reachable(port_.weights, "row_weights");
-    require_reachable(exchange_.topk_weights, "topk_weights");
-    require_reachable(args_.bias[0], "bias[0]");
-    require_reachable(args_.bias[1], "bias[1]");
-    require_reachable(args_.out, "out");
-    require_reachable(if_wanted(args_.return_weights != 0, args_.out_weights), "out_weights");
-  }
-
-  void enqueue_exchange(const ExchangeParams& exchange, LaunchShape shape) override {
-    CombineParams params{.exchange = exchange,
-                         .offer = binding().arenas().offer(port_),
-                         .out = static_cast<std::byte*>(args_.out),
-                         .out_weights = args_.out_weights,
-                         .row_bytes = static_cast<std::uint32_t>(details_.format.bytes),
-                         .element = element_of(args_.datatype),
-                         .returns_weights = args_.return_weights != 0};
-    for (const void* bias : args_.bias) {
-      if (bias != nullptr) {
-        params.biases[params.bias_count++] = static_cast<const std::byte*>(bias);
-      }
-    }
-    launch(combine_kernel(), params, shape);
-  }
-
-  CombinePort port_{};
-};
-
 }  // namespace
+
+ExchangeTask::ExchangeTask(Team& team, Call& call, Binding& binding, stretto_ep_phase_t phase)
+    : KernelTask(team, call, binding),
+      exchange_{.fabric = binding.fabric_for(call), .sends_only = phase == STRETTO_EP_PHASE_SEND},
+      phase_(phase) {
+  exchange_.fabric.masks = handle_.masks;
+}
+
+void ExchangeTask::require_reachable(const void* pointer, std::string_view name) const {
+  device().require_reachable(if_wanted(tokens_ != 0, pointer), name);
+}
+
+Cut ExchangeTask::cut_rows(std::uint32_t row_bytes, std::uint32_t granule,
+                           std::uint32_t most_bytes) const {
+  return Cut::of(std::min(tokens_, exchange_.window.tokens), row_bytes,
+                 binding().blocks_for(plan_.sm_budget) * mover_warps, granule, most_bytes);
+}
+
+void ExchangeTask::enqueue() {
+  DeviceRoutes& routes = DeviceRoutes::of(handle_);
+  if (phase_ == STRETTO_EP_PHASE_RECEIVE) {
+    routes.require_open(call().op);
+    enqueue_receive(routes);
+    routes.open_call.reset();
+    return;
+  }
+  routes.require_open(std::nullopt);
+  exchange_.table = routes.table();
+  exchange_.fabric.signature = hash_of(call().signature, routes.number);
+  enqueue_exchange(routes, binding().mover_shape(routes.blocks()));
+  routes.moved_rows = true;
+  if (exchange_.sends_only) {
+    routes.open_call = call().op;
+  }
+}
+
+void ExchangeTask::enqueue_receive(DeviceRoutes& routes) {
+  launch(receive_kernel(), {exchange_.fabric, routes.table().open_call}, {1, warp_size});
+}
+
+DispatchTask::DispatchTask(Team& team, Call& call, Binding& binding, bool low_latency)
+    : ExchangeTask(team, call, binding, ep::details_of<ep::DispatchCall>(call).args.phase),
+      may_start_early_(low_latency && binding.may_start_early()) {
+  const ep::RowFormat& format = details_.format;
+  const bool weighted = args_.with_weights != 0;
+  const bool scaled = format.scale_items != 0;
+  port_ = {.rows = static_cast<std::byte*>(args_.recv_x),
+           .scales = if_wanted(scaled, static_cast<ep::ScaleItem*>(args_.recv_scales.data)),
+           .weights = if_wanted(weighted, args_.recv_topk_weights),
+           .experts = args_.recv_topk_idx,
+           .sources = args_.recv_source,
+           .scale_row_stride = args_.recv_scales.row_stride,
+           .scale_column_stride = args_.recv_scales.column_stride,
+           .tokens = tokens_,
+           .experts_are_int64 = plan_.routing.index_type == UCC_DT_INT64};
+  exchange_.window = lay_out_window(exchange_.fabric.half_window_bytes, format.bytes, 1, top_k_,
+                                    format.scale_items);
+  const std::uint32_t tile_bytes = exchange_.fabric.tile_bytes;
+  exchange_.cut =
+      args_.cast == STRETTO_EP_CAST_NONE
+          ? cut_rows(format.source_bytes, line_bytes, tile_bytes)
+          : cut_rows(format.source_bytes, cast_granule_bytes, tile_bytes - cast_scale_bytes);
+  exchange_.topk_weights = if_wanted(weighted, args_.topk_weights);
+  exchange_.lacks_buffers = port_.rows == nullptr || (scaled && port_.scales == nullptr) ||
+                            (weighted && port_.weights == nullptr);
+  check_buffers();
+}
+
+void DispatchTask::check_buffers() const {
+  require_reachable(args_.x, "x");
+  require_reachable(if_wanted(args_.scales_per_row != 0, args_.scales.data), "scales.data");
+  require_reachable(exchange_.topk_weights, "topk_weights");
+  device().require_reachable(port_.rows, "recv_x");
+  device().require_reachable(port_.scales, "recv_scales.data");
+  device().require_reachable(port_.weights, "recv_topk_weights");
+  device().require_reachable(port_.experts, "recv_topk_idx");
+  device().require_reachable(port_.sources, "recv_source");
+}
+
+DispatchParams DispatchTask::params() const {
+  DispatchParams params{.exchange = exchange_,
+                        .offer = binding().arenas().offer(port_),
+                        .x = static_cast<const std::byte*>(args_.x),
+                        .scales = args_.scales,
+                        .format = details_.format,
+                        .cast = args_.cast,
+                        .longest_padding = plan_.expert_alignment - 1};
+  const Grouping& nodes = team().nodes();
+  std::ranges::copy(nodes.members(nodes.group_of(team().rank())), params.sources.begin());
+  return params;
+}
+
+void DispatchTask::enqueue_exchange(DeviceRoutes& /*routes*/, LaunchShape shape) {
+  shape.starts_early = may_start_early_ && !exchange_.lacks_buffers &&
+                       device().launcher().follows_kernel_that_makes_way(stream());
+  launch(kernel(), params(), shape);
+}
+
+CombineTask::CombineTask(Team& team, Call& call, Binding& binding)
+    : ExchangeTask(team, call, binding, ep::details_of<ep::CombineCall>(call).args.phase) {
+  const bool returns_weights = args_.return_weights != 0;
+  port_ = {.rows = static_cast<const std::byte*>(args_.x),
+           .weights = if_wanted(returns_weights, args_.row_weights),
+           .tokens = tokens_};
+  exchange_.window = lay_out_window(exchange_.fabric.half_window_bytes, details_.format.bytes,
+                                    std::min(top_k_, team.nodes().largest()), top_k_,
+                                    returns_weights ? top_k_ : 0);
+  exchange_.cut = cut_rows(details_.format.source_bytes, sum_granule_bytes, ep::most_row_bytes);
+  exchange_.topk_weights = if_wanted(args_.weighted != 0, args_.topk_weights);
+  exchange_.lacks_buffers = port_.rows == nullptr || (returns_weights && port_.weights == nullptr);
+  check_buffers();
+}
+
+void CombineTask::check_buffers() const {
+  device().require_reachable(port_.rows, "x");
+  device().require_reachable(port_.weights, "row_weights");
+  require_reachable(exchange_.topk_weights, "topk_weights");
+  require_reachable(args_.bias[0], "bias[0]");
+  require_reachable(args_.bias[1], "bias[1]");
+  require_reachable(args_.out, "out");
+  require_reachable(if_wanted(args_.return_weights != 0, args_.out_weights), "out_weights");
+}
+
+CombineParams CombineTask::params() const {
+  CombineParams params{.exchange = exchange_,
+                       .offer = binding().arenas().offer(port_),
+                       .out = static_cast<std::byte*>(args_.out),
+                       .out_weights = args_.out_weights,
+                       .row_bytes = static_cast<std::uint32_t>(details_.format.bytes),
+                       .element = element_of(args_.datatype),
+                       .returns_weights = args_.return_weights != 0};
+  for (const void* bias : args_.bias) {
+    if (bias != nullptr) {
+      params.biases[params.bias_count++] = static_cast<const std::byte*>(bias);
+    }
+  }
+  return params;
+}
+
+void CombineTask::enqueue_exchange(DeviceRoutes& /*routes*/, LaunchShape shape) {
+  launch(kernel(), params(), shape);
+}
 
 std::unique_ptr<Task> make_dispatch(Team& team, Call& call, Binding& binding, bool low_latency) {
   return std::make_unique<DispatchTask>(team, call, binding, low_latency);

@@ -70,14 +70,17 @@ void DeviceRoutes::describe(stretto_ep_handle_info_t& info) const {
   }
 }
 
-std::uint64_t DeviceRoutes::read_remote_bytes() const {
+void DeviceRoutes::read(Bytes to, const void* from) const {
   const Device& device = binding_.device();
   const PrimaryContext::Entered entered(device.context());
-  const PooledArray<std::uint64_t> by_warp(std::size_t{blocks_} * mover_warps);
-  check(cudaMemcpyAsync(by_warp.data(), table_.remote_bytes, by_warp.span().size_bytes(),
-                        cudaMemcpyDeviceToHost, device.side_stream()),
+  check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, device.side_stream()),
         "reading a handle's counters");
   check(cudaStreamSynchronize(device.side_stream()), "reading a handle's counters");
+}
+
+std::uint64_t DeviceRoutes::read_remote_bytes() const {
+  const PooledArray<std::uint64_t> by_warp(std::size_t{blocks_} * mover_warps);
+  read(std::as_writable_bytes(by_warp.span()), table_.remote_bytes);
   return std::reduce(by_warp.span().begin(), by_warp.span().end());
 }
 

@@ -29,10 +29,15 @@ class DeviceRoutes : public ep::Routes {
   bool moved_rows = false;      // A dispatch or combine has been posted.
   std::optional<Op> open_call;  // It has been sent, and not yet received.
 
+ protected:
+  // Copies from the device, without waiting for any kernel.
+  void read(Bytes to, const void* from) const;
+
+  Binding& binding_;
+
  private:
   std::uint64_t read_remote_bytes() const;
 
-  Binding& binding_;
   const ep::Handle& handle_;
   std::uint32_t blocks_;
   BlockCache::Block memory_;

@@ -6,24 +6,15 @@
 // Requests run one round ahead, so that a round costs one barrier.
 #include "components/tl/cuda/kernels/combine.h"
 #include "components/tl/cuda/kernels/exchange.cuh"
-#include "components/tl/cuda/kernels/sum.cuh"
+#include "components/tl/cuda/kernels/row_sum.cuh"
 
 namespace stretto::gpu {
 namespace {
 
-// One lane's row of a sum, if it has one, and its place in the order of addition.
-struct Term {
-  const std::byte* row = nullptr;
-  float weight = 1;
-  std::uint32_t place = 0;
-};
-
-// How many of the token's ranks are below this slot's.
-__device__ std::uint32_t place_among_ranks(const Slot& slot) {
-  const std::uint64_t own = slot.live ? std::uint64_t{1} << slot.rank : 0;
-  const std::uint64_t low = __reduce_or_sync(all_lanes, static_cast<std::uint32_t>(own));
-  const std::uint64_t high = __reduce_or_sync(all_lanes, static_cast<std::uint32_t>(own >> 32));
-  return __popcll((high << 32 | low) & (own - 1));
+// How many of the token's ranks are below this slot's. Masked ones have a place in the window too,
+// since ranks may learn of a mask at different barriers.
+__device__ std::uint32_t place_among_ranks(const Slot& slot, bool with_masked = true) {
+  return place_among(slot.rank, with_masked ? slot.rank != most_ranks : slot.live);
 }
 
 class Combine : Exchange<CombinePort> {
@@ -53,11 +44,13 @@ class Combine : Exchange<CombinePort> {
       for_own_pieces(round, [&](Piece piece) { gather(round, piece); });
     }
     finish();
+    // A rank that has failed may have taken its rows back while this one was loading them.
+    if (blockIdx.x == 0 && threadIdx.x == 0 && !goes_on(fabric_)) {
+      give_up(fabric_, Cause::aborted, fabric_.rank);
+    }
   }
 
  private:
-  static constexpr std::uint32_t weight_bytes = 256;  // At the end of the tile.
-
   __device__ void request(std::uint32_t round) const {
     SlotRecord* records = staged(fabric_.rank, round, 0).records;
     const std::uint32_t slots = tokens_in(round, fabric_.rank) * table_.top_k;
@@ -92,10 +85,11 @@ class Combine : Exchange<CombinePort> {
     const Slot slot = classify(own_record(token), fabric_.rank);
     const StagedToken sums = staged(fabric_.rank, round, piece.row);
     const std::uint32_t place = place_among_ranks(slot);
+    const std::uint32_t turn = fabric_.masks ? place_among_ranks(slot, false) : place;
     Term term;
     if (slot.leads) {
       term = {slot.direct ? expert_row(slot) : sums.row(place), slot.direct ? slot.weight : 1,
-              params_.bias_count + place};
+              params_.bias_count + turn};
     }
     Term bias;
     if (lane() < params_.bias_count) {
@@ -122,33 +116,9 @@ class Combine : Exchange<CombinePort> {
     return ports_[slot.rank].weights[table_.by_rank ? row * table_.top_k + lane() : row];
   }
 
-  // Sums bytes `first` to `end` of the lanes' rows, as much of each at a time as the tile holds.
   __device__ void add_rows(const Term& term, const Term& bias, bool round_each, std::byte* to,
                            std::uint32_t first, std::uint32_t end) {
-    const std::uint32_t room = fabric_.tile_bytes - weight_bytes;
-    auto* weights = reinterpret_cast<float*>(tile_.data() + room);
-    const std::uint32_t biases = __popc(lanes_where(bias.row != nullptr));
-    const std::uint32_t count = biases + __popc(lanes_where(term.row != nullptr));
-    const std::uint32_t share = room / std::max(count, 1U);
-    const std::uint32_t stride =
-        share - share % (share >= sum_granule_bytes ? sum_granule_bytes : vector_bytes);
-    if (term.row != nullptr) {
-      weights[term.place] = term.weight;
-    }
-    if (bias.row != nullptr) {
-      weights[bias.place] = bias.weight;
-    }
-    for (std::uint32_t at = first; at < end; at += stride) {
-      const std::uint32_t bytes = std::min(stride, end - at);
-      tile_.load(term.row != nullptr ? term.row + at : nullptr, bytes, term.place * stride);
-      if (biases != 0) {
-        tile_.load(bias.row != nullptr ? bias.row + at : nullptr, bytes, bias.place * stride);
-      }
-      tile_.await_loads();
-      sum_terms(params_.element, {tile_.data(), weights, stride, count, round_each}, to + at,
-                bytes);
-    }
-    __syncwarp();
+    gpu::add_rows(params_, tile_, term, bias, round_each, to, first, end);
   }
 
   const CombineParams& params_;

@@ -5,63 +5,10 @@
 //            all of its rows here.
 #include <utility>
 
-#include "components/tl/cuda/kernels/cast.cuh"
-#include "components/tl/cuda/kernels/dispatch.h"
-#include "components/tl/cuda/kernels/exchange.cuh"
+#include "components/tl/cuda/kernels/delivery.cuh"
 
 namespace stretto::gpu {
 namespace {
-
-// Where one lane sends a token's row and scales. Most lanes send them nowhere.
-struct Landing {
-  __device__ std::byte* at(std::uint32_t offset) const {
-    return row != nullptr ? row + offset : nullptr;
-  }
-
-  std::byte* row = nullptr;
-  ep::ScaleItem* scales = nullptr;
-  std::uint64_t scale_stride = 0;
-};
-
-// Some of a row's scale items.
-struct ScaleRun {
-  const ep::ScaleItem* items;
-  std::uint64_t stride;
-  std::uint32_t first_column;
-  std::uint32_t count;
-};
-
-__device__ void deliver_scales(const Landing& landing, const ScaleRun& run) {
-  const LaneMask owners = lanes_where(landing.row != nullptr);
-#pragma unroll 1
-  for (std::uint32_t first = 0; first < run.count; first += warp_size) {
-    const std::uint32_t index = first + lane();
-    const ep::ScaleItem item = index < run.count ? run.items[index * run.stride] : 0;
-    for_each_lane(owners, [&](std::uint32_t owner) {
-      ep::ScaleItem* scales = from_lane(owner, landing.scales);
-      const std::uint64_t stride = from_lane(owner, landing.scale_stride);
-      if (index < run.count) {
-        scales[(run.first_column + index) * stride] = item;
-      }
-    });
-  }
-}
-
-__device__ void write_expert(const DispatchPort& port, std::uint64_t at, std::int32_t expert) {
-  if (port.experts_are_int64 != 0) {
-    static_cast<std::int64_t*>(port.experts)[at] = expert;
-  } else {
-    static_cast<std::int32_t*>(port.experts)[at] = expert;
-  }
-}
-
-__device__ void write_source(const DispatchPort& port, std::uint64_t row, std::int32_t rank,
-                             std::int32_t token) {
-  if (port.sources != nullptr) {
-    port.sources[2 * row] = rank;
-    port.sources[2 * row + 1] = token;
-  }
-}
 
 __device__ __noinline__ void zero_row(const DispatchPort& port, const ep::RowFormat& format,
                                       std::uint64_t row) {
@@ -146,7 +93,6 @@ class Dispatch : Exchange<DispatchPort> {
   __device__ void scatter(std::uint32_t round, Piece piece) {
     const std::uint32_t token = first_token(round) + piece.row;
     const bool is_first = piece.offset == 0;
-    const bool is_last = piece.offset + piece.bytes == format_.source_bytes;
     if (!std::exchange(loaded_ahead_, false)) {
       load(token, piece);
       record_ = own_record(token);
@@ -161,7 +107,7 @@ class Dispatch : Exchange<DispatchPort> {
     }
 
     tile_.await_loads();
-    const ScaleRun scales = casts() ? cast(piece) : carried_scales(token, is_last);
+    const ScaleRun scales = finish_piece(params_, tile_, token, piece);
     tile_.store(landing.at(piece.offset), piece.bytes);
     deliver_scales(landing, scales);
     count_crossings(slot, stores_or_is_fetched, piece.bytes + scales.count * sizeof(ep::ScaleItem));
@@ -171,22 +117,6 @@ class Dispatch : Exchange<DispatchPort> {
         copy.records[lane()] = slot;
       }
     }
-  }
-
-  __device__ ScaleRun carried_scales(std::uint32_t token, bool wanted) const {
-    return {&ep::scale_at(params_.scales, token, 0), params_.scales.column_stride, 0,
-            wanted ? format_.scale_items : 0};
-  }
-
-  // Turns the tile and `piece` into their FP8 form.
-  __device__ ScaleRun cast(Piece& piece) const {
-    piece.offset /= sizeof(std::uint16_t);
-    piece.bytes /= sizeof(std::uint16_t);
-    auto* items =
-        reinterpret_cast<ep::ScaleItem*>(tile_.data() + fabric_.tile_bytes - cast_scale_bytes);
-    cast_to_fp8(tile_.data(), piece.bytes, params_.cast, items);
-    return {items, 1, ep::cast_scale_items(piece.offset, params_.cast),
-            ep::cast_scale_items(piece.bytes, params_.cast)};
   }
 
   __device__ void fetch(std::uint32_t round) {
@@ -200,37 +130,14 @@ class Dispatch : Exchange<DispatchPort> {
   }
 
   __device__ Landing landing_of(const Slot& slot, bool delivered) const {
-    if (!delivered || !slot.owns_row) {
-      return {};
-    }
-    const DispatchPort& port = ports_[slot.rank];
-    return {port.rows + slot.row * format_.bytes, port.scales + slot.row * port.scale_row_stride,
-            port.scale_column_stride};
+    return delivered && slot.owns_row ? landing_in(ports_[slot.rank], slot.row, format_)
+                                      : Landing{};
   }
 
-  // The source, weights and local experts of each delivered row.
   __device__ void deliver_labels(const Slot& slot, bool delivered, Rank home,
                                  std::uint32_t token) const {
-    if (delivered && slot.owns_row) {
-      const DispatchPort& port = ports_[slot.rank];
-      write_source(port, slot.row, home, token);
-      if (!table_.by_rank && port.weights != nullptr) {
-        port.weights[slot.row] = slot.weight;
-      }
-    }
-    for_each_lane(lanes_where(table_.by_rank && delivered && slot.leads), [&](std::uint32_t owner) {
-      const Rank rank = from_lane(owner, slot.rank);
-      const std::uint64_t at = std::uint64_t{from_lane(owner, slot.row)} * table_.top_k + lane();
-      const DispatchPort& port = ports_[rank];
-      const bool there = slot.rank == rank;
-      if (has_slot() && port.weights != nullptr) {
-        port.weights[at] = there ? slot.weight : 0;
-      }
-      if (has_slot() && port.experts != nullptr) {
-        const std::int32_t local = slot.expert - rank * table_.experts_per_rank;
-        write_expert(port, at, there ? local : ep::no_expert);
-      }
-    });
+    gpu::deliver_labels(table_, slot, delivered, params_.sources[home], token,
+                        [&](Rank rank) -> const DispatchPort& { return ports_[rank]; });
   }
 
   __device__ void mark_unused_rows() const {

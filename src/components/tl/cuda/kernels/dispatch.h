@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "components/tl/cuda/kernels/route_table.h"
 #include "ep/rows.h"
 
@@ -34,7 +36,8 @@ struct DispatchParams {
   stretto_ep_scales_t scales;
   ep::RowFormat format;
   stretto_ep_cast_t cast;
-  std::uint32_t longest_padding;  // In rows.
+  std::uint32_t longest_padding;                 // In rows.
+  std::array<std::uint8_t, most_ranks> sources;  // What recv_source calls each rank of the fabric.
 };
 
 Kernel<DispatchParams> dispatch_kernel();

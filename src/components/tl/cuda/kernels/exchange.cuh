@@ -15,8 +15,8 @@ namespace stretto::gpu {
 
 // One lane's slot of a token.
 struct Slot : SlotRecord {
-  Rank rank;
-  bool live;
+  Rank rank;      // `most_ranks` if it has no expert.
+  bool live;      // It has one, on a rank that is not masked.
   bool leads;     // It is the token's first slot on that rank.
   bool owns_row;  // By rank, slots share the row of the one that leads.
   bool direct;
@@ -130,9 +130,10 @@ class Exchange : protected Mover<Port> {
   }
 
   __device__ Slot classify(SlotRecord record, Rank home) const {
-    const bool live = record.expert != ep::no_expert;
+    const bool routed = record.expert != ep::no_expert;
     const Rank rank =
-        live ? static_cast<std::uint32_t>(record.expert) / table_.experts_per_rank : most_ranks;
+        routed ? static_cast<std::uint32_t>(record.expert) / table_.experts_per_rank : most_ranks;
+    const bool live = routed && !session_.is_masked(rank);
     const LaneMask siblings = lanes_sharing(rank);
     const bool leads = live && first_of(siblings) == lane();
     const bool one_row = table_.by_rank || __popc(siblings) == 1;
@@ -152,7 +153,8 @@ class Exchange : protected Mover<Port> {
       // Ranks start at different homes, and each home's tokens go on at the next idle warp.
       const Rank home = (fabric_.rank + 1 + turn) % fabric_.ranks;
       const bool all_direct = home == fabric_.rank && !stages_own_rows_;
-      const std::uint32_t tokens = all_direct ? 0 : tokens_in(round, home);
+      const std::uint32_t tokens =
+          all_direct || session_.is_masked(home) ? 0 : tokens_in(round, home);
       std::uint32_t index = (warp_in_grid() + warps_in_grid() - skipped) % warps_in_grid();
       for (; index < tokens; index += warps_in_grid()) {
         const StagedToken guest = staged(home, round, index);

@@ -1,134 +1,41 @@
-// Plan: a stable counting sort of all ranks' slots into buckets, which are ranks or experts.
-//   count     Each warp counts its share of the tokens, and blocks add up their tallies.
-//   exchange  Every rank tells every other its counts. That is the only hop between ranks.
-//   arrange   From those, each rank works out by itself where every bucket's rows start.
-//   assign    Each warp reads its share again, and gives every slot its row.
-#include <utility>
-
-#include "components/tl/cuda/kernels/session.cuh"
-#include "components/tl/cuda/kernels/tally.cuh"
+// Plan on one node, where counts travel as packets.
+#include "components/tl/cuda/kernels/sorter.cuh"
 
 namespace stretto::gpu {
 namespace {
 
-__device__ std::uint32_t clamp_row(std::uint64_t row) {
-  return static_cast<std::uint32_t>(row < ep::most_rows ? row : ep::most_rows);
-}
-
-// Each variant is a kernel, since a short call's time goes into fetching and running instructions.
 template <bool by_rank, bool one_block>
-class Plan {
+class Plan : Sorter<by_rank, one_block> {
+  using Base = Sorter<by_rank, one_block>;
+  using Base::add_count;
+  using Base::block;
+  using Base::counter_told;
+  using Base::fabric_;
+  using Base::index_;
+  using Base::own_;
+  using Base::params_;
+  using Base::session_;
+
  public:
   __device__ Plan(const PlanParams& params, Attendee* attendees, PlanPort* ports,
                   std::uint32_t* memory)
-      : params_(params),
-        fabric_(params.fabric),
-        table_(params.table),
-        session_(params.fabric, attendees),
-        ports_(ports),
-        index_(params.routing.index),
-        buckets_(by_rank ? index_.ranks : index_.experts),
-        share_(params.routing, block() * params.sorting_warps + warp_in_block()),
-        own_(memory),
-        earlier_(own_ + index_.size()),
-        all_(earlier_ + index_.size()),
-        limits_(all_ + index_.size()),
-        by_warp_(limits_ + buckets_) {}
+      : Base(params, params.fabric.rank, attendees, ports, memory) {}
 
   __device__ void run() {
-    count();
-    if (!one_block && !add_up_blocks()) {
+    if (!this->count_own()) {
       return;
     }
     session_.greet(params_.offer);
     send_counts();
-    offset_warps();
-    if (block() == 0) {
-      write_send_counts(params_.plan.send_counts, index_, own_);
-      zero_by_block(table_.remote_bytes, params_.mover_warps_in_grid);
-    }
-    session_.hear_greetings(params_.offer, ports_);
+    this->prepare();
+    session_.hear_greetings(params_.offer, this->ports_);
     receive_counts();
-    if (!session_.all_well()) {
-      return;
-    }
-    if (block() == 0) {
-      report_expert_rows();
-    }
-    if constexpr (by_rank) {
-      report_by_rank();
-    } else {
-      arrange_by_expert();
-      __syncthreads();
-    }
-    assign();
-    if (!one_block) {
-      session_.end();
+    if (session_.all_well()) {
+      this->sort();
     }
   }
 
  private:
-  __device__ static std::uint32_t block() { return one_block ? 0 : blockIdx.x; }
-  __device__ bool sorts() const { return warp_in_block() < params_.sorting_warps; }
-  __device__ std::uint32_t* warp_counters() const { return by_warp_ + warp_in_block() * buckets_; }
-  __device__ std::uint32_t bucket_of(const Choice& choice) const {
-    return by_rank ? choice.rank : choice.expert;
-  }
-  __device__ bool takes_row(const Choice& choice) const {
-    return by_rank ? choice.leads : choice.live;
-  }
-
-  __device__ void count() {
-    zero_by_block(own_, plan_shared_bytes(index_.size(), buckets_, params_.sorting_warps) /
-                            sizeof(std::uint32_t));
-    __syncthreads();
-    if (one_block) {
-      session_.make_way();
-    }
-    if (sorts()) {
-      share_.for_each_choice([&](const Choice& choice) {
-        share_.count(choice, own_, params_.plan.send_counts.token_in_rank);
-        if (takes_row(choice)) {
-          atomicAdd(&warp_counters()[bucket_of(choice)], 1);
-        }
-      });
-    }
-    __syncthreads();
-  }
-
-  __device__ bool add_up_blocks() {
-    auto& tallies = session_.inbox().tallies;
-    for (std::uint32_t i = threadIdx.x; i < index_.size(); i += plan_threads) {
-      tallies[blockIdx.x][i] = own_[i];
-    }
-    if (!session_.local_barrier()) {
-      return false;
-    }
-    for (std::uint32_t i = threadIdx.x; i < index_.size(); i += plan_threads) {
-      std::uint32_t earlier = 0;
-      std::uint32_t total = 0;
-#pragma unroll 8
-      for (std::uint32_t block = 0; block < gridDim.x; ++block) {
-        const std::uint32_t counted = tallies[block][i];
-        earlier += block < blockIdx.x ? counted : 0;
-        total += counted;
-      }
-      earlier_[i] = earlier;
-      own_[i] = total;
-    }
-    __syncthreads();
-    return true;
-  }
-
-  __device__ std::uint32_t experts_told() const {
-    return gpu::experts_told(index_, table_.experts_per_rank, by_rank);
-  }
-  __device__ std::uint32_t counts_told() const { return experts_told() + index_.ranks; }
-  __device__ std::uint32_t counter_told(Rank listener, std::uint32_t place) const {
-    const std::uint32_t first_expert = by_rank ? listener * table_.experts_per_rank : 0;
-    return place < experts_told() ? first_expert + place : index_.of_rank(place - experts_told());
-  }
-
   // The last threads go first, since the first ones handle greetings.
   template <class Visit>
   __device__ void for_own_packets(Visit visit) const {
@@ -158,164 +65,6 @@ class Plan {
       add_count(peer, 2 * packet + 1, static_cast<std::uint32_t>(both >> 32));
     });
   }
-
-  __device__ void add_count(Rank peer, std::uint32_t place, std::uint32_t counted) const {
-    if (place >= counts_told()) {
-      return;
-    }
-    const std::uint32_t counter = counter_told(fabric_.rank, place);
-    atomicAdd(&all_[counter], counted);
-    if (peer < fabric_.rank) {
-      atomicAdd(&earlier_[counter], counted);
-    }
-    std::int32_t* tokens_per_source = params_.plan.tokens_per_source;
-    if (counter == index_.of_rank(fabric_.rank) && tokens_per_source != nullptr && block() == 0) {
-      tokens_per_source[peer] = counted;
-    }
-  }
-
-  // Turns each warp's counts into those of the warps before it.
-  __device__ void offset_warps() const {
-    // A warp for each of a few buckets, or a thread for each of many.
-    if constexpr (by_rank) {
-#pragma unroll 1
-      for (Rank rank = (warp_in_block() + plan_warps / 2) % plan_warps; rank < buckets_;
-           rank += plan_warps) {
-        std::uint32_t& counter = by_warp_[lane() * buckets_ + rank];
-        counter = running_sum(counter) - counter;
-      }
-    } else {
-#pragma unroll 1
-      for (std::uint32_t expert = threadIdx.x; expert < buckets_; expert += plan_threads) {
-        std::uint32_t before = 0;
-#pragma unroll 1
-        for (std::uint32_t warp = 0; warp < params_.sorting_warps; ++warp) {
-          before += std::exchange(by_warp_[warp * buckets_ + expert], before);
-        }
-      }
-    }
-  }
-
-  __device__ ep::Arrangement arrangement_at(Rank rank) const {
-    return {params_.plan.layout, table_.experts_per_rank, params_.plan.expert_alignment,
-            ports_[rank].capacity};
-  }
-
-  __device__ std::uint32_t limit_of(std::uint32_t bucket) const {
-    return by_rank ? clamp_row(arrangement_at(bucket).limit()) : limits_[bucket];
-  }
-
-  __device__ void report_by_rank() const {
-    if (block() == 0 && threadIdx.x == plan_threads - 1) {
-      const std::uint32_t rows = all_[index_.of_rank(fabric_.rank)];
-      table_.gaps[0] = {rows, clamp_row(params_.plan.capacity)};
-      report_rows(rows, ep::Arrangement::excess(rows, limit_of(fabric_.rank)));
-    }
-  }
-
-  __device__ void arrange_by_expert() const {
-#pragma unroll 1
-    for (Rank rank = warp_in_block(); rank < index_.ranks; rank += plan_warps) {
-      arrange_experts_of(rank, rank == fabric_.rank && block() == 0);
-    }
-  }
-
-  __device__ void arrange_experts_of(Rank rank, bool reports) const {
-    const ep::Arrangement arrangement = arrangement_at(rank);
-    std::int64_t* offsets = reports ? params_.plan.expert_offsets : nullptr;
-    std::uint64_t rows = 0;
-    std::uint64_t dropped = 0;
-    for (std::uint32_t first = 0; first < table_.experts_per_rank; first += warp_size) {
-      const std::uint32_t local = first + lane();
-      const std::uint32_t expert = rank * table_.experts_per_rank + local;
-      const bool exists = local < table_.experts_per_rank;
-      const std::uint64_t span = exists ? arrangement.group(0, all_[expert]).next : 0;
-      const std::uint64_t next = rows + running_sum(span);
-      rows = from_lane(warp_size - 1, next);
-      if (exists) {
-        const ep::RowGroup group = arrangement.group(next - span, all_[expert]);
-        const std::uint32_t limit = limits_[expert] = clamp_row(group.limit);
-        earlier_[expert] = clamp_row(group.first + earlier_[expert]);
-        dropped += group.dropped;
-        if (reports) {
-          table_.gaps[local] = {clamp_row(group.end), std::min(clamp_row(group.padded_end), limit)};
-        }
-        if (offsets != nullptr) {
-          offsets[local] = group.first;
-        }
-      }
-    }
-    dropped = warp_sum(dropped);
-    if (reports && lane() == 0) {
-      report_rows(rows, std::max(dropped, rows - clamp_row(rows)));
-      if (offsets != nullptr) {
-        offsets[table_.experts_per_rank] = rows;
-      }
-    }
-  }
-
-  __device__ void report_rows(std::uint64_t rows, std::uint64_t dropped) const {
-    *table_.rows = clamp_row(rows);
-    params_.report->rows = rows;
-    params_.report->dropped_rows = dropped;
-    params_.report->illegal_slots = own_[index_.illegal_slots()];
-  }
-
-  __device__ void report_expert_rows() const {
-    const stretto_ep_plan_args_t& plan = params_.plan;
-#pragma unroll 1
-    for (auto local = threadIdx.x; local < table_.experts_per_rank; local += plan_threads) {
-      const std::uint32_t rows = all_[fabric_.rank * table_.experts_per_rank + local];
-      params_.report->rows_per_expert[local] = rows;
-      if (plan.rows_per_expert != nullptr) {
-        plan.rows_per_expert[local] = rows;
-      }
-      if (plan.expert_load != nullptr) {
-        atomicAdd(reinterpret_cast<unsigned long long*>(&plan.expert_load[local]), rows);
-      }
-    }
-  }
-
-  __device__ void assign() const {
-    if (!sorts()) {
-      return;
-    }
-    const std::uint32_t* starts = by_rank ? earlier_ + index_.of_rank(0) : earlier_;
-    share_.for_each_choice([&](const Choice& choice) {
-      const std::uint32_t bucket = bucket_of(choice);
-      const bool takes = takes_row(choice);
-      const LaneMask rivals = lanes_sharing(takes ? bucket : buckets_);
-      std::uint32_t row = 0;
-      if (takes) {
-        row = starts[bucket] + warp_counters()[bucket] + count_before(rivals);
-      }
-      __syncwarp();
-      if (takes && first_of(rivals) == lane()) {
-        warp_counters()[bucket] += __popc(rivals);
-      }
-      __syncwarp();
-      row = from_lane(by_rank ? choice.leader : lane(), row);
-      if (choice.present) {
-        const bool kept = choice.live && row < limit_of(bucket);
-        table_.routes[choice.token * table_.top_k + choice.column] = {
-            kept ? static_cast<std::int32_t>(choice.expert) : ep::no_expert, row};
-      }
-    });
-  }
-
-  const PlanParams& params_;
-  const Fabric& fabric_;
-  const RouteTable& table_;
-  Session session_;
-  PlanPort* ports_;
-  const TallyIndex& index_;
-  std::uint32_t buckets_;
-  TokenShare share_;
-  std::uint32_t* own_;      // This block's tally, and then this rank's.
-  std::uint32_t* earlier_;  // Of lower ranks and blocks. It becomes each bucket's next free row.
-  std::uint32_t* all_;
-  std::uint32_t* limits_;
-  std::uint32_t* by_warp_;
 };
 
 template <bool by_rank, bool one_block>

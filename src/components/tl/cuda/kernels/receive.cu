@@ -14,7 +14,7 @@ __global__ void receive(const __grid_constant__ ReceiveParams params) {
   }
   const OpenCall& call = *params.open_call;
   for (Rank peer = 0; peer < fabric.ranks; ++peer) {
-    if (!await_arrivals(fabric, peer, call.blocks[peer], call.barrier)) {
+    if (!await_arrivals(fabric, peer, call.blocks[peer], call.barrier) && !goes_on(fabric)) {
       return;
     }
   }
