@@ -172,7 +172,10 @@ ucc_status_t stretto_ep_dispatch_init(const stretto_ep_dispatch_args_t* args,
 /** A rank first sums its rows of a token in slot order, in float32 (by fused multiply-add when
  *  weighted), and rounds to `datatype`. The token's home then adds, in float32, the biases and
  *  those sums in rank order, and rounds once more. Both sums start from zero, so a token with no
- *  expert gets its biases. */
+ *  expert gets its biases.
+ *
+ *  On GPUs of several nodes, that covers the ranks of the home's node. Each other node adds its
+ *  ranks' sums and rounds, and the home adds those to its result, in node order, and rounds. */
 typedef struct stretto_ep_combine_args {
   size_t struct_size;
   void* stream;
@@ -199,7 +202,8 @@ ucc_status_t stretto_ep_combine_init(const stretto_ep_combine_args_t* args, ucc_
  *  A rank is masked when it dies, when a kernel has waited UCC_TL_CUDA_WAIT_TIMEOUT for it, or by
  *  stretto_ep_mask_rank. It then sends no tokens, and slots that name its experts act as -1 does,
  *  except in the send counts. If it is masked after a plan, a dispatch on that plan may leave its
- *  tokens' rows as they were. A mask lasts as long as the team, whose other collectives fail. */
+ *  tokens' rows as they were. A mask lasts as long as the team, whose other collectives fail.
+ *  On CUDA memory, the team must be on one node. */
 ucc_status_t stretto_ep_enable_masking(ucc_team_h team);
 
 /** Masks another rank, for calls in flight too. It is local: the other ranks follow by themselves,

@@ -1,0 +1,78 @@
+#include "components/tl/cuda/across/harbour.h"
+
+#include "base/hash.h"
+#include "components/tl/cuda/across/atlas.h"
+#include "components/tl/cuda/across/settings.h"
+#include "components/tl/cuda/channels/proxy_device.h"
+#include "components/tl/cuda/vote.h"
+#include "core/context.h"
+
+namespace stretto::gpu {
+
+Harbour::Harbour(Team& team, Device* device, Postbox& postbox, const Settings& settings,
+                 const Logger& log)
+    : team_(team),
+      node_(team, team.nodes().members(team.nodes().group_of(team.rank()))),
+      ferry_{.geography = Atlas(team.nodes(), team.size()).seen_from(team.rank()),
+             .parcel_bytes = static_cast<std::uint32_t>(
+                 team.context().config().get(parcel_size_setting) / line_bytes * line_bytes)} {
+  team.context().run_to_end(node_.form(hash_of(team.key(), "gpu node", geography().node)),
+                            "the team's first GPU call");
+  try {
+    if (device != nullptr) {
+      prepare(*device, postbox, settings, log);
+    }
+  } catch (const Error& error) {
+    log.warn("rank {} cannot use its GPU: {}", team.rank(), error.what());
+  }
+  open_channels(vote_on_binding(node_, binding_ ? &*binding_ : nullptr), settings);
+}
+
+void Harbour::prepare(Device& device, Postbox& postbox, const Settings& settings,
+                      const Logger& log) {
+  for (const void* kernel : {far_plan_kernel(false).function, far_plan_kernel(true).function,
+                             far_dispatch_kernel().function, far_combine_kernel().function}) {
+    device.load(kernel);
+  }
+  const bool on_gpu = team_.context().config().get(parcels_on_gpu_setting);
+  void* docks = nullptr;
+  check(on_gpu ? cudaMalloc(&docks, dock_bytes()) : cudaMallocHost(&docks, dock_bytes()),
+        "allocating parcels");
+  docks_ = {docks, on_gpu ? cudaFree : cudaFreeHost};
+  lanes_ = device.memory().take(sizeof(Lanes));
+  check(cudaMemsetAsync(lanes_.get(), 0, sizeof(Lanes), device.side_stream()), "clearing lanes");
+  binding_.emplace(node_, device, postbox, settings, log, &team_);
+}
+
+// Opening them is also the vote among nodes.
+void Harbour::open_channels(bool ready, const Settings& settings) {
+  const auto open_device = [&] {
+    if (!ready) {
+      fail(UCC_ERR_NO_RESOURCE, "the ranks of a node cannot share their GPUs");
+    }
+    return open_proxy_device(binding_->device().ordinal());
+  };
+  ferry_.docks = static_cast<std::byte*>(docks_.get());
+  channels_.emplace(team_,
+                    proxy::Options{.regions = {Bytes(ferry_.docks, ready ? dock_bytes() : 0)},
+                                   .signals = ferry_signals,
+                                   .timeout_seconds = settings.wait_seconds,
+                                   .other_nodes_only = true,
+                                   .open_device = open_device});
+  ferry_.channels = channels_->handle();
+  ferry_.lanes = reinterpret_cast<Lanes*>(lanes_.get());
+}
+
+std::size_t Harbour::dock_bytes() const {
+  const std::size_t docks = geography().exits() + geography().berths;
+  return docks * parcels_per_dock * ferry_.parcel_bytes;
+}
+
+FerryParams Harbour::ferry_for(FarLedger* ledger, std::uint32_t signature) const {
+  FerryParams ferry = ferry_;
+  ferry.ledger = ledger;
+  ferry.signature = signature;
+  return ferry;
+}
+
+}  // namespace stretto::gpu

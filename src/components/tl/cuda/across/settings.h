@@ -1,0 +1,19 @@
+#pragma once
+
+#include "config/config.h"
+
+namespace stretto::gpu {
+
+inline constexpr BytesSetting parcel_size_setting{
+    "TL_CUDA_PARCEL_SIZE",
+    "2M",
+    "The longest message of an expert call between nodes. A rank holds twelve for each rank of "
+    "another node that it trades with, and a SEND starts up to four.",
+    {.least = 32 * kib, .most = 256 * mib, .team_wide = true}};
+
+inline constexpr FlagSetting parcels_on_gpu_setting{
+    "TL_CUDA_PARCELS_ON_GPU", "n",
+    "Keeps those messages in GPU memory, for a UCX that can reach it. Otherwise they are in pinned "
+    "host memory, which kernels read and write themselves."};
+
+}  // namespace stretto::gpu
