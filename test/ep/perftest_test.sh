@@ -17,6 +17,15 @@ checks -c dispatch --payload cast --layout slabs --skew 2 --reuse-plan --library
 checks -c combine --seed 7
 checks -c combine --payload fp16 --layout by-expert --weighted
 
+# Between two nodes, each of those tokens crosses the network once.
+if "$STRETTO_PREFIX/bin/ucc_info" -v | grep -q ucp; then
+  UCC_TLS=ucp UCC_NODE_MAP=0,1 succeeds "$perftest" --np 2 --tokens 50 --hidden 264 -n 2 -w 1 \
+    --check -c combine --top-k 2 --experts 2
+  prints '^Network bytes: +52800, and 52800 with' '^Plain messages: .* [0-9.]+% of that$'
+else
+  echo "skipped the network's lines: this build has no UCX"
+fi
+
 refuses() { # PATTERN FLAG...
   exits 2 "$perftest" "${@:2}"
   prints "^ucc_perftest: .*$1"

@@ -138,12 +138,13 @@ void Batch::verify_traffic(const Request& latest, std::size_t payload_bytes) {
     return;
   }
   const Rank my_node = workload_.node_of(rank_);
-  const bool relayed = is_relayed(latest);
+  const bool relayed = workload_.sums_by_node || is_relayed(latest);
   std::uint64_t remote = 0;
   std::uint64_t network = 0;
   Rank nodes = 0;
   for (Rank owner = 0; owner < workload_.ranks(); ++owner) {
-    const std::uint64_t tokens = owner == rank_ ? 0 : reference_->tokens_for_rank(owner);
+    const std::uint64_t tokens =
+        owner == rank_ || !inputs().serves(owner) ? 0 : reference_->tokens_for_rank(owner);
     const Rank node = workload_.node_of(owner);
     const bool first_of_node = node == nodes;
     nodes += first_of_node ? 1 : 0;

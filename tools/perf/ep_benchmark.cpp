@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "perf/ep_batch.h"
+#include "perf/ep_network.h"
 #include "perf/ep_stopwatch.h"
 #include "perf/report.h"
 
@@ -56,6 +57,7 @@ class Benchmark {
     const auto time_copy = stopwatch_->prepare(stopwatch_->copy());
     Work nothing{[] {}, {}, [] {}, method_.as_graph};
     const auto time_nothing = stopwatch_->prepare(nothing);
+    const auto time_messages = prepare_plain_messages();
     time_call();  // A graph is uploaded at its first launch.
     // What is checked must be the work of the timed calls.
     batch_.load({});
@@ -63,12 +65,18 @@ class Benchmark {
     for (std::uint64_t lap = 0; lap < job_.options().iterations.value_or(30); ++lap) {
       copies_.add(time_copy());
       idle_.add(time_nothing());
+      if (plain_) {
+        messages_.add(time_messages());
+      }
       calls_.add(time_call());
     }
     if (job_.options().check) {
       batch_.verify((plans_ ? planned : input) | (workload_.dispatches ? dispatched : combined));
       batch_.verify_plan(UCC_OK);
       batch_.verify_traffic(call_, payload_bytes());
+      if (plain_) {
+        plain_->verify();
+      }
     }
   }
 
@@ -91,6 +99,9 @@ class Benchmark {
     print_field(job_, "Empty interval", fmt::format("{:.2f} us, not subtracted", idle_.median()));
     print_field(job_, "Copy rate", fmt::format("{:.1f} GB/s read plus written", copy_rate));
     print_field(job_, "Remote bytes per rank", fmt::format("{:.0f}", remote));
+    if (plain_) {
+      report_network(info.network_bytes);
+    }
     print_field(job_, "Workspace on rank 0", fmt::format("{} bytes", info.workspace_bytes));
     print_field(job_, "Results", job_.options().check ? "checked" : "not checked");
     if (job_.rank() == 0) {
@@ -103,6 +114,30 @@ class Benchmark {
   }
 
  private:
+  std::function<Lap()> prepare_plain_messages() {
+    if (workload_.node_count() == 1) {
+      return {};
+    }
+    plain_.emplace(job_, batch_.reference(), payload_bytes());
+    host_stopwatch_ = make_host_stopwatch(job_);
+    auto time = host_stopwatch_->prepare(plain_->work());
+    time();
+    return time;
+  }
+
+  void report_network(std::uint64_t own_bytes) const {
+    const double counted = total(own_bytes);
+    const double least = total(plain_->bytes_sent());
+    print_field(
+        job_, "Network bytes",
+        fmt::format("{:.0f}, and {:.0f} with one crossing per token and node", counted, least));
+    print_field(
+        job_, "Plain messages",
+        fmt::format("{:.2f} us for the latter, {:.2f} GB/s; the call reaches {:.1f}% of that",
+                    messages_.median(), least / messages_.median() / 1000,
+                    100 * messages_.median() / calls_.median()));
+  }
+
   void wait(const Request& request) const {
     launch::check(job_.member().wait(request.get()), job_.options().operation);
   }
@@ -180,7 +215,10 @@ class Benchmark {
   Batch batch_;
   Request call_{nullptr, ucc_collective_finalize};
   std::unique_ptr<Stopwatch> stopwatch_;
+  std::unique_ptr<Stopwatch> host_stopwatch_;
+  std::optional<PlainMessages> plain_;
   Samples calls_;
+  Samples messages_;
   Samples copies_;
   Samples idle_;
 };

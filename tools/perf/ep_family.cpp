@@ -2,6 +2,7 @@
 #include <array>
 
 #include "perf/ep_benchmark.h"
+#include "perf/ep_network.h"
 #include "perf/family.h"
 #include "perf/report.h"
 
@@ -91,7 +92,9 @@ class EpFamily final : public Family {
   }
 
   void run(const Job& job) const override {
-    const ep::Workload workload = make_workload(job.options());
+    ep::Workload workload = make_workload(job.options());
+    workload.nodes = ep::find_nodes(job);
+    workload.sums_by_node = job.options().on_gpu() && workload.node_count() > 1;
     print_field(job, "Collective", job.options().operation);
     print_field(job, "Memory type", job.options().on_gpu() ? "cuda" : "host");
     print_placement(job);

@@ -18,6 +18,8 @@ struct Round {
 
   std::uint64_t routing = 0;
   std::uint64_t payload = 0;
+  std::uint64_t masked = 0;        // A bit for each rank that is masked before the plan,
+  std::uint64_t masked_later = 0;  // and for each that is masked between the plan and its calls.
 };
 
 class Inputs {
@@ -27,6 +29,10 @@ class Inputs {
   Inputs(const Workload& workload, Round round);
 
   const Workload& workload() const { return workload_; }
+  bool plans(Rank rank) const { return rank >= 64 || (round_.masked >> rank & 1) == 0; }
+  bool serves(Rank rank) const {
+    return plans(rank) && (rank >= 64 || (round_.masked_later >> rank & 1) == 0);
+  }
 
   // As topk_idx holds it.
   std::int64_t index(Slot slot) const {

@@ -26,6 +26,12 @@ std::uint64_t fit(Group& rows, std::uint64_t length) {
   return lost;
 }
 
+void add(std::span<float> total, std::span<const float> term) {
+  for (std::size_t i = 0; i < total.size(); ++i) {
+    total[i] += term[i];
+  }
+}
+
 // The capacity that holds all of a rank's rows, whatever the routing.
 std::uint64_t worst_case(const Workload& workload) {
   std::uint64_t tokens = 0;
@@ -45,7 +51,7 @@ Inbox::Inbox(const Inputs& inputs, Rank owner, std::uint64_t capacity) {
   std::vector<Group> groups(workload.local_experts);
   for (Rank home = 0; home < workload.ranks(); ++home) {
     std::int32_t& tokens = tokens_per_source.emplace_back(0);
-    for (std::uint32_t token = 0; token < workload.tokens[home]; ++token) {
+    for (std::uint32_t token = 0; inputs.plans(home) && token < workload.tokens[home]; ++token) {
       bool comes = false;
       for (Slot slot{home, token, 0}; slot.number < workload.top_k; ++slot.number) {
         if (inputs.owner(slot) == owner) {
@@ -77,6 +83,11 @@ Inbox::Inbox(const Inputs& inputs, Rank owner, std::uint64_t capacity) {
   expert_offsets.push_back(std::ssize(rows));
   num_rows = rows.size();
   dropped_rows += capacity == 0 ? 0 : fit(rows, capacity);
+  for (Row& row : rows) {
+    if (row.kind == Row::Kind::token && !inputs.serves(row.slot.home)) {
+      row.kind = Row::Kind::untouched;
+    }
+  }
 }
 
 std::vector<std::uint64_t> choose_capacities(const Workload& workload) {
@@ -107,9 +118,12 @@ Reference::Reference(const Workload& workload, std::span<const std::uint64_t> ca
       inputs_(workload, round),
       inbox_(inputs_, rank, capacities[rank]),
       has_row_(workload.tokens[rank] * workload.top_k),
-      floats_(3 * workload.hidden),
+      floats_(4 * workload.hidden),
       elements_(workload.hidden * sizeof(float)) {
   for (Rank owner = 0; owner < workload.ranks(); ++owner) {
+    if (!inputs_.serves(owner)) {
+      continue;
+    }
     const Inbox theirs(inputs_, owner, capacities[owner]);
     drops_anywhere_ |= theirs.dropped_rows != 0;
     for (const auto& [kind, first] : theirs.rows) {
@@ -229,7 +243,7 @@ std::uint32_t Reference::received_scale(Slot slot, std::size_t item) const {
 }
 
 bool Reference::sum_on(Rank owner, std::uint32_t token, std::span<float> sum) const {
-  const std::span term(floats_.data(), workload_.hidden);
+  const std::span term = scratch_row(0);
   bool found = false;
   for (Slot slot{rank_, token, 0}; slot.number < workload_.top_k; ++slot.number) {
     if (inputs_.owner(slot) != owner || !has_row(slot)) {
@@ -252,32 +266,57 @@ bool Reference::sum_on(Rank owner, std::uint32_t token, std::span<float> sum) co
     }
   }
   if (found) {
-    encode(workload_.combine_type, sum, elements_.data());
-    decode(workload_.combine_type, elements_.data(), sum);
+    round_to_type(sum);
   }
   return found;
 }
 
-void Reference::write_combined(std::uint32_t token, std::byte* row) const {
-  const std::span term(&floats_[workload_.hidden], workload_.hidden);
-  const std::span total(&floats_[2 * workload_.hidden], workload_.hidden);
-  std::fill(total.begin(), total.end(), 0.0F);
-  const auto add_term = [&] {
-    for (std::size_t i = 0; i < total.size(); ++i) {
-      total[i] += term[i];
+bool Reference::add_ranks(std::optional<Rank> node, std::uint32_t token,
+                          std::span<float> total) const {
+  const std::span term = scratch_row(1);
+  bool found = false;
+  for (Rank owner = 0; owner < workload_.ranks(); ++owner) {
+    if ((!node || workload_.node_of(owner) == node) && sum_on(owner, token, term)) {
+      add(total, term);
+      found = true;
     }
-  };
+  }
+  return found;
+}
+
+void Reference::add_other_nodes(std::uint32_t token, std::span<float> total) const {
+  const std::span sum = scratch_row(3);
+  round_to_type(total);
+  for (Rank node = 0; node < workload_.node_count(); ++node) {
+    std::fill(sum.begin(), sum.end(), 0.0F);
+    if (node != workload_.node_of(rank_) && add_ranks(node, token, sum)) {
+      round_to_type(sum);
+      add(total, sum);
+    }
+  }
+}
+
+void Reference::round_to_type(std::span<float> values) const {
+  encode(workload_.combine_type, values, elements_.data());
+  decode(workload_.combine_type, elements_.data(), values);
+}
+
+void Reference::write_combined(std::uint32_t token, std::byte* row) const {
+  const std::span term = scratch_row(1);
+  const std::span total = scratch_row(2);
+  std::fill(total.begin(), total.end(), 0.0F);
   for (unsigned which = 0; which < 2; ++which) {
     if ((workload_.biases >> which & 1) != 0) {
       inputs_.write_bias(which, rank_, token, elements_.data());
       decode(workload_.combine_type, elements_.data(), term);
-      add_term();
+      add(total, term);
     }
   }
-  for (Rank owner = 0; owner < workload_.ranks(); ++owner) {
-    if (sum_on(owner, token, term)) {
-      add_term();
-    }
+  if (workload_.sums_by_node) {
+    add_ranks(workload_.node_of(rank_), token, total);
+    add_other_nodes(token, total);
+  } else {
+    add_ranks(std::nullopt, token, total);
   }
   encode(workload_.combine_type, total, row);
 }

@@ -57,6 +57,13 @@ class Reference : Pinned {
   bool has_row(Slot slot) const { return has_row_[slot.token * workload_.top_k + slot.number]; }
   // Leaves `owner`'s rounded sum of a token in `sum`, or returns false if it has no row of it.
   bool sum_on(Rank owner, std::uint32_t token, std::span<float> sum) const;
+  // Adds the sums of a node's ranks, or of all. Returns whether any of them has one.
+  bool add_ranks(std::optional<Rank> node, std::uint32_t token, std::span<float> total) const;
+  void add_other_nodes(std::uint32_t token, std::span<float> total) const;
+  void round_to_type(std::span<float> values) const;
+  std::span<float> scratch_row(std::size_t number) const {
+    return {&floats_[number * workload_.hidden], workload_.hidden};
+  }
 
   const Workload& workload_;
   Rank rank_;
@@ -64,7 +71,7 @@ class Reference : Pinned {
   Inbox inbox_;
   std::vector<bool> has_row_;
   bool drops_anywhere_ = false;
-  mutable std::vector<float> floats_;  // Scratch for three rows.
+  mutable std::vector<float> floats_;  // Scratch for four rows.
   mutable std::vector<std::byte> elements_;
 };
 

@@ -3,6 +3,7 @@
 
 #include <stretto/ep.h>
 
+#include <algorithm>
 #include <limits>
 #include <optional>
 #include <string>
@@ -30,6 +31,9 @@ struct Workload {
   Rank ranks() const { return static_cast<Rank>(tokens.size()); }
   std::uint32_t experts() const { return local_experts * ranks(); }
   Rank node_of(Rank rank) const { return nodes.empty() ? 0 : nodes[rank]; }
+  Rank node_count() const {
+    return nodes.empty() ? 1 : 1 + *std::max_element(nodes.begin(), nodes.end());
+  }
   bool by_rank() const { return layout == STRETTO_EP_LAYOUT_BY_RANK; }
   bool casts() const { return cast != STRETTO_EP_CAST_NONE; }
 
@@ -41,6 +45,7 @@ struct Workload {
 
   std::vector<std::uint64_t> tokens = {};  // Of each rank.
   std::vector<Rank> nodes = {};  // Of each rank, numbered as they appear. Empty if not known.
+  bool sums_by_node = false;     // As GPUs do. A token then crosses once for each node, both ways.
   std::uint64_t seed = 0;
 
   std::uint32_t top_k = 4;

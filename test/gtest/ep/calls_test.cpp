@@ -225,6 +225,44 @@ void overflow_in_a_graph(Rig& rig, stretto_ep_layout_t layout, Path path) {
   }
 }
 
+// Both halves of two calls in one graph, with a third call between them.
+void replay_split_calls(Rig& rig, stretto_ep_layout_t layout, Path path) {
+  std::vector<Layer> layers;
+  for (int number = 0; number < 3; ++number) {
+    layers.emplace_back(rig, rig.workload(layout, 100), path);
+  }
+  Batch& first = layers[0].batch();
+  Batch& second = layers[1].batch();
+  const std::array halves{
+      first.dispatch(STRETTO_EP_PHASE_SEND), second.combine(STRETTO_EP_PHASE_SEND),
+      second.combine(STRETTO_EP_PHASE_RECEIVE), first.dispatch(STRETTO_EP_PHASE_RECEIVE)};
+  const auto replay = capture(rig.gpu().stream(), [&] {
+    post(first.plan());
+    post(second.plan());
+    post(halves[0]);
+    post(halves[1]);
+    layers[2].post_all();
+    post(halves[2]);
+    post(halves[3]);
+  });
+  for (std::uint64_t round = 1; round <= 3; ++round) {
+    for (const Layer& layer : layers) {
+      layer.batch().load({round, round});
+    }
+    replay();
+    rig.gpu().synchronize();
+    Rig::expect([&] { first.verify(planned | dispatched); });
+    Rig::expect([&] { second.verify(planned | combined); });
+    Rig::expect([&] { layers[2].batch().verify(everything); });
+  }
+  for (const Request& half : halves) {
+    rig.finish(half);
+  }
+  rig.finish(first.plan());
+  rig.finish(second.plan());
+  layers[2].finish_all();
+}
+
 TEST_P(OnEachTransport, GraphsReplayWithNewRouting) {
   if (!on_gpu()) {
     GTEST_SKIP() << "host memory has no graphs";
@@ -232,7 +270,37 @@ TEST_P(OnEachTransport, GraphsReplayWithNewRouting) {
   on_ranks(3, [](Rig& rig) {
     on_each_layout_and_path(rig, "replaying", replay_a_graph);
     on_each_layout_and_path(rig, "overflowing", overflow_in_a_graph);
+    on_each_layout_and_path(rig, "replaying halves", replay_split_calls);
   });
+}
+
+// Parcels hold a few tokens, so that calls take more rounds than a lane has room for.
+TEST(GpuNodes, OfAnyShapeWork) {
+  if (!has_gpu()) {
+    GTEST_SKIP() << "no GPU is usable";
+  }
+  using Nodes = std::vector<Rank>;
+  for (const Nodes& nodes :
+       {Nodes{0, 0, 0, 0, 1, 1, 1, 1}, Nodes{0, 0, 1, 1, 2, 2, 3, 3}, Nodes{0, 0, 0, 1}}) {
+    SCOPED_TRACE(testing::PrintToString(nodes));
+    on_bare_processes(nodes.size(), [&](const ucc_oob_coll_t& oob) {
+      Rig rig(oob, "across", nodes, {{{"TL_CUDA_PARCEL_SIZE", "32k"}}});
+      for (const stretto_ep_layout_t layout : layouts) {
+        // No rank is empty, then one is, and then a whole node.
+        for (const Rank empty_ranks : {0U, 1U, rig.size() / 2}) {
+          Workload workload = rig.workload(layout, 300);
+          workload.hidden = 1024;
+          workload.cast = rig.draw(2) == 0 ? STRETTO_EP_CAST_FP8 : STRETTO_EP_CAST_NONE;
+          std::fill_n(workload.tokens.rbegin(), empty_ranks, 0);
+          rig.check_on_each_path(workload);
+        }
+      }
+      on_each_layout_and_path(rig, "replaying", replay_a_graph);
+      on_each_layout_and_path(rig, "replaying halves", replay_split_calls);
+      on_each_layout_and_path(rig, "two micro-batches", overlap_two_micro_batches);
+      rig.meet();
+    });
+  }
 }
 
 // The layers are small, so that making and checking their data leaves the library the time.
@@ -312,7 +380,8 @@ void soak(Rig& rig, std::uint64_t rounds) {
 }
 
 TEST_P(OnEachTransport, BackToBackRoundsGiveNoWrongRow) {
-  const std::uint64_t rounds = asked_for("STRETTO_TEST_EP_ROUNDS", on_gpu() ? 3000 : 300);
+  const std::uint64_t rounds =
+      asked_for("STRETTO_TEST_EP_ROUNDS", GetParam() == "cuda" ? 3000 : 300);
   on_ranks(on_gpu() ? 8 : 5, [=](Rig& rig) { soak(rig, rounds); });
 }
 

@@ -1,8 +1,11 @@
 // The host algorithms on the test network, which delays, reorders and counts their messages.
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "algorithms/harness/forcing.h"
 #include "algorithms/harness/job.h"
+#include "components/tl/cuda/across/atlas.h"
 #include "perf/ep_batch.h"
 
 namespace stretto::test {
@@ -137,6 +140,39 @@ TEST(TestNetwork, ATokenCrossesOnceToEachRankAndNode) {
     const SentTraffic back = cluster.run([](Batch& batch) { return batch.combine(); });
     EXPECT_EQ(back.all.bytes, cluster.total(remote_bytes));
     EXPECT_EQ(back.between_nodes.bytes, cluster.total(network_bytes));
+  }
+}
+
+// Kernels follow these tables blindly, and no machine without a GPU runs them.
+TEST(Atlas, GivesBothEndsOfEveryDock) {
+  using Labels = std::vector<std::uint64_t>;
+  Labels one_beside_many(gpu::most_ranks);
+  one_beside_many[5] = 1;
+  Labels each_alone(gpu::most_ranks);
+  std::iota(each_alone.begin(), each_alone.end(), 0);
+  for (const Labels& labels : {Labels{0, 0, 0, 1}, Labels{0, 0, 1, 1, 2, 2, 3, 3},
+                               Labels{0, 1, 0, 2, 1, 0, 0}, one_beside_many, each_alone}) {
+    const Grouping nodes(labels);
+    const gpu::Atlas atlas(nodes, labels.size());
+    std::vector<gpu::Geography> views;
+    for (Rank rank = 0; rank < labels.size(); ++rank) {
+      views.push_back(atlas.seen_from(rank));
+    }
+    for (const gpu::Geography& view : views) {
+      EXPECT_LE(view.berths, views[0].most_berths);
+      for (std::uint32_t dock = 0; dock < view.dock_of_berth(view.berths); ++dock) {
+        const gpu::Dock back = views[view.docks[dock].peer].docks[view.docks[dock].peers_dock];
+        EXPECT_EQ(back.peer, view.rank);
+        EXPECT_EQ(back.peers_dock, dock);
+      }
+      for (Rank home = 0; home < view.ranks; ++home) {
+        if (view.is_far(home)) {
+          const gpu::Dock exit = views[home].docks[views[home].exit_to(view.node)];
+          EXPECT_EQ(exit.peer, nodes.members(view.node)[view.of[home].relay]);
+          EXPECT_EQ(exit.peers_dock, view.dock_of_berth(view.of[home].berth));
+        }
+      }
+    }
   }
 }
 

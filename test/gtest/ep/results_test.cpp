@@ -189,7 +189,9 @@ void check_a_few(Rig& rig) {
 TEST_P(OnEachTransport, TeamsOfOneToSevenRanksWork) {
   for (const int ranks : {1, 2, 7}) {
     // The networks take no team of one, and two ranks on two nodes have no hierarchy.
-    if (ranks >= (GetParam() == "hier" ? 3 : GetParam() == "ucp" ? 2 : 1)) {
+    if (ranks >= (GetParam() == "hier"                            ? 3
+                  : GetParam() == "ucp" || GetParam() == "across" ? 2
+                                                                  : 1)) {
       on_ranks(ranks, check_a_few);
     }
   }

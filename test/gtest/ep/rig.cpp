@@ -14,22 +14,27 @@ namespace {
 
 constexpr double patience_seconds = 100;
 
-// For tl/hier, nodes are unequal and their ranks interleave: 0,1,0,2,1,0 and so on.
+// Where there are several, nodes are unequal and their ranks interleave: 0,1,0,2,1,0 and so on.
 std::vector<Rank> place(Rank ranks, std::string_view transport) {
   constexpr std::array<Rank, 6> pattern{0, 1, 0, 2, 1, 0};
   std::vector<Rank> nodes(ranks);
-  for (Rank rank = 0; rank < ranks && transport == "hier"; ++rank) {
+  for (Rank rank = 0; rank < ranks && (transport == "hier" || transport == "across"); ++rank) {
     nodes[rank] = pattern[rank % pattern.size()] + 3 * (rank / 12);
   }
   return nodes;
 }
 
-MemberOptions options_for(std::string_view transport, const std::vector<Rank>& nodes) {
-  if (transport == "hier") {
-    return {{{"NODE_MAP", fmt::format("{}", fmt::join(nodes, ","))}}};
+MemberOptions options_for(std::string_view transport, const std::vector<Rank>& nodes,
+                          MemberOptions options) {
+  if (transport == "hier" || transport == "across") {
+    options.settings.emplace_back("NODE_MAP", fmt::format("{}", fmt::join(nodes, ",")));
+  } else {
+    options.settings.emplace_back("TLS", transport == "cuda" ? "cuda,shm" : transport);
   }
-  return {{{"TLS", transport == "cuda" ? "cuda,shm" : std::string(transport)}}};
+  return options;
 }
+
+}  // namespace
 
 // CUDA does not survive a fork, so a child looks.
 bool has_gpu() {
@@ -43,13 +48,13 @@ bool has_gpu() {
   return found;
 }
 
-}  // namespace
-
-Rig::Rig(const ucc_oob_coll_t& oob, std::string_view transport)
+Rig::Rig(const ucc_oob_coll_t& oob, std::string_view transport, std::vector<Rank> nodes,
+         const MemberOptions& options)
     : transport_(transport),
-      gpu_(transport == "cuda" ? std::make_optional<perf::Gpu>(oob.oob_ep) : std::nullopt),
-      nodes_(place(oob.n_oob_eps, transport)),
-      member_(oob, options_for(transport, nodes_)) {
+      gpu_(transport == "cuda" || spans_gpu_nodes() ? std::make_optional<perf::Gpu>(oob.oob_ep)
+                                                    : std::nullopt),
+      nodes_(nodes.empty() ? place(oob.n_oob_eps, transport) : std::move(nodes)),
+      member_(oob, options_for(transport, nodes_, options)) {
   if (on_gpu()) {
     // Peers map the memory that exists at the first call at once, so that cases which ask for the
     // library's buffers get the one-copy path.
@@ -78,7 +83,7 @@ std::vector<Path> Rig::paths() {
   using enum Path::Buffers;
   const std::vector<Path> all{{library, false}, {library, true}, {ordinary, false},
                               {ordinary, true}, {mixed, false},  {mixed, true}};
-  return on_gpu() ? all : std::vector{all[next_path_++ % all.size()]};
+  return on_gpu() && !spans_gpu_nodes() ? all : std::vector{all[next_path_++ % all.size()]};
 }
 
 std::uint64_t Rig::draw(std::uint64_t bound) {
@@ -119,6 +124,8 @@ std::unique_ptr<Batch> Rig::make(Workload workload, Path path, bool shifted) {
         *std::max_element(workload.tokens.begin(), workload.tokens.end()) + draw(2);
     workload.max_tokens = std::max<std::uint64_t>(workload.max_tokens, 1);
   }
+  workload.sums_by_node = spans_gpu_nodes();
+  workload.nodes = nodes_;
   Memory memory{.shifted = shifted};
   if (on_gpu()) {
     memory.type = UCC_MEMORY_TYPE_CUDA;
@@ -177,7 +184,7 @@ void Rig::plan(Batch& batch) const {
   const char* algorithm = nullptr;
   launch::check(stretto_request_choice(batch.plan().get(), &transport, &algorithm),
                 "describing a plan");
-  EXPECT_EQ(std::string_view(transport), transport_);
+  EXPECT_EQ(std::string_view(transport), on_gpu() ? "cuda" : transport_);
   const std::uint64_t bound = batch.workload().max_tokens;
   if (on_gpu() && bound <= 128) {
     EXPECT_STREQ(algorithm, bound == 0 ? "throughput" : "low_latency");
@@ -211,7 +218,7 @@ void OnEachTransport::SetUp() {
     GTEST_SKIP() << "no GPU is usable";
   }
 #ifndef HAVE_UCX
-  if (GetParam() == "ucp" || GetParam() == "hier") {
+  if (GetParam() == "ucp" || GetParam() == "hier" || GetParam() == "across") {
     GTEST_SKIP() << "this build has no UCX";
   }
 #endif
@@ -230,7 +237,8 @@ std::uint64_t asked_for(const char* variable, std::uint64_t otherwise) {
   return text == nullptr ? otherwise : std::stoull(text);
 }
 
-INSTANTIATE_TEST_SUITE_P(Ep, OnEachTransport, testing::Values("shm", "ucp", "hier", "cuda"),
+INSTANTIATE_TEST_SUITE_P(Ep, OnEachTransport,
+                         testing::Values("shm", "ucp", "hier", "cuda", "across"),
                          [](const auto& info) { return std::string(info.param); });
 
 }  // namespace stretto::test

@@ -24,16 +24,20 @@ struct Path {
 // One rank of a test.
 class Rig : Pinned {
  public:
-  Rig(const ucc_oob_coll_t& oob, std::string_view transport);
+  // "across" is tl/cuda on several nodes. Without `nodes`, the transport picks them.
+  Rig(const ucc_oob_coll_t& oob, std::string_view transport, std::vector<Rank> nodes = {},
+      const MemberOptions& options = {});
 
   const Member& member() const { return member_; }
   Rank rank() const { return member_.rank(); }
   Rank size() const { return member_.size(); }
   bool on_gpu() const { return gpu_.has_value(); }
+  bool spans_gpu_nodes() const { return transport_ == "across"; }
   const perf::Gpu& gpu() const { return *gpu_; }
   void meet() const;
 
-  // All paths on a GPU. The host has only one, so successive calls go round the arguments for it.
+  // All paths on the GPUs of one node. Elsewhere they differ in nothing new, so successive calls go
+  // round them.
   std::vector<Path> paths();
 
   // A small job with uneven token counts, to be changed as a test needs. Each is a different one.
@@ -75,9 +79,11 @@ class OnEachTransport : public testing::TestWithParam<std::string_view> {
  protected:
   void SetUp() override;
 
-  bool on_gpu() const { return GetParam() == "cuda"; }
+  bool on_gpu() const { return GetParam() == "cuda" || GetParam() == "across"; }
   void on_ranks(unsigned ranks, const std::function<void(Rig&)>& body) const;
 };
+
+bool has_gpu();
 
 // The value of an environment variable.
 std::uint64_t asked_for(const char* variable, std::uint64_t otherwise);

@@ -1,0 +1,302 @@
+// Ranks that die or stall. The others fail and name them, or mask them and go on serving.
+#include <sched.h>
+#include <stretto/faults.h>
+#include <sys/mman.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "ep/rig.h"
+#include "perf/ep_cuda.h"
+
+namespace stretto::test {
+namespace {
+
+constexpr Rank ranks = 6;
+
+// The OOB needs every rank, so ranks meet here.
+struct Board {
+  std::atomic<unsigned> meetings[ranks];
+  std::atomic<unsigned> passes;
+};
+
+[[noreturn]] void die(const Rig& rig, Board& board) {
+  board.passes += testing::Test::HasFailure() ? 0 : 1;
+  std::fflush(stdout);
+  if (!rig.on_gpu()) {  // A kill may end the other processes of a shared GPU too.
+    raise(SIGKILL);
+  }
+  _exit(0);
+}
+
+// A rank passes if it ends `body`, or dies, with no failed check.
+void on_mortal_ranks(Rank count, std::string_view transport, const char* patience,
+                     const std::function<void(Rig&, Board&)>& body) {
+  void* shared =
+      mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  Board& board = *new (shared) Board{};
+  launch::run_local_ranks(count,
+                          [&](const ucc_oob_coll_t& oob) {
+                            setenv("UCX_NET_DEVICES", "lo", 0);
+                            setenv("UCC_TL_CUDA_WAIT_TIMEOUT", patience, 1);
+                            SCOPED_TRACE(testing::Message() << "rank " << oob.oob_ep);
+                            {
+                              Rig rig(oob, transport);
+                              body(rig, board);
+                            }
+                            board.passes += testing::Test::HasFailure() ? 0 : 1;
+                            return 0;
+                          },
+                          {.stop_on_failure = false, .deadline_seconds = 100});
+  EXPECT_EQ(board.passes, count);
+  munmap(shared, sizeof(Board));
+}
+
+void expect_failure(const Rig& rig, const Request& request, const char* words) {
+  if (ucc_collective_post(request.get()) == UCC_OK) {
+    EXPECT_NE(rig.wait(request), UCC_OK);
+  }
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, words, stretto_request_error(request.get()));
+}
+
+// Kernels would wait longer than the test, so only the news of the death can end them.
+TEST_P(OnEachTransport, ADeadRankIsNamedOnAllOthers) {
+  for (const bool combines : {false, true}) {
+    on_mortal_ranks(4, GetParam(), "300", [&](Rig& rig, Board& board) {
+      const auto batch = rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_EXPERT), {});
+      rig.check(*batch);
+      const Request call = combines ? batch->combine() : batch->dispatch();
+      rig.meet();
+      if (rig.rank() == 2) {
+        die(rig, board);
+      }
+      expect_failure(rig, call, "rank 2 (");
+      batch->load({});  // The device still works.
+    });
+  }
+}
+
+TEST(GpuNodes, NameARankThatStalls) {
+  if (!has_gpu()) {
+    GTEST_SKIP() << "no GPU is usable";
+  }
+  on_mortal_ranks(2, "across", "5", [](Rig& rig, Board& /*board*/) {
+    const auto batch = rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_RANK), {});
+    rig.check(*batch);
+    if (rig.rank() == 0) {
+      expect_failure(rig, batch->dispatch(), "timed out waiting for rank 1 (");
+    }
+    rig.meet();
+  });
+}
+
+class Service {
+ public:
+  Service(Rig& rig, Board& board) : rig_(rig), board_(board) {
+    launch::check(stretto_ep_enable_masking(team()), "enabling masks");
+    for (const stretto_ep_layout_t layout : layouts) {
+      for (const Path path : rig.paths()) {
+        Workload workload = rig.workload(layout, 200);
+        workload.room = any_routing;
+        workload.alignment = 2;
+        workload.top_k = 4;
+        workload.extras = workload.by_rank() ? Extras::none : Extras::all;
+        add_layer(rig.make(workload, path));
+      }
+    }
+  }
+
+  void run() {
+    serve();
+    capture_graphs();
+    for (const auto leave : {&Service::die_between_calls, &Service::die_after_the_plans,
+                             &Service::be_masked_by_a_peer, &Service::stall_or_die_in_a_call}) {
+      meet();
+      --present_;
+      if (!(this->*leave)()) {
+        return;
+      }
+      round_.masked |= std::uint64_t{1} << present_;
+      round_.masked_later = 0;
+      replay_graphs();
+      serve();
+      expect_masks();
+    }
+    ucc_coll_args_t barrier{.coll_type = UCC_COLL_TYPE_BARRIER};
+    meet();
+    EXPECT_NE(rig_.member().run(barrier), UCC_OK);
+  }
+
+ private:
+  struct Layer {
+    std::unique_ptr<Batch> batch;
+    Request dispatch;
+    Request combine;
+    std::function<void()> replay = {};
+  };
+
+  ucc_team_h team() const { return rig_.member().team(); }
+  bool leaves() const { return rig_.rank() == present_; }
+
+  void add_layer(std::unique_ptr<Batch> batch) {
+    Request dispatch = batch->dispatch();
+    Request combine = batch->combine();
+    layers_.push_back({std::move(batch), std::move(dispatch), std::move(combine)});
+  }
+
+  void await_meetings(Rank rank, unsigned count) const {
+    while (board_.meetings[rank] < count) {
+      ucc_context_progress(rig_.member().context());
+      sched_yield();
+    }
+  }
+
+  void meet() const {
+    const unsigned count = ++board_.meetings[rig_.rank()];
+    for (Rank rank = 0; rank < present_; ++rank) {
+      await_meetings(rank, count);
+    }
+  }
+
+  void next_round() {
+    round_.routing = ++round_.payload;
+    for (const Layer& layer : layers_) {
+      layer.batch->load(round_);
+    }
+  }
+
+  void serve() {
+    next_round();
+    for (const Layer& layer : layers_) {
+      rig_.plan(*layer.batch);
+      rig_.complete(layer.dispatch);
+      rig_.complete(layer.combine);
+      Rig::expect([&] { layer.batch->verify(everything); });
+      Rig::expect(
+          [&] { layer.batch->verify_traffic(layer.combine, layer.batch->combine_payload()); });
+    }
+  }
+
+  void capture_graphs() {
+    for (std::size_t index = 0; rig_.on_gpu() && index < layers_.size(); ++index) {
+      Layer& layer = layers_[index];
+      const std::array<const Request*, 3> calls{&layer.batch->plan(), &layer.dispatch,
+                                                &layer.combine};
+      layer.replay = capture(rig_.gpu().stream(), [&] {
+        std::ranges::for_each(calls, [](const Request* call) { post(*call); });
+      });
+      std::ranges::for_each(calls, [&](const Request* call) { rig_.finish(*call); });
+    }
+  }
+
+  // No thread of the test enters the library while a replay finds that a rank has gone.
+  void replay_graphs() {
+    if (!rig_.on_gpu()) {
+      return;
+    }
+    next_round();
+    for (const Layer& layer : layers_) {
+      layer.replay();
+      rig_.gpu().synchronize();
+      Rig::expect([&] { layer.batch->verify(everything); });
+    }
+  }
+
+  void expect_masks() const {
+    std::vector<std::int32_t> masked(ranks, -1);
+    std::vector<std::int32_t> wanted(ranks, 1);
+    std::fill_n(wanted.begin(), present_, 0);
+    EXPECT_EQ(stretto_ep_masked_ranks(team(), masked.data()), UCC_OK);
+    EXPECT_EQ(masked, wanted);
+  }
+
+  void expect_to_be_masked() const { expect_failure(rig_, layers_[0].batch->plan(), "rank "); }
+
+  // Each of these returns false on a rank that has left.
+  bool die_between_calls() {
+    if (leaves()) {
+      die(rig_, board_);
+    }
+    return true;
+  }
+
+  bool die_after_the_plans() {
+    if (leaves()) {
+      die(rig_, board_);
+    }
+    Round later = round_;
+    later.masked_later = std::uint64_t{1} << present_;
+    ++later.payload;
+    for (const Layer& layer : layers_) {
+      layer.batch->load(later);
+      rig_.complete(layer.dispatch);
+      rig_.complete(layer.combine);
+      Rig::expect([&] { layer.batch->verify(dispatched | combined); });
+    }
+    return true;
+  }
+
+  bool be_masked_by_a_peer() {
+    if (rig_.rank() == 1) {
+      EXPECT_EQ(stretto_ep_mask_rank(team(), 1), UCC_ERR_INVALID_PARAM);
+      EXPECT_EQ(stretto_ep_mask_rank(team(), ranks), UCC_ERR_INVALID_PARAM);
+      EXPECT_EQ(stretto_ep_mask_rank(team(), present_), UCC_OK);
+    }
+    if (leaves()) {
+      expect_to_be_masked();
+    }
+    return !leaves();
+  }
+
+  // Only kernels have a deadline, and only a host call can be left halfway.
+  bool stall_or_die_in_a_call() {
+    if (rig_.on_gpu()) {
+      if (leaves()) {
+        await_meetings(0, board_.meetings[present_] + 1);
+        expect_to_be_masked();
+      }
+      return !leaves();
+    }
+    const Layer& layer = layers_.back();
+    post(layer.dispatch);
+    if (leaves()) {
+      die(rig_, board_);
+    }
+    rig_.finish(layer.dispatch);
+    return true;
+  }
+
+  Rig& rig_;
+  Board& board_;
+  std::vector<Layer> layers_;
+  Round round_;
+  Rank present_ = ranks;
+};
+
+TEST_P(OnEachTransport, MaskedRanksAreLeftOut) {
+  if (GetParam() == "across") {
+    GTEST_SKIP() << "GPUs mask only within a node";
+  }
+  on_mortal_ranks(ranks, GetParam(), "5",
+                  [](Rig& rig, Board& board) { Service(rig, board).run(); });
+}
+
+TEST(GpuNodes, RefuseToMask) {
+  if (!has_gpu()) {
+    GTEST_SKIP() << "no GPU is usable";
+  }
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    Rig rig(oob, "across");
+    EXPECT_EQ(stretto_ep_mask_rank(rig.member().team(), 1 - rig.rank()), UCC_ERR_INVALID_PARAM);
+    ASSERT_EQ(stretto_ep_enable_masking(rig.member().team()), UCC_OK);
+    const auto batch = rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_RANK), {});
+    stretto_ep_handle_h handle = nullptr;
+    ucc_coll_req_h request = nullptr;
+    EXPECT_EQ(stretto_ep_plan_init(&batch->plan_args, &handle, &request, rig.member().team()),
+              UCC_ERR_NOT_SUPPORTED);
+    rig.meet();
+  });
+}
+
+}  // namespace
+}  // namespace stretto::test
