@@ -7,6 +7,7 @@
 #include "perf/ep_network.h"
 #include "perf/ep_stopwatch.h"
 #include "perf/report.h"
+#include "perf/statistics.h"
 
 namespace stretto::perf::ep {
 namespace {
@@ -14,16 +15,17 @@ namespace {
 class Samples {
  public:
   void add(Lap lap) {
-    times_.insert(std::upper_bound(times_.begin(), times_.end(), lap.microseconds),
-                  lap.microseconds);
+    times_.push_back(lap.microseconds);
     late_ += lap.late ? 1 : 0;
   }
 
-  double median() const {
-    return (times_[(times_.size() - 1) / 2] + times_[times_.size() / 2]) / 2;
+  const std::vector<double>& times() const { return times_; }
+  double mean() const {
+    return std::accumulate(times_.begin(), times_.end(), 0.0) / static_cast<double>(count());
   }
-  double least() const { return times_.front(); }
-  double greatest() const { return times_.back(); }
+  double median() const { return median_of(times_); }
+  double least() const { return *std::min_element(times_.begin(), times_.end()); }
+  double greatest() const { return *std::max_element(times_.begin(), times_.end()); }
   std::size_t count() const { return times_.size(); }
   std::size_t late() const { return late_; }
 
@@ -104,13 +106,30 @@ class Benchmark {
     }
     print_field(job_, "Workspace on rank 0", fmt::format("{} bytes", info.workspace_bytes));
     print_field(job_, "Results", job_.options().check ? "checked" : "not checked");
-    if (job_.rank() == 0) {
-      fmt::print("\n{:>12}{:>12}{:>12}{:>12}{:>20}{:>14}{:>14}\n", "Tokens", "Median, us", "min",
-                 "max", "Payload GB/s/rank", "Memory GB/s", "Of copy rate");
-      fmt::print("{:>12}{:>12.2f}{:>12.2f}{:>12.2f}{:>20.2f}{:>14.1f}{:>13.1f}%\n",
-                 workload_.tokens[0], calls_.median(), calls_.least(), calls_.greatest(),
-                 gigabytes_per_second(payload, calls_), traffic, 100 * traffic / copy_rate);
+    const Result& result = record_row(
+        job_, perf::Row{.count = workload_.tokens[0],
+                        .bytes = workload_.tokens[0] * payload_bytes(),
+                        .microseconds = calls_.mean(),
+                        .bus_bytes = remote,
+                        .choice = choice_of(call_.get()),
+                        .calls = calls_.times(),
+                        .figures = {{"payload_gb_per_s", gigabytes_per_second(payload, calls_)},
+                                    {"memory_gb_per_s", traffic},
+                                    {"copy_gb_per_s", copy_rate}}});
+    if (job_.options().percentiles) {
+      print_field(job_, "99th percentile", fmt::format("{:.2f} us", result.percentile_99));
     }
+    if (job_.options().bandwidth) {
+      print_field(job_, "Bus bandwidth",
+                  fmt::format("{:.2f} GB/s of remote bytes", gigabytes_per_second(remote, calls_)));
+    }
+    print_text(job_,
+               fmt::format("\n{:>12}{:>12}{:>12}{:>12}{:>20}{:>14}{:>14}\n", "Tokens", "Median, us",
+                           "min", "max", "Payload GB/s/rank", "Memory GB/s", "Of copy rate"));
+    print_text(job_, fmt::format("{:>12}{:>12.2f}{:>12.2f}{:>12.2f}{:>20.2f}{:>14.1f}{:>13.1f}%\n",
+                                 workload_.tokens[0], calls_.median(), calls_.least(),
+                                 calls_.greatest(), gigabytes_per_second(payload, calls_), traffic,
+                                 100 * traffic / copy_rate));
   }
 
  private:
