@@ -34,10 +34,10 @@ class FarCombine : Crossing {
     return well;
   }
 
-  // A request queues behind answers, so it is served two rounds after it was sent. The network
-  // then always has an answer to carry.
+  // A request queues behind answers, so it is served half a lane after it was sent. The network
+  // then always has answers to carry.
   __device__ bool second_half() {
-    constexpr std::uint32_t lead = lane_depth - 2;
+    constexpr std::uint32_t lead = lane_depth / 2;
     for (std::uint32_t round = 0; round < rounds_; ++round) {
       if (!ferry_.await_answers(round)) {
         return false;

@@ -13,7 +13,7 @@ namespace stretto::gpu {
 // A call holds a lane from its first half to its second: two may be open while a third runs. At
 // each dock a lane is a ring of parcels, and two signals count the parcels and their answers.
 inline constexpr std::uint32_t ferry_lanes = 3;
-inline constexpr std::uint32_t lane_depth = 4;
+inline constexpr std::uint32_t lane_depth = 8;
 inline constexpr std::uint32_t parcels_per_dock = ferry_lanes * lane_depth;
 inline constexpr std::uint32_t ferry_signals = 2 * ferry_lanes;
 
