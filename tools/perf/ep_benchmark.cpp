@@ -1,7 +1,9 @@
 #include "perf/ep_benchmark.h"
 
 #include <algorithm>
+#include <chrono>
 #include <numeric>
+#include <thread>
 
 #include "perf/ep_batch.h"
 #include "perf/ep_network.h"
@@ -161,6 +163,15 @@ class Benchmark {
     launch::check(job_.member().wait(request.get()), job_.options().operation);
   }
 
+  // Proxies need cores, and a GPU's time stamps do not depend on when the CPU looks.
+  void wait_lightly(const Request& request) const {
+    while (workload_.sums_by_node && ucc_collective_test(request.get()) == UCC_INPROGRESS) {
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
+      ucc_context_progress(job_.member().context());
+    }
+    wait(request);
+  }
+
   Work work() {
     if (plans_ && workload_.room == exact) {
       return {.enqueue = [this] { post(batch_.plan()); },
@@ -184,7 +195,7 @@ class Benchmark {
       };
     };
     return {.enqueue = to_each(post),
-            .finish = to_each([this](const Request& request) { wait(request); }),
+            .finish = to_each([this](const Request& request) { wait_lightly(request); }),
             .as_graph = method_.as_graph};
   }
 
