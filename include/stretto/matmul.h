@@ -35,12 +35,12 @@ typedef struct stretto_matmul_operand {
 
 /** When a run reached each stage on this rank, in nanoseconds of the GPU's clock. */
 typedef struct stretto_matmul_timeline {
-  uint64_t rounds;        /**< How many times each rank sent each owner a chunk. */
-  uint64_t begun;         /**< All ranks had begun. */
-  uint64_t first_arrived; /**< Every rank's first chunk was in this rank's memory. */
-  uint64_t computed;      /**< This rank's last product had ended. */
-  uint64_t last_arrived;  /**< Every rank's last chunk was in this rank's memory. */
-  uint64_t summed;        /**< The output was complete. */
+  uint64_t rounds;    /**< How many chunks each rank sent each owner. */
+  uint64_t begun;     /**< All ranks had begun. */
+  uint64_t delivered; /**< All of this rank's chunks for others were in their owners' memory. */
+  uint64_t computed;  /**< Its last product, which is for its own rows, had ended. */
+  uint64_t arrived;   /**< All ranks' chunks were known to be in its memory. */
+  uint64_t summed;    /**< Its output was complete. */
 } stretto_matmul_timeline_t;
 
 /** Zero it, set `struct_size` to its sizeof, and fill in what is needed. All pointers are to CUDA

@@ -1,0 +1,156 @@
+// The fused matmul reduce-scatter. In each round cuBLASLt writes a chunk of the product straight
+// into the window of each owner, a handover waits for the peers' chunks, and the owner sums them.
+// Scales travel beside the products, so that any mix of them needs only the plainest GEMM.
+#include "components/tl/cuda/matmul/matmul_task.h"
+
+#include "components/tl/cuda/kernel_task.h"
+#include "components/tl/cuda/matmul/gemm.h"
+#include "components/tl/cuda/matmul/kernels.h"
+#include "core/matmul_call.h"
+#include "core/unlocked.h"
+
+namespace stretto::gpu {
+namespace {
+
+Scales scales_of(const stretto_matmul_operand_t& operand) {
+  return {operand.num_scales != 0 ? operand.scales : nullptr, operand.num_scales > 1 ? 1U : 0U};
+}
+
+class MatmulTask final : public KernelTask {
+ public:
+  MatmulTask(Team& team, Call& call, Binding& binding, const MatmulWindows& windows)
+      : KernelTask(team, call, binding),
+        args_(matmul_args(call)),
+        windows_(windows),
+        tiling_(args_.m, args_.n, team.size(), windows.window_bytes()) {
+    // Kernels are chosen now, so that a shape without one is refused before anything is queued.
+    const auto choose = [this](Rank /*owner*/, const GemmShape& shape) { gemm_for(shape); };
+    for (std::uint64_t round = 0; round < tiling_.rounds(); ++round) {
+      const Chunk chunk = tiling_.chunk(round);
+      for_each_batch(chunk, 0, owners_before_announcing(chunk), choose);
+      for_each_batch(chunk, owners_before_announcing(chunk), team.size(), choose);
+    }
+  }
+
+ private:
+  void enqueue() override {
+    RoundParams params{.fabric = binding().fabric_for(call()),
+                       .windows = windows_.base(),
+                       .window_stride = windows_.stride(),
+                       .shares = tiling_.shares(),
+                       .slot_bytes = tiling_.slot_bytes(),
+                       .row_scales = scales_of(args_.a),
+                       .column_scales = scales_of(args_.b),
+                       .divisor = static_cast<float>(args_.op == UCC_OP_AVG ? team().size() : 1),
+                       .n = static_cast<std::uint32_t>(args_.n),
+                       .out = static_cast<std::uint16_t*>(args_.out),
+                       .timeline = args_.timeline};
+    hand_over(params, true, true);  // Once all have begun, their windows are free.
+    while (params.rounds_done < tiling_.rounds()) {
+      params.chunk = tiling_.chunk(params.rounds_done++);
+      enqueue_round(params);
+    }
+  }
+
+  void enqueue_round(RoundParams& params) {
+    const Rank early = owners_before_announcing(params.chunk);
+    const bool ends_with_own = early < team().size();
+    enqueue_products(params, 0, early);
+    if (ends_with_own) {
+      hand_over(params, true, false);
+      enqueue_products(params, early, team().size());
+    }
+    hand_over(params, !ends_with_own, true);
+    const auto blocks =
+        static_cast<std::uint32_t>(divide_up(params.chunk.rows, sum_block_rows) *
+                                   divide_up(params.chunk.columns, sum_block_columns));
+    launch(chunk_sum_kernel(), params, {blocks, sum_warps * warp_size});
+  }
+
+  void hand_over(RoundParams& params, bool announces, bool awaits) {
+    params.announces = announces;
+    params.awaits = awaits;
+    launch(handover_kernel(), params, {1, handover_threads});
+  }
+
+  // A rank's own product hides the handover and its peers' lateness, if it is worth two launches.
+  Rank owners_before_announcing(const Chunk& chunk) const {
+    constexpr double least_multiplications = 4e9;
+    const bool is_long =
+        1.0 * chunk.rows * chunk.columns * static_cast<double>(args_.k) >= least_multiplications;
+    return is_long && team().size() > 1 ? team().size() - 1 : team().size();
+  }
+
+  void enqueue_products(const RoundParams& params, Rank from, Rank to) {
+    const std::size_t element_bytes = bytes_per_element(args_.input);
+    const auto vector_of = [&](const stretto_matmul_operand_t& operand, std::uint64_t index) {
+      return static_cast<const std::byte*>(operand.data) + index * operand.stride * element_bytes;
+    };
+    const Unlocked unlocked(team().context(), true);
+    for_each_batch(params.chunk, from, to, [&](Rank owner, const GemmShape& shape) {
+      gemm_for(shape).enqueue(
+          vector_of(args_.a, params.shares.first(owner) + params.chunk.first_row),
+          vector_of(args_.b, params.chunk.first_column), params.slot(owner, team().rank()),
+          windows_.gemm_workspace(), stream());
+    });
+  }
+
+  // Visits places `from` to `to` of this rank's order of owners. It starts with the next rank and
+  // ends with itself, which spreads the load on the links. Neighbours with equally many rows share
+  // a GEMM.
+  template <class Visit>
+  void for_each_batch(const Chunk& chunk, Rank from, Rank to, Visit visit) const {
+    const RowShares& shares = tiling_.shares();
+    while (from < to) {
+      const Rank first = (team().rank() + 1 + from) % team().size();
+      const Rank end = first < shares.with_one_more ? shares.with_one_more : team().size();
+      const Rank batch = std::min(to - from, end - first);
+      from += batch;
+      if (const std::uint32_t rows = chunk.rows_of(shares, first); rows != 0) {
+        visit(first,
+              {.input = args_.input == STRETTO_MATMUL_BFLOAT16 ? CUDA_R_16BF : CUDA_R_8F_E4M3,
+               .rows = rows,
+               .columns = chunk.columns,
+               .k = args_.k,
+               .a_stride = args_.a.stride,
+               .b_stride = args_.b.stride,
+               .fast_accumulation = args_.fast_accumulation != 0,
+               .batch = batch,
+               .a_batch_stride = shares.count(first) * args_.a.stride,
+               .out_batch_stride = windows_.stride() / sizeof(std::uint16_t)});
+      }
+    }
+  }
+
+  const Gemm& gemm_for(const GemmShape& shape) {
+    const auto found = std::find_if(gemms_.begin(), gemms_.end(),
+                                    [&](const Gemm& gemm) { return gemm.shape() == shape; });
+    return found != gemms_.end() ? *found : gemms_.emplace_back(shape);
+  }
+
+  const stretto_matmul_reduce_scatter_args_t& args_;
+  const MatmulWindows& windows_;
+  Tiling tiling_;
+  std::vector<Gemm> gemms_;
+};
+
+void check_buffers(const Device& device, const stretto_matmul_reduce_scatter_args_t& args) {
+  device.require_reachable(args.a.data, "a.data");
+  device.require_reachable(args.b.data, "b.data");
+  device.require_reachable(scales_of(args.a).values, "a.scales");
+  device.require_reachable(scales_of(args.b).values, "b.scales");
+  device.require_reachable(args.out, "out");
+  device.require_reachable(args.timeline, "timeline");
+}
+
+}  // namespace
+
+std::unique_ptr<Task> Matmuls::make_task(Team& team, Call& call, Binding& binding) {
+  if (!windows_) {
+    windows_.emplace(team, binding.device(), attempts_++);
+  }
+  check_buffers(binding.device(), matmul_args(call));
+  return std::make_unique<MatmulTask>(team, call, binding, *windows_);
+}
+
+}  // namespace stretto::gpu

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+
+#include "base/descriptor_socket.h"
+#include "components/cuda/virtual_memory.h"
+#include "components/tl/cuda/device.h"
+#include "core/team.h"
+
+namespace stretto::gpu {
+
+inline constexpr BytesSetting matmul_window_setting{
+    "TL_CUDA_MATMUL_WINDOW_SIZE",
+    "128M",
+    "GPU memory in which each rank of a team receives products, from the team's first fused matmul "
+    "on. A result of more than this, as BF16, takes several rounds, which is slower.",
+    {.least = 64 * kib, .most = 4096 * mib, .team_wide = true}};
+
+// The memory of a team's fused matmuls. Each rank maps all windows at equal distances, so that one
+// batched GEMM can write to many owners. It outlives every graph.
+class MatmulWindows : Pinned {
+ public:
+  // Blocks until all ranks have made theirs, and fails on all of them or on none. `attempt` tells
+  // it from the team's earlier tries.
+  MatmulWindows(Team& team, Device& device, std::uint32_t attempt);
+
+  std::byte* base() const { return range_->bytes().data(); }
+  std::size_t stride() const { return stride_; }
+  std::size_t window_bytes() const { return window_bytes_; }
+  std::byte* gemm_workspace() const { return gemm_workspace_.get(); }
+
+ private:
+  void allocate(Device& device);
+  Steps connect(Channel& channel);
+  void map_arrivals();
+
+  Team& team_;
+  std::size_t window_bytes_;
+  std::size_t stride_ = 0;
+  std::optional<AddressRange> range_;
+  BlockCache::Block gemm_workspace_;
+  // The rest is for connecting.
+  Descriptor own_window_;
+  DescriptorSocket socket_;
+  Rank arrivals_ = 0;
+  std::optional<Error> failure_;
+};
+
+}  // namespace stretto::gpu
