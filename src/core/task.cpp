@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "core/router.h"
 #include "core/team.h"
 
 namespace stretto {
@@ -28,6 +29,10 @@ void Task::take_place_in_lane() {
   }
 }
 
+Steps Task::start() {
+  return team_.late_starters_ == 0 ? run() : team_.router_->run_behind_late_starters(*this);
+}
+
 void Task::begin() noexcept {
   result_ = UCC_INPROGRESS;
   seen_waiting_at_ = 0;
@@ -45,7 +50,7 @@ void Task::begin() noexcept {
     if (call_.staging) {
       call_.staging->before_run();
     }
-    steps_ = team_.compares_arguments_ ? compare_and_run() : run();
+    steps_ = team_.compares_arguments_ ? compare_and_run() : start();
   } catch (...) {
     record_failure();
   }

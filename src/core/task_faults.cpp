@@ -58,7 +58,7 @@ Steps Task::compare_and_run() {
   Steps running;
   if (follows_stream()) {
     team_.context().run_to_end(until([this] { return !is_behind_held_task(); }), "UCC_CHECK");
-    running = run();
+    running = start();
     running.advance();
   }
   notes().is_held_back = !follows_stream();
@@ -66,7 +66,7 @@ Steps Task::compare_and_run() {
   if (notes().is_held_back) {
     co_await Until([this] { return !is_behind_held_task(); });
     notes().is_held_back = false;
-    running = run();
+    running = start();
   }
   co_await running;
 }

@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "core/context.h"
 #include "core/lookout.h"
+#include "core/router.h"
 #include "select/score_table.h"
 
 namespace stretto {
@@ -69,6 +70,9 @@ std::string Team::describe(Rank rank) const {
 
 std::unique_ptr<Task> Team::make_task(std::unique_ptr<Call> owned_call) {
   Call& call = *owned_call;
+  if (late_starters_ != 0 && call.memory != MemoryKind::host) [[unlikely]] {
+    router_->await_decisions();
+  }
   for (const Candidate& candidate : scores_->candidates(call.op, call.memory, call.agreed_size)) {
     const Member& member = transports_[candidate.offer];
     if ((call.bound_to == nullptr || call.bound_to == member.team.get()) &&
@@ -84,6 +88,9 @@ std::unique_ptr<Task> Team::make_task(std::unique_ptr<Call> owned_call) {
       }
       return task;
     }
+  }
+  if (router_ && Router::can_stage(call)) {
+    return router_->stage(std::move(owned_call));
   }
   stretto::fail(UCC_ERR_NOT_SUPPORTED, "no transport of this team takes {} of size {} on {} memory",
                 name_of(call.op), call.agreed_size, name_of(call.memory));

@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "core/context.h"
 #include "core/lookout.h"
+#include "core/router.h"
 #include "core/selector.h"
 #include "core/service.h"
 #include "core/team.h"
@@ -72,6 +73,9 @@ Steps Team::form(std::uint64_t key) {
     co_await vote_on_prepared();
   }
   build_score_table();
+  if (!context_.memory_components().empty()) {
+    router_ = std::make_shared<Router>(*this);
+  }
 }
 
 // The first vote needs no message, since each member's stance came with its address. What UCC_TLS
