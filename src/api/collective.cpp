@@ -43,6 +43,7 @@ Task& postable_task_of(ucc_coll_req_h request) {
       }
       // MPI offers every call, and runs the refused ones itself, so this is only traced.
       formed.context().trace().info("refused: {}", error.what());
+      remember_error(error.what());
       return error.status();
     }
   });
