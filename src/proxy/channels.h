@@ -33,7 +33,7 @@ struct Options {
 
 // A rank's channels to the ranks of a team, with the proxy that serves them. They end when the team
 // fails, and fail the team when they do. Make and destroy them with the context entered.
-class STRETTO_EXPORT Channels : TeamWatcher {
+class STRETTO_EXPORT Channels : public TeamWatcher {
  public:
   // Blocks until all ranks have called it, and throws on all or on none.
   Channels(Team& team, const Options& options);
