@@ -1,4 +1,5 @@
 // tl/cuda: kernels that move data between the GPUs of one node, ordered on the caller's stream.
+#include "components/tl/cuda/across/far_team.h"
 #include "components/tl/cuda/channels/proxy_device.h"
 #include "components/tl/cuda/team.h"
 #include "core/context.h"
@@ -30,6 +31,9 @@ class CudaContext : public TransportContext {
   }
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
+    if (team.shape().nodes > 1) {
+      return std::make_unique<FarTeam>(team, postbox_, settings_, log_);
+    }
     return std::make_unique<CudaTeam>(team, transport_, postbox_, settings_, log_);
   }
 
@@ -46,8 +50,9 @@ class CudaTransport : public Transport {
   std::uint32_t score() const override { return 40; }
 
   std::vector<const Setting*> settings() const override {
-    return {&sm_budget_setting,    &window_size_setting, &ring_size_setting, &mappings_setting,
-            &wait_timeout_setting, &hopper_setting,      &links_setting,     &shot_size_setting};
+    return {&sm_budget_setting,    &window_size_setting,   &ring_size_setting, &mappings_setting,
+            &wait_timeout_setting, &hopper_setting,        &links_setting,     &shot_size_setting,
+            &parcel_size_setting,  &parcels_on_gpu_setting};
   }
 
   std::vector<const Algorithm*> algorithms() const override {
@@ -62,9 +67,7 @@ class CudaTransport : public Transport {
     return default_cuda_tuning(shape);
   }
 
-  bool serves(const TeamShape& shape) const override {
-    return shape.nodes == 1 && shape.size <= most_ranks;
-  }
+  bool serves(const TeamShape& shape) const override { return shape.size <= most_ranks; }
 
   std::unique_ptr<TransportContext> open(Context& context, const Logger& log) const override {
     return has_driver() ? std::make_unique<CudaContext>(*this, context.config(), log) : nullptr;
