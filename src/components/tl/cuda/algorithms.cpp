@@ -54,6 +54,7 @@ std::vector<CudaAlgorithm> list_algorithms() {
         on_gpu},
        Method::low_latency},
       {{Op::combine, "pull", "a token's home loads one row from each of its ranks", on_gpu}},
+      {{Op::matmul_reduce_scatter, "push", "GEMMs write chunks straight to their owners", on_gpu}},
   };
   for (std::size_t op = 0; op < collective_count; ++op) {
     add_collective(static_cast<Op>(op), all);

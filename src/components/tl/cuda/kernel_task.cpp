@@ -1,5 +1,8 @@
 #include "components/tl/cuda/kernel_task.h"
 
+#include "core/team.h"
+#include "core/unlocked.h"
+
 namespace stretto::gpu {
 
 KernelTask::KernelTask(Team& team, Call& call, Device& device, Binding* binding)
@@ -15,6 +18,11 @@ bool KernelTask::is_captured() const {
   cudaStreamCaptureStatus status{};
   check(cudaStreamIsCapturing(stream(), &status), "inspecting the call's stream");
   return status != cudaStreamCaptureStatusNone;
+}
+
+void KernelTask::launch(const void* kernel, const void* params, const LaunchShape& shape) {
+  const Unlocked unlocked(team().context(), call().stream.has_value());
+  running_ = device_.launcher().launch(kernel, params, shape, stream(), done_.get());
 }
 
 void KernelTask::await_stream(cudaStream_t stream) {

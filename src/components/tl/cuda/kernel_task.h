@@ -27,7 +27,7 @@ class KernelTask : public Task {
 
   template <class Params>
   void launch(Kernel<Params> kernel, const Params& params, const LaunchShape& shape) {
-    running_ = device_.launcher().launch(kernel.function, &params, shape, stream(), done_.get());
+    launch(kernel.function, &params, shape);
   }
 
   // Makes the request end with all that is now on `stream`, unless that is being captured.
@@ -43,6 +43,7 @@ class KernelTask : public Task {
  private:
   Steps run() final;
   bool has_ended();
+  void launch(const void* kernel, const void* params, const LaunchShape& shape);
 
   Device& device_;
   Binding* binding_;

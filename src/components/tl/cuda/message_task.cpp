@@ -5,6 +5,7 @@
 #include "components/tl/cuda/kernel_task.h"
 #include "components/tl/cuda/kernels/messages.h"
 #include "core/engine.h"
+#include "core/unlocked.h"
 
 namespace stretto::gpu {
 namespace {
@@ -57,6 +58,7 @@ class MessageTask final : public KernelTask, public Batchable {
         std::clamp<std::uint64_t>(share, 1, divide_up(longest, params.slot_bytes));
 
     cudaStream_t on = call().stream ? stream() : direction().own_stream();
+    const Unlocked unlocked(team().context(), call().stream.has_value());
     const std::optional<Capture> capture = capture_of(on);
     for (const Direction* crew : crews) {
       crew->succession.before_work(on, capture);

@@ -6,6 +6,7 @@
 #include "components/tl/cuda/transfers.h"
 #include "components/tl/cuda/vote.h"
 #include "core/context.h"
+#include "core/matmul_call.h"
 #include "core/selector.h"
 #include "ep/handle.h"
 
@@ -34,6 +35,8 @@ const void* sample_buffer(const Call& call) {
       return ep::details_of<ep::CountCall>(call).args.routing.topk_idx;
     case Op::plan:
       return ep::details_of<ep::HandleCall>(call).handle.plan.routing.topk_idx;
+    case Op::matmul_reduce_scatter:
+      return matmul_args(call).b.data;
     default:
       return sample_of_collective(call);
   }
@@ -50,6 +53,7 @@ CudaTeam::~CudaTeam() {
   if (context_) {
     const PrimaryContext::Entered entered(*context_);
     binding_.reset();
+    matmuls_.close();
     device_.reset();
   }
 }
@@ -172,6 +176,8 @@ std::unique_ptr<Task> CudaTeam::make_task(const Algorithm& algorithm, Call& call
       return make_dispatch(team_, call, *binding_, method == Method::low_latency);
     case Op::combine:
       return make_combine(team_, call, *binding_);
+    case Op::matmul_reduce_scatter:
+      return matmuls_.make_task(team_, call, *binding_);
     default:
       return make_collective(method, call);
   }

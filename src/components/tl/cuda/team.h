@@ -4,6 +4,7 @@
 
 #include "components/tl/cuda/algorithms.h"
 #include "components/tl/cuda/binding.h"
+#include "components/tl/cuda/matmul/matmul_task.h"
 #include "core/component.h"
 #include "select/tuning.h"
 
@@ -48,6 +49,7 @@ class CudaTeam : public TransportTeam {
   mutable std::optional<bool> binding_vote_;
   mutable std::optional<bool> signboard_vote_;
   mutable std::optional<std::vector<TuneRule>> user_rules_;
+  Matmuls matmuls_;
 };
 
 }  // namespace stretto::gpu
