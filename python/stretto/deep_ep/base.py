@@ -1,0 +1,106 @@
+"""What both kinds of buffer do alike."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..ep.queues import Queue
+from ..ep.route import Received, Route
+from .utils import EventHandle, EventOverlap
+
+Rows = Tensor | tuple[Tensor, Tensor]
+"""Plain rows, or FP8 rows and their scales."""
+Bias = Tensor | tuple[Tensor, Tensor] | None
+Event = EventOverlap | EventHandle | None
+
+
+def split_scales(x: Rows) -> tuple[Tensor, Tensor | None]:
+    return x if isinstance(x, tuple) else (x, None)
+
+
+def join_scales(received: Received) -> Rows:
+    return received.rows if received.scales is None else (received.rows, received.scales)
+
+
+def biases_of(bias: Bias) -> list[Tensor]:
+    return [each for each in (bias if isinstance(bias, tuple) else (bias,)) if each is not None]
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def refuse(**arguments: object) -> None:
+    """Raises for each argument that is set, since Stretto cannot honour it."""
+    for name, value in arguments.items():
+        if value is not None and value is not False:
+            raise NotImplementedError(f"stretto.deep_ep does not support {name}")
+
+
+def require_sms(route: Route, num_sms: int) -> None:
+    if 0 < num_sms < route.sms:
+        raise NotImplementedError(
+            f"num_sms is {num_sms}, but a handle's calls all use the {route.sms} of its dispatch"
+        )
+
+
+class BufferBase:
+    def __init__(self, group: dist.ProcessGroup, queue: Queue, explicitly_destroy: bool) -> None:
+        self.group = group
+        self.explicitly_destroy = explicitly_destroy
+        self._live_queue: Queue | None = queue
+        self._comm_stream: torch.cuda.Stream | None = None
+
+    def destroy(self) -> None:
+        """Waits for this rank's calls, and raises if one failed. It needs no other rank."""
+        queue, self._live_queue = self._live_queue, None
+        if queue is not None:
+            queue.finish()
+
+    def get_comm_stream(self) -> torch.cuda.Stream:
+        if self._comm_stream is None:
+            self._comm_stream = torch.cuda.Stream(priority=-1)
+        return self._comm_stream
+
+    @property
+    def _queue(self) -> Queue:
+        if self._live_queue is None:
+            raise RuntimeError("the buffer has been destroyed")
+        return self._live_queue
+
+    @contextlib.contextmanager
+    def _overlapped(
+        self, sample: Tensor, after: Event, asynchronous: bool
+    ) -> Iterator[tuple[EventOverlap, list[Tensor | None]]]:
+        """Runs its body after `after`, or else after the current stream's work.
+
+        It gives the call's event, and a list for the tensors that both streams use.
+        """
+        self._queue  # noqa: B018 (raises once the buffer is destroyed)
+        done = EventOverlap()
+        shared: list[Tensor | None] = []
+        if isinstance(after, EventOverlap):
+            after = after.event
+        if not sample.is_cuda or (after is None and not asynchronous):
+            with torch.no_grad():
+                yield done, shared
+            done.event = EventHandle() if asynchronous else None
+            return
+
+        caller, own = torch.cuda.current_stream(), self.get_comm_stream()
+        start = after or EventHandle()
+        with torch.no_grad(), torch.cuda.stream(own):
+            start.current_stream_wait()
+            yield done, shared
+            end = EventHandle()
+        for tensor in shared:
+            if tensor is not None:
+                tensor.record_stream(caller)
+                tensor.record_stream(own)
+        if asynchronous:
+            done.event = end
+        else:
+            end.current_stream_wait()

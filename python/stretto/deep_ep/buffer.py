@@ -1,0 +1,104 @@
+"""DeepEP's first interface."""
+
+import torch
+import torch.distributed as dist
+
+from .. import _teams
+from ..ep.queues import Queue, queue_of
+from ..memory import empty
+from .base import refuse
+from .config import Config
+from .low_latency import LowLatencyMode
+from .normal import NormalMode
+from .utils import EventHandle, EventOverlap
+
+
+class Buffer(NormalMode, LowLatencyMode):
+    """Dispatch and combine on a process group of any backend. Making one is collective.
+
+    Both modes always work. The library sizes its memory and chooses its links, so the byte counts,
+    `num_qps_per_rank` and `allow_mnnvl` change nothing.
+    """
+
+    num_sms: int = 20
+
+    def __init__(
+        self,
+        group: dist.ProcessGroup | None,
+        num_nvl_bytes: int = 0,
+        num_rdma_bytes: int = 0,
+        low_latency_mode: bool = False,
+        num_qps_per_rank: int = 24,
+        allow_nvlink_for_low_latency_mode: bool = True,
+        allow_mnnvl: bool = False,
+        use_fabric: bool = False,
+        explicitly_destroy: bool = False,
+        enable_shrink: bool = False,
+        comm: object = None,
+    ) -> None:
+        refuse(use_fabric=use_fabric, comm=comm)
+        if low_latency_mode and not allow_nvlink_for_low_latency_mode:
+            raise NotImplementedError(
+                "stretto.deep_ep does not support allow_nvlink_for_low_latency_mode=False"
+            )
+        group = _teams.resolve(group)
+        if enable_shrink:
+            # A mask would reach every other user of a shared team.
+            queue = Queue(_teams.new_team(group))
+            queue.team.enable_masking()
+        else:
+            queue = queue_of(group)
+        super().__init__(group, queue, explicitly_destroy)
+        self.rank = queue.rank
+        self.group_size = queue.size
+        self.num_nvl_bytes = num_nvl_bytes
+        self.num_rdma_bytes = num_rdma_bytes
+        self.low_latency_mode = low_latency_mode
+        self.enable_shrink = enable_shrink
+        self._scratch: dict[bool, torch.Tensor] = {}
+
+    @staticmethod
+    def set_num_sms(new_num_sms: int) -> None:
+        """Sets the SM budget of the normal mode's calls that are given no config."""
+        if new_num_sms < 0:
+            raise ValueError(f"new_num_sms is {new_num_sms}, but must not be negative")
+        Buffer.num_sms = new_num_sms
+
+    @staticmethod
+    def capture() -> EventOverlap:
+        return EventOverlap(EventHandle())
+
+    @staticmethod
+    def get_dispatch_config(num_ranks: int) -> Config:
+        return Config(Buffer.num_sms)
+
+    @staticmethod
+    def get_combine_config(num_ranks: int) -> Config:
+        return Config(Buffer.num_sms)
+
+    def get_local_buffer_tensor(
+        self,
+        dtype: torch.dtype,
+        size: torch.Size | None = None,
+        offset: int = 0,
+        use_rdma_buffer: bool = False,
+    ) -> torch.Tensor:
+        """A view of `num_nvl_bytes` or `num_rdma_bytes` of peer-visible memory, which no call uses.
+
+        It is on the current GPU if there is one. `offset` counts elements.
+        """
+        if use_rdma_buffer not in self._scratch:
+            self._scratch[use_rdma_buffer] = empty(
+                self.num_rdma_bytes if use_rdma_buffer else self.num_nvl_bytes,
+                dtype=torch.uint8,
+                device="cuda" if torch.cuda.is_available() else "cpu",
+            )
+        scratch = self._scratch[use_rdma_buffer]
+        elements = scratch.numel() // dtype.itemsize
+        wanted = elements - offset if size is None else size.numel()
+        if offset < 0 or not 0 <= wanted <= elements - offset:
+            raise ValueError(
+                f"{wanted} elements from offset {offset} do not fit the buffer's {elements}"
+            )
+        view = scratch[: elements * dtype.itemsize].view(dtype)[offset : offset + wanted]
+        return view if size is None else view.view(size)

@@ -1,0 +1,279 @@
+"""DeepEP's second interface, as far as it concerns experts."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from .. import _teams
+from ..ep.checks import check_routing, check_tensor
+from ..ep.queues import queue_of
+from ..ep.route import Layout, Route
+from ..memory import empty
+from .base import (
+    Bias,
+    BufferBase,
+    Event,
+    Rows,
+    biases_of,
+    join_scales,
+    refuse,
+    require_sms,
+    round_up,
+    split_scales,
+)
+from .utils import EventHandle, EventOverlap
+
+# The library's own default. One card cannot show what other links need.
+_USUAL_SMS = 16
+
+
+@dataclass(eq=False)
+class EPHandle:
+    """What a dispatch found out. Without a CPU sync the list is empty."""
+
+    route: Route
+    do_expand: bool
+    num_experts: int
+    expert_alignment: int
+    num_max_tokens_per_rank: int
+    num_sms: int
+    topk_idx: Tensor
+    num_recv_tokens_per_expert_list: list[int]
+    psum_num_recv_tokens_per_scaleup_rank: Tensor
+    psum_num_recv_tokens_per_expert: Tensor
+    num_unaligned_recv_tokens_per_expert: Tensor
+
+
+class ElasticBuffer(BufferBase):
+    """Dispatch and combine on a process group of any backend. Making one is collective.
+
+    The order of rows is always deterministic, and padding is always zero. The library sizes its
+    memory and chooses its links, so the arguments that size or tune those change nothing.
+    """
+
+    def __init__(
+        self,
+        group: dist.ProcessGroup,
+        num_bytes: int | None = None,
+        num_cpu_bytes: int = 0,
+        num_max_tokens_per_rank: int = 0,
+        hidden: int = 0,
+        num_topk: int = 0,
+        use_fp8_dispatch: bool = False,
+        deterministic: bool = False,
+        allow_hybrid_mode: bool = True,
+        allow_multiple_reduction: bool = True,
+        prefer_overlap_with_compute: bool = True,
+        sl_idx: int = 3,
+        num_allocated_qps: int = 0,
+        num_cpu_timeout_secs: int | None = None,
+        num_gpu_timeout_secs: int | None = None,
+        explicitly_destroy: bool = False,
+    ) -> None:
+        refuse(num_cpu_bytes=num_cpu_bytes != 0)
+        if num_cpu_timeout_secs is not None or num_gpu_timeout_secs is not None:
+            raise NotImplementedError(
+                "a buffer has no timeouts of its own: set the group's, and UCC_TL_CUDA_WAIT_TIMEOUT"
+            )
+        group = _teams.resolve(group)
+        super().__init__(group, queue_of(group), explicitly_destroy)
+        self.rank_idx = self.scaleup_rank_idx = self._queue.rank
+        self.num_ranks = self.num_scaleup_ranks = self._queue.size
+        self.scaleout_rank_idx, self.num_scaleout_ranks = 0, 1
+        self.num_rdma_ranks, self.num_nvlink_ranks = self.get_physical_domain_size()
+        self.num_bytes = num_bytes or 0
+        self.num_max_tokens_per_rank = num_max_tokens_per_rank
+        self.deterministic = deterministic
+        self.allow_hybrid_mode = allow_hybrid_mode
+        self.allow_multiple_reduction = allow_multiple_reduction
+        self.prefer_overlap_with_compute = prefer_overlap_with_compute
+        self.num_allocated_qps = num_allocated_qps or 1
+
+    @staticmethod
+    def get_buffer_size_hint(
+        group: dist.ProcessGroup,
+        num_max_tokens_per_rank: int,
+        hidden: int,
+        num_topk: int = 0,
+        use_fp8_dispatch: bool = False,
+        allow_hybrid_mode: bool = True,
+        allow_multiple_reduction: bool = True,
+    ) -> int:
+        """Zero: the library sizes its own memory."""
+        return 0
+
+    @staticmethod
+    def capture() -> EventHandle:
+        return EventHandle()
+
+    def get_physical_domain_size(self) -> tuple[int, int]:
+        """The nodes, and the ranks on each if they are alike."""
+        return self._queue.nodes, self._queue.size // self._queue.nodes
+
+    def get_logical_domain_size(self) -> tuple[int, int]:
+        """One domain of all ranks, since a handle counts tokens for each of them."""
+        return 1, self._queue.size
+
+    def get_theoretical_num_sms(
+        self, num_experts: int, num_topk: int, *link_model: float, **named_link_model: float
+    ) -> int:
+        """The budget of a call that names none. It is fixed, and follows no model of the links."""
+        return _USUAL_SMS
+
+    def get_theoretical_num_qps(self, num_sms: int) -> int:
+        return 1
+
+    def dispatch(
+        self,
+        x: Rows,
+        topk_idx: Tensor | None = None,
+        topk_weights: Tensor | None = None,
+        cumulative_local_expert_recv_stats: Tensor | None = None,
+        num_experts: int | None = None,
+        num_max_tokens_per_rank: int | None = None,
+        expert_alignment: int | None = None,
+        num_sms: int = 0,
+        num_qps: int = 0,
+        previous_event: Event = None,
+        previous_event_before_epilogue: EventHandle | None = None,
+        async_with_compute_stream: bool = False,
+        allocate_on_comm_stream: bool = False,
+        handle: EPHandle | None = None,
+        do_handle_copy: bool = True,
+        do_cpu_sync: bool | None = None,
+        do_expand: bool = False,
+        do_zero_padding: bool = False,
+        use_tma_aligned_col_major_sf: bool = False,
+    ) -> tuple[Rows, Tensor | None, Tensor | None, EPHandle, EventOverlap]:
+        """Returns the rows, their local experts (unless expanded) and weights, and a handle."""
+        rows, scales = split_scales(x)
+        totals = cumulative_local_expert_recv_stats
+        with self._overlapped(rows, previous_event, async_with_compute_stream) as (event, shared):
+            if handle is None:
+                if topk_idx is None or num_experts is None:
+                    raise ValueError("a dispatch needs a handle, or topk_idx and num_experts")
+                handle = self._plan(
+                    topk_idx.clone() if do_handle_copy else topk_idx,
+                    num_experts,
+                    num_max_tokens_per_rank or self.num_max_tokens_per_rank,
+                    1 if expert_alignment is None else expert_alignment,
+                    num_sms or _USUAL_SMS,
+                    do_expand,
+                    exact=do_cpu_sync is not False,
+                )
+            elif topk_idx is not None or do_cpu_sync:
+                raise ValueError("a dispatch on a handle takes neither topk_idx nor do_cpu_sync")
+            else:
+                require_sms(handle.route, num_sms)
+                _require_same(handle, num_experts=num_experts, expert_alignment=expert_alignment)
+            route = handle.route
+            room = route.make_room(
+                rows,
+                scales,
+                weights=topk_weights is not None,
+                experts=route.by_rank,
+                column_major_scales=use_tma_aligned_col_major_sf,
+            )
+            # There is no separate copy-out, so the whole call waits.
+            if previous_event_before_epilogue is not None:
+                previous_event_before_epilogue.current_stream_wait()
+            route.dispatch(room, rows, scales, topk_weights)
+            if totals is not None:
+                name, shape = "cumulative_local_expert_recv_stats", route.rows_per_expert.shape
+                check_tensor(name, totals, shape, route.device)
+                totals += route.rows_per_expert
+            shared += rows, scales, topk_idx, topk_weights, totals, *room
+            shared += (value for value in vars(handle).values() if isinstance(value, Tensor))
+        return join_scales(room), room.experts, room.weights, handle, event
+
+    def _plan(
+        self,
+        topk_idx: Tensor,
+        num_experts: int,
+        most_tokens: int,
+        alignment: int,
+        sms: int,
+        expand: bool,
+        *,
+        exact: bool,
+    ) -> EPHandle:
+        check_routing(topk_idx, num_experts, self.num_ranks)
+        if alignment < 1:
+            raise ValueError(f"expert_alignment is {alignment}, but must be positive")
+        if not exact and most_tokens == 0:
+            raise ValueError("do_cpu_sync=False needs num_max_tokens_per_rank")
+        capacity = self.num_ranks * most_tokens
+        if expand:
+            local_experts = num_experts // self.num_ranks
+            rows = capacity * min(topk_idx.shape[1], local_experts)
+            capacity = round_up(rows + (alignment - 1) * local_experts, alignment)
+        route = Route(
+            self._queue,
+            topk_idx,
+            num_experts,
+            Layout.BY_EXPERT if expand else Layout.BY_RANK,
+            alignment=alignment if expand else 1,
+            capacity=0 if exact else capacity,
+            max_tokens=most_tokens,
+            sms=sms,
+        )
+        counts = route.rows_per_expert
+        if expand:
+            ends = (route.expert_offsets[:-1] + counts).int()
+        else:
+            padded = counts if alignment == 1 else counts + -counts % alignment
+            ends = padded.cumsum(0, dtype=torch.int32)
+        listed = route.report().rows_per_expert if exact else []
+        return EPHandle(
+            route,
+            expand,
+            num_experts,
+            alignment,
+            most_tokens,
+            sms,
+            topk_idx,
+            [round_up(count, alignment) for count in listed],
+            route.tokens_per_source.cumsum(0, dtype=torch.int32),
+            ends,
+            counts,
+        )
+
+    def combine(
+        self,
+        x: Tensor,
+        handle: EPHandle,
+        topk_weights: Tensor | None = None,
+        bias: Bias = None,
+        num_sms: int = 0,
+        num_qps: int = 0,
+        previous_event: Event = None,
+        previous_event_before_epilogue: EventHandle | None = None,
+        async_with_compute_stream: bool = False,
+        allocate_on_comm_stream: bool = False,
+    ) -> tuple[Tensor, Tensor | None, EventOverlap]:
+        """Sums the rows at their tokens' homes. `topk_weights` is carried home, and not applied."""
+        route, biases = handle.route, biases_of(bias)
+        require_sms(route, num_sms)
+        with self._overlapped(x, previous_event, async_with_compute_stream) as (event, shared):
+            shared += x, topk_weights, *biases
+            if previous_event_before_epilogue is not None:
+                previous_event_before_epilogue.current_stream_wait()
+            rows = x
+            if handle.do_expand and not self.allow_multiple_reduction:
+                # Each rank's sum then stays in float32, and only the token's is rounded.
+                rows = empty(x.shape, dtype=torch.float32, device=x.device).copy_(x)
+                biases = [each.float() for each in biases]
+            out = route.make_sums(rows)
+            weights = None if topk_weights is None else route.make_weights()
+            route.combine(out, rows, None, biases, topk_weights, weights)
+            out = out.to(x.dtype)
+            shared += out, weights
+        return out, weights, event
+
+
+def _require_same(handle: EPHandle, **arguments: int | None) -> None:
+    for name, value in arguments.items():
+        if value not in (None, getattr(handle, name)):
+            raise ValueError(f"{name} is {value}, but the handle's is {getattr(handle, name)}")

@@ -1,0 +1,182 @@
+"""Buffer's low-latency mode: a slab of rows for each expert, and no wait on the CPU."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..ep.checks import check_routing, check_tensor
+from ..ep.route import Cast, Hook, Layout, Route
+from ..memory import empty
+from .base import BufferBase, Rows, refuse
+from .utils import EventOverlap
+
+
+@dataclass
+class LowLatencyHandle:
+    route: Route
+    topk_idx: Tensor
+    shape: tuple[int, int, int]
+    combine_buffer: Tensor | None = None
+
+
+class LowLatencyMode(BufferBase):
+    enable_shrink: bool
+
+    @staticmethod
+    def get_low_latency_rdma_size_hint(
+        num_max_dispatch_tokens_per_rank: int, hidden: int, num_ranks: int, num_experts: int
+    ) -> int:
+        """Zero: the library sizes its own memory."""
+        return 0
+
+    def clean_low_latency_buffer(
+        self, num_max_dispatch_tokens_per_rank: int, hidden: int, num_experts: int
+    ) -> None:
+        """Does nothing, since calls of the two modes may follow each other freely."""
+
+    def low_latency_dispatch(
+        self,
+        x: Tensor,
+        topk_idx: Tensor,
+        num_max_dispatch_tokens_per_rank: int,
+        num_experts: int,
+        cumulative_local_expert_recv_stats: Tensor | None = None,
+        dispatch_wait_recv_cost_stats: Tensor | None = None,
+        use_fp8: bool = True,
+        round_scale: bool = False,
+        use_ue8m0: bool = False,
+        async_finish: bool = False,
+        return_recv_hook: bool = False,
+    ) -> tuple[Rows, Tensor, LowLatencyHandle, EventOverlap, Hook | None]:
+        """Returns [L, R * most tokens, hidden] rows, how many each expert has, and a handle."""
+        refuse(dispatch_wait_recv_cost_stats=dispatch_wait_recv_cost_stats)
+        _check_finish(async_finish, return_recv_hook)
+        cast = _cast(use_fp8, round_scale, use_ue8m0)
+        queue, most = self._queue, num_max_dispatch_tokens_per_rank
+        check_routing(topk_idx, num_experts, queue.size)
+        check_tensor(
+            "x",
+            x,
+            (topk_idx.shape[0], None),
+            topk_idx.device,
+            (torch.bfloat16,) if use_fp8 else None,
+        )
+        shape = num_experts // queue.size, queue.size * most, x.shape[1]
+        totals = cumulative_local_expert_recv_stats
+        if totals is not None:
+            check_tensor("cumulative_local_expert_recv_stats", totals, shape[:1], x.device)
+
+        route = Route(
+            queue,
+            topk_idx,
+            num_experts,
+            Layout.SLABS,
+            capacity=shape[0] * shape[1],
+            max_tokens=most,
+        )
+        room = route.make_room(x, cast=cast, column_major_scales=True)
+        rows: Rows = room.rows.view(shape)
+        if room.scales is not None:
+            # Each expert's scales form a column-major matrix of their own, which takes a copy.
+            scales = room.scales.new_empty(shape[0], room.scales.shape[1], shape[1]).mT
+            rows = room.rows.view(shape), scales
+
+        def finish() -> None:
+            if receive is not None:
+                receive()
+            if room.scales is not None:
+                scales.copy_(room.scales.unflatten(0, shape[:2]))
+
+        with self._overlapped(x, None, async_finish) as (event, _):
+            receive = route.dispatch(room, x, cast=cast, split=return_recv_hook)
+            if not return_recv_hook:
+                finish()
+        if totals is not None:
+            totals += route.rows_per_expert
+        # Recording streams instead would keep a graph from reusing this memory for its next layer.
+        event.extra_tensors = (x, room, rows) if async_finish else None
+        handle = LowLatencyHandle(route, topk_idx, shape)
+        return rows, route.rows_per_expert, handle, event, finish if return_recv_hook else None
+
+    def get_next_low_latency_combine_buffer(self, handle: LowLatencyHandle) -> Tensor:
+        """Peer-visible BF16 rows for the experts to fill, which `zero_copy` then combines."""
+        if handle.combine_buffer is None:
+            device = handle.route.device
+            handle.combine_buffer = empty(handle.shape, dtype=torch.bfloat16, device=device)
+        return handle.combine_buffer
+
+    def low_latency_combine(
+        self,
+        x: Tensor,
+        topk_idx: Tensor,
+        topk_weights: Tensor,
+        handle: LowLatencyHandle,
+        use_logfmt: bool = False,
+        zero_copy: bool = False,
+        async_finish: bool = False,
+        return_recv_hook: bool = False,
+        out: Tensor | None = None,
+        combine_wait_recv_cost_stats: Tensor | None = None,
+    ) -> tuple[Tensor, EventOverlap, Hook | None]:
+        """Sums the rows at their tokens' homes, scaled by `topk_weights`."""
+        refuse(use_logfmt=use_logfmt, combine_wait_recv_cost_stats=combine_wait_recv_cost_stats)
+        _check_finish(async_finish, return_recv_hook)
+        route = handle.route
+        if zero_copy:
+            if handle.combine_buffer is None:
+                raise ValueError("zero_copy needs get_next_low_latency_combine_buffer to be filled")
+            x = handle.combine_buffer
+        check_tensor("x", x, (*handle.shape[:2], None), route.device)
+        if topk_idx is not handle.topk_idx:
+            # The caller may leave out slots that it dispatched.
+            check_tensor("topk_idx", topk_idx, handle.topk_idx.shape, route.device)
+            topk_weights = topk_weights.masked_fill(topk_idx < 0, 0)
+        rows = x.flatten(0, 1)
+        out = route.make_sums(rows) if out is None else out
+        with self._overlapped(x, None, async_finish) as (event, _):
+            hook = route.combine(out, rows, topk_weights, split=return_recv_hook)
+        event.extra_tensors = (rows, topk_weights, out) if async_finish else None
+        return out, event, hook
+
+    def low_latency_update_mask_buffer(self, rank_to_mask: int, mask: bool = False) -> None:
+        """Goes on without a rank. A mask is for good, so lifting one raises."""
+        masked = self._masked_ranks()
+        if not 0 <= rank_to_mask < len(masked):
+            raise ValueError(f"rank_to_mask is {rank_to_mask}, but must be 0 to {len(masked) - 1}")
+        if mask:
+            self._queue.team.mask_rank(rank_to_mask)
+        elif masked[rank_to_mask]:
+            raise NotImplementedError(
+                f"rank {rank_to_mask} cannot be unmasked: make a Buffer on a group of live ranks"
+            )
+
+    def low_latency_query_mask_buffer(self, mask_status: Tensor) -> None:
+        """Waits for the current stream, and fills `mask_status` [R] with 1 for each masked rank."""
+        check_tensor("mask_status", mask_status, (self._queue.size,), mask_status.device)
+        if mask_status.is_cuda:
+            torch.cuda.current_stream(mask_status.device).synchronize()
+        mask_status.copy_(torch.tensor(self._masked_ranks(), device="cpu"))
+
+    def low_latency_clean_mask_buffer(self) -> None:
+        """Raises if a rank is masked, since a mask is for good."""
+        for rank in range(self._queue.size):
+            self.low_latency_update_mask_buffer(rank, False)
+
+    def _masked_ranks(self) -> list[int]:
+        if not self.enable_shrink:
+            raise ValueError("masks need a Buffer that was made with enable_shrink=True")
+        return self._queue.team.masked_ranks(self._queue.size)
+
+
+def _check_finish(async_finish: bool, return_recv_hook: bool) -> None:
+    if async_finish and return_recv_hook:
+        raise ValueError("async_finish and return_recv_hook exclude each other")
+
+
+def _cast(use_fp8: bool, round_scale: bool, use_ue8m0: bool) -> Cast:
+    if not use_fp8:
+        return Cast.NONE
+    if use_ue8m0 and not round_scale:
+        raise ValueError("use_ue8m0 needs round_scale")
+    return Cast.FP8_UE8M0 if use_ue8m0 else Cast.FP8_POW2 if round_scale else Cast.FP8

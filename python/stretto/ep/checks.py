@@ -1,0 +1,48 @@
+"""The library takes bare addresses, so every tensor is checked here before it gets one."""
+
+from collections.abc import Collection
+
+import torch
+
+INDEX_TYPES = (torch.int32, torch.int64)
+SCALE_TYPES = (torch.float32, torch.int32)
+SUMMED_TYPES = (torch.bfloat16, torch.float16, torch.float32)
+
+
+def check_tensor(
+    name: str,
+    tensor: torch.Tensor,
+    shape: tuple[int | None, ...],
+    device: torch.device,
+    dtypes: Collection[torch.dtype] | None = None,
+) -> None:
+    """None in `shape` stands for any length."""
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"{name} is a {type(tensor).__name__}, but must be a tensor")
+    if tensor.dim() != len(shape) or any(
+        wanted is not None and wanted != length
+        for wanted, length in zip(shape, tensor.shape, strict=True)
+    ):
+        lengths = ", ".join("any" if length is None else str(length) for length in shape)
+        raise ValueError(f"{name} has shape {list(tensor.shape)}, but must have [{lengths}]")
+    if tensor.device != device:
+        raise ValueError(f"{name} is on {tensor.device}, but must be on {device}")
+    if dtypes is not None and tensor.dtype not in dtypes:
+        raise TypeError(f"{name} is {tensor.dtype}, but must be {' or '.join(map(str, dtypes))}")
+
+
+def check_routing(topk_idx: torch.Tensor, num_experts: int, ranks: int) -> None:
+    check_tensor("topk_idx", topk_idx, (None, None), topk_idx.device, INDEX_TYPES)
+    if topk_idx.device.type not in ("cpu", "cuda"):
+        raise ValueError(f"topk_idx is on {topk_idx.device}, but must be on the CPU or on CUDA")
+    if not 0 < num_experts <= 65536 or num_experts % ranks != 0:
+        raise ValueError(
+            f"num_experts is {num_experts}, but must be a positive multiple of the group's "
+            f"{ranks} ranks, up to 65536"
+        )
+
+
+def check_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        if not 0 <= count < 2**31:
+            raise ValueError(f"{name} is {count}, but must be 0 to 2^31 - 1")

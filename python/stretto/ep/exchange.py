@@ -1,0 +1,97 @@
+"""Moving rows along a plan."""
+
+from typing import Literal
+
+import torch
+
+from . import ops
+from .checks import SUMMED_TYPES
+from .planning import Plan
+from .route import Cast, Received
+
+ScaleFormat = Literal["float", "pow2", "ue8m0"]
+
+_CASTS = {"float": int(Cast.FP8), "pow2": int(Cast.FP8_POW2), "ue8m0": int(Cast.FP8_UE8M0)}
+
+
+def dispatch(x: torch.Tensor, plan: Plan, weights: torch.Tensor | None = None) -> Received:
+    """Sends each row of `x` [T, hidden] to its experts' ranks, with its router `weights` [T, K].
+
+    The results are in peer-visible memory. Gradients flow to `x` and to `weights`.
+    """
+    if x.dtype not in SUMMED_TYPES and _wants_gradient(x, weights):
+        raise TypeError(f"x is {x.dtype}, but gradients need bfloat16, float16 or float32")
+    return _dispatch(x, plan, weights, None, 0)
+
+
+def dispatch_fp8(
+    x: torch.Tensor,
+    plan: Plan,
+    weights: torch.Tensor | None = None,
+    *,
+    scales: torch.Tensor | None = None,
+    scale_format: ScaleFormat = "float",
+) -> Received:
+    """As `dispatch`, but the rows arrive as FP8 with scales, and no gradient flows.
+
+    With `scales` [T, S] of float32 or int32, `x` is already quantised. Otherwise it is BF16, and
+    is cast to E4M3 on the way, with a scale in `scale_format` for each 128 channels.
+    """
+    if scale_format not in _CASTS:
+        raise ValueError(f"scale_format is {scale_format!r}, but must be float, pow2 or ue8m0")
+    if scales is not None and scale_format != "float":
+        raise ValueError("scale_format is for a cast, but scales are given")
+    if _wants_gradient(x, weights, scales):
+        raise ValueError("dispatch_fp8 has no gradient: detach its inputs, or use torch.no_grad")
+    return _dispatch(x, plan, weights, scales, _CASTS[scale_format] if scales is None else 0)
+
+
+def combine(
+    rows: torch.Tensor,
+    plan: Plan,
+    weights: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """Sums the experts' `rows` [N, hidden] at each token's home, in float32, to [T, hidden].
+
+    Each row is scaled by its slot of `weights` [T, K], and `bias` [T, hidden] is added. Gradients
+    flow to all three. Rows from `stretto.empty` or `stretto.memory_pool` move once, and others are
+    staged.
+    """
+    by_rank = plan.layout == "by_rank"
+    if by_rank and weights is not None:
+        raise ValueError(
+            "a by_rank row stands for several slots: dispatch the weights, and apply them there"
+        )
+    out: torch.Tensor
+    out, _ = ops.combine(
+        plan._ticket, rows, _as_float(weights), None, bias, plan.num_tokens, plan.top_k, by_rank
+    )
+    return out
+
+
+def _dispatch(
+    x: torch.Tensor,
+    plan: Plan,
+    weights: torch.Tensor | None,
+    scales: torch.Tensor | None,
+    cast: int,
+) -> Received:
+    by_rank = plan.layout == "by_rank"
+    rows, row_weights, experts, row_scales = ops.dispatch(
+        plan._ticket, x, _as_float(weights), scales, cast, plan.num_rows, plan.top_k, by_rank
+    )
+    return Received(
+        rows,
+        None if weights is None else row_weights,
+        experts if by_rank and weights is not None else None,
+        row_scales if cast or scales is not None else None,
+    )
+
+
+def _as_float(weights: torch.Tensor | None) -> torch.Tensor | None:
+    return None if weights is None else weights.float()
+
+
+def _wants_gradient(*tensors: torch.Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)

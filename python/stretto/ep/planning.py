@@ -1,0 +1,173 @@
+"""From the router's choices to a plan."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.distributed as dist
+
+from .. import _teams
+from . import ops
+from .checks import check_routing
+from .queues import queue_of
+from .route import Layout, Route
+
+LayoutName = Literal["by_expert", "by_rank", "slabs"]
+
+_LAYOUTS = {layout.name.lower(): int(layout) for layout in Layout}
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Where each token goes. It serves any number of dispatches and combines, in any order."""
+
+    layout: LayoutName
+    alignment: int
+    num_tokens: int
+    top_k: int
+    num_rows: int
+    """The rows that a dispatch returns and a combine takes: those that arrive, or the capacity."""
+    tokens_per_source: torch.Tensor
+    """[R] of int32: the tokens from each rank, dropped ones included."""
+    _ticket: torch.Tensor
+    _rows_per_expert: torch.Tensor
+    _expert_offsets: torch.Tensor
+
+    @property
+    def rows_per_expert(self) -> torch.Tensor:
+        """[L] of int32: the slots that name each local expert, or as many as its slab holds."""
+        if self.layout != "slabs":
+            return self._rows_per_expert
+        return self._rows_per_expert.clamp(max=self.num_rows // self._rows_per_expert.shape[0])
+
+    @property
+    def expert_offsets(self) -> torch.Tensor:
+        """[L + 1] of int64: each local expert's first row, then the end of the last one's."""
+        self._require_groups("expert_offsets")
+        return self._expert_offsets.clamp(max=self.num_rows)
+
+    def split_sizes(self) -> list[int]:
+        """Each local expert's rows with their padding, for `torch.split`.
+
+        With a capacity this waits for the plan, and the last size includes the unused rows.
+        """
+        self._require_groups("split_sizes")
+        counts = ops.route_of(self._ticket).report().rows_per_expert
+        if self.layout == "slabs":
+            return [self.num_rows // len(counts)] * len(counts)
+        sizes, left = [], self.num_rows
+        for count in counts[:-1]:
+            sizes.append(min(-(-count // self.alignment) * self.alignment, left))
+            left -= sizes[-1]
+        return [*sizes, left]
+
+    def dropped_rows(self) -> int:
+        """Waits for the plan, and counts the rows that did not fit this rank's capacity."""
+        return ops.route_of(self._ticket).report().dropped_rows
+
+    def check(self) -> None:
+        """Waits for the group's calls so far, or for a replayed graph, and raises if one failed."""
+        ops.route_of(self._ticket).fresh_report()
+
+    def _require_groups(self, name: str) -> None:
+        if self.layout == "by_rank":
+            raise ValueError(f"a by_rank plan has no {name}, since its rows are not grouped")
+
+
+def plan(
+    topk_idx: torch.Tensor,
+    num_experts: int,
+    group: dist.ProcessGroup | None = None,
+    *,
+    layout: LayoutName = "by_expert",
+    alignment: int = 1,
+    capacity: int | None = None,
+    max_tokens: int | None = None,
+    sms: int | None = None,
+    drop_overflow: bool = False,
+    zero_unused: bool = True,
+) -> Plan:
+    """Works out where each token goes. Every rank of `group` calls it, with or without tokens.
+
+    Args:
+        topk_idx: [T, K] of int32 or int64: each token's experts, or -1 for none.
+        num_experts: Those of all ranks. Each rank holds an equal, consecutive share.
+        group: Any process group, of any backend. The default is the world.
+        layout: `by_expert` gives a row for each slot, grouped by expert. `slabs` gives each expert
+            an equal part of the capacity. `by_rank` gives one row for each token.
+        alignment: Pads each expert's rows with zeros to a multiple of this.
+        capacity: The rows to make room for. With it the CPU never waits for a GPU, so that
+            torch.compile and CUDA graphs take the whole layer.
+        max_tokens: A bound on every rank's T. Up to 512 picks a GPU's low-latency algorithm.
+        sms: The SMs that each call may use. The default is UCC_TL_CUDA_SM_BUDGET.
+        drop_overflow: Whether to leave out rows past the capacity. Otherwise they are an error.
+        zero_unused: Whether to clear the rows of a capacity that nothing arrives in. Experts that
+            read only their own rows can save that time.
+    """
+    if layout not in _LAYOUTS:
+        raise ValueError(f"layout is {layout!r}, but must be one of {', '.join(_LAYOUTS)}")
+    if alignment < 1 or (capacity is not None and capacity < 1):
+        raise ValueError(f"alignment {alignment} and capacity {capacity} must both be positive")
+    group = _teams.resolve(group)
+    check_routing(topk_idx, num_experts, group.size())
+    if layout == "by_rank":
+        topk_idx = topk_idx.long()
+    if capacity is None:
+        exact: Plan = _exact_plan(topk_idx, num_experts, group, layout, alignment, max_tokens, sms)
+        return exact
+    ticket, tokens_per_source, rows_per_expert, offsets = ops.plan(
+        topk_idx,
+        group.group_name,
+        group.size(),
+        num_experts,
+        _LAYOUTS[layout],
+        alignment,
+        capacity,
+        max_tokens or 0,
+        sms or 0,
+        drop_overflow,
+        zero_unused,
+    )
+    return Plan(
+        layout,
+        alignment,
+        topk_idx.shape[0],
+        topk_idx.shape[1],
+        capacity,
+        tokens_per_source,
+        ticket,
+        rows_per_expert,
+        offsets,
+    )
+
+
+@torch.compiler.disable(reason="stretto.ep.plan needs a capacity")  # type: ignore[untyped-decorator]
+def _exact_plan(
+    topk_idx: torch.Tensor,
+    num_experts: int,
+    group: dist.ProcessGroup,
+    layout: LayoutName,
+    alignment: int,
+    max_tokens: int | None,
+    sms: int | None,
+) -> Plan:
+    route = Route(
+        queue_of(group),
+        topk_idx,
+        num_experts,
+        Layout(_LAYOUTS[layout]),
+        alignment=alignment,
+        max_tokens=max_tokens or 0,
+        sms=sms or 0,
+    )
+    return Plan(
+        layout,
+        alignment,
+        route.num_tokens,
+        route.top_k,
+        route.num_rows,
+        route.tokens_per_source,
+        ops.make_ticket(route),
+        route.rows_per_expert,
+        route.expert_offsets,
+    )

@@ -1,0 +1,129 @@
+"""Posts a team's calls, and sees each to its end."""
+
+import collections
+import functools
+import math
+import threading
+import weakref
+from collections.abc import Callable
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import _resolve_process_group
+from torch.distributed.distributed_c10d import GroupName
+
+from .. import _C, _ep, _teams
+
+
+class CapacityError(RuntimeError):
+    """More rows came to this rank than its plan had room for."""
+
+
+class Queue:
+    """A call on the CPU has ended when `post` returns. One on a GPU is then queued on the current
+    stream, and if it fails, a later `post` or `finish` raises."""
+
+    def __init__(self, team: _C.Team) -> None:
+        self.rank: int = team.rank
+        self.size: int = team.size
+        self.team = _ep.Team(_C.context_address(), team.address, team)
+        self._timeout = team.timeout
+        self._lock = threading.RLock()
+        # Each request, and a status besides success that is no error for it.
+        self._running: collections.deque[tuple[_ep.Request, int]] = collections.deque()
+        # A graph does not say when it is destroyed, so what its kernels use lasts with the team.
+        self._used_by_graphs: set[object] = set()
+        weakref.finalize(self, _let_end, self._running, self._timeout)
+
+    @functools.cached_property
+    def nodes(self) -> int:
+        """A count writes one entry for each node, and leaves the rest."""
+        cpu = torch.device("cpu")
+        counts = torch.full((self.size,), -1, dtype=torch.int32, device=cpu)
+        self.post(
+            self.team.count,
+            cpu,
+            topk_idx=counts.new_empty(0, 1),
+            num_experts=self.size,
+            tokens_per_rank=None,
+            tokens_per_node=counts,
+            tokens_per_expert=None,
+            token_in_rank=None,
+        )
+        return counts.tolist().count(0)
+
+    def post(
+        self,
+        call: Callable[..., _ep.Request],
+        device: torch.device,
+        tolerated: int = _ep.OK,
+        **arguments: object,
+    ) -> None:
+        on_gpu = device.type == "cuda"
+        stream = torch.cuda.current_stream(device).cuda_stream if on_gpu else None
+        with self._lock:
+            self._retire()
+            self._running.append((call(stream=stream, **arguments), tolerated))
+            if not on_gpu:
+                self._wait(self._running[-1][0])
+                self._check(*self._running.pop())
+            elif torch.cuda.is_current_stream_capturing():
+                self._used_by_graphs.add(call)
+                self._check(*self._running.pop())
+            else:
+                self.team.progress()
+
+    def finish(self) -> None:
+        """Waits for every call so far."""
+        with self._lock:
+            while self._running:
+                self._wait(self._running[0][0])
+                self._retire()
+
+    def raise_for(self, status: int, message: str) -> None:
+        if failure := self.team.failure():
+            raise dist.DistBackendError(failure)
+        if status == _ep.OVERFLOW:
+            raise CapacityError(f"{message}. Raise the capacity, or pass drop_overflow=True")
+        raise ValueError(message) if status == _ep.INVALID else dist.DistBackendError(message)
+
+    def _retire(self) -> None:
+        while self._running and self._running[0][0].has_ended():
+            self._check(*self._running.popleft())
+
+    def _check(self, request: _ep.Request, tolerated: int) -> None:
+        if request.status not in (_ep.OK, tolerated):
+            self.raise_for(request.status, request.error)
+
+    def _wait(self, request: _ep.Request) -> None:
+        # Tensors may be freed only once the call has let go of them, and an abort makes it.
+        reason = "its wait for a call was interrupted"
+        try:
+            if request.wait(self._timeout):
+                return
+            reason = f"a call did not end within the group's timeout of {self._timeout:g} s"
+        finally:
+            if not request.has_ended():
+                self.team.abort(reason)
+                request.wait(math.inf)
+
+
+def _let_end(running: collections.deque[tuple[_ep.Request, int]], timeout: float) -> None:
+    """Peers may still need this rank's kernels, also when the program is about to exit."""
+    if running:
+        running[-1][0].wait(timeout)
+
+
+_queues: weakref.WeakKeyDictionary[dist.ProcessGroup, Queue] = weakref.WeakKeyDictionary()
+
+
+def queue_of(group: dist.ProcessGroup) -> Queue:
+    """The first call for a group is collective."""
+    queue = _queues.get(group)
+    if queue is None:
+        queue = _queues[group] = Queue(_teams.team_of(group))
+    return queue
+
+
+def queue_by_name(group_name: str) -> Queue:
+    return queue_of(_resolve_process_group(GroupName(group_name)))

@@ -1,0 +1,285 @@
+"""A posted plan and the calls on it, without autograd: the base of both Python interfaces."""
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _ep
+from ..memory import allocate, memory_pool
+from .checks import SCALE_TYPES, SUMMED_TYPES, check_counts, check_routing, check_tensor
+from .queues import Queue
+
+
+class Layout(enum.IntEnum):
+    BY_RANK = 0
+    BY_EXPERT = 1
+    SLABS = 2
+
+
+class Cast(enum.IntEnum):
+    NONE = 0
+    FP8 = 1
+    FP8_POW2 = 2
+    FP8_UE8M0 = 3
+
+
+class Phase(enum.IntEnum):
+    BOTH = 0
+    SEND = 1
+    RECEIVE = 2
+
+
+_ELEMENTS = {
+    torch.bfloat16: _ep.BFLOAT16,
+    torch.float16: _ep.FLOAT16,
+    torch.float32: _ep.FLOAT32,
+}
+_CHANNELS_PER_SCALE = 128
+
+Hook = Callable[[], None]
+
+# Peers use a split call's tensors until it has been received, even if its hook is dropped.
+_open_calls: set[object] = set()
+
+
+class Received(NamedTuple):
+    """What a dispatch brings to this rank, which holds N rows."""
+
+    rows: torch.Tensor
+    """[N, hidden]"""
+    weights: torch.Tensor | None = None
+    """If they were sent: [N] of float32, or by rank [N, K] with zeros for other ranks' experts."""
+    experts: torch.Tensor | None = None
+    """By rank, with weights: [N, K] local experts, and -1 for other ranks'."""
+    scales: torch.Tensor | None = None
+    """[N, S] for FP8 rows."""
+
+
+def scales_of_cast(cast: int, hidden: int) -> tuple[int, torch.dtype]:
+    """The number and type of the scale items that a cast makes for each row."""
+    groups = -(-hidden // _CHANNELS_PER_SCALE)
+    return (-(-groups // 4), torch.int32) if cast == Cast.FP8_UE8M0 else (groups, torch.float32)
+
+
+class Route:
+    """Where the tokens of one `topk_idx` go. With no capacity, making one waits for the counts."""
+
+    def __init__(
+        self,
+        queue: Queue,
+        topk_idx: torch.Tensor,
+        num_experts: int,
+        layout: Layout,
+        *,
+        alignment: int = 1,
+        capacity: int = 0,
+        max_tokens: int = 0,
+        sms: int = 0,
+        may_drop: bool = False,
+        zero_unused: bool = False,
+    ) -> None:
+        check_routing(topk_idx, num_experts, queue.size)
+        check_counts(alignment=alignment, capacity=capacity, max_tokens=max_tokens, sms=sms)
+        self.device = device = topk_idx.device
+        self.index_type = topk_idx.dtype
+        self.num_tokens, self.top_k = topk_idx.shape
+        self.by_rank = layout == Layout.BY_RANK
+        self.sms = sms
+        self._zero_unused = zero_unused and capacity != 0
+        self._queue = queue
+        self._tolerated = _ep.OVERFLOW if may_drop else _ep.OK
+        self._captured = topk_idx.is_cuda and torch.cuda.is_current_stream_capturing()
+        if self._captured and capacity == 0:
+            raise ValueError("a plan in a CUDA graph needs a capacity, since it cannot wait")
+
+        local_experts = num_experts // queue.size
+        self.tokens_per_source = torch.empty(queue.size, dtype=torch.int32, device=device)
+        self.rows_per_expert = torch.empty(local_experts, dtype=torch.int32, device=device)
+        self.expert_offsets = torch.empty(
+            0 if self.by_rank else local_experts + 1, dtype=torch.int64, device=device
+        )
+        self._handle = _ep.Handle(queue.team, local_experts)
+        queue.post(
+            self._handle.plan,
+            device,
+            self._tolerated,
+            topk_idx=topk_idx.contiguous(),
+            num_experts=num_experts,
+            layout=layout,
+            alignment=alignment,
+            capacity=capacity,
+            max_tokens=max_tokens,
+            sms=sms,
+            tokens_per_source=self.tokens_per_source,
+            rows_per_expert=self.rows_per_expert,
+            expert_offsets=None if self.by_rank else self.expert_offsets,
+        )
+        self._exact_report = None if capacity else self.fresh_report()
+        self.num_rows = capacity or self.report().num_rows
+
+    def report(self) -> _ep.Report:
+        return self._exact_report or self.fresh_report()
+
+    def fresh_report(self) -> _ep.Report:
+        """Waits for the team's calls, or for the replay of a graph, and raises if one failed."""
+        if self._captured:
+            torch.cuda.current_stream(self.device).synchronize()
+        self._queue.finish()
+        report = self._handle.report()
+        if report.status not in (_ep.OK, self._tolerated):
+            self._queue.raise_for(
+                report.status,
+                f"{report.dropped_rows} rows did not fit"
+                if report.status == _ep.OVERFLOW
+                else "topk_idx names an expert that does not exist",
+            )
+        return report
+
+    def make_room(
+        self,
+        x: torch.Tensor,
+        scales: torch.Tensor | None = None,
+        *,
+        cast: int = Cast.NONE,
+        weights: bool = False,
+        experts: bool = False,
+        column_major_scales: bool = False,
+    ) -> Received:
+        """Peer-visible buffers for a dispatch of `x`."""
+        check_tensor("x", x, (self.num_tokens, None), self.device)
+        rows, hidden, device = self.num_rows, x.shape[1], self.device
+        scale_format = scales_of_cast(cast, hidden) if cast else None
+        if scales is not None:
+            check_tensor("scales", scales, (self.num_tokens, None), device, SCALE_TYPES)
+            scale_format = scales.shape[1], scales.dtype
+        with memory_pool(device):
+            room = Received(
+                allocate((rows, hidden), torch.float8_e4m3fn if cast else x.dtype, device),
+                allocate(self._weights_shape(), torch.float32, device) if weights else None,
+                allocate((rows, self.top_k), self.index_type, device) if experts else None,
+                self._allocate_scales(*scale_format, column_major_scales) if scale_format else None,
+            )
+        if self._zero_unused:
+            for buffer in (room.rows, room.weights, room.scales):
+                if buffer is not None:
+                    buffer.zero_()
+        return room
+
+    def _allocate_scales(self, items: int, dtype: torch.dtype, column_major: bool) -> torch.Tensor:
+        if not column_major:
+            return allocate((self.num_rows, items), dtype, self.device)
+        # Bulk copies want each column to start on 16 bytes.
+        columns = allocate((items, -(-self.num_rows // 4) * 4), dtype, self.device)
+        return columns[:, : self.num_rows].T
+
+    def _weights_shape(self) -> tuple[int, ...]:
+        return (self.num_rows, self.top_k) if self.by_rank else (self.num_rows,)
+
+    def dispatch(
+        self,
+        room: Received,
+        x: torch.Tensor,
+        scales: torch.Tensor | None = None,
+        weights: torch.Tensor | None = None,
+        *,
+        cast: int = Cast.NONE,
+        split: bool = False,
+    ) -> Hook | None:
+        """Fills `room`, which was made for these arguments. A split call ends with its hook."""
+        if cast:
+            check_tensor("x", x, (self.num_tokens, None), self.device, (torch.bfloat16,))
+        return self._post(
+            self._handle.dispatch,
+            split,
+            x=x.contiguous(),
+            cast=cast,
+            scales=scales,
+            weights=self._checked_weights(weights),
+            recv_x=room.rows,
+            recv_scales=room.scales,
+            recv_weights=room.weights,
+            recv_experts=room.experts,
+        )
+
+    def make_sums(self, rows: torch.Tensor) -> torch.Tensor:
+        """An ordinary tensor for the result of combining `rows`."""
+        check_tensor("rows", rows, (self.num_rows, None), self.device, SUMMED_TYPES)
+        return rows.new_empty(self.num_tokens, rows.shape[1])
+
+    def make_weights(self) -> torch.Tensor:
+        """An ordinary tensor for the weights that a combine carries home."""
+        return torch.empty(self.num_tokens, self.top_k, dtype=torch.float32, device=self.device)
+
+    def combine(
+        self,
+        out: torch.Tensor,
+        rows: torch.Tensor,
+        weights: torch.Tensor | None = None,
+        biases: Sequence[torch.Tensor] = (),
+        row_weights: torch.Tensor | None = None,
+        out_weights: torch.Tensor | None = None,
+        *,
+        split: bool = False,
+    ) -> Hook | None:
+        """Sums `rows` into `out`, and carries `row_weights` home to `out_weights`."""
+        check_tensor("rows", rows, (self.num_rows, None), self.device, SUMMED_TYPES)
+        sums = (self.num_tokens, rows.shape[1]), self.device, (rows.dtype,)
+        check_tensor("out", out, *sums)
+        if not out.is_contiguous():
+            raise ValueError(f"out has strides {out.stride()}, but must be contiguous")
+        if len(biases) > 2:
+            raise ValueError(f"there are {len(biases)} biases, but the limit is 2")
+        for bias in biases:
+            check_tensor("bias", bias, *sums)
+        if row_weights is not None:
+            check_tensor(
+                "the rows' weights",
+                row_weights,
+                self._weights_shape(),
+                self.device,
+                (torch.float32,),
+            )
+            row_weights = self._peer_visible(row_weights)
+        return self._post(
+            self._handle.combine,
+            split,
+            rows=rows.contiguous(),
+            datatype=_ELEMENTS[rows.dtype],
+            weights=self._checked_weights(weights),
+            first_bias=biases[0].contiguous() if biases else None,
+            second_bias=biases[1].contiguous() if len(biases) == 2 else None,
+            row_weights=row_weights,
+            out=out,
+            out_weights=out_weights,
+        )
+
+    def _peer_visible(self, small: torch.Tensor) -> torch.Tensor:
+        """One ordinary buffer would make a GPU stage the rows as well."""
+        if not small.is_cuda:
+            return small.contiguous()
+        with memory_pool(self.device):
+            return allocate(small.shape, small.dtype, self.device).copy_(small)
+
+    def _checked_weights(self, weights: torch.Tensor | None) -> torch.Tensor | None:
+        if weights is None:
+            return None
+        shape = self.num_tokens, self.top_k
+        check_tensor("topk_weights", weights, shape, self.device, (torch.float32,))
+        return weights.contiguous()
+
+    def _post(self, call: Callable[..., _ep.Request], split: bool, **arguments: Any) -> Hook | None:
+        def post(phase: Phase) -> None:
+            self._queue.post(call, self.device, phase=phase, **arguments)
+
+        def receive() -> None:
+            post(Phase.RECEIVE)
+            _open_calls.discard(post)
+
+        if not split:
+            post(Phase.BOTH)
+            return None
+        post(Phase.SEND)
+        _open_calls.add(post)
+        return receive
