@@ -19,7 +19,7 @@ std::vector<Record> History::latest() const {
 
 std::string describe_arguments(const Record& record) {
   std::string text(name_of(record.op));
-  if (record.agreed_size > 0) {
+  if (record.agreed_size > 0 && record.agreed_size != unlimited) {
     text += fmt::format(" of size {}", record.agreed_size);
   }
   if (has_root(record.op)) {

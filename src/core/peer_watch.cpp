@@ -88,8 +88,14 @@ void PeerWatch::answer(Known& known) {
 void PeerWatch::set_at_work(bool at_work) {
   if (std::exchange(at_work_, at_work) != at_work) {
     show_farewell(!at_work);
-    for (Known* known : watching_) {
-      answer(*known);
+    if (!at_work && !watching_.empty()) {
+      context_.tend_transports();
+    }
+    // One that has left has no team with this context, and may be closing its connections.
+    for (Known* known : std::vector(watching_)) {
+      if (at_work || !known->has_left) {
+        answer(*known);
+      }
     }
   }
 }

@@ -342,7 +342,7 @@ TEST_F(Mlx5Failure, ARankThatDiesFailsEveryOther) {
 
 // The work is the same each time: two chunkfuls of oblong blocks for each peer, and new buffers.
 void strike_cluster(const Strike& strike) {
-  nic_model::Model model({});
+  nic_model::Model model(Options{});
   const auto enter = [](Rank rank) {
     setenv(nic_model::node_variable, std::to_string(rank / 2).c_str(), 1);
     setenv("UCX_MODULES", "^ib,rdmacm", 1);

@@ -220,8 +220,9 @@ TEST_P(Ucp, ALatePeerWritesNothingAfterATimeoutAndOtherTeamsGoOn) {
       } else {
         meet(member.oob());
         exchange.post(doomed, 20);
-        // A short message had already left. A long one was withdrawn, and its receiver is told.
-        EXPECT_EQ(exchange.finish(), bytes == 8 ? UCC_OK : UCC_ERR_NO_MESSAGE);
+        // A short message had already left, and may be read before the news of the timeout.
+        const ucc_status_t status = exchange.finish();
+        EXPECT_TRUE(status == UCC_ERR_TIMED_OUT || (status == UCC_OK && bytes == 8)) << status;
         meet(member.oob());
       }
       EXPECT_TRUE(Exchange(member, mib).succeeds());

@@ -23,6 +23,7 @@ AlltoallTask::AlltoallTask(Team& team, Call& call, Offload& offload, const Plan&
 Steps AlltoallTask::run() {
   const Turn& turn = turn_.emplace(
       node_.take_turn(hash_of(call().signature, sequence(), plan_.message, plan_.transposes)));
+  std::optional<Error> fault;
   try {
     const Buffers buffers = plan_.message != 0 ? register_buffers() : Buffers{};
     pack();
@@ -30,7 +31,13 @@ Steps AlltoallTask::run() {
   } catch (const Error& error) {
     offload_.abandon(Error(error.status(),
                            fmt::format("on {}: {}", team().describe(team().rank()), error.what())));
-    throw;
+    fault = error;
+  }
+  if (fault) {
+    if (fault->status() == UCC_ERR_NO_MESSAGE) {
+      co_await node_.await_cause(turn);
+    }
+    throw Error(*fault);
   }
   unpack();
   turn_.reset();

@@ -5,8 +5,8 @@
 
 namespace stretto::mlx5 {
 
-Node::Node(const Team& team, const Settings& settings, const Domain& domain,
-           const Descriptor& board, Leader* leader)
+Node::Node(Team& team, const Settings& settings, const Domain& domain, const Descriptor& board,
+           Leader* leader)
     : team_(team),
       members_(team.nodes().members(team.nodes().group_of(team.rank()))),
       local_(team.nodes().index_in_group(team.rank())),
@@ -51,6 +51,12 @@ Steps Node::lead(const Turn& turn, const Plan& plan) {
   }
   co_await leader_->exchange(turn, plan, board_.postings(turn));
   board_.finish(turn);
+}
+
+Steps Node::await_cause(const Turn& turn) const {
+  constexpr double most_seconds = 0.25;
+  const double deadline = now() + std::min(probe_seconds_, most_seconds);
+  co_await Until([&] { return check_neighbours(turn), now() >= deadline; });
 }
 
 // The leader watches the other ranks, and they watch the leader.

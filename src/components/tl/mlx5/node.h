@@ -9,7 +9,7 @@ namespace stretto::mlx5 {
 class Node : Pinned {
  public:
   // `leader` is null on all but the node's first rank.
-  Node(const Team& team, const Settings& settings, const Domain& domain, const Descriptor& board,
+  Node(Team& team, const Settings& settings, const Domain& domain, const Descriptor& board,
        Leader* leader);
 
   Registrations& registrations() { return registrations_; }
@@ -17,6 +17,10 @@ class Node : Pinned {
   // Ranks must take their turns in the same order.
   Turn take_turn(std::uint32_t stamp);
   Steps alltoall(const Turn& turn, const Plan& plan, const Buffers& buffers);
+
+  // A rank's memory goes with its process, and the NIC reports that before anyone knows who died.
+  // This gives the news a moment to fail the team, and so the task.
+  Steps await_cause(const Turn& turn) const;
 
   // Fails this and every later alltoall of the node. Once it returns, the NIC no longer touches
   // this rank's buffers, whatever other ranks do.
@@ -27,7 +31,7 @@ class Node : Pinned {
   Steps lead(const Turn& turn, const Plan& plan);
   void check_neighbours(const Turn& turn) const;
 
-  const Team& team_;
+  Team& team_;
   std::span<const Rank> members_;
   Rank local_;
   double probe_seconds_;

@@ -27,6 +27,7 @@ UcpWire::~UcpWire() {
       }
     }
   };
+  tend();  // UCX complains of a flush whose connection turns out to have ended.
   std::vector<Endpoint*> endpoints;
   std::vector<Request> flushes;
   for (auto& [id, connection] : connections_) {
