@@ -30,9 +30,8 @@ std::vector<TuneRule> rules_of(const Config::Entry& tune, const Transport& trans
       rules.push_back(std::move(rule));
     }
   };
-  for (auto layer = tune.layers.rbegin(); layer != tune.layers.rend(); ++layer) {
-    append(layer->value, layer->origin);
-  }
+  std::for_each(tune.layers.rbegin(), tune.layers.rend(),
+                [&](const FileLine& layer) { append(layer.value, layer.origin); });
   append(tune.value, tune.origin);
   return rules;
 }

@@ -75,6 +75,12 @@ succeeds env OMPI_UCC_TL_SHM_TUNE=0 UCC_TLS=^ucp,cuda "$info" --explain bcast --
 prints 'None, so the call is refused' "^  tl/shm: score 0 from OMPI_UCC_TL_SHM_TUNE, rule '0'$"
 succeeds env UCC_TLS=^self "$info" --explain bcast --ranks 1 --memory rocm
 prints '^  tl/self: excluded by UCC_TLS=\^self$' '^  tl/shm: it has no bcast on rocm memory$'
+succeeds env UCC_TL_CUDA_TUNE=0 "$info" --explain bcast --memory cuda
+prints 'None, so the call is staged' '^Candidates for host memory' '^  1\. tl/shm dbt'
+if has_transport cuda; then
+  succeeds "$info" --explain alltoall --memory cuda --assume-devices
+  prints '^  1\. tl/cuda '
+fi
 for arguments in '--explain alreduce' '--explain bcast --size lots' '--explain bcast --nodes 3' '--size 8'; do
   # shellcheck disable=SC2086  # They are meant to be split.
   exits 2 "$info" $arguments

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/core_settings.h"
 #include "core/context.h"
 #include "core/registry.h"
 #include "core/selector.h"
@@ -50,7 +51,7 @@ class Explanation {
                       ++number, offer.transport, candidate.algorithm->name, candidate.score,
                       source_of(bid.score_rule), source_of(pick->rule));
     }
-    return number > 0 ? text : "  None, so the call is refused.\n";
+    return text;
   }
 
   const std::string& skipped() const { return skipped_; }
@@ -118,19 +119,42 @@ class Explanation {
   std::string skipped_;
 };
 
+bool can_be_staged(const Question& question) {
+  return static_cast<std::size_t>(question.op) < collective_count &&
+         (question.memory == MemoryKind::cuda || question.memory == MemoryKind::cuda_managed);
+}
+
+// `otherwise` says what becomes of a call that has no candidate.
+std::string list_choices(const Config& config, const Question& question,
+                         std::string_view otherwise) {
+  const Explanation explanation(config, question);
+  const std::string candidates = explanation.candidates();
+  return fmt::format(
+      "\nCandidates for {} memory, in order. One that declines a call passes it "
+      "on:\n{}\nSkipped:\n{}",
+      name_of(question.memory),
+      candidates.empty() ? fmt::format("  None, so the call is {}.\n", otherwise) : candidates,
+      explanation.skipped());
+}
+
 }  // namespace
 
 std::string explain(const Config& config, const Question& question) {
-  const Explanation explanation(config, question);
   const TeamShape& shape = question.shape;
-  return fmt::format(
-      "Call: {}, size {}, {} memory\nTeam: {}{}\nFile: {}\n\n"
-      "Candidates in order. One that declines a call, as for its datatype, passes it "
-      "on:\n{}\nSkipped:\n{}",
-      name_of(question.op), question.size, name_of(question.memory), TeamFilter(shape).text(),
-      shape.most_per_socket > 0 ? fmt::format(" sock={}", shape.most_per_socket) : "",
-      config.files().empty() ? "none" : config.files().back(), explanation.candidates(),
-      explanation.skipped());
+  std::string text =
+      fmt::format("Call: {}, size {}, {} memory\nTeam: {}{}\nFile: {}\n", name_of(question.op),
+                  question.size, name_of(question.memory), TeamFilter(shape).text(),
+                  shape.most_per_socket > 0 ? fmt::format(" sock={}", shape.most_per_socket) : "",
+                  config.files().empty() ? "none" : config.files().back());
+  Question on_host = question;
+  if (can_be_staged(question)) {
+    text += config.get(settings::mixed_memory)
+                ? "\nWith UCC_MIXED_MEMORY, the call is staged through pinned host memory.\n"
+                : list_choices(config, question, "staged") +
+                      "\nA call that none of those takes is staged through pinned host memory.\n";
+    on_host.memory = MemoryKind::host;
+  }
+  return text + list_choices(config, on_host, "refused");
 }
 
 }  // namespace stretto::info

@@ -26,6 +26,7 @@ Op op_of(const Options& options) {
 
 struct Step : TuningStep {
   std::size_t winner = 0;
+  std::string choice = {};  // The winner's.
   std::vector<Runner*> finalists = {};
 };
 
@@ -65,9 +66,6 @@ class Tuner {
     }
     save();
     confirm();
-    for (Result& row : results_.rows) {
-      row.figures.emplace_back("forced", 1);
-    }
     return std::move(results_);
   }
 
@@ -109,7 +107,8 @@ class Tuner {
                            fmt::format("{}:{}:@{}:inf", options_.operation, name_of(memory_),
                                        contender.algorithm->name)}}});
       }
-      const bool runs = contender.runner->prepare(step.count) == contender.name();
+      contender.runner->prepare(step.count);
+      const bool runs = contender.runner->choice() == contender.name();
       runners.push_back(runs ? contender.runner.get() : nullptr);
       if (runs && std::find(rivals_.begin(), rivals_.end(), contender.offer) == rivals_.end()) {
         rivals_.push_back(contender.offer);
@@ -118,52 +117,63 @@ class Tuner {
     return runners;
   }
 
-  std::size_t place_of(const std::string& choice, std::span<Runner* const> runners) const {
+  // The place of the contender that the selector takes now. With none, as for a call that is staged
+  // through the host, the unforced runner joins the race.
+  std::size_t find_holder(const Step& step, std::vector<Runner*>& runners) const {
+    before_->prepare(step.count);
+    const Situation situation{op_of(options_), memory_, step.size, team_.size()};
     for (std::size_t place = 0; place < contenders_.size(); ++place) {
-      if (runners[place] != nullptr && contenders_[place].name() == choice) {
+      if (runners[place] != nullptr && runners[place]->choice() == before_->choice() &&
+          bid_of(*contenders_[place].offer, situation).score > 0) {
+        runners.push_back(nullptr);
         return place;
       }
     }
-    fail(UCC_ERR_NOT_FOUND,
-         "the selector takes {}, which cannot be forced. Does a rule give two transports the score "
-         "inf?",
-         choice);
+    runners.push_back(before_.get());
+    return contenders_.size();
   }
 
   void decide(std::size_t place) {
     Step& step = steps_[place];
-    const std::vector<Runner*> runners = eligible_for(step);
-    const std::size_t holder = place_of(before_->prepare(step.count), runners);
+    std::vector<Runner*> runners = eligible_for(step);
+    const std::size_t holder = find_holder(step, runners);
     const std::vector<Rounds> times = race(runners, holder);
+    const auto gain = [&](std::size_t runner) { return speedup(times[runner], times[holder]); };
     step.winner = pick_winner(times, holder,
                               place > 0 ? std::optional(steps_[place - 1].winner) : std::nullopt);
+    step.choice = runners[step.winner]->choice();
 
     std::size_t fastest = holder;
     for (std::size_t other = 0; other < runners.size(); ++other) {
       if (runners[other] != nullptr) {
-        results_.rows.insert(results_.rows.end(), runners[other]->rows().begin(),
-                             runners[other]->rows().end());
+        keep_rounds(*runners[other]);
       }
       if (times[other].size() == rounds_per_size) {
         step.finalists.push_back(runners[other]);
-        fastest = speedup(times[other], times[holder]) > speedup(times[fastest], times[holder])
-                      ? other
-                      : fastest;
+        fastest = gain(other) > gain(fastest) ? other : fastest;
       }
     }
-    const Contender& winner = contenders_[step.winner];
+    std::string verdict = fastest != holder ? "  within the noise" : "";
     if (step.winner != holder) {
-      wins_.push_back(
-          {winner.offer, winner.algorithm, step.sizes, speedup(times[step.winner], times[holder])});
+      const Contender& winner = contenders_[step.winner];
+      wins_.push_back({winner.offer, winner.algorithm, step.sizes, gain(step.winner)});
+      verdict = "  now " + step.choice;
     }
-    say(fmt::format("{:>7}{:>7}  {:<28}{:>10.2f}  {:<28}{:>10.2f}{:>9.2f}{}\n",
-                    fmt::format("{}/{}", place + 1, steps_.size()), step.label,
-                    contenders_[holder].name(), median_of(times[holder]),
-                    contenders_[fastest].name(), median_of(times[fastest]),
-                    speedup(times[fastest], times[holder]),
-                    step.winner != holder ? "  now " + winner.name()
-                    : fastest != holder   ? "  within the noise"
-                                          : ""));
+    say(fmt::format("{}  {:<28}{:>10.2f}  {:<28}{:>10.2f}{:>9.2f}{}\n", progress(place),
+                    runners[holder]->choice(), median_of(times[holder]), runners[fastest]->choice(),
+                    median_of(times[fastest]), gain(fastest), verdict));
+  }
+
+  void keep_rounds(const Runner& runner) {
+    for (const Result& round : runner.rows()) {
+      results_.rows.emplace_back(round).figures.emplace_back("forced", &runner != before_.get());
+    }
+  }
+
+  std::string progress(std::size_t place) const {
+    const Step& step = steps_[place];
+    return fmt::format("{:>7}{:>7}", fmt::format("{}/{}", place + 1, steps_.size()),
+                       step.count ? size_text(step.size) : "any");
   }
 
   // Appending loses nothing that the file holds, and later lines win.
@@ -189,11 +199,11 @@ class Tuner {
     double worst = 0;
     for (std::size_t place = 0; place < steps_.size(); ++place) {
       const Step& step = steps_[place];
-      const std::string choice = after->prepare(step.count);
-      require(choice == contenders_[step.winner].name(),
+      after->prepare(step.count);
+      require(after->choice() == step.choice,
               "with {} loaded, size {} goes to {}, not to {}. `ucc_info --explain` names the line "
               "that wins",
-              options_.tune_path, step.label, choice, contenders_[step.winner].name());
+              options_.tune_path, step.size, after->choice(), step.choice);
       std::vector<Runner*> runners{after.get()};
       for (Runner* finalist : step.finalists) {
         finalist->prepare(step.count);
@@ -205,8 +215,7 @@ class Tuner {
         ratio = std::max(ratio, speedup(forced, times[0]));
       }
       worst = std::max(worst, ratio);
-      say(fmt::format("{:>7}{:>7}  {:<28}{:>10.2f}{:>30.2f}\n",
-                      fmt::format("{}/{}", place + 1, steps_.size()), step.label, choice,
+      say(fmt::format("{}  {:<28}{:>10.2f}{:>30.2f}\n", progress(place), step.choice,
                       median_of(times[0]), ratio));
     }
     say(fmt::format(

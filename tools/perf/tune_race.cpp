@@ -32,7 +32,7 @@ Runner::Runner(const Family& family, Options options, const ucc_oob_coll_t& oob,
   job_.results().silent = true;
 }
 
-std::string Runner::prepare(std::optional<std::uint64_t> count) {
+void Runner::prepare(std::optional<std::uint64_t> count) {
   options_ = given_;
   if (count) {
     options_.generator.clear();
@@ -49,7 +49,7 @@ std::string Runner::prepare(std::optional<std::uint64_t> count) {
   options_.iterations = given_.iterations.value_or(static_cast<std::uint64_t>(calls));
   options_.warmup = given_.warmup.value_or(*options_.iterations / 4 + 2);
   options_.check = false;
-  return largest.choice;
+  choice_ = largest.choice;
 }
 
 double Runner::time_round() {

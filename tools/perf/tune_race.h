@@ -16,8 +16,10 @@ class Runner : Pinned {
 
   const Job& job() const { return job_; }
 
-  // Takes up one count, or with none the whole sweep, and returns the selector's choice for it.
-  std::string prepare(std::optional<std::uint64_t> count);
+  // Takes up one count, or with none the whole sweep.
+  void prepare(std::optional<std::uint64_t> count);
+  // What the selector takes for it.
+  const std::string& choice() const { return choice_; }
 
   // A few milliseconds of calls. Returns their median, or the geometric mean of a sweep's medians.
   double time_round();
@@ -32,6 +34,7 @@ class Runner : Pinned {
   const Options given_;
   Options options_;
   Job job_;
+  std::string choice_;
 };
 
 // Times the runners in turn, starting each round with another. A null one gets no times. One that

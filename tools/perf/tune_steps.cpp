@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "memory/datatype.h"
 #include "perf/flow.h"
-#include "perf/tune_rules.h"
+#include "perf/traffic.h"
 
 namespace stretto::perf {
 namespace {
@@ -58,9 +58,8 @@ std::vector<TuningStep> tuning_steps(Op op, const Options& options) {
       const std::uint64_t first = !steps.empty()        ? steps.back().sizes.last + 1
                                   : traffic.count() > 1 ? size_between(size / options.factor, size)
                                                         : 0;
-      steps.push_back({traffic.count(),
-                       size_text(size),
-                       {first, size_between(size, size * options.factor) - 1}});
+      steps.push_back(
+          {traffic.count(), size, {first, size_between(size, size * options.factor) - 1}});
     }
   }
   require(!steps.empty(), "--tune needs a count above zero");

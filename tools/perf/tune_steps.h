@@ -12,7 +12,7 @@ namespace stretto::perf {
 // Where the selector sees no size, one step with no count stands for the whole sweep.
 struct TuningStep {
   std::optional<std::uint64_t> count;
-  std::string label = "any";
+  std::uint64_t size = 0;  // As the selector sees it.
   Interval sizes = {};
 };
 
