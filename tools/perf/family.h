@@ -50,5 +50,6 @@ class Family {
 std::unique_ptr<Family> make_collective_family();
 std::unique_ptr<Family> make_local_family();
 std::unique_ptr<Family> make_ep_family();
+std::unique_ptr<Family> make_matmul_family();
 
 }  // namespace stretto::perf

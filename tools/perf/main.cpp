@@ -21,6 +21,7 @@ Families all_families() {
   families.push_back(make_collective_family());
   families.push_back(make_local_family());
   families.push_back(make_ep_family());
+  families.push_back(make_matmul_family());
   return families;
 }
 
