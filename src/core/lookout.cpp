@@ -76,8 +76,10 @@ void Lookout::retire(Team& team) {
     }
   }
   teams_.erase(std::find(teams_.rbegin(), teams_.rend(), &team).base() - 1);
-  if (team.key() != 0 && !team.is_subteam() && --keyed_teams_ == 0) {
-    peers_.set_at_work(false);
+  if (team.key() != 0 && !team.is_subteam()) {
+    destroyed_[destroyed_count_++ % destroyed_.size()] = {team.key(), team.rank(),
+                                                          team.next_sequence_};
+    peers_.set_at_work(--keyed_teams_ > 0);
   }
 }
 
@@ -116,7 +118,22 @@ void Lookout::patrol() {
       }
     }
   }
+  answer_for_destroyed_teams();
   spread_news();
+}
+
+void Lookout::answer_for_destroyed_teams() {
+  for (const Notice& stall : std::exchange(stalls_in_unknown_teams_, {})) {
+    for (const Destroyed& team : destroyed_) {
+      const bool never_posted = static_cast<std::int32_t>(stall.sequence - team.next_sequence) >= 0;
+      if (team.key == stall.team && stall.lane == 0 && never_posted) {
+        Notice answer{.kind = Notice::Kind::failure, .status = UCC_ERR_IO_ERROR, .team = team.key};
+        answer.set_text(fmt::format("rank {} ({}) destroyed it without making call #{}", team.rank,
+                                    context_.self().describe(), stall.sequence));
+        peers_.reply_to(stall, answer);
+      }
+    }
+  }
 }
 
 // The failure of one of its teams shows that a peer did not go because its work was done.
@@ -159,7 +176,9 @@ void Lookout::act_on(const Notice& notice) {
     }
     is_known = is_known || has_the_key;
   }
-  if (!is_known && notice.must_arrive()) {
+  if (!is_known && notice.kind == Notice::Kind::stall) {
+    stalls_in_unknown_teams_.push_back(notice);
+  } else if (!is_known) {
     about_unknown_teams_.push_back(notice);
     if (about_unknown_teams_.size() > most_notices_kept) {
       about_unknown_teams_.pop_front();

@@ -31,6 +31,13 @@ class Lookout final : public NoticeListener, Pinned {
   bool rejects(std::uint64_t sender_id, const Envelope& envelope) override;
 
  private:
+  struct Destroyed {
+    std::uint64_t key = 0;
+    Rank rank = 0;
+    std::uint32_t next_sequence = 0;
+  };
+
+  void answer_for_destroyed_teams();
   void act_on(const Notice& notice);
   void apply(Team& team, const Notice& notice);
   void count_absences(Team& team, double grace_seconds);
@@ -42,7 +49,10 @@ class Lookout final : public NoticeListener, Pinned {
   StallWatch stalls_;
   std::vector<Team*> teams_;
   std::size_t keyed_teams_ = 0;
+  std::array<Destroyed, 64> destroyed_{};  // The latest.
+  std::size_t destroyed_count_ = 0;
   std::vector<Notice> unread_;
+  std::vector<Notice> stalls_in_unknown_teams_;
   std::deque<Notice> about_unknown_teams_;  // Such a team may yet form here.
   std::unordered_set<std::uint64_t> dead_conversations_;
 };

@@ -50,6 +50,10 @@ void PeerWatch::tell(const Peer& peer, Notice notice) {
   }
 }
 
+void PeerWatch::reply_to(const Notice& question, const Notice& answer) {
+  tell(*known_.at(question.sender).peer, answer);
+}
+
 void PeerWatch::keep_eye_on(const Peer& peer) {
   Known& known = known_.at(peer.id);
   if (!std::exchange(known.is_pinged, true)) {

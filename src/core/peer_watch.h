@@ -32,6 +32,7 @@ class PeerWatch : Pinned {
 
   // Sends by the best wire that reaches the peer.
   void tell(const Peer& peer, Notice notice);
+  void reply_to(const Notice& question, const Notice& answer);
 
   // Asks a peer for its farewell, and goes on pinging it if it is on another node.
   void keep_eye_on(const Peer& peer);

@@ -98,7 +98,7 @@ void StallWatch::compare(Team& team, const Notice& stall) {
 void StallWatch::compare_unasked(std::uint64_t sender_id, const Envelope& envelope) const {
   for (const Task& task : context_.scheduler().running()) {
     if (!task.envelope().matches(envelope) || task.envelope() == envelope ||
-        is_local(task.call().op)) {
+        task.call().signature == envelope.signature || is_local(task.call().op)) {
       continue;
     }
     Team& team = task.team();

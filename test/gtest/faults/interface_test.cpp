@@ -8,6 +8,7 @@
 #include <csignal>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <thread>
 
 #include "base/clock.h"
@@ -60,6 +61,17 @@ ucc_coll_args_t between(Rank from, Rank to, std::span<int> values) {
   message.root = from;
   message.active_set = {from, static_cast<std::int64_t>(to) - from, 2};
   return message;
+}
+
+// Another team of a job's two ranks, which the test destroys.
+std::array<ucc_team_h, 2> split(Job& job) {
+  std::array<ucc_team_h, 2> team{};
+  for (const Rank rank : {0, 1}) {
+    ucc_team_create_from_parent(rank, 1, job.world()[rank], &team[rank]);
+  }
+  job.progress_until(
+      [&] { return ucc_team_create_test(team[0]) + ucc_team_create_test(team[1]) == UCC_OK; });
+  return team;
 }
 
 // A parameter is a value of UCC_NODE_MAP for three ranks.
@@ -181,6 +193,38 @@ TEST(Silence, ARankThatComputesIsNotLostAndOneThatIsStoppedIs) {
   });
 }
 
+TEST(Stall, EndsIfTheRankAwaitedHasDestroyedTheTeam) {
+  Job job({.size = 2, .settings = quiet});
+  std::array<ucc_team_h, 2> team = split(job);
+  ucc_team_destroy(team[1]);
+  EXPECT_THAT(fail_a_barrier(job, {team[0]}),
+              ElementsAre(ContainsRegex("rank 1 \\(.* destroyed it without making call #0")));
+  ucc_team_destroy(team[0]);
+}
+
+TEST(LargeTeam, AllHearOfADeadRackThatMostNeverTalkTo) {
+  JobOptions options{.size = 150, .settings = quiet};
+  for (Rank rank = 0; rank < options.size; ++rank) {
+    options.node_map.push_back(std::to_string(rank));
+  }
+  Job job(options);
+  std::vector<Rank> dead(40);
+  std::iota(dead.begin(), dead.end(), 60);
+  for (const Rank rank : dead) {
+    job.network().kill(rank);
+  }
+  std::array<int, 1> value{};
+  ucc_coll_req_h request = start(between(70, 0, value), job.world()[0]);
+  for (Rank rank = 0; rank < job.size(); ++rank) {
+    if (std::ranges::count(dead, rank) == 0) {
+      job.progress_until([&] { return lost_ranks(job.world()[rank]) == dead; },
+                         /*patience_seconds=*/20);
+      EXPECT_THAT(failure_of(job.world()[rank]), HasSubstr("is lost: it died"));
+    }
+  }
+  EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
+}
+
 TEST(Stall, IsLoggedOnceWithTheRanksAwaited) {
   Job job({.size = 2, .settings = {{"STALL_WARNING", "250ms"}}});
   const std::vector requests{start(barrier, job.world()[0]), start(barrier, job.world()[0])};
@@ -228,13 +272,8 @@ TEST(History, HoldsTheLatestCallsAndIsLoggedOnFailure) {
 }
 
 TEST(Recovery, WhatAFailedTeamLeftBehindIsDropped) {
-  Job job({.size = 2, .settings = quiet, .rank_maps = true});
-  std::array<ucc_team_h, 2> team{};
-  for (const Rank rank : {0, 1}) {
-    ucc_team_create_from_parent(rank, 1, job.world()[rank], &team[rank]);
-  }
-  job.progress_until(
-      [&] { return ucc_team_create_test(team[0]) + ucc_team_create_test(team[1]) == UCC_OK; });
+  Job job({.size = 2, .settings = quiet});
+  const std::array team = split(job);
   ucc_coll_req_h lonely = start(barrier, team[0]);
   stretto_team_abort(team[0], nullptr);
   job.progress_until_standstill();

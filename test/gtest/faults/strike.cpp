@@ -90,7 +90,10 @@ class StruckRank {
 
   // The kernel's timer strikes at any instruction, also inside the library or a system call.
   std::jthread prepare_blow(double delay) {
-    launch::check(member_.run({.coll_type = UCC_COLL_TYPE_BARRIER}), "the first barrier");
+    // Debian's UCX 1.13 has its assertions on, and one fails if a peer dies while two connect.
+    for (const Op op : scene_.ops) {
+      run_case(member_, {.op = op, .size = struck_size, .count = scene_.most_count / 2});
+    }
     std::array<char, struck_size + 1> ready{};
     launch::oob_allgather(member_.oob(), ready.data(), &ready[1], 1);
     if (member_.rank() != victim_) {
@@ -235,7 +238,8 @@ void run_trials(Blow blow, const std::function<void(const Strike&)>& set_scene) 
       static_cast<unsigned>(asked_for("STRETTO_TEST_TRIALS", blow == Blow::cut_link ? 1 : 3));
   const auto first = static_cast<unsigned>(asked_for("STRETTO_TEST_FIRST_TRIAL", 0));
   double longest = 0;
-  for (unsigned seed = first; seed < first + trials && !testing::Test::HasFailure(); ++seed) {
+  unsigned seed = first;
+  for (; seed < first + trials && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(fmt::format("trial {}", seed));
     Board& board = *new (shared) Board{};
     on_bare_processes(1, [&](const ucc_oob_coll_t&) {
@@ -244,8 +248,8 @@ void run_trials(Blow blow, const std::function<void(const Strike&)>& set_scene) 
     EXPECT_EQ(board.passed, struck_size - (blow == Blow::kill ? 1 : 0));
     longest = std::max(longest, std::ranges::max(board.delays));
   }
-  fmt::print("{} trials: the last survivor failed at most {:.3f} s after {}\n", trials, longest,
-             blow == Blow::stop ? "its timeout" : "the blow");
+  fmt::print("{} trials: the last survivor failed at most {:.3f} s after {}\n", seed - first,
+             longest, blow == Blow::stop ? "its timeout" : "the blow");
   EXPECT_LT(longest, asked_for("STRETTO_TEST_LATEST", 30));
   munmap(shared, sizeof(Board));
 }

@@ -4,6 +4,11 @@
 #include "base/process.h"
 
 namespace stretto::mlx5 {
+namespace {
+
+constexpr double seconds_between_checks = 0.05;
+
+}  // namespace
 
 Node::Node(Team& team, const Settings& settings, const Domain& domain, const Descriptor& board,
            Leader* leader)
@@ -25,7 +30,7 @@ Steps Node::alltoall(const Turn& turn, const Plan& plan, const Buffers& buffers)
   co_await Until([&] { return board_.check(), ended_rounds_[turn.slot] == turn.round - 1; });
   board_.post(turn, local_, buffers);
   Steps leading = leader_ != nullptr ? lead(turn, plan) : Steps();
-  double next_check = now() + probe_seconds_;
+  double next_check = now() + seconds_between_checks;
   co_await Until([&] {
     // An alltoall that finished before a failure has succeeded.
     if (!board_.is_finished(turn)) {
@@ -34,7 +39,7 @@ Steps Node::alltoall(const Turn& turn, const Plan& plan, const Buffers& buffers)
     }
     if (now() >= next_check) {
       check_neighbours(turn);
-      next_check = now() + probe_seconds_;
+      next_check = now() + seconds_between_checks;
     }
     return board_.is_finished(turn);
   });
@@ -54,7 +59,7 @@ Steps Node::lead(const Turn& turn, const Plan& plan) {
 }
 
 Steps Node::await_cause(const Turn& turn) const {
-  constexpr double most_seconds = 0.25;
+  constexpr double most_seconds = 0.6;
   const double deadline = now() + std::min(probe_seconds_, most_seconds);
   co_await Until([&] { return check_neighbours(turn), now() >= deadline; });
 }

@@ -37,11 +37,19 @@ UcpWire::~UcpWire() {
     }
   }
   linger_until([&] { return std::ranges::all_of(flushes, &Request::ended); });
-  std::ranges::for_each(endpoints, &Endpoint::hang_up);
-  linger_until([&] { return std::ranges::all_of(endpoints, &Endpoint::settle); });
+
+  // UCX 1.13 aborts if an endpoint is closed while its connection is only half made.
+  std::vector<Endpoint*> closing;
+  for (std::size_t index = 0; index < endpoints.size(); ++index) {
+    if (flushes[index].ended() || endpoints[index]->has_open_body()) {
+      closing.push_back(endpoints[index]);
+    }
+  }
+  std::ranges::for_each(closing, &Endpoint::hang_up);
+  linger_until([&] { return std::ranges::all_of(closing, &Endpoint::settle); });
 
   // UCX cannot end a rendezvous with a local peer that has halted, and would complain of it.
-  if (std::ranges::any_of(endpoints, &Endpoint::has_open_body)) {
+  if (closing.size() < endpoints.size() || std::ranges::any_of(closing, &Endpoint::has_open_body)) {
     site_.worker.abandon();
   }
 }
