@@ -79,7 +79,7 @@ void FarTeam::on_failure() noexcept {
 
 void FarTeam::report_faults() {
   if (harbour_) {
-    harbour_->binding().report_faults();
+    harbour_->report_faults();
   }
 }
 

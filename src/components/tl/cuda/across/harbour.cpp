@@ -59,8 +59,14 @@ void Harbour::open_channels(bool ready, const Settings& settings) {
                                    .timeout_seconds = settings.wait_seconds,
                                    .other_nodes_only = true,
                                    .open_device = open_device});
+  team_.unwatch(*channels_);  // They are the team's own, and must not keep it in use.
   ferry_.channels = channels_->handle();
   ferry_.lanes = reinterpret_cast<Lanes*>(lanes_.get());
+}
+
+void Harbour::report_faults() {
+  binding_->report_faults();
+  static_cast<TeamWatcher&>(*channels_).report_faults();
 }
 
 std::size_t Harbour::dock_bytes() const {

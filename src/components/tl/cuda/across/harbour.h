@@ -22,6 +22,8 @@ class Harbour : Pinned {
 
   FerryParams ferry_for(FarLedger* ledger, std::uint32_t signature) const;
 
+  void report_faults();
+
  private:
   void prepare(Device& device, Postbox& postbox, const Settings& settings, const Logger& log);
   void open_channels(bool ready, const Settings& settings);
