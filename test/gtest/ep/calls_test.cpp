@@ -281,7 +281,7 @@ TEST(GpuNodes, OfAnyShapeWork) {
   }
   using Nodes = std::vector<Rank>;
   for (const Nodes& nodes :
-       {Nodes{0, 0, 0, 0, 1, 1, 1, 1}, Nodes{0, 0, 1, 1, 2, 2, 3, 3}, Nodes{0, 0, 0, 1}}) {
+       {Nodes{0, 0, 0, 1}, Nodes{0, 0, 1, 1, 2, 2, 3, 3}, Nodes{0, 0, 0, 0, 1, 1, 1, 1}}) {
     SCOPED_TRACE(testing::PrintToString(nodes));
     on_bare_processes(nodes.size(), [&](const ucc_oob_coll_t& oob) {
       Rig rig(oob, "across", nodes, {{{"TL_CUDA_PARCEL_SIZE", "32k"}}});

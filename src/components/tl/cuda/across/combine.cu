@@ -34,10 +34,7 @@ class FarCombine : Crossing {
     return well;
   }
 
-  // A request queues behind answers, so it is served half a lane after it was sent. The network
-  // then always has answers to carry.
   __device__ bool second_half() {
-    constexpr std::uint32_t lead = lane_depth / 2;
     for (std::uint32_t round = 0; round < rounds_; ++round) {
       if (!ferry_.await_answers(round)) {
         return false;
@@ -47,7 +44,8 @@ class FarCombine : Crossing {
           !(session_.local_barrier() && request(round + lane_depth))) {
         return false;
       }
-      if (round + lead >= lane_depth && round + lead < rounds_ && !serve(round + lead)) {
+      const std::uint32_t ahead = round + lane_lead;
+      if (ahead >= lane_depth && ahead < rounds_ && !serve(ahead)) {
         return false;
       }
     }

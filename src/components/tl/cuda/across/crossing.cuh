@@ -10,6 +10,10 @@
 
 namespace stretto::gpu {
 
+// How many rounds the second half sends ahead of the one that it takes in. What it needs for that
+// queues behind the peer's rows, so a longer lead would wait and leave the network idle.
+inline constexpr std::uint32_t lane_lead = lane_depth / 2;
+
 // Ranks reach only each other's windows, and so need nothing of each other's arguments.
 struct NoPort {
   static constexpr std::uint32_t pointers = 0;

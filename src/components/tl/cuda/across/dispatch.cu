@@ -33,11 +33,10 @@ class FarDispatch : Crossing {
     return true;
   }
 
-  // Packing refills the place of the round before, whose answer has had time to arrive.
   __device__ bool second_half() {
     for (std::uint32_t round = 0; round < rounds_; ++round) {
-      const std::uint32_t ahead = round + lane_depth - 1;
-      const bool packs = round != 0 && ahead < rounds_;
+      const std::uint32_t ahead = round + lane_lead;
+      const bool packs = ahead >= lane_depth && ahead < rounds_;
       if (!ferry_.await_parcels(round)) {
         return false;
       }

@@ -7,8 +7,8 @@ namespace stretto::gpu {
 inline constexpr BytesSetting parcel_size_setting{
     "TL_CUDA_PARCEL_SIZE",
     "2M",
-    "The longest message of an expert call between nodes. A rank holds twelve for each rank of "
-    "another node that it trades with, and a SEND starts up to four.",
+    "The longest message of an expert call between nodes. A rank holds 24 for each rank of "
+    "another node that it trades with, and a SEND starts up to eight.",
     {.least = 32 * kib, .most = 256 * mib, .team_wide = true}};
 
 inline constexpr FlagSetting parcels_on_gpu_setting{
