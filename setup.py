@@ -70,9 +70,12 @@ class BuildWithMake(build_ext):
         run(build, "make", "install-strip", f"DESTDIR={build / 'stage'}")
 
     def collect(self, build: Path, package: Path) -> None:
-        """A wheel holds no links, so the library goes in once, under the name that is loaded."""
-        twins = shutil.ignore_patterns("libucc.so", "libucc.so.1.*", "pkgconfig")
-        shutil.copytree(build / "stage/stretto", package, ignore=twins, dirs_exist_ok=True)
+        # A wheel holds no links, so the library goes in once, under the name that is loaded.
+        # C programs cannot link with that, so what they would need is left out.
+        unused = shutil.ignore_patterns(
+            "libucc.so", "libucc.so.1.*", "include", "pkgconfig", "cmake"
+        )
+        shutil.copytree(build / "stage/stretto", package, ignore=unused, dirs_exist_ok=True)
         shutil.copy(build / "python/stretto/_built.py", package)
         for module in (build / "python/stretto").glob("*.so"):
             run(build, "strip", "-o", (package / module.name).resolve(), module)

@@ -1,14 +1,14 @@
 from datetime import timedelta
 
 import torch
-import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 
 def context_address() -> int: ...
 def stop_progress() -> None: ...
 
 class Team:
     def __init__(
-        self, store: dist.Store, name: str, rank: int, size: int, timeout: timedelta, /
+        self, store: Store, name: str, rank: int, size: int, timeout: timedelta, /
     ) -> None: ...
     @property
     def address(self) -> int: ...
@@ -24,7 +24,7 @@ class Team:
 class Backend(torch._C._distributed_c10d.Backend):
     def __init__(
         self,
-        store: dist.Store,
+        store: Store,
         rank: int,
         size: int,
         timeout: timedelta,
