@@ -23,15 +23,14 @@ Operation::Operation(std::shared_ptr<Group> group, Job& job, std::chrono::millis
     call.timeout = in_seconds(timeout);
     ucc_coll_req_h request = nullptr;
     check(ucc_collective_init(&call, &request, group_->team().handle()));
-    requests_.push_back(
-        {.handle = {request, {}}, .is_message = (call.mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET) != 0});
+    requests_.emplace_back(request);
   }
   ++group_->open_jobs(kind_);
 }
 
 void Operation::post() {
   for (const Request& request : requests_) {
-    check(ucc_collective_post(request.handle.get()));
+    check(ucc_collective_post(request.get()));
   }
 }
 
@@ -40,16 +39,14 @@ void Operation::post_on(c10::Stream stream) {
   ucc_ee_h engine = nullptr;
   check(ucc_ee_create(group_->team().handle(), &params, &engine));
   const auto destroy = c10::make_scope_exit([&] { ucc_ee_destroy(engine); });
-  std::vector<ucc_coll_req_h> messages;
+  std::vector<ucc_coll_req_h> batch;
+  batch.reserve(requests_.size());
   for (const Request& request : requests_) {
-    if (request.is_message) {
-      messages.push_back(request.handle.get());
-    } else {
-      ucc_ev_t event{.ev_type = UCC_EVENT_COMPUTE_COMPLETE, .req = request.handle.get()};
-      check(ucc_collective_triggered_post(engine, &event));
-    }
+    batch.push_back(request.get());
   }
-  TORCH_CHECK_NOT_IMPLEMENTED(messages.empty(), "send and recv take CPU tensors");
+  if (!batch.empty()) {
+    check(stretto_ee_post_batch(engine, batch.data(), batch.size()));
+  }
   run_copies();
 }
 
@@ -62,7 +59,7 @@ bool Operation::test() {
     return true;
   }
   for (const Request& request : requests_) {
-    if (ucc_collective_test(request.handle.get()) == UCC_INPROGRESS) {
+    if (ucc_collective_test(request.get()) == UCC_INPROGRESS) {
       return false;
     }
   }
@@ -78,8 +75,8 @@ bool Operation::test() {
 void Operation::conclude() {
   try {
     for (const Request& request : requests_) {
-      if (ucc_collective_test(request.handle.get()) < UCC_OK) {
-        group_->throw_failure(stretto_request_error(request.handle.get()));
+      if (ucc_collective_test(request.get()) < UCC_OK) {
+        group_->throw_failure(stretto_request_error(request.get()));
       }
     }
     if (is_on_host_) {

@@ -41,10 +41,7 @@ class Operation {
   struct Finalize {
     void operator()(ucc_coll_req_h request) const { ucc_collective_finalize(request); }
   };
-  struct Request {
-    std::unique_ptr<ucc_coll_req, Finalize> handle;
-    bool is_message;
-  };
+  using Request = std::unique_ptr<ucc_coll_req, Finalize>;
 
   void conclude();
   void run_copies() const;
