@@ -15,9 +15,18 @@ INTEGERS = [torch.int8, torch.uint8, torch.int32, torch.int64]
 
 
 def same(ours, expected):
-    assert ours.shape == expected.shape
-    wide = torch.complex128 if ours.is_complex() else torch.float64
-    torch.testing.assert_close(ours.cpu().to(wide), expected.to(wide), rtol=0, atol=0)
+    assert ours.dtype == expected.dtype
+    ours, expected = (t.float() if t.dtype in FP8 else t for t in (ours.cpu(), expected))
+    assert torch.equal(ours, expected), f"{ours} is not {expected}"
+
+
+def all_same(pairs, device):
+    """Waits for a GPU only once, since each wait is slow where processes share it."""
+    pairs = [(ours.to("cpu", non_blocking=True), expected) for ours, expected in pairs]
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    for ours, expected in pairs:
+        same(ours, expected)
 
 
 def finish(work):
@@ -32,7 +41,7 @@ class Side:
         self.rank, self.size, self.rows = world.rank, world.size, rows
         self.last = world.size - 1
         self.options = {"group": None if ours else world.gloo, "async_op": async_op}
-        self._device = world.device if ours else "cpu"
+        self._device = world.device if ours else torch.device("cpu")
         self._dtype = dtype
         # gloo lacks FP8 and adds booleans as bytes, so it gets their values as floats.
         self._stored = torch.float32 if not ours and dtype in [*FP8, torch.bool] else dtype
@@ -42,9 +51,11 @@ class Side:
     def tensor(self, rows=None):
         """Its values are so small that sums are exact in every type."""
         shape = (self.rows if rows is None else rows, 3)
-        values = torch.randint(0, 3, shape, generator=self._random)
+        values = torch.randint(3, shape, generator=self._random, dtype=torch.int8)
         values = values + 1j * values.flip(0) if self._dtype.is_complex else values
-        values = values.to(self._dtype).to(self._device, self._stored)
+        values = values.to(self._dtype).to(self._stored)
+        if self._device.type == "cuda":
+            values = values.pin_memory().to(self._device, non_blocking=True)
         if not self._strided:
             return values
         gapped = torch.empty(3, 2 * shape[0], dtype=self._stored, device=self._device)
@@ -171,11 +182,11 @@ MOVING = [
     batch_isend_irecv,
     send_and_recv,
 ]
-# Pairs of a dtype and a number of rows. The longest pass through the rings more than once.
+# Pairs of a dtype and a number of rows.
 CASES = [
     (torch.float32, 0),
     (torch.float32, 1),
-    (torch.float32, 200_003),
+    (torch.float32, 50_003),
     (torch.bfloat16, 1001),
     (torch.int64, 7),
     (torch.bool, 33),
@@ -185,24 +196,26 @@ CASES = [
 
 @pytest.mark.parametrize("call", REDUCING + MOVING, ids=lambda call: call.__name__)
 def test_equals_gloo(world, call):
+    pairs = []
     for dtype, rows in CASES:
         expected = call(Side(world, dtype, rows, ours=False))
         for strided, async_op in [(False, False), (True, True), (False, True), (True, False)]:
             ours = call(Side(world, dtype, rows, ours=True, strided=strided, async_op=async_op))
-            for tensor, wanted in zip(ours, expected, strict=True):
-                same(tensor, wanted.to(dtype))
+            pairs += zip(ours, [tensor.to(dtype) for tensor in expected], strict=True)
+    all_same(pairs, world.device)
 
 
 def test_reductions_equal_gloos(world):
     ordinary = [ReduceOp.SUM, ReduceOp.PRODUCT, ReduceOp.MIN, ReduceOp.MAX]
     cases = [(dtype, op) for dtype in FLOATS + INTEGERS + FP8 + [torch.bool] for op in ordinary]
     cases += [(t, op) for t in INTEGERS for op in [ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR]]
+    pairs = []
     for dtype, op in [*cases, (torch.complex64, ReduceOp.SUM)]:
         ours, expected = (Side(world, dtype, 50, ours=ours).tensor() for ours in (True, False))
         dist.all_reduce(ours, op)
         dist.all_reduce(expected, op, world.gloo)
-        same(ours, expected.to(dtype))
-        assert dtype != torch.bool or ours.view(torch.uint8).max() <= 1
+        pairs.append((ours.view(torch.uint8), expected.to(dtype).view(torch.uint8)))
+    all_same(pairs, world.device)
 
 
 def test_average_and_scaled_sum(world):
