@@ -3,6 +3,7 @@
 
 #include "csrc/backend.h"
 #include "csrc/collectives.h"
+#include "csrc/messages.h"
 #include "csrc/progress_thread.h"
 
 namespace stretto::python {

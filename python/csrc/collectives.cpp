@@ -1,7 +1,5 @@
 #include "csrc/collectives.h"
 
-#include <ATen/ops/cat.h>
-
 #include "csrc/reduction.h"
 
 namespace stretto::python {
@@ -10,18 +8,6 @@ namespace {
 using Counts = std::vector<std::uint64_t>;
 
 constexpr std::uint64_t in_place = UCC_COLL_ARGS_FLAG_IN_PLACE;
-
-std::uint64_t checked_rank(const Job& job, std::int64_t rank, const char* role) {
-  TORCH_CHECK_VALUE(rank >= 0 && rank < job.size(), role, " is rank ", rank, " in a group of ",
-                    job.size());
-  return rank;
-}
-
-void check_dtypes(const at::Tensor& one, const at::Tensor& other) {
-  TORCH_CHECK_TYPE(one.scalar_type() == other.scalar_type(),
-                   "the tensors of one call must have one dtype, not ", one.scalar_type(), " and ",
-                   other.scalar_type());
-}
 
 // `all` holds a `part` for each rank.
 void check_parts(const Job& job, const at::Tensor& all, const at::Tensor& part) {
@@ -82,49 +68,6 @@ Counts bytes_of_splits(const Job& job, const at::Tensor& tensor, at::IntArrayRef
   return counts;
 }
 
-at::Tensor source(Job& job, const at::Tensor& input) {
-  job.take_input(input);
-  return input.contiguous();
-}
-
-at::Tensor source(Job& job, at::TensorList inputs) {
-  std::vector<at::Tensor> parts;
-  for (const at::Tensor& input : inputs) {
-    job.take_input(input);
-    parts.push_back(input.reshape({-1}));
-  }
-  return at::cat(parts);
-}
-
-at::Tensor destination(Job& job, const at::Tensor& output, const at::Tensor& sent = {}) {
-  job.take_output(output);
-  return job.destination(output, output.scalar_type(), sent);
-}
-
-at::Tensor destination(Job& job, at::TensorList outputs) {
-  for (const at::Tensor& output : outputs) {
-    job.take_output(output);
-  }
-  return job.destination(outputs);
-}
-
-// A message is a broadcast to one. With the sender first, each direction has its own sequence.
-ucc_coll_args_t message(Job& job, const at::Tensor& flat, int sender, int receiver, int tag) {
-  constexpr int largest_tag = std::numeric_limits<ucc_coll_id_t>::max();
-  TORCH_CHECK_VALUE(tag >= 0 && tag <= largest_tag, "a tag is from 0 to ", largest_tag, ", not ",
-                    tag);
-  const std::uint64_t root = checked_rank(job, sender, "the sender");
-  checked_rank(job, receiver, "the receiver");
-  // A GPU matches messages in order, and like NCCL ignores their tags.
-  return {.mask = UCC_COLL_ARGS_FIELD_ACTIVE_SET |
-                  (flat.is_cuda() ? 0U : unsigned{UCC_COLL_ARGS_FIELD_TAG}),
-          .coll_type = UCC_COLL_TYPE_BCAST,
-          .src = {.info = job.whole(flat)},
-          .root = root,
-          .tag = static_cast<ucc_coll_id_t>(tag),
-          .active_set = {.start = root, .stride = receiver - sender, .size = 2}};
-}
-
 }  // namespace
 
 void add_allreduce(Job& job, const at::Tensor& tensor, const c10d::ReduceOp& op) {
@@ -152,17 +95,16 @@ void add_reduce(Job& job, const at::Tensor& tensor, const c10d::ReduceOp& op, st
                        .dst = {.info = buffer},
                        .op = reduction.op(),
                        .flags = is_root ? in_place : 0,
-                       .root = checked_rank(job, root, "the root")});
+                       .root = job.checked_rank(root, "the root")});
 }
 
 void add_reduce_scatter(Job& job, const at::Tensor& output, const at::Tensor& input,
                         const c10d::ReduceOp& op) {
   job.take_input(input);
-  job.take_output(output);
   check_parts(job, input, output);
   const Reduction reduction(op, input.scalar_type());
   const at::Tensor terms = reduction.terms(input);
-  const at::Tensor result = job.destination(output, reduction.working_type(), terms);
+  const at::Tensor result = job.destination(output, terms, reduction.working_type());
   job.calls.push_back({.coll_type = UCC_COLL_TYPE_REDUCE_SCATTER,
                        .src = {.info = reduction.whole(job, terms)},
                        .dst = {.info = reduction.whole(job, result)},
@@ -173,12 +115,11 @@ void add_reduce_scatter(Job& job, const at::Tensor& output, at::TensorList input
                         const c10d::ReduceOp& op) {
   check_list(job, inputs, output);
   if (are_equally_long(inputs)) {
-    return add_reduce_scatter(job, output, source(job, inputs), op);
+    return add_reduce_scatter(job, output, job.source(inputs), op);
   }
-  job.take_output(output);
   const Reduction reduction(op, output.scalar_type());
-  const at::Tensor terms = reduction.terms(source(job, inputs));
-  const at::Tensor result = job.destination(output, reduction.working_type());
+  const at::Tensor terms = reduction.terms(job.source(inputs));
+  const at::Tensor result = job.destination(output, {}, reduction.working_type());
   Counts counts;
   for (const at::Tensor& input : inputs) {
     counts.push_back(reduction.count_of(input));
@@ -191,24 +132,24 @@ void add_reduce_scatter(Job& job, const at::Tensor& output, at::TensorList input
 
 void add_broadcast(Job& job, const at::Tensor& tensor, std::int64_t root) {
   const bool is_root = root == job.rank();
-  const at::Tensor flat = is_root ? source(job, tensor) : destination(job, tensor);
+  const at::Tensor flat = is_root ? job.source(tensor) : job.destination(tensor);
   if (is_root) {
     job.results.push_back(tensor);
   }
   job.calls.push_back({.coll_type = UCC_COLL_TYPE_BCAST,
                        .src = {.info = job.whole(flat)},
-                       .root = checked_rank(job, root, "the root")});
+                       .root = job.checked_rank(root, "the root")});
 }
 
 void add_allgather(Job& job, const at::Tensor& output, const at::Tensor& input) {
-  const at::Tensor sent = source(job, input);
+  const at::Tensor sent = job.source(input);
   check_parts(job, output, input);
   // Sharded training gathers around its own part.
   const bool is_own_part =
       output.layout() == c10::kStrided && output.is_contiguous() &&
       sent.const_data_ptr() ==
           static_cast<const char*>(output.const_data_ptr()) + job.rank() * sent.nbytes();
-  const at::Tensor all = destination(job, output, is_own_part ? at::Tensor() : sent);
+  const at::Tensor all = job.destination(output, is_own_part ? at::Tensor() : sent);
   job.calls.push_back({.coll_type = UCC_COLL_TYPE_ALLGATHER,
                        .src = {.info = job.whole(sent)},
                        .dst = {.info = job.whole(all)},
@@ -217,8 +158,8 @@ void add_allgather(Job& job, const at::Tensor& output, const at::Tensor& input) 
 
 void add_allgather(Job& job, at::TensorList outputs, const at::Tensor& input) {
   check_list(job, outputs, input);
-  ucc_coll_args_t call{.src = {.info = job.whole(source(job, input))}};
-  const at::Tensor all = destination(job, outputs);
+  ucc_coll_args_t call{.src = {.info = job.whole(job.source(input))}};
+  const at::Tensor all = job.destination(outputs);
   if (are_equally_long(outputs)) {
     call.coll_type = UCC_COLL_TYPE_ALLGATHER;
     call.dst.info = job.whole(all);
@@ -230,35 +171,35 @@ void add_allgather(Job& job, at::TensorList outputs, const at::Tensor& input) {
 }
 
 void add_gather(Job& job, const at::Tensor& output, const at::Tensor& input, std::int64_t root) {
-  const at::Tensor sent = source(job, input);
+  const at::Tensor sent = job.source(input);
   ucc_coll_args_t call{.coll_type = UCC_COLL_TYPE_GATHER,
                        .src = {.info = job.whole(sent)},
-                       .root = checked_rank(job, root, "the root")};
+                       .root = job.checked_rank(root, "the root")};
   if (root == job.rank()) {
     check_parts(job, output, input);
-    call.dst.info = job.whole(destination(job, output, sent));
+    call.dst.info = job.whole(job.destination(output, sent));
   }
   job.calls.push_back(call);
 }
 
 void add_gather(Job& job, at::TensorList outputs, const at::Tensor& input, std::int64_t root) {
   ucc_coll_args_t call{.coll_type = UCC_COLL_TYPE_GATHER,
-                       .src = {.info = job.whole(source(job, input))},
-                       .root = checked_rank(job, root, "the root")};
+                       .src = {.info = job.whole(job.source(input))},
+                       .root = job.checked_rank(root, "the root")};
   if (root == job.rank()) {
     check_equal_list(job, outputs, input);
-    call.dst.info = job.whole(destination(job, outputs));
+    call.dst.info = job.whole(job.destination(outputs));
   }
   job.calls.push_back(call);
 }
 
 void add_scatter(Job& job, const at::Tensor& output, at::TensorList inputs, std::int64_t root) {
   ucc_coll_args_t call{.coll_type = UCC_COLL_TYPE_SCATTER,
-                       .dst = {.info = job.whole(destination(job, output))},
-                       .root = checked_rank(job, root, "the root")};
+                       .dst = {.info = job.whole(job.destination(output))},
+                       .root = job.checked_rank(root, "the root")};
   if (root == job.rank()) {
     check_equal_list(job, inputs, output);
-    call.src.info = job.whole(source(job, inputs));
+    call.src.info = job.whole(job.source(inputs));
   }
   job.calls.push_back(call);
 }
@@ -266,8 +207,8 @@ void add_scatter(Job& job, const at::Tensor& output, at::TensorList inputs, std:
 void add_alltoall(Job& job, const at::Tensor& output, const at::Tensor& input,
                   at::IntArrayRef output_rows, at::IntArrayRef input_rows) {
   check_dtypes(output, input);
-  const at::Tensor sent = source(job, input);
-  const at::Tensor received = destination(job, output, sent);
+  const at::Tensor sent = job.source(input);
+  const at::Tensor received = job.destination(output, sent);
   Counts sent_bytes = bytes_of_splits(job, input, input_rows);
   Counts received_bytes = bytes_of_splits(job, output, output_rows);
   if (output_rows.empty() && input_rows.empty()) {
@@ -288,45 +229,10 @@ void add_alltoall(Job& job, at::TensorList outputs, at::TensorList inputs) {
   check_list(job, inputs, outputs[job.rank()]);
   job.calls.push_back(
       {.coll_type = UCC_COLL_TYPE_ALLTOALLV,
-       .src = {.info_v = job.blocks(source(job, inputs), bytes_of_each(inputs))},
-       .dst = {.info_v = job.blocks(destination(job, outputs), bytes_of_each(outputs))}});
+       .src = {.info_v = job.blocks(job.source(inputs), bytes_of_each(inputs))},
+       .dst = {.info_v = job.blocks(job.destination(outputs), bytes_of_each(outputs))}});
 }
 
 void add_barrier(Job& job) { job.calls.push_back({.coll_type = UCC_COLL_TYPE_BARRIER}); }
-
-void add_send(Job& job, const at::Tensor& tensor, int receiver, int tag) {
-  const at::Tensor sent = source(job, tensor);
-  job.kind = Job::Kind::send;
-  if (receiver == job.rank()) {
-    job.own_sends.push_back(sent);
-  } else {
-    job.calls.push_back(message(job, sent, job.rank(), receiver, tag));
-  }
-}
-
-void add_receive(Job& job, const at::Tensor& tensor, int sender, int tag) {
-  if (job.kind == Job::Kind::collective) {
-    job.kind = Job::Kind::receive;
-  }
-  if (sender == job.rank()) {
-    job.take_output(tensor);
-    job.own_receives.push_back(tensor);
-  } else {
-    job.calls.push_back(message(job, destination(job, tensor), sender, job.rank(), tag));
-  }
-}
-
-void pair_own_messages(Job& job) {
-  TORCH_CHECK_VALUE(job.own_sends.size() == job.own_receives.size(),
-                    "a rank's message to itself must be sent and received in one batch");
-  for (std::size_t index = 0; index < job.own_sends.size(); ++index) {
-    const at::Tensor& sent = job.own_sends[index];
-    const at::Tensor& received = job.own_receives[index];
-    check_dtypes(sent, received);
-    TORCH_CHECK_VALUE(sent.numel() == received.numel(), "this rank sends itself ", sent.numel(),
-                      " elements, and expects ", received.numel());
-    job.copy_at_end(received, sent.view(received.sizes()));
-  }
-}
 
 }  // namespace stretto::python

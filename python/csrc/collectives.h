@@ -26,9 +26,4 @@ void add_alltoall(Job& job, const at::Tensor& output, const at::Tensor& input,
 void add_alltoall(Job& job, at::TensorList outputs, at::TensorList inputs);
 void add_barrier(Job& job);
 
-void add_send(Job& job, const at::Tensor& tensor, int receiver, int tag);
-void add_receive(Job& job, const at::Tensor& tensor, int sender, int tag);
-// Ends a job, by turning the messages of this rank to itself into copies.
-void pair_own_messages(Job& job);
-
 }  // namespace stretto::python

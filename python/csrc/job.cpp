@@ -1,6 +1,7 @@
 #include "csrc/job.h"
 
 #include <ATen/MemoryOverlap.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
 #include <numeric>
@@ -20,6 +21,17 @@ bool overlap(const at::Tensor& one, const at::Tensor& other) {
 }
 
 }  // namespace
+
+void check_dtypes(const at::Tensor& one, const at::Tensor& other) {
+  TORCH_CHECK_TYPE(one.scalar_type() == other.scalar_type(),
+                   "the tensors of one call must have one dtype, not ", one.scalar_type(), " and ",
+                   other.scalar_type());
+}
+
+std::uint64_t Job::checked_rank(std::int64_t rank, const char* role) const {
+  TORCH_CHECK_VALUE(rank >= 0 && rank < size_, role, " is rank ", rank, " in a group of ", size_);
+  return rank;
+}
 
 void Job::take_input(const at::Tensor& tensor) {
   TORCH_CHECK_VALUE(tensor.layout() == c10::kStrided, "Stretto takes dense tensors, not ",
@@ -59,11 +71,27 @@ ucc_coll_buffer_info_v_t Job::blocks(const at::Tensor& flat, std::vector<std::ui
           .mem_type = memory_type_of(flat)};
 }
 
-at::Tensor Job::destination(const at::Tensor& output, at::ScalarType type,
-                            const at::Tensor& source) {
-  const bool serves = output.is_contiguous() && output.scalar_type() == type &&
-                      !(source.defined() && overlap(output, source));
-  at::Tensor written = serves ? output : at::empty(output.sizes(), output.options().dtype(type));
+at::Tensor Job::source(const at::Tensor& input) {
+  take_input(input);
+  return input.contiguous();
+}
+
+at::Tensor Job::source(at::TensorList inputs) {
+  std::vector<at::Tensor> parts;
+  for (const at::Tensor& input : inputs) {
+    take_input(input);
+    parts.push_back(input.reshape({-1}));
+  }
+  return at::cat(parts);
+}
+
+at::Tensor Job::destination(const at::Tensor& output, const at::Tensor& sent,
+                            std::optional<at::ScalarType> type) {
+  take_output(output);
+  const at::ScalarType wanted = type.value_or(output.scalar_type());
+  const bool serves = output.is_contiguous() && output.scalar_type() == wanted &&
+                      !(sent.defined() && overlap(output, sent));
+  at::Tensor written = serves ? output : at::empty(output.sizes(), output.options().dtype(wanted));
   copy_at_end(output, written);
   return written;
 }
@@ -71,6 +99,7 @@ at::Tensor Job::destination(const at::Tensor& output, at::ScalarType type,
 at::Tensor Job::destination(at::TensorList outputs) {
   std::int64_t total = 0;
   for (const at::Tensor& output : outputs) {
+    take_output(output);
     total += output.numel();
   }
   at::Tensor flat = at::empty({total}, outputs[0].options());

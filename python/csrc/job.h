@@ -26,7 +26,8 @@ class Job {
   int size() const { return size_; }
   c10::Device device() const { return device_.value_or(c10::kCPU); }
 
-  // Every tensor of the caller's passes through one of these two, which check it.
+  std::uint64_t checked_rank(std::int64_t rank, const char* role) const;
+  // These two check a tensor of the caller's. `source` and `destination` call them.
   void take_input(const at::Tensor& tensor);
   void take_output(const at::Tensor& tensor);
 
@@ -37,10 +38,13 @@ class Job {
   ucc_coll_buffer_info_v_t blocks(const at::Tensor& flat, std::vector<std::uint64_t> counts,
                                   ucc_datatype_t type = UCC_DT_UINT8);
 
+  // Return the contiguous tensor that the library reads.
+  at::Tensor source(const at::Tensor& input);
+  at::Tensor source(at::TensorList inputs);
   // Returns the tensor that the library writes for `output`. That is a stand-in if `output` has
-  // gaps, is not of `type`, or shares memory with `source`.
-  at::Tensor destination(const at::Tensor& output, at::ScalarType type,
-                         const at::Tensor& source = {});
+  // gaps, shares memory with `sent`, or is not of `type`.
+  at::Tensor destination(const at::Tensor& output, const at::Tensor& sent = {},
+                         std::optional<at::ScalarType> type = {});
   // Returns one flat tensor whose consecutive parts are copied to `outputs` at the end.
   at::Tensor destination(at::TensorList outputs);
   // Has `from` copied to `to` once the calls have ended, unless they are one tensor.
@@ -63,5 +67,7 @@ class Job {
   std::optional<c10::Device> device_;
   std::vector<std::vector<std::uint64_t>> arrays_;
 };
+
+void check_dtypes(const at::Tensor& one, const at::Tensor& other);
 
 }  // namespace stretto::python

@@ -20,8 +20,12 @@ def resolve(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
 
 def own_backend(group: dist.ProcessGroup) -> Backend | None:
     """Returns the group's Stretto backend, if it has one for some device."""
-    backends = (group._get_backend(device) for device in group._device_types)
-    return next((backend for backend in backends if isinstance(backend, Backend)), None)
+    for device in group._device_types:
+        backend = group._get_backend(device)
+        backend = getattr(backend, "wrapped_pg", backend)  # Under TORCH_DISTRIBUTED_DEBUG=DETAIL.
+        if isinstance(backend, Backend):
+            return backend
+    return None
 
 
 def new_team(group: dist.ProcessGroup | None = None) -> Team:

@@ -239,6 +239,14 @@ def test_reduce_leaves_other_ranks_alone(world):
     assert (tensor == (math.factorial(world.size) if world.rank == 0 else world.rank + 1)).all()
 
 
+@pytest.mark.skipif(not hasattr(dist, "gather_single"), reason="this torch has no gather_single")
+def test_gather_into_one_tensor(world):
+    part = torch.full((2,), world.rank, device=world.device)
+    whole = part.new_zeros(world.size * 2) if world.rank == 1 else None
+    dist.gather_single(part, whole, 1)
+    assert whole is None or whole.tolist() == sorted(2 * list(range(world.size)))
+
+
 def test_lists_of_unequal_tensors(world):
     def part(owner, value):
         return torch.full((owner, 2), float(value), device=world.device)

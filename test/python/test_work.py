@@ -152,6 +152,18 @@ def test_long_messages_around_a_ring(world):
     assert (own == world.rank).all()
 
 
+@pytest.mark.ranks(3)
+def test_a_groups_first_message_needs_only_its_two_ranks(world):
+    group, tensor = dist.new_group(), ones(world) * world.rank
+    if world.rank == 2:
+        dist.send(tensor, 0, group)
+    elif world.rank == 0:
+        dist.recv(tensor, 2, group)
+    assert (tensor == [2, 1, 2][world.rank]).all()
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
 @pytest.mark.ranks(4)
 def test_subgroups_and_meshes(world):
     def sum_of_ranks(group):
