@@ -1,6 +1,8 @@
 """Processes that stay alive and run one function after another, each as a rank."""
 
+import contextlib
 import dataclasses
+import faulthandler
 import multiprocessing
 import os
 import tempfile
@@ -19,7 +21,7 @@ _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["stretto", "pytest", "torch._dynamo"])
 
 TIME_LIMIT = float(os.environ.get("STRETTO_PYTEST_LIMIT", "240"))
-# How long the other ranks get to report once one has failed.
+# How long the other ranks get to report once one has failed, and all to leave at the end.
 GRACE = 2
 
 
@@ -39,12 +41,13 @@ _gloo = None
 def _serve(connection, environment):
     os.environ.update(GLOO_SOCKET_IFNAME="lo", UCX_NET_DEVICES="lo", **environment)
     torch.set_num_threads(1)
-    while True:
-        function, arguments = connection.recv()
+    for function, arguments in iter(connection.recv, None):
+        faulthandler.dump_traceback_later(TIME_LIMIT - 1)  # It shows where a rank hangs.
         try:
             connection.send((True, function(*arguments)))
         except BaseException:
             connection.send((False, traceback.format_exc()))
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _join_world(rank, size, path, timeout):
@@ -90,9 +93,14 @@ class Ranks:
         self.close()
 
     def close(self):
+        """Asks before it kills, since killing a GPU's client can upset the others under MPS."""
+        for connection in self._connections:
+            with contextlib.suppress(OSError):
+                connection.send(None)
+        deadline = time.monotonic() + GRACE
         for process in self.processes:
+            process.join(max(deadline - time.monotonic(), 0))
             process.kill()
-        for process in self.processes:
             process.join()
         self._folder.cleanup()
 
