@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <exception>
+#include <utility>
 
 #include "base/clock.h"
 #include "core/context.h"
@@ -15,8 +16,9 @@ constexpr double seconds_per_health_check = 2;
 
 CopyQueue::CopyQueue(Context& context, Copier& copier)
     : context_(context),
+      stager_(Stager::of(context)),
       copier_(copier),
-      memory_(Stager::of(context).take_pinned(copier, sizeof(Words))),
+      memory_(stager_.take_pinned(copier, sizeof(Words))),
       marks_(static_cast<std::uint32_t>(context.counter_start())),
       holds_(marks_) {
   words() = {marks_, holds_};
@@ -53,10 +55,15 @@ bool CopyQueue::has_reached(std::uint32_t mark) {
   return false;
 }
 
-void CopyQueue::hold(void* stream) { copier_.await(words().released, ++holds_, stream); }
+void CopyQueue::hold(void* stream) {
+  is_holding_ = true;
+  ++stager_.held_streams_;
+  copier_.await(words().released, ++holds_, stream);
+}
 
 void CopyQueue::release() {
   std::atomic_ref(words().released).store(holds_, std::memory_order_release);
+  stager_.held_streams_ -= std::exchange(is_holding_, false) ? 1 : 0;
 }
 
 bool CopyQueue::close() noexcept {

@@ -41,10 +41,12 @@ class CopyQueue : Pinned {
   Words& words() const { return *reinterpret_cast<Words*>(memory_.get()); }
 
   Context& context_;
+  Stager& stager_;
   Copier& copier_;
   Stager::Block memory_;
   std::uint32_t marks_;
   std::uint32_t holds_;
+  bool is_holding_ = false;
   double next_health_check_ = 0;
 };
 

@@ -5,6 +5,13 @@
 #include "core/context.h"
 
 namespace stretto {
+namespace {
+
+Steps until_none_is_held(Context& context) {
+  co_await Until([&context] { return !Stager::holds_a_stream(context); });
+}
+
+}  // namespace
 
 Stager& Stager::of(Context& context) {
   if (!context.stager()) {
@@ -34,6 +41,20 @@ Stager::Block Stager::take_beside(const void* sample, std::size_t bytes) {
   return {heap.allocate(copier_for(sample).device_slabs(), MemoryKind::cuda,
                         std::max<std::size_t>(bytes, 1)),
           {&heap}};
+}
+
+bool Stager::holds_a_stream(Context& context) {
+  return context.stager() && context.stager()->held_streams_ != 0;
+}
+
+void Stager::release_streams(Context& context) noexcept {
+  while (holds_a_stream(context)) {
+    try {
+      context.run_to_end(until_none_is_held(context), "ending the staged calls on streams");
+    } catch (...) {
+      context.log().warn("{}", current_error().what());
+    }
+  }
 }
 
 }  // namespace stretto

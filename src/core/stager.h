@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "memory/copier.h"
@@ -29,10 +30,19 @@ class STRETTO_EXPORT Stager : Pinned {
   // Peer-visible memory of the device that holds `sample`.
   Block take_beside(const void* sample, std::size_t bytes);
 
+  // Whether some stream waits for this context's progress. A driver call that waits for the
+  // device, as loading a kernel or freeing memory does, would then never return with it entered.
+  static bool holds_a_stream(Context& context);
+  // Call it before those. It blocks for as long as they would.
+  static void release_streams(Context& context) noexcept;
+
  private:
+  friend class CopyQueue;
+
   Context& context_;
   std::vector<std::shared_ptr<Copier>> copiers_;
   Heap pinned_;
+  std::atomic<std::size_t> held_streams_ = 0;
 };
 
 }  // namespace stretto

@@ -4,8 +4,9 @@
 
 namespace stretto {
 
-// Held around enqueueing on a caller's stream during a post, and around nothing else. A full stream
-// blocks the caller, and may be waiting for the progress thread, which needs the context.
+// Held around driver calls that may block behind a caller's stream, as enqueueing on a full one
+// does. That stream may be waiting for the progress thread, which needs the context. It is for init
+// and post alone, and for code that touches nothing else of the context.
 class Unlocked : Pinned {
  public:
   Unlocked(Context& context, bool on_callers_stream)

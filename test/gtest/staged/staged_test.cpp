@@ -162,6 +162,35 @@ TEST(Staged, PostsWaitNeitherForTheStreamNorForPeers) {
   });
 }
 
+// Setting a device up, taking more memory and destroying a team may each wait for all streams.
+TEST(Staged, AHeldStreamDoesNotStopSetUpOrTearDown) {
+  on_devices("0,0,1,1", {}, [](const Seat& seat) {
+    const Rank rank = seat.member.rank();
+    DeviceTrial first(seat, {.size = 4, .count = 9, .runs = 3}, rank);
+    const auto while_held = [&](const std::function<void()>& work) {
+      seat.device.enqueue([] { std::this_thread::sleep_for(std::chrono::milliseconds(300)); });
+      first.start(Post::on_stream);
+      work();
+      first.finish(Post::on_stream);
+    };
+    ucc_team_h team =
+        seat.member.make_team({.mask = UCC_TEAM_PARAM_FIELD_OOB, .oob = seat.member.oob()});
+    constexpr std::size_t bytes = 40 * mib;
+    const ucc_coll_buffer_info_t info{seat.device.allocate(bytes), bytes, UCC_DT_UINT8,
+                                      UCC_MEMORY_TYPE_CUDA};
+    for (const ucc_coll_type_t type : {UCC_COLL_TYPE_ALLREDUCE, UCC_COLL_TYPE_ALLTOALL}) {
+      while_held([&] {
+        ucc_coll_args_t args = call_of(type, {}, {}, UCC_COLL_ARGS_FLAG_IN_PLACE);
+        args.dst.info = info;
+        ucc_coll_req_h request = nullptr;
+        ASSERT_EQ(ucc_collective_init(&args, &request, team), UCC_OK);
+        EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
+      });
+    }
+    while_held([&] { EXPECT_EQ(ucc_team_destroy(team), UCC_OK); });
+  });
+}
+
 // More is posted than a stream's queue holds, so posts block until earlier calls have ended.
 TEST(Staged, AFullStreamDoesNotStopTheProgressThread) {
   const auto flood = [](const Seat& seat) {

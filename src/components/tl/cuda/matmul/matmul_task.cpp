@@ -24,6 +24,7 @@ class MatmulTask final : public KernelTask {
         windows_(windows),
         tiling_(args_.m, args_.n, team.size(), windows.window_bytes()) {
     // Kernels are chosen now, so that a shape without one is refused before anything is queued.
+    const Unlocked unlocked(team.context(), true);
     const auto choose = [this](Rank /*owner*/, const GemmShape& shape) { gemm_for(shape); };
     for (std::uint64_t round = 0; round < tiling_.rounds(); ++round) {
       const Chunk chunk = tiling_.chunk(round);

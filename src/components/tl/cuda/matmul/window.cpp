@@ -4,6 +4,7 @@
 #include "components/tl/cuda/matmul/kernels.h"
 #include "core/context.h"
 #include "core/service.h"
+#include "core/stager.h"
 #include "memory/copy.h"
 
 namespace stretto::gpu {
@@ -39,6 +40,7 @@ MatmulWindows::MatmulWindows(Team& team, Device& device, std::uint32_t attempt)
 }
 
 void MatmulWindows::allocate(Device& device) {
+  Stager::release_streams(team_.context());
   Gemm::open_library();
   // A kernel that was loaded on first use could wait for one that is waiting for it.
   for (const void* kernel : {handover_kernel().function, chunk_sum_kernel().function}) {
