@@ -29,7 +29,12 @@ class FlagGroup final : public Flags {
   const Words& names() const { return names_; }
 
   void toggle(const std::string& flag, bool& value, const std::string& help) override {
-    enrol(app_.add_flag(flag, value, help));
+    if (CLI::Option* declared = app_.get_option_no_throw(flag)) {
+      names_.push_back(flag);
+      declared->each([&value](const std::string& text) { CLI::detail::lexical_cast(text, value); });
+    } else {
+      enrol(app_.add_flag(flag, value, help));
+    }
   }
 
   void number(const std::string& flag, std::uint64_t& value, const std::string& help,

@@ -15,6 +15,7 @@ class Flags {
  public:
   virtual ~Flags() = default;
 
+  // Several families may declare the same one. The help shows the first.
   virtual void toggle(const std::string& flag, bool& value, const std::string& help) = 0;
   virtual void number(const std::string& flag, std::uint64_t& value, const std::string& help,
                       std::uint64_t least, std::uint64_t most) = 0;

@@ -28,6 +28,25 @@ std::vector<double> slowest_times(const Job& job, std::span<const double> mine) 
   return slowest;
 }
 
+const Result& add_result(const Job& job, const Row& row) {
+  const std::vector<double> means = job.gather(row.microseconds);
+  const std::vector<double> calls = slowest_times(
+      job, row.calls.empty() ? std::span(&row.microseconds, 1) : std::span(row.calls));
+  return job.results().rows.emplace_back(
+      Result{.count = row.count,
+             .bytes = row.bytes,
+             .has_size = row.has_size,
+             .bus_bytes = row.bus_bytes,
+             .choice = row.choice,
+             .average = std::accumulate(means.begin(), means.end(), 0.0) / job.size(),
+             .least = *std::min_element(means.begin(), means.end()),
+             .greatest = *std::max_element(means.begin(), means.end()),
+             .samples = calls.size(),
+             .median = median_of(calls),
+             .percentile_99 = percentile_of(calls, 99),
+             .figures = row.figures});
+}
+
 std::string line_of(const Options& options, const Result& result) {
   std::string line = result.has_size ? fmt::format(" {:>11} {:>11}", result.count, result.bytes)
                                      : fmt::format("{0:>12}{0:>12}", "N/A");
@@ -92,26 +111,19 @@ void print_table_head(const Job& job) {
 }
 
 const Result& record_row(const Job& job, const Row& row) {
-  const std::vector<double> means = job.gather(row.microseconds);
-  const std::vector<double> calls = slowest_times(
-      job, row.calls.empty() ? std::span(&row.microseconds, 1) : std::span(row.calls));
-  return job.results().rows.emplace_back(
-      Result{.count = row.count,
-             .bytes = row.bytes,
-             .has_size = row.has_size,
-             .bus_bytes = row.bus_bytes,
-             .choice = row.choice,
-             .average = std::accumulate(means.begin(), means.end(), 0.0) / job.size(),
-             .least = *std::min_element(means.begin(), means.end()),
-             .greatest = *std::max_element(means.begin(), means.end()),
-             .samples = calls.size(),
-             .median = median_of(calls),
-             .percentile_99 = percentile_of(calls, 99),
-             .figures = row.figures});
+  const Result& result = add_result(job, row);
+  if (job.options().percentiles) {
+    print_field(job, "99th percentile", fmt::format("{:.2f} us", result.percentile_99));
+  }
+  if (job.options().bandwidth) {
+    print_field(job, "Bus bandwidth",
+                fmt::format("{:.2f} GB/s", result.bus_bytes / result.median / 1000));
+  }
+  return result;
 }
 
 double print_row(const Job& job, const Row& row) {
-  const Result& result = record_row(job, row);
+  const Result& result = add_result(job, row);
   print_text(job, line_of(job.options(), result));
   return result.greatest;
 }

@@ -33,7 +33,8 @@ struct Row {
   std::vector<std::pair<std::string, double>> figures = {};
 };
 
-// Collective: adds the row to the results, for a family that prints a table of its own.
+// Collective: adds the row to the results, for a family that prints a table of its own. What -F
+// and --percentiles ask for is printed as fields.
 const Result& record_row(const Job& job, const Row& row);
 
 void print_table_head(const Job& job);
