@@ -16,6 +16,8 @@ check_LTLIBRARIES =
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = autogen.sh README.md docs contrib .ci .clang-format .clang-tidy
+# Their fragments are included only with GoogleTest, and a release holds them either way.
+EXTRA_DIST += test/channels test/fuzz test/gpu
 
 componentdir = $(libdir)/ucc
 component_LTLIBRARIES =
