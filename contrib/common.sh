@@ -31,7 +31,7 @@ need_packages() {
 # Makes $python_env, with torch and the tools that test and lint the Python package. conda-forge's
 # torch for CPUs is a tenth of the download of PyPI's.
 need_python() {
-  local tools=(numpy transformers pytest ruff mypy)
+  local tools=(numpy pytest 'transformers==5.17.*' 'ruff==0.16.*' 'mypy==1.20.*')
   [[ ! -e $python_env/complete ]] || return 0
   echo "Installing torch and the Python tools into $python_env"
   if command -v micromamba >/dev/null; then
