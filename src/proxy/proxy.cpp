@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "core/context.h"
+#include "proxy/at_exit.h"
 #include "proxy/placement.h"
 #include "proxy/refusals.h"
 
@@ -37,10 +38,12 @@ Proxy::Proxy(Equipment equipment, double spin_seconds)
       cpus && pthread_setaffinity_np(thread_.native_handle(), sizeof *cpus, &*cpus) == 0;
   site_.team.context().log().debug("the proxy runs on {}",
                                    bound ? "the CPUs nearest to the GPU" : "its creator's CPUs");
+  close_at_exit(*this);
 }
 
 Proxy::~Proxy() {
-  closing_ = true;
+  leave_alone_at_exit(*this);
+  begin_closing();
   thread_.join();
 }
 
@@ -74,6 +77,7 @@ void Proxy::run() noexcept {
   const Error* const failure = site_.team.failure();
   publish_all(failure != nullptr ? *failure
                                  : Error(UCC_ERR_NO_MESSAGE, "the channels were destroyed"));
+  stopped_ = true;
 }
 
 void Proxy::serve() {

@@ -12,8 +12,11 @@ namespace stretto::proxy {
 class Proxy : Pinned {
  public:
   Proxy(Equipment equipment, double spin_seconds);
-  // Lets queued commands finish, for a short while, and then ends all channels.
   ~Proxy();
+
+  // The thread lets queued commands finish, for a short while, and then ends all channels.
+  void begin_closing() { closing_ = true; }
+  bool has_stopped() const { return stopped_; }
 
   const Site& site() const { return site_; }
 
@@ -61,6 +64,7 @@ class Proxy : Pinned {
   std::optional<Ending> broken_connection_;
 
   std::atomic<bool> closing_ = false;
+  std::atomic<bool> stopped_ = false;
   std::atomic<bool> has_losses_ = false;
   mutable std::mutex mutex_;  // For the members below.
   std::vector<Rank> losses_;
