@@ -41,7 +41,7 @@ class Channel {
   STRETTO_CHANNEL_FUNCTION ucc_status_t get(Place to, Place from_peer, std::uint64_t bytes) const {
     return transfer(fifo::Verb::get, to, from_peer, bytes, 0);
   }
-  // Adds `amount`, which is below 2^63, to the peer's count of that signal from this rank.
+  // Adds `amount`, which is below 2^62, to the peer's count of that signal from this rank.
   STRETTO_CHANNEL_FUNCTION ucc_status_t signal(std::uint32_t index = 0,
                                                std::uint64_t amount = 1) const {
     return transfer(fifo::Verb::signal, {}, {}, amount, index);
@@ -57,7 +57,7 @@ class Channel {
   // the channels, so a replayed graph waits for new signals.
   STRETTO_CHANNEL_FUNCTION ucc_status_t wait(std::uint32_t index = 0,
                                              std::uint64_t amount = 1) const {
-    if (!accepts(index)) {
+    if (!accepts(index, amount)) {
       return UCC_ERR_INVALID_PARAM;
     }
     const fifo::Word total = fifo::add_near(taken(index), amount) + amount;
@@ -68,7 +68,7 @@ class Channel {
   // The same if it need not wait. Otherwise it consumes nothing, and returns UCC_INPROGRESS.
   STRETTO_CHANNEL_FUNCTION ucc_status_t poll(std::uint32_t index = 0,
                                              std::uint64_t amount = 1) const {
-    if (!accepts(index)) {
+    if (!accepts(index, amount)) {
       return UCC_ERR_INVALID_PARAM;
     }
     const ucc_status_t health = status();
@@ -108,13 +108,17 @@ class Channel {
   }
 
  private:
-  STRETTO_CHANNEL_FUNCTION bool accepts(std::uint32_t index) const {
+  STRETTO_CHANNEL_FUNCTION bool accepts(std::uint32_t index, std::uint64_t amount = 0) const {
     if (peer_ >= handle_.ranks) {
       fifo::complain(handle_, fifo::Complaint::bad_peer, peer_);
     } else if (index >= handle_.signals) {
       fifo::complain(handle_, fifo::Complaint::bad_signal, index);
+    } else if (amount >> 62 != 0) {
+      fifo::complain(handle_, fifo::Complaint::bad_amount, index);
+    } else {
+      return true;
     }
-    return peer_ < handle_.ranks && index < handle_.signals;
+    return false;
   }
 
   STRETTO_CHANNEL_FUNCTION ucc_status_t transfer(fifo::Verb verb, Place own, Place peers,
@@ -122,7 +126,8 @@ class Channel {
     const fifo::Command command{verb,         peer_,      index,        own.region,
                                 peers.region, own.offset, peers.offset, amount};
     fifo::Word position = 0;
-    return accepts(index) ? fifo::push(handle_, command, position) : UCC_ERR_INVALID_PARAM;
+    const bool accepted = accepts(index, verb == fifo::Verb::signal ? amount : 0);
+    return accepted ? fifo::push(handle_, command, position) : UCC_ERR_INVALID_PARAM;
   }
 
   STRETTO_CHANNEL_FUNCTION fifo::Word* taken(std::uint32_t index) const {

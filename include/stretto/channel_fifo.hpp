@@ -102,7 +102,15 @@ STRETTO_CHANNEL_FUNCTION ucc_status_t load_status(const Word* place) {
 }
 
 // Why a thread asks the proxy to end the channels.
-enum class Complaint : std::uint8_t { none, no_room, no_signal, no_flush, bad_peer, bad_signal };
+enum class Complaint : std::uint8_t {
+  none,
+  no_room,
+  no_signal,
+  no_flush,
+  bad_peer,
+  bad_signal,
+  bad_amount
+};
 
 STRETTO_CHANNEL_FUNCTION void complain(const Handle& handle, Complaint what, std::uint32_t about) {
   if (load_far(handle.complaint) == 0) {

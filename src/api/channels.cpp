@@ -2,11 +2,12 @@
 #include "proxy/channels.h"
 
 #include "api/ep_arguments.h"
+#include "api/mortal.h"
 
 using namespace stretto;
 using namespace stretto::api;
 
-struct stretto_channels : proxy::Channels {
+struct stretto_channels : proxy::Channels, Mortal<stretto_channels> {
   using Channels::Channels;
 };
 
@@ -72,12 +73,12 @@ STRETTO_EXPORT ucc_status_t stretto_channels_create(const stretto_channels_param
 STRETTO_EXPORT ucc_status_t stretto_channels_device_handle(stretto_channels_h channels,
                                                            stretto_channels_device_t* handle) {
   return guarded(__func__,
-                 [&] { not_null(handle, "handle") = not_null(channels, "channels").handle(); });
+                 [&] { not_null(handle, "handle") = live(channels, "channels").handle(); });
 }
 
 STRETTO_EXPORT ucc_status_t stretto_channels_status(stretto_channels_h channels, uint32_t peer) {
   return guarded(__func__, [&] {
-    const Rank ranks = not_null(channels, "channels").team().size();
+    const Rank ranks = live(channels, "channels").team().size();
     require(peer < ranks, "peer is {}, but the team has {} ranks", peer, ranks);
     if (const std::optional<Error> failure = channels->failure(peer)) {
       throw Error(*failure);
@@ -93,7 +94,7 @@ STRETTO_EXPORT ucc_status_t stretto_channels_read_counters(stretto_channels_h ch
             "counters->struct_size is {}, but must be the struct's sizeof, which is {} in this "
             "release",
             size, sizeof *counters);
-    *counters = not_null(channels, "channels").counters();
+    *counters = live(channels, "channels").counters();
     counters->struct_size = size;
   });
 }
@@ -101,7 +102,7 @@ STRETTO_EXPORT ucc_status_t stretto_channels_read_counters(stretto_channels_h ch
 STRETTO_EXPORT ucc_status_t stretto_channels_destroy(stretto_channels_h channels) {
   return guarded(__func__, [&] {
     if (channels != nullptr) {
-      const Context::Entered entered(channels->team().context());
+      const Context::Entered entered(live(channels, "channels").team().context());
       delete channels;
     }
   });

@@ -3,16 +3,23 @@
 namespace stretto::proxy {
 namespace {
 
+std::string spell(Word value, Word most_in_field) {
+  return fmt::format("{}{}", value, value == most_in_field ? " or more" : "");
+}
+
 void check_range(const Site& site, const fifo::Command& command, Rank owner, std::uint32_t region,
                  Word offset) {
   const char* const verb = command.verb == fifo::Verb::get ? "get" : "put";
-  require(region < site.regions.size(), "a {} names region {}, but there are only {}", verb, region,
-          site.regions.size());
+  if (region >= site.regions.size()) {
+    fail(UCC_ERR_INVALID_PARAM, "a {} names region {}, but there are only {}", verb,
+         spell(region, fifo::most_in_region_field), site.regions.size());
+  }
   const std::uint64_t size = site.region_sizes[owner * site.regions.size() + region];
   if (offset > size || command.amount > size - offset) {
     fail(UCC_ERR_INVALID_PARAM,
          "a {} of {} bytes at offset {} leaves region {} of {}, which has {} bytes", verb,
-         command.amount, offset, region, site.team.describe(owner), size);
+         spell(command.amount, fifo::most_in_word), spell(offset, fifo::most_in_word), region,
+         site.team.describe(owner), size);
   }
 }
 
@@ -43,6 +50,8 @@ void fail_with_complaint(const Site& site, Word complaint) {
     case Complaint::bad_signal:
       fail(UCC_ERR_INVALID_PARAM, "{} used signal {}, but num_signals is {}", self, about,
            site.handle.signals);
+    case Complaint::bad_amount:
+      fail(UCC_ERR_INVALID_PARAM, "{} used signal {} with an amount of 2^62 or more", self, about);
     default:
       fail(UCC_ERR_TIMED_OUT, "{} waited {} s for room in its FIFO{}", self, seconds,
            site.stalled_by ? ", behind commands for " + site.team.describe(*site.stalled_by) : "");

@@ -30,6 +30,16 @@ void check(const Options& options) {
   }
 }
 
+MemoryKind kind_of(Bytes region, const Device& device, const Context& context) {
+  if (region.empty()) {
+    return MemoryKind::host;
+  }
+  require(device.kind() != MemoryKind::host || context.classify(region.data()) == MemoryKind::host,
+          "the region at {} is GPU memory, but mem_type is HOST",
+          static_cast<const void*>(region.data()));
+  return device.classify(region);
+}
+
 // The head and the known tail get a cache line each, since all pushers use both.
 void add_near_words(fifo::Handle& handle, Device& device, Word first_position) {
   constexpr std::size_t line_words = 16;
@@ -50,8 +60,7 @@ std::unique_ptr<Site> open_site(Team& team, const Options& options) {
       team, Board(team.size(), options.signals, options.fifo_depth, first_position));
   site->device = options.open_device();
   for (const Bytes region : options.regions) {
-    site->regions.push_back(
-        {region, region.empty() ? site->device->kind() : site->device->classify(region)});
+    site->regions.push_back({region, kind_of(region, *site->device, team.context())});
   }
   site->handle = site->board.handle_at(site->device->pin(site->board.bytes()));
   site->handle.rank = team.rank();

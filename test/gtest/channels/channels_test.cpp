@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <stretto/ep.h>
 #include <stretto/faults.h>
 #include <unistd.h>
 
@@ -250,6 +251,36 @@ TEST_P(Channels, DeadPeerEndsWaits) {
   on_bare_processes(2, body, {.stop_on_failure = false});
 }
 
+TEST_P(Channels, ExitClosesOpenChannels) {
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    Member member(oob, options_for(2));
+    Rig rig(member, GetParam());
+    rig.open(kib);
+    if (rig.rank() == 1) {
+      std::exit(rig.run({{Step::signal, 0}}) == UCC_OK ? 0 : 1);
+    }
+    EXPECT_EQ(rig.run({{Step::wait, 1}}), UCC_OK);
+    EXPECT_EQ(rig.run({{Step::wait, 1}}), UCC_ERR_IO_ERROR);
+    EXPECT_THAT(rig.failure(1, UCC_ERR_IO_ERROR), HasSubstr("has ended its channels"));
+  });
+}
+
+TEST_P(Channels, MaskedPeerEndsOnlyItsChannel) {
+  on_ranks(4, [](Rig& rig) {
+    ASSERT_EQ(stretto_ep_enable_masking(rig.member().team()), UCC_OK);
+    rig.open(kib, {.num_signals = 2});
+    rig.meet();
+    if (rig.rank() == 0) {
+      EXPECT_EQ(stretto_ep_mask_rank(rig.member().team(), 3), UCC_OK);
+    }
+    EXPECT_LT(rig.run({{Step::wait, 3}}), 0);
+    if (rig.rank() != 3) {
+      EXPECT_EQ(rig.run({{Step::signal, (rig.rank() + 1) % 3}, {Step::wait, (rig.rank() + 2) % 3}}),
+                UCC_OK);
+    }
+  });
+}
+
 TEST_P(Channels, BadCommandsFailTheChannelsAndMoveNothing) {
   struct Case {
     Step step;
@@ -261,8 +292,9 @@ TEST_P(Channels, BadCommandsFailTheChannelsAndMoveNothing) {
       {{Step::put_with_signal, 1, unlimited, 2, 0}, "leaves region 0 of rank 0"},
       {{.verb = Step::put, .peer = 1, .to_region = 257}, "but there are only 2"},
       {{.verb = Step::wait, .peer = 1, .index = 1}, "used signal 1, but num_signals is 1"},
+      {{Step::wait, 1, unlimited}, "an amount of 2^62 or more"},
       {{Step::flush, 2}, "a channel to rank 2, but the team has 2 ranks"}};
-  for (const Case& bad : std::span(cases).first(on_gpu() ? 1 : cases.size())) {
+  for (const Case& bad : std::span(cases).first(GetParam() == Venue{} ? cases.size() : 1)) {
     on_ranks(2, [&](Rig& rig) {
       rig.open(kib);
       rig.fill_outbox(0, 0, kib);

@@ -16,8 +16,10 @@ enum class Hardware : std::uint8_t {
 };
 
 struct Venue {
-  Hardware hardware;
-  bool across_nodes;
+  Hardware hardware = Hardware::cpu;
+  bool across_nodes = false;
+
+  bool operator==(const Venue&) const = default;
 };
 
 class Rig : Pinned {
