@@ -24,14 +24,15 @@ static void check(ucc_status_t status) {
 
 static ucc_status_t start_exchange(void* mine, void* all, size_t bytes, void* info,
                                    void** request) {
-  MPI_Iallgather(mine, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, MPI_COMM_WORLD, info);
+  MPI_Iallgather(mine, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, MPI_COMM_WORLD,
+                 (MPI_Request*)info);
   *request = info;
   return UCC_OK;
 }
 
 static ucc_status_t test_exchange(void* request) {
   int done;
-  MPI_Test(request, &done, MPI_STATUS_IGNORE);
+  MPI_Test((MPI_Request*)request, &done, MPI_STATUS_IGNORE);
   return done ? UCC_OK : UCC_INPROGRESS;
 }
 
@@ -44,8 +45,8 @@ static void open_team(mpi_team_t* world) {
   MPI_Init(NULL, NULL);
   MPI_Comm_rank(MPI_COMM_WORLD, &world->rank);
   MPI_Comm_size(MPI_COMM_WORLD, &world->size);
-  const ucc_oob_coll_t oob = {start_exchange,   test_exchange, end_exchange,
-                              &world->exchange, world->size,   world->rank};
+  const ucc_oob_coll_t oob = {start_exchange,   test_exchange,         end_exchange,
+                              &world->exchange, (uint32_t)world->size, (uint32_t)world->rank};
 
   ucc_lib_config_h lib_config;
   const ucc_lib_params_t lib_params = {.mask = UCC_LIB_PARAM_FIELD_THREAD_MODE,
