@@ -52,5 +52,6 @@ std::unique_ptr<Family> make_collective_family();
 std::unique_ptr<Family> make_local_family();
 std::unique_ptr<Family> make_ep_family();
 std::unique_ptr<Family> make_matmul_family();
+std::unique_ptr<Family> make_channel_family();
 
 }  // namespace stretto::perf

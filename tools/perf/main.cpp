@@ -22,6 +22,7 @@ Families all_families() {
   families.push_back(make_local_family());
   families.push_back(make_ep_family());
   families.push_back(make_matmul_family());
+  families.push_back(make_channel_family());
   return families;
 }
 
