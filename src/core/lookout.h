@@ -29,6 +29,8 @@ class Lookout final : public NoticeListener, Pinned {
   void hear(const Notice& notice) override;
   void hear_of_broken_connection(std::uint64_t peer_id, std::string_view reason) override;
   bool rejects(std::uint64_t sender_id, const Envelope& envelope) override;
+  // For messages that nobody will receive any more.
+  void reject_all(std::uint64_t conversation) { dead_conversations_.insert(conversation); }
 
  private:
   struct Destroyed {
