@@ -4,14 +4,15 @@
 #include "components/tl/cuda/team.h"
 #include "core/context.h"
 #include "core/entry_point.h"
+#include "core/stager.h"
 
 namespace stretto::gpu {
 namespace {
 
 class CudaContext : public TransportContext {
  public:
-  CudaContext(const Transport& transport, const Config& config, const Logger& log)
-      : transport_(transport), settings_(config), log_(log) {}
+  CudaContext(const Transport& transport, Context& context, const Logger& log)
+      : transport_(transport), context_(context), settings_(context.config()), log_(log) {}
 
   std::vector<std::byte> address() const override {
     const std::uint64_t name = postbox_.name();
@@ -19,6 +20,10 @@ class CudaContext : public TransportContext {
   }
 
   void tend() override {
+    // Mapping memory can block behind a call of the program's that waits for that stream.
+    if (context_.on_progress_thread() && Stager::holds_a_stream(context_)) {
+      return;
+    }
     try {
       postbox_.pump();
     } catch (const Error& error) {
@@ -39,6 +44,7 @@ class CudaContext : public TransportContext {
 
  private:
   const Transport& transport_;
+  Context& context_;
   Settings settings_;
   Logger log_;
   Postbox postbox_;
@@ -71,7 +77,7 @@ class CudaTransport : public Transport {
   bool serves(const TeamShape& shape) const override { return shape.size <= most_ranks; }
 
   std::unique_ptr<TransportContext> open(Context& context, const Logger& log) const override {
-    return has_driver() ? std::make_unique<CudaContext>(*this, context.config(), log) : nullptr;
+    return has_driver() ? std::make_unique<CudaContext>(*this, context, log) : nullptr;
   }
 };
 

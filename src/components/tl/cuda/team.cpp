@@ -8,6 +8,7 @@
 #include "core/context.h"
 #include "core/matmul_call.h"
 #include "core/selector.h"
+#include "core/stager.h"
 #include "ep/handle.h"
 
 namespace stretto::gpu {
@@ -51,6 +52,7 @@ int device_of(const Call& call) {
 
 CudaTeam::~CudaTeam() {
   if (context_) {
+    Stager::release_streams(team_.context());
     const PrimaryContext::Entered entered(*context_);
     binding_.reset();
     matmuls_.close();
@@ -60,6 +62,7 @@ CudaTeam::~CudaTeam() {
 
 void CudaTeam::open_device(const Call& call) const {
   if (!device_) {
+    Stager::release_streams(team_.context());
     const int ordinal = device_of(call);
     const PrimaryContext::Entered entered(context_.emplace(ordinal));
     device_.emplace(ordinal, *context_, settings_);
