@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/hash.h"
 #include "core/team.h"
 
 namespace stretto {
@@ -10,8 +11,10 @@ namespace stretto {
 // bytes and were given none. Only they wait for the round.
 class KindRound : Pinned {
  public:
+  static std::uint64_t conversation_of(const Team& team) { return mix(team.key(), "memory kind"); }
+
   KindRound(Team& team, std::uint32_t number, MemoryKind own)
-      : channel_(team.service_channel("memory kind", number)),
+      : channel_(team.service_channel(Envelope{conversation_of(team), number})),
         kinds_(channel_.scratch_array<MemoryKind>(team.size())) {
     // A rank that does not know says "host", which any device kind outranks.
     kinds_[team.rank()] = own;

@@ -2,6 +2,7 @@
 
 #include "config/core_settings.h"
 #include "core/context.h"
+#include "core/lookout.h"
 #include "core/mirror.h"
 #include "select/score_table.h"
 
@@ -22,6 +23,14 @@ bool is_mere_copy(const Call& call) {
 
 Router::Router(Team& team)
     : team_(team), mixes_memory_(team.context().config().get(settings::mixed_memory)) {}
+
+// A rank may be done with a gatherv, and with the team, before a peer has begun.
+Router::~Router() {
+  drop_ended_rounds();
+  if (!open_rounds_.empty()) {
+    team_.context().lookout().reject_all(KindRound::conversation_of(team_));
+  }
+}
 
 std::unique_ptr<Task> Router::make_task(std::unique_ptr<Call> call, bool kind_is_known) {
   if (must_agree_on_kind(*call)) {
@@ -48,14 +57,19 @@ bool Router::must_agree_on_kind(const Call& call) const {
 }
 
 std::shared_ptr<KindRound> Router::tell_kind(MemoryKind kind) {
-  if (team_.is_troubled()) {
-    open_rounds_.clear();
-  }
   auto round = std::make_shared<KindRound>(team_, rounds_begun_++, kind);
-  while (!open_rounds_.empty() && open_rounds_.front()->has_ended()) {
-    open_rounds_.pop_front();
-  }
+  drop_ended_rounds();
   return open_rounds_.emplace_back(std::move(round));
+}
+
+void Router::drop_ended_rounds() noexcept {
+  try {
+    while (!open_rounds_.empty() && open_rounds_.front()->has_ended()) {
+      open_rounds_.pop_front();
+    }
+  } catch (...) {
+    open_rounds_.pop_front();  // Its call waits for the same peer, and will report it.
+  }
 }
 
 bool Router::can_stage(const Call& call) {

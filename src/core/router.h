@@ -20,6 +20,7 @@ constexpr bool may_hide_kind(Op op) {
 class Router : Pinned {
  public:
   explicit Router(Team& team);
+  ~Router();
 
   // For a caller's collective. `kind_is_known` is false if it has no bytes and names no kind.
   [[gnu::noinline]] std::unique_ptr<Task> make_task(std::unique_ptr<Call> call, bool kind_is_known);
@@ -52,6 +53,7 @@ class Router : Pinned {
  private:
   bool must_agree_on_kind(const Call& call) const;
   std::shared_ptr<KindRound> tell_kind(MemoryKind kind);
+  void drop_ended_rounds() noexcept;
   std::unique_ptr<Task> adopt(std::unique_ptr<Task> task, std::unique_ptr<Call> call);
   Steps run_in_turn(Task& task, std::uint64_t place);
 

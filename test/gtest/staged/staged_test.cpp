@@ -343,5 +343,25 @@ TEST(Staged, AnIdleRankLearnsTheMemoryTypeFromItsPeers) {
   });
 }
 
+// Rank 1 has ended its call and destroyed the team before it can have heard from the root.
+TEST(Staged, ARankThatKnowsItsMemoryTypeWaitsForNoAnswer) {
+  on_devices("0,0", {}, [](const Seat& seat) {
+    const Rank rank = seat.member.rank();
+    ucc_team_h team =
+        seat.member.make_team({.mask = UCC_TEAM_PARAM_FIELD_OOB, .oob = seat.member.oob()});
+    Trial call({.op = Op::gatherv, .size = 2, .count = 9, .seed = 3}, rank);
+    if (rank == 0) {
+      seat.meet();
+    }
+    call.fill();
+    EXPECT_EQ(seat.member.run(call.args(), team), UCC_OK);
+    EXPECT_EQ(ucc_team_destroy(team), UCC_OK);
+    if (rank == 1) {
+      seat.meet();
+    }
+    run_case(seat.member, {.op = Op::gatherv, .size = 2, .count = 9});
+  });
+}
+
 }  // namespace
 }  // namespace stretto::test
