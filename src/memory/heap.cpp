@@ -49,7 +49,7 @@ std::byte* Heap::allocate(SlabSource& source, MemoryKind kind, std::size_t bytes
     slab = source.make_slab(bytes);
   }
   const std::size_t size = slab->bytes.size();
-  return arenas_.emplace_back(Arena{std::move(slab), {{0, size}}, {}}).take(bytes);
+  return arenas_.emplace_back(Arena{std::move(slab), {{0, size}}, {}, {}}).take(bytes);
 }
 
 void Heap::free(void* pointer) {
@@ -57,6 +57,17 @@ void Heap::free(void* pointer) {
   require(address && arenas_[address->slab].used.contains(address->offset),
           "{} is not a live allocation of this context", pointer);
   arenas_[address->slab].give_back(address->offset);
+}
+
+void Heap::retire(const void* place) {
+  if (const auto address = locate({static_cast<const std::byte*>(place), 0})) {
+    Arena& arena = arenas_[address->slab];
+    for (const auto& [offset, length] : arena.used) {
+      if (address->offset - offset < length) {
+        arena.retired.emplace(offset, length);
+      }
+    }
+  }
 }
 
 std::optional<HeapAddress> Heap::locate(ConstBytes range) const {
@@ -84,6 +95,10 @@ std::byte* Heap::Arena::take(std::size_t bytes) {
 }
 
 void Heap::Arena::give_back(std::size_t offset) {
+  if (retired.erase(offset) != 0) {
+    used.erase(offset);
+    return;
+  }
   auto range = unused.insert(used.extract(offset)).position;
   slab->discard(slab->bytes.subspan(offset, range->second));
   const auto absorb_next = [&](Ranges::iterator first) {

@@ -49,6 +49,9 @@ class STRETTO_EXPORT Heap : Pinned {
 
   std::byte* allocate(SlabSource& source, MemoryKind kind, std::size_t bytes);
   void free(void* pointer);
+  // The allocation around `place`, if there is one, may still be written by a peer. Once it is
+  // freed it is never handed out again.
+  void retire(const void* place);
 
   // Where `range` lies, if all of it is inside one slab.
   std::optional<HeapAddress> locate(ConstBytes range) const;
@@ -67,6 +70,7 @@ class STRETTO_EXPORT Heap : Pinned {
     std::unique_ptr<Slab> slab;
     Ranges unused;
     Ranges used;
+    Ranges retired;  // Of the used.
   };
 
   std::vector<Arena> arenas_;
