@@ -25,7 +25,7 @@ class MatmulFamily final : public Family {
     flags.choice("--scales", scaling_, "A scale for each row of A and column of B, or each tensor",
                  {scalings.begin(), scalings.end()});
     flags.toggle("--fast-accumulation", fast_, "FP8: keep running sums in the tensor cores");
-    flags.toggle("--as-graph", as_graph_, "Replay CUDA graphs");
+    flags.toggle("--graph", as_graph_, "Replay CUDA graphs");
   }
 
   std::vector<std::string> shared_flags(const std::string& /*operation*/) const override {
