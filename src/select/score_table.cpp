@@ -53,6 +53,11 @@ ScoreTable::ScoreTable(std::span<const Offer> offers, Rank team_size) {
 }
 
 ScoreTable::Bands ScoreTable::make_bands(std::span<const Offer> offers, Situation situation) {
+  // Most pairs of operation and memory have no algorithm, and need no walk through the rules.
+  if (std::all_of(offers.begin(), offers.end(),
+                  [&](const Offer& offer) { return bid_of(offer, situation).picks.empty(); })) {
+    return {{unlimited, {}}};
+  }
   Bands bands;
   for (const std::uint64_t end : band_ends(offers, situation.op)) {
     situation.size = end;
