@@ -280,7 +280,6 @@ def test_output_may_overlap_input(world):
     same(tensor, everyone[:, world.rank])
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_coalesced_forms_equal_single_calls(world):
     def tensors(times=1):
         return [torch.randint(9, (n * times,), device=world.device).float() for n in (1, 0, 300)]

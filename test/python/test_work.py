@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import threading
 import time
 import weakref
@@ -30,7 +31,7 @@ def test_many_open_works_end_in_any_order(world):
     works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
     for index in reversed(range(40)):
         assert works[index].wait()
-        assert (works[index].result()[0] == index * world.size).all()
+        assert (works[index].get_future().wait()[0] == index * world.size).all()
 
 
 @pytest.mark.ranks(2)
@@ -198,7 +199,7 @@ def test_across_nodes(world):
     for work in dist.batch_isend_irecv([dist.P2POp(*message) for message in messages]):
         work.wait()
     assert torch.equal(mixed, tensor + peer)
-    assert "shm" not in stretto.history().splitlines()[-1]
+    assert re.search("tl/(hier|ucp)", stretto.history())
 
 
 @on_cpu
@@ -251,7 +252,7 @@ def test_bad_arguments_are_refused_and_harm_nothing(world):
         (ValueError, "a tag is from 0 to 65535", dist.isend, good, peer, None, 1 << 16),
         (ValueError, "to itself", dist.isend, good, world.rank),
         (NotImplementedError, "name the sender", dist.recv, good),
-        (ValueError, "dense tensors", dist.all_reduce, good.to_sparse()),
+        (ValueError, "dense tensors", dist.all_reduce, good.cpu().to_sparse()),
         (ValueError, "a tag is from 0 to 65535", dist.batch_isend_irecv, batch),
     ]:
         with pytest.raises(error, match=cause):
