@@ -1,13 +1,12 @@
-// stretto._ep: the C interfaces for experts, the fused matmul and peer-visible memory.
+// stretto._ep: the C calls for experts and the fused matmul, each posted as it is made.
 #include <pybind11/stl.h>
 #include <stretto/ep.h>
 #include <stretto/matmul.h>
-#include <stretto/memory.h>
-#include <unistd.h>
 
 #include <vector>
 
 #include "ep/array.h"
+#include "ep/memory.h"
 #include "ep/request.h"
 
 namespace py = pybind11;
@@ -176,34 +175,6 @@ std::unique_ptr<Request> matmul_reduce_scatter(const TeamRef& team, Stream strea
   });
 }
 
-// Peer-visible host memory, which torch takes over through the buffer protocol.
-class HostBlock {
- public:
-  HostBlock(std::uintptr_t context, std::size_t bytes)
-      : context_(from_address<ucc_context_h>(context)), bytes_(bytes) {
-    check(stretto_mem_alloc(context_, bytes, UCC_MEMORY_TYPE_HOST, &data_));
-  }
-  HostBlock(const HostBlock&) = delete;
-  HostBlock& operator=(const HostBlock&) = delete;
-  ~HostBlock() {
-    if (getpid() == process_) {  // A forked child shares the pages, and freeing discards them.
-      stretto_mem_free(context_, data_);
-    }
-  }
-
-  py::buffer_info buffer() const {
-    return {static_cast<std::uint8_t*>(data_), static_cast<py::ssize_t>(bytes_)};
-  }
-
- private:
-  ucc_context_h context_;
-  std::size_t bytes_;
-  void* data_ = nullptr;
-  pid_t process_ = getpid();
-};
-
-ucc_context_h pool_context = nullptr;
-
 void bind_team(py::module_& module) {
   py::class_<BorrowedTeam, TeamRef>(module, "Team")
       .def(py::init([](std::uintptr_t context, std::uintptr_t team, py::object owner) {
@@ -260,29 +231,10 @@ void bind_handle(py::module_& module) {
 
 }  // namespace
 
-// What torch's pluggable allocator calls, with the right device current and without the GIL.
-extern "C" [[gnu::visibility("default")]] void* stretto_torch_allocate(std::size_t bytes,
-                                                                       int /*device*/,
-                                                                       void* /*stream*/) {
-  void* data = nullptr;
-  stretto_mem_alloc(pool_context, bytes, UCC_MEMORY_TYPE_CUDA, &data);
-  return data;
-}
-
-extern "C" [[gnu::visibility("default")]] void stretto_torch_free(void* data, std::size_t /*bytes*/,
-                                                                  int /*device*/,
-                                                                  void* /*stream*/) {
-  stretto_mem_free(pool_context, data);
-}
-
 PYBIND11_MODULE(_ep, module) {
   bind_team(module);
   bind_handle(module);
-  py::class_<HostBlock>(module, "HostBlock", py::buffer_protocol())
-      .def(py::init<std::uintptr_t, std::size_t>())
-      .def_buffer(&HostBlock::buffer);
-  module.def("set_pool_context",
-             [](std::uintptr_t context) { pool_context = from_address<ucc_context_h>(context); });
+  bind_memory(module);
   module.attr("BFLOAT16") = UCC_DT_BFLOAT16;
   module.attr("FLOAT16") = UCC_DT_FLOAT16;
   module.attr("FLOAT32") = UCC_DT_FLOAT32;
