@@ -98,8 +98,9 @@ def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> 
     tensor = torch.empty(0, dtype=dtype, device=device)
     if elements == 0:
         return tensor.resize_(shape)
-    block = _ep.HostBlock(_C.context_address(), elements * dtype.itemsize)
-    return tensor.set_(torch.frombuffer(block, dtype=torch.uint8).untyped_storage()).resize_(shape)
+    block = _ep.HostBlock(_C.context_address(), _round_up(elements) * dtype.itemsize)
+    flat = torch.frombuffer(block, dtype=torch.uint8, count=elements * dtype.itemsize)
+    return tensor.set_(flat.untyped_storage()).resize_(shape)
 
 
 def _round_up(elements: int) -> int:

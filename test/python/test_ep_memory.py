@@ -46,7 +46,8 @@ def test_impossible_sizes_raise(world):
 
 @pytest.mark.ranks(1, devices=["cpu"])
 def test_a_forked_child_does_not_free_its_parents_tensor(world):
-    tensor = stretto.empty(1 << 20).fill_(1)
+    """The block is too large to be kept as a spare, and only its first pages are touched."""
+    tensor = stretto.empty((1 << 28) + 1)[: 1 << 20].fill_(1)
     child = os.fork()
     if child == 0:
         del tensor
