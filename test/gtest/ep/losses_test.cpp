@@ -12,7 +12,7 @@
 namespace stretto::test {
 namespace {
 
-constexpr Rank ranks = 6;
+constexpr Rank ranks = 7;
 
 // The OOB needs every rank, so ranks meet here.
 struct Board {
@@ -109,8 +109,9 @@ class Service {
   void run() {
     serve();
     capture_graphs();
-    for (const auto leave : {&Service::die_between_calls, &Service::die_after_the_plans,
-                             &Service::be_masked_by_a_peer, &Service::stall_or_die_in_a_call}) {
+    for (const auto leave :
+         {&Service::die_between_calls, &Service::leave_in_good_order, &Service::die_after_the_plans,
+          &Service::be_masked_by_a_peer, &Service::stall_or_die_in_a_call}) {
       meet();
       --present_;
       if (!(this->*leave)()) {
@@ -219,6 +220,8 @@ class Service {
     }
     return true;
   }
+
+  bool leave_in_good_order() { return !leaves(); }
 
   bool die_after_the_plans() {
     if (leaves()) {
