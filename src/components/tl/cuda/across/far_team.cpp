@@ -1,12 +1,14 @@
 #include "components/tl/cuda/across/far_team.h"
 
 #include "components/tl/cuda/algorithms.h"
+#include "core/stager.h"
 #include "ep/handle.h"
 
 namespace stretto::gpu {
 
 FarTeam::~FarTeam() {
   if (context_) {
+    Stager::release_streams(team_.context());
     const PrimaryContext::Entered entered(*context_);
     harbour_.reset();
     device_.reset();
@@ -15,6 +17,7 @@ FarTeam::~FarTeam() {
 
 void FarTeam::open_device(const stretto_ep_routing_t& routing) const {
   if (!device_) {
+    Stager::release_streams(team_.context());
     const std::optional<PointerFacts> facts = inspect(routing.topk_idx);
     const int ordinal = facts && facts->kind == MemoryKind::cuda ? facts->device : current_device();
     const PrimaryContext::Entered entered(context_.emplace(ordinal));
