@@ -108,23 +108,16 @@ class Benchmark {
     }
     print_field(job_, "Workspace on rank 0", fmt::format("{} bytes", info.workspace_bytes));
     print_field(job_, "Results", job_.options().check ? "checked" : "not checked");
-    const Result& result = record_row(
-        job_, perf::Row{.count = workload_.tokens[0],
-                        .bytes = workload_.tokens[0] * payload_bytes(),
-                        .microseconds = calls_.mean(),
-                        .bus_bytes = remote,
-                        .choice = choice_of(call_.get()),
-                        .calls = calls_.times(),
-                        .figures = {{"payload_gb_per_s", gigabytes_per_second(payload, calls_)},
-                                    {"memory_gb_per_s", traffic},
-                                    {"copy_gb_per_s", copy_rate}}});
-    if (job_.options().percentiles) {
-      print_field(job_, "99th percentile", fmt::format("{:.2f} us", result.percentile_99));
-    }
-    if (job_.options().bandwidth) {
-      print_field(job_, "Bus bandwidth",
-                  fmt::format("{:.2f} GB/s of remote bytes", gigabytes_per_second(remote, calls_)));
-    }
+    record_row(job_,
+               perf::Row{.count = workload_.tokens[0],
+                         .bytes = workload_.tokens[0] * payload_bytes(),
+                         .microseconds = calls_.mean(),
+                         .bus_bytes = remote,
+                         .choice = choice_of(call_.get()),
+                         .calls = calls_.times(),
+                         .figures = {{"payload_gb_per_s", gigabytes_per_second(payload, calls_)},
+                                     {"memory_gb_per_s", traffic},
+                                     {"copy_gb_per_s", copy_rate}}});
     print_text(job_,
                fmt::format("\n{:>12}{:>12}{:>12}{:>12}{:>20}{:>14}{:>14}\n", "Tokens", "Median, us",
                            "min", "max", "Payload GB/s/rank", "Memory GB/s", "Of copy rate"));
