@@ -34,14 +34,24 @@ void Harbour::prepare(Device& device, Postbox& postbox, const Settings& settings
                              far_dispatch_kernel().function, far_combine_kernel().function}) {
     device.load(kernel);
   }
-  const bool on_gpu = team_.context().config().get(parcels_on_gpu_setting);
-  void* docks = nullptr;
-  check(on_gpu ? cudaMalloc(&docks, dock_bytes()) : cudaMallocHost(&docks, dock_bytes()),
-        "allocating parcels");
-  docks_ = {docks, on_gpu ? cudaFree : cudaFreeHost};
+  allocate_docks(device.ordinal());
   lanes_ = device.memory().take(sizeof(Lanes));
   check(cudaMemsetAsync(lanes_.get(), 0, sizeof(Lanes), device.side_stream()), "clearing lanes");
   binding_.emplace(node_, device, postbox, settings, log, &team_);
+}
+
+void Harbour::allocate_docks(int ordinal) {
+  if (team_.context().config().get(parcels_on_gpu_setting)) {
+    // A proxy can copy to mapped memory even while the program waits in cudaFree.
+    const std::size_t bytes = round_up(dock_bytes(), page_bytes(ordinal));
+    gpu_docks_.emplace(ordinal, bytes).map(create_device_memory(ordinal, bytes), 0, bytes);
+    ferry_.docks = gpu_docks_->bytes().data();
+    return;
+  }
+  void* pinned = nullptr;
+  check(cudaMallocHost(&pinned, dock_bytes()), "pinning memory for parcels");
+  pinned_docks_.reset(pinned);
+  ferry_.docks = static_cast<std::byte*>(pinned);
 }
 
 // Opening them is also the vote among nodes.
@@ -52,7 +62,6 @@ void Harbour::open_channels(bool ready, const Settings& settings) {
     }
     return open_proxy_device(binding_->device().ordinal());
   };
-  ferry_.docks = static_cast<std::byte*>(docks_.get());
   channels_.emplace(team_,
                     proxy::Options{.regions = {Bytes(ferry_.docks, ready ? dock_bytes() : 0)},
                                    .signals = ferry_signals,

@@ -26,12 +26,14 @@ class Harbour : Pinned {
 
  private:
   void prepare(Device& device, Postbox& postbox, const Settings& settings, const Logger& log);
+  void allocate_docks(int ordinal);
   void open_channels(bool ready, const Settings& settings);
 
   Team& team_;
   Team node_;
   FerryParams ferry_;
-  std::unique_ptr<void, cudaError_t (*)(void*)> docks_{nullptr, cudaFree};
+  std::unique_ptr<void, DestroyWith<cudaFreeHost>> pinned_docks_;
+  std::optional<AddressRange> gpu_docks_;
   BlockCache::Block lanes_;
   std::optional<proxy::Channels> channels_;
   std::optional<Binding> binding_;
