@@ -40,7 +40,8 @@ Choices check_every_collective(const Member& member, Memory memory, std::uint64_
       ++seed;
       const auto posting = static_cast<Posting>(hash_of(seed) % postings);
       const std::string choice = mirror.check(gpu_case(op, member, seed, count), posting);
-      if (count != 0 && op != Op::barrier && op != Op::fanin && op != Op::fanout) {
+      const bool may_be_empty = count < (has_counts_per_rank(op) ? 100 : 1);
+      if (!may_be_empty && op != Op::barrier && op != Op::fanin && op != Op::fanout) {
         choices.insert(choice);
       }
     }
@@ -48,7 +49,7 @@ Choices check_every_collective(const Member& member, Memory memory, std::uint64_
   return choices;
 }
 
-const Choices all_kernels{"cuda/one_shot", "cuda/pull", "cuda/two_shot"};
+const Choices all_kernels{"cuda/one_shot", "cuda/linear", "cuda/two_shot"};
 
 class CudaRanks : public WithGpu, public testing::WithParamInterface<unsigned> {};
 
@@ -93,11 +94,11 @@ TEST_F(CudaCollectives, LongKernelsTakeShortCallsAndAmperesPath) {
       with_small_window({{"TL_CUDA_HOPPER", "n"},
                          {"TL_CUDA_TUNE",
                           "allreduce,reduce,bcast:@two_shot#allgather,allgatherv,alltoall,gather,"
-                          "scatter,reduce_scatter,reduce_scatterv:@pull"}});
+                          "scatter,reduce_scatter,reduce_scatterv:@linear"}});
   on_processes(3, options, [](Member& member) {
     const Memory memory = member.rank() == 1 ? Memory::ordinary : Memory::library;
     EXPECT_EQ(check_every_collective(member, memory, 1, {1, 2, 70, 70'001}),
-              (Choices{"cuda/pull", "cuda/two_shot"}));
+              (Choices{"cuda/linear", "cuda/two_shot"}));
   });
 }
 

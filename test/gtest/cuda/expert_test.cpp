@@ -1,6 +1,7 @@
 // What is particular to expert parallelism on a GPU. Its results are checked in test/gtest/ep.
 #include <cuda_runtime.h>
 #include <stretto/ep.h>
+#include <stretto/faults.h>
 
 #include <algorithm>
 
@@ -155,6 +156,29 @@ TEST_F(CudaExperts, RowsWithNoBufferFailTheCallOnEveryRank) {
     meet(member);
     EXPECT_EQ(exchange.dispatch(), UCC_ERR_INVALID_PARAM);
     log.expect("has rows, but passed NULL");
+  });
+}
+
+// A peer that was already copying could still be writing there.
+TEST_F(CudaExperts, ADirectBufferIsNotReusedAfterAFailure) {
+  on_processes(2, {}, [](Member& member) {
+    Exchange exchange(member);
+    const auto next_allocation = [&] { return allocate(member, Memory::library, kib).get(); };
+    std::shared_ptr<void> rows = allocate(member, Memory::library, kib);
+    const void* bystander = next_allocation();
+    const void* place = exchange.dispatch_args.recv_x = rows.get();
+    ASSERT_EQ(exchange.init(), UCC_OK);
+    ASSERT_EQ(exchange.plan(), UCC_OK);
+    ASSERT_EQ(exchange.dispatch(), UCC_OK);
+    meet(member);
+    if (member.rank() == 1) {
+      stretto_team_abort(member.team(), nullptr);
+    }
+    EXPECT_NE(exchange.dispatch(), UCC_OK);
+    rows.reset();
+    EXPECT_NE(next_allocation(), place);
+    EXPECT_EQ(next_allocation(), bystander);
+    meet(member);
   });
 }
 

@@ -56,8 +56,7 @@ TEST_F(CudaFailure, TheDeadlineNamesAStalledRankAndStopsItLater) {
     }
     const ucc_status_t status = member.complete(call.init(call.args()));
     if (member.rank() != 2) {
-      EXPECT_EQ(status, UCC_ERR_TIMED_OUT);
-      expect_cause(member, "timed out waiting for rank 2");
+      expect_cause(member, "waiting for rank 2");
       meet(member);
     }
     EXPECT_NE(status, UCC_OK);

@@ -89,7 +89,7 @@ TEST_F(CudaLinks, DecideTheVoteAndTheAlgorithm) {
       // Neighbours reach each other on all of these machines.
       const Case message{
           .op = Op::bcast, .size = 2, .active_set = ActiveSet{member.rank() / 2 * 2, 1}};
-      EXPECT_EQ(mirror.init(message, member.rank() % 2)->choice(), "cuda/pull");
+      EXPECT_EQ(mirror.init(message, member.rank() % 2)->choice(), "cuda/linear");
       meet(member);
     }
   });

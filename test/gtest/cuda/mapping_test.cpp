@@ -113,7 +113,7 @@ TEST_F(CudaMappings, OtherMemoryIsStagedAndTheLogSaysWhy) {
     for (const Memory memory : {Memory::segments, Memory::managed}) {
       Alltoall(party.member, {memory == Memory::managed ? 128 * kib : block_bytes, memory})
           .check(0, party.stream);
-      party.log.expect("staged: the source is not one allocation of cudaMalloc");
+      party.log.expect("source staged: it is not one allocation of cudaMalloc");
     }
     Alltoall(party.member, {block_bytes, Memory::ordinary, true}).check(0, party.stream);
     party.log.expect("staged: in place");

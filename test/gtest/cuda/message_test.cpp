@@ -28,7 +28,7 @@ struct Party {
 
   Trial& add(const Case& test) {
     trials.push_back(mirror.init(test, test.active_set->start == member.rank() ? 0 : 1));
-    EXPECT_EQ(trials.back()->choice(), "cuda/pull");
+    EXPECT_EQ(trials.back()->choice(), "cuda/linear");
     return *trials.back();
   }
 

@@ -9,7 +9,7 @@ namespace {
 constexpr int threads = 1024;
 
 __global__ void occupy(volatile int* flags) {
-  constexpr long long most_cycles = 40'000'000'000;
+  constexpr long long most_cycles = 10'000'000'000;
   if (threadIdx.x == 0) {
     flags[1 + blockIdx.x] = 1;
     for (const long long start = clock64(); flags[0] == 0 && clock64() - start < most_cycles;) {

@@ -6,7 +6,7 @@
 
 namespace stretto::test {
 
-// A kernel that holds every thread of every SM while this lives, or for twenty seconds.
+// A kernel that holds every thread of every SM while this lives, or for some five seconds.
 class Occupier : Pinned {
  public:
   explicit Occupier(cudaStream_t stream);

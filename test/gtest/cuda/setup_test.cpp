@@ -2,6 +2,7 @@
 #include <cuda.h>
 #include <dlfcn.h>
 #include <stretto/memory.h>
+#include <stretto/request.h>
 
 #include "cuda/rig.h"
 
@@ -74,7 +75,14 @@ TEST_F(CudaSetup, OneRankWithoutAGpuTakesTheTransportFromAll) {
     args.flags = UCC_COLL_ARGS_FLAG_IN_PLACE;
     args.coll_type = UCC_COLL_TYPE_ALLTOALL;
     args.dst.info = {memory, member.size(), UCC_DT_UINT8, UCC_MEMORY_TYPE_CUDA};
-    EXPECT_EQ(member.run(args), UCC_ERR_NOT_SUPPORTED);
+    ucc_coll_req_h request = nullptr;
+    const char* transport = "none";
+    const char* algorithm = nullptr;
+    if (ucc_collective_init(&args, &request, member.team()) == UCC_OK) {
+      stretto_request_choice(request, &transport, &algorithm);
+      ucc_collective_finalize(request);
+    }
+    EXPECT_STREQ(transport, member.rank() == 1 ? "none" : "shm");
     check_host_alltoall(member);
   });
 }

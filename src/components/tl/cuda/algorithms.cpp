@@ -20,14 +20,13 @@ void add_collective(Op op, std::vector<CudaAlgorithm>& all) {
   const bool is_vector_reduction = op == Op::allreduce || op == Op::reduce;
   const bool hides_counts = op == Op::alltoallv || op == Op::gatherv || op == Op::scatterv;
   if (moves_data && !is_vector_reduction) {
-    add("pull",
+    add("linear",
         op == Op::bcast ? "each rank loads the root's data; also send and receive"
-                        : "each rank loads what it is due from its peers",
+                        : "each block goes straight to its rank",
         Method::usual);
   }
   if (is_vector_reduction || op == Op::bcast) {
-    add("two_shot", "each rank gets one slice, and the others load it from there",
-        Method::two_shot);
+    add("two_shot", "each rank gets one slice, and passes it on", Method::two_shot);
   }
   if (!hides_counts) {
     add("one_shot", "short blocks travel in packets, in one hop", Method::one_shot);
@@ -38,7 +37,7 @@ void add_collective(Op op, std::vector<CudaAlgorithm>& all) {
   // Upstream's names, and the one that alltoall's kernel had.
   const std::string_view usual = all[first].name;
   for (const std::string_view name : {"auto", "ring", "linear", "nvls", "push"}) {
-    if (name != "push" || op == Op::alltoall) {
+    if (name != usual && (name != "push" || op == Op::alltoall)) {
       all.push_back({{op, name, "another name for the first", also_managed, usual}});
     }
   }

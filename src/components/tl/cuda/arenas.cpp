@@ -129,6 +129,31 @@ void Arenas::advertise() {
   }
 }
 
+Way Arenas::expose(const std::byte* buffer, Access access, Exposure& exposure) {
+  offer_new_regions();
+  const auto address = reinterpret_cast<std::uintptr_t>(buffer);
+  const std::optional<std::size_t> offset = offset_of(address);
+  if (!offset) {
+    return Way::unshareable;
+  }
+  if (access == Access::store) {
+    offered_.insert(address);
+  }
+  exposure = {buffer, *offset, *offset + 1};
+  return is_advertised(exposure.needed_bytes) ? Way::direct : Way::not_yet;
+}
+
+void Arenas::retire_offered() {
+  for (const std::uint64_t address : offered_) {
+    team_.context().heap().retire(reinterpret_cast<const void*>(address));
+  }
+  offered_.clear();
+}
+
+bool Arenas::is_advertised(std::uint64_t bytes) const {
+  return advertised_regions_ == regions_.size() || bytes <= regions_[advertised_regions_].offset;
+}
+
 std::uint64_t Arenas::to_offsets(std::span<std::uint64_t> addresses) {
   offer_new_regions();
   std::uint64_t needed = 0;
@@ -136,16 +161,16 @@ std::uint64_t Arenas::to_offsets(std::span<std::uint64_t> addresses) {
     if (address != 0) {
       const std::optional<std::size_t> offset = offset_of(address);
       needed = std::max(needed, offset ? *offset + 1 : unlimited);
+      if (offset) {
+        offered_.insert(address);
+      }
       address = offset.value_or(0);
     }
   }
   if (needed == unlimited) {
     log_.debug("staged: not all buffers are from stretto_mem_alloc");
   } else if (needed != 0) {
-    const bool mapped =
-        advertised_regions_ == regions_.size() || needed <= regions_[advertised_regions_].offset;
-    log_.debug("{}", mapped ? "direct: all peers have mapped the buffers"
-                            : "staged: not all peers have mapped the buffers yet");
+    log_.debug("{}", describe(is_advertised(needed) ? Way::direct : Way::not_yet));
   }
   return needed;
 }

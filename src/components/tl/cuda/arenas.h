@@ -2,11 +2,12 @@
 
 #include <cstring>
 #include <optional>
+#include <unordered_set>
 
 #include "components/cuda/virtual_memory.h"
 #include "components/tl/cuda/device.h"
-#include "components/tl/cuda/kernels/fabric.h"
 #include "components/tl/cuda/postbox.h"
+#include "components/tl/cuda/way.h"
 #include "core/team.h"
 
 namespace stretto::gpu {
@@ -46,6 +47,11 @@ class Arenas : Pinned {
     offer.needed_bytes = to_offsets(std::span(offer.words).first(Port::pointers));
     return offer;
   }
+  // For a buffer in the heap.
+  Way expose(const std::byte* buffer, Access access, Exposure& exposure);
+
+  // Keeps all that peers were offered to store to out of reuse, since one may be out of step.
+  void retire_offered();
 
  private:
   struct Region {
@@ -66,6 +72,7 @@ class Arenas : Pinned {
   void advertise();
   // Replaces addresses by their offsets. Returns how much of the arena must be advertised for them.
   std::uint64_t to_offsets(std::span<std::uint64_t> addresses);
+  bool is_advertised(std::uint64_t bytes) const;
   std::optional<std::size_t> offset_of(std::uint64_t address) const;
   std::byte* own_arena() const { return base() + team_.rank() * stride_; }
 
@@ -82,6 +89,7 @@ class Arenas : Pinned {
   std::vector<Region> regions_;
   std::vector<Contact> contacts_;
   std::uint64_t mapped_ranks_;
+  std::unordered_set<std::uint64_t> offered_;
   std::size_t advertised_regions_ = 0;
   std::size_t slabs_seen_ = 0;
 };

@@ -4,16 +4,11 @@
 #include <atomic>
 #include <bit>
 
+#include "base/clock.h"
 #include "core/context.h"
 
 namespace stretto::gpu {
 namespace {
-
-struct SourcePort {
-  static constexpr std::uint32_t pointers = 1;
-
-  const std::byte* start;
-};
 
 // Kernels number the ranks of their own node from zero.
 Rank rank_in(const Team& whole, Rank named) {
@@ -109,15 +104,16 @@ std::uint64_t Binding::finished_ticket() const {
   return std::atomic_ref(status().finished_ticket).load(std::memory_order_acquire);
 }
 
-Exposure Binding::expose(ConstBytes source, std::uint64_t ticket) {
-  if (source.empty()) {
+Exposure Binding::expose(ConstBytes buffer, Access access, std::uint64_t ticket) {
+  if (buffer.empty()) {
     return {.needed_bytes = 0};
   }
-  if (!team_.context().heap().locate(source)) {
-    return exports_.expose(source, ticket, finished_ticket());
-  }
-  const Offer<SourcePort> offer = arenas_.offer(SourcePort{source.data()});
-  return {source.data(), offer.words[0], offer.needed_bytes};
+  Exposure exposure;
+  const Way way = team_.context().heap().locate(buffer)
+                      ? arenas_.expose(buffer.data(), access, exposure)
+                      : exports_.expose(buffer, ticket, finished_ticket(), exposure);
+  log_.debug("{} {}", access == Access::load ? "source" : "destination", describe(way));
+  return exposure;
 }
 
 std::uint32_t Binding::tile_bytes() const {
@@ -161,9 +157,23 @@ void Binding::abort() {
   if (signboard_) {
     signboard_->release();
   }
+  if (aborted_at_ == 0) {
+    aborted_at_ = now();
+  }
+  if (team_.failure() != nullptr) {
+    arenas_.retire_offered();
+  }
 }
 
-void Binding::lose(Rank rank) { std::atomic_ref(status().lost[rank]).store(1); }
+bool Binding::has_settled() const {
+  constexpr double grace_seconds = 0.1;
+  return aborted_at_ == 0 || now() > aborted_at_ + grace_seconds;
+}
+
+void Binding::lose(Rank rank) {
+  std::atomic_ref(status().lost[rank]).store(1);
+  arenas_.retire_offered();
+}
 
 bool Binding::has_failed() const {
   return std::atomic_ref(status().failure).load() != 0 || team_.failure() != nullptr;
@@ -178,8 +188,8 @@ std::optional<Error> Binding::failure() const {
 }
 
 void Binding::list_awaited(std::vector<Rank>& ranks) const {
-  if (signboard_) {
-    signboard_->list_awaited(ranks);
+  if (const auto late = signboard_ ? signboard_->first_awaited() : std::nullopt) {
+    ranks.push_back(*late);
   }
   for (Rank peer = 0; peer < std::size(status().awaited); ++peer) {
     if (std::atomic_ref(status().awaited[peer]).load() != 0) {
@@ -236,7 +246,7 @@ void Binding::tend() {
     const PrimaryContext::Entered entered(device_.context());
     arenas_.offer_new_regions();
     exports_.tend(finished_ticket());
-    imports_.tend();
+    imports_.close_if_idle();
   }
 }
 

@@ -24,6 +24,7 @@ class Binding final : Postbox::Reader, Pinned {
 
   Device& device() const { return device_; }
   Arenas& arenas() { return arenas_; }
+  Imports& imports() { return imports_; }
   Pairs& pairs() { return pairs_; }
   const Settings& settings() const { return settings_; }
   const Logger& log() const { return log_; }
@@ -39,8 +40,8 @@ class Binding final : Postbox::Reader, Pinned {
   // A collective's kernel announces its end by its ticket. Tickets rise in the order of launches.
   std::uint64_t take_ticket() { return ++tickets_; }
   bool has_finished(std::uint64_t ticket) const { return finished_ticket() >= ticket; }
-  // How peers can load `source`, for the kernel with that ticket, or with none for a graph.
-  Exposure expose(ConstBytes source, std::uint64_t ticket);
+  // How peers can reach `buffer`, for the kernel with that ticket, or with none for a graph.
+  Exposure expose(ConstBytes buffer, Access access, std::uint64_t ticket);
 
   Fabric fabric_for(const Call& call) const;
   LaunchShape mover_shape(std::uint32_t blocks) const;
@@ -54,6 +55,8 @@ class Binding final : Postbox::Reader, Pinned {
   // Ends the waits for one rank: calls that mask go on without it, and others fail.
   void lose(Rank rank);
   bool has_failed() const;
+  // Whether peers have had time to finish the copies that they had begun before `abort`.
+  bool has_settled() const;
   // Why the team's kernels have stopped, if they have.
   std::optional<Error> failure() const;
   // A replayed graph has no request, so this is how the team learns of its faults.
@@ -86,6 +89,7 @@ class Binding final : Postbox::Reader, Pinned {
   Machine machine_;
   std::vector<Link> links_;
   std::uint64_t tickets_ = 0;
+  double aborted_at_ = 0;
   std::uint32_t handles_ = 0;
   Rank ranks_on_gpu_ = 1;
   Link worst_link_ = Link::same_gpu;

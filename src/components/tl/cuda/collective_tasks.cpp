@@ -31,7 +31,7 @@ class OneShotTask final : public KernelTask {
                                                   binding().blocks_for(0));
     const std::uint32_t rows = transfers.longest_block == 0 ? 1 : ranks;
     params_.ticket = take_ticket();
-    launch(one_shot_kernel(), params_,
+    launch(one_shot_kernel(ranks), params_,
            {blocks, std::min(rows * one_shot_columns, one_shot_threads),
             transfers.folds ? ranks * run_bytes : 0});
   }
@@ -39,27 +39,25 @@ class OneShotTask final : public KernelTask {
   OneShotParams params_;
 };
 
-class PullTask final : public KernelTask {
+class BulkTask final : public KernelTask {
  public:
-  PullTask(Team& team, Call& call, Binding& binding, bool two_shots)
+  BulkTask(Team& team, Call& call, Binding& binding, bool two_shots)
       : KernelTask(team, call, binding),
         params_{.fabric = collective_fabric(binding, call),
                 .two_shots = two_shots,
                 .one_source = !two_shots && has_one_source(call.op),
                 .first_sender = two_shots && call.op == Op::bcast ? call.root : 0,
                 .senders = two_shots && call.op == Op::bcast ? 1 : team.size(),
-                .longest_slice = two_shots ? shot_bytes() : longest_slice,
+                .shot_bytes = shot_bytes(),
                 .transfers = transfers_of(call, two_shots)} {
     const Transfers& transfers = params_.transfers;
     require_reachable(device(), transfers, team.size());
-    params_.own.port = {.bytes = transfers.legs[team.rank()].sent_bytes,
+    params_.own.port = {.sent_bytes = transfers.legs[team.rank()].sent_bytes,
                         .longest_block = transfers.longest_block};
     divide_work();
   }
 
  private:
-  static constexpr std::uint32_t longest_slice = 1 << 30;
-
   std::uint32_t shot_bytes() const {
     return binding().settings().shot_bytes / line_bytes * line_bytes;
   }
@@ -84,15 +82,20 @@ class PullTask final : public KernelTask {
   void enqueue() override {
     params_.ticket = take_ticket();
     if (call().in_place && (call().op == Op::alltoall || call().op == Op::alltoallv)) {
-      binding().log().debug("staged: in place, blocks would be overwritten before they are loaded");
+      binding().log().debug(
+          "source staged: in place, blocks would be overwritten before they are loaded");
     } else {
-      params_.exposure =
-          binding().expose(lent_bytes(params_.transfers, call().group), params_.ticket);
+      params_.source = binding().expose(lent_bytes(params_.transfers, call().group), Access::load,
+                                        params_.ticket);
     }
-    launch(pull_kernel(), params_, binding().mover_shape(blocks_));
+    if (params_.two_shots || call().op == Op::allgather || call().op == Op::allgatherv) {
+      params_.destination = binding().expose(awaited_bytes(params_.transfers, call().group),
+                                             Access::store, params_.ticket);
+    }
+    launch(bulk_kernel(), params_, binding().mover_shape(blocks_));
   }
 
-  PullParams params_;
+  BulkParams params_;
   std::uint32_t blocks_ = 1;
 };
 
@@ -102,8 +105,8 @@ std::unique_ptr<Task> make_one_shot(Team& team, Call& call, Binding& binding) {
   return std::make_unique<OneShotTask>(team, call, binding);
 }
 
-std::unique_ptr<Task> make_pull(Team& team, Call& call, Binding& binding, bool two_shots) {
-  return std::make_unique<PullTask>(team, call, binding, two_shots);
+std::unique_ptr<Task> make_bulk(Team& team, Call& call, Binding& binding, bool two_shots) {
+  return std::make_unique<BulkTask>(team, call, binding, two_shots);
 }
 
 }  // namespace stretto::gpu

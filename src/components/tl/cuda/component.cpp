@@ -1,4 +1,5 @@
 // tl/cuda: kernels that move data between the GPUs of one node, ordered on the caller's stream.
+#include "base/clock.h"
 #include "components/tl/cuda/across/far_team.h"
 #include "components/tl/cuda/channels/proxy_device.h"
 #include "components/tl/cuda/team.h"
@@ -20,6 +21,12 @@ class CudaContext : public TransportContext {
   }
 
   void tend() override {
+    // A round takes a microsecond or two, which a short call would otherwise meet several times.
+    constexpr double seconds_between_rounds = 250e-6;
+    if (now() < next_round_) {
+      return;
+    }
+    next_round_ = now() + seconds_between_rounds;
     // Mapping memory can block behind a call of the program's that waits for that stream.
     if (context_.on_progress_thread() && Stager::holds_a_stream(context_)) {
       return;
@@ -48,6 +55,7 @@ class CudaContext : public TransportContext {
   Settings settings_;
   Logger log_;
   Postbox postbox_;
+  double next_round_ = 0;
 };
 
 class CudaTransport : public Transport {

@@ -21,7 +21,7 @@ class CopyEngineTask final : public KernelTask {
   void order_on(void* stream) override {
     const PrimaryContext::Entered entered(device().context());
     if (capture_of(static_cast<cudaStream_t>(stream))) {
-      fail(UCC_ERR_NOT_SUPPORTED, "copy_engine cannot be captured in a graph: choose pull");
+      fail(UCC_ERR_NOT_SUPPORTED, "copy_engine cannot be captured in a graph: choose linear");
     }
     KernelTask::order_on(stream);
   }

@@ -17,9 +17,9 @@ Device::Device(int ordinal, const PrimaryContext& context, const Settings& setti
   shared_bytes_ = settings.hopper ? properties_.sharedMemPerBlockOptin : least_ampere_shared_bytes;
   // A kernel that was loaded on first use could wait for one that is waiting for it.
   for (const void* kernel :
-       {one_shot_kernel().function, pull_kernel().function, message_kernel().function,
-        count_kernel().function, dispatch_kernel().function, combine_kernel().function,
-        receive_kernel().function}) {
+       {one_shot_kernel(1).function, one_shot_kernel(most_ranks).function, bulk_kernel().function,
+        message_kernel().function, count_kernel().function, dispatch_kernel().function,
+        combine_kernel().function, receive_kernel().function}) {
     load(kernel);
   }
   for (const bool by_rank : {false, true}) {

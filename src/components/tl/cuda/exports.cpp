@@ -6,8 +6,8 @@
 namespace stretto::gpu {
 namespace {
 
-// Shorter sources are staged as quickly, and would only crowd the others out.
-constexpr std::size_t shortest_mapped_source = 128 * kib;
+// Shorter buffers are staged as quickly, and would only crowd the others out.
+constexpr std::size_t shortest_mapped_buffer = 128 * kib;
 
 // An entry is evicted only after this many calls for each place in the cache have passed it by.
 // Otherwise a program that cycles through too many buffers would do nothing but map them.
@@ -29,35 +29,29 @@ Exports::Exports(Team& team, Device& device, Postbox& postbox, std::size_t capac
   std::fill_n(addresses_.get(), BlockCache::bytes_of(addresses_), std::byte{0});
 }
 
-Exposure Exports::expose(ConstBytes source, std::uint64_t ticket, std::uint64_t finished_ticket) {
-  if (source.size() < shortest_mapped_source) {
-    return staged("the source is short");
+Way Exports::expose(ConstBytes buffer, std::uint64_t ticket, std::uint64_t finished_ticket,
+                    Exposure& exposure) {
+  if (buffer.size() < shortest_mapped_buffer) {
+    return Way::too_short;
   }
-  const std::optional<Allocation> allocation = shareable_allocation_at(source.data());
-  if (!allocation || source.data() + source.size() > std::to_address(allocation->range.end())) {
-    return staged("the source is not one allocation of cudaMalloc or stretto_mem_alloc");
+  const std::optional<Allocation> allocation = shareable_allocation_at(buffer.data());
+  if (!allocation || std::to_address(buffer.end()) > std::to_address(allocation->range.end())) {
+    return Way::unshareable;
   }
   Entry* entry = find(*allocation);
-  if (entry == nullptr && (entry = admit(*allocation, finished_ticket)) == nullptr) {
-    return staged("all of UCC_TL_CUDA_MAPPINGS are in use");
+  entry = entry != nullptr ? entry : admit(*allocation, finished_ticket);
+  if (entry == nullptr) {
+    return Way::no_room;
   }
   entry->last_ticket = std::max(entry->last_ticket, ticket);
   entry->in_graph = entry->in_graph || ticket == 0;
   if (entry->refused) {
-    return staged("CUDA IPC refused the source");
+    return Way::refused;
   }
-  log_.debug("{}", entry->state == State::offered && entry->unanswered == 0
-                       ? "direct: all peers have mapped the source"
-                       : "staged: not all peers have mapped the source yet");
-  Exposure exposure{
+  exposure = {
       .start = allocation->range.data(), .needed_bytes = 0, .addresses = addresses_of(*entry)};
   std::copy_n(exposure.addresses, team_.size(), exposure.known_addresses);
-  return exposure;
-}
-
-Exposure Exports::staged(std::string_view why) const {
-  log_.debug("staged: {}", why);
-  return {};
+  return entry->state == State::offered && entry->unanswered == 0 ? Way::direct : Way::not_yet;
 }
 
 Exports::Entry* Exports::find(const Allocation& allocation) {
@@ -107,7 +101,7 @@ void Exports::tend(std::uint64_t finished_ticket) {
   }
 }
 
-// A rank's kernel ends only after its peers have finished loading from it.
+// A rank's kernel ends only after its peers have finished with its buffers.
 void Exports::advance(Entry& entry, std::uint64_t finished_ticket) {
   const bool is_idle = entry.unanswered == 0 && entry.last_ticket <= finished_ticket;
   if (entry.state == State::wanted && entry.freed) {

@@ -1,22 +1,23 @@
 #pragma once
 
 #include "components/tl/cuda/device.h"
-#include "components/tl/cuda/kernels/collective.h"
 #include "components/tl/cuda/postbox.h"
+#include "components/tl/cuda/way.h"
 
 namespace stretto::gpu {
 
 // This rank's allocations from cudaMalloc that its peers have mapped, up to a fixed number.
 //
-// The owner alone decides what is mapped, and nobody waits: a call is staged until every peer has
-// answered with its own address for the allocation. Allocations are known by CUDA's id and not by
-// their address, which a later one may get again.
+// The owner alone decides what is mapped, and nobody waits: a call does without until every peer
+// has answered with its own address for the allocation. Allocations are known by CUDA's id and not
+// by their address, which a later one may get again.
 class Exports : Pinned {
  public:
   Exports(Team& team, Device& device, Postbox& postbox, std::size_t capacity, const Logger& log);
 
   // A `ticket` of zero is a graph's, and keeps the mapping until the memory is freed.
-  Exposure expose(ConstBytes source, std::uint64_t ticket, std::uint64_t finished_ticket);
+  Way expose(ConstBytes buffer, std::uint64_t ticket, std::uint64_t finished_ticket,
+             Exposure& exposure);
   void read(const Note& answer);
   // Has peers let go of memory that the program has freed, since they keep it alive.
   void tend(std::uint64_t finished_ticket);
@@ -42,7 +43,6 @@ class Exports : Pinned {
   void withdraw(Entry& entry);
   void set_address(const Entry& entry, Rank rank, std::uint64_t address);
   std::uint64_t* addresses_of(const Entry& entry) const;
-  Exposure staged(std::string_view why) const;
 
   Team& team_;
   Postbox& postbox_;

@@ -1,6 +1,6 @@
 #include "components/tl/cuda/imports.h"
 
-#include "core/context.h"
+#include "core/stager.h"
 
 namespace stretto::gpu {
 
@@ -27,9 +27,9 @@ void Imports::read(const Note& request) {
 }
 
 // Closing waits for every kernel of the process, and holds up its launches meanwhile. An open
-// request may be waiting for one of those, so there must be none.
-void Imports::tend() {
-  if (to_close_.empty() || !team_.context().scheduler().running().empty()) {
+// GPU request may be waiting for one of those, so there must be none.
+void Imports::close_if_idle() {
+  if (to_close_.empty() || holds_ != 0 || Stager::holds_a_stream(team_.context())) {
     return;
   }
   for (const Name& name : std::exchange(to_close_, {})) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 
 #include "base/log.h"
@@ -11,15 +12,23 @@ namespace stretto::gpu {
 // The allocations of other ranks that this one has mapped, as their Exports asked.
 class Imports : Pinned {
  public:
+  // While there is one of these in the process, nothing is unmapped.
+  struct Hold : Pinned {
+    Hold() { ++holds_; }
+    ~Hold() { --holds_; }
+  };
+
   Imports(Team& team, Postbox& postbox, const Logger& log)
       : team_(team), postbox_(postbox), log_(log) {}
 
   void read(const Note& request);
-  void tend();
+  void close_if_idle();
 
  private:
   using Name = std::pair<Rank, std::uint64_t>;
   using Opened = std::unique_ptr<void, DestroyWith<cudaIpcCloseMemHandle>>;
+
+  static inline std::atomic<int> holds_ = 0;
 
   Team& team_;
   Postbox& postbox_;

@@ -35,6 +35,10 @@ void KernelTask::await_stream(cudaStream_t stream) {
 Steps KernelTask::run() {
   {
     const PrimaryContext::Entered entered(device_.context());
+    if (binding_ != nullptr) {
+      binding_->imports().close_if_idle();  // A busy program is idle at no other time.
+    }
+    hold_mappings();
     enqueue();
   }
   if (!running_) {
@@ -68,10 +72,15 @@ bool KernelTask::has_ended() {
 }
 
 bool KernelTask::close() noexcept {
-  if (running_ && binding_ != nullptr) {
+  const bool has_failed = binding_ != nullptr && (running_ || team().failure() != nullptr);
+  if (has_failed) {
     binding_->abort();
   }
-  return has_ended();
+  if (!has_ended() || (has_failed && !binding_->has_settled())) {
+    return false;
+  }
+  hold_.reset();
+  return true;
 }
 
 void KernelTask::list_awaited(std::vector<Rank>& ranks) const {

@@ -30,6 +30,8 @@ class KernelTask : public Task {
     launch(kernel.function, &params, shape);
   }
 
+  // Comes before anything is enqueued, and lasts until the request ends.
+  void hold_mappings() { hold_.emplace(); }
   // Makes the request end with all that is now on `stream`, unless that is being captured.
   void await_stream(cudaStream_t stream);
   // For a kernel that announces its own end. Zero under capture.
@@ -48,6 +50,7 @@ class KernelTask : public Task {
   Device& device_;
   Binding* binding_;
   Event done_;
+  std::optional<Imports::Hold> hold_;
   bool running_ = false;
   std::uint64_t ticket_ = 0;
   std::uint32_t polls_ = 0;
@@ -56,7 +59,7 @@ class KernelTask : public Task {
 
 // One maker for each file of tasks. They run with the device's context entered.
 std::unique_ptr<Task> make_one_shot(Team& team, Call& call, Binding& binding);
-std::unique_ptr<Task> make_pull(Team& team, Call& call, Binding& binding, bool two_shots);
+std::unique_ptr<Task> make_bulk(Team& team, Call& call, Binding& binding, bool two_shots);
 std::unique_ptr<Task> make_copy_engine(Team& team, Call& call, Binding& binding);
 std::unique_ptr<Task> make_message(Team& team, Call& call, Binding& binding);
 std::unique_ptr<Task> make_count(Team& team, Call& call, Device& device);

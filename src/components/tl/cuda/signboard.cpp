@@ -1,11 +1,17 @@
 #include "components/tl/cuda/signboard.h"
 
 #include <atomic>
+#include <bit>
 
 #include "base/clock.h"
 
 namespace stretto::gpu {
 namespace {
+
+struct Quit {
+  Rank rank_plus_one;
+  Rank awaited;
+};
 
 std::uint64_t read(std::uint64_t& sign) { return std::atomic_ref(sign).load(); }
 std::uint64_t call_in(std::uint64_t& sign) { return read(sign) >> Signboard::low_bits; }
@@ -38,8 +44,10 @@ void Signboard::release() const {
   if (call_in(signs(team_.rank(), team_.rank()).taken) == calls_) {
     return;
   }
-  std::uint64_t nobody = 0;
-  std::atomic_ref(quitter()).compare_exchange_strong(nobody, team_.rank() + 1);
+  if (std::uint64_t nobody = read(quitter()); nobody == 0) {
+    const Quit quit{team_.rank() + 1, first_awaited().value_or(team_.rank())};
+    std::atomic_ref(quitter()).compare_exchange_strong(nobody, std::bit_cast<std::uint64_t>(quit));
+  }
   for (Rank peer = 0; peer < team_.size(); ++peer) {
     Signs& heard = signs(peer, team_.rank());
     for (std::uint64_t* sign : {&heard.greeting, &heard.complement, &heard.staged, &heard.taken}) {
@@ -51,13 +59,6 @@ void Signboard::release() const {
 }
 
 std::optional<Error> Signboard::failure(double patience_seconds) const {
-  if (const std::uint64_t rank = read(quitter()); rank != 0) {
-    return Error(UCC_ERR_NO_MESSAGE, fmt::format("{} abandoned a call", team_.describe(rank - 1)));
-  }
-  const std::uint64_t call = open_call();
-  if (call == 0) {
-    return std::nullopt;
-  }
   const Rank self = team_.rank();
   for (Rank peer = 0; peer < team_.size(); ++peer) {
     const std::uint64_t said = read(signs(self, peer).greeting);
@@ -67,34 +68,33 @@ std::optional<Error> Signboard::failure(double patience_seconds) const {
                                                       team_.describe(self), team_.describe(peer)));
     }
   }
-  if (std::exchange(watched_call_, call) != call) {
+  if (const auto quit = std::bit_cast<Quit>(read(quitter())); quit.rank_plus_one != 0) {
+    return Error(UCC_ERR_NO_MESSAGE,
+                 fmt::format("{} abandoned a call that was waiting for {}",
+                             team_.describe(quit.rank_plus_one - 1), team_.describe(quit.awaited)));
+  }
+  if (const std::uint64_t call = open_call(); std::exchange(watched_call_, call) != call) {
     watched_since_ = now();
   }
-  std::vector<Rank> late;
-  if (now() - watched_since_ > patience_seconds) {
-    list_awaited(late);
-  }
-  if (late.empty()) {
+  const std::optional<Rank> late = first_awaited();
+  if (!late || now() - watched_since_ <= patience_seconds) {
     return std::nullopt;
   }
   return Error(UCC_ERR_TIMED_OUT, fmt::format("the GPU of {} timed out waiting for {}",
-                                              team_.describe(self), team_.describe(late[0])));
+                                              team_.describe(self), team_.describe(*late)));
 }
 
-// Those that have not begun the call, or else those that have not ended it.
-void Signboard::list_awaited(std::vector<Rank>& ranks) const {
+// One that has not begun the call, or else one that has not ended it.
+std::optional<Rank> Signboard::first_awaited() const {
   const std::uint64_t call = open_call();
-  const std::size_t before = ranks.size();
   for (const auto sign : {&Signs::greeting, &Signs::taken}) {
     for (Rank peer = 0; peer < team_.size(); ++peer) {
       if (peer != team_.rank() && call_in(signs(peer, peer).*sign) < call) {
-        ranks.push_back(peer);
+        return peer;
       }
     }
-    if (ranks.size() != before) {
-      return;
-    }
   }
+  return std::nullopt;
 }
 
 }  // namespace stretto::gpu

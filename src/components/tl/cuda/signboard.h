@@ -43,11 +43,12 @@ class Signboard : Pinned {
   // Lets this rank's stream run past all its waits. Peers may write again, so call it until then.
   void release() const;
   std::optional<Error> failure(double patience_seconds) const;
-  void list_awaited(std::vector<Rank>& ranks) const;
+  std::optional<Rank> first_awaited() const;
 
  private:
   Signs* first() const { return reinterpret_cast<Signs*>(mapping_.bytes().data()); }
-  // One more than a rank that has been released, and so may have spoilt its window.
+  // Nonzero once a rank has been released, and so may have spoilt its window: it and whom it
+  // awaited.
   std::uint64_t& quitter() const { return first()[team_.size() * team_.size()].greeting; }
   std::uint64_t open_call() const;
 

@@ -196,7 +196,7 @@ std::unique_ptr<Task> CudaTeam::make_collective(Method method, Call& call) {
   if (method == Method::copy_engine) {
     return make_copy_engine(team_, call, *binding_);
   }
-  return make_pull(team_, call, *binding_, method == Method::two_shot);
+  return make_bulk(team_, call, *binding_, method == Method::two_shot);
 }
 
 void CudaTeam::on_failure() noexcept {

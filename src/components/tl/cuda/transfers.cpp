@@ -69,6 +69,18 @@ const Buffer* agreed_blocks(const Call& call) {
   }
 }
 
+ConstBytes hull(const Transfers& transfers, const Group& group, ConstBytes (*side)(const Leg&)) {
+  const std::byte* first = nullptr;
+  const std::byte* last = nullptr;
+  for (Rank peer = 0; peer < group.size; ++peer) {
+    if (const ConstBytes block = side(transfers.legs[peer]); peer != group.rank && !block.empty()) {
+      first = first == nullptr ? block.data() : std::min(first, block.data());
+      last = std::max(last, block.data() + block.size());
+    }
+  }
+  return {first, last};
+}
+
 }  // namespace
 
 Transfers transfers_of(const Call& call, bool two_shots) {
@@ -122,16 +134,14 @@ std::uint32_t signature_with_counts(const Call& call) {
 }
 
 ConstBytes lent_bytes(const Transfers& transfers, const Group& group) {
-  const std::byte* first = nullptr;
-  const std::byte* last = nullptr;
-  for (Rank peer = 0; peer < group.size; ++peer) {
-    const Leg& leg = transfers.legs[peer];
-    if (peer != group.rank && leg.sent_bytes != 0) {
-      first = first == nullptr ? leg.from : std::min(first, leg.from);
-      last = std::max(last, leg.from + leg.sent_bytes);
-    }
-  }
-  return {first, last};
+  return hull(transfers, group,
+              [](const Leg& leg) { return ConstBytes(leg.from, leg.sent_bytes); });
+}
+
+ConstBytes awaited_bytes(const Transfers& transfers, const Group& group) {
+  return hull(transfers, group, [](const Leg& leg) {
+    return ConstBytes(leg.to, leg.to != nullptr ? leg.received_bytes : 0);
+  });
 }
 
 // Blocks may lie in any allocations, but one that continues or repeats the last needs no look.

@@ -17,8 +17,10 @@ bool has_one_source(Op op);
 std::uint64_t agreed_longest_block(const Call& call);
 std::uint32_t signature_with_counts(const Call& call);
 
-// The least range that holds all that other ranks get from this one.
+// The least ranges that hold all that other ranks get from this one, and all that it gets from
+// them.
 ConstBytes lent_bytes(const Transfers& transfers, const Group& group);
+ConstBytes awaited_bytes(const Transfers& transfers, const Group& group);
 
 void require_reachable(const Device& device, const Transfers& transfers, Rank ranks);
 

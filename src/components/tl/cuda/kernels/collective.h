@@ -35,7 +35,7 @@ struct Transfers {
 struct OneShotParams {
   Fabric fabric;
   std::uint64_t ticket;
-  Transfers transfers;
+  Transfers transfers;  // Last, since only the legs in use are passed.
 };
 
 // A block serves this many packets of each rank at a time.
@@ -46,7 +46,7 @@ constexpr std::uint64_t longest_one_shot_block(Rank ranks) {
   return payload_packets / one_shot_columns / ranks * one_shot_columns * sizeof(Packet::payload);
 }
 
-// How peers can address the memory that a rank sends from. Whether they have mapped it is looked up
+// How peers can address a buffer of a rank. Whether they have mapped it is looked up
 // on the device, so that a graph gains from mappings that are made after its capture.
 struct Exposure {
   const std::byte* start = nullptr;
@@ -58,32 +58,36 @@ struct Exposure {
   std::uint64_t known_addresses[most_ranks]{};  // What that said at post, which spares a slow load.
 };
 
-// What a rank tells one other of the block that it has for it.
+// What a rank tells one other of the two blocks between them. A place is an address in the hearer's
+// process, or an offset in the speaker's arena with this bit set.
+inline constexpr std::uint64_t in_arena = std::uint64_t{1} << 63;
+
 struct BlockPort {
   static constexpr std::uint32_t pointers = 0;
 
-  std::uint64_t place;
-  std::uint64_t bytes;
+  std::uint64_t source;
+  std::uint64_t target;
+  std::uint64_t sent_bytes;
   std::uint64_t longest_block;
 };
 
-// Each rank loads what it is due, so no rank writes to another's buffers.
-struct PullParams {
+struct BulkParams {
   Fabric fabric;
   std::uint64_t ticket;
   Offer<BlockPort> own;
-  Exposure exposure;
-  // Two shots: a rank gets only its own slice, and the others then load that from its window.
+  Exposure source;
+  Exposure destination;  // Offered only where one load can feed a store to every rank.
+  // Two shots: a rank gets only its own slice, and then passes that on.
   bool two_shots;
   bool one_source;  // All legs that send anything send the same bytes.
   Rank first_sender;
   Rank senders;
   std::uint32_t piece_shift;
-  std::uint32_t longest_slice;  // Of a block in a round.
+  std::uint32_t shot_bytes;  // The most of a slice that passes through the window in a round.
   Transfers transfers;
 };
 
-Kernel<OneShotParams> one_shot_kernel();
-Kernel<PullParams> pull_kernel();
+Kernel<OneShotParams> one_shot_kernel(Rank ranks);
+Kernel<BulkParams> bulk_kernel();
 
 }  // namespace stretto::gpu

@@ -94,9 +94,9 @@ struct Status {
 // What a rank says of itself at the start of every call.
 struct alignas(8) Attendee {
   std::uint32_t signature;
-  std::uint16_t blocks;     // Zero for a masked rank.
-  std::uint8_t visible;     // Peers can address the buffers of its port.
-  std::uint8_t by_address;  // Through mappings of their own, and not in its arena.
+  std::uint16_t blocks;  // Zero for a masked rank.
+  std::uint8_t visible;  // Peers can address the buffers of its port.
+  std::uint8_t accepts;  // They can store to a collective's destination.
 };
 
 // A port is what peers need to know of a rank's arguments: `Port::pointers` addresses, and then

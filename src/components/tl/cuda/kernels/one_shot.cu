@@ -64,6 +64,9 @@ class OneShot {
       first += step;
     } while (first * sizeof(Word) < bytes);
     if (session_.is_last_block()) {
+      if (params_.ticket != 0) {
+        __threadfence_system();
+      }
       session_.end_with(params_.ticket);
     }
   }
@@ -126,14 +129,25 @@ class OneShot {
   Session session_;
 };
 
+// The parameters up to the last leg in use. A launch of all of them takes a microsecond longer.
+template <Rank ranks>
+struct alignas(OneShotParams) Leading {
+  std::byte bytes[sizeof(OneShotParams) - (most_ranks - ranks) * sizeof(Leg)];
+};
+
+template <Rank ranks>
 __global__ __launch_bounds__(one_shot_threads,
-                             1) void one_shot(const __grid_constant__ OneShotParams params) {
+                             1) void one_shot(const __grid_constant__ Leading<ranks> params) {
   extern __shared__ Word terms[];
-  OneShot(params, terms).run();
+  OneShot(reinterpret_cast<const OneShotParams&>(params), terms).run();
 }
 
 }  // namespace
 
-Kernel<OneShotParams> one_shot_kernel() { return {reinterpret_cast<const void*>(one_shot)}; }
+Kernel<OneShotParams> one_shot_kernel(Rank ranks) {
+  constexpr Rank few = 8;
+  return {ranks <= few ? reinterpret_cast<const void*>(one_shot<few>)
+                       : reinterpret_cast<const void*>(one_shot<most_ranks>)};
+}
 
 }  // namespace stretto::gpu

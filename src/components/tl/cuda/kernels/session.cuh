@@ -88,9 +88,8 @@ class Session {
 
   // In place of `greet`, where each peer is told something else. For a single thread.
   template <class Port>
-  __device__ void greet_one(Rank peer, bool visible, bool by_address, const Port& port) const {
-    const Attendee self{fabric_.signature, static_cast<std::uint16_t>(gridDim.x), visible,
-                        by_address};
+  __device__ void greet_one(Rank peer, bool visible, bool accepts, const Port& port) const {
+    const Attendee self{fabric_.signature, static_cast<std::uint16_t>(gridDim.x), visible, accepts};
     Packet* places = fabric_.mailbox(peer).greetings[packet_set()][fabric_.rank];
     send(places[0], std::bit_cast<std::uint64_t>(self));
     for (std::uint32_t word = 0; word < Offer<Port>::word_count; ++word) {
@@ -136,22 +135,19 @@ class Session {
     }
   }
 
-  __device__ bool all_visible() const {
-    bool visible = true;
+  // A warp makes these two calls.
+  template <class Test>
+  __device__ bool all_attendees(Test test) const {
+    bool passed = true;
 #pragma unroll 1
     for (Rank peer = lane(); peer < fabric_.ranks; peer += warp_size) {
-      visible = visible && attendees_[peer].visible != 0;
+      passed = passed && test(attendees_[peer]);
     }
-    return lanes_where(visible) == all_lanes;
+    return lanes_where(passed) == all_lanes;
   }
 
-  __device__ bool any_visible() const {
-    bool visible = false;
-#pragma unroll 1
-    for (Rank peer = lane(); peer < fabric_.ranks; peer += warp_size) {
-      visible = visible || attendees_[peer].visible != 0;
-    }
-    return lanes_where(visible) != 0;
+  __device__ bool all_visible() const {
+    return all_attendees([](const Attendee& rank) { return rank.visible != 0; });
   }
 
   // Publishes what this block has written to all ranks.
@@ -193,12 +189,12 @@ class Session {
     return threadIdx.x == 0 && gpu::is_last_block(inbox().finished_blocks, gridDim.x);
   }
 
-  // In place of `end`, for one thread, once all blocks are done. A captured call has no ticket,
-  // since no request waits for it.
+  // In place of `end`, for one thread, once all blocks have published their writes. A captured call
+  // has no ticket, since no request waits for it.
   __device__ void end_with(std::uint64_t ticket) const {
     inbox().clock = {clock_.calls + 1, clock_.barriers};
     if (ticket != 0) {
-      ptx::store_release(fabric_.status->finished_ticket, ticket);
+      fresh(fabric_.status->finished_ticket) = ticket;
     }
   }
 

@@ -2,17 +2,18 @@
 // what it is due, and reduces it if the call says so. A rank whose source the others cannot address
 // first copies it to its own window, a slice of every block in each round.
 //
-// In two shots a rank gets only its own slice of the vector, and leaves the result in its window,
-// from where the others load it after a barrier.
+// In two shots a rank gets only its own slice of the vector. That slice, like an allgather's block,
+// then goes to every rank. If all destinations can be addressed it is delivered: loaded once and
+// stored to each. Otherwise the others load it, which for a slice takes the window and a barrier.
 #include "components/tl/cuda/kernels/fold.cuh"
 #include "components/tl/cuda/kernels/mover.cuh"
 
 namespace stretto::gpu {
 namespace {
 
-class Pull : Mover<BlockPort> {
+class Bulk : Mover<BlockPort> {
  public:
-  __device__ explicit Pull(const PullParams& params) : Mover(params.fabric), params_(params) {}
+  __device__ explicit Bulk(const BulkParams& params) : Mover(params.fabric), params_(params) {}
 
   __device__ void run() {
     if (blockIdx.x == 0 && warp_in_block() == 0) {
@@ -21,19 +22,22 @@ class Pull : Mover<BlockPort> {
     if (!hear(params_.own) || !sizes_agree()) {
       return;
     }
-    const bool staging = !session_.all_visible();
+    delivers_ = session_.all_attendees([](const Attendee& rank) { return rank.accepts != 0; });
+    const bool spreads_own_block = delivers_ && !params_.two_shots;
+    const bool staging = !spreads_own_block && !session_.all_visible();
     plan_rounds(staging);
     for (round_ = 0; round_ * slice_bytes_ < longest_block_; ++round_) {
       if (staging && !stage()) {
         return;
       }
-      if (has_terms()) {
-        fold();
+      if (has_terms() || delivers_) {
+        fold(spreads_own_block ? fabric_.rank : params_.first_sender,
+             spreads_own_block ? 1 : params_.senders);
       }
-      if (params_.two_shots && !barrier()) {
+      if (shoots_through_window() && !barrier()) {
         return;
       }
-      if (params_.two_shots || !transfers_.folds) {
+      if (shoots_through_window() || !(transfers_.folds || delivers_)) {
         gather();
       }
     }
@@ -41,43 +45,59 @@ class Pull : Mover<BlockPort> {
   }
 
  private:
+  static constexpr std::uint32_t longest_slice = 1 << 30;
   static constexpr std::uint32_t pieces_per_stripe = 32;
 
   __device__ const Leg& leg(Rank peer) const { return transfers_.legs[peer]; }
   __device__ bool has_terms() const { return transfers_.folds || params_.two_shots; }
+  __device__ bool shoots_through_window() const { return params_.two_shots && !delivers_; }
   __device__ bool is_staged(Rank rank) const { return session_.attendee(rank).visible == 0; }
 
   // The host may finish a mapping at any time, so one warp decides for all peers.
   __device__ void greet() const {
-    const Exposure& exposure = params_.exposure;
-    constexpr std::uint32_t turns = most_ranks / warp_size;
-    std::uint64_t starts[turns];
+    const bool visible = is_mapped(params_.source);
+    const bool accepts = is_mapped(params_.destination);
+#pragma unroll 1
+    for (Rank peer = lane(); peer < fabric_.ranks; peer += warp_size) {
+      session_.greet_one(peer, visible, accepts,
+                         BlockPort{visible ? place_of(leg(peer).from, params_.source, peer) : 0,
+                                   accepts ? place_of(leg(peer).to, params_.destination, peer) : 0,
+                                   leg(peer).sent_bytes, transfers_.longest_block});
+    }
+  }
+
+  __device__ static std::uint64_t start_for(const Exposure& exposure, Rank peer) {
+    if (exposure.addresses == nullptr) {
+      return exposure.offset | in_arena;
+    }
+    const std::uint64_t known = exposure.known_addresses[peer];
+    return known != 0 ? known : fresh(exposure.addresses[peer]);
+  }
+
+  __device__ bool is_mapped(const Exposure& exposure) const {
     bool mapped = exposure.needed_bytes <= session_.advertised_bytes();
-    for (std::uint32_t turn = 0; turn < turns; ++turn) {
-      const Rank peer = turn * warp_size + lane();
-      starts[turn] = exposure.offset;
-      if (exposure.addresses != nullptr && peer < fabric_.ranks) {
-        const std::uint64_t known = exposure.known_addresses[peer];
-        starts[turn] = known != 0 ? known : fresh(exposure.addresses[peer]);
-        mapped = mapped && starts[turn] != 0;
-      }
+#pragma unroll 1
+    for (Rank peer = lane(); peer < fabric_.ranks; peer += warp_size) {
+      mapped = mapped && start_for(exposure, peer) != 0;
     }
-    const bool visible = lanes_where(mapped) == all_lanes;
-    for (std::uint32_t turn = 0; turn < turns; ++turn) {
-      const Rank peer = turn * warp_size + lane();
-      if (peer < fabric_.ranks) {
-        session_.greet_one(peer, visible, exposure.addresses != nullptr,
-                           BlockPort{starts[turn] + (leg(peer).from - exposure.start),
-                                     leg(peer).sent_bytes, transfers_.longest_block});
-      }
-    }
+    return lanes_where(mapped) == all_lanes;
+  }
+
+  __device__ static std::uint64_t place_of(const std::byte* block, const Exposure& exposure,
+                                           Rank peer) {
+    return block != nullptr ? start_for(exposure, peer) + (block - exposure.start) : 0;
+  }
+
+  __device__ std::byte* address_of(Rank owner, std::uint64_t place) const {
+    return (place & in_arena) != 0 ? fabric_.arena(owner) + (place - in_arena)
+                                   : reinterpret_cast<std::byte*>(place);
   }
 
   // The signature of a v-collective cannot hold its counts.
   __device__ bool sizes_agree() {
     const Rank peer = params_.first_sender + threadIdx.x;
     if (threadIdx.x < params_.senders &&
-        ports_[peer].bytes != leg(has_terms() ? fabric_.rank : peer).received_bytes) {
+        ports_[peer].sent_bytes != leg(has_terms() ? fabric_.rank : peer).received_bytes) {
       session_.fail(Cause::mismatch, peer);
     }
     return session_.all_agree();
@@ -90,8 +110,8 @@ class Pull : Mover<BlockPort> {
       longest_block_ = std::max(longest_block_, ports_[peer].longest_block);
     }
     const std::uint32_t staged = !staging ? 0 : params_.one_source ? 1 : fabric_.ranks;
-    const std::uint32_t slices = staged + (params_.two_shots ? 1 : 0);
-    slice_bytes_ = params_.longest_slice;
+    const std::uint32_t slices = staged + (shoots_through_window() ? 1 : 0);
+    slice_bytes_ = shoots_through_window() ? params_.shot_bytes : longest_slice;
     if (slices != 0) {
       const auto lines = static_cast<std::uint32_t>(fabric_.half_window_bytes / line_bytes);
       slice_bytes_ = std::min(slice_bytes_, lines / slices * line_bytes);
@@ -106,7 +126,7 @@ class Pull : Mover<BlockPort> {
 
   __device__ std::byte* first_shot(Rank owner) const { return fabric_.window(owner, round_); }
   __device__ std::byte* staged_slice(Rank from, Rank to) const {
-    const std::uint64_t slice = (params_.two_shots ? 1 : 0) + (params_.one_source ? 0 : to);
+    const std::uint64_t slice = (shoots_through_window() ? 1 : 0) + (params_.one_source ? 0 : to);
     return fabric_.window(from, round_) + slice * slice_bytes_;
   }
 
@@ -118,9 +138,7 @@ class Pull : Mover<BlockPort> {
     if (is_staged(peer)) {
       return staged_slice(peer, fabric_.rank);
     }
-    const std::uint64_t place = ports_[peer].place + round_start();
-    return session_.attendee(peer).by_address != 0 ? reinterpret_cast<const std::byte*>(place)
-                                                   : fabric_.arena(peer) + place;
+    return address_of(peer, ports_[peer].source) + round_start();
   }
 
   __device__ bool stage() {
@@ -182,34 +200,48 @@ class Pull : Mover<BlockPort> {
     }
   }
 
-  // A warp's tile holds a piece of every term.
-  __device__ void fold() {
-    const Leg& own = leg(fabric_.rank);
-    const std::uint32_t bytes = in_this_round(own.received_bytes);
-    const std::uint32_t room = fabric_.tile_bytes / params_.senders;
-    const std::uint32_t share = pieces_in(bytes, warps_in_grid() * line_bytes) * line_bytes;
-    const std::uint32_t piece_bytes =
-        std::min(share, room - room % (room < line_bytes ? vector_bytes : line_bytes));
-    std::byte* out = nullptr;
-    if (lane() == 0 && own.to != nullptr) {
-      out = own.to + round_start();
-    } else if (lane() == 1 && params_.two_shots) {
-      out = first_shot(fabric_.rank);
+  // Where this rank's slice or block goes. Each lane asks about another taker.
+  __device__ std::byte* outlet(Rank taker) const {
+    std::byte* block = nullptr;
+    if (taker == fabric_.rank) {
+      block = leg(taker).to;
+    } else if (delivers_ && taker < fabric_.ranks) {
+      block = address_of(taker, ports_[taker].target);
+    } else if (shoots_through_window() && taker == (fabric_.rank ^ 1)) {
+      return first_shot(fabric_.rank);
     }
+    return block != nullptr ? block + round_start() : nullptr;
+  }
+
+  // A warp's tile holds a piece of every term. All warps get equally many pieces.
+  __device__ void fold(Rank first_term, Rank terms) {
+    const std::uint32_t bytes = in_this_round(leg(fabric_.rank).received_bytes);
+    if (bytes == 0) {
+      return;
+    }
+    const std::uint32_t room = fabric_.tile_bytes / terms;
+    const std::uint32_t granule = room < line_bytes ? vector_bytes : line_bytes;
+    const std::uint32_t granules = pieces_in(bytes, warps_in_grid() * granule);
+    const std::uint32_t piece_bytes =
+        granule * pieces_in(granules, pieces_in(granules, room / granule));
 #pragma unroll 1
     for (std::uint32_t at = warp_in_grid() * piece_bytes; at < bytes;
          at += warps_in_grid() * piece_bytes) {
       const std::uint32_t part = std::min(piece_bytes, bytes - at);
 #pragma unroll 1
-      for (Rank term = lane(); term - lane() < params_.senders; term += warp_size) {
-        tile_.load(term < params_.senders ? slice_from(params_.first_sender + term) + at : nullptr,
-                   part, term * piece_bytes);
+      for (Rank term = lane(); term - lane() < terms; term += warp_size) {
+        tile_.load(term < terms ? slice_from(first_term + term) + at : nullptr, part,
+                   term * piece_bytes);
       }
       tile_.await_loads();
       if (transfers_.folds) {
         fold_tile(part, piece_bytes);
       }
-      tile_.store(out != nullptr ? out + at : nullptr, part);
+#pragma unroll 1
+      for (Rank taker = lane(); taker - lane() < fabric_.ranks; taker += warp_size) {
+        std::byte* out = outlet(taker);
+        tile_.store(out != nullptr ? out + at : nullptr, part);
+      }
     }
   }
 
@@ -223,39 +255,41 @@ class Pull : Mover<BlockPort> {
     }
   }
 
-  // A rank waits for the others only if they may still be loading from its source.
+  // Ranks end together only if they may still be using each other's buffers.
   __device__ void finish() {
-    if (params_.two_shots || !session_.any_visible()) {
-      Tile::await_stores();
-      ptx::fence_global_proxy();
-      __syncthreads();
-      if (session_.is_last_block()) {
+    const bool all_staged =
+        session_.all_attendees([](const Attendee& rank) { return rank.visible == 0; });
+    if (delivers_ || !(params_.two_shots || all_staged)) {
+      arrive();
+      if (blockIdx.x == 0 && session_.await_all() && threadIdx.x == 0) {
         session_.end_unless_failed(params_.ticket);
       }
       return;
     }
-    arrive();
-    if (blockIdx.x == 0 &&
-        (is_staged(fabric_.rank) ? session_.await_own_blocks() : session_.await_all()) &&
-        threadIdx.x == 0) {
+    Tile::await_stores();
+    ptx::fence_global_proxy();
+    __syncthreads();
+    if (session_.is_last_block()) {
+      __threadfence_system();
       session_.end_unless_failed(params_.ticket);
     }
   }
 
-  const PullParams& params_;
+  const BulkParams& params_;
   const Transfers& transfers_ = params_.transfers;
   std::uint64_t longest_block_ = 0;
   std::uint32_t slice_bytes_ = 0;
   std::uint64_t round_ = 0;
+  bool delivers_ = false;
 };
 
 __global__ __launch_bounds__(mover_threads,
-                             1) void pull(const __grid_constant__ PullParams params) {
-  Pull(params).run();
+                             1) void bulk(const __grid_constant__ BulkParams params) {
+  Bulk(params).run();
 }
 
 }  // namespace
 
-Kernel<PullParams> pull_kernel() { return {reinterpret_cast<const void*>(pull)}; }
+Kernel<BulkParams> bulk_kernel() { return {reinterpret_cast<const void*>(bulk)}; }
 
 }  // namespace stretto::gpu
