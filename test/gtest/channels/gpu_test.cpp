@@ -9,7 +9,7 @@ namespace {
 
 using Kernels = WithChannels;
 
-constexpr std::array<std::size_t, 3> sizes{8, 20'000, 3 * mib};
+constexpr std::array<std::size_t, 3> sizes{9, 64 * kib, 3 * mib};
 
 // A stream, and a place for a kernel's status. They last as long as the rank's process.
 struct Lane {
@@ -54,7 +54,7 @@ TEST_P(Kernels, GraphsReplay) {
   });
 }
 
-enum class Obstacle : std::uint8_t { full_gpu, queued_kernels, blocking_copy, device_sync };
+enum class Obstacle : std::uint8_t { full_gpu, queued_kernels, blocking_copy, device_sync, free };
 
 // Rank 0 moves data both ways behind the obstacle. Rank 1 runs no kernel.
 void transfer_despite(Rig& rig, Obstacle obstacle, std::uint32_t round, std::size_t bytes) {
@@ -65,6 +65,8 @@ void transfer_despite(Rig& rig, Obstacle obstacle, std::uint32_t round, std::siz
     const Lane lane;
     const Script script = rig.script(
         {{Step::put, 1, bytes}, {Step::flush, 1}, {Step::get, 1, bytes}, {Step::flush, 1}});
+    void* spare = nullptr;
+    EXPECT_EQ(cudaMalloc(&spare, 1), cudaSuccess);
     launch(script, lane.status, lane.stream, obstacle == Obstacle::full_gpu);
     for (int behind = 0; obstacle == Obstacle::queued_kernels && behind < 8; ++behind) {
       launch(rig.script({}), lane.status + 1, lane.stream);
@@ -75,24 +77,45 @@ void transfer_despite(Rig& rig, Obstacle obstacle, std::uint32_t round, std::siz
       lane.read(&pageable, rig.region(outbox));
     } else if (obstacle == Obstacle::device_sync) {
       EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+    } else if (obstacle == Obstacle::free) {
+      EXPECT_EQ(cudaFree(std::exchange(spare, nullptr)), cudaSuccess);
     }
     EXPECT_EQ(lane.finish(), UCC_OK);
+    EXPECT_EQ(cudaFree(spare), cudaSuccess);
   }
   rig.meet();
   rig.expect_inbox(rig.rank() ^ 1, round, 0, bytes, 0);
 }
 
-TEST_P(Kernels, CopiesPassWaitingKernels) {
-  on_ranks(2, [](Rig& rig) {
+// With one hardware queue, all streams of a context wait behind each other.
+void transfer_despite(const std::vector<Obstacle>& obstacles, Venue venue,
+                      const MemberOptions& options) {
+  on_bare_processes(2, [&](const ucc_oob_coll_t& oob) {
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", 1);
+    Member member(oob, options);
+    Rig rig(member, venue);
     rig.open(sizes.back(), {.timeout_seconds = 10});
     std::uint32_t round = 0;
-    for (const Obstacle obstacle : {Obstacle::device_sync, Obstacle::queued_kernels,
-                                    Obstacle::full_gpu, Obstacle::blocking_copy}) {
+    for (const Obstacle obstacle : obstacles) {
       for (const std::size_t bytes : sizes) {
         transfer_despite(rig, obstacle, round++, bytes);
+        ASSERT_FALSE(testing::Test::HasFailure());
       }
     }
   });
+}
+
+TEST_P(Kernels, CopiesPassWaitingKernels) {
+  transfer_despite(
+      {Obstacle::device_sync, Obstacle::queued_kernels, Obstacle::blocking_copy, Obstacle::free},
+      GetParam(), options_for(2));
+}
+
+TEST_P(Kernels, CopiesPassAKernelThatFillsTheGpu) {
+  if (!GetParam().across_nodes && std::getenv("CUDA_MPS_PIPE_DIRECTORY") != nullptr) {
+    GTEST_SKIP() << "under MPS, a copy within one GPU needs room on an SM";
+  }
+  transfer_despite({Obstacle::full_gpu}, GetParam(), options_for(2));
 }
 
 INSTANTIATE_TEST_SUITE_P(, Kernels,

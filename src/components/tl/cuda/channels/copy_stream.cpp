@@ -1,9 +1,12 @@
 #include "components/tl/cuda/channels/copy_stream.h"
 
+#include <algorithm>
+
 namespace stretto::gpu {
 
-CopyStream::CopyStream(const PrimaryContext& context) : context_(context) {
-  const PrimaryContext::Entered entered(context_);
+CopyStream::CopyStream(const CopyContext& context, std::vector<ConstBytes> staging)
+    : context_(context), staging_(std::move(staging)) {
+  const CopyContext::Entered entered(context_);
   int lowest = 0;
   int highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "asking for stream priorities");
@@ -14,29 +17,41 @@ CopyStream::CopyStream(const PrimaryContext& context) : context_(context) {
 }
 
 CopyStream::~CopyStream() {
-  const PrimaryContext::Entered entered(context_);
+  const CopyContext::Entered entered(context_);
   cudaStreamSynchronize(stream_.get());
   open_events_.clear();
   spare_events_.clear();
   stream_.reset();
 }
 
-void CopyStream::start(std::span<const Copy> batch) {
-  destinations_.clear();
-  sources_.clear();
-  sizes_.clear();
-  for (const Copy& copy : batch) {
-    destinations_.push_back(copy.to);
-    sources_.push_back(copy.from);
-    sizes_.push_back(copy.bytes);
+// The driver feeds short copies from the host to the queue of kernels, where they would wait for a
+// spinning one. Copies of two rows go to the copy engine, whatever their length.
+void CopyStream::enqueue(const Copy& copy) const {
+  constexpr std::size_t longest_fed = 64 * kib;
+  const bool from_host = std::ranges::any_of(staging_, [&](ConstBytes memory) {
+    return copy.from >= memory.data() && copy.from < memory.data() + memory.size();
+  });
+  if (!from_host || copy.bytes > longest_fed || copy.bytes == 1) {
+    check(cudaMemcpyAsync(copy.to, copy.from, copy.bytes, cudaMemcpyDefault, stream_.get()),
+          "starting the proxy's copy");
+    return;
   }
-  // The flag asks for the copy engine, since spinning kernels may hold every SM.
-  cudaMemcpyAttributes attributes{.srcAccessOrder = cudaMemcpySrcAccessOrderStream,
-                                  .flags = cudaMemcpyFlagPreferOverlapWithCompute};
-  std::size_t first_copy = 0;
-  check(cudaMemcpyBatchAsync(destinations_.data(), sources_.data(), sizes_.data(), batch.size(),
-                             &attributes, &first_copy, 1, stream_.get()),
-        "starting the proxy's copies");
+  enqueue_as_two_rows(copy);
+  if (copy.bytes % 2 != 0) {
+    enqueue_as_two_rows({copy.to + copy.bytes - 2, copy.from + copy.bytes - 2, 2});
+  }
+}
+
+void CopyStream::enqueue_as_two_rows(const Copy& copy) const {
+  const std::size_t row = copy.bytes / 2;
+  check(cudaMemcpy2DAsync(copy.to, row, copy.from, row, row, 2, cudaMemcpyDefault, stream_.get()),
+        "starting the proxy's copy");
+}
+
+void CopyStream::start(std::span<const Copy> batch) {
+  for (const Copy& copy : batch) {
+    enqueue(copy);
+  }
   if (spare_events_.empty()) {
     spare_events_.push_back(make_event());
   }

@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "components/tl/cuda/runtime.h"
+#include "components/tl/cuda/channels/copy_context.h"
 #include "proxy/device.h"
 
 namespace stretto::gpu {
@@ -11,22 +11,23 @@ namespace stretto::gpu {
 // A proxy's copies, on a stream of their own.
 class CopyStream final : public proxy::CopyQueue {
  public:
-  explicit CopyStream(const PrimaryContext& context);
+  // `staging` is the pinned memory from which copies to the GPU start.
+  CopyStream(const CopyContext& context, std::vector<ConstBytes> staging);
   ~CopyStream() override;
 
   void start(std::span<const Copy> batch) override;
   std::uint64_t ended() override;
 
  private:
-  const PrimaryContext& context_;
+  void enqueue(const Copy& copy) const;
+  void enqueue_as_two_rows(const Copy& copy) const;
+
+  const CopyContext& context_;
+  std::vector<ConstBytes> staging_;
   Stream stream_;
   std::deque<Event> open_events_;  // One behind each batch.
   std::vector<Event> spare_events_;
   std::uint64_t ended_ = 0;
-  // The batch, as CUDA takes it.
-  std::vector<void*> destinations_;
-  std::vector<const void*> sources_;
-  std::vector<std::size_t> sizes_;
 };
 
 }  // namespace stretto::gpu

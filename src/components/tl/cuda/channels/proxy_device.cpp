@@ -15,7 +15,9 @@ class ProxyDevice final : public proxy::Device {
   ~ProxyDevice() override {
     const PrimaryContext::Entered entered(context_);
     allocations_.clear();
-    pinned_.clear();
+    for (const ConstBytes host : pinned_) {
+      cudaHostUnregister(const_cast<std::byte*>(host.data()));
+    }
     mappings_.clear();
   }
 
@@ -57,9 +59,10 @@ class ProxyDevice final : public proxy::Device {
 
   std::byte* pin(Bytes host) override {
     const PrimaryContext::Entered entered(context_);
-    check(cudaHostRegister(host.data(), host.size(), cudaHostRegisterMapped),
+    check(cudaHostRegister(host.data(), host.size(),
+                           cudaHostRegisterMapped | cudaHostRegisterPortable),
           fmt::format("pinning {} bytes of host memory", host.size()));
-    pinned_.emplace_back(host.data());
+    pinned_.push_back(host);
     void* address = nullptr;
     check(cudaHostGetDevicePointer(&address, host.data(), 0), "mapping host memory on the GPU");
     return static_cast<std::byte*>(address);
@@ -73,11 +76,16 @@ class ProxyDevice final : public proxy::Device {
   }
 
   std::unique_ptr<proxy::CopyQueue> open_queue() override {
-    return std::make_unique<CopyStream>(context_);
+    const PrimaryContext::Entered entered(context_);
+    copy_context_ = &CopyContext::of(ordinal_);
+    return std::make_unique<CopyStream>(*copy_context_, pinned_);
   }
 
   void adopt_thread() override {
     check(cudaSetDevice(ordinal_), "giving the proxy its GPU");
+    if (copy_context_ != nullptr) {
+      copy_context_->enter_for_good();
+    }
     // Otherwise its calls would spoil a graph that the program is capturing.
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     check(cudaThreadExchangeStreamCaptureMode(&mode), "giving the proxy its GPU");
@@ -92,8 +100,9 @@ class ProxyDevice final : public proxy::Device {
  private:
   int ordinal_;
   PrimaryContext context_;
+  const CopyContext* copy_context_ = nullptr;  // Host regions need none.
   std::vector<std::unique_ptr<void, DestroyWith<cudaFree>>> allocations_;
-  std::vector<std::unique_ptr<void, DestroyWith<cudaHostUnregister>>> pinned_;
+  std::vector<ConstBytes> pinned_;
   std::deque<AddressRange> mappings_;
 };
 
