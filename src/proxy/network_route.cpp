@@ -47,7 +47,7 @@ void NetworkRoute::hang_up() {
 }
 
 void NetworkRoute::connect(Rank peer, ConstBytes address) {
-  links_[peer].reset(new Link{peer, {site_, *courier_, outward_, peer}, {site_, inward_, peer}});
+  links_[peer] = std::make_unique<Link>(*this, peer);
   courier_->connect(peer, address);
 }
 

@@ -25,6 +25,11 @@ class NetworkRoute final : public Route, Courier::Recipient {
 
  private:
   struct Link {
+    Link(NetworkRoute& route, Rank peer)
+        : peer(peer),
+          outbox(route.site_, *route.courier_, route.outward_, peer),
+          inbox(route.site_, route.inward_, peer) {}
+
     Rank peer;
     Outbox outbox;
     Inbox inbox;

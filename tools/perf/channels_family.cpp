@@ -77,7 +77,7 @@ class Puts {
       : job_(job),
         pair_(pair),
         work_{.bytes = bytes, .slots = slots_for(bytes), .slot_stride = stride_for(bytes)},
-        count_(std::clamp<std::uint64_t>(window_bytes / bytes, 4, 512)) {}
+        count_(std::clamp<std::uint64_t>(window_bytes / bytes, 8, 512)) {}
 
   void measure() const {
     std::vector<double> latencies;

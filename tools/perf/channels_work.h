@@ -57,7 +57,9 @@ STRETTO_CHANNEL_FUNCTION ucc_status_t take_turn(const ChannelWork& work,
 
 STRETTO_CHANNEL_FUNCTION ChannelLap run_lap(const ChannelWork& work) {
   const device::Channel channel(work.channels, work.peer);
-  ChannelLap lap{fifo::nanoseconds(), 0, UCC_OK};
+  // An untimed flush wakes the proxies, which sleep between rounds.
+  const ucc_status_t woken = channel.flush();
+  ChannelLap lap{fifo::nanoseconds(), 0, woken};
   if (work.kind == ChannelWork::Kind::receive) {
     const bool exact = channel.poll(0, work.count) == UCC_OK && channel.poll() == UCC_INPROGRESS;
     lap.status = exact ? UCC_OK : UCC_ERR_NOT_FOUND;
