@@ -36,8 +36,9 @@ class Block(nn.Module):
         heads = self.into_heads(self.attention_norm(x)).unflatten(2, (3, HEADS, -1))
         query, key, value = heads.permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-        x = x + self.from_heads(attended.transpose(1, 2).flatten(2))
-        return x.add(self.moe(self.moe_norm(x).to(self.expert_type)))
+        mixed: Tensor = x + self.from_heads(attended.transpose(1, 2).flatten(2))
+        update: Tensor = self.moe(self.moe_norm(mixed).to(self.expert_type))
+        return mixed + update
 
 
 class LanguageModel(nn.Module):
