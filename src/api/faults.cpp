@@ -14,8 +14,10 @@ STRETTO_EXPORT const char* stretto_request_error(ucc_coll_req_h request) {
   const char* message = "";
   guarded(__func__, [&] {
     const Task& task = task_of(request);
-    if (ucc_collective_test(request) < 0 && task.error() != nullptr) {
-      message = task.error()->what();
+    // A barrier on a stream has no error of its own, since another request ran in its place.
+    if (ucc_collective_test(request) < 0) {
+      const Error* error = task.error() != nullptr ? task.error() : task.team().failure();
+      message = error != nullptr ? error->what() : "";
     }
   });
   return message;
