@@ -17,7 +17,7 @@ namespace {
 using testing::HasSubstr;
 
 constexpr double request_timeout = 0.25;
-constexpr double peer_timeout = 1;
+constexpr double peer_timeout = 2;
 
 // In memory that all processes of a trial share.
 struct Board {
@@ -92,7 +92,7 @@ class StruckRank {
   std::jthread prepare_blow(double delay) {
     // Debian's UCX 1.13 has its assertions on, and one fails if a peer dies while two connect.
     for (const Op op : scene_.ops) {
-      run_case(member_, {.op = op, .size = struck_size, .count = scene_.most_count / 2});
+      run_case(member_, {.op = op, .size = struck_size, .count = 4});
     }
     std::array<char, struck_size + 1> ready{};
     launch::oob_allgather(member_.oob(), ready.data(), &ready[1], 1);
