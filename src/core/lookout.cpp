@@ -127,9 +127,9 @@ void Lookout::answer_for_destroyed_teams() {
     for (const Destroyed& team : destroyed_) {
       const bool never_posted = static_cast<std::int32_t>(stall.sequence - team.next_sequence) >= 0;
       if (team.key == stall.team && stall.lane == 0 && never_posted) {
-        Notice answer{.kind = Notice::Kind::failure, .status = UCC_ERR_IO_ERROR, .team = team.key};
-        answer.set_text(fmt::format("rank {} ({}) destroyed it without making call #{}", team.rank,
-                                    context_.self().describe(), stall.sequence));
+        Notice answer{.kind = Notice::Kind::loss, .team = team.key, .rank = team.rank};
+        answer.set_text(
+            fmt::format("it destroyed the team without making call #{}", stall.sequence));
         peers_.reply_to(stall, answer);
       }
     }

@@ -193,12 +193,30 @@ TEST(Silence, ARankThatComputesIsNotLostAndOneThatIsStoppedIs) {
   });
 }
 
+TEST(Silence, AJobThatIsStoppedAsAWholeLosesNoRank) {
+#ifndef HAVE_UCX
+  GTEST_SKIP() << "this build has no tl/ucp";
+#endif
+  on_processes(2, {{{"NODE_MAP", "0,1"}, {"PEER_TIMEOUT", "1500ms"}}}, [](const Member& member) {
+    ASSERT_EQ(member.run(barrier), UCC_OK);
+    meet(member.oob());
+    sigevent waking{.sigev_signo = SIGCONT, .sigev_notify = SIGEV_SIGNAL};
+    const itimerspec later{.it_value = {.tv_sec = 2}};
+    timer_t timer{};
+    ASSERT_EQ(timer_create(CLOCK_MONOTONIC, &waking, &timer), 0);
+    ASSERT_EQ(timer_settime(timer, 0, &later, nullptr), 0);
+    raise(SIGSTOP);
+    usleep(300'000);
+    EXPECT_EQ(member.run(barrier), UCC_OK);
+  });
+}
+
 TEST(Stall, EndsIfTheRankAwaitedHasDestroyedTheTeam) {
   Job job({.size = 2, .settings = quiet});
   std::array<ucc_team_h, 2> team = split(job);
   ucc_team_destroy(team[1]);
   EXPECT_THAT(fail_a_barrier(job, {team[0]}),
-              ElementsAre(ContainsRegex("rank 1 \\(.* destroyed it without making call #0")));
+              ElementsAre(ContainsRegex("rank 1 \\(.* destroyed the team without making call #0")));
   ucc_team_destroy(team[0]);
 }
 
