@@ -90,7 +90,7 @@ class StruckRank {
 
   // The kernel's timer strikes at any instruction, also inside the library or a system call.
   std::jthread prepare_blow(double delay) {
-    // Debian's UCX 1.13 has its assertions on, and one fails if a peer dies while two connect.
+    // Debian's UCX also aborts if a peer dies while the two first connect.
     for (const Op op : scene_.ops) {
       run_case(member_, {.op = op, .size = struck_size, .count = 4});
     }
@@ -220,6 +220,9 @@ void strike(const Scene& scene, Blow blow, std::uint64_t seed, Board& board) {
       [&](const ucc_oob_coll_t& oob) {
         setenv("UCX_NET_DEVICES", "lo", 0);
         setenv("UCX_LOG_LEVEL", "fatal", 0);
+        // docs/faults.md says why Debian's UCX needs these two.
+        setenv("UCX_ZCOPY_THRESH", "inf", 0);
+        setenv("UCX_RESOLVE_REMOTE_EP_ID", "auto", 0);
         scene.enter(oob.oob_ep);
         StruckRank(oob, scene, blow, seed, board).play();
         board.passed += testing::Test::HasFailure() ? 0 : 1;
