@@ -27,6 +27,7 @@ STRETTO_EXPORT const char* stretto_request_error(ucc_coll_req_h request) {
 STRETTO_EXPORT ucc_status_t stretto_team_abort(ucc_team_h team, const char* reason) {
   return guarded(__func__, [&] {
     Team& formed = team_of(team);
+    const std::shared_lock aborting(team->aborting);
     formed.fail({UCC_ERR_NO_MESSAGE,
                  fmt::format("{} aborted it{}{}", formed.describe(formed.rank()),
                              reason != nullptr ? ": " : "", reason != nullptr ? reason : "")});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <shared_mutex>
 
 #include "api/boundary.h"
 #include "api/mortal.h"
@@ -31,6 +32,8 @@ struct ucc_team : stretto::TeamMaker, stretto::api::Mortal<ucc_team> {
   ~ucc_team() { --owner.live_teams; }
 
   ucc_context& owner;
+  // The thread that sees an abort may destroy the team before the one that aborts has returned.
+  std::shared_mutex aborting;
   ucc_post_ordering_t ordering = UCC_COLLECTIVE_POST_ORDERED;
   std::vector<std::uint64_t> endpoints;  // The caller's names for the ranks.
 };

@@ -141,6 +141,7 @@ STRETTO_EXPORT ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t* 
 STRETTO_EXPORT ucc_status_t ucc_team_destroy(ucc_team_h team) {
   return guarded(__func__, [&] {
     ucc_context& context = live(team, "the team").owner;
+    std::unique_lock(team->aborting).unlock();
     const Context::Entered entered(context);
     team->mark_destroyed();
     context.destroyed_teams.emplace_back(team);

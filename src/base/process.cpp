@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
+#include <fstream>
 
 #include "base/error.h"
 
@@ -26,13 +28,24 @@ std::uint64_t random_id() {
   return id;
 }
 
+namespace {
+
+// Kernels before 5.3, which clusters still run, and some containers have no pidfd.
+bool has_exited_by_id(pid_t process) {
+  std::string status;
+  std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), status);
+  return status.find(") Z ") != std::string::npos || (kill(process, 0) != 0 && errno == ESRCH);
+}
+
+}  // namespace
+
 bool has_exited(pid_t process) { return ProcessWatch(process).has_exited(); }
 
 bool ProcessWatch::has_exited() {
   if (!handle_) {
     const auto opened = static_cast<int>(syscall(SYS_pidfd_open, process_, 0));
     if (opened < 0) {
-      return errno == ESRCH;
+      return errno == ESRCH || has_exited_by_id(process_);
     }
     handle_ = Descriptor(opened, "watching a process");
   }

@@ -36,18 +36,19 @@ void PeerWatch::meet(const std::shared_ptr<const Roster>& roster) {
   }
 }
 
-void PeerWatch::tell(const Peer& peer, Notice notice) {
+bool PeerWatch::tell(const Peer& peer, Notice notice) {
   const Known& known = known_.at(peer.id);
   if (known.absence) {
-    return;
+    return false;
   }
   notice.sender = context_.self().id;
   for (const OpenTransport& open : context_.transports()) {
     Wire* wire = open.context->wire();
     if (wire != nullptr && peer.address(open.transport->name()) && wire->notify(peer, notice)) {
-      return;
+      return true;
     }
   }
+  return false;
 }
 
 void PeerWatch::reply_to(const Notice& question, const Notice& answer) {
@@ -56,11 +57,9 @@ void PeerWatch::reply_to(const Notice& question, const Notice& answer) {
 
 void PeerWatch::keep_eye_on(const Peer& peer) {
   Known& known = known_.at(peer.id);
-  if (!std::exchange(known.is_pinged, true)) {
-    tell(peer, {.kind = Notice::Kind::ping});
-    if (peer.location.node != context_.self().location.node) {
-      pinged_.push_back(&known);
-    }
+  if (!std::exchange(known.is_pinged, true) && tell(peer, {.kind = Notice::Kind::ping}) &&
+      peer.location.node != context_.self().location.node) {
+    pinged_.push_back(&known);
   }
 }
 

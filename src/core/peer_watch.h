@@ -30,8 +30,8 @@ class PeerWatch : Pinned {
 
   void meet(const std::shared_ptr<const Roster>& roster);
 
-  // Sends by the best wire that reaches the peer.
-  void tell(const Peer& peer, Notice notice);
+  // Sends by the best wire that reaches the peer, and returns whether there was one.
+  bool tell(const Peer& peer, Notice notice);
   void reply_to(const Notice& question, const Notice& answer);
 
   // Asks a peer for its farewell, and goes on pinging it if it is on another node.

@@ -13,6 +13,7 @@ namespace {
 // Questions follow at doubling intervals, since a slow peer is far likelier than a wrong one.
 constexpr double first_question_seconds = 0.2;
 constexpr double longest_between_questions = 2;
+constexpr double longest_between_polls = 5;
 constexpr std::size_t most_asked = 4;
 
 }  // namespace
@@ -24,13 +25,18 @@ StallWatch::StallWatch(Context& context, PeerWatch& peers)
 
 bool StallWatch::patrol() {
   const double time = now();
+  // A request stalls only while someone advances it, and its caller may be computing.
+  const bool is_attended = !context_.on_progress_thread();
+  const bool was_left_alone =
+      is_attended && time - std::exchange(last_attended_at_, time) > longest_between_polls;
   bool found = false;
   std::vector<const Team*> stalled;  // A team's later requests only wait behind its first.
   for (Task& task : context_.scheduler().running()) {
-    if (task.result_ != UCC_INPROGRESS || is_local(task.call().op)) {
+    if (task.result_ != UCC_INPROGRESS || is_local(task.call().op) ||
+        (!is_attended && !task.runs_unattended())) {
       continue;
     }
-    if (task.seen_waiting_at_ == 0) {
+    if (task.seen_waiting_at_ == 0 || (was_left_alone && !task.runs_unattended())) {
       task.seen_waiting_at_ = time;
     }
     const double waited = time - task.seen_waiting_at_;
@@ -47,7 +53,9 @@ bool StallWatch::patrol() {
     if (is_first) {
       stalled.push_back(&task.team());
     }
-    if (is_first && waited >= warning_seconds_ && !std::exchange(notes.stall_is_logged, true)) {
+    // One that awaits no rank is behind other work on its stream.
+    if (is_first && waited >= warning_seconds_ && !task.awaited().empty() &&
+        !std::exchange(notes.stall_is_logged, true)) {
       context_.log().warn("{}: stalled for {} s{}", task.describe(), warning_seconds_,
                           task.describe_awaited());
     }

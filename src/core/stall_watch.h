@@ -23,6 +23,7 @@ class StallWatch : Pinned {
   Context& context_;
   PeerWatch& peers_;
   double warning_seconds_;
+  double last_attended_at_ = 0;
 };
 
 }  // namespace stretto

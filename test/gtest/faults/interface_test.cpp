@@ -243,6 +243,20 @@ TEST(LargeTeam, AllHearOfADeadRackThatMostNeverTalkTo) {
   EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
 }
 
+TEST(Stall, IsNotLoggedWhileTheCallerComputes) {
+#ifndef HAVE_UCX
+  GTEST_SKIP() << "this build has no tl/ucp";
+#endif
+  on_processes(2, {{{"NODE_MAP", "0,1"}, {"STALL_WARNING", "200ms"}}}, [](const Member& member) {
+    ucc_coll_req_h request = member.rank() == 0 ? start(barrier, member.team()) : nullptr;
+    EXPECT_EQ(log_of([] { usleep(700'000); }), "");
+    meet(member.oob());
+    request = member.rank() == 0 ? request : start(barrier, member.team());
+    EXPECT_EQ(member.wait(request), UCC_OK);
+    ucc_collective_finalize(request);
+  });
+}
+
 TEST(Stall, IsLoggedOnceWithTheRanksAwaited) {
   Job job({.size = 2, .settings = {{"STALL_WARNING", "250ms"}}});
   const std::vector requests{start(barrier, job.world()[0]), start(barrier, job.world()[0])};

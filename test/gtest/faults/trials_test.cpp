@@ -1,4 +1,6 @@
 // Ranks that are killed, stopped or cut off, on each host transport. tl/mlx5's are with its model.
+#include <fmt/core.h>
+
 #include "algorithms/harness/case.h"
 #include "build_config.h"
 #include "faults/strike.h"

@@ -53,6 +53,13 @@ class UcpContext final : public TransportContext {
         tuning_(tuning) {}
 
   std::vector<std::byte> address() const override { return wire_.address(); }
+  void meet(const Peer& peer) override {
+    if (peer.location.node != context_.self().location.node &&
+        !std::isinf(context_.config().get(settings::peer_timeout))) {
+      context_.start_progress_thread();  // It answers pings while the caller computes.
+    }
+  }
+
   Wire* wire() override { return &wire_; }
   void tend() override { wire_.tend(); }
 
@@ -61,9 +68,6 @@ class UcpContext final : public TransportContext {
   }
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
-    if (team.shape().nodes > 1 && !std::isinf(context_.config().get(settings::peer_timeout))) {
-      context_.start_progress_thread();  // It answers pings while the caller computes.
-    }
     return std::make_unique<UcpTeam>(team, wire_, tuning_.read(team.config()));
   }
 
