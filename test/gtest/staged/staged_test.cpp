@@ -349,12 +349,17 @@ TEST(Staged, ARankThatKnowsItsMemoryTypeWaitsForNoAnswer) {
     const Rank rank = seat.member.rank();
     ucc_team_h team =
         seat.member.make_team({.mask = UCC_TEAM_PARAM_FIELD_OOB, .oob = seat.member.oob()});
-    Trial call({.op = Op::gatherv, .size = 2, .count = 9, .seed = 3}, rank);
+    std::array values{0, rank == 1 ? 7 : 0};
+    std::array<std::uint64_t, 2> counts{1, 1};
+    ucc_coll_args_t args = call_of(UCC_COLL_TYPE_GATHERV, std::span(values).subspan(rank, 1), {},
+                                   UCC_COLL_ARGS_FLAG_COUNT_64BIT | UCC_COLL_ARGS_FLAG_IN_PLACE);
+    args.dst.info_v = {values.data(), counts.data(), nullptr, UCC_DT_INT32,
+                       UCC_MEMORY_TYPE_UNKNOWN};
     if (rank == 0) {
       seat.meet();
     }
-    call.fill();
-    EXPECT_EQ(seat.member.run(call.args(), team), UCC_OK);
+    EXPECT_EQ(seat.member.run(args, team), UCC_OK);
+    EXPECT_EQ(values[1], 7);
     EXPECT_EQ(ucc_team_destroy(team), UCC_OK);
     if (rank == 1) {
       seat.meet();
