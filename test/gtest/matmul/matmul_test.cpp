@@ -1,4 +1,4 @@
-#include <stretto/request.h>
+#include <cstring>
 
 #include "components/tl/cuda/matmul/tiling.h"
 #include "cuda/rig.h"
