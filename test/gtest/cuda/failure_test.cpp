@@ -65,23 +65,33 @@ TEST_F(CudaFailure, TheDeadlineNamesAStalledRankAndStopsItLater) {
 }
 
 // There is no deadline, and the survivors wait only for their streams.
+void outlive(void (*leave)(int), const Member& member, const Alltoall& call, cudaStream_t stream) {
+  const StreamEngine engine(member, stream);
+  ucc_coll_req_h request = call.init(call.args());
+  if (member.rank() != 1) {
+    engine.post(request);
+  }
+  meet(member);
+  if (member.rank() == 1) {
+    leave(EXIT_SUCCESS);
+  }
+  const double start = now();
+  must(cudaStreamSynchronize(stream));
+  fmt::print("the stream ran on {:.2f} s after the rank began to leave\n", now() - start);
+  EXPECT_NE(member.wait(request), UCC_OK);
+  EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
+  expect_cause(member, "rank 1");
+}
+
 TEST_F(CudaFailure, ADeadRankEndsItsPeersWaits) {
   with_either_method(patient, [](auto& member, auto& call, LogFile&, cudaStream_t stream) {
-    const StreamEngine engine(member, stream);
-    ucc_coll_req_h request = call.init(call.args());
-    if (member.rank() != 1) {
-      engine.post(request);
-    }
-    meet(member);
-    if (member.rank() == 1) {
-      _exit(EXIT_SUCCESS);
-    }
-    const double start = now();
-    must(cudaStreamSynchronize(stream));
-    fmt::print("the stream ran on {:.2f} s after the death\n", now() - start);
-    EXPECT_NE(member.wait(request), UCC_OK);
-    EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
-    expect_cause(member, "rank 1");
+    outlive(_exit, member, call, stream);
+  });
+}
+
+TEST_F(CudaFailure, ARankThatExitsEndsItsPeersWaits) {
+  with_either_method(patient, [](auto& member, auto& call, LogFile&, cudaStream_t stream) {
+    outlive(std::exit, member, call, stream);
   });
 }
 

@@ -135,6 +135,29 @@ TEST_F(CudaMessages, ABatchOfAllPairsRunsInAnyOrderAndReplays) {
   });
 }
 
+// The second alltoall is on another stream than the first, and so must wait for that one's event.
+TEST_F(CudaMessages, AnOpenReceiveHoldsUpNoCollective) {
+  on_processes(2, {}, [](Member& member) {
+    Party party(member);
+    const StreamEngine other(member, use_gpu(member));
+    const Alltoall call(member, {kib, Memory::ordinary});
+    call.check(0, party.stream);
+    const Trial& trial = party.add(message(0, 1, 10));
+    party.fill();
+    if (member.rank() == 1) {
+      party.engine.post(trial.request());
+    }
+    ucc_coll_req_h request = call.init(call.args());
+    other.post(request);
+    EXPECT_EQ(member.wait(request), UCC_OK);
+    EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
+    if (member.rank() == 0) {
+      party.engine.post(trial.request());
+    }
+    party.verify();
+  });
+}
+
 TEST_F(CudaMessages, AReceiveOfAnotherLengthOrTagFails) {
   for (const Case& expected : {message(0, 1, 11), message(0, 1, 10, 1)}) {
     on_processes(2, {}, [&](Member& member) {

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "base/clock.h"
+#include "base/process.h"
 #include "core/context.h"
 
 namespace stretto::gpu {
@@ -46,7 +47,7 @@ Error describe(Failure failure, const Team& team) {
 }  // namespace
 
 Binding::Binding(Team& team, Device& device, Postbox& postbox, const Settings& settings,
-                 const Logger& log, const Team* whole)
+                 const Logger& log, Team* whole)
     : team_(team),
       whole_(whole != nullptr ? *whole : team),
       device_(device),
@@ -198,17 +199,40 @@ void Binding::list_awaited(std::vector<Rank>& ranks) const {
   }
 }
 
+// A process that leaves in good order fails no team, and its last signal may still be on its way.
+// So a rank is lost only if it is both gone and awaited at two looks in a row.
+void Binding::look_for_departed() {
+  constexpr double seconds_between_looks = 0.15;
+  if (now() < next_look_) {
+    return;
+  }
+  next_look_ = now() + seconds_between_looks;
+  const std::vector<Rank> earlier = std::exchange(departed_, {});
+  list_awaited(departed_);
+  std::erase_if(departed_, [&](Rank rank) {
+    const Location& there = whole_.peer(rank).location;
+    return there.node != team_.context().self().location.node || whole_.has_lost(rank) ||
+           !has_exited(there.pid);
+  });
+  for (const Rank rank : departed_) {
+    if (std::count(earlier.begin(), earlier.end(), rank) != 0) {
+      whole_.lose(rank, "it exited while a GPU was waiting for it");
+    }
+  }
+}
+
 void Binding::report_faults() {
   for (Rank named = 0; whole_.outlives_losses() && named < std::size(status().lost); ++named) {
     if (std::atomic_ref(status().lost[named]).load() != 0 &&
         !whole_.has_lost(rank_in(whole_, named))) {
-      team_.root().lose(rank_in(whole_, named), "a kernel waited too long for it");
+      whole_.lose(rank_in(whole_, named), "a kernel waited too long for it");
     }
   }
   if (team_.failure() != nullptr) {
     abort();
     return;
   }
+  look_for_departed();
   if (const std::optional<Error> error = failure()) {
     const auto word = std::atomic_ref(status().failure).load();
     if (std::bit_cast<Failure>(word).cause == Cause::masked) {

@@ -15,7 +15,7 @@ class Binding final : Postbox::Reader, Pinned {
   // Local. It is of use once the ranks have voted for it. If `team` is one node of `whole`, ranks
   // are named as they are there.
   Binding(Team& team, Device& device, Postbox& postbox, const Settings& settings, const Logger& log,
-          const Team* whole = nullptr);
+          Team* whole = nullptr);
   ~Binding();
 
   // To the ranks that this one has heard from. After the vote, between any two of the team.
@@ -70,10 +70,11 @@ class Binding final : Postbox::Reader, Pinned {
   std::uint32_t tile_bytes() const;
   std::uint64_t finished_ticket() const;
   void open_signboard(const Descriptor& file);
+  void look_for_departed();
   void meet(const Note& offer);
 
   Team& team_;
-  const Team& whole_;
+  Team& whole_;
   Device& device_;
   Postbox& postbox_;
   const Settings& settings_;
@@ -90,6 +91,8 @@ class Binding final : Postbox::Reader, Pinned {
   std::vector<Link> links_;
   std::uint64_t tickets_ = 0;
   double aborted_at_ = 0;
+  double next_look_ = 0;
+  std::vector<Rank> departed_;  // Awaited, and gone, at the last look.
   std::uint32_t handles_ = 0;
   Rank ranks_on_gpu_ = 1;
   Link worst_link_ = Link::same_gpu;

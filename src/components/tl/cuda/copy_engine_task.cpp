@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "components/tl/cuda/kernel_task.h"
 #include "components/tl/cuda/transfers.h"
+#include "core/unlocked.h"
 
 namespace stretto::gpu {
 namespace {
@@ -28,10 +29,14 @@ class CopyEngineTask final : public KernelTask {
 
  private:
   void enqueue() override {
-    Succession& succession = device().launcher().succession();
-    succession.before_work(stream(), std::nullopt);
     binding().log().debug("staged: copy_engine always is");
     number_ = board_.begin_call();
+    const Unlocked unlocked(team().context(), call().stream.has_value());
+    device().launcher().enqueue(stream(), [this] { enqueue_steps(); });
+    await_stream(stream());
+  }
+
+  void enqueue_steps() {
     greet();
     const Leg& own = leg(self_);
     if (own.to != own.from) {
@@ -43,8 +48,6 @@ class CopyEngineTask final : public KernelTask {
     }
     write(board_.signs(self_, self_).taken, number_);
     flush();
-    succession.after_work(stream(), std::nullopt);
-    await_stream(stream());
   }
 
   // A greeting also says that the rank no longer reads any window.
@@ -65,7 +68,7 @@ class CopyEngineTask final : public KernelTask {
     const auto [up, down] = self_ < peer
                                 ? std::pair(leg(peer).sent_bytes, leg(peer).received_bytes)
                                 : std::pair(leg(peer).received_bytes, leg(peer).sent_bytes);
-    return hash_of(call().signature, up, down) & Signboard::low_mask;
+    return hash_of(envelope().signature, up, down) & Signboard::low_mask;
   }
   std::uint64_t complement_with(Rank peer) const {
     return signature_with(peer) ^ Signboard::low_mask;

@@ -5,10 +5,10 @@
 
 namespace stretto::gpu {
 
-KernelTask::KernelTask(Team& team, Call& call, Device& device, Binding* binding)
-    : Task(team, call), device_(device), binding_(binding), done_(device.launcher().take_event()) {}
+KernelTask::KernelTask(Team& team, Call& call, Device& device, Binding* binding, EventPool& events)
+    : Task(team, call), device_(device), binding_(binding), events_(events), done_(events.take()) {}
 
-KernelTask::~KernelTask() { device_.launcher().give_back(std::move(done_)); }
+KernelTask::~KernelTask() { events_.give_back(std::move(done_)); }
 
 cudaStream_t KernelTask::stream() const {
   return static_cast<cudaStream_t>(call().stream.value_or(device_.own_stream()));

@@ -10,7 +10,8 @@ namespace stretto::gpu {
 class KernelTask : public Task {
  public:
   // A local call has no binding.
-  KernelTask(Team& team, Call& call, Device& device, Binding* binding = nullptr);
+  KernelTask(Team& team, Call& call, Device& device, Binding* binding = nullptr)
+      : KernelTask(team, call, device, binding, device.launcher().events()) {}
   KernelTask(Team& team, Call& call, Binding& binding)
       : KernelTask(team, call, binding.device(), &binding) {}
   ~KernelTask() override;
@@ -20,6 +21,8 @@ class KernelTask : public Task {
   bool follows_stream() const override { return true; }
 
  protected:
+  KernelTask(Team& team, Call& call, Device& device, Binding* binding, EventPool& events);
+
   // Calls `launch`, or else `await_stream`.
   virtual void enqueue() = 0;
   // Throws what the kernel reported about this request alone.
@@ -49,6 +52,7 @@ class KernelTask : public Task {
 
   Device& device_;
   Binding* binding_;
+  EventPool& events_;
   Event done_;
   std::optional<Imports::Hold> hold_;
   bool running_ = false;

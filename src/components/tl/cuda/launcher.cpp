@@ -59,6 +59,7 @@ void Succession::await_latest() const {
 bool Launcher::launch(const void* kernel, const void* params, const LaunchShape& shape,
                       cudaStream_t stream, cudaEvent_t done) {
   const std::optional<Capture> capture = capture_of(stream);
+  const std::lock_guard held(mutex_);
   succession_.before_work(stream, capture);
   launch_kernel(kernel, params, shape, stream);
   succession_.after_work(stream, capture, done);
@@ -69,17 +70,21 @@ bool Launcher::launch(const void* kernel, const void* params, const LaunchShape&
 }
 
 bool Launcher::follows_kernel_that_makes_way(cudaStream_t stream) const {
-  const std::optional<Capture> capture = making_way_ ? capture_of(stream) : std::nullopt;
-  return capture && capture->id == making_way_->id && capture->last_node != nullptr &&
+  const std::optional<Capture> capture = capture_of(stream);
+  if (!capture) {
+    return false;
+  }
+  const std::lock_guard held(mutex_);
+  return making_way_ && capture->id == making_way_->id && capture->last_node != nullptr &&
          capture->last_node == making_way_->last_node;
 }
 
-Event Launcher::take_event() {
-  if (idle_events_.empty()) {
+Event EventPool::take() {
+  if (idle_.empty()) {
     return make_event();
   }
-  Event event = std::move(idle_events_.back());
-  idle_events_.pop_back();
+  Event event = std::move(idle_.back());
+  idle_.pop_back();
   return event;
 }
 

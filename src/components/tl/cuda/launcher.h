@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <vector>
 
 #include "components/tl/cuda/runtime.h"
@@ -46,6 +47,17 @@ class Succession {
   Latest captured_;
 };
 
+// Events are lent, since a succession may have to wait for one whose task has gone. So only work of
+// that same succession may record it again.
+class EventPool {
+ public:
+  Event take();
+  void give_back(Event event) { idle_.push_back(std::move(event)); }
+
+ private:
+  std::vector<Event> idle_;
+};
+
 // Launches a team's kernels in succession: they share a mailbox and a window.
 class Launcher : Pinned {
  public:
@@ -53,20 +65,25 @@ class Launcher : Pinned {
   bool launch(const void* kernel, const void* params, const LaunchShape& shape, cudaStream_t stream,
               cudaEvent_t done);
 
-  // For work that is no kernel.
-  Succession& succession() { return succession_; }
+  // For work that is no kernel, outside any capture.
+  template <class Enqueue>
+  void enqueue(cudaStream_t stream, Enqueue work) {
+    const std::lock_guard held(mutex_);
+    succession_.before_work(stream, std::nullopt);
+    work();
+    succession_.after_work(stream, std::nullopt);
+  }
   void await_latest() const { succession_.await_latest(); }
 
   // Whether nothing would lie between a kernel that makes way and the stream's next one. Only a
   // capture can tell.
   bool follows_kernel_that_makes_way(cudaStream_t stream) const;
 
-  // Events are lent, since the next launch may have to wait for one whose task has gone.
-  Event take_event();
-  void give_back(Event event) { idle_events_.push_back(std::move(event)); }
+  EventPool& events() { return events_; }
 
  private:
-  std::vector<Event> idle_events_;
+  EventPool events_;
+  mutable std::mutex mutex_;  // Launches give up the context's lock.
   Succession succession_;
   std::optional<Capture> making_way_;  // The latest captured kernel, if it does.
 };

@@ -12,7 +12,8 @@ namespace {
 
 class MessageTask final : public KernelTask, public Batchable {
  public:
-  using KernelTask::KernelTask;
+  MessageTask(Team& team, Call& call, Binding& binding)
+      : KernelTask(team, call, binding.device(), &binding, binding.pairs().events()) {}
 
   void enqueue_together(std::span<Batchable* const> batch) override {
     require(batch.size() <= most_messages, "a batch has at most {} GPU messages, not {}",

@@ -30,8 +30,10 @@ class Pairs {
   Direction& direction(Rank peer, bool outgoing) {
     return directions_[2 * peer + (outgoing ? 1 : 0)];
   }
+  EventPool& events() { return events_; }
 
  private:
+  EventPool events_;
   std::vector<Direction> directions_;
 };
 

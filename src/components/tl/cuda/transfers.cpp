@@ -123,8 +123,7 @@ std::uint64_t agreed_longest_block(const Call& call) {
   }
 }
 
-std::uint32_t signature_with_counts(const Call& call) {
-  std::uint64_t signature = call.signature;
+std::uint32_t with_counts(std::uint64_t signature, const Call& call) {
   if (const Buffer* blocks = agreed_blocks(call)) {
     for (Rank rank = 0; rank < call.group.size; ++rank) {
       signature = mix(signature, blocks->block(rank).size());

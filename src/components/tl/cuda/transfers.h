@@ -15,7 +15,7 @@ bool has_one_source(Op op);
 
 // These two are the same on every rank. The first is unlimited where no rank knows all counts.
 std::uint64_t agreed_longest_block(const Call& call);
-std::uint32_t signature_with_counts(const Call& call);
+std::uint32_t with_counts(std::uint64_t signature, const Call& call);
 
 // The least ranges that hold all that other ranks get from this one, and all that it gets from
 // them.

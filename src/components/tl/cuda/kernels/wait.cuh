@@ -60,10 +60,8 @@ __device__ inline bool goes_on(const Fabric& fabric) {
 __device__ __noinline__ inline std::uint64_t check_wait(const Fabric& fabric, Rank peer,
                                                         std::uint64_t since) {
   const std::uint64_t time = ptx::nanoseconds();
-  if (since == 0) {
-    since = time;
-    fresh(fabric.status->awaited[peer]) = 1;
-  }
+  since = since != 0 ? since : time;
+  fresh(fabric.status->awaited[peer]) = 1;  // Again, since a wait that has ended clears it.
   if (fresh(fabric.mailbox(fabric.rank).failure) != 0 || fresh(fabric.status->abort) != 0) {
     give_up(fabric, Cause::aborted, peer);
     return 0;
