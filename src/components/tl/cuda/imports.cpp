@@ -29,7 +29,7 @@ void Imports::read(const Note& request) {
 // Closing waits for every kernel of the process, and holds up its launches meanwhile. An open
 // GPU request may be waiting for one of those, so there must be none.
 void Imports::close_if_idle() {
-  if (to_close_.empty() || holds_ != 0 || Stager::holds_a_stream(team_.context())) {
+  if (to_close_.empty() || holds != 0 || Stager::holds_a_stream(team_.context())) {
     return;
   }
   for (const Name& name : std::exchange(to_close_, {})) {

@@ -14,8 +14,8 @@ class Imports : Pinned {
  public:
   // While there is one of these in the process, nothing is unmapped.
   struct Hold : Pinned {
-    Hold() { ++holds_; }
-    ~Hold() { --holds_; }
+    Hold() { ++holds; }
+    ~Hold() { --holds; }
   };
 
   Imports(Team& team, Postbox& postbox, const Logger& log)
@@ -28,7 +28,7 @@ class Imports : Pinned {
   using Name = std::pair<Rank, std::uint64_t>;
   using Opened = std::unique_ptr<void, DestroyWith<cudaIpcCloseMemHandle>>;
 
-  static inline std::atomic<int> holds_ = 0;
+  static inline std::atomic<int> holds = 0;
 
   Team& team_;
   Postbox& postbox_;
