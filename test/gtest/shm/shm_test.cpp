@@ -69,10 +69,10 @@ TEST(Shm, LibraryMemoryMixesWithOrdinaryMemory) {
   });
 }
 
-// From now on process_vm_readv does `action` in this process.
-void filter_single_copy(std::uint32_t action) {
+// From now on the system call does `action` in this process.
+void filter(std::uint32_t call, std::uint32_t action) {
   std::array<sock_filter, 4> steps{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
+                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
                                     BPF_STMT(BPF_RET | BPF_K, action),
                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
   const sock_fprog program{steps.size(), steps.data()};
@@ -84,17 +84,18 @@ TEST(Shm, LongMessagesArriveWhereTheSingleCopyIsBarred) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
     // Rank 0 finds out by its probe, and rank 1 in the middle of a message.
     if (oob.oob_ep == 0) {
-      filter_single_copy(SECCOMP_RET_ERRNO | EPERM);
+      filter(SYS_process_vm_readv, SECCOMP_RET_ERRNO | EPERM);
     }
     const Member member(oob, shm_with({{"TL_SHM_SINGLE_COPY", "y"}}));
-    filter_single_copy(oob.oob_ep == 0 ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | EPERM);
+    filter(SYS_process_vm_readv,
+           oob.oob_ep == 0 ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | EPERM);
     run_case(member, {.op = Op::alltoall, .size = 2, .count = mib}, "shm/");
   });
 }
 
 TEST(Shm, LibraryMemoryIsReadWithoutItsOwnersHelp) {
   on_processes(2, shm_with({{"TL_SHM_SINGLE_COPY", "y"}}), [](Member& member) {
-    filter_single_copy(SECCOMP_RET_KILL_PROCESS);
+    filter(SYS_process_vm_readv, SECCOMP_RET_KILL_PROCESS);
     constexpr std::size_t count = 2 * mib;
     void* memory = nullptr;
     ASSERT_EQ(
@@ -193,6 +194,9 @@ TEST(Shm, AKilledPeerIsNamedAndLeavesNoFile) {
     const int status = launch::run_local_ranks(
         2,
         [&](const ucc_oob_coll_t& oob) {
+          if (count == 1) {
+            filter(SYS_pidfd_open, SECCOMP_RET_ERRNO | ENOSYS);  // As on an old kernel.
+          }
           const Member member(oob, shm_with({}));
           std::vector<int> values(count, 1);
           EXPECT_EQ(member.run(sum_in_place(values)), UCC_OK);
