@@ -28,6 +28,14 @@ Case gpu_case(Op op, const Member& member, std::uint64_t seed, std::size_t count
   return test;
 }
 
+bool moves_data(const Case& test) {
+  std::size_t total = 0;
+  for (Rank rank = 0; rank < test.size; ++rank) {
+    total += test.count_between(rank, rank);
+  }
+  return total != 0 && test.op != Op::barrier && test.op != Op::fanin && test.op != Op::fanout;
+}
+
 // Each collective with each count. Types, reductions, roots, alignments and being in place are
 // drawn from the seed.
 Choices check_every_collective(const Member& member, Memory memory, std::uint64_t seed,
@@ -39,9 +47,9 @@ Choices check_every_collective(const Member& member, Memory memory, std::uint64_
     for (const Op op : all_collectives) {
       ++seed;
       const auto posting = static_cast<Posting>(hash_of(seed) % postings);
-      const std::string choice = mirror.check(gpu_case(op, member, seed, count), posting);
-      const bool may_be_empty = count < (has_counts_per_rank(op) ? 100 : 1);
-      if (!may_be_empty && op != Op::barrier && op != Op::fanin && op != Op::fanout) {
+      const Case test = gpu_case(op, member, seed, count);
+      const std::string choice = mirror.check(test, posting);
+      if (moves_data(test)) {
         choices.insert(choice);
       }
     }

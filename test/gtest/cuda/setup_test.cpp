@@ -82,7 +82,7 @@ TEST_F(CudaSetup, OneRankWithoutAGpuTakesTheTransportFromAll) {
       stretto_request_choice(request, &transport, &algorithm);
       ucc_collective_finalize(request);
     }
-    EXPECT_STREQ(transport, member.rank() == 1 ? "none" : "shm");
+    EXPECT_STREQ(transport, "shm");
     check_host_alltoall(member);
   });
 }
