@@ -90,6 +90,19 @@ TEST(GpuNodes, NameARankThatStalls) {
   });
 }
 
+TEST(GpuNodes, NameARankThatLeavesInGoodOrder) {
+  if (!has_gpu()) {
+    GTEST_SKIP() << "no GPU is usable";
+  }
+  on_mortal_ranks(2, "across", "300", [](Rig& rig, Board& /*board*/) {
+    const auto batch = rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_RANK), {});
+    rig.check(*batch);
+    if (rig.rank() == 0) {
+      expect_failure(rig, batch->dispatch(), ") is lost");
+    }
+  });
+}
+
 class Service {
  public:
   Service(Rig& rig, Board& board) : rig_(rig), board_(board) {

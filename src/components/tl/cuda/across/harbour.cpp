@@ -1,5 +1,6 @@
 #include "components/tl/cuda/across/harbour.h"
 
+#include "base/clock.h"
 #include "base/hash.h"
 #include "components/tl/cuda/across/atlas.h"
 #include "components/tl/cuda/across/settings.h"
@@ -76,6 +77,26 @@ void Harbour::open_channels(bool ready, const Settings& settings) {
 void Harbour::report_faults() {
   binding_->report_faults();
   static_cast<TeamWatcher&>(*channels_).report_faults();
+  report_deserters();
+}
+
+// A rank that leaves in good order fails nothing by itself. Its last parcels arrive before its
+// farewell, so a kernel that still waits for it a while later does so in vain.
+void Harbour::report_deserters() {
+  constexpr double grace_seconds = 1;
+  std::vector<Rank> awaited;
+  binding_->list_awaited(awaited);
+  const auto deserter = std::ranges::find_if(awaited, [&](Rank rank) {
+    return geography().is_far(rank) && channels_->failure(rank).has_value();
+  });
+  if (deserter == awaited.end()) {
+    deserted_since_.reset();
+    return;
+  }
+  deserted_since_ = deserted_since_.value_or(now());
+  if (now() > *deserted_since_ + grace_seconds) {
+    team_.lose(*deserter, "it has left, and a kernel is waiting for it");
+  }
 }
 
 std::size_t Harbour::dock_bytes() const {

@@ -27,6 +27,7 @@ class Harbour : Pinned {
  private:
   void prepare(Device& device, Postbox& postbox, const Settings& settings, const Logger& log);
   void allocate_docks(int ordinal);
+  void report_deserters();
   void open_channels(bool ready, const Settings& settings);
 
   Team& team_;
@@ -37,6 +38,7 @@ class Harbour : Pinned {
   BlockCache::Block lanes_;
   std::optional<proxy::Channels> channels_;
   std::optional<Binding> binding_;
+  std::optional<double> deserted_since_;
 };
 
 }  // namespace stretto::gpu
