@@ -21,8 +21,7 @@ c10::intrusive_ptr<c10d::Work> Launcher::launch(const std::shared_ptr<Group>& gr
   const auto hand_over = c10::make_scope_exit([&] { progress.watch(operation); });
   operation->post();
   if (manner.is_async) {
-    return c10::make_intrusive<Work>(job.rank(), manner.type, operation, std::move(job.results),
-                                     std::nullopt);
+    return c10::make_intrusive<Work>(job.rank(), manner.type, operation, std::move(job.results));
   }
   progress.wait_until([&] { return operation->test(); });
   operation->raise_failure();
@@ -57,7 +56,7 @@ c10::intrusive_ptr<c10d::Work> Launcher::launch_on_gpu(const std::shared_ptr<Gro
   }
   if (manner.is_async) {
     return c10::make_intrusive<Work>(job.rank(), manner.type, operation, std::move(job.results),
-                                     stream);
+                                     stream, current);
   }
   operation->release_tensors();
   return nullptr;

@@ -8,18 +8,22 @@
 namespace stretto::python {
 
 Work::Work(int rank, c10d::OpType type, std::shared_ptr<Operation> operation,
-           std::vector<at::Tensor> results, std::optional<c10::Stream> stream)
+           std::vector<at::Tensor> results, std::optional<c10::Stream> stream,
+           std::optional<c10::Stream> callers)
     : c10d::Work(rank, type),
       operation_(std::move(operation)),
       results_(std::move(results)),
-      stream_(stream) {
+      stream_(stream),
+      callers_(callers) {
   if (stream_) {
     end_.emplace(c10::kCUDA).record(*stream_);
   }
 }
 
-// If nobody has waited, torch's allocator must learn what the stream may still be using.
-Work::~Work() {
+Work::~Work() { record_tensors(); }
+
+// Unless the caller's stream has waited, torch's allocator must learn what ours may still be using.
+void Work::record_tensors() const {
   if (stream_) {
     for (const at::Tensor& tensor : operation_->tensors_in_use()) {
       c10::impl::VirtualGuardImpl(c10::kCUDA)
@@ -39,7 +43,12 @@ bool Work::isCompleted() {
 
 void Work::synchronize() {
   if (stream_) {
-    end_->block(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(stream_->device()));
+    const c10::Stream current =
+        c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(stream_->device());
+    end_->block(current);
+    if (current != callers_) {
+      record_tensors();
+    }
     operation_->release_tensors();
   }
 }

@@ -11,9 +11,10 @@ namespace stretto::python {
 // The caller's view of an asynchronous operation. The operation goes on if this is dropped.
 class Work : public c10d::Work {
  public:
-  // `stream` is the one on which a CUDA operation has just been enqueued.
+  // `stream` is the one on which a CUDA operation has just been enqueued, behind `callers`.
   Work(int rank, c10d::OpType type, std::shared_ptr<Operation> operation,
-       std::vector<at::Tensor> results, std::optional<c10::Stream> stream);
+       std::vector<at::Tensor> results, std::optional<c10::Stream> stream = {},
+       std::optional<c10::Stream> callers = {});
   ~Work() override;
 
   bool isCompleted() override;
@@ -27,11 +28,13 @@ class Work : public c10d::Work {
 
  private:
   bool has_ended();
+  void record_tensors() const;
   void block(std::chrono::milliseconds timeout);
 
   std::shared_ptr<Operation> operation_;
   std::vector<at::Tensor> results_;
   std::optional<c10::Stream> stream_;
+  std::optional<c10::Stream> callers_;
   std::optional<c10::Event> end_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
 };

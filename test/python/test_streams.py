@@ -39,16 +39,25 @@ def test_calls_follow_and_precede_the_current_stream(world, way):
             assert (tensor == 2).all()
 
 
-def test_a_dropped_input_is_not_reused_early(world):
-    gathered = torch.empty(2, 1 << 20, device=world.device)
-    dist.all_reduce(gathered)
+@pytest.mark.parametrize("waits", ["later", "on another stream", "never"])
+def test_a_dropped_input_is_not_reused_early(world, waits):
+    gathered, other = torch.empty(2, 1 << 20, device=world.device), torch.cuda.Stream()
+    dist.all_reduce(gathered.zero_())
     if world.rank == 1:
         hold_up_stream()
     part = torch.full((1, 1 << 20), 7.0, device=world.device)
     work = dist.all_gather_into_tensor(gathered, part, async_op=True)
     del part
+    if waits == "on another stream":
+        with torch.cuda.stream(other):
+            work.wait()
+    if waits != "later":
+        del work
     successors = [torch.zeros(1, 1 << 20, device=world.device) for _ in range(4)]
-    work.wait()
+    if waits == "later":
+        work.wait()
+    else:
+        torch.cuda.synchronize()
     assert (gathered == 7).all()
     assert not any(successor.any() for successor in successors)
 
