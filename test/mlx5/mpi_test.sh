@@ -7,15 +7,15 @@ require_coll_ucc
 succeeds "$STRETTO_MPI/bin/mpicc" -O1 -Wall -Wextra -Werror -o "$scratch/alltoall" "$here/alltoall.c"
 
 # libmlx5 must be of one release with the libibverbs that Open MPI loads.
-preload=$STRETTO_PREFIX/lib/libucc.so.1
-if [[ -f $STRETTO_MPI/lib/libmlx5.so.1 ]]; then preload+=:$STRETTO_MPI/lib/libmlx5.so.1; fi
+libraries=$STRETTO_PREFIX/lib/libucc.so.1
+if [[ -f $STRETTO_MPI/lib/libmlx5.so.1 ]]; then libraries+=:$STRETTO_MPI/lib/libmlx5.so.1; fi
 
 seed=1000000 # Not those of perftest_test.sh.
 while read -r nodes node_ranks connection; do
   use_case "$nodes" "$node_ranks" "$connection"
   rm -f "$scratch"/trace.*
   succeeds env UCC_COLL_TRACE=info UCC_LOG_FILE="$scratch/trace.%p" \
-    LD_PRELOAD="$preload" "$nic_model" "${shape[@]}" -- \
+    LD_PRELOAD="$libraries" "$nic_model" "${shape[@]}" -- \
     "${mpirun[@]}" --mca coll_ucc_enable 1 --mca coll_ucc_priority 100 --mca coll_ucc_cts alltoall,ialltoall \
     -n "$ranks" "$scratch/alltoall"
   prints_times "$ranks" '^24 alltoalls were right$'
