@@ -307,7 +307,7 @@ TEST(Teams, TenThousandCyclesLeakNothing) {
         ASSERT_EQ(ucc_team_destroy(team), UCC_OK);
       }
     };
-    cycle(200);
+    cycle(600);  // Enough to fill the list of destroyed handles.
     const std::size_t descriptors = open_descriptors();
     const std::size_t heap_bytes = mallinfo2().uordblks;
     cycle(10'000);
