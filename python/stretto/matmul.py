@@ -9,6 +9,7 @@ from torch import Tensor
 
 from . import _teams
 from .ep.checks import check_tensor
+from .ep.ops import keep_in_order
 from .ep.queues import queue_by_name
 
 __all__ = ["scaled_matmul_reduce_scatter"]
@@ -122,3 +123,6 @@ def _(
     group_name: str,
 ) -> Tensor:
     return a.new_empty(rows, b_transposed.shape[0], dtype=torch.bfloat16)
+
+
+keep_in_order(_matmul_reduce_scatter)

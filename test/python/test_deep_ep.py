@@ -230,7 +230,7 @@ def test_low_latency_mode(world, payload, ending):
     assert_near(out, scaled_sum(mine))
 
     kept = torch.arange(TOP_K, device=world.device) != 1
-    fewer = mine.topk_idx.where(kept, -1)
+    fewer = mine.topk_idx.masked_fill_(~kept, -1)
     result, *end = buffer.low_latency_combine(
         torch.zeros_like(outputs), fewer, mine.weights, handle, zero_copy=True, **flags
     )
@@ -380,7 +380,9 @@ def test_what_cannot_be_honoured_raises(world):
     slabs, _, handle, _, _ = buffer.low_latency_dispatch(*routing, use_fp8=False)
     sums = slabs, batch.topk_idx, batch.weights, handle
     rows, *_, normal, _ = buffer.dispatch(batch.x, **layout_of(buffer, batch.topk_idx))
+    flat = elastic.dispatch(batch.x, batch.topk_idx, num_experts=LOCAL_EXPERTS)[3]
     for message, call in {
+        "do_expand is True": lambda: elastic.dispatch(batch.x, handle=flat, do_expand=True),
         "comm": lambda: deep_ep.Buffer(None, comm=object()),
         "allow_nvlink": lambda: deep_ep.Buffer(group, 0, 0, True, 1, False),
         "num_cpu_bytes": lambda: deep_ep.ElasticBuffer(group, num_cpu_bytes=1),

@@ -29,6 +29,7 @@ from experts import (
 )
 from stretto import ep
 
+USES_INDUCTOR = "STRETTO_TEST_INDUCTOR" in os.environ or torch.cuda.device_count() > 0
 ROOMY = 64 * LOCAL_EXPERTS
 PLANS = {
     "by_expert": {},
@@ -182,16 +183,28 @@ def test_beside_a_subgroup_of_another_backend(world, backend):
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize("name", ["slabs", "by_rank_capacity", "by_expert"])
 def test_compiles_whole_with_a_capacity(world, name):
-    """Inductor is slow to build CPU kernels, so by default only GPU runs include it."""
-    deep = world.device.type == "cuda" or os.environ.get("STRETTO_TEST_INDUCTOR")
     torch.compiler.reset()
     compiled = torch.compile(
         lambda *inputs: layer(*inputs, **PLANS[name]),
         fullgraph="capacity" in PLANS[name],
-        backend="inductor" if deep else "aot_eager",
+        backend="inductor" if USES_INDUCTOR else "aot_eager",
     )
     for seed in range(2):
         assert_same_with_gradients(compiled, make_batches(world, seed=seed)[world.rank])
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.skipif(not USES_INDUCTOR, reason="Inductor is slow on a CPU: STRETTO_TEST_INDUCTOR=1")
+def test_inductor_keeps_the_calls_of_a_rank_without_tokens(world):
+    """An empty residual sum reads nothing, so to a compiler the calls before it look unused."""
+
+    def two_layers(x, topk_idx, weights, bias):
+        first = layer(x, topk_idx, weights, **PLANS["slabs"]) * 0.25
+        return bias + first + layer(x, topk_idx, weights, **PLANS["by_rank_capacity"]) * 0.75
+
+    torch.compiler.reset()
+    compiled = torch.compile(two_layers, fullgraph=True)
+    assert_same_with_gradients(compiled, make_batches(world)[world.rank])
 
 
 @pytest.mark.ranks(2)

@@ -167,7 +167,12 @@ class ElasticBuffer(BufferBase):
                 raise ValueError("a dispatch on a handle takes neither topk_idx nor do_cpu_sync")
             else:
                 require_sms(handle.route, num_sms)
-                _require_same(handle, num_experts=num_experts, expert_alignment=expert_alignment)
+                _require_same(
+                    handle,
+                    num_experts=num_experts,
+                    expert_alignment=expert_alignment,
+                    do_expand=do_expand or None,
+                )
             route = handle.route
             room = route.make_room(
                 rows,

@@ -15,7 +15,6 @@ from .utils import EventOverlap
 @dataclass
 class LowLatencyHandle:
     route: Route
-    topk_idx: Tensor
     shape: tuple[int, int, int]
     combine_buffer: Tensor | None = None
 
@@ -96,7 +95,7 @@ class LowLatencyMode(BufferBase):
             totals += route.rows_per_expert
         # Recording streams instead would keep a graph from reusing this memory for its next layer.
         event.extra_tensors = (x, room, rows) if async_finish else None
-        handle = LowLatencyHandle(route, topk_idx, shape)
+        handle = LowLatencyHandle(route, shape)
         return rows, route.rows_per_expert, handle, event, finish if return_recv_hook else None
 
     def get_next_low_latency_combine_buffer(self, handle: LowLatencyHandle) -> Tensor:
@@ -128,10 +127,10 @@ class LowLatencyMode(BufferBase):
                 raise ValueError("zero_copy needs get_next_low_latency_combine_buffer to be filled")
             x = handle.combine_buffer
         check_tensor("x", x, (*handle.shape[:2], None), route.device)
-        if topk_idx is not handle.topk_idx:
-            # The caller may leave out slots that it dispatched.
-            check_tensor("topk_idx", topk_idx, handle.topk_idx.shape, route.device)
-            topk_weights = topk_weights.masked_fill(topk_idx < 0, 0)
+        for name, slots in (("topk_idx", topk_idx), ("topk_weights", topk_weights)):
+            check_tensor(name, slots, (route.num_tokens, route.top_k), route.device)
+        # The caller may leave out slots that it dispatched.
+        topk_weights = topk_weights.masked_fill(topk_idx < 0, 0)
         rows = x.flatten(0, 1)
         out = route.make_sums(rows) if out is None else out
         with self._overlapped(x, None, async_finish) as (event, _):

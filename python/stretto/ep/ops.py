@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._library.custom_ops import CustomOpDef
+from torch._library.effects import EffectType
 
 from .queues import queue_by_name
 from .route import Cast, Layout, Route, scales_of_cast
@@ -214,3 +216,12 @@ def _combine_backward(ctx: Any, out_grad: Tensor, home_grad: Tensor) -> tuple[Te
 
 dispatch.register_autograd(_dispatch_backward, setup_context=_remember_dispatch)
 combine.register_autograd(_combine_backward, setup_context=_remember_combine)
+
+
+def keep_in_order(*collectives: CustomOpDef) -> None:
+    """A compiler may not drop or move these: peers wait for them, even where a result is empty."""
+    for op in collectives:
+        op.register_effect(EffectType.ORDERED)
+
+
+keep_in_order(plan, dispatch, combine)
