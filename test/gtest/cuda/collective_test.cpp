@@ -166,6 +166,27 @@ TEST_F(CudaCollectives, CopyEnginesNeedNoSmAndRefuseCapture) {
   });
 }
 
+TEST_F(CudaCollectives, OneRanksReplayMeetsAnothersPost) {
+  on_processes(2, {}, [](Member& member) {
+    cudaStream_t stream = use_gpu(member);
+    const StreamEngine engine(member, stream);
+    const Alltoall call(member, {kib, Memory::ordinary});
+    call.fill(0, stream);
+    ucc_coll_req_h request = call.init(call.args());
+    if (member.rank() == 0) {
+      const auto unused = capture(stream, [&] { engine.post(request); });
+      const auto graph = capture(stream, [&] { engine.post(request); });
+      must(cudaGraphLaunch(graph.get(), stream));
+    } else {
+      engine.post(request);
+    }
+    call.verify(0, stream);
+    EXPECT_EQ(member.wait(request), UCC_OK);
+    EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
+    call.check(1, stream);
+  });
+}
+
 // Short enough for compute-sanitizer.
 TEST_F(CudaCollectives, EveryKernelRunsOnce) {
   on_processes(2, with_small_window(), [](Member& member) {

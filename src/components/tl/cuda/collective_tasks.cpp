@@ -8,17 +8,18 @@
 namespace stretto::gpu {
 namespace {
 
-// A posted call's signature covers the team's earlier calls. A captured one's cannot, since ranks
-// may pair the replays of different captures.
-std::uint32_t signature_of(const Task& task, std::uint64_t ticket) {
-  return with_counts(ticket != 0 ? task.envelope().signature : task.call().signature, task.call());
+// The signature leaves out the team's earlier calls: ranks may capture different numbers of them.
+Fabric collective_fabric(const Binding& binding, const Call& call) {
+  Fabric fabric = binding.fabric_for(call);
+  fabric.signature = with_counts(call.signature, call);
+  return fabric;
 }
 
 class OneShotTask final : public KernelTask {
  public:
   OneShotTask(Team& team, Call& call, Binding& binding)
       : KernelTask(team, call, binding),
-        params_{.fabric = binding.fabric_for(call), .transfers = transfers_of(call)} {
+        params_{.fabric = collective_fabric(binding, call), .transfers = transfers_of(call)} {
     require_reachable(device(), params_.transfers, team.size());
   }
 
@@ -31,7 +32,6 @@ class OneShotTask final : public KernelTask {
                                                   binding().blocks_for(0));
     const std::uint32_t rows = transfers.longest_block == 0 ? 1 : ranks;
     params_.ticket = take_ticket();
-    params_.fabric.signature = signature_of(*this, params_.ticket);
     launch(one_shot_kernel(ranks), params_,
            {blocks, std::min(rows * one_shot_columns, one_shot_threads),
             transfers.folds ? ranks * run_bytes : 0});
@@ -44,7 +44,7 @@ class BulkTask final : public KernelTask {
  public:
   BulkTask(Team& team, Call& call, Binding& binding, bool two_shots)
       : KernelTask(team, call, binding),
-        params_{.fabric = binding.fabric_for(call),
+        params_{.fabric = collective_fabric(binding, call),
                 .two_shots = two_shots,
                 .one_source = !two_shots && has_one_source(call.op),
                 .first_sender = two_shots && call.op == Op::bcast ? call.root : 0,
@@ -82,7 +82,6 @@ class BulkTask final : public KernelTask {
 
   void enqueue() override {
     params_.ticket = take_ticket();
-    params_.fabric.signature = signature_of(*this, params_.ticket);
     if (call().in_place && (call().op == Op::alltoall || call().op == Op::alltoallv)) {
       binding().log().debug(
           "source staged: in place, blocks would be overwritten before they are loaded");

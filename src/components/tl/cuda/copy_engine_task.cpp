@@ -68,7 +68,7 @@ class CopyEngineTask final : public KernelTask {
     const auto [up, down] = self_ < peer
                                 ? std::pair(leg(peer).sent_bytes, leg(peer).received_bytes)
                                 : std::pair(leg(peer).received_bytes, leg(peer).sent_bytes);
-    return hash_of(envelope().signature, up, down) & Signboard::low_mask;
+    return hash_of(call().signature, up, down) & Signboard::low_mask;
   }
   std::uint64_t complement_with(Rank peer) const {
     return signature_with(peer) ^ Signboard::low_mask;
