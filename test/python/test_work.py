@@ -59,7 +59,8 @@ def test_a_callback_may_wait_for_another_collective(world):
     def reduce_again(future):
         return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()[0] + 1
 
-    tensor = ones(world, 100_000)
+    # CUDA loads the kernel for `+` now. In the callback that would wait for the absent rank.
+    tensor = ones(world, 100_000) + 0
     dist.all_reduce(tensor)
     if world.rank == 1:
         dist.recv(torch.empty(1), 0, world.gloo)
