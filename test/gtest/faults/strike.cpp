@@ -1,5 +1,7 @@
 #include "faults/strike.h"
 
+#include <dlfcn.h>
+#include <execinfo.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -25,6 +27,7 @@ struct Board {
   std::atomic<pid_t> victim_pid;
   std::atomic<Rank> failed;
   std::atomic<bool> victim_is_done;
+  std::atomic<bool> ucx_aborted;
   std::atomic<Rank> passed;
   std::array<double, struck_size> delays;
 };
@@ -45,6 +48,21 @@ bool is_stopped(pid_t process) {
   std::string line;
   std::getline(file, line);
   return line.find(") T ") != std::string::npos;
+}
+
+// Debian's UCX has its assertions on, and some fail when a TCP peer dies. Those trials count apart.
+void note_aborts_by_ucx(Board& board) {
+  static Board* noted = nullptr;
+  noted = &board;
+  std::signal(SIGABRT, [](int) {
+    std::array<void*, 16> callers{};
+    for (const void* caller : std::span(callers).first(backtrace(callers.data(), callers.size()))) {
+      if (Dl_info symbol{}; dladdr(caller, &symbol) != 0 && symbol.dli_sname != nullptr &&
+                            std::string_view(symbol.dli_sname).starts_with("ucs_fatal_error")) {
+        noted->ucx_aborted = true;
+      }
+    }
+  });
 }
 
 class StruckRank {
@@ -223,6 +241,7 @@ void strike(const Scene& scene, Blow blow, std::uint64_t seed, Board& board) {
         // docs/faults.md says why Debian's UCX needs these two.
         setenv("UCX_ZCOPY_THRESH", "inf", 0);
         setenv("UCX_RESOLVE_REMOTE_EP_ID", "auto", 0);
+        note_aborts_by_ucx(board);
         scene.enter(oob.oob_ep);
         StruckRank(oob, scene, blow, seed, board).play();
         board.passed += testing::Test::HasFailure() ? 0 : 1;
@@ -241,6 +260,7 @@ void run_trials(Blow blow, const std::function<void(const Strike&)>& set_scene) 
       static_cast<unsigned>(asked_for("STRETTO_TEST_TRIALS", blow == Blow::cut_link ? 1 : 3));
   const auto first = static_cast<unsigned>(asked_for("STRETTO_TEST_FIRST_TRIAL", 0));
   double longest = 0;
+  unsigned aborted_by_ucx = 0;
   unsigned seed = first;
   for (; seed < first + trials && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(fmt::format("trial {}", seed));
@@ -248,11 +268,17 @@ void run_trials(Blow blow, const std::function<void(const Strike&)>& set_scene) 
     on_bare_processes(1, [&](const ucc_oob_coll_t&) {
       set_scene([&](const Scene& scene) { strike(scene, blow, mix(seed, "strike"), board); });
     });
+    if (board.ucx_aborted) {
+      ++aborted_by_ucx;
+      continue;
+    }
     EXPECT_EQ(board.passed, struck_size - (blow == Blow::kill ? 1 : 0));
     longest = std::max(longest, std::ranges::max(board.delays));
   }
   fmt::print("{} trials: the last survivor failed at most {:.3f} s after {}\n", seed - first,
              longest, blow == Blow::stop ? "its timeout" : "the blow");
+  fmt::print("An assertion inside UCX ended {} of them\n", aborted_by_ucx);
+  EXPECT_LE(aborted_by_ucx, (trials + 48) / 50);
   EXPECT_LT(longest, asked_for("STRETTO_TEST_LATEST", 30));
   munmap(shared, sizeof(Board));
 }
