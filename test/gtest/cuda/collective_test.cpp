@@ -137,24 +137,27 @@ TEST_F(CudaCollectives, CopyEnginesMoveEveryShape) {
   }
 }
 
-TEST_F(CudaCollectives, CopyEnginesNeedNoSmAndRefuseCapture) {
+// Within one GPU the driver's copies do use SMs, so only the waiting can be shown here.
+TEST_F(CudaCollectives, CopyEnginesWaitOnNoSmAndRefuseCapture) {
   on_processes(2, {{copy_engine}}, [](Member& member) {
     cudaStream_t stream = use_gpu(member);
     const Alltoall call(member, {4 * mib, Memory::ordinary});
     call.check(0, stream);
     call.fill(1, stream);
-    must(cudaStreamSynchronize(stream));
+    ASSERT_TRUE(Occupier::runs_briefly(stream));  // Loading it later would wait for the call.
+    ucc_coll_req_h request = call.init(call.args());
     meet(member);
-    {
-      std::optional<Occupier> occupier;
-      if (member.rank() == 0) {
-        occupier.emplace(use_gpu(member));
-      }
+    if (member.rank() == 0) {
+      launch::check(ucc_collective_post(request), "post");
+      const Occupier occupier(stream);
+      EXPECT_TRUE(occupier.holds_every_sm());
       meet(member);
-      EXPECT_EQ(member.complete(call.init(call.args())), UCC_OK);
+    } else {
       meet(member);
-      EXPECT_TRUE(!occupier || occupier->holds_every_sm());
+      launch::check(ucc_collective_post(request), "post");
     }
+    EXPECT_EQ(member.wait(request), UCC_OK);
+    EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
     call.verify(1, stream);
 
     const StreamEngine engine(member, stream);

@@ -15,6 +15,7 @@ __global__ void occupy(volatile int* flags) {
     for (const long long start = clock64(); flags[0] == 0 && clock64() - start < most_cycles;) {
       __nanosleep(100'000);
     }
+    flags[1 + blockIdx.x] = 0;
   }
   __syncthreads();
 }

@@ -21,7 +21,7 @@ class Occupier : Pinned {
   Occupier(cudaStream_t stream, int blocks);
 
   cudaStream_t stream_;
-  volatile int* flags_ = nullptr;  // The order to leave, and then whether each block has started.
+  volatile int* flags_ = nullptr;  // The order to leave, and then whether each block is running.
 };
 
 }  // namespace stretto::test

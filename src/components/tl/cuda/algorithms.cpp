@@ -32,7 +32,7 @@ void add_collective(Op op, std::vector<CudaAlgorithm>& all) {
     add("one_shot", "short blocks travel in packets, in one hop", Method::one_shot);
   }
   if (moves_data && !reduces(op)) {
-    add("copy_engine", "copies through the windows, which hold no SM", Method::copy_engine);
+    add("copy_engine", "copies through the windows, and waits on no SM", Method::copy_engine);
   }
   // Upstream's names, and the one that alltoall's kernel had.
   const std::string_view usual = all[first].name;

@@ -1,6 +1,6 @@
-// A collective that only moves data, as copies and waits on a stream. It runs no kernel, and so
-// holds no SM. Each rank copies its blocks to its own window, a slice of each in a round, and its
-// peers copy them from there. The CPU must know all addresses at post, so nothing is direct.
+// A collective that only moves data, as copies and waits on a stream. It launches no kernel, and
+// waits on no SM. Each rank copies its blocks to its own window, a slice of each in a round, and
+// its peers copy them from there. The CPU must know all addresses at post, so nothing is direct.
 #include <algorithm>
 
 #include "base/hash.h"
