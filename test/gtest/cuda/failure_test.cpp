@@ -1,4 +1,5 @@
 // Kernels that wait in vain end with an error, and leave the GPU usable.
+#include <fmt/core.h>
 #include <stretto/faults.h>
 #include <unistd.h>
 
