@@ -326,6 +326,7 @@ TEST_F(Mlx5Failure, ARankThatDiesFailsEveryOther) {
     const SharedLog log;
     Cluster cluster = log.attach(breaking({2, 3, 1}));
     cluster.loses_a_rank = true;
+    cluster.settings.emplace_back("TL_MLX5_PROBE_INTERVAL", "1s");  // Time for the news to come.
     on_cluster(cluster, [&](ClusterRank& self) {
       const Subteam team(self);
       Alltoall call(team, 8, {.persistent = true});
@@ -337,7 +338,7 @@ TEST_F(Mlx5Failure, ARankThatDiesFailsEveryOther) {
       call.post();
       EXPECT_LT(call.wait(), UCC_OK);
     });
-    EXPECT_GT(log.lines_with("has exited"), 0U);
+    EXPECT_GT(log.lines_with("is lost: "), 0U);
   }
 }
 
