@@ -60,6 +60,14 @@ void PeerWatch::keep_eye_on(const Peer& peer) {
   if (!std::exchange(known.is_pinged, true) && tell(peer, {.kind = Notice::Kind::ping}) &&
       peer.location.node != context_.self().location.node) {
     pinged_.push_back(&known);
+    // It will watch back, and this context may be gone before its first ping is read.
+    add_watcher(known);
+  }
+}
+
+void PeerWatch::add_watcher(Known& known) {
+  if (!std::exchange(known.is_watching, true)) {
+    watching_.push_back(&known);
   }
 }
 
@@ -68,9 +76,7 @@ void PeerWatch::hear(const Notice& notice) {
   Known& known = known_[notice.sender];
   known.silent_seconds = 0;
   if (notice.kind == Notice::Kind::ping) {
-    if (!std::exchange(known.is_watching, true)) {
-      watching_.push_back(&known);
-    }
+    add_watcher(known);
     known.awaits_answer = true;
   } else if (notice.kind == Notice::Kind::pong || notice.kind == Notice::Kind::farewell) {
     known.has_answered = true;

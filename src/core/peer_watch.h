@@ -63,6 +63,7 @@ class PeerWatch : Pinned {
   };
 
   void miss(Known& known, std::string how, double since, bool is_death);
+  void add_watcher(Known& known);
   void answer(Known& known);
   void ping(double seconds_since_last);
 
