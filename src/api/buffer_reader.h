@@ -33,9 +33,12 @@ class BufferReader {
   // An equal block for each rank.
   Buffer blocks(const ucc_coll_buffer_info_t& info, Use use) {
     const Rank ranks = call_.group.size;
-    require(info.count % ranks == 0, "{} elements do not divide among {} ranks", info.count, ranks);
+    const std::uint64_t each = info.count / ranks;
+    require(each * ranks == info.count, "{} elements do not divide among {} ranks", info.count,
+            ranks);
     const Bytes all = run(info, info.count, use);
-    return {all, all.size() / ranks};
+    const Datatype type(info.datatype);
+    return {all, type.contiguous() ? each * type.bytes() : all.size() / ranks};
   }
 
   // A block for each rank, wherever its displacement says.

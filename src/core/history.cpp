@@ -10,8 +10,7 @@ namespace stretto {
 
 std::vector<Record> History::latest() const {
   std::vector<Record> records;
-  for (std::uint64_t at = count_ - std::min<std::uint64_t>(count_, ring_.size()); at < count_;
-       ++at) {
+  for (std::uint64_t at = count_ - std::min(count_, most_shown); at < count_; ++at) {
     records.push_back(ring_[at % ring_.size()]);
   }
   return records;

@@ -31,7 +31,13 @@ struct Record {
 
 class History {
  public:
-  void add(const Record& record) { ring_[count_++ % ring_.size()] = record; }
+  void add(const Record& record) {
+    draft(record);
+    keep_draft();
+  }
+  // A draft is not seen until it is kept, and the next one replaces it.
+  void draft(const Record& record) { ring_[count_ % ring_.size()] = record; }
+  void keep_draft() { ++count_; }
 
   // Of all that were ever added.
   std::uint64_t count() const { return count_; }
@@ -39,8 +45,10 @@ class History {
   std::vector<Record> latest() const;
 
  private:
+  static constexpr std::uint64_t most_shown = 16;
+
   std::uint64_t count_ = 0;
-  std::array<Record, 16> ring_;
+  std::array<Record, 2 * most_shown> ring_;  // Room for a draft too, and still a power of two.
 };
 
 // Such as "allreduce of 4096 bytes, float32 sum, host memory, tl/shm direct".

@@ -34,8 +34,11 @@ constexpr double seconds_between_patrols = 0.1;
 
 // Such a call can end with no sign of life from any other rank.
 bool only_sends(const Call& call) {
+  if (!has_root(call.op)) {
+    return call.moves_nothing;
+  }
   const bool spreads = call.op == Op::bcast || call.op == Op::fanout || call.op >= Op::scatter;
-  return has_root(call.op) ? spreads == (call.root == call.group.rank) : call.moves_nothing;
+  return spreads == (call.root == call.group.rank);
 }
 
 // Open MPI would return success from MPI_Wait, or run the call again on this rank alone.

@@ -46,7 +46,9 @@ void Task::begin() noexcept {
     if (team_.is_troubled()) [[unlikely]] {
       team_.check(is_expert(call_.op));
     }
-    deadline_ = call_.timeout_seconds > 0 ? now() + call_.timeout_seconds : 0;
+    if (call_.timeout_seconds > 0) [[unlikely]] {
+      deadline_ = now() + call_.timeout_seconds;
+    }
     if (call_.staging) {
       call_.staging->before_run();
     }
@@ -73,7 +75,10 @@ ucc_status_t Task::advance() noexcept {
         call_.staging->after_run();
       }
       result_ = UCC_OK;
-      team_.history_.add(record());
+      if (!std::exchange(ends_as_drafted_, false)) {
+        team_.history_.draft(record());
+      }
+      team_.history_.keep_draft();
     } catch (...) {
       record_failure();
     }
@@ -83,6 +88,12 @@ ucc_status_t Task::advance() noexcept {
   }
   steps_ = {};
   return result_;
+}
+
+void Task::draft_success() {
+  Record success = record();
+  success.status = UCC_OK;
+  team_.history_.draft(success);
 }
 
 Steps Task::run_nested() {

@@ -77,6 +77,14 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   // One run. Its first step happens inside post.
   virtual Steps run() = 0;
 
+  // A run that spins for a short message can write its line of history meanwhile. If it then ends
+  // without suspending, it returns the second.
+  void draft_success();
+  Steps end_as_drafted() {
+    ends_as_drafted_ = true;
+    return {};
+  }
+
  private:
   friend class Router;
   friend class Scheduler;
@@ -112,6 +120,7 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   std::uint32_t lineage_ = 0;
   double seen_waiting_at_ = 0;  // By a patrol. Zero until then.
   ucc_status_t result_ = UCC_INPROGRESS;
+  bool ends_as_drafted_ = false;
   double deadline_ = 0;
   TaskNotes* notes_ = nullptr;  // Owned. Few tasks ever need them.
   Task* next_ = nullptr;

@@ -93,6 +93,7 @@ class OneRoundTask final : public Task {
       });
     }
     place_own_part();
+    draft_success();
 
     int polls_left = call().poll_in_post && !team().shape().crowded ? patient_polls : 0;
     for_each_source([&](Rank member) {
@@ -105,7 +106,7 @@ class OneRoundTask final : public Task {
     }
     use_parts();
     for_each_source([&](Rank member) { owner_.links[member]->receiver().drop_next(); });
-    return {};
+    return end_as_drafted();
   }
 
   void place_own_part() {
