@@ -25,15 +25,21 @@ std::string prefix_of(std::string_view component) {
   return upper(fmt::format("{}_{}_", component.substr(0, 2), component.substr(3)));
 }
 
-void print(const Config* config, FILE* stream, const char* title, unsigned flags) {
-  not_null(config, "config");
+void print(const Config& config, FILE* stream, const char* title, unsigned flags) {
   not_null(stream, "stream");
   if ((flags & UCC_CONFIG_PRINT_HEADER) != 0 && title != nullptr) {
     fmt::print(stream, "#\n# {}\n#\n", title);
   }
   if ((flags & UCC_CONFIG_PRINT_CONFIG) != 0) {
-    config->print(stream, (flags & UCC_CONFIG_PRINT_DOC) != 0,
-                  (flags & UCC_CONFIG_PRINT_HIDDEN) != 0);
+    config.print(stream, (flags & UCC_CONFIG_PRINT_DOC) != 0,
+                 (flags & UCC_CONFIG_PRINT_HIDDEN) != 0);
+  }
+}
+
+template <class Handle>
+void release(Handle* config) {
+  if (config != nullptr) {
+    delete &live(config, "the config");
   }
 }
 
@@ -50,15 +56,17 @@ STRETTO_EXPORT ucc_status_t ucc_lib_config_read(const char* env_prefix, const ch
 
 STRETTO_EXPORT ucc_status_t ucc_lib_config_modify(ucc_lib_config_h config, const char* name,
                                                   const char* value) {
-  return guarded(__func__, [&] { modify(not_null(config, "config"), "", name, value); });
+  return guarded(__func__, [&] { modify(live(config, "the config"), "", name, value); });
 }
 
 STRETTO_EXPORT void ucc_lib_config_print(ucc_lib_config_h config, FILE* stream, const char* title,
                                          ucc_config_print_flags_t print_flags) {
-  guarded(__func__, [&] { print(config, stream, title, print_flags); });
+  guarded(__func__, [&] { print(live(config, "the config"), stream, title, print_flags); });
 }
 
-STRETTO_EXPORT void ucc_lib_config_release(ucc_lib_config_h config) { delete config; }
+STRETTO_EXPORT void ucc_lib_config_release(ucc_lib_config_h config) {
+  guarded(__func__, [&] { release(config); });
+}
 
 STRETTO_EXPORT ucc_status_t ucc_context_config_read(ucc_lib_h lib, const char* filename,
                                                     ucc_context_config_h* config) {
@@ -81,7 +89,7 @@ STRETTO_EXPORT ucc_status_t ucc_context_config_modify(ucc_context_config_h confi
     if (component != nullptr && prefix.empty()) {
       return UCC_ERR_NOT_FOUND;
     }
-    modify(not_null(config, "config"), prefix, name, value);
+    modify(live(config, "the config"), prefix, name, value);
     return UCC_OK;
   });
 }
@@ -89,7 +97,9 @@ STRETTO_EXPORT ucc_status_t ucc_context_config_modify(ucc_context_config_h confi
 STRETTO_EXPORT void ucc_context_config_print(ucc_context_config_h config, FILE* stream,
                                              const char* title,
                                              ucc_config_print_flags_t print_flags) {
-  guarded(__func__, [&] { print(config, stream, title, print_flags); });
+  guarded(__func__, [&] { print(live(config, "the config"), stream, title, print_flags); });
 }
 
-STRETTO_EXPORT void ucc_context_config_release(ucc_context_config_h config) { delete config; }
+STRETTO_EXPORT void ucc_context_config_release(ucc_context_config_h config) {
+  guarded(__func__, [&] { release(config); });
+}

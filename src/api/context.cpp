@@ -18,7 +18,7 @@ STRETTO_EXPORT ucc_status_t ucc_context_create(ucc_lib_h lib, const ucc_context_
     std::unique_ptr<ucc_context> made;
     try {
       made = std::make_unique<ucc_context>(
-          not_null(config, "config"), live(lib, "the library").thread_mode() == UCC_THREAD_MULTIPLE,
+          live(config, "the config"), live(lib, "the library").thread_mode() == UCC_THREAD_MULTIPLE,
           has_oob ? std::optional(params->oob.oob_ep) : std::nullopt);
     } catch (...) {
       if (has_oob) {

@@ -7,7 +7,7 @@
 using namespace stretto;
 using namespace stretto::api;
 
-struct ucc_ee : Engine {
+struct ucc_ee : Engine, Mortal<ucc_ee> {
   using Engine::Engine;
 };
 
@@ -21,8 +21,7 @@ STRETTO_EXPORT ucc_status_t ucc_ee_create(ucc_team_h team, const ucc_ee_params_t
 
 STRETTO_EXPORT ucc_status_t ucc_ee_destroy(ucc_ee_h ee) {
   return guarded(__func__, [&] {
-    require(!not_null(ee, "the engine").holds_requests(),
-            "requests still wait for ucc_ee_set_event");
+    require(!live(ee, "the engine").holds_requests(), "requests still wait for ucc_ee_set_event");
     delete ee;
   });
 }
@@ -30,7 +29,7 @@ STRETTO_EXPORT ucc_status_t ucc_ee_destroy(ucc_ee_h ee) {
 STRETTO_EXPORT ucc_status_t ucc_collective_triggered_post(ucc_ee_h ee, ucc_ev_t* event) {
   return guarded(__func__, [&] {
     Task& task = postable_task_of(not_null(event, "event").req);
-    require(&task.team().context() == &not_null(ee, "the engine").context(),
+    require(&task.team().context() == &live(ee, "the engine").context(),
             "the request and the engine are of different contexts");
     ee->post(task);
   });
@@ -39,7 +38,7 @@ STRETTO_EXPORT ucc_status_t ucc_collective_triggered_post(ucc_ee_h ee, ucc_ev_t*
 STRETTO_EXPORT ucc_status_t stretto_ee_post_batch(ucc_ee_h ee, const ucc_coll_req_h* requests,
                                                   size_t count) {
   return guarded(__func__, [&] {
-    Engine& engine = not_null(ee, "the engine");
+    Engine& engine = live(ee, "the engine");
     require(requests != nullptr || count == 0, "requests is NULL");
     std::vector<Task*> tasks;
     for (ucc_coll_req_h request : std::span(requests, count)) {
@@ -54,7 +53,7 @@ STRETTO_EXPORT ucc_status_t stretto_ee_post_batch(ucc_ee_h ee, const ucc_coll_re
 STRETTO_EXPORT ucc_status_t ucc_ee_get_event(ucc_ee_h ee, ucc_ev_t** event) {
   return guarded(__func__, [&] {
     ucc_ev_t*& result = not_null(event, "event");
-    const std::optional<ucc_ev_t> taken = not_null(ee, "the engine").take_event();
+    const std::optional<ucc_ev_t> taken = live(ee, "the engine").take_event();
     if (!taken) {
       return UCC_ERR_NOT_FOUND;
     }
@@ -70,7 +69,7 @@ STRETTO_EXPORT ucc_status_t ucc_ee_ack_event(ucc_ee_h /*ee*/, ucc_ev_t* event) {
 STRETTO_EXPORT ucc_status_t ucc_ee_set_event(ucc_ee_h ee, ucc_ev_t* event) {
   return guarded(__func__, [&] {
     not_null(event, "event");
-    not_null(ee, "the engine").signal();
+    live(ee, "the engine").signal();
   });
 }
 
@@ -78,7 +77,7 @@ STRETTO_EXPORT ucc_status_t ucc_ee_wait(ucc_ee_h ee, ucc_ev_t* event) {
   return guarded(__func__, [&] {
     ucc_ev_t& result = not_null(event, "event");
     std::optional<ucc_ev_t> taken;
-    while (!(taken = not_null(ee, "the engine").take_event())) {
+    while (!(taken = live(ee, "the engine").take_event())) {
       ee->context().scheduler().progress();
     }
     result = *taken;

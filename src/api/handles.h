@@ -9,8 +9,8 @@
 #include "core/library.h"
 #include "core/team_maker.h"
 
-struct ucc_lib_config : stretto::Config {};
-struct ucc_context_config : stretto::Config {};
+struct ucc_lib_config : stretto::Config, stretto::api::Mortal<ucc_lib_config> {};
+struct ucc_context_config : stretto::Config, stretto::api::Mortal<ucc_context_config> {};
 
 struct ucc_lib_info : stretto::Library, stretto::api::Mortal<ucc_lib_info> {
   using Library::Library;

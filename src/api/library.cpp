@@ -62,7 +62,7 @@ STRETTO_EXPORT ucc_status_t ucc_init_version(unsigned api_major_version, unsigne
     const unsigned mode = has_mode ? number_in(params->thread_mode) : unsigned{UCC_THREAD_SINGLE};
     require(mode <= UCC_THREAD_MULTIPLE, "{} is not a thread mode", mode);
     ucc_lib_h& result = not_null(lib, "lib");
-    result = new ucc_lib_info(not_null(config, "config"), static_cast<ucc_thread_mode_t>(mode));
+    result = new ucc_lib_info(live(config, "the config"), static_cast<ucc_thread_mode_t>(mode));
   });
 }
 

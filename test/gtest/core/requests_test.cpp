@@ -233,6 +233,8 @@ TEST(Engines, ACpuEngineHoldsARequestUntilItsEvent) {
     EXPECT_EQ(value, 42);
     ucc_collective_finalize(trigger.req);
     EXPECT_EQ(ucc_ee_destroy(engine), UCC_OK);
+    EXPECT_THAT(log_of([&] { EXPECT_EQ(ucc_ee_destroy(engine), UCC_ERR_INVALID_PARAM); }),
+                HasSubstr("the engine has been destroyed"));
   });
 }
 

@@ -233,6 +233,8 @@ TEST(Settings, AContextsConfigIsModifiedByComponent) {
     EXPECT_THAT(log, AllOf(HasSubstr("no setting UCC_TL_SHM_NOPE"),
                            HasSubstr("\nUCC_TL_SHM_TUNE=bcast:7\n")));
     ucc_context_config_release(config);
+    EXPECT_THAT(log_of([&] { ucc_context_config_release(config); }),
+                HasSubstr("the config has been destroyed"));
   });
 }
 
