@@ -121,4 +121,10 @@ class [[nodiscard]] Until {
   Steps::promise_type* waiter_ = nullptr;
 };
 
+// The same wait, for a caller that is no coroutine.
+template <class Condition>
+Steps until(Condition condition) {
+  co_await Until(condition);
+}
+
 }  // namespace stretto

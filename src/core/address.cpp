@@ -42,6 +42,22 @@ void for_each_section(Bytes rest, Visit visit) {
   }
 }
 
+struct Entry {
+  Stance stance;
+  ConstBytes content;
+};
+
+std::optional<Entry> entry_of(const Peer& peer, std::string_view transport) {
+  const std::uint64_t wanted = hash_of(transport);
+  std::optional<Entry> found;
+  for_each_section(peer.addresses, [&](Bytes, const Section& section, Bytes content) {
+    if (section.transport == wanted) {
+      found = {section.stance, content};
+    }
+  });
+  return found;
+}
+
 }  // namespace
 
 std::vector<std::byte> begin_address(const Peer& self) {
@@ -72,25 +88,13 @@ void withdraw_sections(Peer& peer, std::uint64_t withdrawn) {
 }
 
 std::optional<Stance> stance_of(const Peer& peer, std::string_view transport) {
-  const std::uint64_t wanted = hash_of(transport);
-  std::optional<Stance> found;
-  for_each_section(peer.addresses, [&](Bytes, const Section& section, Bytes) {
-    if (section.transport == wanted) {
-      found = section.stance;
-    }
-  });
-  return found;
+  const std::optional<Entry> entry = entry_of(peer, transport);
+  return entry ? std::optional(entry->stance) : std::nullopt;
 }
 
 std::optional<ConstBytes> Peer::address(std::string_view transport) const {
-  const std::uint64_t wanted = hash_of(transport);
-  std::optional<ConstBytes> found;
-  for_each_section(addresses, [&](Bytes, const Section& section, Bytes content) {
-    if (section.transport == wanted) {
-      found = content;
-    }
-  });
-  return found;
+  const std::optional<Entry> entry = entry_of(*this, transport);
+  return entry ? std::optional(entry->content) : std::nullopt;
 }
 
 std::string Peer::describe() const {

@@ -42,8 +42,7 @@ void Transfer::reject(const Envelope& sent, std::size_t sent_bytes) {
   fail(Error(UCC_ERR_INVALID_PARAM,
              sent.signature != envelope.signature
                  ? "its call differs from this rank's in operation, size, root, datatype or "
-                   "reduction, or an "
-                   "earlier one did. UCC_CHECK=y says who passed what"
+                   "reduction, or an earlier one did. UCC_CHECK=y says who passed what"
                  : fmt::format("it sent {} bytes, and this rank expects {}", sent_bytes, bytes)));
 }
 

@@ -120,6 +120,7 @@ void Context::try_open(const KnownTransport& known, bool takes_calls) {
     transports_.pop_back();
   } else if (Wire* wire = open.context->wire()) {
     wire->listener = lookout_.get();
+    wires_.push_back(wire);
   }
 }
 

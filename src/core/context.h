@@ -100,6 +100,7 @@ class STRETTO_EXPORT Context : Pinned {
 
   // The rest is for the core alone.
   void tend_transports();
+  const std::vector<Wire*>& wires() const { return wires_; }
   bool locks() const { return locks_.load(std::memory_order_relaxed); }
   Lock& mutex() { return mutex_; }
   bool lock_is_wanted() const { return mutex_.wanted(); }
@@ -136,6 +137,7 @@ class STRETTO_EXPORT Context : Pinned {
   std::unique_ptr<Selector> selector_;
   std::unique_ptr<Lookout> lookout_;
   std::deque<OpenTransport> transports_;
+  std::vector<Wire*> wires_;
   std::unique_ptr<Directory> directory_;  // It may hold open transfers, so it goes first.
   std::unique_ptr<ProgressThread> progress_thread_;
 };

@@ -112,10 +112,8 @@ void Lookout::patrol() {
     }
   }
   if (stalls_.patrol() || !dead_conversations_.empty()) {
-    for (const OpenTransport& open : context_.transports()) {
-      if (Wire* wire = open.context->wire()) {
-        wire->sift();
-      }
+    for (Wire* wire : context_.wires()) {
+      wire->sift();
     }
   }
   answer_for_destroyed_teams();
@@ -152,10 +150,8 @@ void Lookout::count_absences(Team& team, double grace_seconds) {
 
 // Losses come first: what a masked rank says of its own failure must not fail the others.
 void Lookout::read_news() {
-  for (const OpenTransport& open : context_.transports()) {
-    if (Wire* wire = open.context->wire()) {
-      wire->collect_notices();
-    }
+  for (Wire* wire : context_.wires()) {
+    wire->collect_notices();
   }
   const std::vector<Notice> notices = std::exchange(unread_, {});
   for (const bool losses : {true, false}) {

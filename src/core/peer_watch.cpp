@@ -110,10 +110,8 @@ void PeerWatch::set_at_work(bool at_work) {
 }
 
 void PeerWatch::show_farewell(bool said) const {
-  for (const OpenTransport& open : context_.transports()) {
-    if (Wire* wire = open.context->wire()) {
-      wire->show_farewell(said);
-    }
+  for (Wire* wire : context_.wires()) {
+    wire->show_farewell(said);
   }
 }
 

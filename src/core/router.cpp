@@ -9,10 +9,6 @@
 namespace stretto {
 namespace {
 
-Steps until_zero(const int& count) {
-  co_await Until([&count] { return count == 0; });
-}
-
 // A lone logical term still becomes 0 or 1.
 bool is_mere_copy(const Call& call) {
   const ucc_reduction_op_t op = call.reduction.op();
@@ -129,7 +125,8 @@ void Router::count_undecided(int change) {
 
 void Router::await_decisions() {
   if (undecided_ != 0 && !is_deciding_) {
-    team_.context().run_to_end(until_zero(undecided_), "agreeing on a v-collective's memory type");
+    team_.context().run_to_end(until([this] { return undecided_ == 0; }),
+                               "agreeing on a v-collective's memory type");
   }
 }
 

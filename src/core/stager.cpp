@@ -5,13 +5,6 @@
 #include "core/context.h"
 
 namespace stretto {
-namespace {
-
-Steps until_none_is_held(Context& context) {
-  co_await Until([&context] { return !Stager::holds_a_stream(context); });
-}
-
-}  // namespace
 
 Stager& Stager::of(Context& context) {
   if (!context.stager()) {
@@ -50,7 +43,8 @@ bool Stager::holds_a_stream(Context& context) {
 void Stager::release_streams(Context& context) noexcept {
   while (holds_a_stream(context)) {
     try {
-      context.run_to_end(until_none_is_held(context), "ending the staged calls on streams");
+      context.run_to_end(until([&context] { return !holds_a_stream(context); }),
+                         "ending the staged calls on streams");
     } catch (...) {
       context.log().warn("{}", current_error().what());
     }

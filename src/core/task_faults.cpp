@@ -10,11 +10,6 @@
 namespace stretto {
 namespace {
 
-template <class Condition>
-Steps until(Condition condition) {
-  co_await Until(condition);
-}
-
 bool is_request_error() {
   try {
     throw;

@@ -100,8 +100,8 @@ Steps TeamKeys::find_key(const Team& team, std::uint64_t caller_id, std::uint64_
 }
 
 Steps TeamKeys::listen(Circle& circle, std::unique_ptr<Team> team, std::uint64_t members) {
-  const std::unique_ptr<Team> relay =
-      std::move(team);  // A parameter would last as long as the frame.
+  // A parameter would last as long as the frame.
+  const std::unique_ptr<Team> relay = std::move(team);
   const Envelope envelope{members, circle.rounds++};
   std::uint64_t id = 0;
   co_await pass_down(*relay, envelope, id);
