@@ -52,6 +52,7 @@ Task& postable_task_of(ucc_coll_req_h request) {
 [[gnu::flatten]] STRETTO_EXPORT ucc_status_t ucc_collective_post(ucc_coll_req_h request) {
   return guarded(__func__, [&] {
     Task& task = postable_task_of(request);
+    task.order_plainly();
     task.team().context().scheduler().post(task);
   });
 }

@@ -24,7 +24,7 @@ Call make_call(Op op, const Team& team, ucc_memory_type_t mem_type, void* stream
   call.group = team.everyone();
   call.agreed_size = unlimited;
   if (call.memory == MemoryKind::cuda) {
-    call.stream = stream;
+    call.named_stream = stream;
   }
   return call;
 }

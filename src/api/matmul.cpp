@@ -63,7 +63,7 @@ Call make_call(std::unique_ptr<MatmulCall> details, const Team& team) {
   call.memory = MemoryKind::cuda;
   call.persistent = true;
   call.group = team.everyone();
-  call.stream = args.stream;
+  call.named_stream = args.stream;
   call.agreed_size = args.m * args.n * sizeof(std::uint16_t);
   call.signature = static_cast<std::uint32_t>(
       hash_of(name_of(call.op), args.m, args.n, std::uint64_t{number_in(args.op)}));

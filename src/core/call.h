@@ -102,8 +102,9 @@ struct Call : Pooled {
   // active set, and each tag, has another.
   std::uint64_t lane = 0;
 
-  std::optional<void*> stream;  // Set if the call is ordered on a CUDA stream.
-  double timeout_seconds = 0;   // Zero for none.
+  std::optional<void*> stream;        // Set if this run is ordered on a CUDA stream.
+  std::optional<void*> named_stream;  // The one in its arguments, which a plain post follows.
+  double timeout_seconds = 0;         // Zero for none.
   ucc_coll_callback_t callback{};
 
   const TransportTeam* bound_to = nullptr;  // If set, no other transport is considered.

@@ -62,6 +62,7 @@ void Engine::post(Task& task) {
     order_on_stream(task);
   } else {
     const Context::Entered entered(context_);
+    task.order_plainly();
     if (early_signals_ == 0) {
       task.status = UCC_INPROGRESS;
       held_.push_back(&task);

@@ -59,8 +59,10 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   // Whether the progress thread should advance it, since its caller may wait only for the stream.
   virtual bool runs_unattended() const { return false; }
 
-  // Makes the runs from now on follow a CUDA stream.
+  // Makes the runs from now on follow an engine's CUDA stream.
   virtual void order_on(void* stream) { call_.stream = stream; }
+  // Undoes that, for a plain post. A task that then runs others does the same for them.
+  void order_plainly() { call_.stream = call_.named_stream; }
 
   // Such as "allreduce #3 on team 5f2a (tl/shm direct)".
   [[gnu::cold, gnu::noinline]] std::string describe() const;

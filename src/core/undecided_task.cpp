@@ -53,6 +53,7 @@ class UndecidedTask final : public Task {
     if (call().stream) {
       router_.await_decisions();
     } else {
+      inner_->order_plainly();
       is_counted_ = true;
       router_.count_undecided(+1);
       const std::uint64_t place = router_.queue_up();
