@@ -18,11 +18,6 @@ using testing::HasSubstr;
 
 const MemberOptions shm_only{{{"TLS", "shm"}}};
 
-void wait_for_all_ranks(const Member& member) {
-  std::vector<char> all(member.size());
-  launch::oob_allgather(member.oob(), "", all.data(), 1);
-}
-
 TEST(Requests, ATeamOfOneCopies) {
   on_processes(1, {}, [](Member& member) {
     for (const Op op : all_collectives) {
@@ -82,7 +77,7 @@ TEST(Requests, CallsOutOfTurnAreRefused) {
       EXPECT_THAT(log_of([&] { ucc_collective_post(request); }), HasSubstr("in progress already"));
       EXPECT_THAT(log_of([&] { ucc_collective_finalize(request); }), HasSubstr("is in progress"));
     }
-    wait_for_all_ranks(member);
+    meet(member.oob());
     if (member.rank() == 1) {
       ASSERT_EQ(ucc_collective_post(request), UCC_OK);
     }
@@ -174,7 +169,7 @@ TEST(Requests, ATimeoutNamesTheMissingRankAndFailsTheTeam) {
                   AllOf(HasSubstr("waiting for rank 0 ("), HasSubstr(", rank 2 (")));
       EXPECT_EQ(member.run(call_of(UCC_COLL_TYPE_BARRIER)), UCC_ERR_TIMED_OUT);
     }
-    wait_for_all_ranks(member);
+    meet(member.oob());
     ucc_team_h fresh = member.make_team(all_ranks_with_id(3, 1));
     EXPECT_EQ(member.run(call_of(UCC_COLL_TYPE_BARRIER), fresh), UCC_OK);
     EXPECT_EQ(ucc_team_destroy(fresh), UCC_OK);

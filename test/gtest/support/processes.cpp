@@ -31,4 +31,9 @@ void on_processes(unsigned ranks, const MemberOptions& options,
   });
 }
 
+void meet(const ucc_oob_coll_t& oob) {
+  std::vector<char> all(oob.n_oob_eps);
+  launch::oob_allgather(oob, "", all.data(), 1);
+}
+
 }  // namespace stretto::test

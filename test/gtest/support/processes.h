@@ -22,4 +22,7 @@ void on_processes(unsigned ranks, const MemberOptions& options,
 void on_bare_processes(unsigned ranks, const std::function<void(const ucc_oob_coll_t&)>& body,
                        launch::LaunchOptions options = {});
 
+// Waits for all ranks without the library, which makes no progress meanwhile.
+void meet(const ucc_oob_coll_t& oob);
+
 }  // namespace stretto::test
