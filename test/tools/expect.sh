@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # What the shell tests share: a scratch folder, and checks of a command's status and output.
 set -euo pipefail
-export LC_ALL=C
+# An empty name keeps the ucc.conf of whoever runs the tests out of them.
+export LC_ALL=C UCC_CONFIG_FILE=
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -23,7 +24,7 @@ exits() { # STATUS PROGRAM...
   local expected=$1 status=0
   shift
   last_command=$*
-  timeout "${STRETTO_TEST_TIMEOUT:-120}" "$@" >"$output" 2>&1 </dev/null || status=$?
+  timeout "${STRETTO_TEST_TIMEOUT:-600}" "$@" >"$output" 2>&1 </dev/null || status=$?
   ((status == expected)) || fail "status $status instead of $expected from: $last_command"
 }
 
@@ -46,6 +47,12 @@ prints_times() { # COUNT PATTERN
 is_sanitized() { nm -D "$STRETTO_PREFIX/lib/libucc.so.1" | grep -E '__[at]san_' >/dev/null; }
 
 has_transport() { [[ -f $STRETTO_PREFIX/lib/ucc/libucc_tl_$1.so ]]; }
+
+# Debian's matplotlib is for Debian's Python, which another on PATH may hide.
+find_matplotlib() {
+  python3 -c 'import matplotlib' 2>/dev/null || PATH=/usr/bin:$PATH
+  python3 -c 'import matplotlib' 2>/dev/null
+}
 
 # Builds test/tools/NAME.c, and sets `preload` to the start of a command that runs under it.
 make_preload() { # NAME

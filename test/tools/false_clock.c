@@ -3,6 +3,7 @@
 // If FASTEST names an algorithm of tl/shm, that one wins any collective.
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <link.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <stretto/request.h>
@@ -15,9 +16,15 @@
 static _Thread_local time_t added_seconds;
 static ucc_coll_args_t last_call;
 
+static bool is_in_program(void* address) {
+  struct dl_find_object object;
+  return _dl_find_object(address, &object) == 0 && object.dlfo_link_map->l_prev == NULL;
+}
+
+// The libraries keep the true time, or their deadlines would pass whenever a rank is slow.
 int clock_gettime(clockid_t clock, struct timespec* time) {
   const int result = REAL(clock_gettime)(clock, time);
-  time->tv_sec += clock == CLOCK_MONOTONIC ? added_seconds : 0;
+  time->tv_sec += is_in_program(__builtin_return_address(0)) ? added_seconds : 0;
   return result;
 }
 
