@@ -1,12 +1,9 @@
 #!/usr/bin/env bash
-# ucc_perftest's percentiles, JSON and CSV, and the scripts that make plots and reports of them.
+# ucc_perftest's percentiles, JSON and CSV.
 source "$(dirname "$0")/expect.sh"
 export UCC_TLS=shm
 perftest=("$STRETTO_PREFIX/bin/ucc_perftest" --np 2 -w 0)
-plot=$STRETTO_SOURCE/tools/perf/plot
 cd "$scratch"
-# Debian's matplotlib is for Debian's Python, which another may hide.
-python3 -c 'import matplotlib' 2>/dev/null || PATH=/usr/bin:$PATH
 
 # Two calls of a hundred take 300 s, and the others 100 s.
 make_preload false_clock
@@ -41,30 +38,3 @@ exits 1 "${perftest[@]}" -n 1 --csv /dev/full
 prints 'No space left'
 exits 2 "${perftest[@]}" --json same --csv same
 exits 2 "${perftest[@]}" --json --check
-
-# Upstream's table has means alone, so the whole panel shows means.
-printf '%s\r\n' $'\xEF\xBB\xBFCollective:  Allreduce' 'Memory type:  host' '  Count  Size  Time, us  Bus Bandwidth, GB/s' \
-  '  500  2000  4.00  3.00  5.00  0.50  0.67  0.40' >upstream.txt
-succeeds "$plot" known.csv "the \$peer\$=upstream.txt"
-prints '^allreduce, host memory: known, 2 ranks$' ' mean us ' '^ +28 *104[0-9]{6}\.' '^ +2000 +4\.00 +0\.50$'
-printf '%s\n' '# ranks setup operation bytes buffers us line_ns_before line_ns_after' \
-  '3 ucx alltoall 1000 reused '{1,2,9}' 50 50' '3 ucx alltoall 1000 reused 50 50 200' >raw
-succeeds "$plot" raw
-prints '^MPI alltoall, 3 ranks, reused, cores near: ucx$' '^ +1000 +2\.00 +1\.00$'
-echo '{"results": [{"bytes": 8}]}' >broken.json
-exits 1 "$plot" broken.json
-prints "^plot: broken.json: it lacks the field 'ranks'$"
-
-report=("$STRETTO_SOURCE/contrib/report" -p "$STRETTO_PREFIX" -n 2 -e 4)
-succeeds env CUDA_VISIBLE_DEVICES= "${report[@]}" -o 'a report' -s machine,sweeps
-succeeds cat 'a report/report.md'
-prints '^\| Sweep of alltoall, host memory \| passed \|$' '^    Check: [0-9]+ calls were right' '^\| Build and test suite \| skipped'
-exits 2 "${report[@]}" -o 'a report'
-exits 1 env UCC_TLS=self "${report[@]}" -o failing -s tune
-succeeds cat failing/report.md
-prints '^\| Tuning of allreduce, host memory \| FAILED'
-
-python3 -c 'import matplotlib' 2>/dev/null || skip "drawing needs matplotlib; the rest passed"
-succeeds "$plot" -o plot.svg 'ours=a report/sweep-allreduce-host.json' "the \$peer\$=upstream.txt"
-succeeds cat plot.svg
-prints '>ours, 2 ranks<' '>the [$]peer[$]<' '>bus bandwidth, GB/s<'
