@@ -40,6 +40,15 @@ mkdir plain/openmpi
 touch plain/openmpi/mca_coll_ucc.so
 succeeds "$run" plain/app
 
+# As distributions lay an install out.
+mkdir -p other/bin other/lib64
+cp "$run" other/bin
+exits 1 other/bin/stretto-run plain/app
+prints 'other/lib/libucc.so.1 is missing'
+cp "$STRETTO_PREFIX/lib/libucc.so.1" other/lib64
+succeeds other/bin/stretto-run printenv LD_PRELOAD
+prints '/other/lib64/libucc.so.1$'
+
 exits 1 "$run" ./absent
 prints "'./absent' is not a program"
 exits 2 "$run"
