@@ -16,8 +16,6 @@ check_LTLIBRARIES =
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = autogen.sh README.md docs contrib .ci .clang-format .clang-tidy
-# Their fragments are included only with GoogleTest, and a release holds them either way.
-EXTRA_DIST += test/channels test/fuzz test/gpu
 
 componentdir = $(libdir)/ucc
 component_LTLIBRARIES =
@@ -26,7 +24,7 @@ component_ldflags = -module -avoid-version $(NO_UNDEFINED) -Wl,-rpath,'$$ORIGIN/
 component_libs = lib/libucc.la $(FMT_LIBS)
 
 # An installed tool finds the library beside it, wherever the install is moved.
-tool_ldflags = -Wl,-rpath,'$$ORIGIN/../lib'
+tool_ldflags = -Wl,-rpath,'$$ORIGIN/'$(call relative_to,$(bindir),$(libdir))
 
 include include/build.am
 include src/build.am
@@ -36,8 +34,17 @@ include src/components/build.am
 include tools/build.am
 include test/build.am
 include package/build.am
-include contrib/build.am
 include python/build.am
+
+# Whole folders are distributed, and Python leaves its caches in them.
+dist-hook:
+	find '$(distdir)' -name __pycache__ -prune -exec rm -rf {} +
+
+clean-local:
+	rm -rf test/logs test/moved-install test/stage
+	test ! -d python || find python \( -type l -o -name __pycache__ -o -name '*.[do]' -o -name '*.so' \) \
+		-prune -exec rm -rf {} +
+	rm -f python/backend.cpp python/compile_flags python/link_flags python/stretto/_built.py
 
 print-lint-flags:
 	@echo $(DEFS) $(AM_CPPFLAGS) $(common_cxxflags) $(HWLOC_CFLAGS) $(UCX_CFLAGS) $(CUDA_CFLAGS) \
