@@ -16,14 +16,7 @@ class BufferReader {
   // `count` elements of `info`'s buffer.
   template <class Info>
   Bytes run(const Info& info, std::uint64_t count, Use use) {
-    const Datatype type(info.datatype);
-    if (!type.contiguous()) [[unlikely]] {
-      return packed(type, info.buffer, count, use);
-    }
-    const Bytes bytes(static_cast<std::byte*>(info.buffer), bytes_in(count, type.bytes()));
-    require(bytes.empty() || info.buffer != nullptr, "a buffer of {} elements is NULL", count);
-    note_memory(number_in(info.mem_type), bytes);
-    return bytes;
+    return run(Datatype(info.datatype), info, count, use);
   }
 
   Buffer whole(const ucc_coll_buffer_info_t& info, Use use) {
@@ -36,8 +29,8 @@ class BufferReader {
     const std::uint64_t each = info.count / ranks;
     require(each * ranks == info.count, "{} elements do not divide among {} ranks", info.count,
             ranks);
-    const Bytes all = run(info, info.count, use);
     const Datatype type(info.datatype);
+    const Bytes all = run(type, info, info.count, use);
     return {all, type.contiguous() ? each * type.bytes() : all.size() / ranks};
   }
 
@@ -59,6 +52,17 @@ class BufferReader {
   }
 
  private:
+  template <class Info>
+  Bytes run(Datatype type, const Info& info, std::uint64_t count, Use use) {
+    if (!type.contiguous()) [[unlikely]] {
+      return packed(type, info.buffer, count, use);
+    }
+    const Bytes bytes(static_cast<std::byte*>(info.buffer), bytes_in(count, type.bytes()));
+    require(bytes.empty() || info.buffer != nullptr, "a buffer of {} elements is NULL", count);
+    note_memory(number_in(info.mem_type), bytes);
+    return bytes;
+  }
+
   std::uint64_t entry(const std::uint64_t* array, Rank rank, std::uint64_t wide_flag) const {
     return (flags_ & wide_flag) != 0 ? array[rank]
                                      : reinterpret_cast<const std::uint32_t*>(array)[rank];

@@ -8,7 +8,7 @@
 
 namespace stretto {
 
-Task::~Task() {
+[[gnu::flatten]] Task::~Task() {
   mark_ = 0;
   team_.live_tasks_ -= owned_call_ ? 1 : 0;
   if (notes_ != nullptr) [[unlikely]] {
@@ -90,7 +90,7 @@ ucc_status_t Task::advance() noexcept {
   return result_;
 }
 
-void Task::draft_success() {
+[[gnu::flatten]] void Task::draft_success() {
   Record success = record();
   success.status = UCC_OK;
   team_.history_.draft(success);
