@@ -39,6 +39,14 @@ bool is_loss_among_members(const Notice& notice, const Team& team) {
   return notice.kind == Notice::Kind::loss && notice.team == hash_of_members(team);
 }
 
+// Such a loss is told after the failure, and carries its status, so that no rank takes it for the
+// cause: a rank may well end on hearing of a failure.
+bool follows_failure(const Team& team, Rank lost) {
+  const Error* failure = team.failure();
+  return failure != nullptr && !team.outlives_losses() &&
+         !std::string_view(failure->what()).starts_with(team.describe(lost) + " is lost");
+}
+
 }  // namespace
 
 Lookout::Lookout(Context& context) : context_(context), peers_(context), stalls_(context, peers_) {}
@@ -148,7 +156,8 @@ void Lookout::count_absences(Team& team, double grace_seconds) {
   }
 }
 
-// Losses come first: what a masked rank says of its own failure must not fail the others.
+// Losses that follow no failure come first: what a masked rank says of its own failure must not
+// fail the others.
 void Lookout::read_news() {
   for (Wire* wire : context_.wires()) {
     wire->collect_notices();
@@ -156,7 +165,7 @@ void Lookout::read_news() {
   const std::vector<Notice> notices = std::exchange(unread_, {});
   for (const bool losses : {true, false}) {
     for (const Notice& notice : notices) {
-      if ((notice.kind == Notice::Kind::loss) == losses) {
+      if ((notice.kind == Notice::Kind::loss && notice.status == UCC_OK) == losses) {
         act_on(notice);
       }
     }
@@ -217,36 +226,41 @@ void Lookout::announce(Team& team) {
   // A rank that the others have given up has nothing more to say to them.
   const bool speaks = team.key() != 0 && !team.has_lost(team.rank());
 
-  for (Team::Loss& loss : team.losses_) {
-    if (std::exchange(loss.announced, true)) {
-      continue;
-    }
-    Notice notice{.kind = Notice::Kind::loss,
-                  .team = team.key() != 0 ? team.key() : hash_of_members(team),
-                  .rank = loss.rank};
-    notice.set_text(loss.how);
-    tell_members(team, notice);
-    if (loss.rank != team.rank()) {
-      peers_.keep_eye_on(team.peer(loss.rank));  // Its other teams go by what this rank finds.
-    }
-    tell_watchers([&](const Team& part, TeamWatcher& watcher) {
-      const std::optional<Rank> rank = part.rank_of(team.peer(loss.rank).id);
-      if (rank && team.failure() == nullptr) {
-        watcher.on_loss(*rank);
+  const auto announce_losses = [&](bool after_failure) {
+    for (Team::Loss& loss : team.losses_) {
+      if (loss.announced || follows_failure(team, loss.rank) != after_failure) {
+        continue;
       }
-    });
-  }
+      loss.announced = true;
+      Notice notice{.kind = Notice::Kind::loss,
+                    .status = after_failure ? team.failure()->status() : UCC_OK,
+                    .team = team.key() != 0 ? team.key() : hash_of_members(team),
+                    .rank = loss.rank};
+      notice.set_text(loss.how);
+      tell_members(team, notice);
+      if (loss.rank != team.rank()) {
+        peers_.keep_eye_on(team.peer(loss.rank));  // Its other teams go by what this rank finds.
+      }
+      tell_watchers([&](const Team& part, TeamWatcher& watcher) {
+        const std::optional<Rank> rank = part.rank_of(team.peer(loss.rank).id);
+        if (rank && team.failure() == nullptr) {
+          watcher.on_loss(*rank);
+        }
+      });
+    }
+  };
 
+  announce_losses(/*after_failure=*/false);
   const Error* failure = team.failure();
-  if (failure == nullptr || std::exchange(team.failure_is_announced_, true)) {
-    return;
+  if (failure != nullptr && !std::exchange(team.failure_is_announced_, true)) {
+    tell_watchers([](const Team&, TeamWatcher& watcher) { watcher.on_failure(); });
+    if (speaks) {
+      Notice notice{.kind = Notice::Kind::failure, .status = failure->status(), .team = team.key()};
+      notice.set_text(failure->what());
+      tell_members(team, notice);
+    }
   }
-  tell_watchers([](const Team&, TeamWatcher& watcher) { watcher.on_failure(); });
-  if (speaks) {
-    Notice notice{.kind = Notice::Kind::failure, .status = failure->status(), .team = team.key()};
-    notice.set_text(failure->what());
-    tell_members(team, notice);
-  }
+  announce_losses(/*after_failure=*/true);
 }
 
 // All who are told are watched from then on, which is how the list of lost ranks becomes whole.
