@@ -119,6 +119,7 @@ def main() -> None:
         for size in options.sizes:
             figures = compare(make_case(size), groups, options.rounds, options.round_ms)
             say(f"| `{make_case.__name__}` | {size} | {figures} |")
+    dist.barrier()  # gloo fails a rank whose peer leaves during its last call.
     dist.destroy_process_group()
 
 

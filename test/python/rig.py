@@ -5,7 +5,9 @@ import dataclasses
 import faulthandler
 import multiprocessing
 import os
+import signal
 import tempfile
+import threading
 import time
 import traceback
 from datetime import timedelta
@@ -33,6 +35,16 @@ class World:
     size: int
     device: torch.device
     gloo: dist.ProcessGroup  # The same ranks.
+
+
+def press_ctrl_c_when(is_time):
+    def watch():
+        while not is_time():
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 _gloo = None

@@ -2,7 +2,7 @@
 
 import gc
 import os
-import signal
+import sys
 import threading
 from datetime import timedelta
 
@@ -27,6 +27,7 @@ from experts import (
     rows_at,
     scaled_sum,
 )
+from rig import press_ctrl_c_when
 from stretto import ep
 
 USES_INDUCTOR = "STRETTO_TEST_INDUCTOR" in os.environ or torch.cuda.device_count() > 0
@@ -301,6 +302,7 @@ def test_a_broken_call_raises_on_all_ranks(world, cause):
     group = dist.new_group(backend="gloo", timeout=timedelta(seconds=100))
     idx = torch.zeros(3, 1, dtype=torch.int64, device=world.device)
     ep.plan(idx, 2, group)
+    dist.barrier(world.gloo)
     if cause == "mismatch":
         with pytest.raises(dist.DistBackendError):
             ep.plan(idx, 2 + 2 * world.rank, group)
@@ -310,9 +312,9 @@ def test_a_broken_call_raises_on_all_ranks(world, cause):
         with pytest.raises(dist.DistBackendError, match=r"timeout of 0\.2 s"):
             ep.plan(idx, 2, group)
     elif world.rank == 0:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        thread, waiting = threading.get_ident(), ep.queues.Queue._wait.__code__
+        press_ctrl_c_when(lambda: sys._current_frames()[thread].f_code is waiting)
         with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
             ep.plan(idx, 2, group)
     dist.barrier(world.gloo)
     with pytest.raises(dist.DistBackendError):

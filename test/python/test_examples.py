@@ -1,28 +1,14 @@
 """The examples, started as their first lines say."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-EXAMPLES = Path(__file__).parents[2] / "contrib" / "examples"
+from launching import torchrun
 
 
 def run_example(name, ranks, device, *arguments):
-    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    result = subprocess.run(
-        [*launcher, EXAMPLES / name, f"--device={device}", *arguments],
-        env={**os.environ, "UCX_NET_DEVICES": "lo", "PYTHONDONTWRITEBYTECODE": "1"},
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+    return torchrun(f"contrib/examples/{name}", f"--device={device}", *arguments, ranks=ranks).stdout
 
 
 def test_layer_checks_itself(device):

@@ -11,18 +11,35 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from rig import Ranks
+import stretto
+from rig import Ranks, press_ctrl_c_when
 from stretto._teams import team_of
 
 
+# docs/faults.md says why Debian's UCX needs the first two. With the third, a survivor that is slow
+# to end a transfer keeps its connection.
+FOR_UCX = {
+    "UCC_UCX_ZCOPY_THRESH": "inf",
+    "UCC_UCX_RESOLVE_REMOTE_EP_ID": "auto",
+    "UCC_TL_UCP_LINGER": "10s",
+}
+
+
 def run(size, function, device="cpu", nodes=None, **options):
-    with Ranks(size, nodes) as ranks:
+    with Ranks(size, nodes, FOR_UCX) as ranks:
         ranks.form_world(size)
         return ranks.run(function, device, **options)
 
 
-def die():
-    os.kill(os.getpid(), signal.SIGKILL)
+def kill(world, victim):
+    """Returns the victim's pid. It dies once all have ended their earlier calls."""
+    store = dist.group.WORLD.get_group_store()
+    store.set(f"pid/{world.rank}", str(os.getpid()))
+    if world.rank == victim:
+        store.wait([f"pid/{rank}" for rank in range(world.size)])
+        time.sleep(0.3)  # The others are then most likely waiting for it.
+        os.kill(os.getpid(), signal.SIGKILL)
+    return int(store.get(f"pid/{victim}"))
 
 
 def reduce_and_see(world, group=None):
@@ -35,13 +52,9 @@ def reduce_and_see(world, group=None):
 
 def lose_rank_two(world):
     reduce_and_see(world)
-    pids = [None] * world.size
-    dist.all_gather_object(pids, os.getpid(), world.gloo)
-    if world.rank == 2:
-        time.sleep(0.3)
-        die()
+    pid = kill(world, 2)
     tensor = torch.ones(1, device=world.device)
-    names_it = rf"rank 2\b.*\b{pids[2]}\b"
+    names_it = rf"rank 2\b.*\b{pid}\b"
     with pytest.raises(dist.DistBackendError, match=names_it):
         if world.rank == 3:  # It waits for a rank that lives.
             dist.irecv(tensor, 0).wait(timedelta(minutes=1))
@@ -64,13 +77,11 @@ def test_every_survivor_names_a_killed_rank_and_can_go_on(device, nodes):
 def lose_a_rank_in_training(world):
     group = dist.new_group([1, 2])
     if world.rank == 0:
+        kill(world, 2)
         return
     model = nn.parallel.DistributedDataParallel(nn.Linear(4, 4), process_group=group)
     loss = model(torch.ones(4)).sum()
-    dist.barrier(group)
-    if world.rank == 2:
-        time.sleep(0.3)
-        die()
+    kill(world, 2)
     with pytest.raises(RuntimeError, match=r"rank 1\b.*the global ranks 1, 2"):
         loss.backward()
 
@@ -82,6 +93,7 @@ def test_backward_raises_when_a_rank_is_killed():
 def stay_away(world):
     group = dist.new_group()
     reduce_and_see(world, group)
+    dist.barrier(world.gloo)
     group.set_timeout(timedelta(milliseconds=300))
     if world.rank == 0:
         with pytest.raises(dist.DistBackendError, match=r"(?i)timed out.*rank 1\b"):
@@ -128,10 +140,9 @@ def test_ranks_that_disagree_get_no_result():
 
 
 def press_ctrl_c(world):
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     tensor = torch.ones(4, device=world.device)
     if world.rank == 0:
-        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        press_ctrl_c_when(lambda: "allreduce" in stretto.history())
         with pytest.raises(KeyboardInterrupt):
             dist.all_reduce(tensor)
     dist.barrier(world.gloo)
@@ -162,9 +173,7 @@ def test_destroying_a_group_finishes_its_collectives(device):
 
 def fail_last_call(world):
     reduce_and_see(world)
-    if world.rank == 1:
-        time.sleep(0.5)
-        die()
+    kill(world, 1)
     with pytest.raises(dist.DistBackendError, match=r"rank 1\b"):
         dist.all_reduce(torch.ones(1, device=world.device))
         dist.destroy_process_group()

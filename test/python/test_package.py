@@ -1,8 +1,6 @@
 """Launching, leaving, and what the user is told when the package cannot be built or loaded."""
 
-import os
 import runpy
-import subprocess
 import sys
 import tarfile
 from pathlib import Path
@@ -10,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-SOURCE = Path(__file__).parents[2]
+from launching import SOURCE, python, torchrun
 
 LEAVE_WITH_EVERYTHING_OPEN = """
 import torch, torch.distributed as dist, stretto
@@ -20,27 +18,6 @@ total = torch.ones(1)
 dist.all_reduce(total)
 raise SystemExit(0 if total == 2 else "a wrong sum")
 """
-
-
-def python(*arguments, **environment):
-    return subprocess.run(
-        [sys.executable, *arguments],
-        env={**os.environ, **environment},
-        cwd=SOURCE,
-        capture_output=True,
-        text=True,
-        timeout=240,
-        check=False,
-    )
-
-
-def torchrun(*arguments):
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    environment = {"GLOO_SOCKET_IFNAME": "lo", "UCX_NET_DEVICES": "lo", "OMP_NUM_THREADS": "1"}
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", *loopback]
-    result = python(*launcher, *arguments, **environment)
-    assert result.returncode == 0, result.stderr
-    return result
 
 
 def test_the_comparison_runs_under_torchrun():
