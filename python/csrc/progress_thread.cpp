@@ -3,6 +3,8 @@
 #include <c10/util/ScopeExit.h>
 #include <c10/util/thread_name.h>
 
+#include <utility>
+
 #include "csrc/context.h"
 
 namespace stretto::python {
@@ -17,7 +19,7 @@ constexpr auto idle_rest = 1ms;
 // Polling asks CUDA about every queued kernel, and holds up posts while it does.
 constexpr int rest_per_poll = 10;
 
-thread_local bool is_progress_thread = false;
+thread_local bool is_polling = false;
 
 }  // namespace
 
@@ -46,11 +48,15 @@ void ProgressThread::wait_until(c10::function_ref<bool()> is_done) {
     return;
   }
   ++waiters_;
-  const auto leave = c10::make_scope_exit([&] { --waiters_; });
+  const bool was_polling = std::exchange(is_polling, true);
+  const auto leave = c10::make_scope_exit([&] {
+    is_polling = was_polling;
+    --waiters_;
+  });
   python::wait_until(context(), is_done);
 }
 
-bool ProgressThread::is_current() const { return is_progress_thread; }
+bool ProgressThread::relies_on_caller() const { return is_polling; }
 
 void ProgressThread::stop() {
   if (is_forked_child()) {
@@ -68,7 +74,7 @@ void ProgressThread::stop() {
 
 void ProgressThread::run() {
   c10::setThreadName("stretto");
-  is_progress_thread = true;
+  is_polling = true;
   std::optional<Poller> poller;
   Clock::duration rest{};
   while (take_arrivals(rest)) {

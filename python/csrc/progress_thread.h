@@ -22,7 +22,9 @@ class ProgressThread {
   void watch(std::shared_ptr<Operation> operation);
   // The caller does the polling, and the thread keeps out of its way.
   void wait_until(c10::function_ref<bool()> is_done);
-  bool is_current() const;
+  // Whether the calling thread is this one, or is inside `wait_until`. Either may be the only one
+  // that polls.
+  bool relies_on_caller() const;
   // Before the interpreter goes. Operations that are still open are left as they are.
   void stop();
 

@@ -95,7 +95,7 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
     return future_;
   }
   // A callback may wait for this future, on the only thread that would complete it.
-  if (ProgressThread::instance().is_current()) {
+  if (ProgressThread::instance().relies_on_caller()) {
     block(kNoTimeout);
   }
   operation_->complete(future_, results_);

@@ -1,6 +1,7 @@
 """The process-group backend "stretto"."""
 
 import atexit
+import warnings
 
 import torch.distributed as dist
 from torch._C._distributed_c10d import _DistributedBackendOptions
@@ -11,7 +12,13 @@ from stretto._teams import own_backend, resolve
 atexit.register(_C.stop_progress)
 
 
-def _create(group: _DistributedBackendOptions, _options: object) -> _C.Backend:
+def _create(group: _DistributedBackendOptions, options: object) -> _C.Backend:
+    if options is not None and not isinstance(options, _C.Options):
+        warnings.warn(
+            f"the stretto backend ignores pg_options ({type(options).__qualname__}). It takes "
+            "the group's timeout, and its settings from UCC_ variables",
+            stacklevel=1,
+        )
     return _C.Backend(
         group.store, group.group_rank, group.group_size, group.timeout, group.global_ranks_in_group
     )

@@ -37,6 +37,10 @@ class World:
     gloo: dist.ProcessGroup  # The same ranks.
 
 
+def ones(world, count=4):
+    return torch.ones(count, device=world.device)
+
+
 def press_ctrl_c_when(is_time):
     def watch():
         while not is_time():

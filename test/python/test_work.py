@@ -1,8 +1,5 @@
-"""Asynchronous work, futures, messages, groups, and arguments that are refused."""
+"""Asynchronous work and futures, and arguments that are refused."""
 
-import copy
-import json
-import re
 import threading
 import time
 import weakref
@@ -11,18 +8,8 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-import torch.distributed._functional_collectives as functional
-from torch.distributed.device_mesh import init_device_mesh
 
-import stretto
-from rig import Ranks
-from stretto._teams import new_team, team_of
-
-on_cpu = pytest.mark.ranks(2, devices=["cpu"])
-
-
-def ones(world, count=4, **options):
-    return torch.ones(count, **{"device": world.device, **options})
+from rig import ones
 
 
 @pytest.mark.ranks(3)
@@ -55,7 +42,8 @@ def test_barrier_ends_dropped_work(world):
 
 
 @pytest.mark.ranks(2)
-def test_a_callback_may_wait_for_another_collective(world):
+@pytest.mark.parametrize("runs_in_wait", [False, True])
+def test_a_callback_may_wait_for_another_collective(world, runs_in_wait):
     def reduce_again(future):
         return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()[0] + 1
 
@@ -64,13 +52,17 @@ def test_a_callback_may_wait_for_another_collective(world):
     dist.all_reduce(tensor)
     if world.rank == 1:
         dist.recv(torch.empty(1), 0, world.gloo)
-    future = dist.all_reduce(tensor, async_op=True).get_future().then(reduce_again)
+        time.sleep(0.1)  # Rank 0 is then most likely waiting.
+    work = dist.all_reduce(tensor, async_op=True)
+    future = work.get_future().then(reduce_again)
     if world.rank == 0:
         dist.send(torch.empty(1), 1, world.gloo)
+    if runs_in_wait:
+        work.wait()
     assert (future.wait() == 9).all()
 
 
-@on_cpu
+@pytest.mark.ranks(2, devices=["cpu"])
 def test_tensors_live_as_long_as_their_operation(world):
     if world.rank == 1:
         dist.barrier(world.gloo)
@@ -87,7 +79,7 @@ def test_tensors_live_as_long_as_their_operation(world):
     assert world.rank == 0 or (tensor == 2).all()
 
 
-@on_cpu
+@pytest.mark.ranks(2, devices=["cpu"])
 def test_a_wait_lets_other_threads_run(world):
     def call_peer():
         time.sleep(0.1)
@@ -117,108 +109,6 @@ def test_a_wait_that_times_out_can_be_repeated(world):
         dist.barrier(world.gloo)
     work.wait()
     assert (tensor == 4).all()
-
-
-@on_cpu
-def test_messages_match_by_tag(world):
-    tags = [65535, 0, 7]
-    if world.rank == 0:
-        for work in [dist.isend(ones(world, 100_000) * tag, 1, tag=tag) for tag in tags]:
-            work.wait()
-    else:
-        for tag in reversed(tags):
-            tensor = torch.empty(100_000)
-            dist.recv(tensor, 0, tag=tag)
-            assert (tensor == tag).all()
-
-
-@pytest.mark.ranks(3)
-def test_long_messages_around_a_ring(world):
-    after, before = (world.rank + 1) % world.size, (world.rank - 1) % world.size
-    sent, received = ones(world, 2 << 20) * world.rank, ones(world, 2 << 20)
-    dist.all_reduce(ones(world))
-    for work in [dist.irecv(received, before), dist.isend(sent, after)]:
-        work.wait()
-    assert (received == before).all()
-
-    own = torch.empty_like(sent)
-    messages = [
-        (dist.isend, sent, before),
-        (dist.isend, sent, world.rank),
-        (dist.irecv, received, after),
-        (dist.irecv, own, world.rank),
-    ]
-    for work in dist.batch_isend_irecv([dist.P2POp(*message) for message in messages]):
-        work.wait()
-    assert (received == after).all()
-    assert (own == world.rank).all()
-
-
-@pytest.mark.ranks(3)
-def test_a_groups_first_message_needs_only_its_two_ranks(world):
-    group, tensor = dist.new_group(), ones(world) * world.rank
-    if world.rank == 2:
-        dist.send(tensor, 0, group)
-    elif world.rank == 0:
-        dist.recv(tensor, 2, group)
-    assert (tensor == [2, 1, 2][world.rank]).all()
-    dist.barrier()
-    dist.destroy_process_group(group)
-
-
-@pytest.mark.ranks(4)
-def test_subgroups_and_meshes(world):
-    def sum_of_ranks(group):
-        tensor = ones(world) * world.rank
-        dist.all_reduce(tensor, group=group)
-        return tensor[0].item()
-
-    for members in [[1, 2, 3], [0], [0, 3]]:
-        group = dist.new_group(members)
-        if world.rank in members:
-            assert sum_of_ranks(group) == sum(members)
-            dist.destroy_process_group(group)
-
-    mesh = init_device_mesh(world.device.type, (2, 2), mesh_dim_names=("across", "within"))
-    assert dist.get_backend(mesh.get_group("within")) == "stretto"
-    assert sum_of_ranks(mesh.get_group("within")) == [1, 1, 5, 5][world.rank]
-    total = functional.all_reduce(ones(world) * world.rank, "sum", mesh["across"])
-    assert total[0].item() == [2, 4, 2, 4][world.rank]
-
-
-@pytest.mark.ranks(4, nodes="0011")
-def test_across_nodes(world):
-    tensor = torch.arange(100_000.0, device=world.device)
-    total, mixed = tensor.clone(), torch.empty_like(tensor)
-    work = dist.all_reduce(total, async_op=True)
-    dist.all_to_all_single(mixed, tensor)
-    work.wait()
-    assert torch.equal(total, 4 * tensor)
-    assert torch.equal(mixed, tensor.chunk(4)[world.rank].repeat(4))
-    peer = (world.rank + 2) % 4
-    messages = [(dist.irecv, mixed, peer), (dist.isend, tensor + world.rank, peer)]
-    for work in dist.batch_isend_irecv([dist.P2POp(*message) for message in messages]):
-        work.wait()
-    assert torch.equal(mixed, tensor + peer)
-    assert re.search("tl/(hier|ucp)", stretto.history())
-
-
-@on_cpu
-def test_teams_form_beside_any_backend(world):
-    for group in [None, world.gloo]:
-        team = team_of(group)
-        assert (team.rank, team.size) == (world.rank, world.size)
-        assert team_of(group) is team
-        assert new_team(group).address != team.address
-
-
-@on_cpu
-def test_history_shows_recent_calls(world):
-    dist.all_to_all_single(ones(world), ones(world))
-    assert "alltoall" in stretto.history()
-    assert "alltoall" in str(json.loads(stretto.history(json=True)))
-    with pytest.raises(ValueError, match="backend is gloo"):
-        stretto.history(world.gloo)
 
 
 @pytest.mark.ranks(2)
@@ -261,27 +151,3 @@ def test_bad_arguments_are_refused_and_harm_nothing(world):
     dist.distributed_c10d._world.pg_coalesce_state.clear()  # torch leaves the refused batch open.
     dist.all_reduce(good)
     assert (good == 2).all()
-
-
-def split_in_two(world):
-    store = dist.PrefixStore("again", dist.group.WORLD.get_group_store())
-    dist.destroy_process_group()
-    options = {"store": store, "rank": world.rank, "world_size": world.size}
-    if world.device.type == "cuda":  # With a device, torch makes meshes by splitting.
-        dist.init_process_group("stretto", device_id=world.device, **options)
-        group = init_device_mesh("cuda", (2, 2)).get_group(0)
-        dist.new_group([0])
-    else:
-        dist.init_process_group("stretto", **options)
-        settings = copy.deepcopy(dist.group.WORLD._get_backend(world.device).options)
-        group = dist.group.WORLD.split_group([world.rank % 2, world.rank % 2 + 2], opts=settings)
-    tensor = ones(world) * world.rank
-    group.allreduce(tensor).wait()
-    dist.barrier()
-    return tensor[0].item()
-
-
-def test_a_world_can_be_made_again_and_split(device):
-    with Ranks(4) as ranks:
-        ranks.form_world(4)
-        assert ranks.run(split_in_two, device) == [2, 4, 2, 4]

@@ -1,0 +1,107 @@
+"""Subgroups, meshes, teams and their history."""
+
+import copy
+import json
+import re
+import warnings
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
+from torch.distributed.device_mesh import init_device_mesh
+
+import stretto
+from rig import Ranks, ones
+from stretto._teams import new_team, team_of
+
+
+@pytest.mark.ranks(4)
+def test_subgroups_and_meshes(world):
+    def sum_of_ranks(group):
+        tensor = ones(world) * world.rank
+        dist.all_reduce(tensor, group=group)
+        return tensor[0].item()
+
+    for members in [[1, 2, 3], [0], [0, 3]]:
+        group = dist.new_group(members)
+        if world.rank in members:
+            assert sum_of_ranks(group) == sum(members)
+            dist.destroy_process_group(group)
+
+    mesh = init_device_mesh(world.device.type, (2, 2), mesh_dim_names=("across", "within"))
+    assert dist.get_backend(mesh.get_group("within")) == "stretto"
+    assert sum_of_ranks(mesh.get_group("within")) == [1, 1, 5, 5][world.rank]
+    total = functional.all_reduce(ones(world) * world.rank, "sum", mesh["across"])
+    assert total[0].item() == [2, 4, 2, 4][world.rank]
+
+
+@pytest.mark.ranks(4, nodes="0011")
+def test_across_nodes(world):
+    tensor = torch.arange(100_000.0, device=world.device)
+    total, mixed = tensor.clone(), torch.empty_like(tensor)
+    work = dist.all_reduce(total, async_op=True)
+    dist.all_to_all_single(mixed, tensor)
+    work.wait()
+    assert torch.equal(total, 4 * tensor)
+    assert torch.equal(mixed, tensor.chunk(4)[world.rank].repeat(4))
+    peer = (world.rank + 2) % 4
+    messages = [(dist.irecv, mixed, peer), (dist.isend, tensor + world.rank, peer)]
+    for work in dist.batch_isend_irecv([dist.P2POp(*message) for message in messages]):
+        work.wait()
+    assert torch.equal(mixed, tensor + peer)
+    assert re.search("tl/(hier|ucp)", stretto.history())
+
+
+@pytest.mark.ranks(2, devices=["cpu"])
+def test_teams_form_beside_any_backend(world):
+    for group in [None, world.gloo]:
+        team = team_of(group)
+        assert (team.rank, team.size) == (world.rank, world.size)
+        assert team_of(group) is team
+        assert new_team(group).address != team.address
+
+
+@pytest.mark.ranks(2, devices=["cpu"])
+def test_history_shows_recent_calls(world):
+    dist.all_to_all_single(ones(world), ones(world))
+    assert "alltoall" in stretto.history()
+    assert "alltoall" in str(json.loads(stretto.history(json=True)))
+    with pytest.raises(ValueError, match="backend is gloo"):
+        stretto.history(world.gloo)
+
+
+@pytest.mark.ranks(2, devices=["cpu"])
+def test_another_backends_options_are_not_ignored_in_silence(world):
+    with pytest.warns(UserWarning, match="ignores pg_options"):
+        group = dist.new_group(pg_options=dist.ProcessGroupGloo._Options())
+    dist.destroy_process_group(group)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        group = dist.new_group(pg_options=dist.group.WORLD._get_backend(world.device).options)
+    assert not [each for each in caught if "ignores" in str(each.message)]
+    dist.destroy_process_group(group)
+
+
+def split_in_two(world):
+    store = dist.PrefixStore("again", dist.group.WORLD.get_group_store())
+    dist.destroy_process_group()
+    options = {"store": store, "rank": world.rank, "world_size": world.size}
+    if world.device.type == "cuda":  # With a device, torch makes meshes by splitting.
+        dist.init_process_group("stretto", device_id=world.device, **options)
+        group = init_device_mesh("cuda", (2, 2)).get_group(0)
+        dist.new_group([0])
+    else:
+        dist.init_process_group("stretto", **options)
+        settings = copy.deepcopy(dist.group.WORLD._get_backend(world.device).options)
+        group = dist.group.WORLD.split_group([world.rank % 2, world.rank % 2 + 2], opts=settings)
+    tensor = ones(world) * world.rank
+    group.allreduce(tensor).wait()
+    dist.barrier()
+    return tensor[0].item()
+
+
+def test_a_world_can_be_made_again_and_split(device):
+    with Ranks(4) as ranks:
+        ranks.form_world(4)
+        assert ranks.run(split_in_two, device) == [2, 4, 2, 4]
