@@ -37,15 +37,16 @@ c10::intrusive_ptr<c10d::Work> Launcher::launch_on_gpu(const std::shared_ptr<Gro
     launch(group, std::move(meeting), {c10d::OpType::BARRIER, false, manner.timeout});
   }
   const c10::Stream current = c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(job.device());
-  const c10::Stream stream = manner.is_async ? own_stream(job) : current;
-  const c10::StreamGuard guard(stream);
+  c10::StreamGuard guard(current);
   const auto operation = std::make_shared<Operation>(group, job, manner.timeout);
   const auto hand_over = c10::make_scope_exit([&] { ProgressThread::instance().watch(operation); });
   {
     const std::lock_guard lock(mutex_);
     gpu_ = job.device();
   }
+  const c10::Stream stream = manner.is_async ? lanes_.admit(job, operation) : current;
   if (manner.is_async) {
+    guard.reset_stream(stream);
     c10::Event ready(c10::kCUDA);
     ready.record(current);
     ready.block(stream);
@@ -60,24 +61,6 @@ c10::intrusive_ptr<c10d::Work> Launcher::launch_on_gpu(const std::shared_ptr<Gro
   }
   operation->release_tensors();
   return nullptr;
-}
-
-// Collectives share one stream, and batches of messages another. A lone message has one for its
-// peer and direction, so that a receive does not hold up the send that it is waiting for.
-c10::Stream Launcher::own_stream(const Job& job) {
-  const bool is_message = job.kind != Job::Kind::collective;
-  std::pair<std::uint64_t, std::int64_t> lane{is_message ? 1 : 0, 0};
-  if (is_message && job.calls.size() == 1) {
-    lane = {job.calls[0].active_set.start, job.calls[0].active_set.stride};
-  }
-  const std::lock_guard lock(mutex_);
-  auto found = streams_.find(lane);
-  if (found == streams_.end() || found->second.device() != job.device()) {
-    const c10::Stream stream = c10::impl::VirtualGuardImpl(c10::kCUDA)
-                                   .getStreamFromGlobalPool(job.device(), /*isHighPriority=*/true);
-    found = streams_.insert_or_assign(lane, stream).first;
-  }
-  return found->second;
 }
 
 std::optional<c10::Device> Launcher::gpu() const {

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <map>
 #include <mutex>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "csrc/group.h"
 #include "csrc/job.h"
+#include "csrc/lanes.h"
 
 namespace stretto::python {
 
@@ -19,7 +19,7 @@ struct Manner {
 class Launcher {
  public:
   // A synchronous job returns no work. On the host it has ended, and on CUDA it is in the current
-  // stream. An asynchronous CUDA job follows the current stream on one of the launcher's.
+  // stream. An asynchronous CUDA job follows the current stream on that of its lane.
   c10::intrusive_ptr<c10d::Work> launch(const std::shared_ptr<Group>& group, Job job,
                                         const Manner& manner);
 
@@ -29,11 +29,10 @@ class Launcher {
  private:
   c10::intrusive_ptr<c10d::Work> launch_on_gpu(const std::shared_ptr<Group>& group, Job job,
                                                const Manner& manner);
-  c10::Stream own_stream(const Job& job);
 
   mutable std::mutex mutex_;
   std::optional<c10::Device> gpu_;
-  std::map<std::pair<std::uint64_t, std::int64_t>, c10::Stream> streams_;
+  Lanes lanes_;
   std::atomic<bool> has_met_for_gpu_ = false;
 };
 

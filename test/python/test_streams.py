@@ -1,5 +1,7 @@
 """CUDA calls are ordered on streams, as those of torch's NCCL backend are."""
 
+from datetime import timedelta
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -60,6 +62,28 @@ def test_a_dropped_input_is_not_reused_early(world, waits):
         torch.cuda.synchronize()
     assert (gathered == 7).all()
     assert not any(successor.any() for successor in successors)
+
+
+def test_a_send_does_not_queue_behind_an_open_receive(world):
+    group, peer = dist.new_group(), 1 - world.rank
+    sent = torch.full((1000,), world.rank + 1.0, device=world.device)
+    received = torch.zeros_like(sent)
+    # CUDA loads the kernel for messages now, and not while a receive waits.
+    batch = [
+        dist.P2POp(dist.isend, sent, peer, group),
+        dist.P2POp(dist.irecv, received, peer, group),
+    ]
+    for work in dist.batch_isend_irecv(batch):
+        work.wait()
+    received.zero_()
+
+    receive = dist.irecv(received, peer, group)
+    for _ in range(31):  # The next of the 32 in torch's pool is then the receive's.
+        torch.cuda.Stream(priority=-100)
+    for work in [dist.isend(sent, peer, group), receive]:
+        work.wait(timedelta(minutes=1))
+    assert (received == peer + 1).all()
+    dist.destroy_process_group(group)
 
 
 def test_a_barrier_waits_for_the_stream(world):
