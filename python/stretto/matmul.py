@@ -1,15 +1,15 @@
 """A matrix product whose inner dimension is split among the ranks, fused with a reduce-scatter."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from . import _teams
+from ._custom_ops import collective_op
 from .ep.checks import check_tensor
-from .ep.ops import keep_in_order
 from .ep.queues import queue_by_name
 
 __all__ = ["scaled_matmul_reduce_scatter"]
@@ -82,9 +82,12 @@ def _aligned(vectors: Tensor) -> Tensor:
     return vectors.clone(memory_format=torch.contiguous_format)
 
 
-@torch.library.custom_op(
-    "stretto::matmul_reduce_scatter", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
-)
+def _result_shape(a: Tensor, b_transposed: Tensor, *arguments: Any) -> Tensor:
+    *_, rows, _group_name = arguments
+    return a.new_empty(rows, b_transposed.shape[0], dtype=torch.bfloat16)
+
+
+@collective_op("matmul_reduce_scatter", _result_shape)
 def _matmul_reduce_scatter(
     a: Tensor,
     b_transposed: Tensor,
@@ -109,20 +112,3 @@ def _matmul_reduce_scatter(
         out=out,
     )
     return out
-
-
-@_matmul_reduce_scatter.register_fake
-def _(
-    a: Tensor,
-    b_transposed: Tensor,
-    a_scale: Tensor | None,
-    b_scale: Tensor | None,
-    average: bool,
-    fast_accumulation: bool,
-    rows: int,
-    group_name: str,
-) -> Tensor:
-    return a.new_empty(rows, b_transposed.shape[0], dtype=torch.bfloat16)
-
-
-keep_in_order(_matmul_reduce_scatter)

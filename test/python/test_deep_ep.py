@@ -30,7 +30,7 @@ MOST_TOKENS = 16
 
 
 def round_up(count, multiple):
-    return -(-count // multiple) * multiple
+    return count + -count % multiple
 
 
 def layout_of(buffer, topk_idx):
@@ -383,6 +383,9 @@ def test_what_cannot_be_honoured_raises(world):
     flat = elastic.dispatch(batch.x, batch.topk_idx, num_experts=LOCAL_EXPERTS)[3]
     for message, call in {
         "do_expand is True": lambda: elastic.dispatch(batch.x, handle=flat, do_expand=True),
+        "recv_stats has shape": lambda: elastic.dispatch(
+            batch.x, handle=flat, cumulative_local_expert_recv_stats=batch.topk_idx
+        ),
         "comm": lambda: deep_ep.Buffer(None, comm=object()),
         "allow_nvlink": lambda: deep_ep.Buffer(group, 0, 0, True, 1, False),
         "num_cpu_bytes": lambda: deep_ep.ElasticBuffer(group, num_cpu_bytes=1),

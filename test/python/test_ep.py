@@ -9,6 +9,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import stretto
@@ -166,7 +167,7 @@ def test_plans_outlive_checkpoints_and_offloading(world):
     batch = make_batches(world)[world.rank]
     assert_same_with_gradients(offloaded, batch)
     assert_same_with_gradients(lambda *t: checkpoint(layer, *t, use_reentrant=False), batch)
-    assert not ep.ops._routes, "a plan outlives its last use"
+    assert not ep.tickets._routes, "a plan outlives its last use"
 
 
 @pytest.mark.ranks(4)
@@ -206,6 +207,45 @@ def test_inductor_keeps_the_calls_of_a_rank_without_tokens(world):
     torch.compiler.reset()
     compiled = torch.compile(two_layers, fullgraph=True)
     assert_same_with_gradients(compiled, make_batches(world)[world.rank])
+
+
+def there_and_back(x, topk_idx, **options):
+    plan = ep.plan(topk_idx, dist.get_world_size() * LOCAL_EXPERTS, **options)
+    return ep.combine(ep.dispatch(x, plan).rows, plan)
+
+
+@pytest.mark.ranks(2, devices=["cuda"])
+def test_inductors_own_graphs_are_kept_away(world):
+    torch.compiler.reset()
+    compiled = torch.compile(there_and_back, fullgraph=True, mode="reduce-overhead")
+    for seed in range(4):
+        batch = make_batches(world, seed=seed, tokens=8)[world.rank]
+        out = compiled(batch.x, batch.topk_idx, capacity=ROOMY)
+        assert_near(out, batch.x * (batch.topk_idx >= 0).sum(1, keepdim=True))
+
+
+@pytest.mark.ranks(2)
+def test_a_dispatch_mode_sees_the_calls_of_an_exact_plan(world):
+    seen = []
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen.append(op.name())
+            return op(*args, **kwargs or {})
+
+    batch = make_batches(world, tokens=5)[world.rank]
+    with Recorder():
+        there_and_back(batch.x, batch.topk_idx)
+    assert {"stretto::ep_dispatch", "stretto::ep_combine"} <= set(seen)
+
+
+@pytest.mark.ranks(2)
+def test_a_lazy_conjugate_arrives_conjugated(world):
+    batches = make_batches(world, tokens=5)
+    values = [batch.x * 1j for batch in batches]
+    plan = ep.plan(batches[world.rank].topk_idx, world.size * LOCAL_EXPERTS, layout="by_rank")
+    places, _, _ = by_rank(batches, world.rank)
+    assert_equal(ep.dispatch(values[world.rank].conj(), plan).rows, -rows_at(values, places))
 
 
 @pytest.mark.ranks(2)

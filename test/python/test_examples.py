@@ -8,7 +8,9 @@ from launching import torchrun
 
 
 def run_example(name, ranks, device, *arguments):
-    return torchrun(f"contrib/examples/{name}", f"--device={device}", *arguments, ranks=ranks).stdout
+    return torchrun(
+        f"contrib/examples/{name}", f"--device={device}", *arguments, ranks=ranks
+    ).stdout
 
 
 def test_layer_checks_itself(device):

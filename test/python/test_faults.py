@@ -15,7 +15,6 @@ import stretto
 from rig import Ranks, press_ctrl_c_when
 from stretto._teams import team_of
 
-
 # docs/faults.md says why Debian's UCX needs the first two. With the third, a survivor that is slow
 # to end a transfer keeps its connection.
 FOR_UCX = {

@@ -7,8 +7,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ..ep.checks import check_tensor
 from ..ep.queues import Queue
-from ..ep.route import Received, Route
+from ..ep.route import Received, Route, round_up
 from .utils import EventHandle, EventOverlap
 
 Rows = Tensor | tuple[Tensor, Tensor]
@@ -29,15 +30,36 @@ def biases_of(bias: Bias) -> list[Tensor]:
     return [each for each in (bias if isinstance(bias, tuple) else (bias,)) if each is not None]
 
 
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
 def refuse(**arguments: object) -> None:
     """Raises for each argument that is set, since Stretto cannot honour it."""
     for name, value in arguments.items():
         if value is not None and value is not False:
             raise NotImplementedError(f"stretto.deep_ep does not support {name}")
+
+
+def check_alignment(expert_alignment: int) -> None:
+    if expert_alignment < 1:
+        raise ValueError(f"expert_alignment is {expert_alignment}, but must be positive")
+
+
+def check_totals(totals: Tensor | None, local_experts: int, device: torch.device) -> None:
+    if totals is not None:
+        check_tensor("cumulative_local_expert_recv_stats", totals, (local_experts,), device)
+
+
+def padded_counts(route: Route, alignment: int) -> list[int]:
+    """Each local expert's rows, rounded up. It waits for the plan."""
+    return [round_up(count, alignment) for count in route.report().rows_per_expert]
+
+
+def sum_at_home(
+    route: Route, rows: Tensor, biases: list[Tensor], row_weights: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    """DeepEP's combine: the weights are carried home, and not applied."""
+    out = route.make_sums(rows)
+    weights = None if row_weights is None else route.make_weights()
+    route.combine(out, rows, None, biases, row_weights, weights)
+    return out, weights
 
 
 def require_sms(route: Route, num_sms: int) -> None:

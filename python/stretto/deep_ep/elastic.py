@@ -7,22 +7,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .. import _teams
-from ..ep.checks import check_routing, check_tensor
+from ..ep.checks import check_routing
 from ..ep.queues import queue_of
-from ..ep.route import Layout, Route
+from ..ep.route import Layout, Route, round_up
 from ..memory import empty
-from .base import (
-    Bias,
-    BufferBase,
-    Event,
-    Rows,
-    biases_of,
-    join_scales,
-    refuse,
-    require_sms,
-    round_up,
-    split_scales,
-)
+from . import base
+from .base import Bias, BufferBase, Event, Rows
 from .utils import EventHandle, EventOverlap
 
 # The library's own default. One card cannot show what other links need.
@@ -72,7 +62,7 @@ class ElasticBuffer(BufferBase):
         num_gpu_timeout_secs: int | None = None,
         explicitly_destroy: bool = False,
     ) -> None:
-        refuse(num_cpu_bytes=num_cpu_bytes != 0)
+        base.refuse(num_cpu_bytes=num_cpu_bytes != 0)
         if num_cpu_timeout_secs is not None or num_gpu_timeout_secs is not None:
             raise NotImplementedError(
                 "a buffer has no timeouts of its own: set the group's, and UCC_TL_CUDA_WAIT_TIMEOUT"
@@ -148,12 +138,13 @@ class ElasticBuffer(BufferBase):
         use_tma_aligned_col_major_sf: bool = False,
     ) -> tuple[Rows, Tensor | None, Tensor | None, EPHandle, EventOverlap]:
         """Returns the rows, their local experts (unless expanded) and weights, and a handle."""
-        rows, scales = split_scales(x)
+        rows, scales = base.split_scales(x)
         totals = cumulative_local_expert_recv_stats
         with self._overlapped(rows, previous_event, async_with_compute_stream) as (event, shared):
             if handle is None:
                 if topk_idx is None or num_experts is None:
                     raise ValueError("a dispatch needs a handle, or topk_idx and num_experts")
+                base.check_totals(totals, num_experts // self.num_ranks, rows.device)
                 handle = self._plan(
                     topk_idx.clone() if do_handle_copy else topk_idx,
                     num_experts,
@@ -166,7 +157,8 @@ class ElasticBuffer(BufferBase):
             elif topk_idx is not None or do_cpu_sync:
                 raise ValueError("a dispatch on a handle takes neither topk_idx nor do_cpu_sync")
             else:
-                require_sms(handle.route, num_sms)
+                base.check_totals(totals, handle.num_experts // self.num_ranks, rows.device)
+                base.require_sms(handle.route, num_sms)
                 _require_same(
                     handle,
                     num_experts=num_experts,
@@ -186,12 +178,10 @@ class ElasticBuffer(BufferBase):
                 previous_event_before_epilogue.current_stream_wait()
             route.dispatch(room, rows, scales, topk_weights)
             if totals is not None:
-                name, shape = "cumulative_local_expert_recv_stats", route.rows_per_expert.shape
-                check_tensor(name, totals, shape, route.device)
                 totals += route.rows_per_expert
             shared += rows, scales, topk_idx, topk_weights, totals, *room
             shared += (value for value in vars(handle).values() if isinstance(value, Tensor))
-        return join_scales(room), room.experts, room.weights, handle, event
+        return base.join_scales(room), room.experts, room.weights, handle, event
 
     def _plan(
         self,
@@ -205,8 +195,7 @@ class ElasticBuffer(BufferBase):
         exact: bool,
     ) -> EPHandle:
         check_routing(topk_idx, num_experts, self.num_ranks)
-        if alignment < 1:
-            raise ValueError(f"expert_alignment is {alignment}, but must be positive")
+        base.check_alignment(alignment)
         if not exact and most_tokens == 0:
             raise ValueError("do_cpu_sync=False needs num_max_tokens_per_rank")
         capacity = self.num_ranks * most_tokens
@@ -230,7 +219,7 @@ class ElasticBuffer(BufferBase):
         else:
             padded = counts if alignment == 1 else counts + -counts % alignment
             ends = padded.cumsum(0, dtype=torch.int32)
-        listed = route.report().rows_per_expert if exact else []
+        from_lower_ranks = route.tokens_per_source.cumsum(0, dtype=torch.int32)
         return EPHandle(
             route,
             expand,
@@ -239,8 +228,8 @@ class ElasticBuffer(BufferBase):
             most_tokens,
             sms,
             topk_idx,
-            [round_up(count, alignment) for count in listed],
-            route.tokens_per_source.cumsum(0, dtype=torch.int32),
+            base.padded_counts(route, alignment) if exact else [],
+            from_lower_ranks,
             ends,
             counts,
         )
@@ -259,8 +248,8 @@ class ElasticBuffer(BufferBase):
         allocate_on_comm_stream: bool = False,
     ) -> tuple[Tensor, Tensor | None, EventOverlap]:
         """Sums the rows at their tokens' homes. `topk_weights` is carried home, and not applied."""
-        route, biases = handle.route, biases_of(bias)
-        require_sms(route, num_sms)
+        route, biases = handle.route, base.biases_of(bias)
+        base.require_sms(route, num_sms)
         with self._overlapped(x, previous_event, async_with_compute_stream) as (event, shared):
             shared += x, topk_weights, *biases
             if previous_event_before_epilogue is not None:
@@ -270,9 +259,7 @@ class ElasticBuffer(BufferBase):
                 # Each rank's sum then stays in float32, and only the token's is rounded.
                 rows = empty(x.shape, dtype=torch.float32, device=x.device).copy_(x)
                 biases = [each.float() for each in biases]
-            out = route.make_sums(rows)
-            weights = None if topk_weights is None else route.make_weights()
-            route.combine(out, rows, None, biases, topk_weights, weights)
+            out, weights = base.sum_at_home(route, rows, biases, topk_weights)
             out = out.to(x.dtype)
             shared += out, weights
         return out, weights, event

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..ep.checks import check_routing, check_tensor
 from ..ep.route import Cast, Hook, Layout, Route
 from ..memory import empty
-from .base import BufferBase, Rows, refuse
+from .base import BufferBase, Rows, check_totals, refuse
 from .utils import EventOverlap
 
 
@@ -63,8 +63,7 @@ class LowLatencyMode(BufferBase):
         )
         shape = num_experts // queue.size, queue.size * most, x.shape[1]
         totals = cumulative_local_expert_recv_stats
-        if totals is not None:
-            check_tensor("cumulative_local_expert_recv_stats", totals, shape[:1], x.device)
+        check_totals(totals, shape[0], x.device)
 
         route = Route(
             queue,

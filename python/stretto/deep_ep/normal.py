@@ -8,17 +8,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ..ep.checks import check_routing
 from ..ep.route import Layout, Route
-from .base import (
-    Bias,
-    BufferBase,
-    Event,
-    Rows,
-    biases_of,
-    join_scales,
-    require_sms,
-    round_up,
-    split_scales,
-)
+from . import base
+from .base import Bias, BufferBase, Event, Rows
 from .config import Config
 from .utils import EventOverlap
 
@@ -85,13 +76,12 @@ class NormalMode(BufferBase):
 
         With `handle`, the rows go the same way again, and only they and the event are returned.
         """
-        rows, scales = split_scales(x)
+        rows, scales = base.split_scales(x)
         if handle is not None and (topk_idx is not None or topk_weights is not None):
             raise ValueError(
                 "a dispatch takes a handle, or topk_idx and topk_weights, but not both"
             )
-        if expert_alignment < 1:
-            raise ValueError(f"expert_alignment is {expert_alignment}, but must be positive")
+        base.check_alignment(expert_alignment)
         sms = self.num_sms if config is None else config.num_sms
         with self._overlapped(rows, previous_event, async_finish) as (event, shared):
             if handle is None:
@@ -107,17 +97,16 @@ class NormalMode(BufferBase):
                 )
             else:
                 route = handle.route
-                require_sms(route, 0 if config is None else sms)
+                base.require_sms(route, 0 if config is None else sms)
             room = route.make_room(
                 rows, scales, weights=topk_weights is not None, experts=topk_idx is not None
             )
             route.dispatch(room, rows, scales, topk_weights)
             shared += rows, scales, topk_weights, *room
         if handle is not None:
-            return join_scales(room), None, None, None, None, event
-        counts = [] if num_worst_tokens else route.report().rows_per_expert
-        counts = [round_up(count, expert_alignment) for count in counts]
-        return join_scales(room), room.experts, room.weights, counts, Handle(route), event
+            return base.join_scales(room), None, None, None, None, event
+        counts = [] if num_worst_tokens else base.padded_counts(route, expert_alignment)
+        return base.join_scales(room), room.experts, room.weights, counts, Handle(route), event
 
     def combine(
         self,
@@ -131,12 +120,10 @@ class NormalMode(BufferBase):
         allocate_on_comm_stream: bool = False,
     ) -> tuple[Tensor, Tensor | None, EventOverlap]:
         """Sums the rows at their tokens' homes. `topk_weights` is carried home, and not applied."""
-        route, biases = handle.route, biases_of(bias)
-        require_sms(route, 0 if config is None else config.num_sms)
+        route, biases = handle.route, base.biases_of(bias)
+        base.require_sms(route, 0 if config is None else config.num_sms)
         with self._overlapped(x, previous_event, async_finish) as (event, shared):
-            out = route.make_sums(x)
-            weights = None if topk_weights is None else route.make_weights()
-            route.combine(out, x, None, biases, topk_weights, weights)
+            out, weights = base.sum_at_home(route, x, biases, topk_weights)
             shared += x, topk_weights, *biases, out, weights
         return out, weights, event
 

@@ -19,16 +19,20 @@ def check_tensor(
     """None in `shape` stands for any length."""
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"{name} is a {type(tensor).__name__}, but must be a tensor")
-    if tensor.dim() != len(shape) or any(
-        wanted is not None and wanted != length
-        for wanted, length in zip(shape, tensor.shape, strict=True)
-    ):
+    if not _fits(tensor.shape, shape):
         lengths = ", ".join("any" if length is None else str(length) for length in shape)
         raise ValueError(f"{name} has shape {list(tensor.shape)}, but must have [{lengths}]")
     if tensor.device != device:
         raise ValueError(f"{name} is on {tensor.device}, but must be on {device}")
     if dtypes is not None and tensor.dtype not in dtypes:
         raise TypeError(f"{name} is {tensor.dtype}, but must be {' or '.join(map(str, dtypes))}")
+
+
+def _fits(lengths: torch.Size, shape: tuple[int | None, ...]) -> bool:
+    for wanted, length in zip(shape, lengths, strict=False):
+        if wanted is not None and wanted != length:
+            return False
+    return len(lengths) == len(shape)
 
 
 def check_routing(topk_idx: torch.Tensor, num_experts: int, ranks: int) -> None:

@@ -1,5 +1,6 @@
 """Moving rows along a plan."""
 
+from types import NoneType
 from typing import Literal
 
 import torch
@@ -12,6 +13,7 @@ from .route import Cast, Received
 ScaleFormat = Literal["float", "pow2", "ue8m0"]
 
 _CASTS = {"float": int(Cast.FP8), "pow2": int(Cast.FP8_POW2), "ue8m0": int(Cast.FP8_UE8M0)}
+_PLAIN_TYPES = {torch.Tensor, NoneType}
 
 
 def dispatch(x: torch.Tensor, plan: Plan, weights: torch.Tensor | None = None) -> Received:
@@ -77,10 +79,16 @@ def _dispatch(
     scales: torch.Tensor | None,
     cast: int,
 ) -> Received:
+    weights = _as_float(weights)
     by_rank = plan.layout == "by_rank"
-    rows, row_weights, experts, row_scales = ops.dispatch(
-        plan._ticket, x, _as_float(weights), scales, cast, plan.num_rows, plan.top_k, by_rank
-    )
+    inputs = plan._ticket, x, weights, scales, cast, plan.num_rows, plan.top_k, by_rank
+    if _may_skip_op(x, weights, scales) and plan._exact_route is not None:
+        # The GPU has been idle since the plan ended, so the rows go before any bookkeeping.
+        received = plan._exact_route.deliver(x, weights, scales, cast)
+        if _wants_gradient(x, weights):
+            return Received(*ops.Delivered.apply(received, *inputs))
+        return received
+    rows, row_weights, experts, row_scales = ops.dispatch(*inputs)
     return Received(
         rows,
         None if weights is None else row_weights,
@@ -89,8 +97,19 @@ def _dispatch(
     )
 
 
+def _may_skip_op(x: torch.Tensor, weights: object, scales: object) -> bool:
+    """Whether torch's dispatcher would only pass the call on."""
+    return (
+        not torch.compiler.is_compiling()
+        and {type(x), type(weights), type(scales)} <= _PLAIN_TYPES
+        and not x.is_conj()
+        and torch._C._len_torch_dispatch_stack() == 0
+        and not torch._C._are_functorch_transforms_active()
+    )
+
+
 def _as_float(weights: torch.Tensor | None) -> torch.Tensor | None:
-    return None if weights is None else weights.float()
+    return weights if weights is None or weights.dtype == torch.float32 else weights.float()
 
 
 def _wants_gradient(*tensors: torch.Tensor | None) -> bool:

@@ -1,47 +1,37 @@
 """Plan, dispatch and combine as custom ops, with their shapes and gradients.
 
-An op can pass on only tensors and numbers, so a route travels as a ticket: a CPU tensor that holds
-the route's number, and whose storage keeps the route alive. An absent result is an empty tensor.
+An absent result is an empty tensor. The last three arguments of a dispatch or combine are there for
+its shapes: the rows of its result, K, and whether the layout is by rank.
 """
 
-import array
-import itertools
-import weakref
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._library.custom_ops import CustomOpDef
-from torch._library.effects import EffectType
 
+from .._custom_ops import collective_op
 from .queues import queue_by_name
-from .route import Cast, Layout, Route, scales_of_cast
-
-_routes: weakref.WeakValueDictionary[int, Route] = weakref.WeakValueDictionary()
-_numbers = itertools.count()
-
-# Inductor's own graphs insist on owning every tensor's memory.
-_TAGS = (torch.Tag.cudagraph_unsafe,)
+from .route import Cast, Layout, Received, Route, scales_of_cast
+from .tickets import make_ticket, route_of
 
 
-class _Ticket(array.array):  # type: ignore[type-arg]
-    route: Route
+def _or_empty(result: Tensor | None, beside: Tensor, dtype: torch.dtype) -> Tensor:
+    return beside.new_empty(0, dtype=dtype) if result is None else result
 
 
-def make_ticket(route: Route) -> Tensor:
-    ticket = _Ticket("q", [next(_numbers)])
-    ticket.route = _routes[ticket[0]] = route
-    return torch.frombuffer(ticket, dtype=torch.int64)
+def _plan_shapes(
+    topk_idx: Tensor, group_name: str, ranks: int, num_experts: int, layout: int, *options: int
+) -> tuple[Tensor, ...]:
+    local_experts = num_experts // ranks
+    return (
+        torch.empty(1, dtype=torch.int64, device="cpu"),
+        topk_idx.new_empty(ranks, dtype=torch.int32),
+        topk_idx.new_empty(local_experts, dtype=torch.int32),
+        topk_idx.new_empty(0 if layout == Layout.BY_RANK else local_experts + 1, dtype=torch.int64),
+    )
 
 
-def route_of(ticket: Tensor) -> Route:
-    route = _routes.get(int(ticket))
-    if route is None:
-        raise RuntimeError("the plan has been freed: only a copy of its ticket was kept")
-    return route
-
-
-@torch.library.custom_op("stretto::ep_plan", mutates_args=(), tags=_TAGS)
+@collective_op("ep_plan", _plan_shapes)
 def plan(
     topk_idx: Tensor,
     group_name: str,
@@ -70,57 +60,10 @@ def plan(
     return make_ticket(route), route.tokens_per_source, route.rows_per_expert, route.expert_offsets
 
 
-@plan.register_fake
-def _(
-    topk_idx: Tensor, group_name: str, ranks: int, num_experts: int, layout: int, *options: int
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    local_experts = num_experts // ranks
-    return (
-        torch.empty(1, dtype=torch.int64, device="cpu"),
-        topk_idx.new_empty(ranks, dtype=torch.int32),
-        topk_idx.new_empty(local_experts, dtype=torch.int32),
-        topk_idx.new_empty(0 if layout == Layout.BY_RANK else local_experts + 1, dtype=torch.int64),
-    )
-
-
-@torch.library.custom_op("stretto::ep_dispatch", mutates_args=(), tags=_TAGS)
-def dispatch(
-    ticket: Tensor,
-    x: Tensor,
-    weights: Tensor | None,
-    scales: Tensor | None,
-    cast: int,
-    num_rows: int,
-    top_k: int,
-    by_rank: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    route = route_of(ticket)
-    weighted = weights is not None
-    room = route.make_room(x, scales, cast=cast, weights=weighted, experts=weighted and by_rank)
-    route.dispatch(room, x, scales, weights, cast=cast)
-    return (
-        room.rows,
-        _or_empty(room.weights, x, torch.float32),
-        _or_empty(room.experts, x, torch.int64),
-        _or_empty(room.scales, x, torch.float32),
-    )
-
-
-def _or_empty(result: Tensor | None, beside: Tensor, dtype: torch.dtype) -> Tensor:
-    return beside.new_empty(0, dtype=dtype) if result is None else result
-
-
-@dispatch.register_fake
-def _(
-    ticket: Tensor,
-    x: Tensor,
-    weights: Tensor | None,
-    scales: Tensor | None,
-    cast: int,
-    num_rows: int,
-    top_k: int,
-    by_rank: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _dispatch_shapes(
+    ticket: Tensor, x: Tensor, weights: Tensor | None, scales: Tensor | None, cast: int, *sizes: int
+) -> tuple[Tensor, ...]:
+    num_rows, top_k, by_rank = sizes
     weights_shape = (0,) if weights is None else (num_rows, top_k) if by_rank else (num_rows,)
     if cast:
         items, dtype = scales_of_cast(cast, x.shape[1])
@@ -135,7 +78,36 @@ def _(
     )
 
 
-@torch.library.custom_op("stretto::ep_combine", mutates_args=(), tags=_TAGS)
+@collective_op("ep_dispatch", _dispatch_shapes)
+def dispatch(
+    ticket: Tensor,
+    x: Tensor,
+    weights: Tensor | None,
+    scales: Tensor | None,
+    cast: int,
+    num_rows: int,
+    top_k: int,
+    by_rank: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    room = route_of(ticket).deliver(x, weights, scales, cast)
+    return (
+        room.rows,
+        _or_empty(room.weights, x, torch.float32),
+        _or_empty(room.experts, x, torch.int64),
+        _or_empty(room.scales, x, torch.float32),
+    )
+
+
+def _combine_shapes(ticket: Tensor, rows: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    _weights, row_weights, _bias, num_tokens, top_k, _by_rank = arguments
+    weights_shape = (0,) if row_weights is None else (num_tokens, top_k)
+    return (
+        rows.new_empty(num_tokens, rows.shape[1]),
+        rows.new_empty(weights_shape, dtype=torch.float32),
+    )
+
+
+@collective_op("ep_combine", _combine_shapes)
 def combine(
     ticket: Tensor,
     rows: Tensor,
@@ -151,24 +123,6 @@ def combine(
     out_weights = None if row_weights is None else route.make_weights()
     route.combine(out, rows, weights, () if bias is None else (bias,), row_weights, out_weights)
     return out, _or_empty(out_weights, rows, torch.float32)
-
-
-@combine.register_fake
-def _(
-    ticket: Tensor,
-    rows: Tensor,
-    weights: Tensor | None,
-    row_weights: Tensor | None,
-    bias: Tensor | None,
-    num_tokens: int,
-    top_k: int,
-    by_rank: bool,
-) -> tuple[Tensor, Tensor]:
-    weights_shape = (0,) if row_weights is None else (num_tokens, top_k)
-    return (
-        rows.new_empty(num_tokens, rows.shape[1]),
-        rows.new_empty(weights_shape, dtype=torch.float32),
-    )
 
 
 # Tickets are kept as attributes, since a hook on saved tensors might keep a mere copy.
@@ -218,10 +172,14 @@ dispatch.register_autograd(_dispatch_backward, setup_context=_remember_dispatch)
 combine.register_autograd(_combine_backward, setup_context=_remember_combine)
 
 
-def keep_in_order(*collectives: CustomOpDef) -> None:
-    """A compiler may not drop or move these: peers wait for them, even where a result is empty."""
-    for op in collectives:
-        op.register_effect(EffectType.ORDERED)
+class Delivered(torch.autograd.Function):
+    """Gives the op's gradients to a dispatch that was made without it."""
 
+    @staticmethod
+    def forward(ctx: Any, received: Received, *inputs: object) -> tuple[Tensor | None, ...]:
+        _remember_dispatch(ctx, inputs, received)
+        return tuple(received)
 
-keep_in_order(plan, dispatch, combine)
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *_dispatch_backward(ctx, *grads)

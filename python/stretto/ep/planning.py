@@ -10,7 +10,8 @@ from .. import _teams
 from . import ops
 from .checks import check_routing
 from .queues import queue_of
-from .route import Layout, Route
+from .route import Layout, Route, round_up
+from .tickets import make_ticket, route_of
 
 LayoutName = Literal["by_expert", "by_rank", "slabs"]
 
@@ -32,6 +33,7 @@ class Plan:
     _ticket: torch.Tensor
     _rows_per_expert: torch.Tensor
     _expert_offsets: torch.Tensor
+    _exact_route: Route | None = None
 
     @property
     def rows_per_expert(self) -> torch.Tensor:
@@ -52,22 +54,22 @@ class Plan:
         With a capacity this waits for the plan, and the last size includes the unused rows.
         """
         self._require_groups("split_sizes")
-        counts = ops.route_of(self._ticket).report().rows_per_expert
+        counts = route_of(self._ticket).report().rows_per_expert
         if self.layout == "slabs":
             return [self.num_rows // len(counts)] * len(counts)
         sizes, left = [], self.num_rows
         for count in counts[:-1]:
-            sizes.append(min(-(-count // self.alignment) * self.alignment, left))
+            sizes.append(min(round_up(count, self.alignment), left))
             left -= sizes[-1]
         return [*sizes, left]
 
     def dropped_rows(self) -> int:
         """Waits for the plan, and counts the rows that did not fit this rank's capacity."""
-        return ops.route_of(self._ticket).report().dropped_rows
+        return route_of(self._ticket).report().dropped_rows
 
     def check(self) -> None:
         """Waits for the group's calls so far, or for a replayed graph, and raises if one failed."""
-        ops.route_of(self._ticket).fresh_report()
+        route_of(self._ticket).fresh_report()
 
     def _require_groups(self, name: str) -> None:
         if self.layout == "by_rank":
@@ -160,6 +162,7 @@ def _exact_plan(
         max_tokens=max_tokens or 0,
         sms=sms or 0,
     )
+    ticket = make_ticket(route)  # While the plan runs: `num_rows` waits for it.
     return Plan(
         layout,
         alignment,
@@ -167,7 +170,8 @@ def _exact_plan(
         route.top_k,
         route.num_rows,
         route.tokens_per_source,
-        ops.make_ticket(route),
+        ticket,
         route.rows_per_expert,
         route.expert_offsets,
+        route,
     )

@@ -59,12 +59,13 @@ class Queue:
         tolerated: int = _ep.OK,
         **arguments: object,
     ) -> None:
-        on_gpu = device.type == "cuda"
-        stream = torch.cuda.current_stream(device).cuda_stream if on_gpu else None
+        """`device` is a tensor's, so it has an index only if it is a GPU."""
+        gpu: int | None = device.index
+        stream = None if gpu is None else torch._C._cuda_getCurrentRawStream(gpu)
         with self._lock:
             self._retire()
             self._running.append((call(stream=stream, **arguments), tolerated))
-            if not on_gpu:
+            if gpu is None:
                 self._wait(self._running[-1][0])
                 self._check(*self._running.pop())
             elif torch.cuda.is_current_stream_capturing():

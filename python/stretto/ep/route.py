@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _ep
-from ..memory import allocate, memory_pool
+from .._heaps import Heap, heap_of
 from .checks import SCALE_TYPES, SUMMED_TYPES, check_counts, check_routing, check_tensor
 from .queues import Queue
 
@@ -57,14 +57,27 @@ class Received(NamedTuple):
     """[N, S] for FP8 rows."""
 
 
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
 def scales_of_cast(cast: int, hidden: int) -> tuple[int, torch.dtype]:
     """The number and type of the scale items that a cast makes for each row."""
     groups = -(-hidden // _CHANNELS_PER_SCALE)
     return (-(-groups // 4), torch.int32) if cast == Cast.FP8_UE8M0 else (groups, torch.float32)
 
 
+def _empty_scales(
+    heap: Heap, rows: int, items: int, dtype: torch.dtype, column_major: bool
+) -> torch.Tensor:
+    if not column_major:
+        return heap.empty((rows, items), dtype)
+    # Bulk copies want each column to start on 16 bytes.
+    return heap.empty((items, round_up(rows, 4)), dtype)[:, :rows].T
+
+
 class Route:
-    """Where the tokens of one `topk_idx` go. With no capacity, making one waits for the counts."""
+    """Where the tokens of one `topk_idx` go. With no capacity, `num_rows` waits for the counts."""
 
     def __init__(
         self,
@@ -88,6 +101,9 @@ class Route:
         self.by_rank = layout == Layout.BY_RANK
         self.sms = sms
         self._zero_unused = zero_unused and capacity != 0
+        self._is_exact = capacity == 0
+        self._num_rows = capacity or None
+        self._exact_report: _ep.Report | None = None
         self._queue = queue
         self._tolerated = _ep.OVERFLOW if may_drop else _ep.OK
         self._captured = topk_idx.is_cuda and torch.cuda.is_current_stream_capturing()
@@ -116,10 +132,16 @@ class Route:
             rows_per_expert=self.rows_per_expert,
             expert_offsets=None if self.by_rank else self.expert_offsets,
         )
-        self._exact_report = None if capacity else self.fresh_report()
-        self.num_rows = capacity or self.report().num_rows
+
+    @property
+    def num_rows(self) -> int:
+        if self._num_rows is None:
+            self._num_rows = self.report().num_rows
+        return self._num_rows
 
     def report(self) -> _ep.Report:
+        if self._is_exact and self._exact_report is None:
+            self._exact_report = self.fresh_report()
         return self._exact_report or self.fresh_report()
 
     def fresh_report(self) -> _ep.Report:
@@ -149,30 +171,23 @@ class Route:
     ) -> Received:
         """Peer-visible buffers for a dispatch of `x`."""
         check_tensor("x", x, (self.num_tokens, None), self.device)
-        rows, hidden, device = self.num_rows, x.shape[1], self.device
+        rows, hidden = self.num_rows, x.shape[1]
         scale_format = scales_of_cast(cast, hidden) if cast else None
         if scales is not None:
-            check_tensor("scales", scales, (self.num_tokens, None), device, SCALE_TYPES)
+            check_tensor("scales", scales, (self.num_tokens, None), self.device, SCALE_TYPES)
             scale_format = scales.shape[1], scales.dtype
-        with memory_pool(device):
+        with heap_of(self.device) as heap:
             room = Received(
-                allocate((rows, hidden), torch.float8_e4m3fn if cast else x.dtype, device),
-                allocate(self._weights_shape(), torch.float32, device) if weights else None,
-                allocate((rows, self.top_k), self.index_type, device) if experts else None,
-                self._allocate_scales(*scale_format, column_major_scales) if scale_format else None,
+                heap.empty((rows, hidden), torch.float8_e4m3fn if cast else x.dtype),
+                heap.empty(self._weights_shape(), torch.float32) if weights else None,
+                heap.empty((rows, self.top_k), self.index_type) if experts else None,
+                scale_format and _empty_scales(heap, rows, *scale_format, column_major_scales),
             )
         if self._zero_unused:
             for buffer in (room.rows, room.weights, room.scales):
                 if buffer is not None:
                     buffer.zero_()
         return room
-
-    def _allocate_scales(self, items: int, dtype: torch.dtype, column_major: bool) -> torch.Tensor:
-        if not column_major:
-            return allocate((self.num_rows, items), dtype, self.device)
-        # Bulk copies want each column to start on 16 bytes.
-        columns = allocate((items, -(-self.num_rows // 4) * 4), dtype, self.device)
-        return columns[:, : self.num_rows].T
 
     def _weights_shape(self) -> tuple[int, ...]:
         return (self.num_rows, self.top_k) if self.by_rank else (self.num_rows,)
@@ -202,6 +217,16 @@ class Route:
             recv_weights=room.weights,
             recv_experts=room.experts,
         )
+
+    def deliver(
+        self, x: torch.Tensor, weights: torch.Tensor | None, scales: torch.Tensor | None, cast: int
+    ) -> Received:
+        """A whole dispatch, into new buffers."""
+        weighted = weights is not None
+        experts = weighted and self.by_rank
+        room = self.make_room(x, scales, cast=cast, weights=weighted, experts=experts)
+        self.dispatch(room, x, scales, weights, cast=cast)
+        return room
 
     def make_sums(self, rows: torch.Tensor) -> torch.Tensor:
         """An ordinary tensor for the result of combining `rows`."""
@@ -259,8 +284,8 @@ class Route:
         """One ordinary buffer would make a GPU stage the rows as well."""
         if not small.is_cuda:
             return small.contiguous()
-        with memory_pool(self.device):
-            return allocate(small.shape, small.dtype, self.device).copy_(small)
+        with heap_of(self.device) as heap:
+            return heap.empty(small.shape, small.dtype).copy_(small)
 
     def _checked_weights(self, weights: torch.Tensor | None) -> torch.Tensor | None:
         if weights is None:
