@@ -86,7 +86,8 @@ def _dispatch(
         # The GPU has been idle since the plan ended, so the rows go before any bookkeeping.
         received = plan._exact_route.deliver(x, weights, scales, cast)
         if _wants_gradient(x, weights):
-            return Received(*ops.Delivered.apply(received, *inputs))
+            tracked = ops.Delivered.apply(received, *inputs)  # type: ignore[no-untyped-call]
+            return Received(*tracked)
         return received
     rows, row_weights, experts, row_scales = ops.dispatch(*inputs)
     return Received(
