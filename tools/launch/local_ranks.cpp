@@ -61,9 +61,14 @@ int wait_for_ranks(std::vector<pid_t> ranks, const LaunchOptions& options) {
     if (waitpid(pid, &status, WNOHANG) == 0) {
       return false;
     }
-    if (status != 0 && first_failure == 0) {
-      first_failure = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-      deadline = options.stop_on_failure ? now() + parting_seconds : deadline;
+    if (status != 0 && first_failure == 0 && options.stop_on_failure) {
+      deadline = now() + parting_seconds;
+    }
+    // The peers of a rank that crashes fail so soon that they may be found first.
+    if (WIFSIGNALED(status) && first_failure <= 128) {
+      first_failure = 128 + WTERMSIG(status);
+    } else if (first_failure == 0) {
+      first_failure = WEXITSTATUS(status);
     }
     return true;
   };

@@ -16,9 +16,9 @@ struct LaunchOptions {
   double deadline_seconds = 0;  // End all ranks after this long. Zero for never.
 };
 
-// Forks `count` ranks and waits for them. Returns zero if all did, and otherwise the first failure:
-// an exit status, 128 plus a signal, or 124 for the deadline. CUDA does not survive a fork, so the
-// calling process must not have used it.
+// Forks `count` ranks and waits for them. Returns 128 plus the first signal that ended one, or else
+// the first exit status other than zero, or 124 for the deadline, or zero. CUDA does not survive a
+// fork, so the calling process must not have used it.
 int run_local_ranks(unsigned count, const RankMain& rank_main, const LaunchOptions& options = {});
 
 // A blocking allgather over an OOB. `all` holds `bytes` for each rank.
