@@ -130,8 +130,8 @@ std::string list_choices(const Config& config, const Question& question,
   const Explanation explanation(config, question);
   const std::string candidates = explanation.candidates();
   return fmt::format(
-      "\nCandidates for {} memory, in order. One that declines a call passes it "
-      "on:\n{}\nSkipped:\n{}",
+      "\nCandidates for {} memory, in order. One that declines a call passes it on:\n"
+      "{}\nSkipped:\n{}",
       name_of(question.memory),
       candidates.empty() ? fmt::format("  None, so the call is {}.\n", otherwise) : candidates,
       explanation.skipped());

@@ -9,17 +9,13 @@
 #include "perf/family.h"
 #include "perf/pattern.h"
 #include "perf/report.h"
+#include "perf/statistics.h"
 #include "perf/traffic.h"
 
 namespace stretto::perf {
 namespace {
 
 using Kind = ChannelWork::Kind;
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
 
 // Runs `round` for the warm-up and then for the timed rounds, and returns rank 0's results of
 // those.
@@ -50,12 +46,13 @@ void measure_pushes(const Job& job, const ChannelPair& pair, std::uint32_t threa
     }
     return microseconds / static_cast<double>(each * threads);
   });
-  const Row row{.count = threads,
-                .microseconds = median(times),
-                .choice = route_of(pair),
-                .has_size = false,
-                .calls = times,
-                .figures = {{"threads", threads}, {"million_commands_per_s", 1 / median(times)}}};
+  const Row row{
+      .count = threads,
+      .microseconds = median_of(times),
+      .choice = route_of(pair),
+      .has_size = false,
+      .calls = times,
+      .figures = {{"threads", threads}, {"million_commands_per_s", 1 / median_of(times)}}};
   record_row(job, row);
   print_text(job, fmt::format("{:>12}{:>16.4f}{:>16.2f}{:>10}\n", threads, row.microseconds,
                               1 / row.microseconds, row.choice));
@@ -89,11 +86,11 @@ class Puts {
       plain.push_back(times.plain);
     }
     const double gigabytes = static_cast<double>(work_.bytes) / 1e3;
-    const double rate = gigabytes / median(puts);
-    const double plain_rate = gigabytes / median(plain);
+    const double rate = gigabytes / median_of(puts);
+    const double plain_rate = gigabytes / median_of(plain);
     const Row row{.count = work_.bytes,
                   .bytes = work_.bytes,
-                  .microseconds = median(latencies),
+                  .microseconds = median_of(latencies),
                   .choice = route_of(pair_),
                   .calls = latencies,
                   .figures = {{"put_gb_per_s", rate}, {"plain_gb_per_s", plain_rate}}};

@@ -51,7 +51,7 @@ Collective::Collective(const Job& job, Op op, const Traffic& traffic, std::uint6
 }
 
 void Collective::capture() {
-  graph_ = Gpu::capture(job_.stream(), [this] {
+  replay_ = Gpu::capture(job_.stream(), [this] {
     for (std::uint64_t call = 0; call < replayed_; ++call) {
       post();
       await_request();
@@ -136,8 +136,8 @@ void Collective::between_calls() {
 }
 
 void Collective::start() {
-  if (graph_) {
-    Gpu::replay(graph_.get(), job_.stream());
+  if (replay_) {
+    replay_();
   } else {
     post();
   }
@@ -168,17 +168,17 @@ void Collective::trigger() {
 }
 
 bool Collective::has_ended() const {
-  return graph_ ? Gpu::is_idle(job_.stream()) : ucc_collective_test(request_.get()) == UCC_OK;
+  return replay_ ? Gpu::is_idle(job_.stream()) : ucc_collective_test(request_.get()) == UCC_OK;
 }
 
 void Collective::finish() {
-  if (!graph_) {
+  if (!replay_) {
     await_request();
   }
   if (engine_) {
     job_.synchronize();
   }
-  if (graph_) {
+  if (replay_) {
     launch::check(stretto_team_status(job_.member().team(), nullptr), name_of(op_));
   }
 }

@@ -76,7 +76,7 @@ class Collective final : public Workload {
   std::unique_ptr<ucc_ee, ucc_status_t (*)(ucc_ee_h)> engine_{nullptr, ucc_ee_destroy};
   std::unique_ptr<ucc_coll_req, ucc_status_t (*)(ucc_coll_req_h)> request_{nullptr,
                                                                            ucc_collective_finalize};
-  std::shared_ptr<void> graph_;
+  std::function<void()> replay_;
   std::string choice_;
 };
 

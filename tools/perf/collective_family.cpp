@@ -1,16 +1,10 @@
 // UCC's sixteen collectives as operations of ucc_perftest.
-#include <algorithm>
-
 #include "memory/reduction.h"
 #include "perf/collective.h"
 #include "perf/family.h"
 
 namespace stretto::perf {
 namespace {
-
-Op op_named(std::string_view name) {
-  return Op(std::find(op_names.begin(), op_names.end(), name) - op_names.begin());
-}
 
 bool works_in_place(Op op) { return flow_of(op).movement != Movement::none && op != Op::bcast; }
 

@@ -22,9 +22,7 @@ class Samples {
   }
 
   const std::vector<double>& times() const { return times_; }
-  double mean() const {
-    return std::accumulate(times_.begin(), times_.end(), 0.0) / static_cast<double>(count());
-  }
+  double mean() const { return mean_of(times_); }
   double median() const { return median_of(times_); }
   double least() const { return *std::min_element(times_.begin(), times_.end()); }
   double greatest() const { return *std::max_element(times_.begin(), times_.end()); }

@@ -63,18 +63,4 @@ std::shared_ptr<void> allocate_chunked(std::size_t bytes) {
           }};
 }
 
-std::function<void()> capture(void* stream_pointer, const std::function<void()>& enqueue) {
-  auto* stream = static_cast<cudaStream_t>(stream_pointer);
-  check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), "starting a capture");
-  enqueue();
-  cudaGraph_t graph = nullptr;
-  check_cuda(cudaStreamEndCapture(stream, &graph), "ending a capture");
-  cudaGraphExec_t executable = nullptr;
-  check_cuda(cudaGraphInstantiate(&executable, graph, 0), "instantiating a graph");
-  cudaGraphDestroy(graph);
-  return [owned = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy), stream] {
-    check_cuda(cudaGraphLaunch(owned.get(), stream), "replaying a graph");
-  };
-}
-
 }  // namespace stretto::perf::ep

@@ -2,17 +2,15 @@
 // fails.
 #pragma once
 
-#include <functional>
 #include <memory>
 
-#include "base/types.h"
+#include "perf/gpu.h"
 
 namespace stretto::perf::ep {
 
 // Device memory that lies in several physical allocations, however short it is.
 std::shared_ptr<void> allocate_chunked(std::size_t bytes);
 
-// Captures the work that `enqueue` puts on `stream`, and returns a function that replays it there.
-std::function<void()> capture(void* stream, const std::function<void()>& enqueue);
+inline constexpr auto capture = Gpu::capture;
 
 }  // namespace stretto::perf::ep

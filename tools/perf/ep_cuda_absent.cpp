@@ -11,10 +11,6 @@ namespace {
 
 std::shared_ptr<void> allocate_chunked(std::size_t /*bytes*/) { lack_cuda(); }
 
-std::function<void()> capture(void* /*stream*/, const std::function<void()>& /*enqueue*/) {
-  lack_cuda();
-}
-
 std::unique_ptr<Stopwatch> make_gpu_stopwatch(const Job& /*job*/) { lack_cuda(); }
 
 }  // namespace stretto::perf::ep

@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "perf/ep_cuda.h"
 #include "perf/ep_gate.h"
 #include "perf/ep_stopwatch.h"
 
@@ -50,7 +49,7 @@ class GpuStopwatch final : public Stopwatch {
     if (!work.as_graph) {
       return [this, work] { return lap(work); };
     }
-    const auto replay = capture(stream_, [&] {
+    const auto replay = Gpu::capture(stream_, [&] {
       enqueue_start();
       work.enqueue();
       enqueue_end();

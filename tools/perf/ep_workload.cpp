@@ -35,9 +35,8 @@ std::uint32_t Workload::received_scales() const {
 
 std::string Workload::describe() const {
   std::string text = fmt::format(
-      "tokens {}; hidden {}; top-{} of {} experts, {} {} routing with skew {}; {} with alignment "
-      "{} "
-      "and room {}; max_tokens {}; sm_budget {}; seed {}",
+      "tokens {}; hidden {}; top-{} of {} experts, {} {} routing with skew {}; "
+      "{} with alignment {} and room {}; max_tokens {}; sm_budget {}; seed {}",
       fmt::join(tokens, ","), hidden, top_k, experts(), name_of(index_type),
       word_for(routing, "distinct", "ragged", "one-expert"), skew,
       word_for(layout, "BY_RANK", "BY_EXPERT", "SLABS"), alignment, room, max_tokens, sm_budget,

@@ -2,7 +2,11 @@
 
 #include <map>
 
+#include "config/values.h"
+
 namespace stretto::perf {
+
+Op op_named(std::string_view name) { return Op(find_word(name, op_names).value_or(op_count)); }
 
 Flow flow_of(Op op) {
   using enum Movement;

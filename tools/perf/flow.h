@@ -33,4 +33,7 @@ struct Flow {
 
 Flow flow_of(Op op);
 
+// Past the last operation if there is none of that name.
+Op op_named(std::string_view name);
+
 }  // namespace stretto::perf

@@ -63,7 +63,7 @@ void Gpu::enqueue_copy(void* to, const void* from, std::size_t bytes, void* stre
              "starting a copy");
 }
 
-std::shared_ptr<void> Gpu::capture(void* stream, const std::function<void()>& body) {
+std::function<void()> Gpu::capture(void* stream, const std::function<void()>& body) {
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t ready = nullptr;
   check_cuda(cudaStreamBeginCapture(static_cast<cudaStream_t>(stream), cudaStreamCaptureModeGlobal),
@@ -72,13 +72,10 @@ std::shared_ptr<void> Gpu::capture(void* stream, const std::function<void()>& bo
   check_cuda(cudaStreamEndCapture(static_cast<cudaStream_t>(stream), &graph), "ending a capture");
   check_cuda(cudaGraphInstantiate(&ready, graph, 0), "instantiating a graph");
   cudaGraphDestroy(graph);
-  return std::shared_ptr<CUgraphExec_st>(ready, cudaGraphExecDestroy);
-}
-
-void Gpu::replay(void* graph, void* stream) {
-  check_cuda(
-      cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), static_cast<cudaStream_t>(stream)),
-      "replaying a graph");
+  return [owned = std::shared_ptr<CUgraphExec_st>(ready, cudaGraphExecDestroy), stream] {
+    check_cuda(cudaGraphLaunch(owned.get(), static_cast<cudaStream_t>(stream)),
+               "replaying a graph");
+  };
 }
 
 bool Gpu::is_idle(void* stream) {

@@ -31,9 +31,8 @@ class Gpu : Pinned {
   // A copy in the order of the stream.
   static void enqueue_copy(void* to, const void* from, std::size_t bytes, void* stream);
 
-  // A graph of what `body` enqueues on the stream.
-  static std::shared_ptr<void> capture(void* stream, const std::function<void()>& body);
-  static void replay(void* graph, void* stream);
+  // Captures what `body` enqueues on the stream, and returns a function that replays it there.
+  static std::function<void()> capture(void* stream, const std::function<void()>& body);
   static bool is_idle(void* stream);
 
  private:

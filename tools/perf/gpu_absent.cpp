@@ -21,10 +21,9 @@ void Gpu::enqueue_copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/
                        void* /*stream*/) {
   refuse();
 }
-std::shared_ptr<void> Gpu::capture(void* /*stream*/, const std::function<void()>& /*body*/) {
+std::function<void()> Gpu::capture(void* /*stream*/, const std::function<void()>& /*body*/) {
   refuse();
 }
-void Gpu::replay(void* /*graph*/, void* /*stream*/) { refuse(); }
 bool Gpu::is_idle(void* /*stream*/) { refuse(); }
 
 }  // namespace stretto::perf

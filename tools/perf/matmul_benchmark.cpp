@@ -7,14 +7,10 @@
 #include "perf/ep_stopwatch.h"
 #include "perf/matmul_unfused.h"
 #include "perf/report.h"
+#include "perf/statistics.h"
 
 namespace stretto::perf::matmul {
 namespace {
-
-double median_of(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
 
 // One thing that is timed in every lap.
 struct Contender {
@@ -101,18 +97,16 @@ class Benchmark {
                              : "not checked");
     print_times(bound);
     print_timelines();
-    record_row(job_,
-               {.count = problem_.m * problem_.n,
-                .bytes = bytes,
-                .microseconds = std::accumulate(fused_.times.begin(), fused_.times.end(), 0.0) /
-                                static_cast<double>(fused_.times.size()),
-                .bus_bytes = static_cast<double>(bytes) * (job_.size() - 1) / job_.size(),
-                .choice = choice_of(request_.get()),
-                .calls = fused_.times,
-                .figures = {{"unfused_us", pair_.median()},
-                            {"bare_gemms_us", bare_.median()},
-                            {"gemms_and_sum_us", bound},
-                            {"copy_gb_per_s", bytes_per_us / 1000}}});
+    record_row(job_, {.count = problem_.m * problem_.n,
+                      .bytes = bytes,
+                      .microseconds = mean_of(fused_.times),
+                      .bus_bytes = static_cast<double>(bytes) * (job_.size() - 1) / job_.size(),
+                      .choice = choice_of(request_.get()),
+                      .calls = fused_.times,
+                      .figures = {{"unfused_us", pair_.median()},
+                                  {"bare_gemms_us", bare_.median()},
+                                  {"gemms_and_sum_us", bound},
+                                  {"copy_gb_per_s", bytes_per_us / 1000}}});
   }
 
  private:

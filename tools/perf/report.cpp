@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <numeric>
 
 #include "perf/statistics.h"
 
@@ -38,7 +37,7 @@ const Result& add_result(const Job& job, const Row& row) {
              .has_size = row.has_size,
              .bus_bytes = row.bus_bytes,
              .choice = row.choice,
-             .average = std::accumulate(means.begin(), means.end(), 0.0) / job.size(),
+             .average = mean_of(means),
              .least = *std::min_element(means.begin(), means.end()),
              .greatest = *std::max_element(means.begin(), means.end()),
              .samples = calls.size(),

@@ -1,9 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 namespace stretto::perf {
+
+inline double mean_of(const std::vector<double>& values) {
+  return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+}
 
 inline double median_of(std::vector<double> values) {
   std::sort(values.begin(), values.end());

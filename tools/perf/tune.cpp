@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "core/registry.h"
 #include "core/selector.h"
+#include "perf/flow.h"
 #include "perf/report.h"
 #include "perf/results_file.h"
 #include "perf/statistics.h"
@@ -19,10 +20,6 @@
 
 namespace stretto::perf {
 namespace {
-
-Op op_of(const Options& options) {
-  return Op(find_word(options.operation, op_names).value_or(op_count));
-}
 
 struct Step : TuningStep {
   std::size_t winner = 0;
@@ -46,10 +43,11 @@ class Tuner {
         options_(options),
         oob_(oob),
         local_rank_(local_rank),
+        op_(op_named(options.operation)),
         memory_(MemoryKind(options.memory)),
         before_(make_runner()),
         team_(*before_->job().member().team()->team()) {
-    for (const TuningStep& step : tuning_steps(op_of(options), options)) {
+    for (const TuningStep& step : tuning_steps(op_, options)) {
       steps_.push_back({step});
     }
     enlist_contenders();
@@ -88,7 +86,7 @@ class Tuner {
         const Offer& offer =
             offers_.emplace_back(selector.offer_of(known.transport, team_.shape()));
         for (const Algorithm* algorithm : offer.algorithms) {
-          if (algorithm->op == op_of(options_) && (algorithm->memory & only(memory_)) != 0 &&
+          if (algorithm->op == op_ && (algorithm->memory & only(memory_)) != 0 &&
               algorithm->runs_as.empty()) {
             contenders_.push_back({&offer, algorithm});
           }
@@ -121,7 +119,7 @@ class Tuner {
   // through the host, the unforced runner joins the race.
   std::size_t find_holder(const Step& step, std::vector<Runner*>& runners) const {
     before_->prepare(step.count);
-    const Situation situation{op_of(options_), memory_, step.size, team_.size()};
+    const Situation situation{op_, memory_, step.size, team_.size()};
     for (std::size_t place = 0; place < contenders_.size(); ++place) {
       if (runners[place] != nullptr && runners[place]->choice() == before_->choice() &&
           bid_of(*contenders_[place].offer, situation).score > 0) {
@@ -228,6 +226,7 @@ class Tuner {
   const Options& options_;
   const ucc_oob_coll_t& oob_;
   const unsigned local_rank_;
+  const Op op_;
   const MemoryKind memory_;
   std::vector<Step> steps_;
   const std::unique_ptr<Runner> before_;  // Under the file as it was.
@@ -242,7 +241,7 @@ class Tuner {
 }  // namespace
 
 void validate_tuning(const Options& options) {
-  require(static_cast<std::size_t>(op_of(options)) < collective_count,
+  require(static_cast<std::size_t>(op_named(options.operation)) < collective_count,
           "--tune takes one of the {} collectives, not {}", collective_count, options.operation);
   require(options.tune_path != "-" && lower(options.tune_path) != "auto",
           "--tune needs the name of a file, not '{}'", options.tune_path);
@@ -257,7 +256,7 @@ void validate_tuning(const Options& options) {
 
 Results run_tuning(const Family& family, Options options, const ucc_oob_coll_t& oob,
                    unsigned local_rank) {
-  choose_default_counts(op_of(options), options);
+  choose_default_counts(op_named(options.operation), options);
   if (oob.oob_ep == 0) {
     write_text(options.tune_path, "a", "");
   }
