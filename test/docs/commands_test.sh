@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Runs the commands in the manual. A page's `sh` blocks are one script. An `ini` block is the file
+# that its first line names, and each line of a `text` block but "..." must be printed.
+# `bash` blocks need hardware or time and are not run, but ucc_perftest must take their GPU flags.
+source "$(dirname "$0")/pages.sh"
+if is_sanitized; then skip "a sanitized library takes only sanitized components"; fi
+has_transport ucp || skip "the examples need UCX"
+export PREFIX=$STRETTO_PREFIX PKG_CONFIG_PATH=$STRETTO_PREFIX/lib/pkgconfig PATH=$STRETTO_PREFIX/bin:$PATH
+unset UCC_CONFIG_FILE
+left_out=()
+
+if [[ -x ${STRETTO_MPI:-}/bin/mpirun ]] && "$STRETTO_MPI/bin/ompi_info" | grep 'coll: ucc' >/dev/null; then
+  succeeds env OMPI_CC=cc "$STRETTO_MPI/bin/mpicc" -o "$scratch/app" "$(dirname "$0")/app.c"
+  mpirun() {
+    "$STRETTO_MPI/bin/mpirun" --allow-run-as-root --map-by :oversubscribe --bind-to none \
+      --mca pml ob1 --mca btl self,sm --mca mpi_yield_when_idle 1 "$@"
+  }
+  export -f mpirun
+fi
+
+can_run() {
+  { [[ -x $scratch/app ]] || ! grep -q mpirun script; } &&
+    { ! grep -q nic_model script || "$STRETTO_BUILD/test/nic_model/nic_model" -- true; }
+}
+
+run_script() {
+  local file line
+  mkdir build
+  ln -s "$STRETTO_SOURCE"/{contrib,tools} "$scratch/app" .
+  ln -s "$STRETTO_PREFIX" build/install
+  ln -s "$STRETTO_BUILD/test" build/test
+  for file in [0-9]*.ini; do
+    if [[ -f $file ]]; then cp "$file" "$(sed -n '1s/^# //p' "$file")"; fi
+  done
+  succeeds env HOME="$PWD" bash -eo pipefail script
+  prints_times 0 ' WARN: '
+  while IFS= read -r line; do
+    sed "s|$PWD|~|g" "$output" | grep -xF -- "$line" >/dev/null || fail "$name.md shows '$line'"
+  done < <(blocks text | grep -vxF ...)
+}
+
+# Flags are checked before the ranks start, and the ranks then stop at the missing GPU.
+try_gpu_flags() {
+  local flags
+  while read -ra flags; do
+    exits 1 env CUDA_VISIBLE_DEVICES= ucc_perftest "${flags[@]}"
+    prints 'no GPU is usable'
+  done < <(blocks bash | sed -n 's/ *#.*//; /-m cuda/s/.*ucc_perftest //p')
+}
+
+for page in "${pages[@]}"; do
+  open_page "$page"
+  blocks sh >script
+  if can_run; then run_script; else left_out+=("$name.md"); fi
+  try_gpu_flags
+done
+((${#left_out[@]} == 0)) || skip "${left_out[*]} need Open MPI with UCC or the NIC's model; the rest passed"
