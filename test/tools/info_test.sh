@@ -27,7 +27,9 @@ succeeds env UCC_LOG_LEVEL=error "$info" --markdown
 prints_times "$settings" '^\| .UCC_\w+. (\|([^|\\]|\\.)+){3}\|$'
 prints '^## tl/shm$' '^\| .UCC_LOG_LEVEL. \| .warn. \|'
 if grep -q '^## tl/cuda$' "$output" && grep -q '^## tl/mlx5$' "$output" && grep -q '^## tl/ucp$' "$output"; then
-  diff "$STRETTO_SOURCE/docs/settings.md" "$output" || fail "docs/settings.md is not what ucc_info --markdown prints"
+  mv "$output" "$scratch/page"
+  diff "$STRETTO_SOURCE/docs/settings.md" "$scratch/page" >"$output" ||
+    fail "docs/settings.md is not what ucc_info --markdown prints"
 fi
 
 # Each of an operation's numbers selects the algorithm that is listed with it.

@@ -8,7 +8,7 @@ succeeds make -C "$STRETTO_BUILD" distdir distdir="$scratch/release" top_distdir
 find release -type f -printf '%P\n' | sort >released
 
 files() { git -C "$STRETTO_SOURCE" -c safe.directory='*' ls-files "$@" | sort; }
-files --cached >tracked
+comm -23 <(files --cached) <(files --deleted) >tracked
 files --others --exclude-standard >new
 
 succeeds comm -13 released tracked
