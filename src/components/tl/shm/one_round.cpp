@@ -13,6 +13,9 @@ constexpr std::size_t most_bytes = 8 * kib;
 // A few microseconds, for a caller that blocks anyway.
 constexpr int patient_polls = 2000;
 
+// The same for one that calls progress. After these the wire takes over, which also notices faults.
+constexpr int patient_progress_calls = 200;
+
 struct PooledChannel : Channel, Pooled {
   using Channel::Channel;
 };
@@ -47,6 +50,13 @@ class OneRoundTask final : public Task {
     if (detour_) {
       detour_->list_awaited(ranks);
     }
+    if (watches_lanes_) {
+      for_each_source([&](Rank member) {
+        if (receiver_of(member).is_silent()) {
+          ranks.push_back(member);
+        }
+      });
+    }
   }
 
  private:
@@ -61,6 +71,8 @@ class OneRoundTask final : public Task {
   Bytes place_for(Rank member) const {
     return gets_blocks ? call().dst.block(member) : call().dst.whole();
   }
+
+  Receiver& receiver_of(Rank member) const { return owner_.links[member]->receiver(); }
 
   // Each rank starts with its right-hand neighbour.
   template <class Visit>
@@ -83,30 +95,55 @@ class OneRoundTask final : public Task {
 
   [[gnu::flatten]] Steps run() override {
     const Envelope label = envelope();
-    bool on_time = true;
+    bool has_sent = true;
     if (sends(call())) {
       for_each_other([&](Rank member) {
         if (!owner_.links[member]->sender().send_at_once(label, part_for(member))) [[unlikely]] {
           send_by_detour(member);
-          on_time = false;
+          has_sent = false;
         }
       });
     }
     place_own_part();
     draft_success();
 
-    int polls_left = call().poll_in_post && !team().shape().crowded ? patient_polls : 0;
-    for_each_source([&](Rank member) {
-      parts_[member] =
-          owner_.links[member]->receiver().peek_next(label, place_for(member).size(), polls_left);
-      on_time = on_time && parts_[member] != nullptr;
-    });
-    if (!on_time) [[unlikely]] {
+    if (!has_sent) [[unlikely]] {
       return finish_by_detour();
     }
-    use_parts();
-    for_each_source([&](Rank member) { owner_.links[member]->receiver().drop_next(); });
-    return end_as_drafted();
+    const bool may_spin = !team().shape().crowded;
+    if (finish_from_lanes(may_spin && call().poll_in_post ? patient_polls : 0)) [[likely]] {
+      return end_as_drafted();
+    }
+    return may_spin && !call().poll_in_post ? finish_in_progress() : finish_by_detour();
+  }
+
+  // Returns false, having taken nothing, unless each lane's next message is this call's.
+  bool finish_from_lanes(int polls_left) {
+    const Envelope label = envelope();
+    bool has_all = true;
+    for_each_source([&](Rank member) {
+      parts_[member] = receiver_of(member).peek_next(label, place_for(member).size(), polls_left);
+      has_all = has_all && parts_[member] != nullptr;
+    });
+    if (has_all) [[likely]] {
+      use_parts();
+      for_each_source([&](Rank member) { receiver_of(member).drop_next(); });
+    }
+    return has_all;
+  }
+
+  [[gnu::noinline]] Steps finish_in_progress() {
+    int calls_left = patient_progress_calls;
+    watches_lanes_ = true;
+    co_await Until([this, &calls_left] {
+      bool misses_one = false;
+      for_each_source([&](Rank member) { misses_one |= receiver_of(member).is_silent(); });
+      return !misses_one || --calls_left == 0;
+    });
+    watches_lanes_ = false;
+    if (!finish_from_lanes(0)) {
+      co_await finish_by_detour();
+    }
   }
 
   void place_own_part() {
@@ -155,6 +192,7 @@ class OneRoundTask final : public Task {
 
   const ShmTeam& owner_;
   std::unique_ptr<PooledChannel> detour_;
+  bool watches_lanes_ = false;
   std::array<const std::byte*, ShmTeam::most_one_round_ranks> parts_;
 };
 

@@ -8,8 +8,8 @@ namespace stretto::shm {
 // The algorithm named "one_round", for each operation that has it: every rank writes straight to
 // those that need its data, and reads or reduces what it gets where it lies in their lanes.
 //
-// When peers are on time, the call ends inside post, with no coroutine and no Transfer. A call with
-// too many ranks or bytes for that runs a portable algorithm.
+// When peers are on time, the call needs no Transfer, and one whose caller blocks ends inside post.
+// A call with too many ranks or bytes for that runs a portable algorithm.
 std::vector<const Algorithm*> one_round_algorithms();
 
 // Serves a team with those algorithms and the portable ones.

@@ -20,6 +20,8 @@ class Receiver : Pinned {
   void receive(Transfer& transfer);
   void end_loan(Transfer& transfer);
 
+  bool is_silent() const { return unexpected_.empty() && in_.peek() == nullptr; }
+
   // A shortcut that needs no Transfer. Waits for the lane's next cell while `polls_left` lasts, and
   // returns its bytes if it is just the expected message. They stay there until `drop_next`.
   const std::byte* peek_next(const Envelope& envelope, std::size_t bytes, int& polls_left) const {
