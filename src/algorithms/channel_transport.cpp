@@ -1,5 +1,9 @@
 #include "algorithms/channel_transport.h"
 
+#include <algorithm>
+#include <iterator>
+
+#include "algorithms/ep/algorithms.h"
 #include "base/hash.h"
 #include "core/team.h"
 
@@ -27,6 +31,12 @@ Grouping group_by_socket(const Team& team) {
 }
 
 }  // namespace
+
+std::vector<const Algorithm*> portable_algorithms() {
+  std::vector<const Algorithm*> all = portable_collectives();
+  std::ranges::copy(portable_expert_algorithms(), std::back_inserter(all));
+  return all;
+}
 
 ChannelTask::ChannelTask(Team& team, Call& call, Wire& wire, AlgorithmBody body,
                          const Tuning& tuning)

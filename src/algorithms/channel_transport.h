@@ -21,8 +21,8 @@ struct ChannelAlgorithm : Algorithm {
 // Every portable collective. For each operation, upstream tl/ucp's names come first, in its order.
 std::vector<const Algorithm*> portable_collectives();
 
-// Count, plan, dispatch and combine on host memory.
-std::vector<const Algorithm*> portable_expert_algorithms();
+// Those, and count, plan, dispatch and combine on host memory.
+std::vector<const Algorithm*> portable_algorithms();
 
 class ChannelTask : public Task {
  public:

@@ -5,7 +5,8 @@
 
 namespace stretto {
 
-// As portable_expert_algorithms, for a team that spans nodes: a dispatched token crosses to each
+std::vector<const Algorithm*> portable_expert_algorithms();
+// The same for a team that spans nodes: a dispatched token crosses to each
 // other node once. The channel must span the whole team.
 std::vector<const Algorithm*> node_aware_expert_algorithms();
 

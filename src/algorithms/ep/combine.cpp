@@ -3,6 +3,7 @@
 #include "algorithms/ep/arithmetic.h"
 #include "algorithms/ep/rounds.h"
 #include "algorithms/ep/routes.h"
+#include "algorithms/patterns/ranks.h"
 #include "core/team.h"
 #include "memory/copy.h"
 
@@ -33,7 +34,7 @@ class Combine {
       co_await fetch_weights();
     }
     while (rounds_.next()) {
-      for (const Rank peer : Others(channel_)) {
+      for (const Rank peer : Others(channel_.rank(), channel_.size())) {
         rounds_.borrow(peer, rounds_.entries(routes_.outgoing, peer).size(), peer);
         send_sums(peer);
       }
@@ -64,7 +65,7 @@ class Combine {
       const Range entries = manifest.entries(peer);
       return std::as_writable_bytes(all.subspan(entries.first * top_k_, entries.size() * top_k_));
     };
-    for (const Rank peer : Others(channel_)) {
+    for (const Rank peer : Others(channel_.rank(), channel_.size())) {
       channel_.receive(peer, part(weights_, routes_.incoming, peer));
       channel_.send(peer, part(mine, outgoing, peer));
     }

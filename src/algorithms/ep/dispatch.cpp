@@ -3,6 +3,7 @@
 #include "algorithms/ep/relays.h"
 #include "algorithms/ep/rounds.h"
 #include "algorithms/ep/routes.h"
+#include "algorithms/patterns/ranks.h"
 #include "core/team.h"
 
 namespace stretto::ep {
@@ -34,7 +35,7 @@ class Dispatch {
     while (rounds_.next()) {
       start_first_hop();
       co_await channel_.arrivals();
-      for (const Rank source : Others(channel_)) {
+      for (const Rank source : Others(channel_.rank(), channel_.size())) {
         if (is_direct(source) && !channel_.team().has_lost(source)) {
           land_inbox(source);
         }
@@ -54,7 +55,7 @@ class Dispatch {
     const Range tokens = rounds_.tokens();
     const std::size_t my_tokens = call_.handle.plan.routing.num_tokens;
     departures_.prepare({tokens.first, std::min({tokens.end, my_tokens, routes_.token_bound})});
-    for (const Rank peer : Others(channel_)) {
+    for (const Rank peer : Others(channel_.rank(), channel_.size())) {
       rounds_.borrow(peer, rounds_.entries(received_, peer).size(), peer);
       send_to(peer);
     }

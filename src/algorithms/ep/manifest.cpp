@@ -1,6 +1,6 @@
 #include "algorithms/ep/manifest.h"
 
-#include "algorithms/ep/rounds.h"
+#include "algorithms/patterns/ranks.h"
 #include "core/team.h"
 #include "memory/copy.h"
 
@@ -11,18 +11,18 @@ Steps Manifest::exchange(Channel& channel, Manifest& received) const {
   const auto my_counts = channel.scratch_array<std::uint64_t>(peers());
   const auto their_counts = channel.scratch_array<std::uint64_t>(peers());
   their_counts[me] = entries(me).size();
-  for (const Rank peer : Others(channel)) {
+  for (const Rank peer : Others(channel.rank(), channel.size())) {
     my_counts[peer] = entries(peer).size();
     channel.receive(peer, bytes_of(their_counts[peer]));
     channel.send(peer, bytes_of(my_counts[peer]));
   }
   co_await channel.wait();
 
-  for (const Rank peer : Others(channel)) {
+  for (const Rank peer : Others(channel.rank(), channel.size())) {
     their_counts[peer] = channel.team().has_lost(peer) ? 0 : their_counts[peer];
   }
   received.reserve(top_k_, their_counts);
-  for (const Rank peer : Others(channel)) {
+  for (const Rank peer : Others(channel.rank(), channel.size())) {
     if (their_counts[peer] != 0) {
       channel.receive(peer, received.token_bytes(peer));
       channel.receive(peer, received.expert_bytes(peer));
@@ -36,7 +36,7 @@ Steps Manifest::exchange(Channel& channel, Manifest& received) const {
   copy(received.expert_bytes(me), expert_bytes(me));
   co_await channel.wait();
 
-  for (const Rank peer : Others(channel)) {
+  for (const Rank peer : Others(channel.rank(), channel.size())) {
     if (channel.team().has_lost(peer)) {
       received.drop_entries(peer);
     }

@@ -5,7 +5,7 @@
 #include "algorithms/ep/arithmetic.h"
 #include "algorithms/ep/rounds.h"
 #include "algorithms/ep/routes.h"
-#include "algorithms/ep/streaming.h"
+#include "memory/copy.h"
 
 namespace stretto::ep {
 
@@ -76,7 +76,8 @@ class Arrivals {
       : call_(call),
         args_(call.args),
         routes_(routes),
-        outgrows_cache_(routes.incoming.size() * call.format.bytes > 8 * mib) {
+        goes_past_caches_(call.format.bytes >= shortest_past_caches &&
+                          routes.incoming.size() * call.format.bytes > larger_than_caches) {
     routes.require_rows(args_.recv_x, "recv_x");
     if (call.format.scale_items != 0) {
       routes.require_rows(args_.recv_scales.data, "recv_scales.data");
@@ -123,13 +124,15 @@ class Arrivals {
   }
 
  private:
+  static constexpr std::size_t shortest_past_caches = kib;  // Each such copy ends in a fence.
+
   std::byte* received(std::size_t row) const {
     return static_cast<std::byte*>(args_.recv_x) + row * call_.format.bytes;
   }
 
   void write_row(std::size_t row, Record record) const {
-    if (outgrows_cache_) {
-      copy_streaming(received(row), record.row, call_.format.bytes);
+    if (goes_past_caches_) {
+      copy_past_caches({received(row), call_.format.bytes}, {record.row, call_.format.bytes});
     } else {
       std::memcpy(received(row), record.row, call_.format.bytes);
     }
@@ -187,7 +190,7 @@ class Arrivals {
   const DispatchCall& call_;
   const stretto_ep_dispatch_args_t& args_;
   const HostRoutes& routes_;
-  bool outgrows_cache_;
+  bool goes_past_caches_;
 };
 
 }  // namespace stretto::ep

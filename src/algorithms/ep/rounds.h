@@ -8,23 +8,6 @@
 
 namespace stretto::ep {
 
-// A channel's other ranks, starting after this one so that ranks start on different peers.
-class Others {
- public:
-  explicit Others(const Channel& channel) : me_(channel.rank()), size_(channel.size()) {}
-
-  Others begin() const { return *this; }
-  std::default_sentinel_t end() const { return {}; }
-  bool operator==(std::default_sentinel_t /*end*/) const { return distance_ == size_; }
-  void operator++() { ++distance_; }
-  Rank operator*() const { return (me_ + distance_) % size_; }
-
- private:
-  Rank me_;
-  Rank size_;
-  Rank distance_ = 1;
-};
-
 // What travels for one entry of a manifest.
 struct Record {
   const std::byte* row;

@@ -119,6 +119,5 @@ TEST(Requests, ActiveSetsRunBesideTheWholeTeam) {
   }
 }
 
-// Five ranks give the k-nomial exchanges a guest, and the trees an inner rank.
 }  // namespace
 }  // namespace stretto::test

@@ -3,15 +3,14 @@
 
 #include <algorithm>
 
+#include "algorithms/patterns/blocks.h"
 #include "components/tl/hier/hier_task.h"
 
 namespace stretto::hier {
 
 // One of `count` nearly equal runs of whole units. The longer ones come first.
 inline Bytes slice(Bytes whole, std::size_t index, std::size_t count, std::size_t unit = 1) {
-  const std::size_t units = whole.size() / unit;
-  const std::size_t first = units / count * index + std::min(index, units % count);
-  return whole.subspan(first * unit, (units / count + (index < units % count ? 1 : 0)) * unit);
+  return Partition(whole, static_cast<Rank>(count), unit)(static_cast<Rank>(index));
 }
 
 inline Bytes take_front(Bytes& rest, std::size_t bytes) {

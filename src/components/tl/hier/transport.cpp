@@ -134,8 +134,8 @@ class HierTransport final : public Transport {
     const std::uint64_t gathered = 64 * kib * shape.size;
     return fmt::format(
         "alltoall:{0}-inf:5#allgather:host:{1}-inf:5#reduce_scatter:host:64k-inf:5#"
-        "allreduce,bcast,reduce:cuda,cuda_managed:0-64k:0#reduce_scatter:cuda,cuda_managed:0-64k:"
-        "0#"
+        "allreduce,bcast,reduce:cuda,cuda_managed:0-64k:0#"
+        "reduce_scatter:cuda,cuda_managed:0-64k:0#"
         "allgather,allgatherv,reduce_scatterv:cuda,cuda_managed:0-{1}:0{2}",
         kib * shape.size + 1, gathered,
         has_equal_nodes(shape) ? "#allreduce:256k-inf:@split_rail" : "");

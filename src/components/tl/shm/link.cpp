@@ -76,7 +76,8 @@ void Link::tend() {
   }
 }
 
-// A peer may well exit once it has written its last message, so that is read first.
+// The core overlooks a peer that has left in good order, which fails only what still needs it.
+// It may well exit once it has written its last message, so that is read first.
 void Link::fail_if_peer_has_gone() {
   const bool has_closed = in_.board().presence() == Presence::closed;
   if (has_closed || process_.has_exited()) {

@@ -1,5 +1,7 @@
 // tl/shm: collectives among the ranks of one node, through shared memory.
+#include <algorithm>
 #include <bit>
+#include <iterator>
 
 #include "algorithms/channel_transport.h"
 #include "components/tl/shm/one_round.h"
@@ -13,17 +15,16 @@ namespace {
 constexpr BytesSetting ring_size{
     "TL_SHM_RING_SIZE",
     "auto",
-    "The shared memory from one rank to another, rounded down to a "
-    "power of two. auto is 16M divided "
-    "by the ranks on the machine, within the limits, or the least where ranks outnumber cores.",
+    "The shared memory from one rank to another, rounded down to a power of two. auto is 16M "
+    "divided by the ranks on the machine, within the limits, or the least where ranks outnumber "
+    "cores.",
     {.least = smallest_ring, .most = largest_ring, .automatic = true}};
 
 constexpr ChoiceSetting single_copy{
     "TL_SHM_SINGLE_COPY",
     "auto",
     "Whether long messages are read with process_vm_readv, where the system allows it, and not "
-    "copied "
-    "through the ring. auto goes by the measured distance between the cores.",
+    "copied through the ring. auto goes by the measured distance between the cores.",
     {.choices = "auto,y,n"}};
 
 class ShmContext : public TransportContext {
@@ -78,10 +79,8 @@ class ShmTransport : public Transport {
   }
 
   std::vector<const Algorithm*> algorithms() const override {
-    std::vector<const Algorithm*> all = portable_collectives();
-    for (const auto& more : {one_round_algorithms(), portable_expert_algorithms()}) {
-      all.insert(all.end(), more.begin(), more.end());
-    }
+    std::vector<const Algorithm*> all = portable_algorithms();
+    std::ranges::copy(one_round_algorithms(), std::back_inserter(all));
     return all;
   }
 

@@ -155,13 +155,12 @@ void Job::progress_until(const std::function<bool()>& done, double patience_seco
   }
 }
 
-void Job::progress_until_standstill(const std::function<void()>& after_events) {
+void Job::progress_until_standstill() {
   for (unsigned idle_sweeps = 0; idle_sweeps < sweeps_of_a_standstill; ++idle_sweeps) {
     const std::uint64_t events = network_.events();
     progress();
     if (network_.events() != events) {
       idle_sweeps = 0;
-      after_events();
     }
   }
 }

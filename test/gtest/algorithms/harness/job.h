@@ -53,7 +53,7 @@ class Job : Pinned {
   // timeout need some.
   void progress_until(const std::function<bool()>& done, double patience_seconds = 0);
 
-  void progress_until_standstill(const std::function<void()>& after_events = [] {});
+  void progress_until_standstill();
 
   // Runs one request on each rank of the world, and requires UCC_OK.
   void run(const std::function<ucc_coll_args_t(Rank)>& args_of, std::string_view algorithm = {});

@@ -48,12 +48,7 @@ class TestTransport : public Transport {
   std::uint32_t score() const override { return 10; }
   bool carries_messages() const override { return true; }
 
-  std::vector<const Algorithm*> algorithms() const override {
-    std::vector<const Algorithm*> all = portable_collectives();
-    const std::vector<const Algorithm*> expert = portable_expert_algorithms();
-    all.insert(all.end(), expert.begin(), expert.end());
-    return all;
-  }
+  std::vector<const Algorithm*> algorithms() const override { return portable_algorithms(); }
 
   std::string default_tuning(const TeamShape& shape) const override {
     return network_default_tuning(shape);
