@@ -78,7 +78,8 @@ bool Connection::send_at_once(const Peer& peer, const Envelope& envelope, ConstB
 void Connection::send(Transfer& transfer) {
   Endpoint& endpoint = endpoint_to(*transfer.peer);
   if (failure() != nullptr) {
-    end_with_failure(transfer);
+    offered_.push(transfer);  // `settle` ends it, once all news has been read.
+    site_.troubled = true;
   } else if (transfer.bytes <= endpoint.eager_limit()) {
     endpoint.send_copy(header_for(MessageKind::whole, next_sent_++, transfer.envelope),
                        {transfer.data, transfer.bytes}, &transfer);

@@ -25,7 +25,8 @@ class Connection : Pinned {
   // For a body, `payload` is where UCX keeps its announcement.
   void arrive(const Header& header, Bytes payload);
 
-  // UCX reports the death of a peer only if that is on another node.
+  // UCX reports the end of a peer only if that is on another node, and the core overlooks one that
+  // has left in good order.
   void check_for_exit();
 
   // Null until something needs it.

@@ -59,8 +59,10 @@ Endpoint::Endpoint(Site& site, const Peer& peer)
 
 // The worker has gone or been abandoned by now, and with it every use of these flights.
 Endpoint::~Endpoint() {
-  while (const Flight* flight = flights_.pop()) {
-    delete flight;
+  for (Queue<Flight>* flights : {&flights_, &crashed_}) {
+    while (const Flight* flight = flights->pop()) {
+      delete flight;
+    }
   }
 }
 
@@ -134,26 +136,36 @@ void Endpoint::on_ended(void* request, ucs_status_t status, void* flight) {
 }
 
 void Endpoint::land(Flight& flight, ucs_status_t status) noexcept {
+  flights_.remove(flight);
   if (status != UCS_OK) {
+    // The peer may have gone because the team had failed, and that news may still be unread.
     fail(ucs_status_string(status));
+    flight.has_landed = true;
+    crashed_.push(flight);
+    site_.troubled = true;
+    return;
   }
   if (flight.transfer != nullptr) {
-    status == UCS_OK ? flight.transfer->complete() : flight.transfer->lose(failure_->what());
+    flight.transfer->complete();
   }
-  flights_.remove(flight);
   delete &flight;
+}
+
+bool Endpoint::take_buffer_back(Flight& flight) const noexcept {
+  if (!flight.is_movable) {
+    return flight.header.kind == MessageKind::whole || (handle_ == nullptr && closing_.ended());
+  }
+  try {
+    flight.copy_aside();
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
 }
 
 // Ends the flight's transfer, if UCX can be kept from its buffer.
 bool Endpoint::let_go(Flight& flight) noexcept {
-  if (flight.is_movable) {
-    try {
-      flight.copy_aside();
-    } catch (const std::bad_alloc&) {
-      return false;
-    }
-  } else if (flight.header.kind != MessageKind::whole &&
-             (handle_ != nullptr || !closing_.ended())) {
+  if (!flight.has_landed && !take_buffer_back(flight)) {
     return false;
   }
   Transfer* transfer = std::exchange(flight.transfer, nullptr);
@@ -174,6 +186,11 @@ void Endpoint::cancel(Flight& flight) noexcept {
 bool Endpoint::settle() {
   if (failure_) {
     hang_up();
+  }
+  while (const std::unique_ptr<Flight> flight{crashed_.pop()}) {
+    if (flight->transfer != nullptr) {
+      let_go(*flight);
+    }
   }
   bool settled = closing_.ended();
   for (Flight& flight : flights_) {

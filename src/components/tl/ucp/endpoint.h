@@ -60,6 +60,7 @@ class Endpoint : Pinned {
   void send(Flight& flight, const Header& header, std::uint32_t protocol);
   void track(Flight& flight, ucs_status_ptr_t started);
   void land(Flight& flight, ucs_status_t status) noexcept;
+  bool take_buffer_back(Flight& flight) const noexcept;
   bool let_go(Flight& flight) noexcept;
 
   Site& site_;
@@ -68,6 +69,7 @@ class Endpoint : Pinned {
   std::size_t eager_limit_ = 0;
   ucp_ep_h handle_ = nullptr;
   Queue<Flight> flights_;
+  Queue<Flight> crashed_;  // They have failed, and `settle` will say so.
   std::optional<Error> failure_;
   double give_up_at_ = 0;
   Request closing_;

@@ -24,6 +24,7 @@ struct Flight : Pooled, Pinned {
   bool is_receive = false;
   bool is_movable = false;  // UCX sees it through the MovableDatatype.
   bool is_cancelled = false;
+  bool has_landed = false;  // UCX is done with it.
   Flight* next = nullptr;
 };
 
