@@ -1,6 +1,7 @@
 #include "components/tl/mlx5/alltoall.h"
 
 #include "base/hash.h"
+#include "core/context.h"
 #include "memory/copy.h"
 
 namespace stretto::mlx5 {
@@ -35,6 +36,7 @@ Steps AlltoallTask::run() {
   }
   if (fault) {
     if (fault->status() == UCC_ERR_NO_MESSAGE) {
+      team().context().log().info("{}: looking for the cause of: {}", describe(), fault->what());
       co_await node_.await_cause(turn);
     }
     throw Error(*fault);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/process.h"
+#include "core/context.h"
 
 namespace stretto::mlx5 {
 namespace {
@@ -15,7 +16,7 @@ Node::Node(Team& team, const Settings& settings, const Domain& domain, const Des
     : team_(team),
       members_(team.nodes().members(team.nodes().group_of(team.rank()))),
       local_(team.nodes().index_in_group(team.rank())),
-      probe_seconds_(settings.probe_seconds),
+      error_delay_seconds_(settings.error_delay_seconds),
       leader_(leader),
       board_(board, settings.slots, static_cast<Rank>(members_.size())),
       registrations_(domain, settings.cached_registrations),
@@ -37,10 +38,7 @@ Steps Node::alltoall(const Turn& turn, const Plan& plan, const Buffers& buffers)
       board_.check();
       leading.advance();
     }
-    if (now() >= next_check) {
-      check_neighbours(turn);
-      next_check = now() + seconds_between_checks;
-    }
+    watch_neighbours(turn, next_check);
     return board_.is_finished(turn);
   });
   ended_rounds_[turn.slot] = turn.round;
@@ -58,19 +56,30 @@ Steps Node::lead(const Turn& turn, const Plan& plan) {
   board_.finish(turn);
 }
 
-Steps Node::await_cause(const Turn& turn) const {
-  constexpr double most_seconds = 0.6;
-  const double deadline = now() + std::min(probe_seconds_, most_seconds);
-  co_await Until([&] { return check_neighbours(turn), now() >= deadline; });
+Steps Node::await_cause(const Turn& turn) {
+  const double deadline = now() + error_delay_seconds_;
+  double next_check = 0;
+  co_await Until([&] { return watch_neighbours(turn, next_check), now() >= deadline; });
 }
 
-// The leader watches the other ranks, and they watch the leader.
-void Node::check_neighbours(const Turn& turn) const {
+// The leader watches the other ranks, and they watch the leader. The core's own watch overlooks a
+// rank that has left in good order.
+void Node::watch_neighbours(const Turn& turn, double& next_check) {
+  if (now() < next_check) {
+    return;
+  }
+  next_check = now() + seconds_between_checks;
   for (const Rank rank : leader_ != nullptr ? members_.subspan(1) : members_.first(1)) {
-    if (has_exited(team_.peer(rank).location.pid) && !board_.is_finished(turn)) {
-      team_.lose(rank, "its process has exited");
-      fail(UCC_ERR_IO_ERROR, "{} has exited", team_.describe(rank));
+    if (!has_exited(team_.peer(rank).location.pid) || board_.is_finished(turn)) {
+      continue;
     }
+    // It may have gone because the team had failed, so a patrol first reads what it said.
+    if (!std::exchange(has_seen_an_exit_, true)) {
+      team_.context().scheduler().alert();
+      return;
+    }
+    team_.lose(rank, "its process has exited");
+    team_.check();
   }
 }
 

@@ -18,10 +18,9 @@ class Node : Pinned {
   Turn take_turn(std::uint32_t stamp);
   Steps alltoall(const Turn& turn, const Plan& plan, const Buffers& buffers);
 
-  // A rank's memory goes with its process, and the NIC reports that before anyone knows who died.
-  // This gives the news a moment to fail the team, and so the task.
-  Steps await_cause(const Turn& turn) const;
-
+  // A rank that dies or gives up takes its memory from the NIC, and a leader stops its queues. NICs
+  // report that before the news says who it was, so this waits for the news to fail the team.
+  Steps await_cause(const Turn& turn);
   // Fails this and every later alltoall of the node. Once it returns, the NIC no longer touches
   // this rank's buffers, whatever other ranks do.
   void abandon(const Error& cause) noexcept;
@@ -29,18 +28,19 @@ class Node : Pinned {
 
  private:
   Steps lead(const Turn& turn, const Plan& plan);
-  void check_neighbours(const Turn& turn) const;
+  void watch_neighbours(const Turn& turn, double& next_check);
 
   Team& team_;
   std::span<const Rank> members_;
   Rank local_;
-  double probe_seconds_;
+  double error_delay_seconds_;
   Leader* leader_;
   Board board_;
   Registrations registrations_;
   std::vector<std::uint64_t> ended_rounds_;  // By slot.
   std::uint64_t next_ticket_ = 0;
   bool abandoned_ = false;
+  bool has_seen_an_exit_ = false;
 };
 
 }  // namespace stretto::mlx5

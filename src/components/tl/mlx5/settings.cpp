@@ -59,6 +59,10 @@ constexpr NumberSetting qp_retry_count{
 constexpr SecondsSetting probe_interval{
     "TL_MLX5_PROBE_INTERVAL", "1s",
     "How often a waiting node checks that the NICs it waits for still answer."};
+constexpr SecondsSetting error_delay{
+    "TL_MLX5_ERROR_DELAY", "5s",
+    "How long a NIC's error is held back, in case it only follows from another rank's death or "
+    "failure, which is then reported in its place."};
 constexpr SecondsSetting self_test_timeout{
     "TL_MLX5_SELF_TEST_TIMEOUT", "10s", "How long each part of a new team's self-test may take."};
 
@@ -82,6 +86,7 @@ Settings::Settings(const Config& config)
       timeout_exponent(config.get(qp_timeout)),
       retries(config.get(qp_retry_count)),
       probe_seconds(config.get(probe_interval)),
+      error_delay_seconds(config.get(error_delay)),
       self_test_seconds(config.get(self_test_timeout)) {}
 
 std::vector<const Setting*> Settings::declared() {
@@ -102,6 +107,7 @@ std::vector<const Setting*> Settings::declared() {
           &qp_timeout,
           &qp_retry_count,
           &probe_interval,
+          &error_delay,
           &self_test_timeout};
 }
 

@@ -32,6 +32,7 @@ struct Settings {
   std::uint8_t timeout_exponent;
   std::uint8_t retries;
   double probe_seconds;
+  double error_delay_seconds;
   double self_test_seconds;
 };
 
