@@ -160,13 +160,9 @@ bool repeats_inline_write(QueuePair& qp, const Wqe& wqe) {
          std::exchange(qp.last_inline[{write->to.key, write->to.address}], *write) == *write;
 }
 
-void count(Fabric& fabric, QueuePair& qp, const Work& work) {
+void count(Fabric& fabric, const QueuePair& qp, const Work& work) {
   Counts& counts = fabric.counts(qp);
   const Wqe& wqe = work.wqe;
-  if (repeats_inline_write(qp, wqe)) {
-    ++counts.probes;
-    return;
-  }
   const unsigned node = qp.context->node;
   ++counts.wqes;
   counts.messages += is_message(work) &&
@@ -175,6 +171,13 @@ void count(Fabric& fabric, QueuePair& qp, const Work& work) {
   counts.transposes += std::holds_alternative<Transpose>(wqe.work);
   counts.umrs += std::holds_alternative<Umr>(wqe.work);
   counts.waits += std::holds_alternative<Wait>(wqe.work);
+}
+
+void inject_wqe_failure(Fabric& fabric, const Work& work) {
+  std::uint64_t& countdown = fabric.options.wqes_until_failure;
+  if (countdown != 0 && --countdown == 0) {
+    throw WqeError{is_message(work) ? Syndrome::retries_exceeded : Syndrome::local_operation};
+  }
 }
 
 bool completes_early(Mutation mutation, const Dma& local, const Wqe& wqe) {
@@ -191,10 +194,11 @@ bool completes_early(Mutation mutation, const Dma& local, const Wqe& wqe) {
 }  // namespace
 
 void start(Fabric& fabric, QueuePair& qp, Work& work) {
-  count(fabric, qp, work);
-  std::uint64_t& countdown = fabric.options.wqes_until_failure;
-  if (countdown != 0 && --countdown == 0) {
-    throw WqeError{is_message(work) ? Syndrome::retries_exceeded : Syndrome::local_operation};
+  if (repeats_inline_write(qp, work.wqe)) {
+    ++fabric.counts(qp).probes;
+  } else {
+    count(fabric, qp, work);
+    inject_wqe_failure(fabric, work);
   }
   const Dma local(fabric, qp, Syndrome::local_protection);
   if (const auto* write = std::get_if<Write>(&work.wqe.work)) {

@@ -42,7 +42,8 @@ struct Options {
 
   Mutation mutation = Mutation::none;
   bool corrupts_writes = false;  // Each that is not inline lands with one bit wrong.
-  // Each counts down, and what takes it to zero fails. Commands that destroy do not count.
+  // Each counts down, and what takes it to zero fails. Commands that destroy do not count,
+  // and nor do probes, whose number depends on the clock.
   std::uint64_t commands_until_failure = 0;
   std::uint64_t wqes_until_failure = 0;
 

@@ -64,9 +64,8 @@ inline void for_each_algorithm(const std::function<void(const Forced&)>& visit) 
 inline std::vector<std::string> fail_a_barrier(Job& job, const TeamHandles& handles) {
   std::vector<ucc_coll_req_h> requests(handles.size());
   for (std::size_t index = 0; index < handles.size(); ++index) {
-    ucc_coll_args_t barrier{.coll_type = UCC_COLL_TYPE_BARRIER};
-    launch::check(ucc_collective_init_and_post(&barrier, &requests[index], handles[index]),
-                  "posting");
+    ucc_coll_args_t args = barrier;
+    launch::check(ucc_collective_init_and_post(&args, &requests[index], handles[index]), "posting");
   }
   std::vector<std::string> messages;
   for (ucc_coll_req_h request : requests) {

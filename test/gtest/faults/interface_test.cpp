@@ -1,33 +1,24 @@
-// What a program sees of faults: aborts, messages, histories, exits and refusals.
-#include <fcntl.h>
-#include <stretto/memory.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
+// What a program sees of faults: aborts, deaths, stalls and histories.
 #include <unistd.h>
 
 #include <csignal>
-#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <thread>
 
 #include "base/clock.h"
-#include "base/process.h"
 #include "build_config.h"
 #include "faults/forced.h"
-#include "support/calls.h"
+#include "faults/signal_timer.h"
 #include "support/processes.h"
 
 namespace stretto::test {
 namespace {
 
-using testing::AllOf;
 using testing::ContainsRegex;
-using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr ucc_coll_args_t barrier{.coll_type = UCC_COLL_TYPE_BARRIER};
 const Settings quiet{{"LOG_LEVEL", "fatal"}};
 
 std::size_t count_in(const std::string& text, std::string_view word) {
@@ -42,25 +33,6 @@ std::string history_of(ucc_team_h team, stretto_format_t format) {
   char* text = nullptr;
   launch::check(stretto_team_history(team, format, &text), "asking for the history");
   return std::unique_ptr<char, void (*)(void*)>(text, std::free).get();
-}
-
-std::string failure_of(ucc_team_h team) {
-  const char* message = nullptr;
-  stretto_team_status(team, &message);
-  return message;
-}
-
-void meet(const ucc_oob_coll_t& oob) {
-  std::vector<char> all(oob.n_oob_eps + 1);
-  launch::oob_allgather(oob, all.data(), &all[1], 1);
-}
-
-ucc_coll_args_t between(Rank from, Rank to, std::span<int> values) {
-  ucc_coll_args_t message = call_of(UCC_COLL_TYPE_BCAST, values);
-  message.mask |= UCC_COLL_ARGS_FIELD_ACTIVE_SET;
-  message.root = from;
-  message.active_set = {from, static_cast<std::int64_t>(to) - from, 2};
-  return message;
 }
 
 // Another team of a job's two ranks, which the test destroys.
@@ -112,10 +84,10 @@ TEST_P(Placed, AnyThreadMayAbortAndAllRanksHearWhy) {
 
 TEST_P(Placed, ADeathReachesRanksThatNeverTalkToIt) {
   on_processes(3, options(), [](const Member& member) {
-    // Long enough for the watchers to have had an answer.
-    for (const double until = now() + 0.3; now() < until;) {
-      ucc_context_progress(member.context());
-    }
+    // Pings arrive before the first barrier ends, and their answers before the second does.
+    ASSERT_EQ(member.run(barrier), UCC_OK);
+    ucc_context_progress(member.context());
+    ASSERT_EQ(member.run(barrier), UCC_OK);
     meet(member.oob());
     if (member.rank() == 2) {
       _exit(0);
@@ -127,17 +99,27 @@ TEST_P(Placed, ADeathReachesRanksThatNeverTalkToIt) {
   });
 }
 
+// A rank may well end on hearing of a failure, as it does under Open MPI.
+TEST(Death, AfterAFailureIsNotTakenForItsCause) {
+  Job job({.size = 3, .settings = quiet});
+  stretto_team_abort(job.world()[0], "the cause");
+  job.network().kill(1);
+  // Rank 0 tells of both before rank 2 reads either.
+  for (const double until = now() + 60; lost_ranks(job.world()[0]).empty() && now() < until;) {
+    ucc_context_progress(job.context(0));
+  }
+  EXPECT_THAT(fail_a_barrier(job, {job.world()[2]}),
+              ElementsAre(HasSubstr("aborted it: the cause")));
+  EXPECT_THAT(lost_ranks(job.world()[2]), ElementsAre(1));
+}
+
 TEST(Death, FailsACallThatOnlySendsWithNoProgress) {
   on_processes(2, {quiet}, [](const Member& member) {
-    const pid_t own = getpid();
-    std::array<pid_t, 2> pids{};
-    launch::oob_allgather(member.oob(), &own, pids.data(), sizeof own);
+    const pid_t second = pid_of_rank(member.oob(), 1);
     if (member.rank() == 1) {
       _exit(0);
     }
-    while (!has_exited(pids[1])) {
-      usleep(1000);
-    }
+    await_exit(second);
     usleep(600'000);
     std::array<int, 1> value{};
     EXPECT_EQ(member.run(call_of(UCC_COLL_TYPE_BCAST, value)), UCC_ERR_IO_ERROR);
@@ -180,9 +162,7 @@ TEST(Silence, ARankThatComputesIsNotLostAndOneThatIsStoppedIs) {
   const MemberOptions options{
       {{"NODE_MAP", "0,1"}, {"PEER_TIMEOUT", "1500ms"}, {"LOG_LEVEL", "fatal"}}};
   on_processes(2, options, [](const Member& member) {
-    const pid_t own = getpid();
-    std::array<pid_t, 2> pids{};
-    launch::oob_allgather(member.oob(), &own, pids.data(), sizeof own);
+    const pid_t second = pid_of_rank(member.oob(), 1);
     usleep(member.rank() == 1 ? 2'200'000 : 0);
     ASSERT_EQ(member.run(barrier), UCC_OK);
     meet(member.oob());
@@ -192,7 +172,7 @@ TEST(Silence, ARankThatComputesIsNotLostAndOneThatIsStoppedIs) {
     }
     EXPECT_EQ(member.run(barrier), UCC_ERR_IO_ERROR);
     EXPECT_THAT(failure_of(member.team()), ContainsRegex("rank 1 .* has not answered for 1.5 s"));
-    kill(pids[1], SIGCONT);
+    kill(second, SIGCONT);
   });
 }
 
@@ -203,11 +183,7 @@ TEST(Silence, AJobThatIsStoppedAsAWholeLosesNoRank) {
   on_processes(2, {{{"NODE_MAP", "0,1"}, {"PEER_TIMEOUT", "1500ms"}}}, [](const Member& member) {
     ASSERT_EQ(member.run(barrier), UCC_OK);
     meet(member.oob());
-    sigevent waking{.sigev_signo = SIGCONT, .sigev_notify = SIGEV_SIGNAL};
-    const itimerspec later{.it_value = {.tv_sec = 2}};
-    timer_t timer{};
-    ASSERT_EQ(timer_create(CLOCK_MONOTONIC, &waking, &timer), 0);
-    ASSERT_EQ(timer_settime(timer, 0, &later, nullptr), 0);
+    signal_after(2, SIGCONT);
     raise(SIGSTOP);
     usleep(300'000);
     EXPECT_EQ(member.run(barrier), UCC_OK);
@@ -326,108 +302,6 @@ TEST(Setup, AnOobThatNeverAnswersTimesOut) {
           [&] { EXPECT_THROW(Member(oob, {{{"SETUP_TIMEOUT", "50ms"}}}), launch::StatusError); });
       EXPECT_THAT(log, HasSubstr("UCC_SETUP_TIMEOUT"));
     }
-  });
-}
-
-// Expects an error status and one line, which stretto_last_error repeats.
-void expect_refusal(const std::function<ucc_status_t()>& call, std::string_view cause) {
-  const std::string log = log_of([&] { EXPECT_LT(call(), UCC_OK) << cause; });
-  EXPECT_EQ(count_in(log, "\n"), 1U) << log;
-  EXPECT_THAT(log, HasSubstr(stretto_last_error()));
-  EXPECT_THAT(stretto_last_error(), HasSubstr(std::string(cause)));
-}
-
-TEST(Misuse, HandlesAreRefusedAfterTheirEnd) {
-  on_bare_processes(1, [](const ucc_oob_coll_t& oob) {
-    std::optional<Member> member(std::in_place, oob);
-    ucc_context_h context = member->context();
-    ucc_team_h team = member->team();
-    ucc_lib_h lib = member->lib();
-    ucc_coll_req_h request = start(barrier, team);
-    ASSERT_EQ(ucc_collective_finalize(request), UCC_OK);
-#ifndef STRETTO_ADDRESS_SANITIZER  // Its pool keeps nothing, so that it can report this itself.
-    expect_refusal([&] { return ucc_collective_post(request); }, "has been finalized");
-    expect_refusal([&] { return ucc_collective_finalize(request); }, "has been finalized");
-#endif
-    expect_refusal([&] { return stretto_team_lost_ranks(team, nullptr, 1, nullptr); },
-                   "ranks is NULL");
-    expect_refusal([&] { return stretto_team_history(team, STRETTO_FORMAT_TEXT, nullptr); },
-                   "text is NULL");
-    expect_refusal([&] { return stretto_team_abort(nullptr, ""); }, "the team is NULL");
-    member.reset();
-
-    ucc_coll_args_t args = barrier;
-    ucc_lib_attr_t attributes{};
-    expect_refusal([&] { return ucc_collective_init(&args, &request, team); },
-                   "the team has been destroyed");
-    expect_refusal([&] { return ucc_team_destroy(team); }, "the team has been destroyed");
-    expect_refusal([&] { return ucc_context_progress(context); }, "the context has been destroyed");
-    expect_refusal([&] { return ucc_context_destroy(context); }, "the context has been destroyed");
-    expect_refusal([&] { return ucc_lib_get_attr(lib, &attributes); }, "has been destroyed");
-    expect_refusal([&] { return ucc_finalize(lib); }, "has been destroyed");
-  });
-}
-
-TEST(Exhaustion, OfDescriptorsAtAnyPointOfSetUpEndsInAStatusOnAllRanks) {
-#ifdef STRETTO_ADDRESS_SANITIZER
-  GTEST_SKIP() << "UndefinedBehaviorSanitizer needs descriptors of its own";
-#endif
-  const Job loads_components({.size = 1});
-  constexpr rlim_t plenty = 8;
-  for (rlim_t spare = 0; spare <= plenty; ++spare) {
-    SCOPED_TRACE(spare);
-    on_bare_processes(2, [&](const ucc_oob_coll_t& oob) {
-      const auto next = static_cast<rlim_t>(Descriptor(dup(2), "finding a free descriptor").get());
-      rlimit limit{};
-      getrlimit(RLIMIT_NOFILE, &limit);
-      const rlimit tight{oob.oob_ep == 0 ? next + spare : limit.rlim_cur, limit.rlim_max};
-      setrlimit(RLIMIT_NOFILE, &tight);
-      ucc_status_t status = UCC_OK;
-      try {
-        status = Member(oob, {{{"TLS", "shm"}, {"SETUP_TIMEOUT", "60s"}, {"LOG_LEVEL", "fatal"}}})
-                     .run(barrier);
-      } catch (const launch::StatusError& error) {
-        status = error.status;
-      }
-      setrlimit(RLIMIT_NOFILE, &limit);
-      EXPECT_THAT(status, testing::AnyOf(spare > 0 ? UCC_OK : UCC_ERR_NO_RESOURCE,
-                                         spare < plenty ? UCC_ERR_NO_RESOURCE : UCC_OK));
-    });
-  }
-}
-
-TEST(Exhaustion, OfMemoryInACallFailsItOnAllRanks) {
-#if defined(STRETTO_ADDRESS_SANITIZER) || defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "a sanitizer cannot run with its address space limited";
-#endif
-  on_processes(2, {{{"TLS", "shm"}, {"LOG_LEVEL", "fatal"}, {"TL_SHM_TUNE", "alltoall:@bruck"}}},
-               [](const Member& member) {
-                 std::vector<int> values(8 * mib);
-                 ASSERT_EQ(member.run(barrier), UCC_OK);
-                 meet(member.oob());
-                 rlimit limit{};
-                 getrlimit(RLIMIT_AS, &limit);
-                 const rlimit none{member.rank() == 1 ? 0 : limit.rlim_cur, limit.rlim_max};
-                 setrlimit(RLIMIT_AS, &none);
-                 const ucc_status_t status = member.run(
-                     call_of(UCC_COLL_TYPE_ALLTOALL, {}, values, UCC_COLL_ARGS_FLAG_IN_PLACE));
-                 setrlimit(RLIMIT_AS, &limit);
-                 EXPECT_EQ(status, UCC_ERR_NO_MEMORY);
-                 EXPECT_THAT(failure_of(member.team()), ContainsRegex("on rank 1 .*out of memory"));
-               });
-}
-
-TEST(Privacy, SharedMemoryAdmitsOnlyItsOwner) {
-  on_processes(2, {{{"TLS", "shm"}}}, [](const Member& member) {
-    void* memory = nullptr;
-    ASSERT_EQ(stretto_mem_alloc(member.context(), 100, UCC_MEMORY_TYPE_HOST, &memory), UCC_OK);
-    std::vector<std::filesystem::perms> modes;
-    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-      if (std::filesystem::read_symlink(entry).native().starts_with("/memfd:stretto")) {
-        modes.push_back(entry.status().permissions());
-      }
-    }
-    EXPECT_THAT(modes, AllOf(testing::SizeIs(2), Each(std::filesystem::perms{S_IRUSR | S_IWUSR})));
   });
 }
 

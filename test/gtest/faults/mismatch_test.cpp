@@ -145,11 +145,10 @@ TEST(Mismatch, RanksThatChooseDifferentTransportsAreTold) {
   GTEST_SKIP() << "this build has no second transport";
 #endif
   on_processes(3, options, [](const Member& member) {
+    meet(member.oob());
     std::vector<int> values(member.rank() == 1 ? 1000 : 10);
     EXPECT_EQ(member.run(sum_in_place(values)), UCC_ERR_INVALID_PARAM);
-    const char* message = nullptr;
-    stretto_team_status(member.team(), &message);
-    EXPECT_THAT(message,
+    EXPECT_THAT(failure_of(member.team()),
                 testing::AnyOf(AllOf(HasSubstr("of size 4000, int32 sum, host memory, tl/ucp"),
                                      HasSubstr("of size 40, int32 sum, host memory, tl/shm")),
                                HasSubstr("something else")));
@@ -159,6 +158,7 @@ TEST(Mismatch, RanksThatChooseDifferentTransportsAreTold) {
 // The others have forgotten the call by the time that the odd rank asks.
 TEST(Mismatch, IsFoundAfterTheOthersHaveRunAhead) {
   on_processes(3, {{{"TLS", "shm"}, {"LOG_LEVEL", "fatal"}}}, [](const Member& member) {
+    meet(member.oob());
     std::array<int, 1> value{};
     ucc_coll_args_t bcast = call_of(UCC_COLL_TYPE_BCAST, value);
     bcast.root = member.rank() == 2 ? 1 : 0;
@@ -167,7 +167,7 @@ TEST(Mismatch, IsFoundAfterTheOthersHaveRunAhead) {
       status = member.run(bcast);
     }
     EXPECT_TRUE(member.rank() != 2 || status == UCC_ERR_INVALID_PARAM);
-    EXPECT_EQ(member.run({.coll_type = UCC_COLL_TYPE_BARRIER}), UCC_ERR_INVALID_PARAM);
+    EXPECT_EQ(member.run(barrier), UCC_ERR_INVALID_PARAM);
   });
 }
 

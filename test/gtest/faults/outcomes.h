@@ -1,9 +1,14 @@
+// What the tests of faults ask of requests, teams and processes.
 #pragma once
 
 #include <gmock/gmock.h>
 #include <stretto/faults.h>
+#include <unistd.h>
 
 #include "algorithms/harness/run_case.h"
+#include "base/process.h"
+#include "launch/local_ranks.h"
+#include "support/calls.h"
 
 namespace stretto::test {
 
@@ -52,6 +57,37 @@ std::vector<Trial*> pointers_to(auto& trials) {
     pointers.push_back(&trial);
   }
   return pointers;
+}
+
+inline constexpr ucc_coll_args_t barrier{.coll_type = UCC_COLL_TYPE_BARRIER};
+
+// A message from one rank to another, which involves no third.
+inline ucc_coll_args_t between(Rank from, Rank to, std::span<int> values) {
+  ucc_coll_args_t message = call_of(UCC_COLL_TYPE_BCAST, values);
+  message.mask |= UCC_COLL_ARGS_FIELD_ACTIVE_SET;
+  message.root = from;
+  message.active_set = {from, static_cast<std::int64_t>(to) - from, 2};
+  return message;
+}
+
+// All ranks ask.
+inline pid_t pid_of_rank(const ucc_oob_coll_t& oob, Rank rank) {
+  const pid_t own = getpid();
+  std::vector<pid_t> all(oob.n_oob_eps);
+  launch::oob_allgather(oob, &own, all.data(), sizeof own);
+  return all[rank];
+}
+
+inline void await_exit(pid_t process) {
+  while (!has_exited(process)) {
+    usleep(1000);
+  }
+}
+
+inline std::string failure_of(ucc_team_h team) {
+  const char* message = nullptr;
+  stretto_team_status(team, &message);
+  return message;
 }
 
 inline std::vector<Rank> lost_ranks(ucc_team_h team) {

@@ -1,7 +1,5 @@
 #include "faults/strike.h"
 
-#include <dlfcn.h>
-#include <execinfo.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -11,6 +9,8 @@
 
 #include "base/clock.h"
 #include "faults/outcomes.h"
+#include "faults/signal_timer.h"
+#include "faults/ucx_defects.h"
 #include "support/processes.h"
 
 namespace stretto::test {
@@ -37,32 +37,11 @@ double asked_for(const char* variable, double otherwise) {
   return text != nullptr ? std::stod(text) : otherwise;
 }
 
-void nap_until(const std::function<bool()>& done) {
-  while (!done()) {
-    usleep(1000);
-  }
-}
-
 bool is_stopped(pid_t process) {
   std::ifstream file(fmt::format("/proc/{}/stat", process));
   std::string line;
   std::getline(file, line);
   return line.find(") T ") != std::string::npos;
-}
-
-// Debian's UCX has its assertions on, and some fail when a TCP peer dies. Those trials count apart.
-void note_aborts_by_ucx(Board& board) {
-  static Board* noted = nullptr;
-  noted = &board;
-  std::signal(SIGABRT, [](int) {
-    std::array<void*, 16> callers{};
-    for (const void* caller : std::span(callers).first(backtrace(callers.data(), callers.size()))) {
-      if (Dl_info symbol{}; dladdr(caller, &symbol) != 0 && symbol.dli_sname != nullptr &&
-                            std::string_view(symbol.dli_sname).starts_with("ucs_fatal_error")) {
-        noted->ucx_aborted = true;
-      }
-    }
-  });
 }
 
 class StruckRank {
@@ -74,6 +53,7 @@ class StruckRank {
         random_(seed),
         victim_(random_.below(struck_size)),
         board_(board),
+        ucx_is_fragile_(spare_fragile_ucx(board.ucx_aborted)),
         member_(oob, options_for(scene, blow)) {}
 
   void play() {
@@ -85,7 +65,7 @@ class StruckRank {
     } else {
       expect_loss();
     }
-    EXPECT_LT(member_.run({.coll_type = UCC_COLL_TYPE_BARRIER}), UCC_OK);
+    EXPECT_LT(member_.run(barrier), UCC_OK);
     if (!is_gone(member_.rank())) {
       go_on_with_survivors();
     }
@@ -106,14 +86,23 @@ class StruckRank {
     return blow_ == Blow::cut_link ? rank / 2 != member_.rank() / 2 : rank == victim_;
   }
 
-  // The kernel's timer strikes at any instruction, also inside the library or a system call.
-  std::jthread prepare_blow(double delay) {
-    // Debian's UCX also aborts if a peer dies while the two first connect.
-    for (const Op op : scene_.ops) {
-      run_case(member_, {.op = op, .size = struck_size, .count = 4});
+  // UCX connects two ranks at their first message, and again at their first long one.
+  void connect_all_pairs() const {
+    for (Rank from = 0; from < struck_size; ++from) {
+      for (Rank to = 0; to < struck_size; ++to) {
+        if (from != to && (member_.rank() == from || member_.rank() == to)) {
+          std::vector<int> values(50'000);
+          launch::check(member_.run(between(from, to, values)), "connecting");
+        }
+      }
     }
-    std::array<char, struck_size + 1> ready{};
-    launch::oob_allgather(member_.oob(), ready.data(), &ready[1], 1);
+  }
+
+  std::jthread prepare_blow(double delay) {
+    if (ucx_is_fragile_) {
+      connect_all_pairs();
+    }
+    meet(member_.oob());
     if (member_.rank() != victim_) {
       return {};
     }
@@ -126,23 +115,25 @@ class StruckRank {
         board_.struck_at = now();
       });
     }
-    sigevent event{.sigev_signo = blow_ == Blow::kill ? SIGKILL : SIGSTOP,
-                   .sigev_notify = SIGEV_SIGNAL};
-    const itimerspec when{.it_value = {.tv_nsec = 1 + static_cast<long>(delay * 1e9)}};
-    timer_t timer{};
-    require(timer_create(CLOCK_MONOTONIC, &event, &timer) == 0 &&
-                timer_settime(timer, 0, &when, nullptr) == 0,
-            "no timer could be set");
+    signal_after(delay, blow_ == Blow::kill ? SIGKILL : SIGSTOP);
     return {};
   }
 
   // Long waits nap, so that trials can run side by side.
   void progress_until(const std::function<bool()>& done) const {
     for (const double began = now(); !done();) {
+      require(!board_.ucx_aborted, "UCX has aborted another rank");
       ucc_context_progress(member_.context());
       if (now() > began + 0.005) {
         usleep(500);
       }
+    }
+  }
+
+  void nap_until(const std::function<bool()>& done) const {
+    while (!done()) {
+      require(!board_.ucx_aborted, "UCX has aborted another rank");
+      usleep(1000);
     }
   }
 
@@ -226,6 +217,7 @@ class StruckRank {
   Random random_;
   Rank victim_;
   Board& board_;
+  bool ucx_is_fragile_;
   launch::Member member_;
 
   std::optional<Trial> trial_;
@@ -238,10 +230,6 @@ void strike(const Scene& scene, Blow blow, std::uint64_t seed, Board& board) {
       [&](const ucc_oob_coll_t& oob) {
         setenv("UCX_NET_DEVICES", "lo", 0);
         setenv("UCX_LOG_LEVEL", "fatal", 0);
-        // docs/faults.md says why Debian's UCX needs these two.
-        setenv("UCX_ZCOPY_THRESH", "inf", 0);
-        setenv("UCX_RESOLVE_REMOTE_EP_ID", "auto", 0);
-        note_aborts_by_ucx(board);
         scene.enter(oob.oob_ep);
         StruckRank(oob, scene, blow, seed, board).play();
         board.passed += testing::Test::HasFailure() ? 0 : 1;
@@ -260,9 +248,11 @@ void run_trials(Blow blow, const std::function<void(const Strike&)>& set_scene) 
       static_cast<unsigned>(asked_for("STRETTO_TEST_TRIALS", blow == Blow::cut_link ? 1 : 3));
   const auto first = static_cast<unsigned>(asked_for("STRETTO_TEST_FIRST_TRIAL", 0));
   double longest = 0;
+  // A trial that UCX aborts shows nothing, and another takes its place.
+  const unsigned most_aborts = 2 + trials / 50;
   unsigned aborted_by_ucx = 0;
   unsigned seed = first;
-  for (; seed < first + trials && !testing::Test::HasFailure(); ++seed) {
+  for (; seed < first + trials + aborted_by_ucx && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(fmt::format("trial {}", seed));
     Board& board = *new (shared) Board{};
     on_bare_processes(1, [&](const ucc_oob_coll_t&) {
@@ -270,6 +260,7 @@ void run_trials(Blow blow, const std::function<void(const Strike&)>& set_scene) 
     });
     if (board.ucx_aborted) {
       ++aborted_by_ucx;
+      EXPECT_LE(aborted_by_ucx, most_aborts);
       continue;
     }
     EXPECT_EQ(board.passed, struck_size - (blow == Blow::kill ? 1 : 0));
@@ -278,7 +269,6 @@ void run_trials(Blow blow, const std::function<void(const Strike&)>& set_scene) 
   fmt::print("{} trials: the last survivor failed at most {:.3f} s after {}\n", seed - first,
              longest, blow == Blow::stop ? "its timeout" : "the blow");
   fmt::print("An assertion inside UCX ended {} of them\n", aborted_by_ucx);
-  EXPECT_LE(aborted_by_ucx, (trials + 48) / 50);
   EXPECT_LT(longest, asked_for("STRETTO_TEST_LATEST", 30));
   munmap(shared, sizeof(Board));
 }

@@ -28,7 +28,7 @@ using Strike = std::function<void(const Scene&)>;
 
 // Calls `set_scene` for each trial, in a process of its own. There are STRETTO_TEST_TRIALS of them,
 // or a few. It prints the longest delay, and STRETTO_TEST_LATEST is the most seconds that it
-// accepts.
+// accepts. UCX runs with its defaults, except as ucx_defects.h says.
 void run_trials(Blow blow, const std::function<void(const Strike&)>& set_scene);
 
 }  // namespace stretto::test

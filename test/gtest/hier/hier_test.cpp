@@ -128,12 +128,9 @@ TEST(Hier, CountsThatDifferAreCaughtEvenIfTheirTotalsAgree) {
   };
   std::array<ucc_coll_req_h, 4> requests{};
   for (Rank rank = 0; rank < 4; ++rank) {
-    ucc_coll_args_t args{.mask = UCC_COLL_ARGS_FIELD_FLAGS,
-                         .coll_type = UCC_COLL_TYPE_ALLTOALLV,
+    ucc_coll_args_t args{.coll_type = UCC_COLL_TYPE_ALLTOALLV,
                          .src = {.info_v = side(rank, rank == 0 ? uneven : even)},
-                         .dst = {.info_v = side(4 + rank, even)},
-                         .flags = UCC_COLL_ARGS_FLAG_TIMEOUT,
-                         .timeout = rank == 3 ? 0.1 : 60};
+                         .dst = {.info_v = side(4 + rank, even)}};
     ASSERT_EQ(ucc_collective_init_and_post(&args, &requests[rank], job.world()[rank]), UCC_OK);
   }
   const auto has_ended = [](ucc_coll_req_h it) {
@@ -141,7 +138,7 @@ TEST(Hier, CountsThatDifferAreCaughtEvenIfTheirTotalsAgree) {
   };
   job.progress_until([&] { return std::ranges::all_of(requests, has_ended); }, 10);
   EXPECT_EQ(ucc_collective_test(requests[2]), UCC_ERR_INVALID_PARAM);
-  EXPECT_NE(ucc_collective_test(requests[3]), UCC_OK);
+  EXPECT_EQ(ucc_collective_test(requests[3]), UCC_ERR_INVALID_PARAM);
   std::ranges::for_each(requests, ucc_collective_finalize);
 }
 

@@ -46,6 +46,7 @@ TEST(FlatOnProcesses, UsesSharedMemoryInsideANode) {
     }
     const double per_call = static_cast<double>(tcp_segments_sent() - before) / calls;
     EXPECT_NEAR(per_call, member.rank() == 2 ? 2 : 1, 0.49);
+    meet(oob);  // A socket's count goes when its peer closes it.
   });
 }
 
@@ -61,14 +62,15 @@ std::vector<std::uint64_t> count_messages(const Member& member, std::string_view
   std::vector<std::uint64_t> counts;
   for (const Op op : measured) {
     const Case test{.op = op, .size = 4, .root = 3, .count = 2, .seed = 1};
-    // The least of a few calls leaves out what it takes to connect.
-    std::uint64_t least = unlimited;
-    for (int call = 0; call < 5; ++call) {
+    // The median leaves out pings, and sockets that open or close as ranks connect.
+    std::array<std::uint64_t, 9> samples{};
+    for (std::uint64_t& segments : samples) {
       const std::uint64_t before = segments_sent_by_all(member.oob());
       run_case(member, test, choice);
-      least = std::min(least, segments_sent_by_all(member.oob()) - before);
+      segments = segments_sent_by_all(member.oob()) - before;
     }
-    counts.push_back(least);
+    std::ranges::sort(samples);
+    counts.push_back(samples[samples.size() / 2]);
   }
   return counts;
 }

@@ -7,6 +7,7 @@
 #include <deque>
 #include <numeric>
 
+#include "algorithms/harness/forcing.h"
 #include "base/types.h"
 #include "cluster.h"
 

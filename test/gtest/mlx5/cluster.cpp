@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
 #include "../../nic_model/request.h"
+#include "algorithms/harness/job.h"
 #include "base/hash.h"
 #include "build_config.h"
 
@@ -16,12 +16,6 @@ namespace {
 
 constexpr std::size_t guard_bytes = 64;
 constexpr std::uint8_t untouched = 0xee;
-
-Ranks all_ranks(unsigned count) {
-  Ranks ranks(count);
-  std::iota(ranks.begin(), ranks.end(), 0);
-  return ranks;
-}
 
 // Differs for each cluster of each test, whichever other tests run.
 std::uint64_t next_seed() {
@@ -46,9 +40,12 @@ void ClusterTest::SetUp() {
 #endif
 }
 
-unsigned seed_count() {
-  const char* asked = std::getenv("STRETTO_TEST_SEEDS");
-  return asked != nullptr ? std::max(std::atoi(asked), 1) : 1;
+void enter_node(unsigned node) {
+  setenv(nic_model::node_variable, std::to_string(node).c_str(), 1);
+  // The model does not execute what UCX would post.
+  setenv("UCX_MODULES", "^ib,rdmacm", 1);
+  setenv("UCX_TLS", "self,sm,tcp", 1);
+  setenv("MLX5_DEBUG_FILE", "/dev/null", 1);  // libmlx5 dumps each error completion.
 }
 
 nic_model::Report on_cluster(const Cluster& cluster,
@@ -70,17 +67,12 @@ nic_model::Report on_cluster(const Cluster& cluster,
   nic_model::Model model(model_options);
   on_bare_processes(node_of_rank.size(), [&](const ucc_oob_coll_t& oob) {
     const unsigned node = node_of_rank[oob.oob_ep];
-    setenv(nic_model::node_variable, std::to_string(node).c_str(), 1);
-    setenv("UCX_MODULES", "^ib,rdmacm", 1);
-    setenv("UCX_TLS", "self,sm,tcp", 1);
+    enter_node(node);
     if (std::ranges::count(cluster.ranks_without_nic, oob.oob_ep) != 0) {
       setenv("SYSFS_PATH", "/nonexistent", 1);
     }
     if (!cluster.memory_events) {
       setenv("UCX_MEM_EVENTS", "n", 1);
-    }
-    if (cluster.breaks) {
-      setenv("MLX5_DEBUG_FILE", "/dev/null", 1);  // libmlx5 dumps each error completion.
     }
     ClusterRank self(oob, options, model, node);
     body(self);
@@ -98,7 +90,7 @@ nic_model::Report on_cluster(const Cluster& cluster,
   return report;
 }
 
-void ClusterRank::meet() const { anywhere(false); }
+void ClusterRank::meet() const { test::meet(oob()); }
 
 bool ClusterRank::anywhere(bool mine) const {
   std::vector<char> all(size());
@@ -130,7 +122,7 @@ Subteam::Subteam(const ClusterRank& self, Ranks ranks)
   handle = self.make_team(params);
 }
 
-Subteam::Subteam(const ClusterRank& self) : Subteam(self, all_ranks(self.size())) {}
+Subteam::Subteam(const ClusterRank& self) : Subteam(self, all_ranks(self.size())) { self.meet(); }
 
 Subteam::~Subteam() { EXPECT_EQ(ucc_team_destroy(handle), UCC_OK); }
 

@@ -25,8 +25,8 @@ class ClusterTest : public ModelTest {
   void SetUp() override;
 };
 
-// STRETTO_TEST_SEEDS, or 1.
-unsigned seed_count();
+// Puts this process on a model node, before it opens the library.
+void enter_node(unsigned node);
 
 struct Cluster {
   Ranks node_sizes;
@@ -63,7 +63,7 @@ class ClusterRank : public Member {
 class Subteam {
  public:
   Subteam(const ClusterRank& self, Ranks members);
-  explicit Subteam(const ClusterRank& self);  // A new team of all.
+  explicit Subteam(const ClusterRank& self);  // A new team of all, who then meet.
   Subteam(const Subteam&) = delete;
   ~Subteam();
 

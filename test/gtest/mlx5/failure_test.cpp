@@ -1,6 +1,7 @@
 // Faults in set-up, which must end in a fallback; faults in flight, which must end in errors; and
 // bugs planted in the model, which the checks must notice.
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -9,7 +10,6 @@
 #include <filesystem>
 #include <fstream>
 
-#include "../../nic_model/request.h"
 #include "base/clock.h"
 #include "cluster.h"
 #include "faults/strike.h"
@@ -28,7 +28,8 @@ class SharedLog {
   ~SharedLog() { std::filesystem::remove(path_); }
 
   Cluster attach(Cluster cluster) const {
-    cluster.settings.emplace_back("LOG_FILE", path_);
+    cluster.settings.insert(cluster.settings.end(),
+                            {{"LOG_FILE", path_}, {"HISTORY_FORMAT", "none"}});
     return cluster;
   }
   std::size_t lines_with(std::string_view text) const {
@@ -57,11 +58,20 @@ std::ptrdiff_t open_descriptors() {
       });
 }
 
+// For faults of the NICs themselves, whose errors are then reported soon.
 Cluster breaking(const Ranks& sizes, const char* dc_threshold = "inf") {
-  return {sizes,
-          {{"TL_MLX5_PROBE_INTERVAL", "20ms"}, {"TL_MLX5_DC_THRESHOLD", dc_threshold}},
-          {},
-          true};
+  return {.node_sizes = sizes,
+          .settings = {{"TL_MLX5_PROBE_INTERVAL", "20ms"},
+                       {"TL_MLX5_ERROR_DELAY", "20ms"},
+                       {"TL_MLX5_DC_THRESHOLD", dc_threshold}},
+          .breaks = true};
+}
+
+// For faults of a rank, whose news must end every call, however long it takes to arrive.
+Cluster with_a_faulty_rank(const Ranks& sizes) {
+  Cluster cluster = breaking(sizes);
+  cluster.settings.emplace_back("TL_MLX5_ERROR_DELAY", "inf");
+  return cluster;
 }
 
 // Returns whether `condition` came true in time.
@@ -137,18 +147,19 @@ void fail_each_step(ClusterRank& self, std::uint64_t Options::* countdown, unsig
     self.set_model([&](Options& options) { options.*countdown = step; });
     {
       const Subteam team(self);
-      self.meet();
       fired = self.model.options().*countdown == 0;
       self.set_model([&](Options& options) { options.*countdown = 0; });
       const bool offloaded = check_alltoall(team, 8).starts_with("mlx5");
       EXPECT_TRUE(offloaded || fired);
       fallbacks += !offloaded;
+      self.meet();  // A late probe would fail on queues that have gone.
     }
     self.meet();
     EXPECT_EQ(self.model.report().live_objects, objects);
   }
   EXPECT_GE(fallbacks, least_steps);
-  EXPECT_EQ(open_descriptors(), descriptors);
+  // The progress thread may have one open for a moment.
+  EXPECT_TRUE(progress_until(self, 60, [&] { return open_descriptors() <= descriptors; }));
   EXPECT_EQ(fcntl(STDIN_FILENO, F_GETFD) >= 0, had_input);
 }
 
@@ -188,10 +199,11 @@ TEST_F(Mlx5Failure, AnErrorCompletionIsNeverASuccessOrAHang) {
 
 TEST_F(Mlx5Failure, AFailedRegistrationIsTriedAgainAndThenFailsEveryRank) {
   const SharedLog log;
-  on_cluster(log.attach(breaking({2, 2})), [](ClusterRank& self) {
+  on_cluster(log.attach(with_a_faulty_rank({2, 2})), [](ClusterRank& self) {
     const Subteam team(self);
     self.set_model([](Options& options) { options.commands_until_failure = 1; });
     check_alltoall(team, 8);
+    self.meet();
 
     // Rank 3's buffers are read-only by the time that it posts.
     const std::size_t bytes = Alltoall::storage_bytes(4, 8);
@@ -201,30 +213,34 @@ TEST_F(Mlx5Failure, AFailedRegistrationIsTriedAgainAndThenFailsEveryRank) {
     ucc_coll_args_t args{.coll_type = UCC_COLL_TYPE_ALLTOALL};
     args.src.info = {pages, 32, UCC_DT_UINT8, UCC_MEMORY_TYPE_HOST};
     args.dst.info = {pages + 32, 32, UCC_DT_UINT8, UCC_MEMORY_TYPE_HOST};
-    EXPECT_LT(self.run(args, team.handle), UCC_OK);
+    EXPECT_EQ(self.run(args, team.handle), UCC_ERR_NO_RESOURCE);
   });
-  // The other node logs the cause too, unless its NIC fails before the news comes.
-  EXPECT_GE(log.lines_with("registering 32 bytes with the NIC: Bad address"), 2U);
+  EXPECT_EQ(log.lines_with("registering 32 bytes with the NIC: Bad address"), 4U);
 }
 
 TEST_F(Mlx5Failure, CallsThatDifferFailOnEveryRank) {
   const SharedLog log;
-  on_cluster(log.attach(breaking({2, 2, 2})), [](ClusterRank& self) {
-    for (const bool odd_one : {self.rank() == 3, self.node == 1}) {
-      const Subteam team(self);
-      Alltoall call(team, odd_one ? 0 : 8);
-      call.post();
-      EXPECT_LT(call.wait(), UCC_OK);
-      self.meet();
+  on_cluster(log.attach(with_a_faulty_rank({2, 2, 2})), [&](ClusterRank& self) {
+    for (const auto& [odd_one, finding] :
+         {std::pair(self.rank() == 3, "made calls that differ"),
+          std::pair(self.node == 1, "made a call that differs from this one")}) {
+      // While a leader is kept off its core, the ranks that wait find the difference before it.
+      bool found_by_a_leader = false;
+      for (unsigned attempt = 0; attempt < 10 && !found_by_a_leader; ++attempt) {
+        const Subteam team(self);
+        Alltoall call(team, odd_one ? 0 : 8);
+        call.post();
+        EXPECT_EQ(call.wait(), UCC_ERR_INVALID_PARAM);
+        found_by_a_leader = self.anywhere(log.lines_with(finding) != 0);
+      }
+      EXPECT_TRUE(found_by_a_leader) << finding;
     }
   });
-  EXPECT_GT(log.lines_with("made calls that differ"), 0U);
-  EXPECT_GT(log.lines_with("made a call that differs from this one"), 0U);
 }
 
 TEST_F(Mlx5Failure, NothingWritesToABufferAfterItsRequestHasTimedOut) {
   const SharedLog log;
-  on_cluster(log.attach(breaking({2, 2})), [](ClusterRank& self) {
+  on_cluster(log.attach(with_a_faulty_rank({2, 2})), [](ClusterRank& self) {
     const Subteam team(self);
     Alltoall call(team, 8, {.timeout = self.rank() == 1 ? 0.5 : 0});
     const std::uint64_t& messages = self.model.report().nodes[0].messages;
@@ -245,11 +261,11 @@ TEST_F(Mlx5Failure, NothingWritesToABufferAfterItsRequestHasTimedOut) {
     self.meet();
     if (self.node == 1) {
       call.post();
-      EXPECT_LT(call.wait(), UCC_OK);
+      EXPECT_EQ(call.wait(), UCC_ERR_TIMED_OUT);
     }
     self.meet();
     if (self.rank() == 0) {
-      EXPECT_LT(call.wait(), UCC_OK);
+      EXPECT_EQ(call.wait(), UCC_ERR_TIMED_OUT);
     } else if (self.rank() == 1) {
       EXPECT_EQ(call.received(), at_the_error);
     }
@@ -263,10 +279,11 @@ TEST_F(Mlx5Failure, ACutLinkIsNoticedByTheNodesThatOnlyWait) {
     const Subteam team(self);
     Alltoall call(team, 8);
     if (self.node != 2) {
+      // Two ready flags, and then the data and its count for the node that is ready too.
+      const std::uint64_t& messages = self.model.report().nodes[self.node].messages;
+      const std::uint64_t all_sent = messages + 4;
       call.post();
-      while (self.model.report().nodes[self.node].probes == 0) {
-        ucc_context_progress(self.context());
-      }
+      EXPECT_TRUE(progress_until(self, 60, [&] { return messages == all_sent; }));
     }
     self.set_model([](Options& options) { options.nodes[2].port_active = false; });
     if (self.node != 2) {
@@ -291,6 +308,7 @@ TEST_F(Mlx5Failure, ProbingALateNodeBreaksNoRule) {
         }
         EXPECT_TRUE(check_alltoall(team, 100 + 20 * late).starts_with("mlx5"));
       }
+      self.meet();
     });
     EXPECT_EQ(report.violations, 0U) << report.first_violation.data();
     EXPECT_EQ(report.leaked_objects, 0U);
@@ -321,12 +339,12 @@ TEST_F(Mlx5Failure, AWaitThatPassesAtOnceDoesNotEndTheCall) {
   });
 }
 
-TEST_F(Mlx5Failure, ARankThatDiesFailsEveryOther) {
+TEST_F(Mlx5Failure, ARankThatDiesIsNamedByEveryOther) {
+  constexpr std::size_t survivors = 5;
   for (const unsigned victim : {2, 3}) {  // A leader, and a rank that is none.
     const SharedLog log;
-    Cluster cluster = log.attach(breaking({2, 3, 1}));
+    Cluster cluster = log.attach(with_a_faulty_rank({2, 3, 1}));
     cluster.loses_a_rank = true;
-    cluster.settings.emplace_back("TL_MLX5_PROBE_INTERVAL", "1s");  // Time for the news to come.
     on_cluster(cluster, [&](ClusterRank& self) {
       const Subteam team(self);
       Alltoall call(team, 8, {.persistent = true});
@@ -336,21 +354,19 @@ TEST_F(Mlx5Failure, ARankThatDiesFailsEveryOther) {
         _exit(0);
       }
       call.post();
-      EXPECT_LT(call.wait(), UCC_OK);
+      EXPECT_EQ(call.wait(), UCC_ERR_IO_ERROR);
+      // The OOB needs all ranks, so the survivors meet in the log.
+      progress_until(self, 60, [&] { return log.lines_with("") >= survivors; });
     });
-    EXPECT_GT(log.lines_with("is lost: "), 0U);
+    EXPECT_EQ(log.lines_with(""), survivors);
+    EXPECT_EQ(log.lines_with(fmt::format("the team has failed: rank {} (", victim)), survivors);
   }
 }
 
 // The work is the same each time: two chunkfuls of oblong blocks for each peer, and new buffers.
 void strike_cluster(const Strike& strike) {
   nic_model::Model model(Options{});
-  const auto enter = [](Rank rank) {
-    setenv(nic_model::node_variable, std::to_string(rank / 2).c_str(), 1);
-    setenv("UCX_MODULES", "^ib,rdmacm", 1);
-    setenv("UCX_TLS", "self,sm,tcp", 1);
-    setenv("MLX5_DEBUG_FILE", "/dev/null", 1);
-  };
+  const auto enter = [](Rank rank) { enter_node(rank / 2); };
   const MemberOptions options{{{"NODE_MAP", "0,0,1,1"},
                                {"TL_MLX5_TUNE", "alltoall:inf"},
                                {"TL_MLX5_SELF_TEST_TIMEOUT", "120"}}};

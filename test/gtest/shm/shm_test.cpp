@@ -112,8 +112,7 @@ TEST(Shm, LibraryMemoryIsReadWithoutItsOwnersHelp) {
       EXPECT_EQ(member.wait(request), UCC_OK);
       EXPECT_EQ(std::count(dst.begin() + count, dst.end(), 8), count);
     }
-    std::array<char, 2> all{};
-    launch::oob_allgather(member.oob(), "", all.data(), 1);
+    meet(member.oob());
     EXPECT_EQ(member.wait(request), UCC_OK);
     ucc_collective_finalize(request);
   });
@@ -200,6 +199,7 @@ TEST(Shm, AKilledPeerIsNamedAndLeavesNoFile) {
           const Member member(oob, shm_with({}));
           std::vector<int> values(count, 1);
           EXPECT_EQ(member.run(sum_in_place(values)), UCC_OK);
+          meet(oob);
           if (member.rank() == 1) {
             raise(SIGKILL);
           }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "algorithms/harness/forcing.h"
-#include "algorithms/harness/run_case.h"
+#include "faults/outcomes.h"
 #include "support/processes.h"
 
 // UCX 1.13 loses a few of its own blocks when a connection is cut in the middle of a message, as
@@ -16,6 +16,8 @@ extern "C" STRETTO_EXPORT const char* __lsan_default_suppressions() { return "le
 namespace stretto::test {
 namespace {
 
+using testing::HasSubstr;
+
 struct Route {
   const char* name;
   const char* ucx_transports;
@@ -24,19 +26,10 @@ struct Route {
 
 void PrintTo(const Route& route, std::ostream* out) { *out << route.name; }
 
-void meet(const ucc_oob_coll_t& oob) {
-  std::vector<char> all(oob.n_oob_eps);
-  launch::oob_allgather(oob, "", all.data(), 1);
-}
-
 void progress(const Member& member, int times) {
   for (int i = 0; i < times; ++i) {
     ucc_context_progress(member.context());
   }
-}
-
-ucc_status_t barrier(const Member& member, ucc_team_h team = nullptr) {
-  return member.run({.coll_type = UCC_COLL_TYPE_BARRIER}, team);
 }
 
 ucc_team_h make_second_team(const Member& member) {
@@ -115,10 +108,6 @@ std::string output_of(Action action) {
   action();
   const std::string errors = testing::internal::GetCapturedStderr();
   return testing::internal::GetCapturedStdout() + errors;
-}
-
-bool contains(const std::string& text, const std::string& part) {
-  return text.find(part) != std::string::npos;
 }
 
 class Ucp : public testing::TestWithParam<Route> {
@@ -213,6 +202,7 @@ TEST_P(Ucp, ALatePeerWritesNothingAfterATimeoutAndOtherTeamsGoOn) {
     on_ranks(2, {{{"LOG_LEVEL", "fatal"}}}, [&](Member& member) {
       ucc_team_h doomed = make_second_team(member);
       Exchange exchange(member, bytes);
+      meet(member.oob());
       if (member.rank() == 0) {
         exchange.post(doomed, 0.05);
         EXPECT_EQ(exchange.finish(), UCC_ERR_TIMED_OUT);
@@ -231,6 +221,10 @@ TEST_P(Ucp, ALatePeerWritesNothingAfterATimeoutAndOtherTeamsGoOn) {
   }
 }
 
+// With no peer timeout there is no progress thread, so a rank that makes no progress has halted.
+const MemberOptions able_to_halt{
+    {{"LOG_LEVEL", "fatal"}, {"TL_UCP_LINGER", "20ms"}, {"PEER_TIMEOUT", "inf"}}};
+
 // Posts an exchange that is too long to get through in a few turns, and takes those in lockstep.
 Exchange start_in_lockstep(Member& member, unsigned turns, double timeout) {
   EXPECT_TRUE(Exchange(member, mib).succeeds());
@@ -246,7 +240,7 @@ Exchange start_in_lockstep(Member& member, unsigned turns, double timeout) {
 
 TEST_P(Ucp, APeerThatHaltsAtAnyStageWritesNothingAfterATimeout) {
   for (const unsigned turns : {1, 3}) {
-    on_ranks(2, {{{"LOG_LEVEL", "fatal"}, {"TL_UCP_LINGER", "20ms"}}}, [&](Member& member) {
+    on_ranks(2, able_to_halt, [&](Member& member) {
       Exchange exchange = start_in_lockstep(member, turns, member.rank() == 0 ? 0.05 : 1);
       if (member.rank() == 0) {
         EXPECT_EQ(exchange.finish(), UCC_ERR_TIMED_OUT);
@@ -263,7 +257,7 @@ TEST_P(Ucp, APeerThatHaltsAtAnyStageWritesNothingAfterATimeout) {
 
 TEST_P(Ucp, ClosingInTheMiddleOfALongMessageIsQuiet) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
-    auto member = join(oob, {{{"LOG_LEVEL", "fatal"}, {"TL_UCP_LINGER", "20ms"}}});
+    auto member = join(oob, able_to_halt);
     Exchange exchange = start_in_lockstep(*member, 2, 0.05);
     for (unsigned turn = 0; turn < 2; ++turn) {
       if (turn == oob.oob_ep) {
@@ -331,10 +325,8 @@ TEST_P(Ucp, ADeadPeerFailsWhatWaitsForItAndIsNamed) {
     on_bare_processes(2, [&](const ucc_oob_coll_t& oob) {
       const auto joined = join(oob);
       const Member& member = *joined;
-      ASSERT_EQ(barrier(member), UCC_OK);
-      const pid_t self = getpid();
-      std::array<pid_t, 2> pids{};
-      launch::oob_allgather(oob, &self, pids.data(), sizeof self);
+      ASSERT_EQ(member.run(barrier), UCC_OK);
+      const pid_t second = pid_of_rank(oob, 1);
       if (member.rank() == 1) {
         _exit(0);
       }
@@ -345,9 +337,34 @@ TEST_P(Ucp, ADeadPeerFailsWhatWaitsForItAndIsNamed) {
         status = exchange.finish();
       });
       EXPECT_EQ(status, UCC_ERR_IO_ERROR);
-      EXPECT_TRUE(contains(output, "pid " + std::to_string(pids[1]))) << output;
+      EXPECT_THAT(output, HasSubstr(fmt::format("pid {})", second)));
     });
   }
+}
+
+TEST_P(Ucp, ASendToAPeerThatWentAfterAFailureReportsThatFailure) {
+  on_bare_processes(3, [&](const ucc_oob_coll_t& oob) {
+    setenv("UCX_LOG_LEVEL", "fatal", 1);
+    const auto member = join(oob, able_to_halt);
+    ASSERT_TRUE(Exchange(*member, 8).succeeds());
+    const pid_t second = pid_of_rank(oob, 1);
+    // An unread message makes the kernel reset the connection, so that the next send fails.
+    if (std::array<int, 1> value{}; member->rank() == 2) {
+      ASSERT_EQ(member->run(between(2, 1, value)), UCC_OK);
+    }
+    meet(oob);
+    if (member->rank() == 0) {
+      stretto_team_abort(member->team(), "the cause");
+      progress(*member, 100);
+    }
+    meet(oob);
+    if (member->rank() == 1) {
+      _exit(0);
+    }
+    await_exit(second);
+    EXPECT_FALSE(Exchange(*member, 8).succeeds());
+    EXPECT_THAT(failure_of(member->team()), HasSubstr("aborted it: the cause"));
+  });
 }
 
 TEST(UcpSettings, ReachUcx) {
@@ -357,7 +374,7 @@ TEST(UcpSettings, ReachUcx) {
       setenv(setting.first, setting.second, 1);
       const std::string output =
           output_of([&] { EXPECT_THROW(Member(oob, {{{"TLS", "ucp"}}}), launch::StatusError); });
-      EXPECT_TRUE(contains(output, setting.second)) << output;
+      EXPECT_THAT(output, HasSubstr(setting.second));
     });
   }
 }
