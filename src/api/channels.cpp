@@ -1,8 +1,8 @@
 // Device channels.
 #include "proxy/channels.h"
 
-#include "api/ep_arguments.h"
 #include "api/mortal.h"
+#include "api/sized_struct.h"
 
 using namespace stretto;
 using namespace stretto::api;
@@ -89,11 +89,7 @@ STRETTO_EXPORT ucc_status_t stretto_channels_status(stretto_channels_h channels,
 STRETTO_EXPORT ucc_status_t stretto_channels_read_counters(stretto_channels_h channels,
                                                            stretto_channels_counters_t* counters) {
   return guarded(__func__, [&] {
-    const std::size_t size = not_null(counters, "counters").struct_size;
-    require(size >= sizeof *counters,
-            "counters->struct_size is {}, but must be the struct's sizeof, which is {} in this "
-            "release",
-            size, sizeof *counters);
+    const std::size_t size = struct_size_of(counters, "counters");
     *counters = live(channels, "channels").counters();
     counters->struct_size = size;
   });

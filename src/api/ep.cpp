@@ -1,10 +1,16 @@
 #include <stretto/ep.h>
 
 #include "api/ep_arguments.h"
+#include "api/sized_struct.h"
 #include "base/hash.h"
 
 namespace stretto::api {
 namespace {
+
+Context& context_of_live(stretto_ep_handle_h handle) {
+  require(not_null(handle, "handle").is_live(), "the handle has been destroyed");
+  return team_of(handle->owner).context();
+}
 
 template <class... Values>
 std::uint32_t signature_of(const Values&... values) {
@@ -74,7 +80,7 @@ STRETTO_EXPORT ucc_status_t stretto_ep_plan_init(const stretto_ep_plan_args_t* a
     const Context::Entered entered(ranks.context());
     stretto_ep_plan_args_t plan = read_sized(args, "args");
     check_plan(plan, ranks);
-    auto made = std::make_unique<ep::Handle>(ranks, plan);
+    auto made = std::make_unique<ep::Handle>(team, ranks, plan);
     made->masks = ranks.outlives_losses();
     auto task = make_task(Op::plan, std::make_unique<ep::HandleCall>(*made), plan.stream, 0);
     made->transport = &task->transport_team();
@@ -86,11 +92,8 @@ STRETTO_EXPORT ucc_status_t stretto_ep_plan_init(const stretto_ep_plan_args_t* a
 STRETTO_EXPORT ucc_status_t stretto_ep_handle_query(stretto_ep_handle_h handle,
                                                     stretto_ep_handle_info_t* info) {
   return guarded(__func__, [&] {
-    const Context::Entered entered(not_null(handle, "handle").team.context());
-    const std::size_t size = not_null(info, "info").struct_size;
-    require(size >= sizeof *info,
-            "info->struct_size is {}, but must be the struct's sizeof, which is {} in this release",
-            size, sizeof *info);
+    const Context::Entered entered(context_of_live(handle));
+    const std::size_t size = struct_size_of(info, "info");
     require(handle->routes != nullptr, "the handle's plan has not been posted");
     *info = {.struct_size = size, .rows_per_expert = info->rows_per_expert};
     handle->routes->describe(*info);
@@ -100,7 +103,7 @@ STRETTO_EXPORT ucc_status_t stretto_ep_handle_query(stretto_ep_handle_h handle,
 
 STRETTO_EXPORT ucc_status_t stretto_ep_handle_destroy(stretto_ep_handle_h handle) {
   return guarded(__func__, [&] {
-    const Context::Entered entered(not_null(handle, "handle").team.context());
+    const Context::Entered entered(context_of_live(handle));
     require(handle->live_calls == 0, "the handle still has {} requests: finalize them first",
             handle->live_calls);
     delete handle;
@@ -111,7 +114,7 @@ STRETTO_EXPORT ucc_status_t stretto_ep_dispatch_init(const stretto_ep_dispatch_a
                                                      ucc_coll_req_h* request,
                                                      stretto_ep_handle_h handle) {
   return guarded(__func__, [&] {
-    const Context::Entered entered(not_null(handle, "handle").team.context());
+    const Context::Entered entered(context_of_live(handle));
     ucc_coll_req_h& result = not_null(request, "request");
     auto details = std::make_unique<ep::DispatchCall>(*handle);
     stretto_ep_dispatch_args_t& mine = details->args = read_sized(args, "args");
@@ -126,7 +129,7 @@ STRETTO_EXPORT ucc_status_t stretto_ep_combine_init(const stretto_ep_combine_arg
                                                     ucc_coll_req_h* request,
                                                     stretto_ep_handle_h handle) {
   return guarded(__func__, [&] {
-    const Context::Entered entered(not_null(handle, "handle").team.context());
+    const Context::Entered entered(context_of_live(handle));
     ucc_coll_req_h& result = not_null(request, "request");
     auto details = std::make_unique<ep::CombineCall>(*handle);
     const stretto_ep_combine_args_t& mine = details->args = read_sized(args, "args");

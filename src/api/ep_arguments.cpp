@@ -1,23 +1,16 @@
 #include "api/ep_arguments.h"
 
+#include <algorithm>
+
 #include "ep/routing.h"
 #include "memory/datatype.h"
 
 namespace stretto::api {
 namespace {
 
-// A C caller may store any number in an enum, and C++ may not load it as that enum.
-template <class Enum>
-int number_in(const Enum& field) {
-  static_assert(sizeof(Enum) == sizeof(int));
-  int number = 0;
-  std::memcpy(&number, &field, sizeof number);
-  return number;
-}
-
 template <class Enum>
 void check_choice(const Enum& field, Enum last, const char* name) {
-  const int number = number_in(field);
+  const auto number = static_cast<int>(number_in(field));
   require(number >= 0 && number <= static_cast<int>(last), "{} is {}, but must be 0 to {}", name,
           number, static_cast<int>(last));
 }
@@ -42,7 +35,7 @@ void check_array(const void* pointer, std::uint64_t rows, std::size_t alignment,
 }
 
 void check_memory_type(const ucc_memory_type_t& type) {
-  const int number = number_in(type);
+  const auto number = static_cast<int>(number_in(type));
   require(number == UCC_MEMORY_TYPE_HOST || number == UCC_MEMORY_TYPE_CUDA,
           "mem_type is {}, but must be UCC_MEMORY_TYPE_HOST or UCC_MEMORY_TYPE_CUDA", number);
 }

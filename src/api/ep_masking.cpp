@@ -1,6 +1,6 @@
 #include <stretto/ep.h>
 
-#include "api/ep_arguments.h"
+#include "api/boundary.h"
 #include "core/lookout.h"
 
 using namespace stretto;

@@ -1,4 +1,4 @@
-#include "api/ep_arguments.h"
+#include "api/sized_struct.h"
 #include "base/hash.h"
 #include "core/matmul_call.h"
 

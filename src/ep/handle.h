@@ -27,9 +27,14 @@ class Routes {
 }  // namespace stretto::ep
 
 struct stretto_ep_handle : stretto::Pooled {
-  stretto_ep_handle(stretto::Team& team, const stretto_ep_plan_args_t& plan)
-      : team(team), plan(plan) {}
+  stretto_ep_handle(ucc_team_h owner, stretto::Team& team, const stretto_ep_plan_args_t& plan)
+      : owner(owner), team(team), plan(plan) {}
+  ~stretto_ep_handle() { mark_ = 0; }
 
+  // False for a destroyed handle whose memory has not been reused.
+  bool is_live() const { return mark_ == live_mark; }
+
+  ucc_team_h owner;  // The caller's name for `team`, which tells whether that still exists.
   stretto::Team& team;
   stretto_ep_plan_args_t plan;  // With expert_alignment at least 1.
   bool masks = false;           // Its calls go on without the ranks that the team has lost.
@@ -37,6 +42,11 @@ struct stretto_ep_handle : stretto::Pooled {
   std::unique_ptr<stretto::ep::Routes> routes;
   std::size_t live_calls = 0;
   std::uint64_t queried_rows = 0;  // N, as the caller last heard it.
+
+ private:
+  static constexpr std::uint32_t live_mark = 0x6c646e48;
+
+  volatile std::uint32_t mark_ = live_mark;  // A plain store would be dropped from the destructor.
 };
 
 namespace stretto::ep {

@@ -200,6 +200,35 @@ TEST(Arguments, MayComeFromALaterHeader) {
   });
 }
 
+TEST(Handles, AreRefusedOnceTheyOrTheirTeamAreDestroyed) {
+#ifdef STRETTO_ADDRESS_SANITIZER
+  GTEST_SKIP() << "the pools keep nothing under AddressSanitizer, which reports this itself";
+#endif
+  with_a_batch({.tokens = {5, 5}}, [](Rig& rig, Batch& batch) {
+    ucc_team_h team =
+        rig.member().make_team({.mask = UCC_TEAM_PARAM_FIELD_OOB, .oob = rig.member().oob()});
+    std::array<stretto_ep_handle_h, 2> handles{};
+    ucc_coll_req_h request = nullptr;
+    for (stretto_ep_handle_h& handle : handles) {
+      ASSERT_EQ(stretto_ep_plan_init(&batch.plan_args, &handle, &request, team), UCC_OK);
+      ASSERT_EQ(ucc_collective_finalize(request), UCC_OK);
+    }
+    const auto expect_refusals_of = [&](stretto_ep_handle_h handle, const char* words) {
+      stretto_ep_handle_info_t info{.struct_size = sizeof info};
+      expect_refusal([&] { return stretto_ep_handle_query(handle, &info); }, words);
+      expect_refusal(
+          [&] { return stretto_ep_dispatch_init(&batch.dispatch_args, &request, handle); }, words);
+      expect_refusal([&] { return stretto_ep_combine_init(&batch.combine_args, &request, handle); },
+                     words);
+      expect_refusal([&] { return stretto_ep_handle_destroy(handle); }, words);
+    };
+    ASSERT_EQ(stretto_ep_handle_destroy(handles[0]), UCC_OK);
+    expect_refusals_of(handles[0], "the handle has been destroyed");
+    ASSERT_EQ(ucc_team_destroy(team), UCC_OK);
+    expect_refusals_of(handles[1], "the team has been destroyed");
+  });
+}
+
 TEST(Calls, OutOfOrderAreRefused) {
   with_a_batch({.tokens = {5, 5}}, [](Rig& rig, Batch& batch) {
     const auto expect_failure = [&](const Request& request, const char* words) {
