@@ -5,8 +5,7 @@
 // 1. A call comes after those that its thread made before, and after those of threads with which it
 //    has synchronised since, as by __syncthreads. A transfer sees what was written before its call.
 // 2. A signal arrives after all earlier puts and signals on its channel. A thread whose wait or
-// poll
-//    has succeeded sees their data, and so do threads that then synchronise with it.
+//    poll has succeeded sees their data, and so do threads that then synchronise with it.
 // 3. A flush returns once all earlier puts, gets and signals on its channel have taken effect.
 //    Until then a put's source must not change, unless the peer has answered a later signal, and a
 //    get's destination must not be read.

@@ -5,7 +5,6 @@
 #include <functional>
 #include <optional>
 
-#include "core/courier.h"
 #include "core/team.h"
 #include "proxy/device.h"
 
@@ -27,8 +26,6 @@ struct Options {
   bool other_nodes_only = false;
   // Called once. What it throws fails the creation on all ranks.
   std::function<std::unique_ptr<Device>()> open_device = open_host_device;
-  // If unset, the context's best transport supplies the courier.
-  std::function<std::unique_ptr<Courier>()> open_courier = {};
 };
 
 // A rank's channels to the ranks of a team, with the proxy that serves them. They end when the team

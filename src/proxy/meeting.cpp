@@ -173,8 +173,7 @@ void Meeting::open_network() {
   const std::size_t bytes = round_up(options_.staging_bytes, 128 * kib);
   site.staging = Mapping(Descriptor::anonymous_file("stretto-staging", bytes), 0, bytes);
   site.device->pin(site.staging.bytes());
-  std::unique_ptr<Courier> courier =
-      options_.open_courier ? options_.open_courier() : open_best_courier(team_.context());
+  std::unique_ptr<Courier> courier = open_best_courier(team_.context());
   own_address_ = courier->address();
   card_.address_bytes = own_address_.size();
   equipment_.network = std::make_unique<NetworkRoute>(site, std::move(courier));

@@ -80,4 +80,9 @@ int current_device() {
   return driver().device_of_context(&device) == CUDA_SUCCESS ? device : 0;
 }
 
+int device_for(const void* pointer) {
+  const std::optional<PointerFacts> facts = inspect(pointer);
+  return facts && facts->kind == MemoryKind::cuda ? facts->device : current_device();
+}
+
 }  // namespace stretto::gpu

@@ -83,5 +83,7 @@ std::optional<Allocation> shareable_allocation_at(const void* pointer);
 
 // The device of the calling thread, which is the first one if it has picked none.
 int current_device();
+// The device that holds `pointer`, or else the current one.
+int device_for(const void* pointer);
 
 }  // namespace stretto::gpu

@@ -4,30 +4,38 @@
 
 namespace stretto::gpu {
 
+// Makes a context current, and then leaves the thread as it found it, even with no context.
+class ContextSwitch : Pinned {
+ public:
+  explicit ContextSwitch(CUcontext context) : inner_(context) {
+    driver().get_context(&outer_);
+    if (outer_ != inner_) {
+      driver().set_context(inner_);
+    }
+  }
+  ~ContextSwitch() {
+    if (outer_ != inner_) {
+      driver().set_context(outer_);
+    }
+  }
+
+ private:
+  CUcontext inner_;
+  CUcontext outer_ = nullptr;
+};
+
 // Holds a device's primary context, which is the one that the program's runtime uses.
 class PrimaryContext : Pinned {
  public:
-  // Held around CUDA calls. It leaves the thread as it found it, even with no context, and keeps
-  // our calls from spoiling a graph that the program is capturing.
-  class Entered : Pinned {
+  // Held around CUDA calls. It also keeps them from spoiling a graph that the program is capturing.
+  class Entered : ContextSwitch {
    public:
-    explicit Entered(const PrimaryContext& primary) : inner_(primary.context_) {
-      driver().get_context(&outer_);
-      if (outer_ != inner_) {
-        driver().set_context(inner_);
-      }
+    explicit Entered(const PrimaryContext& primary) : ContextSwitch(primary.context_) {
       driver().exchange_capture_mode(&mode_);
     }
-    ~Entered() {
-      driver().exchange_capture_mode(&mode_);
-      if (outer_ != inner_) {
-        driver().set_context(outer_);
-      }
-    }
+    ~Entered() { driver().exchange_capture_mode(&mode_); }
 
    private:
-    CUcontext inner_;
-    CUcontext outer_ = nullptr;
     CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 

@@ -24,8 +24,7 @@ class CudaMemory : public MemoryComponent {
   }
 
   std::shared_ptr<Copier> open_copier(const void* sample) override {
-    const std::optional<PointerFacts> facts = inspect(sample);
-    return copier_of(facts && facts->kind == MemoryKind::cuda ? facts->device : current_device());
+    return copier_of(device_for(sample));
   }
 };
 

@@ -34,7 +34,7 @@ void add_collective(Op op, std::vector<CudaAlgorithm>& all) {
   if (moves_data && !reduces(op)) {
     add("copy_engine", "copies through the windows, and waits on no SM", Method::copy_engine);
   }
-  // Upstream's names, and the one that alltoall's kernel had.
+  // Rules may also use upstream's names, and `push` for alltoall.
   const std::string_view usual = all[first].name;
   for (const std::string_view name : {"auto", "ring", "linear", "nvls", "push"}) {
     if (name != usual && (name != "push" || op == Op::alltoall)) {

@@ -55,8 +55,7 @@ class Postbox : Pinned {
 
   // Notes wait for their team's reader, since a send may be a peer's first GPU call.
   void add_reader(std::uint64_t team_key, Reader& reader) { readers_[team_key] = &reader; }
-  // Later offers are refused. It drops the team's unsent notes, so that their descriptors may
-  // close.
+  // Refuses later offers, and drops the team's unsent notes so that their descriptors may close.
   void close(const Team& team);
 
   void send(const Team& team, Rank to, Note note, int descriptor = -1);

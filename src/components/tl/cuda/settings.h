@@ -46,8 +46,7 @@ inline constexpr TextSetting links_setting{
     "TL_CUDA_LINKS",
     "",
     "For tests: takes rank i to be on GPU i of a described machine. A row for each GPU, with "
-    "commas "
-    "between, has a letter for its link to each: n for NVLink, p for PCIe, x for none.",
+    "commas between, has a letter for its link to each: n for NVLink, p for PCIe, x for none.",
     {.team_wide = true, .hidden = true}};
 
 inline constexpr BytesSetting shot_size_setting{

@@ -43,11 +43,6 @@ const void* sample_buffer(const Call& call) {
   }
 }
 
-int device_of(const Call& call) {
-  const std::optional<PointerFacts> facts = inspect(sample_buffer(call));
-  return facts && facts->kind == MemoryKind::cuda ? facts->device : current_device();
-}
-
 }  // namespace
 
 CudaTeam::~CudaTeam() {
@@ -63,7 +58,7 @@ CudaTeam::~CudaTeam() {
 void CudaTeam::open_device(const Call& call) const {
   if (!device_) {
     Stager::release_streams(team_.context());
-    const int ordinal = device_of(call);
+    const int ordinal = device_for(sample_buffer(call));
     const PrimaryContext::Entered entered(context_.emplace(ordinal));
     device_.emplace(ordinal, *context_, settings_);
   }

@@ -17,8 +17,7 @@ bool has_one_source(Op op);
 std::uint64_t agreed_longest_block(const Call& call);
 std::uint32_t with_counts(std::uint64_t signature, const Call& call);
 
-// The least ranges that hold all that other ranks get from this one, and all that it gets from
-// them.
+// The least ranges that hold all that other ranks get from this one, and it from them.
 ConstBytes lent_bytes(const Transfers& transfers, const Group& group);
 ConstBytes awaited_bytes(const Transfers& transfers, const Group& group);
 

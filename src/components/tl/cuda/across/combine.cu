@@ -10,18 +10,11 @@
 namespace stretto::gpu {
 namespace {
 
-class FarCombine : Crossing {
+class FarCombine : public Crossing {
  public:
   __device__ explicit FarCombine(const FarParams<CombineParams>& params)
       : Crossing(params.near.exchange, params.crossing), params_(params.near) {}
 
-  __device__ void run() {
-    if (begin() && (crossing_.second_half ? second_half() : first_half())) {
-      finish();
-    }
-  }
-
- private:
   __device__ bool first_half() {
     reset_counters();
     bool well = true;
@@ -52,6 +45,7 @@ class FarCombine : Crossing {
     return true;
   }
 
+ private:
   template <class Visit>
   __device__ void for_own_tokens(std::uint32_t round, Visit visit) const {
     for (auto token = first_token(round) + warp_in_grid(); token < first_token(round + 1);
@@ -165,7 +159,7 @@ class FarCombine : Crossing {
 
 __global__ __launch_bounds__(mover_threads, 1) void far_combine(
     const __grid_constant__ FarParams<CombineParams> params) {
-  FarCombine(params).run();
+  Crossing::run(FarCombine(params));
 }
 
 }  // namespace

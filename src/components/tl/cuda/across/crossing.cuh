@@ -14,13 +14,6 @@ namespace stretto::gpu {
 // queues behind the peer's rows, so a longer lead would wait and leave the network idle.
 inline constexpr std::uint32_t lane_lead = lane_depth / 2;
 
-// Ranks reach only each other's windows, and so need nothing of each other's arguments.
-struct NoPort {
-  static constexpr std::uint32_t pointers = 0;
-
-  std::uint64_t unused;
-};
-
 // One lane's slot of one of this rank's tokens.
 struct Departure {
   SlotRecord record;
@@ -30,7 +23,17 @@ struct Departure {
   StagedToken entry;  // In the parcel for that node.
 };
 
+// Ranks reach only each other's windows, and so need nothing of each other's arguments.
 class Crossing : protected Mover<NoPort> {
+ public:
+  // Runs the half that the launch names.
+  template <class Call>
+  __device__ static void run(Call&& call) {
+    if (call.begin() && (call.crossing_.second_half ? call.second_half() : call.first_half())) {
+      call.finish();
+    }
+  }
+
  protected:
   __device__ Crossing(const ExchangeParams& exchange, const CrossingParams& params)
       : Mover(exchange.fabric),

@@ -10,18 +10,11 @@
 namespace stretto::gpu {
 namespace {
 
-class FarDispatch : Crossing {
+class FarDispatch : public Crossing {
  public:
   __device__ explicit FarDispatch(const FarParams<DispatchParams>& params)
       : Crossing(params.near.exchange, params.crossing), params_(params.near) {}
 
-  __device__ void run() {
-    if (begin() && (crossing_.second_half ? second_half() : first_half())) {
-      finish();
-    }
-  }
-
- private:
   __device__ bool first_half() {
     reset_counters();
     for (std::uint32_t round = 0; round < rounds_in_first_half(); ++round) {
@@ -54,6 +47,7 @@ class FarDispatch : Crossing {
     return true;
   }
 
+ private:
   __device__ bool pack(std::uint32_t round) {
     if (!ferry_.await_room(round)) {
       return false;
@@ -111,7 +105,7 @@ class FarDispatch : Crossing {
 
 __global__ __launch_bounds__(mover_threads, 1) void far_dispatch(
     const __grid_constant__ FarParams<DispatchParams> params) {
-  FarDispatch(params).run();
+  Crossing::run(FarDispatch(params));
 }
 
 }  // namespace

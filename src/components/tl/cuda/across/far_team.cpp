@@ -18,8 +18,7 @@ FarTeam::~FarTeam() {
 void FarTeam::open_device(const stretto_ep_routing_t& routing) const {
   if (!device_) {
     Stager::release_streams(team_.context());
-    const std::optional<PointerFacts> facts = inspect(routing.topk_idx);
-    const int ordinal = facts && facts->kind == MemoryKind::cuda ? facts->device : current_device();
+    const int ordinal = device_for(routing.topk_idx);
     const PrimaryContext::Entered entered(context_.emplace(ordinal));
     device_.emplace(ordinal, *context_, settings_);
     device_->load(survey_kernel().function);

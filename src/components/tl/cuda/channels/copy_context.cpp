@@ -15,19 +15,6 @@ Function* from_driver(const char* name) {
 
 }  // namespace
 
-CopyContext::Entered::Entered(const CopyContext& context) : inner_(context.context_) {
-  driver().get_context(&outer_);
-  if (outer_ != inner_) {
-    driver().set_context(inner_);
-  }
-}
-
-CopyContext::Entered::~Entered() {
-  if (outer_ != inner_) {
-    driver().set_context(outer_);
-  }
-}
-
 const CopyContext& CopyContext::of(int ordinal) {
   static std::mutex mutex;
   static auto& contexts = *new std::map<int, CopyContext>;

@@ -11,21 +11,12 @@ namespace stretto::gpu {
 // The driver still sends copies of cudaMalloc's memory through the context that allocated it.
 class CopyContext : Pinned {
  public:
-  class Entered : Pinned {
-   public:
-    explicit Entered(const CopyContext& context);
-    ~Entered();
-
-   private:
-    CUcontext inner_;
-    CUcontext outer_ = nullptr;
-  };
-
   // The one of that GPU. It lasts as long as the process, since making one takes 0.1 s.
   static const CopyContext& of(int ordinal);
 
   explicit CopyContext(int ordinal);
 
+  ContextSwitch enter() const { return ContextSwitch(context_); }
   // Leaves it current on the calling thread.
   void enter_for_good() const;
 

@@ -6,7 +6,7 @@ namespace stretto::gpu {
 
 CopyStream::CopyStream(const CopyContext& context, std::vector<ConstBytes> staging)
     : context_(context), staging_(std::move(staging)) {
-  const CopyContext::Entered entered(context_);
+  const ContextSwitch entered = context_.enter();
   int lowest = 0;
   int highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "asking for stream priorities");
@@ -17,7 +17,7 @@ CopyStream::CopyStream(const CopyContext& context, std::vector<ConstBytes> stagi
 }
 
 CopyStream::~CopyStream() {
-  const CopyContext::Entered entered(context_);
+  const ContextSwitch entered = context_.enter();
   cudaStreamSynchronize(stream_.get());
   open_events_.clear();
   spare_events_.clear();

@@ -35,7 +35,16 @@ struct alignas(16) Clock {
   std::uint64_t barriers;
 };
 
-enum class Cause : std::uint8_t { none, timed_out, aborted, mismatch, no_buffer, masked, no_lane };
+enum class Cause : std::uint8_t {
+  none,
+  timed_out,
+  aborted,
+  mismatch,
+  no_buffer,
+  masked,
+  no_lane,
+  earlier_mismatch
+};
 
 // How waits and failures name a rank of another node, where the fabric is one node of a team.
 constexpr Rank far_rank(Rank in_whole_team) { return most_ranks + in_whole_team; }
@@ -109,6 +118,12 @@ struct Offer {
   Port port;
   std::uint64_t words[word_count];
   std::uint64_t needed_bytes;  // The port is visible if this much of the arena is advertised.
+};
+
+struct NoPort {
+  static constexpr std::uint32_t pointers = 0;
+
+  std::uint64_t unused;
 };
 
 struct Fabric {

@@ -43,12 +43,6 @@ class Mover {
     return session_.await_all();
   }
 
-  // Ends a call whose last barrier has passed.
-  __device__ void leave() const {
-    Tile::await_stores();
-    session_.end();
-  }
-
   // Ends a call with a barrier, for which only block 0 keeps its SM.
   __device__ void leave_together() {
     arrive();

@@ -47,7 +47,7 @@ struct Float32 {
   __device__ static std::uint32_t pack(const float* values) { return __float_as_uint(values[0]); }
 };
 
-struct Terms {
+struct WeightedRows {
   const std::byte* first;
   const float* weights;
   std::uint32_t stride;
@@ -56,7 +56,7 @@ struct Terms {
 };
 
 template <class Codec>
-__device__ uint4 sum_vector(const Terms& terms, std::uint32_t offset) {
+__device__ uint4 sum_vector(const WeightedRows& terms, std::uint32_t offset) {
   constexpr std::uint32_t words = vector_bytes / sizeof(std::uint32_t);
   float sums[words][Codec::width] = {};
 #pragma unroll 1
@@ -102,7 +102,7 @@ __device__ __noinline__ inline void store_ragged(std::byte* to, uint4 vector, st
 }
 
 template <class Codec>
-__device__ void sum_as(const Terms& terms, std::byte* to, std::uint32_t bytes) {
+__device__ void sum_as(const WeightedRows& terms, std::byte* to, std::uint32_t bytes) {
   for (std::uint32_t at = lane() * vector_bytes; at < bytes; at += warp_size * vector_bytes) {
     const uint4 sum = sum_vector<Codec>(terms, at);
     if (is_aligned(to, vector_bytes) && at + vector_bytes <= bytes) [[likely]] {
@@ -113,7 +113,7 @@ __device__ void sum_as(const Terms& terms, std::byte* to, std::uint32_t bytes) {
   }
 }
 
-__device__ inline void sum_terms(Element element, const Terms& terms, std::byte* to,
+__device__ inline void sum_terms(Element element, const WeightedRows& terms, std::byte* to,
                                  std::uint32_t bytes) {
   switch (element) {
     case Element::bfloat16:

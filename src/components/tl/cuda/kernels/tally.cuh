@@ -107,7 +107,7 @@ __device__ void zero_by_block(T* values, std::uint32_t count) {
   }
 }
 
-// All ranks of a team that tl/cuda serves are on one node.
+// For a team on one node. On several, a survey counts the tokens of each.
 __device__ inline void write_send_counts(const stretto_ep_send_counts_t& counts, TallyIndex index,
                                          const std::uint32_t* tally) {
   const auto write = [&](std::int32_t* to, std::uint32_t first, std::uint32_t count) {

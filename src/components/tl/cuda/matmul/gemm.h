@@ -1,5 +1,4 @@
-// Matrix products by cuBLASLt. It is opened on first use, since it is large and few programs need
-// it.
+// Matrix products by cuBLASLt. It is large, so it is opened only on first use.
 #pragma once
 
 #include <cublasLt.h>

@@ -57,7 +57,7 @@ __global__ __launch_bounds__(handover_threads) void hand_over(
     const __grid_constant__ RoundParams params) {
   using Timeline = stretto_matmul_timeline_t;
   __shared__ Attendee attendees[most_ranks];
-  __shared__ HandoverPort ports[most_ranks];
+  __shared__ NoPort ports[most_ranks];
   Session session(params.fabric, attendees);
   note(params, &Timeline::computed);
   if (params.announces) {

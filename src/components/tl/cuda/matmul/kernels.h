@@ -7,12 +7,6 @@
 
 namespace stretto::gpu {
 
-struct HandoverPort {
-  static constexpr std::uint32_t pointers = 0;
-
-  std::uint64_t unused;
-};
-
 struct Scales {
   const float* values;  // Null for ones.
   std::uint32_t step;   // Zero if the first serves the whole tensor.
@@ -26,7 +20,7 @@ struct RoundParams {
   }
 
   Fabric fabric;
-  Offer<HandoverPort> offer;
+  Offer<NoPort> offer;
   bool announces;  // A handover may do these two in separate kernels.
   bool awaits;
   std::byte* windows;
