@@ -1,15 +1,8 @@
-#include <stdexcept>
-
 #include "channels/processor.h"
+#include "cuda/must.h"
 
 namespace stretto::test {
 namespace {
-
-void must(cudaError_t result) {
-  if (result != cudaSuccess) {
-    throw std::runtime_error(cudaGetErrorString(result));
-  }
-}
 
 constexpr int most_block_threads = 1024;
 

@@ -106,12 +106,6 @@ void Rig::close() {
   EXPECT_EQ(stretto_channels_destroy(std::exchange(channels_, nullptr)), UCC_OK);
 }
 
-void Rig::meet() const {
-  const char mine = 0;
-  std::vector<char> all(member_.size());
-  launch::oob_allgather(member_.oob(), &mine, all.data(), 1);
-}
-
 Script Rig::script(const std::vector<Step>& steps) const {
   Script script{.channels = handle_};
   for (const Step& step : steps) {

@@ -146,14 +146,14 @@ TEST_F(CudaCollectives, CopyEnginesWaitOnNoSmAndRefuseCapture) {
     call.fill(1, stream);
     ASSERT_TRUE(Occupier::runs_briefly(stream));  // Loading it later would wait for the call.
     ucc_coll_req_h request = call.init(call.args());
-    meet(member);
+    meet(member.oob());
     if (member.rank() == 0) {
       launch::check(ucc_collective_post(request), "post");
       const Occupier occupier(stream);
       EXPECT_TRUE(occupier.holds_every_sm());
-      meet(member);
+      meet(member.oob());
     } else {
-      meet(member);
+      meet(member.oob());
       launch::check(ucc_collective_post(request), "post");
     }
     EXPECT_EQ(member.wait(request), UCC_OK);
@@ -212,14 +212,14 @@ TEST_F(CudaCollectives, TriggeredPostsFollowTheirStreamsWithoutThePeer) {
       requests.push_back(calls[call].init(calls[call].args()));
     }
     if (member.rank() == 1) {
-      meet(member);
+      meet(member.oob());
     }
     for (unsigned call = 0; call < calls.size(); ++call) {
       engines[call % 2].post(requests[call]);
     }
     if (member.rank() == 0) {
       EXPECT_EQ(cudaStreamQuery(streams[0]), cudaErrorNotReady);
-      meet(member);
+      meet(member.oob());
     }
     for (unsigned call = 0; call < calls.size(); ++call) {
       calls[call].verify(call, streams[call % 2]);

@@ -153,7 +153,7 @@ TEST_F(CudaExperts, RowsWithNoBufferFailTheCallOnEveryRank) {
     exchange.dispatch_args.recv_x = nullptr;
     ASSERT_EQ(exchange.init(), UCC_OK);
     ASSERT_EQ(exchange.plan(), UCC_OK);
-    meet(member);
+    meet(member.oob());
     EXPECT_EQ(exchange.dispatch(), UCC_ERR_INVALID_PARAM);
     log.expect("has rows, but passed NULL");
   });
@@ -170,7 +170,7 @@ TEST_F(CudaExperts, ADirectBufferIsNotReusedAfterAFailure) {
     ASSERT_EQ(exchange.init(), UCC_OK);
     ASSERT_EQ(exchange.plan(), UCC_OK);
     ASSERT_EQ(exchange.dispatch(), UCC_OK);
-    meet(member);
+    meet(member.oob());
     if (member.rank() == 1) {
       stretto_team_abort(member.team(), nullptr);
     }
@@ -178,7 +178,7 @@ TEST_F(CudaExperts, ADirectBufferIsNotReusedAfterAFailure) {
     rows.reset();
     EXPECT_NE(next_allocation(), place);
     EXPECT_EQ(next_allocation(), bystander);
-    meet(member);
+    meet(member.oob());
   });
 }
 

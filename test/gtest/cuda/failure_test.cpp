@@ -53,12 +53,12 @@ void with_either_method(MemberOptions options, const auto& body) {
 TEST_F(CudaFailure, TheDeadlineNamesAStalledRankAndStopsItLater) {
   with_either_method(impatient, [](auto& member, auto& call, LogFile&, cudaStream_t) {
     if (member.rank() == 2) {
-      meet(member);
+      meet(member.oob());
     }
     const ucc_status_t status = member.complete(call.init(call.args()));
     if (member.rank() != 2) {
       expect_cause(member, "waiting for rank 2");
-      meet(member);
+      meet(member.oob());
     }
     EXPECT_NE(status, UCC_OK);
     EXPECT_NE(member.run(call.args()), UCC_OK);
@@ -72,7 +72,7 @@ void outlive(void (*leave)(int), const Member& member, const Alltoall& call, cud
   if (member.rank() != 1) {
     engine.post(request);
   }
-  meet(member);
+  meet(member.oob());
   if (member.rank() == 1) {
     leave(EXIT_SUCCESS);
   }
@@ -107,13 +107,13 @@ TEST_F(CudaFailure, AbortEndsAReplayedGraphOnEveryRank) {
     if (member.rank() != 2) {
       must(cudaGraphLaunch(graph.get(), stream));
     }
-    meet(member);
+    meet(member.oob());
     if (member.rank() == 2) {
       stretto_team_abort(member.team(), "out of patience");
     }
     must(cudaStreamSynchronize(stream));
     expect_cause(member, "rank 2");
-    meet(member);
+    meet(member.oob());
   });
 }
 
@@ -129,7 +129,7 @@ TEST_F(CudaFailure, OneRequestsTimeoutEndsEveryWait) {
       EXPECT_NE(member.complete(call.init(args)), UCC_OK);
       expect_cause(member, "rank 2");
     }
-    meet(member);
+    meet(member.oob());
   });
 }
 
@@ -141,7 +141,61 @@ TEST_F(CudaFailure, CallsThatDifferFailOnEveryRank) {
     }
     EXPECT_NE(member.complete(call.init(args)), UCC_OK);
     expect_cause(member, "different calls");
-    meet(member);
+    meet(member.oob());
+  });
+}
+
+// Every rank takes itself for the root of a bcast on the host, and so only sends.
+TEST_F(CudaFailure, AnEarlierCallThatDiffersFailsTheNextKernel) {
+  for (const char* rule : {"alltoall:@one_shot", "alltoall:@linear"}) {
+    after_a_good_call(
+        {{{"TL_CUDA_TUNE", rule}}}, [](auto& member, auto& call, LogFile&, cudaStream_t) {
+          ucc_coll_req_h request = call.init(call.args());
+          std::array<int, 1> value{};
+          ucc_coll_args_t bcast{.coll_type = UCC_COLL_TYPE_BCAST, .root = member.rank()};
+          bcast.src.info = {value.data(), value.size(), UCC_DT_INT32, UCC_MEMORY_TYPE_HOST};
+          EXPECT_EQ(member.run(bcast), UCC_OK);
+          meet(member.oob());
+          EXPECT_EQ(member.complete(request), UCC_ERR_INVALID_PARAM);
+          expect_cause(member, "differ in an earlier call");
+          meet(member.oob());
+        });
+  }
+}
+
+// No thread of the test enters the library while rank 0 waits.
+TEST_F(CudaFailure, AStalledStreamIsLoggedOnce) {
+  after_a_good_call({{{"STALL_WARNING", "0.3"}}}, [](auto& member, auto& call, LogFile& log,
+                                                     cudaStream_t stream) {
+    const StreamEngine engine(member, stream);
+    ucc_coll_req_h request = call.init(call.args());
+    if (member.rank() == 0) {
+      engine.post(request);
+      std::string news;
+      for (const double end = now() + 30;
+           news.find("has stalled") == std::string::npos && now() < end; usleep(10'000)) {
+        news += log.news();
+      }
+      EXPECT_PRED_FORMAT2(testing::IsSubstring, "waiting for rank 1 (", news);
+      usleep(700'000);
+      EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "stalled", log.news());
+    }
+    meet(member.oob());
+    if (member.rank() != 0) {
+      engine.post(request);
+    }
+    EXPECT_EQ(member.wait(request), UCC_OK);
+    EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
+  });
+}
+
+TEST_F(CudaFailure, ACallsTimeoutOutranksTheSetting) {
+  with_either_method(impatient, [](auto& member, auto& call, LogFile&, cudaStream_t) {
+    ucc_coll_args_t args = call.args();
+    args.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT;
+    args.timeout = 60;
+    sleep(member.rank() == 2 ? 3 : 0);
+    EXPECT_EQ(member.run(args), UCC_OK);
   });
 }
 
@@ -161,7 +215,7 @@ TEST_F(CudaFailure, CountsThatDifferInOnePairFailOnEveryRank) {
     args.dst.info_v = side(args.dst.info.buffer, expected);
     EXPECT_EQ(member.run(args), UCC_ERR_INVALID_PARAM);
     expect_cause(member, "different calls");
-    meet(member);
+    meet(member.oob());
   });
 }
 

@@ -82,7 +82,7 @@ TEST_F(CudaMessages, TwoRanksAloneMakeTheFirstGpuCallOfATeam) {
       }
       party.verify();
     }
-    meet(member);
+    meet(member.oob());
     Alltoall(member, {kib, Memory::ordinary}).check(0, use_gpu(member));
   });
 }
@@ -166,7 +166,7 @@ TEST_F(CudaMessages, AReceiveOfAnotherLengthOrTagFails) {
       party.engine.post(trial.request());
       const ucc_status_t status = member.wait(trial.request());
       EXPECT_TRUE(member.rank() == 0 || status == UCC_ERR_INVALID_PARAM) << status;
-      meet(member);
+      meet(member.oob());
     });
   }
 }

@@ -20,7 +20,7 @@ class Mirror : Pinned {
   void download();
   void clear() { used_ = 0; }
 
-  // All of that for one case of the whole team. Returns what ran it, such as "cuda/pull".
+  // All of that for one case of the whole team. Returns what ran it, such as "cuda/linear".
   std::string check(const Case& test, Posting posting);
 
  private:

@@ -21,12 +21,6 @@ int count_gpus() {
 
 }  // namespace
 
-void must(cudaError_t result) {
-  if (result != cudaSuccess) {
-    throw std::runtime_error(cudaGetErrorString(result));
-  }
-}
-
 void WithGpu::SetUp() {
   // CUDA does not survive a fork, so a child looks.
   static const bool found =
@@ -41,12 +35,6 @@ cudaStream_t use_gpu(const Member& member) {
   cudaStream_t stream = nullptr;
   must(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   return stream;
-}
-
-void meet(const Member& member) {
-  const char mine = 0;
-  std::vector<char> all(member.size());
-  launch::oob_allgather(member.oob(), &mine, all.data(), 1);
 }
 
 LogFile::LogFile() : path_(testing::TempDir() + "stretto-cuda-" + std::to_string(getpid())) {}

@@ -9,11 +9,10 @@
 #include <vector>
 
 #include "base/types.h"
+#include "cuda/must.h"
 #include "support/processes.h"
 
 namespace stretto::test {
-
-void must(cudaError_t result);
 
 // Skips the test where no GPU is usable.
 class WithGpu : public testing::Test {
@@ -22,9 +21,6 @@ class WithGpu : public testing::Test {
 
 // Picks this rank's GPU among those of the machine, and returns a stream on it.
 cudaStream_t use_gpu(const Member& member);
-
-// A barrier outside the library.
-void meet(const Member& member);
 
 // The library's log, at a threshold that shows how each GPU call went.
 class LogFile : Pinned {

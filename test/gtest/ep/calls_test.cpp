@@ -275,10 +275,7 @@ TEST_P(OnEachTransport, GraphsReplayWithNewRouting) {
 }
 
 // Parcels hold a few tokens, so that calls take more rounds than a lane has room for.
-TEST(GpuNodes, OfAnyShapeWork) {
-  if (!has_gpu()) {
-    GTEST_SKIP() << "no GPU is usable";
-  }
+TEST_F(GpuNodes, OfAnyShapeWork) {
   using Nodes = std::vector<Rank>;
   for (const Nodes& nodes :
        {Nodes{0, 0, 0, 1}, Nodes{0, 0, 1, 1, 2, 2, 3, 3}, Nodes{0, 0, 0, 0, 1, 1, 1, 1}}) {

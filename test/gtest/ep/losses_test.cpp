@@ -76,10 +76,7 @@ TEST_P(OnEachTransport, ADeadRankIsNamedOnAllOthers) {
   }
 }
 
-TEST(GpuNodes, NameARankThatStalls) {
-  if (!has_gpu()) {
-    GTEST_SKIP() << "no GPU is usable";
-  }
+TEST_F(GpuNodes, NameARankThatStalls) {
   on_mortal_ranks(2, "across", "5", [](Rig& rig, Board& /*board*/) {
     const auto batch = rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_RANK), {});
     rig.check(*batch);
@@ -90,10 +87,7 @@ TEST(GpuNodes, NameARankThatStalls) {
   });
 }
 
-TEST(GpuNodes, NameARankThatLeavesInGoodOrder) {
-  if (!has_gpu()) {
-    GTEST_SKIP() << "no GPU is usable";
-  }
+TEST_F(GpuNodes, NameARankThatLeavesInGoodOrder) {
   on_mortal_ranks(2, "across", "300", [](Rig& rig, Board& /*board*/) {
     const auto batch = rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_RANK), {});
     rig.check(*batch);
@@ -297,10 +291,7 @@ TEST_P(OnEachTransport, MaskedRanksAreLeftOut) {
                   [](Rig& rig, Board& board) { Service(rig, board).run(); });
 }
 
-TEST(GpuNodes, RefuseToMask) {
-  if (!has_gpu()) {
-    GTEST_SKIP() << "no GPU is usable";
-  }
+TEST_F(GpuNodes, RefuseToMask) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
     Rig rig(oob, "across");
     EXPECT_EQ(stretto_ep_mask_rank(rig.member().team(), 1 - rig.rank()), UCC_ERR_INVALID_PARAM);

@@ -34,8 +34,6 @@ MemberOptions options_for(std::string_view transport, const std::vector<Rank>& n
   return options;
 }
 
-}  // namespace
-
 // CUDA does not survive a fork, so a child looks.
 bool has_gpu() {
   static const bool found = launch::run_local_ranks(1, [](const ucc_oob_coll_t& /*oob*/) {
@@ -47,6 +45,8 @@ bool has_gpu() {
                             }) == 0;
   return found;
 }
+
+}  // namespace
 
 Rig::Rig(const ucc_oob_coll_t& oob, std::string_view transport, std::vector<Rank> nodes,
          const MemberOptions& options)
@@ -222,6 +222,15 @@ void OnEachTransport::SetUp() {
     GTEST_SKIP() << "this build has no UCX";
   }
 #endif
+}
+
+void GpuNodes::SetUp() {
+#ifndef HAVE_UCX
+  GTEST_SKIP() << "this build has no UCX";
+#endif
+  if (!has_gpu()) {
+    GTEST_SKIP() << "no GPU is usable";
+  }
 }
 
 void OnEachTransport::on_ranks(unsigned ranks, const std::function<void(Rig&)>& body) const {

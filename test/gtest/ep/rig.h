@@ -83,7 +83,10 @@ class OnEachTransport : public testing::TestWithParam<std::string_view> {
   void on_ranks(unsigned ranks, const std::function<void(Rig&)>& body) const;
 };
 
-bool has_gpu();
+// tl/cuda on several nodes.
+class GpuNodes : public testing::Test {
+  void SetUp() override;
+};
 
 // The value of an environment variable.
 std::uint64_t asked_for(const char* variable, std::uint64_t otherwise);

@@ -203,7 +203,7 @@ TEST_F(Matmul, AnAbsentRankTimesOut) {
     } else {
       EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
     }
-    meet(member);
+    meet(member.oob());
   });
 }
 

@@ -1,18 +1,12 @@
 #include <cuda_runtime_api.h>
 
-#include <stdexcept>
 #include <utility>
 
+#include "cuda/must.h"
 #include "staged/device.h"
 
 namespace stretto::test {
 namespace {
-
-void must(cudaError_t result) {
-  if (result != cudaSuccess) {
-    throw std::runtime_error(cudaGetErrorString(result));
-  }
-}
 
 class CudaDevice final : public Device {
  public:

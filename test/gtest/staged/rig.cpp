@@ -34,12 +34,6 @@ ucc_status_t Seat::post_on_stream(ucc_coll_req_h request) const {
   return status == UCC_OK ? ucc_ee_wait(engine, &event) : status;
 }
 
-void Seat::meet() const {
-  const char mine = 0;
-  std::vector<char> all(member.size());
-  launch::oob_allgather(member.oob(), &mine, all.data(), 1);
-}
-
 void on_devices(const std::string& node_map, const Settings& settings,
                 const std::function<void(const Seat&)>& body) {
   SCOPED_TRACE("nodes " + node_map);

@@ -15,8 +15,7 @@ struct Seat {
   ucc_ee_h engine;
 
   ucc_status_t post_on_stream(ucc_coll_req_h request) const;
-  // A barrier outside the library.
-  void meet() const;
+  void meet() const { test::meet(member.oob()); }
 };
 
 bool has_real_gpu();

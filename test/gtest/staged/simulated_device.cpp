@@ -168,11 +168,20 @@ class OwnLaneTask final : public Task {
 
   bool follows_stream() const override { return true; }
   bool runs_unattended() const override { return staged_->runs_unattended(); }
-  void order_on(void* stream) override { staged_->order_on(stream); }
   bool close() noexcept override { return staged_->close(); }
 
+  void order_on(void* stream) override {
+    staged_->order_on(stream);
+    Task::order_on(stream);
+  }
+
  private:
-  Steps run() override { return staged_->run_nested(); }
+  Steps run() override {
+    if (!call().stream) {
+      staged_->order_plainly();
+    }
+    return staged_->run_nested();
+  }
 
   std::unique_ptr<Task> staged_;
 };

@@ -2,49 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
 
-#include "base/clock.h"
-#include "base/process.h"
 #include "core/context.h"
 
 namespace stretto::gpu {
-namespace {
-
-// Kernels number the ranks of their own node from zero.
-Rank rank_in(const Team& whole, Rank named) {
-  const Grouping& nodes = whole.nodes();
-  return named >= far_rank(0) ? named - far_rank(0)
-                              : nodes.members(nodes.group_of(whole.rank()))[named];
-}
-
-Error describe(Failure failure, const Team& team) {
-  const std::string witness = team.describe(rank_in(team, failure.witness));
-  const std::string culprit = team.describe(rank_in(team, failure.culprit));
-  switch (failure.cause) {
-    case Cause::timed_out:
-      return {UCC_ERR_TIMED_OUT,
-              fmt::format("the GPU of {} timed out waiting for {}", witness, culprit)};
-    case Cause::mismatch:
-      return {UCC_ERR_INVALID_PARAM,
-              fmt::format("{} and {} made different calls: the operation, the handle, or an "
-                          "argument that must be equal on all ranks differs",
-                          witness, culprit)};
-    case Cause::no_buffer:
-      return {UCC_ERR_INVALID_PARAM,
-              fmt::format("{} has rows, but passed NULL for a buffer that holds them", culprit)};
-    case Cause::masked:
-      return {UCC_ERR_NO_MESSAGE, fmt::format("{} has masked {}", witness, culprit)};
-    case Cause::no_lane:
-      return {UCC_ERR_INVALID_PARAM,
-              fmt::format("{} made a call while three were sent and not yet received", culprit)};
-    default:
-      return {UCC_ERR_NO_MESSAGE,
-              fmt::format("{} abandoned a call that was waiting for {}", witness, culprit)};
-  }
-}
-
-}  // namespace
 
 Binding::Binding(Team& team, Device& device, Postbox& postbox, const Settings& settings,
                  const Logger& log, Team* whole)
@@ -74,11 +35,18 @@ Binding::~Binding() {
   device_.launcher().await_latest();
 }
 
+// Kernels number the ranks of their own node from zero.
+Rank Binding::in_whole(Rank named) const {
+  const Grouping& nodes = whole_.nodes();
+  return named >= far_rank(0) ? named - far_rank(0)
+                              : nodes.members(nodes.group_of(whole_.rank()))[named];
+}
+
 void Binding::meet(const Note& offer) {
   const Rank peer = offer.sender;
   const Link link = settings_.links.empty()
                         ? machine_.link(device_.ordinal(), machine_.find(offer.gpu))
-                        : machine_.link(rank_in(whole_, team_.rank()), rank_in(whole_, peer));
+                        : machine_.link(in_whole(team_.rank()), in_whole(peer));
   log_.debug("rank {} is reached through {}", peer, name_of(link));
   links_[peer] = link;
   worst_link_ = std::max(worst_link_, link);
@@ -99,6 +67,13 @@ void Binding::open_signboard(const Descriptor& file) {
   } catch (const Error& error) {
     log_.warn("copy_engine cannot be used: {}", error.what());
   }
+}
+
+void Binding::before_post(cudaStream_t stream) {
+  const bool is_captured = capture_of(stream).has_value();
+  has_captured_ = has_captured_ || is_captured;
+  is_attended_ = true;
+  imports_.close_before_post(stream, is_captured);
 }
 
 std::uint64_t Binding::finished_ticket() const {
@@ -151,95 +126,6 @@ std::uint32_t Binding::blocks_for(std::uint32_t sm_budget) const {
 bool Binding::may_start_early() const {
   const std::uint32_t held_by_others = (ranks_on_gpu_ - 1) * (blocks_for(most_blocks) + 1);
   return device_.is_hopper() && held_by_others < device_.sm_count();
-}
-
-void Binding::abort() {
-  std::atomic_ref(status().abort).store(1);
-  if (signboard_) {
-    signboard_->release();
-  }
-  if (aborted_at_ == 0) {
-    aborted_at_ = now();
-  }
-  if (team_.failure() != nullptr) {
-    arenas_.retire_offered();
-  }
-}
-
-bool Binding::has_settled() const {
-  constexpr double grace_seconds = 0.1;
-  return aborted_at_ == 0 || now() > aborted_at_ + grace_seconds;
-}
-
-void Binding::lose(Rank rank) {
-  std::atomic_ref(status().lost[rank]).store(1);
-  arenas_.retire_offered();
-}
-
-bool Binding::has_failed() const {
-  return std::atomic_ref(status().failure).load() != 0 || team_.failure() != nullptr;
-}
-
-std::optional<Error> Binding::failure() const {
-  const std::uint32_t word = std::atomic_ref(status().failure).load();
-  if (word != 0) {
-    return describe(std::bit_cast<Failure>(word), whole_);
-  }
-  return signboard_ ? signboard_->failure(settings_.wait_seconds) : std::nullopt;
-}
-
-void Binding::list_awaited(std::vector<Rank>& ranks) const {
-  if (const auto late = signboard_ ? signboard_->first_awaited() : std::nullopt) {
-    ranks.push_back(*late);
-  }
-  for (Rank peer = 0; peer < std::size(status().awaited); ++peer) {
-    if (std::atomic_ref(status().awaited[peer]).load() != 0) {
-      ranks.push_back(rank_in(whole_, peer));
-    }
-  }
-}
-
-// A process that leaves in good order fails no team, and its last signal may still be on its way.
-// So a rank is lost only if it is both gone and awaited at two looks in a row.
-void Binding::look_for_departed() {
-  constexpr double seconds_between_looks = 0.15;
-  if (now() < next_look_) {
-    return;
-  }
-  next_look_ = now() + seconds_between_looks;
-  const std::vector<Rank> earlier = std::exchange(departed_, {});
-  list_awaited(departed_);
-  std::erase_if(departed_, [&](Rank rank) {
-    const Location& there = whole_.peer(rank).location;
-    return there.node != team_.context().self().location.node || whole_.has_lost(rank) ||
-           !has_exited(there.pid);
-  });
-  for (const Rank rank : departed_) {
-    if (std::count(earlier.begin(), earlier.end(), rank) != 0) {
-      whole_.lose(rank, "it exited while a GPU was waiting for it");
-    }
-  }
-}
-
-void Binding::report_faults() {
-  for (Rank named = 0; whole_.outlives_losses() && named < std::size(status().lost); ++named) {
-    if (std::atomic_ref(status().lost[named]).load() != 0 &&
-        !whole_.has_lost(rank_in(whole_, named))) {
-      whole_.lose(rank_in(whole_, named), "a kernel waited too long for it");
-    }
-  }
-  if (team_.failure() != nullptr) {
-    abort();
-    return;
-  }
-  look_for_departed();
-  if (const std::optional<Error> error = failure()) {
-    const auto word = std::atomic_ref(status().failure).load();
-    if (std::bit_cast<Failure>(word).cause == Cause::masked) {
-      team_.lose(team_.rank(), error->what());
-    }
-    team_.fail(*error);
-  }
 }
 
 void Binding::read(const Note& note, const Descriptor& memory) {

@@ -24,7 +24,6 @@ class Binding final : Postbox::Reader, Pinned {
 
   Device& device() const { return device_; }
   Arenas& arenas() { return arenas_; }
-  Imports& imports() { return imports_; }
   Pairs& pairs() { return pairs_; }
   const Settings& settings() const { return settings_; }
   const Logger& log() const { return log_; }
@@ -33,6 +32,9 @@ class Binding final : Postbox::Reader, Pinned {
   void offer_signboard();
   bool heard_of_signboard() const { return heard_of_signboard_; }
   Signboard* signboard() { return signboard_.get(); }
+
+  void before_post(cudaStream_t stream);
+  bool has_captured() const { return has_captured_; }
 
   // Handles are numbered in the order of their first posts, which is the same on every rank.
   std::uint32_t take_handle_number() { return handles_++; }
@@ -50,6 +52,8 @@ class Binding final : Postbox::Reader, Pinned {
   // Whether ranks can each hold one SM more than that without keeping another rank from starting.
   bool may_start_early() const;
 
+  // The rest is in binding_faults.cpp.
+
   // Ends this rank's waits, and through them those of its peers. The team is of no use afterwards.
   void abort();
   // Ends the waits for one rank: calls that mask go on without it, and others fail.
@@ -61,7 +65,10 @@ class Binding final : Postbox::Reader, Pinned {
   std::optional<Error> failure() const;
   // A replayed graph has no request, so this is how the team learns of its faults.
   void report_faults();
-  void list_awaited(std::vector<Rank>& ranks) const;
+  // The ranks for which a wait has dragged on.
+  std::vector<Rank> awaited() const;
+  // The same for a request that the core is watching, and whose stall it will log itself.
+  void list_awaited(std::vector<Rank>& ranks);
 
  private:
   void read(const Note& note, const Descriptor& memory) override;
@@ -70,8 +77,11 @@ class Binding final : Postbox::Reader, Pinned {
   std::uint32_t tile_bytes() const;
   std::uint64_t finished_ticket() const;
   void open_signboard(const Descriptor& file);
-  void look_for_departed();
   void meet(const Note& offer);
+  Rank in_whole(Rank named) const;
+  void look_at_waits();
+  void look_for_stall(const std::vector<Rank>& ranks);
+  void look_for_departed(const std::vector<Rank>& ranks);
 
   Team& team_;
   Team& whole_;
@@ -93,6 +103,10 @@ class Binding final : Postbox::Reader, Pinned {
   double aborted_at_ = 0;
   double next_look_ = 0;
   std::vector<Rank> departed_;  // Awaited, and gone, at the last look.
+  std::vector<Rank> stalled_on_;
+  double warn_at_ = 0;
+  bool is_attended_ = false;  // A request has been posted or watched since the last look.
+  bool has_captured_ = false;
   std::uint32_t handles_ = 0;
   Rank ranks_on_gpu_ = 1;
   Link worst_link_ = Link::same_gpu;

@@ -8,7 +8,6 @@
 namespace stretto::gpu {
 namespace {
 
-// The signature leaves out the team's earlier calls: ranks may capture different numbers of them.
 Fabric collective_fabric(const Binding& binding, const Call& call) {
   Fabric fabric = binding.fabric_for(call);
   fabric.signature = with_counts(call.signature, call);
@@ -32,6 +31,7 @@ class OneShotTask final : public KernelTask {
                                                   binding().blocks_for(0));
     const std::uint32_t rows = transfers.longest_block == 0 ? 1 : ranks;
     params_.ticket = take_ticket();
+    params_.lineage = lineage();
     launch(one_shot_kernel(ranks), params_,
            {blocks, std::min(rows * one_shot_columns, one_shot_threads),
             transfers.folds ? ranks * run_bytes : 0});
@@ -82,6 +82,7 @@ class BulkTask final : public KernelTask {
 
   void enqueue() override {
     params_.ticket = take_ticket();
+    params_.own.port.lineage = lineage();
     if (call().in_place && (call().op == Op::alltoall || call().op == Op::alltoallv)) {
       binding().log().debug(
           "source staged: in place, blocks would be overwritten before they are loaded");

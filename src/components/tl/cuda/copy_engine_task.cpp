@@ -30,7 +30,7 @@ class CopyEngineTask final : public KernelTask {
  private:
   void enqueue() override {
     binding().log().debug("staged: copy_engine always is");
-    number_ = board_.begin_call();
+    number_ = board_.begin_call(1e-9 * static_cast<double>(fabric_.patience_ns));
     const Unlocked unlocked(team().context(), call().stream.has_value());
     device().launcher().enqueue(stream(), [this] { enqueue_steps(); });
     await_stream(stream());

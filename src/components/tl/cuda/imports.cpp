@@ -1,5 +1,8 @@
 #include "components/tl/cuda/imports.h"
 
+#include <mutex>
+#include <optional>
+
 #include "core/stager.h"
 
 namespace stretto::gpu {
@@ -36,6 +39,26 @@ void Imports::close_if_idle() {
     opened_.erase(name);
     log_.debug("unmapped a buffer of rank {}", name.first);
     postbox_.send(team_, name.first, {Note::Kind::closed, name.second});
+  }
+}
+
+// Replays have no request that could hold the mappings, so from the first capture on a hold stays,
+// and is lifted only where the stream has nothing to run.
+void Imports::close_before_post(cudaStream_t stream, bool is_captured) {
+  constexpr std::uint32_t posts_per_look = 16;
+  static std::mutex mutex;
+  static std::optional<Hold> for_replays;
+  static std::uint32_t posts = 0;
+  const std::lock_guard held(mutex);
+  if (!for_replays && is_captured) {
+    for_replays.emplace();
+  } else if (!for_replays) {
+    close_if_idle();
+  } else if (!is_captured && ++posts % posts_per_look == 0 &&
+             cudaStreamQuery(stream) == cudaSuccess) {
+    for_replays.reset();
+    close_if_idle();
+    for_replays.emplace();
   }
 }
 

@@ -23,6 +23,8 @@ class Imports : Pinned {
 
   void read(const Note& request);
   void close_if_idle();
+  // The same at the start of a post on `stream`, which is when a busy program is idle.
+  void close_before_post(cudaStream_t stream, bool is_captured);
 
  private:
   using Name = std::pair<Rank, std::uint64_t>;

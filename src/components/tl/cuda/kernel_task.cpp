@@ -4,30 +4,6 @@
 #include "core/unlocked.h"
 
 namespace stretto::gpu {
-namespace {
-
-// A busy program is idle only at a post. Replays have no request that could hold the mappings, so
-// from the first capture on a hold stays, and is lifted only where the stream has nothing to run.
-void unmap_if_safe(Imports& imports, cudaStream_t stream) {
-  constexpr std::uint32_t posts_per_look = 16;
-  static std::mutex mutex;
-  static std::optional<Imports::Hold> for_replays;
-  static std::uint32_t posts = 0;
-  const bool is_captured = capture_of(stream).has_value();
-  const std::lock_guard held(mutex);
-  if (!for_replays && is_captured) {
-    for_replays.emplace();
-  } else if (!for_replays) {
-    imports.close_if_idle();
-  } else if (!is_captured && ++posts % posts_per_look == 0 &&
-             cudaStreamQuery(stream) == cudaSuccess) {
-    for_replays.reset();
-    imports.close_if_idle();
-    for_replays.emplace();
-  }
-}
-
-}  // namespace
 
 KernelTask::KernelTask(Team& team, Call& call, Device& device, Binding* binding, EventPool& events)
     : Task(team, call), device_(device), binding_(binding), events_(events), done_(events.take()) {}
@@ -60,7 +36,7 @@ Steps KernelTask::run() {
   {
     const PrimaryContext::Entered entered(device_.context());
     if (binding_ != nullptr) {
-      unmap_if_safe(binding_->imports(), stream());
+      binding_->before_post(stream());
     }
     hold_mappings();
     enqueue();

@@ -39,6 +39,9 @@ class KernelTask : public Task {
   void await_stream(cudaStream_t stream);
   // For a kernel that announces its own end. Zero under capture.
   std::uint64_t take_ticket() { return ticket_ = is_captured() ? 0 : binding_->take_ticket(); }
+  // A hash of the team's calls up to this one. Zero once this rank has captured any, since one
+  // rank's replay may meet another's post, and only the post is counted.
+  std::uint32_t lineage() const { return binding_->has_captured() ? 0 : envelope().signature; }
 
   cudaStream_t stream() const;
   bool is_captured() const;

@@ -32,16 +32,25 @@ CUdeviceptr Signboard::device_address(const std::uint64_t& sign) const {
       on_device_ + (reinterpret_cast<const std::byte*>(&sign) - mapping_.bytes().data()));
 }
 
+std::uint64_t Signboard::begin_call(double patience_seconds) {
+  patience_.resize(calls_ - ended_calls());
+  patience_.push_front(patience_seconds);
+  return ++calls_ << low_bits;
+}
+
+std::uint64_t Signboard::ended_calls() const {
+  return call_in(signs(team_.rank(), team_.rank()).taken);
+}
+
 // Zero if the stream is between calls.
 std::uint64_t Signboard::open_call() const {
-  Signs& own = signs(team_.rank(), team_.rank());
-  const std::uint64_t begun = call_in(own.greeting);
-  return begun > call_in(own.taken) ? begun : 0;
+  const std::uint64_t begun = call_in(signs(team_.rank(), team_.rank()).greeting);
+  return begun > ended_calls() ? begun : 0;
 }
 
 void Signboard::release() const {
   constexpr std::uint64_t past_every_call = std::uint64_t{1} << 62;
-  if (call_in(signs(team_.rank(), team_.rank()).taken) == calls_) {
+  if (ended_calls() == calls_) {
     return;
   }
   if (std::uint64_t nobody = read(quitter()); nobody == 0) {
@@ -58,7 +67,7 @@ void Signboard::release() const {
   }
 }
 
-std::optional<Error> Signboard::failure(double patience_seconds) const {
+std::optional<Error> Signboard::failure() const {
   const Rank self = team_.rank();
   for (Rank peer = 0; peer < team_.size(); ++peer) {
     const std::uint64_t said = read(signs(self, peer).greeting);
@@ -73,11 +82,12 @@ std::optional<Error> Signboard::failure(double patience_seconds) const {
                  fmt::format("{} abandoned a call that was waiting for {}",
                              team_.describe(quit.rank_plus_one - 1), team_.describe(quit.awaited)));
   }
-  if (const std::uint64_t call = open_call(); std::exchange(watched_call_, call) != call) {
+  const std::uint64_t call = open_call();
+  if (std::exchange(watched_call_, call) != call) {
     watched_since_ = now();
   }
   const std::optional<Rank> late = first_awaited();
-  if (!late || now() - watched_since_ <= patience_seconds) {
+  if (call == 0 || !late || now() - watched_since_ <= patience_[calls_ - call]) {
     return std::nullopt;
   }
   return Error(UCC_ERR_TIMED_OUT, fmt::format("the GPU of {} timed out waiting for {}",

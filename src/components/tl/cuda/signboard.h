@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 
 #include "base/descriptor.h"
@@ -32,30 +33,30 @@ class Signboard : Pinned {
   Signboard(const Team& team, const Descriptor& file);
   ~Signboard() { cudaHostUnregister(mapping_.bytes().data()); }
 
-  // A rank's signs to itself say which call its stream has begun, and as `taken` which it has
-  // ended.
+  // A rank's signs to itself say which call its stream has begun, and in `taken` which has ended.
   Signs& signs(Rank from, Rank to) const { return first()[to * team_.size() + from]; }
   CUdeviceptr device_address(const std::uint64_t& sign) const;
 
   // Returns the next call's number, in the high bits.
-  std::uint64_t begin_call() { return ++calls_ << low_bits; }
+  std::uint64_t begin_call(double patience_seconds);
 
   // Lets this rank's stream run past all its waits. Peers may write again, so call it until then.
   void release() const;
-  std::optional<Error> failure(double patience_seconds) const;
+  std::optional<Error> failure() const;
   std::optional<Rank> first_awaited() const;
 
  private:
   Signs* first() const { return reinterpret_cast<Signs*>(mapping_.bytes().data()); }
-  // Nonzero once a rank has been released, and so may have spoilt its window: it and whom it
-  // awaited.
+  // The first rank that was released, and so may have spoilt its window, and whom it awaited.
   std::uint64_t& quitter() const { return first()[team_.size() * team_.size()].greeting; }
   std::uint64_t open_call() const;
+  std::uint64_t ended_calls() const;
 
   const Team& team_;
   Mapping mapping_;
   std::byte* on_device_ = nullptr;
   std::uint64_t calls_ = 0;
+  std::deque<double> patience_;  // Of every call that may not have ended, the latest first.
   mutable std::uint64_t watched_call_ = 0;
   mutable double watched_since_ = 0;
 };

@@ -84,8 +84,7 @@ void Harbour::report_faults() {
 // farewell, so a kernel that still waits for it a while later does so in vain.
 void Harbour::report_deserters() {
   constexpr double grace_seconds = 1;
-  std::vector<Rank> awaited;
-  binding_->list_awaited(awaited);
+  const std::vector<Rank> awaited = binding_->awaited();
   const auto deserter = std::ranges::find_if(awaited, [&](Rank rank) {
     return geography().is_far(rank) && channels_->failure(rank).has_value();
   });

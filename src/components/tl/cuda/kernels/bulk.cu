@@ -19,7 +19,7 @@ class Bulk : Mover<BlockPort> {
     if (blockIdx.x == 0 && warp_in_block() == 0) {
       greet();
     }
-    if (!hear(params_.own) || !sizes_agree()) {
+    if (!hear(params_.own) || !ranks_agree()) {
       return;
     }
     delivers_ = session_.all_attendees([](const Attendee& rank) { return rank.accepts != 0; });
@@ -59,10 +59,11 @@ class Bulk : Mover<BlockPort> {
     const bool accepts = is_mapped(params_.destination);
 #pragma unroll 1
     for (Rank peer = lane(); peer < fabric_.ranks; peer += warp_size) {
-      session_.greet_one(peer, visible, accepts,
-                         BlockPort{visible ? place_of(leg(peer).from, params_.source, peer) : 0,
-                                   accepts ? place_of(leg(peer).to, params_.destination, peer) : 0,
-                                   leg(peer).sent_bytes, transfers_.longest_block});
+      session_.greet_one(
+          peer, visible, accepts,
+          BlockPort{visible ? place_of(leg(peer).from, params_.source, peer) : 0,
+                    accepts ? place_of(leg(peer).to, params_.destination, peer) : 0,
+                    leg(peer).sent_bytes, transfers_.longest_block, params_.own.port.lineage});
     }
   }
 
@@ -93,12 +94,15 @@ class Bulk : Mover<BlockPort> {
                                    : reinterpret_cast<std::byte*>(place);
   }
 
-  // The signature of a v-collective cannot hold its counts.
-  __device__ bool sizes_agree() {
+  // On what a signature does not cover: a v-collective's counts, and the team's earlier calls.
+  __device__ bool ranks_agree() {
     const Rank peer = params_.first_sender + threadIdx.x;
     if (threadIdx.x < params_.senders &&
         ports_[peer].sent_bytes != leg(has_terms() ? fabric_.rank : peer).received_bytes) {
       session_.fail(Cause::mismatch, peer);
+    }
+    if (const Rank other = threadIdx.x; other < fabric_.ranks) {
+      session_.compare_lineages(other, params_.own.port.lineage, ports_[other].lineage);
     }
     return session_.all_agree();
   }

@@ -35,6 +35,7 @@ struct Transfers {
 struct OneShotParams {
   Fabric fabric;
   std::uint64_t ticket;
+  std::uint32_t lineage;
   Transfers transfers;  // Last, since only the legs in use are passed.
 };
 
@@ -69,6 +70,7 @@ struct BlockPort {
   std::uint64_t target;
   std::uint64_t sent_bytes;
   std::uint64_t longest_block;
+  std::uint64_t lineage;
 };
 
 struct BulkParams {

@@ -51,7 +51,7 @@ class OneShot {
       const std::uint32_t packet = first + column();
       for_own_peers([&](Rank peer) { send(peer, packet); });
       if (first == 0) {
-        session_.exchange_signatures();
+        session_.exchange_signatures(params_.lineage);
       }
       for_own_peers([&](Rank peer) { receive(peer, packet); });
       if (!session_.all_agree()) {

@@ -98,14 +98,23 @@ class Session {
   }
 
   // In place of greeting and hearing, for a call with no port and no barrier. One block makes it.
-  __device__ void exchange_signatures() {
+  __device__ void exchange_signatures(std::uint32_t lineage) {
     const Rank peer = blockDim.x - 1 - threadIdx.x;
     if (peer >= fabric_.ranks) {
       return;
     }
     send(fabric_.mailbox(peer).greetings[packet_set()][fabric_.rank][0],
-         std::bit_cast<std::uint64_t>(Attendee{.signature = fabric_.signature}));
-    check(peer, std::bit_cast<Attendee>(receive(peer, inbox().greetings[packet_set()][peer][0])));
+         std::uint64_t{lineage} << 32 | fabric_.signature);
+    const std::uint64_t heard = receive(peer, inbox().greetings[packet_set()][peer][0]);
+    check(peer, {.signature = static_cast<std::uint32_t>(heard)});
+    compare_lineages(peer, lineage, heard >> 32);
+  }
+
+  // For a single thread. A rank that says zero vouches for no earlier call.
+  __device__ void compare_lineages(Rank peer, std::uint32_t own, std::uint32_t heard) {
+    if (healthy_ && own != heard && own != 0 && heard != 0) [[unlikely]] {
+      fail(Cause::earlier_mismatch, peer);
+    }
   }
 
   // Fills `ports`, which is shared memory, with addresses that hold in this process. They may be
