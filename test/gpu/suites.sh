@@ -1,0 +1,75 @@
+# shellcheck shell=bash disable=SC2154
+# The steps of test/gpu/run that check.
+
+# suite NAME COMMAND...: a GoogleTest run, which must pass at least one test.
+suite() {
+  local started=$SECONDS summary
+  attempt "$@" || return
+  summary=$(grep -E '^\[ +(PASSED|SKIPPED) +\] [0-9]' "$scratch/output" | tr -s ' \n' ' ')
+  echo "$1: $summary($((SECONDS - started)) s)"
+  [[ $summary =~ PASSED\ \]\ [1-9] ]] || fail "$1 passed no test"
+}
+
+step_collectives() {
+  start_mps
+  suite collectives "$gtest/cuda/cuda_tests" \
+    --gtest_filter='*CudaRanks*:CudaCollectives.*:CudaMessages.*:CudaMappings.*:CudaEngines.*:CudaLinks.*'
+}
+
+step_tests() {
+  start_mps
+  suite "the transport" "$gtest/cuda/cuda_tests" --gtest_filter='CudaExperts.*:CudaSetup.*'
+  suite "expert parallelism" "$gtest/ep/ep_tests" --gtest_filter='*/cuda-*Large*:*Offsets*'
+  UCX_TLS=tcp,self suite "experts between nodes" "$gtest/ep/ep_tests" \
+    --gtest_filter='GpuNodes.*:*/across-*Large*:*Offsets*'
+  UCC_TL_CUDA_WINDOW_SIZE=128k suite "in many rounds" "$gtest/ep/ep_tests" --gtest_filter='*EveryOption*/cuda'
+  UCC_TL_CUDA_HOPPER=n suite "as on Ampere" "$gtest/ep/ep_tests" \
+    --gtest_filter='*EveryOption*/cuda:*AnyShape*/cuda'
+}
+
+# MPS may end all its clients when one of them dies.
+step_faults() {
+  stop_mps
+  suite faults "$gtest/cuda/cuda_tests" --gtest_filter='CudaFailure.*'
+}
+
+step_channels() {
+  start_mps
+  suite "device channels" "$gtest/channels/channels_tests" --gtest_filter='*/gpu_*-*FillsTheGpu*'
+  stop_mps # Under it, a copy within one GPU needs room on an SM.
+  suite "beside a kernel that fills the GPU" "$gtest/channels/channels_tests" --gtest_filter='*FillsTheGpu*'
+}
+
+step_staged() {
+  start_mps
+  suite "staged collectives" "$gtest/staged/staged_tests"
+}
+
+step_matmul() {
+  start_mps
+  suite "fused matmul" "$gtest/matmul/matmul_tests"
+}
+
+step_large() {
+  start_mps
+  STRETTO_TEST_EP_HUGE=1 suite "large offsets" "$gtest/ep/ep_tests" --gtest_filter='*Offsets*/cuda'
+  stop_mps # It serves fewer clients than this.
+  STRETTO_TEST_EP_RANKS=64 suite "64 ranks" "$gtest/ep/ep_tests" --gtest_filter='*ALargeTeam*/cuda'
+}
+
+step_soak() {
+  start_mps
+  UCC_TL_CUDA_WINDOW_SIZE=64k STRETTO_TEST_EP_ROUNDS=100000 suite soak "$gtest/ep/ep_tests" \
+    --gtest_filter='*BackToBack*/cuda'
+}
+
+step_memcheck() {
+  stop_mps
+  local memcheck=(compute-sanitizer --tool memcheck --target-processes all --error-exitcode 1
+    --report-api-errors no)
+  suite "memcheck of collectives" "${memcheck[@]}" "$gtest/cuda/cuda_tests" \
+    --gtest_filter='*EveryKernelRunsOnce:*ABatchOfAllPairs*'
+  suite "memcheck of expert parallelism" "${memcheck[@]}" "$gtest/ep/ep_tests" \
+    --gtest_filter='*EveryOption*/cuda:*AnyShape*/cuda:*Graphs*/cuda:*Graphs*/across'
+  suite "memcheck of the fused matmul" "${memcheck[@]}" "$gtest/matmul/matmul_tests" --gtest_filter='*InManyRounds'
+}
