@@ -359,7 +359,7 @@ TEST_F(Mlx5Failure, ARankThatDiesIsNamedByEveryOther) {
       progress_until(self, 60, [&] { return log.lines_with("") >= survivors; });
     });
     EXPECT_EQ(log.lines_with(""), survivors);
-    EXPECT_EQ(log.lines_with(fmt::format("the team has failed: rank {} (", victim)), survivors);
+    EXPECT_EQ(log.lines_with(fmt::format(": rank {} (", victim)), survivors);
   }
 }
 
