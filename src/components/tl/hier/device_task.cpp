@@ -63,6 +63,7 @@ Steps DeviceTask::run_plainly(std::uint64_t turn) {
   co_await await_turn(turn);
   for (const Script::Step& step : script_.steps) {
     co_await Until([this] { return !team().context().on_progress_thread(); });
+    step.task->order_plainly();
     co_await step.task->run_nested();
   }
   ++hierarchy_.turns_ended;
