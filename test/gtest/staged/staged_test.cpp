@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "algorithms/harness/forcing.h"
+#include "base/clock.h"
 #include "staged/rig.h"
 #include "support/calls.h"
 
@@ -160,6 +161,28 @@ TEST(Staged, PostsWaitNeitherForTheStreamNorForPeers) {
       host_call.verify();
     }
   });
+}
+
+// The engine's stream is blocked until the plain post has ended.
+TEST(Staged, APlainPostLeavesTheStreamOfAnEarlierTriggeredOne) {
+  const auto post_both_ways = [](const Seat& seat) {
+    DeviceTrial call(seat, {.size = seat.member.size(), .count = 9, .runs = 2}, seat.member.rank());
+    call.start(Post::on_stream);
+    call.finish(Post::on_stream);
+    std::atomic<bool> may_go = false;
+    seat.device.enqueue([&] { may_go.wait(false); });
+    EXPECT_EQ(ucc_collective_post(call.trial().request()), UCC_OK);
+    for (const double end = now() + 30; call.trial().status() == UCC_INPROGRESS && now() < end;) {
+      ucc_context_progress(seat.member.context());
+    }
+    EXPECT_EQ(call.trial().status(), UCC_OK);
+    may_go = true;
+    may_go.notify_one();
+    seat.device.synchronize();
+    seat.member.wait(call.trial().request());
+  };
+  on_devices("0,0", {}, post_both_ways);
+  on_devices("0,0,1,1", rails_at_any_size, post_both_ways);
 }
 
 // Setting a device up, taking more memory and destroying a team may each wait for all streams.
