@@ -67,8 +67,12 @@ STRETTO_EXPORT ucc_status_t ucc_collective_init_and_post(ucc_coll_args_t* args,
   return guarded(__func__, [&] {
     Task& task = task_of(request);
     require(ucc_collective_test(request) != UCC_INPROGRESS, "the request is in progress");
-    const Context::Entered entered(task.team().context());
+    auto& context = static_cast<ucc_context&>(task.team().context());
+    const Context::Entered entered(context);
     delete &task;
+    if (!context.destroyed_teams.empty()) [[unlikely]] {
+      context.free_destroyed_teams();
+    }
   });
 }
 

@@ -38,10 +38,6 @@ struct ucc_team : stretto::TeamMaker, stretto::api::Mortal<ucc_team> {
   std::vector<std::uint64_t> endpoints;  // The caller's names for the ranks.
 };
 
-inline void ucc_context::free_destroyed_teams() {
-  std::erase_if(destroyed_teams, [](const auto& team) { return !team->is_in_use(); });
-}
-
 namespace stretto::api {
 
 void check_oob(const ucc_oob_coll_t& oob);

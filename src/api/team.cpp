@@ -83,6 +83,10 @@ void start(ucc_team& team, const ucc_team_params_t& params) {
 
 }  // namespace
 
+[[gnu::noinline]] void ucc_context::free_destroyed_teams() {
+  std::erase_if(destroyed_teams, [](const auto& team) { return !team->is_in_use(); });
+}
+
 STRETTO_EXPORT ucc_status_t ucc_team_create_post(ucc_context_h* contexts, uint32_t num_contexts,
                                                  const ucc_team_params_t* params,
                                                  ucc_team_h* team) {

@@ -62,6 +62,10 @@ Context::Context(Config config, bool thread_safe, std::optional<Rank> oob_rank)
 
 Context::~Context() {
   forget_before_exit(*this);
+  if (progress_thread_) {
+    const Entered entered(*this);  // Its turns read the pointer, so the last must have ended.
+    progress_thread_->stop();
+  }
   progress_thread_.reset();
 }
 

@@ -39,14 +39,6 @@ bool is_loss_among_members(const Notice& notice, const Team& team) {
   return notice.kind == Notice::Kind::loss && notice.team == hash_of_members(team);
 }
 
-// Such a loss is told after the failure, and carries its status, so that no rank takes it for the
-// cause: a rank may well end on hearing of a failure.
-bool follows_failure(const Team& team, Rank lost) {
-  const Error* failure = team.failure();
-  return failure != nullptr && !team.outlives_losses() &&
-         !std::string_view(failure->what()).starts_with(team.describe(lost) + " is lost");
-}
-
 }  // namespace
 
 Lookout::Lookout(Context& context) : context_(context), peers_(context), stalls_(context, peers_) {}
@@ -85,8 +77,8 @@ void Lookout::retire(Team& team) {
   }
   teams_.erase(std::find(teams_.rbegin(), teams_.rend(), &team).base() - 1);
   if (team.key() != 0 && !team.is_subteam()) {
-    destroyed_[destroyed_count_++ % destroyed_.size()] = {team.key(), team.rank(),
-                                                          team.next_sequence_};
+    destroyed_[destroyed_count_++ % destroyed_.size()] = {
+        team.key(), team.rank(), team.next_sequence_, std::move(team.next_in_lane_)};
     peers_.set_at_work(--keyed_teams_ > 0);
   }
 }
@@ -128,11 +120,19 @@ void Lookout::patrol() {
   spread_news();
 }
 
+bool Lookout::has_posted(const Destroyed& team, const Notice& stall) const {
+  std::uint32_t next = team.next_sequence;
+  if (stall.lane != 0) {
+    const auto lane = team.next_in_lane.find(stall.lane);
+    next = lane != team.next_in_lane.end() ? lane->second : context_.counter_start();
+  }
+  return static_cast<std::int32_t>(stall.sequence - next) < 0;
+}
+
 void Lookout::answer_for_destroyed_teams() {
   for (const Notice& stall : std::exchange(stalls_in_unknown_teams_, {})) {
     for (const Destroyed& team : destroyed_) {
-      const bool never_posted = static_cast<std::int32_t>(stall.sequence - team.next_sequence) >= 0;
-      if (team.key == stall.team && stall.lane == 0 && never_posted) {
+      if (team.key == stall.team && !has_posted(team, stall)) {
         Notice answer{.kind = Notice::Kind::loss, .team = team.key, .rank = team.rank};
         answer.set_text(
             fmt::format("it destroyed the team without making call #{}", stall.sequence));
@@ -213,54 +213,57 @@ void Lookout::spread_news() {
   }
 }
 
+template <class Visit>
+void Lookout::for_each_watcher(const Team& team, Visit visit) const {
+  for (const Team* part : teams_) {
+    if (&part->root() == &team) {
+      for (TeamWatcher* watcher : part->all_watchers()) {
+        visit(*part, *watcher);
+      }
+    }
+  }
+}
+
 void Lookout::announce(Team& team) {
-  const auto tell_watchers = [&](auto tell) {
-    for (Team* part : teams_) {
-      if (&part->root() == &team) {
-        for (TeamWatcher* watcher : part->all_watchers()) {
-          tell(*part, *watcher);
-        }
-      }
-    }
-  };
-  // A rank that the others have given up has nothing more to say to them.
-  const bool speaks = team.key() != 0 && !team.has_lost(team.rank());
-
-  const auto announce_losses = [&](bool after_failure) {
-    for (Team::Loss& loss : team.losses_) {
-      if (loss.announced || follows_failure(team, loss.rank) != after_failure) {
-        continue;
-      }
-      loss.announced = true;
-      Notice notice{.kind = Notice::Kind::loss,
-                    .status = after_failure ? team.failure()->status() : UCC_OK,
-                    .team = team.key() != 0 ? team.key() : hash_of_members(team),
-                    .rank = loss.rank};
-      notice.set_text(loss.how);
-      tell_members(team, notice);
-      if (loss.rank != team.rank()) {
-        peers_.keep_eye_on(team.peer(loss.rank));  // Its other teams go by what this rank finds.
-      }
-      tell_watchers([&](const Team& part, TeamWatcher& watcher) {
-        const std::optional<Rank> rank = part.rank_of(team.peer(loss.rank).id);
-        if (rank && team.failure() == nullptr) {
-          watcher.on_loss(*rank);
-        }
-      });
-    }
-  };
-
-  announce_losses(/*after_failure=*/false);
+  announce_losses(team, /*after_failure=*/false);
   const Error* failure = team.failure();
-  if (failure != nullptr && !std::exchange(team.failure_is_announced_, true)) {
-    tell_watchers([](const Team&, TeamWatcher& watcher) { watcher.on_failure(); });
-    if (speaks) {
+  if (failure == nullptr) {
+    return;
+  }
+  if (!std::exchange(team.failure_is_announced_, true)) {
+    for_each_watcher(team, [](const Team&, TeamWatcher& watcher) { watcher.on_failure(); });
+    // A rank that the others have given up has nothing more to say to them.
+    if (team.key() != 0 && !team.has_lost(team.rank())) {
       Notice notice{.kind = Notice::Kind::failure, .status = failure->status(), .team = team.key()};
       notice.set_text(failure->what());
       tell_members(team, notice);
     }
   }
-  announce_losses(/*after_failure=*/true);
+  announce_losses(team, /*after_failure=*/true);
+}
+
+void Lookout::announce_losses(Team& team, bool after_failure) {
+  for (Team::Loss& loss : team.losses_) {
+    if (loss.follows_failure != after_failure || std::exchange(loss.announced, true)) {
+      continue;
+    }
+    const Peer& peer = team.peer(loss.rank);
+    Notice notice{.kind = Notice::Kind::loss,
+                  .status = after_failure ? team.failure()->status() : UCC_OK,
+                  .team = team.key() != 0 ? team.key() : hash_of_members(team),
+                  .rank = loss.rank};
+    notice.set_text(loss.how);
+    tell_members(team, notice);
+    if (loss.rank != team.rank()) {
+      peers_.keep_eye_on(peer);  // Its other teams go by what this rank finds.
+    }
+    for_each_watcher(team, [&](const Team& part, TeamWatcher& watcher) {
+      if (const std::optional<Rank> rank = part.rank_of(peer.id);
+          rank && team.failure() == nullptr) {
+        watcher.on_loss(*rank);
+      }
+    });
+  }
 }
 
 // All who are told are watched from then on, which is how the list of lost ranks becomes whole.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "core/stall_watch.h"
@@ -37,13 +38,18 @@ class Lookout final : public NoticeListener, Pinned {
     std::uint64_t key = 0;
     Rank rank = 0;
     std::uint32_t next_sequence = 0;
+    std::unordered_map<std::uint64_t, std::uint32_t> next_in_lane;
   };
 
+  bool has_posted(const Destroyed& team, const Notice& stall) const;
   void answer_for_destroyed_teams();
   void act_on(const Notice& notice);
   void apply(Team& team, const Notice& notice);
   void count_absences(Team& team, double grace_seconds);
   void announce(Team& team);
+  void announce_losses(Team& team, bool after_failure);
+  template <class Visit>
+  void for_each_watcher(const Team& team, Visit visit) const;
   void tell_members(const Team& team, const Notice& notice);
 
   Context& context_;

@@ -13,7 +13,7 @@ struct Envelope;
 // It travels as bytes.
 struct Notice {
   enum class Kind : std::uint8_t {
-    loss,      // `rank` of `team` is lost, and `text` says how.
+    loss,      // `rank` of `team` is lost, and `text` says how. With a `status`, it had failed.
     failure,   // `team` failed on `rank` with `status`, and `text` says why.
     stall,     // `rank` has long waited in the call that `text` describes. Is the reader's alike?
     ping,      // The reader should answer with one of the next two, now and when that changes.

@@ -57,11 +57,13 @@ void PeerWatch::reply_to(const Notice& question, const Notice& answer) {
 
 void PeerWatch::keep_eye_on(const Peer& peer) {
   Known& known = known_.at(peer.id);
-  if (!std::exchange(known.is_pinged, true) && tell(peer, {.kind = Notice::Kind::ping}) &&
-      peer.location.node != context_.self().location.node) {
+  if (std::exchange(known.is_pinged, true) || !tell(peer, {.kind = Notice::Kind::ping})) {
+    return;
+  }
+  // It will watch back, and this context may be gone before its first ping is read.
+  add_watcher(known);
+  if (peer.location.node != context_.self().location.node) {
     pinged_.push_back(&known);
-    // It will watch back, and this context may be gone before its first ping is read.
-    add_watcher(known);
   }
 }
 
@@ -79,11 +81,13 @@ void PeerWatch::hear(const Notice& notice) {
     add_watcher(known);
     known.awaits_answer = true;
   } else if (notice.kind == Notice::Kind::pong || notice.kind == Notice::Kind::farewell) {
-    known.has_answered = true;
     known.has_left = notice.kind == Notice::Kind::farewell;
-    if (known.absence) {
-      known.absence->is_death = true;  // Its last words came after the news of its end.
-    }
+  } else {
+    return;
+  }
+  known.owes_farewell = true;
+  if (known.absence) {
+    known.absence->is_death = true;  // Its last words came after the news of its end.
   }
 }
 
@@ -117,7 +121,7 @@ void PeerWatch::show_farewell(bool said) const {
 
 void PeerWatch::note_broken_connection(std::uint64_t id, std::string_view reason) {
   Known& known = known_[id];
-  miss(known, std::string(reason), now(), known.has_answered);
+  miss(known, std::string(reason), now(), known.owes_farewell);
 }
 
 void PeerWatch::miss(Known& known, std::string how, double since, bool is_death) {
@@ -131,7 +135,7 @@ void PeerWatch::patrol() {
   const double last_seen = std::exchange(last_patrol_at_, now());
   for (Known* known : local_) {
     if (!known->absence && known->process->has_exited()) {
-      miss(*known, "its process has exited", last_seen, known->has_answered);
+      miss(*known, "its process has exited", last_seen, known->owes_farewell);
     }
   }
   for (Known* known : watching_) {

@@ -21,8 +21,8 @@ class PeerWatch : Pinned {
   struct Absence {
     std::string how;
     double since;  // The last time that it was known to be there.
-    // False if it went before it ever answered: it may have finished its work without knowing whom
-    // to bid farewell.
+    // False if it went before it ever pinged or answered: it may have finished its work without
+    // knowing whom to bid farewell.
     bool is_death;
   };
 
@@ -58,7 +58,7 @@ class PeerWatch : Pinned {
     bool is_pinged = false;
     bool is_watching = false;
     bool awaits_answer = false;
-    bool has_answered = false;
+    bool owes_farewell = false;
     bool has_left = false;
   };
 

@@ -35,6 +35,7 @@ Steps Task::start() {
 
 void Task::begin() noexcept {
   result_ = UCC_INPROGRESS;
+  ends_as_drafted_ = false;
   seen_waiting_at_ = 0;
   try {
     if (notes_ != nullptr) [[unlikely]] {
@@ -75,7 +76,7 @@ ucc_status_t Task::advance() noexcept {
         call_.staging->after_run();
       }
       result_ = UCC_OK;
-      if (!std::exchange(ends_as_drafted_, false)) {
+      if (!ends_as_drafted_) {
         team_.history_.draft(record());
       }
       team_.history_.keep_draft();

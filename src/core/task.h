@@ -87,6 +87,9 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
     return {};
   }
 
+  // Whether a patrol has found this run waiting.
+  bool was_seen_waiting() const { return seen_waiting_at_ != 0; }
+
  private:
   friend class Router;
   friend class Scheduler;

@@ -109,6 +109,7 @@ class STRETTO_EXPORT Team : Pinned {
   struct Loss {
     Rank rank;
     std::string how;
+    bool follows_failure;  // And so is not its cause: a rank may well end on hearing of a failure.
     bool announced = false;
   };
 

@@ -22,7 +22,8 @@ void Team::lose(Rank rank, std::string_view how) {
   if (has_lost(rank)) {
     return;
   }
-  root_->losses_.push_back({root_->rank_of(peer(rank).id).value(), std::string(how)});
+  root_->losses_.push_back({root_->rank_of(peer(rank).id).value(), std::string(how),
+                            failure() != nullptr && !outlives_losses()});
   root_->troubled_ = true;
   context_.scheduler().alert();
   if (!outlives_losses() || rank == rank_) {

@@ -1,4 +1,5 @@
 // The life of a request, engines, threads, and library memory.
+#include <stretto/faults.h>
 #include <stretto/memory.h>
 #include <unistd.h>
 
@@ -173,6 +174,25 @@ TEST(Requests, ATimeoutNamesTheMissingRankAndFailsTheTeam) {
     ucc_team_h fresh = member.make_team(all_ranks_with_id(3, 1));
     EXPECT_EQ(member.run(call_of(UCC_COLL_TYPE_BARRIER), fresh), UCC_OK);
     EXPECT_EQ(ucc_team_destroy(fresh), UCC_OK);
+  });
+}
+
+TEST(Requests, ShortOnesLeaveOneLineOfHistoryEach) {
+  on_processes(2, shm_only, [](Member& member) {
+    std::array<int, 40> values{};
+    for (std::size_t count = 1; count <= values.size(); ++count) {
+      const auto hint = count % 3 == 0 ? 0 : std::uint64_t{UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY};
+      ASSERT_EQ(member.run(sum_in_place(std::span(values).first(count), hint)), UCC_OK);
+    }
+    char* text = nullptr;
+    ASSERT_EQ(stretto_team_history(member.team(), STRETTO_FORMAT_TEXT, &text), UCC_OK);
+    for (int call = 24; call < 40; ++call) {
+      EXPECT_THAT(
+          text, testing::ContainsRegex("#" + std::to_string(call) + " allreduce of size " +
+                                       std::to_string(4 * call + 4) + ",[^\n]*one_round: Success"));
+    }
+    EXPECT_THAT(text, testing::Not(HasSubstr("#23 ")));
+    std::free(text);
   });
 }
 

@@ -138,7 +138,7 @@ class OneRoundTask final : public Task {
     co_await Until([this, &calls_left] {
       bool misses_one = false;
       for_each_source([&](Rank member) { misses_one |= receiver_of(member).is_silent(); });
-      return !misses_one || --calls_left == 0;
+      return !misses_one || --calls_left == 0 || was_seen_waiting();
     });
     watches_lanes_ = false;
     if (!finish_from_lanes(0)) {
