@@ -28,7 +28,6 @@ tool_ldflags = -Wl,-rpath,'$$ORIGIN/'$(call relative_to,$(bindir),$(libdir))
 
 include include/build.am
 include src/build.am
-include src/profiler/build.am
 include src/algorithms/build.am
 include src/components/build.am
 include tools/build.am

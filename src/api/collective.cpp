@@ -3,7 +3,7 @@
 
 #include "api/handles.h"
 #include "api/translate.h"
-#include "core/router.h"
+#include "core/staging/router.h"
 
 using namespace stretto;
 using namespace stretto::api;

@@ -1,7 +1,7 @@
 #include <stretto/ep.h>
 
 #include "api/boundary.h"
-#include "core/lookout.h"
+#include "core/faults/lookout.h"
 
 using namespace stretto;
 using namespace stretto::api;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "api/handles.h"
-#include "core/lookout.h"
+#include "core/faults/lookout.h"
 
 using namespace stretto;
 using namespace stretto::api;

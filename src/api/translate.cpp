@@ -5,7 +5,7 @@
 #include "api/buffer_reader.h"
 #include "base/hash.h"
 #include "config/core_settings.h"
-#include "core/router.h"
+#include "core/staging/router.h"
 
 namespace stretto::api {
 namespace {

@@ -1,7 +1,7 @@
 #include "core/channel.h"
 
 #include "core/context.h"
-#include "core/lookout.h"
+#include "core/faults/lookout.h"
 
 namespace stretto {
 

@@ -14,9 +14,9 @@
 #include "config/setting.h"
 #include "core/courier.h"
 #include "core/peer.h"
+#include "core/proxy_device.h"
 #include "core/task.h"
 #include "memory/heap.h"
-#include "proxy/device.h"
 #include "select/algorithm.h"
 
 namespace stretto {

@@ -11,7 +11,7 @@
 #include "core/address.h"
 #include "core/build_id.h"
 #include "core/context.h"
-#include "core/lookout.h"
+#include "core/faults/lookout.h"
 #include "memory/copy.h"
 
 namespace stretto {

@@ -9,9 +9,9 @@
 #include "base/clock.h"
 #include "config/core_settings.h"
 #include "core/context.h"
-#include "core/lookout.h"
+#include "core/faults/lookout.h"
+#include "core/profiler/ranges.h"
 #include "core/progress_thread.h"
-#include "profiler/ranges.h"
 
 namespace stretto {
 namespace {

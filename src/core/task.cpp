@@ -1,9 +1,9 @@
-// A task's runs. task_faults.cpp has what happens when one goes wrong.
+// A task's runs. faults/task_faults.cpp has what happens when one goes wrong.
 #include "core/task.h"
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "core/router.h"
+#include "core/staging/router.h"
 #include "core/team.h"
 
 namespace stretto {

@@ -6,7 +6,7 @@
 
 #include "base/steps.h"
 #include "core/call.h"
-#include "core/history.h"
+#include "core/faults/history.h"
 #include "core/wire.h"
 #include "select/algorithm.h"
 

@@ -5,8 +5,8 @@
 
 #include "base/hash.h"
 #include "core/context.h"
-#include "core/lookout.h"
-#include "core/router.h"
+#include "core/faults/lookout.h"
+#include "core/staging/router.h"
 #include "select/score_table.h"
 
 namespace stretto {

@@ -5,7 +5,7 @@
 #include "base/hash.h"
 #include "core/context.h"
 #include "core/directory.h"
-#include "core/lookout.h"
+#include "core/faults/lookout.h"
 #include "core/service.h"
 
 namespace stretto {

@@ -3,10 +3,10 @@
 
 #include "base/hash.h"
 #include "core/context.h"
-#include "core/lookout.h"
-#include "core/router.h"
+#include "core/faults/lookout.h"
 #include "core/selector.h"
 #include "core/service.h"
+#include "core/staging/router.h"
 #include "core/team.h"
 
 namespace stretto {

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/pool.h"
 #include "base/queue.h"
-#include "core/notice.h"
+#include "core/faults/notice.h"
 #include "core/peer.h"
 
 namespace stretto {

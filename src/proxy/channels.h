@@ -5,8 +5,8 @@
 #include <functional>
 #include <optional>
 
+#include "core/proxy_device.h"
 #include "core/team.h"
-#include "proxy/device.h"
 
 namespace stretto::proxy {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "proxy/device.h"
+#include "core/proxy_device.h"
 
 namespace stretto::proxy {
 

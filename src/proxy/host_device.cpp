@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "proxy/device.h"
+#include "core/proxy_device.h"
 
 namespace stretto::proxy {
 namespace {

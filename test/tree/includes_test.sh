@@ -28,8 +28,6 @@ check=(awk -F '[ :"]+' '
   function part_of(path,    word) {
     sub(/^(src|tools)\//, "", path)
     split(path, word, "/")
-    # The core calls the profiler, and components implement the device: both belong to it.
-    if (word[1] == "profiler" || path == "proxy/device.h") return "core"
     if (word[1] != "components") return word[1]
     return word[1] "/" word[2] (word[2] == "cuda" ? "" : "/" word[3])
   }

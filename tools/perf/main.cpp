@@ -8,7 +8,7 @@
 #include "perf/command_line.h"
 #include "perf/mpi_ranks.h"
 #include "perf/results_file.h"
-#include "perf/tune.h"
+#include "perf/tune/tune.h"
 
 namespace stretto::perf {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/hash.h"
 #include "ep/rig.h"
-#include "perf/ep_cuda.h"
+#include "perf/ep/cuda.h"
 
 namespace stretto::test {
 namespace {

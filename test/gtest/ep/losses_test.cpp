@@ -7,7 +7,7 @@
 #include <csignal>
 
 #include "ep/rig.h"
-#include "perf/ep_cuda.h"
+#include "perf/ep/cuda.h"
 
 namespace stretto::test {
 namespace {

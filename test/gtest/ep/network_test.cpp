@@ -6,7 +6,7 @@
 #include "algorithms/harness/forcing.h"
 #include "algorithms/harness/job.h"
 #include "components/tl/cuda/across/atlas.h"
-#include "perf/ep_batch.h"
+#include "perf/ep/batch.h"
 
 namespace stretto::test {
 namespace {

@@ -1,7 +1,7 @@
 // Runs the same expert-parallel cases on every transport, through the C interface.
 #pragma once
 
-#include "perf/ep_batch.h"
+#include "perf/ep/batch.h"
 #include "perf/gpu.h"
 #include "support/processes.h"
 

@@ -1,6 +1,6 @@
 // Every rank fails at every step of every algorithm, on the test network.
 #include "faults/forced.h"
-#include "perf/ep_batch.h"
+#include "perf/ep/batch.h"
 
 namespace stretto::test {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "components/tl/cuda/matmul/tiling.h"
 #include "cuda/rig.h"
-#include "perf/matmul_trial.h"
+#include "perf/matmul/trial.h"
 #include "support/calls.h"
 
 namespace stretto::test {

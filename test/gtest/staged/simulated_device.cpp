@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "core/context.h"
-#include "core/mirror.h"
+#include "core/staging/mirror.h"
 #include "core/team.h"
 #include "staged/device.h"
 

@@ -5,7 +5,7 @@
 #include "components/tl/cuda/team.h"
 #include "core/context.h"
 #include "core/entry_point.h"
-#include "core/stager.h"
+#include "core/staging/stager.h"
 
 namespace stretto::gpu {
 namespace {

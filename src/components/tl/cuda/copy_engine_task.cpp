@@ -6,7 +6,7 @@
 #include "base/hash.h"
 #include "components/tl/cuda/kernel_task.h"
 #include "components/tl/cuda/transfers.h"
-#include "core/unlocked.h"
+#include "core/staging/unlocked.h"
 
 namespace stretto::gpu {
 namespace {

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <optional>
 
-#include "core/stager.h"
+#include "core/staging/stager.h"
 
 namespace stretto::gpu {
 

@@ -1,7 +1,7 @@
 #include "components/tl/cuda/kernel_task.h"
 
+#include "core/staging/unlocked.h"
 #include "core/team.h"
-#include "core/unlocked.h"
 
 namespace stretto::gpu {
 

@@ -5,7 +5,7 @@
 #include "components/tl/cuda/kernel_task.h"
 #include "components/tl/cuda/kernels/messages.h"
 #include "core/engine.h"
-#include "core/unlocked.h"
+#include "core/staging/unlocked.h"
 
 namespace stretto::gpu {
 namespace {

@@ -8,7 +8,7 @@
 #include "core/context.h"
 #include "core/matmul_call.h"
 #include "core/selector.h"
-#include "core/stager.h"
+#include "core/staging/stager.h"
 #include "ep/handle.h"
 
 namespace stretto::gpu {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "components/tl/hier/hierarchy.h"
-#include "core/stager.h"
+#include "core/staging/stager.h"
 
 namespace stretto::hier {
 

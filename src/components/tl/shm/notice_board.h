@@ -4,7 +4,7 @@
 #include <array>
 #include <atomic>
 
-#include "core/notice.h"
+#include "core/faults/notice.h"
 
 namespace stretto::shm {
 

@@ -1,7 +1,7 @@
 #include "components/tl/cuda/across/far_team.h"
 
 #include "components/tl/cuda/algorithms.h"
-#include "core/stager.h"
+#include "core/staging/stager.h"
 #include "ep/handle.h"
 
 namespace stretto::gpu {

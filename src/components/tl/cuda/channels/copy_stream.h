@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "components/tl/cuda/channels/copy_context.h"
-#include "proxy/device.h"
+#include "core/proxy_device.h"
 
 namespace stretto::gpu {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/device.h"
+#include "core/proxy_device.h"
 
 namespace stretto::gpu {
 

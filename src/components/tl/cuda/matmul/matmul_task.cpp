@@ -7,7 +7,7 @@
 #include "components/tl/cuda/matmul/gemm.h"
 #include "components/tl/cuda/matmul/kernels.h"
 #include "core/matmul_call.h"
-#include "core/unlocked.h"
+#include "core/staging/unlocked.h"
 
 namespace stretto::gpu {
 namespace {

@@ -4,7 +4,7 @@
 #include "components/tl/cuda/matmul/kernels.h"
 #include "core/context.h"
 #include "core/service.h"
-#include "core/stager.h"
+#include "core/staging/stager.h"
 #include "memory/copy.h"
 
 namespace stretto::gpu {

@@ -1,0 +1,68 @@
+// Makes a fault that one rank finds known to all of its team, and looks for those that no call
+// sees.
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "core/faults/stall_watch.h"
+
+namespace stretto {
+
+// The caller has entered the context.
+class Lookout final : public NoticeListener, Pinned {
+ public:
+  explicit Lookout(Context& context);
+
+  PeerWatch& peers() { return peers_; }
+
+  // A team calls these when it is made, when it has its key, and when it is destroyed.
+  void enrol(Team& team);
+  void note_key(Team& team);
+  void retire(Team& team);
+
+  void patrol();
+  // These two are parts of a patrol. Neither touches a transfer, and the first sends nothing.
+  void read_news();
+  void spread_news();
+
+  void hear(const Notice& notice) override;
+  void hear_of_broken_connection(std::uint64_t peer_id, std::string_view reason) override;
+  bool rejects(std::uint64_t sender_id, const Envelope& envelope) override;
+  // For messages that nobody will receive any more.
+  void reject_all(std::uint64_t conversation) { dead_conversations_.insert(conversation); }
+
+ private:
+  struct Destroyed {
+    std::uint64_t key = 0;
+    Rank rank = 0;
+    std::uint32_t next_sequence = 0;
+    std::unordered_map<std::uint64_t, std::uint32_t> next_in_lane;
+  };
+
+  bool has_posted(const Destroyed& team, const Notice& stall) const;
+  void answer_for_destroyed_teams();
+  void act_on(const Notice& notice);
+  void apply(Team& team, const Notice& notice);
+  void count_absences(Team& team, double grace_seconds);
+  void announce(Team& team);
+  void announce_losses(Team& team, bool after_failure);
+  template <class Visit>
+  void for_each_watcher(const Team& team, Visit visit) const;
+  void tell_members(const Team& team, const Notice& notice);
+
+  Context& context_;
+  PeerWatch peers_;
+  StallWatch stalls_;
+  std::vector<Team*> teams_;
+  std::size_t keyed_teams_ = 0;
+  std::array<Destroyed, 64> destroyed_{};  // The latest.
+  std::size_t destroyed_count_ = 0;
+  std::vector<Notice> unread_;
+  std::vector<Notice> stalls_in_unknown_teams_;
+  std::deque<Notice> about_unknown_teams_;  // Such a team may yet form here.
+  std::unordered_set<std::uint64_t> dead_conversations_;
+};
+
+}  // namespace stretto

@@ -1,0 +1,174 @@
+#include "core/faults/peer_watch.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/clock.h"
+#include "config/core_settings.h"
+#include "core/context.h"
+#include "core/directory.h"
+
+namespace stretto {
+namespace {
+
+constexpr double longest_between_pings = 1;
+constexpr double pings_per_timeout = 8;
+
+}  // namespace
+
+PeerWatch::PeerWatch(Context& context)
+    : context_(context),
+      timeout_(context.config().get(settings::peer_timeout)),
+      last_ping_at_(now()),
+      last_patrol_at_(last_ping_at_) {}
+
+void PeerWatch::meet(const std::shared_ptr<const Roster>& roster) {
+  const Location& here = context_.self().location;
+  for (const Peer& peer : roster->peers) {
+    Known& known = known_[peer.id];
+    if (!known.peer) {
+      known.peer = {roster, &peer};
+      if (peer.location.node == here.node && peer.location.pid != here.pid) {
+        known.process.emplace(peer.location.pid).has_exited();  // Takes hold of it while it lives.
+        local_.push_back(&known);
+      }
+    }
+  }
+}
+
+bool PeerWatch::tell(const Peer& peer, Notice notice) {
+  const Known& known = known_.at(peer.id);
+  if (known.absence) {
+    return false;
+  }
+  notice.sender = context_.self().id;
+  for (const OpenTransport& open : context_.transports()) {
+    Wire* wire = open.context->wire();
+    if (wire != nullptr && peer.address(open.transport->name()) && wire->notify(peer, notice)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+void PeerWatch::reply_to(const Notice& question, const Notice& answer) {
+  tell(*known_.at(question.sender).peer, answer);
+}
+
+void PeerWatch::keep_eye_on(const Peer& peer) {
+  Known& known = known_.at(peer.id);
+  if (std::exchange(known.is_pinged, true) || !tell(peer, {.kind = Notice::Kind::ping})) {
+    return;
+  }
+  // It will watch back, and this context may be gone before its first ping is read.
+  add_watcher(known);
+  if (peer.location.node != context_.self().location.node) {
+    pinged_.push_back(&known);
+  }
+}
+
+void PeerWatch::add_watcher(Known& known) {
+  if (!std::exchange(known.is_watching, true)) {
+    watching_.push_back(&known);
+  }
+}
+
+// The sender may be ahead of this rank in the meeting that introduces them.
+void PeerWatch::hear(const Notice& notice) {
+  Known& known = known_[notice.sender];
+  known.silent_seconds = 0;
+  if (notice.kind == Notice::Kind::ping) {
+    add_watcher(known);
+    known.awaits_answer = true;
+  } else if (notice.kind == Notice::Kind::pong || notice.kind == Notice::Kind::farewell) {
+    known.has_left = notice.kind == Notice::Kind::farewell;
+  } else {
+    return;
+  }
+  known.owes_farewell = true;
+  if (known.absence) {
+    known.absence->is_death = true;  // Its last words came after the news of its end.
+  }
+}
+
+void PeerWatch::answer(Known& known) {
+  if (known.peer) {
+    known.awaits_answer = false;
+    tell(*known.peer, {.kind = at_work_ ? Notice::Kind::pong : Notice::Kind::farewell});
+  }
+}
+
+void PeerWatch::set_at_work(bool at_work) {
+  if (std::exchange(at_work_, at_work) != at_work) {
+    show_farewell(!at_work);
+    if (!at_work && !watching_.empty()) {
+      context_.tend_transports();
+    }
+    // One that has left has no team with this context, and may be closing its connections.
+    for (Known* known : std::vector(watching_)) {
+      if (at_work || !known->has_left) {
+        answer(*known);
+      }
+    }
+  }
+}
+
+void PeerWatch::show_farewell(bool said) const {
+  for (Wire* wire : context_.wires()) {
+    wire->show_farewell(said);
+  }
+}
+
+void PeerWatch::note_broken_connection(std::uint64_t id, std::string_view reason) {
+  Known& known = known_[id];
+  miss(known, std::string(reason), now(), known.owes_farewell);
+}
+
+void PeerWatch::miss(Known& known, std::string how, double since, bool is_death) {
+  if (!known.absence) {
+    known.absence = {std::move(how), since, is_death};
+    misses_any_ = true;
+  }
+}
+
+void PeerWatch::patrol() {
+  const double last_seen = std::exchange(last_patrol_at_, now());
+  for (Known* known : local_) {
+    if (!known->absence && known->process->has_exited()) {
+      miss(*known, "its process has exited", last_seen, known->owes_farewell);
+    }
+  }
+  for (Known* known : watching_) {
+    if (known->awaits_answer) {
+      answer(*known);
+    }
+  }
+  const double interval = std::min(longest_between_pings, timeout_ / pings_per_timeout);
+  const double elapsed = last_patrol_at_ - last_ping_at_;
+  if (elapsed >= interval && at_work_ && !std::isinf(timeout_)) {
+    last_ping_at_ = last_patrol_at_;
+    // A long gap means that this process was stopped, perhaps with the whole job.
+    ping(std::min(elapsed, 2 * interval));
+  }
+}
+
+void PeerWatch::ping(double seconds_since_last) {
+  for (Known* known : pinged_) {
+    if (known->has_left || known->absence) {
+      continue;
+    }
+    known->silent_seconds += seconds_since_last;
+    if (known->silent_seconds > timeout_) {
+      miss(*known, fmt::format("it has not answered for {} s (UCC_PEER_TIMEOUT)", timeout_), 0,
+           true);
+    }
+    tell(*known->peer, {.kind = Notice::Kind::ping});
+  }
+}
+
+PeerWatch::Absence* PeerWatch::absence_of(const Peer& peer) {
+  Known& known = known_.at(peer.id);
+  return known.absence && !known.has_left ? &*known.absence : nullptr;
+}
+
+}  // namespace stretto

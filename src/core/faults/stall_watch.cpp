@@ -1,0 +1,122 @@
+#include "core/faults/stall_watch.h"
+
+#include <algorithm>
+
+#include "base/clock.h"
+#include "config/core_settings.h"
+#include "core/context.h"
+#include "core/faults/task_notes.h"
+
+namespace stretto {
+namespace {
+
+// Questions follow at doubling intervals, since a slow peer is far likelier than a wrong one.
+constexpr double first_question_seconds = 0.2;
+constexpr double longest_between_questions = 2;
+constexpr double longest_between_polls = 5;
+constexpr std::size_t most_asked = 4;
+
+}  // namespace
+
+StallWatch::StallWatch(Context& context, PeerWatch& peers)
+    : context_(context),
+      peers_(peers),
+      warning_seconds_(context.config().get(settings::stall_warning)) {}
+
+bool StallWatch::patrol() {
+  const double time = now();
+  // A request stalls only while someone advances it, and its caller may be computing.
+  const bool is_attended = !context_.on_progress_thread();
+  const bool was_left_alone =
+      is_attended && time - std::exchange(last_attended_at_, time) > longest_between_polls;
+  bool found = false;
+  std::vector<const Team*> stalled;  // A team's later requests only wait behind its first.
+  for (Task& task : context_.scheduler().running()) {
+    if (task.result_ != UCC_INPROGRESS || is_local(task.call().op) ||
+        (!is_attended && !task.runs_unattended())) {
+      continue;
+    }
+    if (task.seen_waiting_at_ == 0 || (was_left_alone && !task.runs_unattended())) {
+      task.seen_waiting_at_ = time;
+    }
+    const double waited = time - task.seen_waiting_at_;
+    if (waited < first_question_seconds) {
+      continue;
+    }
+    TaskNotes& notes = task.notes();
+    const bool is_first = std::count(stalled.begin(), stalled.end(), &task.team()) == 0;
+    if (time >= notes.next_question_at && (is_first || task.call().lane != 0)) {
+      notes.next_question_at = time + std::min(waited, longest_between_questions);
+      ask_around(task);
+      found = true;
+    }
+    if (is_first) {
+      stalled.push_back(&task.team());
+    }
+    // One that awaits no rank is behind other work on its stream.
+    if (is_first && waited >= warning_seconds_ && !task.awaited().empty() &&
+        !std::exchange(notes.stall_is_logged, true)) {
+      context_.log().warn("{}: stalled for {} s{}", task.describe(), warning_seconds_,
+                          task.describe_awaited());
+    }
+  }
+  return found;
+}
+
+// The next rank is asked too: where all wait, some rank's successor is in a different call.
+void StallWatch::ask_around(const Task& task) {
+  const Team& team = task.team();
+  const Record record = task.record();
+  Notice stall{.kind = Notice::Kind::stall,
+               .team = team.key(),
+               .rank = team.rank(),
+               .sequence = record.sequence,
+               .lane = record.lane,
+               .fingerprint = fingerprint_of(record)};
+  stall.set_text(describe_arguments(record));
+
+  const Group& group = task.call().group;
+  std::vector<Rank> ranks = task.awaited();
+  ranks.resize(std::min(ranks.size(), most_asked));
+  if (const Rank next = group.team_rank((group.rank + 1) % group.size);
+      std::count(ranks.begin(), ranks.end(), next) == 0) {
+    ranks.push_back(next);
+  }
+  for (const Rank rank : ranks) {
+    if (rank != team.rank() && !team.has_lost(rank)) {
+      peers_.keep_eye_on(team.peer(rank));
+      peers_.tell(team.peer(rank), stall);
+    }
+  }
+}
+
+void StallWatch::compare(Team& team, const Notice& stall) {
+  for (const Record& own : records_of(team)) {
+    if (own.lane == stall.lane && own.sequence == stall.sequence && !is_local(own.op) &&
+        fingerprint_of(own) != stall.fingerprint) {
+      team.fail({UCC_ERR_INVALID_PARAM,
+                 fmt::format("the ranks' arguments differ in call #{}: {} passed {}; {} passed {}",
+                             own.sequence, team.describe(stall.rank), stall.text.data(),
+                             team.describe(team.rank()), describe_arguments(own))});
+    }
+  }
+}
+
+// Its sender may have run too far ahead to remember the call.
+void StallWatch::compare_unasked(std::uint64_t sender_id, const Envelope& envelope) const {
+  for (const Task& task : context_.scheduler().running()) {
+    if (!task.envelope().matches(envelope) || task.envelope() == envelope ||
+        task.call().signature == envelope.signature || is_local(task.call().op)) {
+      continue;
+    }
+    Team& team = task.team();
+    team.fail(
+        {UCC_ERR_INVALID_PARAM,
+         fmt::format("the ranks' arguments differ in call #{} or an earlier one: {} passed "
+                     "{}, and {} something else",
+                     task.sequence(), team.describe(team.rank()), describe_arguments(task.record()),
+                     team.describe(team.rank_of(sender_id).value_or(team.rank())))});
+  }
+}
+
+}  // namespace stretto

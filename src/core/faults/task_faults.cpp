@@ -1,0 +1,146 @@
+// The cold half of Task: comparing arguments, and ending a run that has gone wrong.
+#include <algorithm>
+#include <cstring>
+
+#include "config/core_settings.h"
+#include "core/context.h"
+#include "core/faults/lookout.h"
+#include "core/faults/task_notes.h"
+
+namespace stretto {
+namespace {
+
+bool is_request_error() {
+  try {
+    throw;
+  } catch (const RequestError&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+void log_history(const Team& team) {
+  enum Format : std::uint8_t { text, json, none };
+  if (const auto format = team.context().config().get(settings::history_format); format != none) {
+    team.context().log().error("{}",
+                               format == text ? history_as_text(team) : history_as_json(team));
+  }
+}
+
+}  // namespace
+
+TaskNotes& Task::notes() {
+  if (notes_ == nullptr) {
+    notes_ = new TaskNotes;
+  }
+  return *notes_;
+}
+
+void Task::drop_notes() { delete std::exchange(notes_, nullptr); }
+
+const Error* Task::error() const {
+  return notes_ != nullptr && notes_->error ? &*notes_->error : nullptr;
+}
+
+// A stream's work cannot wait for the comparison, since it must be queued during post. Others are
+// held back, and start in the order of their posts, on which transports rely.
+Steps Task::compare_and_run() {
+  if (is_local(call_.op)) {
+    co_await run();
+    co_return;
+  }
+  Steps running;
+  if (follows_stream()) {
+    team_.context().run_to_end(until([this] { return !is_behind_held_task(); }), "UCC_CHECK");
+    running = start();
+    running.advance();
+  }
+  notes().is_held_back = !follows_stream();
+  co_await notes().check.emplace(*this).run();
+  if (notes().is_held_back) {
+    co_await Until([this] { return !is_behind_held_task(); });
+    notes().is_held_back = false;
+    running = start();
+  }
+  co_await running;
+}
+
+bool Task::is_behind_held_task() const {
+  for (const Task& other : team_.context().scheduler().running()) {
+    if (&other == this) {
+      break;
+    }
+    if (other.conversation_ == conversation_ && other.result_ == UCC_INPROGRESS &&
+        other.notes_ != nullptr && other.notes_->is_held_back) {
+      return true;
+    }
+  }
+  return false;
+}
+
+void Task::face_trouble() const {
+  try {
+    team_.check(is_expert(call_.op));
+  } catch (const Error& error) {
+    const std::string awaited = describe_awaited();
+    fail(error.status(), "{}{}", error.what(),
+         awaited.empty() ? "" : ". This rank was" + awaited.substr(1));
+  }
+}
+
+void Task::record_failure() noexcept {
+  Error cause = current_error();
+  const bool ends_team = !is_request_error();
+  Lookout& lookout = team_.context().lookout();
+  // A peer that has given up or gone may have said why.
+  if (ends_team && (cause.status() == UCC_ERR_IO_ERROR || cause.status() == UCC_ERR_NO_MESSAGE)) {
+    lookout.read_news();
+    const Error* reason = team_.failure();
+    if (reason != nullptr && std::strstr(cause.what(), reason->what()) == nullptr) {
+      cause = {reason->status(), fmt::format("the team has failed: {}", reason->what())};
+    }
+  }
+  const Error& error =
+      notes().error.emplace(cause.status(), fmt::format("{}: {}", describe(), cause.what()));
+  result_ = error.status();
+  notes().check.reset();
+  team_.history_.add(record());
+  if (!ends_team) {
+    team_.context().log().error("{}", error.what());
+    return;
+  }
+  team_.fail({result_, fmt::format("{} #{} on {}: {}", name_of(call_.op), sequence_,
+                                   team_.describe(team_.rank()), cause.what())});
+  lookout.spread_news();
+  if (!team_.is_subteam() && !std::exchange(team_.failure_is_logged_, true)) {
+    team_.context().log().error("{}", error.what());
+    log_history(team_);
+  }
+}
+
+std::vector<Rank> Task::awaited() const {
+  std::vector<Rank> ranks;
+  if (notes_ != nullptr && notes_->check) {
+    notes_->check->channel().list_awaited(ranks);
+  }
+  if (ranks.empty() && (notes_ == nullptr || !notes_->is_held_back)) {
+    list_awaited(ranks);
+  }
+  std::sort(ranks.begin(), ranks.end());
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+  return ranks;
+}
+
+std::string Task::describe_awaited() const {
+  constexpr std::size_t most_named = 8;
+  const std::vector<Rank> ranks = awaited();
+  std::string text;
+  for (std::size_t index = 0; index < std::min(ranks.size(), most_named); ++index) {
+    text += (index == 0 ? ", waiting for " : ", ") + team_.describe(ranks[index]);
+  }
+  return ranks.size() > most_named ? fmt::format("{} and {} more", text, ranks.size() - most_named)
+                                   : text;
+}
+
+}  // namespace stretto

@@ -1,0 +1,19 @@
+// What is kept only for a task that stalls, fails or has its arguments compared.
+#pragma once
+
+#include <optional>
+
+#include "core/faults/argument_check.h"
+
+namespace stretto {
+
+struct TaskNotes {
+  std::optional<Error> error;
+  std::optional<ArgumentCheck> check;
+  bool is_held_back = false;  // The check is under way, and the run has not begun.
+
+  double next_question_at = 0;
+  bool stall_is_logged = false;
+};
+
+}  // namespace stretto

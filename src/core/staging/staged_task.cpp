@@ -1,0 +1,123 @@
+// A collective on device memory, run by a host transport on pinned copies.
+//
+// On a caller's stream, post enqueues the copies in both directions with a hold between them. The
+// progress thread runs the host's part once the first have ended, and then lifts the hold. A plain
+// post holds nothing, since calls in different lanes and teams share its stream in any order.
+#include "core/context.h"
+#include "core/staging/mirror.h"
+#include "core/staging/router.h"
+#include "core/staging/unlocked.h"
+
+namespace stretto {
+namespace {
+
+class StagedTask final : public Task {
+ public:
+  StagedTask(Team& team, Call& call, std::unique_ptr<Call> twin)
+      : Task(team, call),
+        context_(team.context()),
+        mirror_(context_, *twin),
+        host_(team.make_task(std::move(twin))) {
+    Router::label(*this, *host_);
+    if (mirror_.copier() != nullptr) {
+      queue_.emplace(context_, *mirror_.copier());
+    }
+  }
+
+  bool follows_stream() const override { return true; }
+  bool runs_unattended() const override { return is_on_host_; }
+
+  void order_on(void* stream) override {
+    const Context::Entered entered(context_);
+    if (!queue_) {
+      queue_.emplace(context_, Stager::of(context_).copier_for(nullptr));
+    }
+    if (queue_->copier().is_capturing(stream)) {
+      fail(UCC_ERR_NOT_SUPPORTED,
+           "{} is staged through the host, which a graph cannot replay. Nothing was captured",
+           describe());
+    }
+    context_.start_progress_thread();
+    Task::order_on(stream);
+  }
+
+  bool close() noexcept override {
+    const bool host_closed = host_->close();
+    const bool stream_closed = !queue_ || queue_->close();
+    is_on_host_ = false;
+    return host_closed && stream_closed;
+  }
+
+  void list_awaited(std::vector<Rank>& ranks) const override {
+    if (has_started_) {
+      host_->list_awaited(ranks);
+    }
+  }
+
+ private:
+  Steps run() override {
+    is_on_host_ = true;
+    has_started_ = false;
+    if (call().lane == 0) {
+      place_ = team().router()->queue_up();
+    }
+    return !queue_ ? run_on_host() : call().stream ? run_on_stream(*call().stream) : run_plainly();
+  }
+
+  Steps run_on_stream(void* stream) {
+    std::uint32_t fetched = 0;
+    std::uint32_t delivered = 0;
+    {
+      const Unlocked unlocked(context_, true);
+      fetched = queue_->enqueue(mirror_.to_host(), stream);
+      queue_->hold(stream);
+      delivered = queue_->enqueue(mirror_.to_device(), stream);
+    }
+    co_await reach(fetched);
+    co_await run_on_host();
+    queue_->release();
+    co_await reach(delivered);
+  }
+
+  Steps run_plainly() {
+    void* stream = queue_->copier().own_stream();
+    if (!mirror_.to_host().empty()) {
+      co_await reach(queue_->enqueue(mirror_.to_host(), stream));
+    }
+    co_await run_on_host();
+    if (!mirror_.to_device().empty()) {
+      co_await Until([this] { return !context_.on_progress_thread(); });
+      co_await reach(queue_->enqueue(mirror_.to_device(), stream));
+    }
+  }
+
+  Steps run_on_host() {
+    if (call().lane == 0) {
+      co_await Until([this] { return team().router()->is_next(place_); });
+      team().router()->leave_queue();
+    }
+    has_started_ = true;
+    co_await Router::run_inside(*this, *host_);
+    is_on_host_ = false;
+  }
+
+  Steps reach(std::uint32_t mark) {
+    co_await Until([this, mark] { return queue_->has_reached(mark); });
+  }
+
+  Context& context_;
+  Mirror mirror_;
+  std::unique_ptr<Task> host_;
+  std::optional<CopyQueue> queue_;  // Absent while this rank has no need of a device.
+  std::uint64_t place_ = 0;
+  bool is_on_host_ = false;
+  bool has_started_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_staged_task(Team& team, Call& call) {
+  return std::make_unique<StagedTask>(team, call, twin_of(call, MemoryKind::host));
+}
+
+}  // namespace stretto

@@ -1,0 +1,106 @@
+// A v-collective on a rank that has no bytes and was given no memory kind. It runs the protocol of
+// the kind that its peers name, and counts as a host call until they have.
+#include "core/context.h"
+#include "core/staging/mirror.h"
+#include "core/staging/router.h"
+
+namespace stretto {
+namespace {
+
+class UndecidedTask final : public Task {
+ public:
+  UndecidedTask(Team& team, Call& call, std::shared_ptr<KindRound> round)
+      : Task(team, call),
+        router_(*team.router()),
+        round_(std::move(round)),
+        inner_(team.make_task(twin_of(call, MemoryKind::host))) {
+    Router::label(*this, *inner_);
+  }
+
+  bool follows_stream() const override { return true; }
+  bool runs_unattended() const override { return has_started_ && inner_->runs_unattended(); }
+
+  // A stream says as much as a kind does, and its work cannot wait for the peers.
+  void order_on(void* stream) override {
+    const Context::Entered entered(team().context());
+    if (inner_->call().memory == MemoryKind::host) {
+      router_.await_decisions();
+      decide(MemoryKind::cuda);
+    }
+    inner_->order_on(stream);
+    Task::order_on(stream);
+  }
+
+  bool close() noexcept override {
+    if (router_.is_deciding()) {
+      return false;
+    }
+    uncount();
+    return inner_->close();
+  }
+
+  void list_awaited(std::vector<Rank>& ranks) const override {
+    if (has_started_) {
+      inner_->list_awaited(ranks);
+    } else if (round_) {
+      round_->list_awaited(ranks);
+    }
+  }
+
+ private:
+  Steps run() override {
+    has_started_ = false;
+    if (call().stream) {
+      router_.await_decisions();
+    } else {
+      inner_->order_plainly();
+      is_counted_ = true;
+      router_.count_undecided(+1);
+      const std::uint64_t place = router_.queue_up();
+      co_await Until([this, place] { return router_.is_next(place) && learn_kind(); });
+      router_.leave_queue();
+      uncount();
+    }
+    has_started_ = true;
+    co_await Router::run_inside(*this, *inner_);
+  }
+
+  // A team's first GPU call blocks, and tasks may be polled meanwhile, this one too.
+  bool learn_kind() {
+    if (router_.is_deciding() || (round_ && !round_->has_ended())) {
+      return false;
+    }
+    if (round_ && round_->agreed() != MemoryKind::host) {
+      decide(round_->agreed());
+    }
+    round_.reset();
+    return true;
+  }
+
+  void decide(MemoryKind kind) {
+    inner_ = router_.make_decided(call(), kind);
+    round_.reset();
+    Router::label(*this, *inner_);
+  }
+
+  void uncount() {
+    if (std::exchange(is_counted_, false)) {
+      router_.count_undecided(-1);
+    }
+  }
+
+  Router& router_;
+  std::shared_ptr<KindRound> round_;  // Null once the kind is known.
+  std::unique_ptr<Task> inner_;
+  bool is_counted_ = false;
+  bool has_started_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_undecided_task(Team& team, Call& call,
+                                          std::shared_ptr<KindRound> round) {
+  return std::make_unique<UndecidedTask>(team, call, std::move(round));
+}
+
+}  // namespace stretto

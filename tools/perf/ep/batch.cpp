@@ -1,0 +1,185 @@
+#include "perf/ep/batch.h"
+
+#include <fmt/core.h>
+#include <stretto/request.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace stretto::perf::ep {
+namespace {
+
+using launch::check;
+
+template <class Number>
+std::string difference(std::string_view name, Number found, Number wanted) {
+  return found == wanted
+             ? ""
+             : fmt::format("  {} is {} instead of {}\n", name, static_cast<std::int64_t>(found),
+                           static_cast<std::int64_t>(wanted));
+}
+
+bool is_relayed(const Request& request) {
+  const char* transport = nullptr;
+  const char* algorithm = nullptr;
+  check(stretto_request_choice(request.get(), &transport, &algorithm), "describing a request");
+  return algorithm == std::string_view("relayed");
+}
+
+}  // namespace
+
+void post(const Request& request) {
+  check(ucc_collective_post(request.get()), "posting a request");
+}
+
+Batch::Batch(Seat seat, Workload workload, const Memory& memory)
+    : team_(seat.team),
+      rank_(seat.rank),
+      workload_(std::move(workload)),
+      memory_(memory),
+      capacities_(choose_capacities(workload_)),
+      reference_(std::in_place, workload_, capacities_, rank_, round_),
+      rows_(reference_->inbox().rows.size()),
+      arena_(memory) {
+  lay_out_plan();
+  if (workload_.dispatches) {
+    lay_out_dispatch();
+  }
+  if (workload_.combines) {
+    lay_out_combine();
+  }
+  arena_.allocate(seat.context);
+  arena_.load();
+}
+
+void Batch::load(Round round) {
+  if (std::exchange(round_, round) != round) {
+    reference_.emplace(workload_, capacities_, rank_, round);
+    report(difference("the number of rows", reference_->inbox().rows.size(), rows_));
+  }
+  plans_ = 0;
+  arena_.load();
+}
+
+const Request& Batch::plan() {
+  if (!plan_) {
+    stretto_ep_handle_h handle = nullptr;
+    ucc_coll_req_h request = nullptr;
+    check(stretto_ep_plan_init(&plan_args, &handle, &request, team_), "making a plan");
+    handle_.reset(handle);
+    plan_.reset(request);
+  }
+  return plan_;
+}
+
+stretto_ep_handle_h Batch::handle() {
+  plan();
+  return handle_.get();
+}
+
+Request Batch::count() {
+  const stretto_ep_count_args_t args{.struct_size = sizeof args,
+                                     .mem_type = plan_args.mem_type,
+                                     .sm_budget = plan_args.sm_budget,
+                                     .stream = plan_args.stream,
+                                     .routing = plan_args.routing,
+                                     .send_counts = plan_args.send_counts};
+  ucc_coll_req_h request = nullptr;
+  check(stretto_ep_count_init(&args, &request, team_), "making a count");
+  return {request, ucc_collective_finalize};
+}
+
+Request Batch::dispatch(stretto_ep_phase_t phase) {
+  dispatch_args.phase = phase;
+  ucc_coll_req_h request = nullptr;
+  check(stretto_ep_dispatch_init(&dispatch_args, &request, handle()), "making a dispatch");
+  return {request, ucc_collective_finalize};
+}
+
+Request Batch::combine(stretto_ep_phase_t phase) {
+  combine_args.phase = phase;
+  ucc_coll_req_h request = nullptr;
+  check(stretto_ep_combine_init(&combine_args, &request, handle()), "making a combine");
+  return {request, ucc_collective_finalize};
+}
+
+stretto_ep_handle_info_t Batch::query(std::int32_t* rows_per_expert) {
+  stretto_ep_handle_info_t info{.struct_size = sizeof info, .rows_per_expert = rows_per_expert};
+  check(stretto_ep_handle_query(handle(), &info), "querying a handle");
+  return info;
+}
+
+void Batch::verify(Stages done, unsigned plans) {
+  plans_ = (done & planned) == planned ? plans : 0;
+  report(arena_.differences(done));
+}
+
+void Batch::verify_plan(ucc_status_t request_status) {
+  const Inbox& inbox = reference_->inbox();
+  std::vector<std::int32_t> rows(workload_.local_experts, -1);
+  const stretto_ep_handle_info_t info = query(rows.data());
+  std::string text = difference("the plan's status", request_status, reference_->plan_status()) +
+                     difference("info.status", info.status, reference_->plan_status()) +
+                     difference("info.num_rows", info.num_rows, inbox.num_rows) +
+                     difference("info.dropped_rows", info.dropped_rows, inbox.dropped_rows);
+  const auto [found, wanted] =
+      std::mismatch(rows.begin(), rows.end(), inbox.rows_per_expert.begin());
+  if (found != rows.end()) {
+    text +=
+        difference(fmt::format("info.rows_per_expert[{}]", found - rows.begin()), *found, *wanted);
+  }
+  report(text);
+}
+
+void Batch::verify_traffic(const Request& latest, std::size_t payload_bytes) {
+  // A sender may or may not know of a drop in time to keep the row.
+  if (reference_->drops_anywhere()) {
+    return;
+  }
+  const Rank my_node = workload_.node_of(rank_);
+  const bool relayed = workload_.sums_by_node || is_relayed(latest);
+  std::uint64_t remote = 0;
+  std::uint64_t network = 0;
+  Rank nodes = 0;
+  for (Rank owner = 0; owner < workload_.ranks(); ++owner) {
+    const std::uint64_t tokens =
+        owner == rank_ || !inputs().serves(owner) ? 0 : reference_->tokens_for_rank(owner);
+    const Rank node = workload_.node_of(owner);
+    const bool first_of_node = node == nodes;
+    nodes += first_of_node ? 1 : 0;
+    remote += tokens;
+    if (node != my_node) {
+      network += !relayed ? tokens : first_of_node ? reference_->tokens_for_node(node) : 0;
+    }
+  }
+  const stretto_ep_handle_info_t info = query();
+  std::string text = difference("info.remote_bytes", info.remote_bytes, remote * payload_bytes);
+  if (!workload_.nodes.empty()) {
+    text += difference("info.network_bytes", info.network_bytes, network * payload_bytes);
+  }
+  report(text);
+}
+
+std::size_t Batch::dispatch_payload() const {
+  return workload_.received_bytes() + workload_.received_scales() * sizeof(std::uint32_t);
+}
+
+std::size_t Batch::combine_payload() const {
+  return workload_.hidden * bytes_per_element(workload_.combine_type);
+}
+
+void Batch::report(const std::string& differences) const {
+  if (differences.empty()) {
+    return;
+  }
+  const auto allocators = std::to_array({"ordinary", "library", "chunked"});
+  throw Mismatch(fmt::format(
+      "rank {} has wrong results in round {}, where bytes of {:#x} mean unwritten:\n{}  "
+      "with {}; capacity {}; {}{} buffers",
+      rank_, round_.payload, static_cast<int>(Arena::poison), differences, workload_.describe(),
+      capacities_[rank_], memory_.shifted ? "shifted " : "",
+      allocators[static_cast<std::size_t>(memory_.allocator)]));
+}
+
+}  // namespace stretto::perf::ep

@@ -1,0 +1,77 @@
+// The inputs of all ranks in one round. Each is a hash of the round and of its own place, so no
+// rank needs another's memory in order to check what it got, and stale data never passes.
+#pragma once
+
+#include "perf/ep/workload.h"
+
+namespace stretto::perf::ep {
+
+struct Slot {
+  Rank home;
+  std::uint32_t token;
+  std::uint32_t number;  // Zero where a row stands for all of a token's slots on a rank.
+};
+
+// Handles are reused, so payloads may be of a later round than their routing.
+struct Round {
+  bool operator==(const Round&) const = default;
+
+  std::uint64_t routing = 0;
+  std::uint64_t payload = 0;
+  std::uint64_t masked = 0;        // A bit for each rank that is masked before the plan,
+  std::uint64_t masked_later = 0;  // and for each that is masked between the plan and its calls.
+};
+
+class Inputs {
+ public:
+  static constexpr std::size_t group_channels = 128;
+
+  Inputs(const Workload& workload, Round round);
+
+  const Workload& workload() const { return workload_; }
+  bool plans(Rank rank) const { return rank >= 64 || (round_.masked >> rank & 1) == 0; }
+  bool serves(Rank rank) const {
+    return plans(rank) && (rank >= 64 || (round_.masked_later >> rank & 1) == 0);
+  }
+
+  // As topk_idx holds it.
+  std::int64_t index(Slot slot) const {
+    return indices_[slot.home][std::size_t{slot.token} * workload_.top_k + slot.number];
+  }
+  // The rank of the slot's expert, if it names one.
+  std::optional<Rank> owner(Slot slot) const {
+    const std::int64_t expert = index(slot);
+    if (expert < 0 || expert >= workload_.experts()) {
+      return std::nullopt;
+    }
+    return static_cast<Rank>(expert) / workload_.local_experts;
+  }
+  float weight(Slot slot) const;
+
+  // Of dispatch. A group is `group_channels` of a row, or what is left of it.
+  void write_token(Rank home, std::uint32_t token, std::byte* row) const;
+  std::size_t write_token_group(Rank home, std::uint32_t token, std::size_t group,
+                                std::byte* out) const;
+  std::uint32_t scale(Rank home, std::uint32_t token, std::size_t item) const;
+
+  // Of combine.
+  void write_expert_row(Rank owner, Slot slot, std::byte* row) const;
+  float row_weight(Rank owner, Slot slot) const;
+  void write_bias(unsigned which, Rank home, std::uint32_t token, std::byte* row) const;
+
+  std::int64_t earlier_load(std::uint32_t expert) const;
+
+ private:
+  enum class Stream : std::uint8_t;
+
+  template <class... Places>
+  std::uint64_t draw(Stream stream, Places... places) const;
+  void choose_experts(Rank home, std::uint32_t token, std::span<std::int64_t> experts) const;
+  void write_summand(std::uint64_t key, std::byte* row) const;
+
+  const Workload& workload_;
+  Round round_;
+  std::vector<std::vector<std::int64_t>> indices_;
+};
+
+}  // namespace stretto::perf::ep

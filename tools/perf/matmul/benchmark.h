@@ -1,0 +1,11 @@
+#pragma once
+
+#include "perf/job.h"
+#include "perf/matmul/trial.h"
+
+namespace stretto::perf::matmul {
+
+// Times the fused call in turn with the bare GEMMs, the unfused pair and a plain copy, and reports.
+void run_benchmark(const Job& job, const Problem& problem, bool as_graph);
+
+}  // namespace stretto::perf::matmul

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "components/tl/cuda/matmul/gemm.h"
+#include "perf/buffer.h"
+#include "perf/matmul/trial.h"
+
+namespace stretto::perf::matmul {
+
+using Request = std::unique_ptr<ucc_coll_req, decltype(&ucc_collective_finalize)>;
+
+// What a program does without the fused call: one GEMM for all rows, into the library's memory,
+// and then a reduce_scatter.
+class Unfused {
+ public:
+  Unfused(const Job& job, const Problem& problem, const Trial::Args& args);
+
+  // Whether its GEMM applies the problem's scales. cuBLASLt takes vectors of them only with FP8.
+  bool is_exact() const { return gemm_.shape().row_scales != nullptr || args_.a.num_scales == 0; }
+
+  // These two enqueue their work on the job's stream.
+  void multiply() const;
+  void reduce_scatter() const;
+  void wait() const;
+
+ private:
+  void init_reduce_scatter(const Problem& problem);
+
+  const Job& job_;
+  const Trial::Args& args_;
+  Buffer product_;
+  std::shared_ptr<void> workspace_ = allocate_on_gpu(gpu::Gemm::workspace_bytes);
+  gpu::Gemm gemm_;
+  std::unique_ptr<ucc_ee, decltype(&ucc_ee_destroy)> engine_{nullptr, ucc_ee_destroy};
+  Request request_{nullptr, ucc_collective_finalize};
+};
+
+}  // namespace stretto::perf::matmul

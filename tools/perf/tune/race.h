@@ -1,0 +1,44 @@
+// Times one operation under several settings against each other.
+#pragma once
+
+#include <memory>
+
+#include "perf/family.h"
+#include "perf/tune/verdict.h"
+
+namespace stretto::perf {
+
+// A context and a team of all ranks under settings of their own. Its functions are collective.
+class Runner : Pinned {
+ public:
+  Runner(const Family& family, Options options, const ucc_oob_coll_t& oob, unsigned local_rank,
+         const launch::MemberOptions& settings = {});
+
+  const Job& job() const { return job_; }
+
+  // Takes up one count, or with none the whole sweep.
+  void prepare(std::optional<std::uint64_t> count);
+  // What the selector takes for it.
+  const std::string& choice() const { return choice_; }
+
+  // A few milliseconds of calls. Returns their median, or the geometric mean of a sweep's medians.
+  double time_round();
+
+  // Every round since the last `prepare`.
+  const std::vector<Result>& rows() const { return job_.results().rows; }
+
+ private:
+  std::span<const Result> run();
+
+  const Family& family_;
+  const Options given_;
+  Options options_;
+  Job job_;
+  std::string choice_;
+};
+
+// Times the runners in turn, starting each round with another. A null one gets no times. One that
+// is far behind after a few rounds gets no more, unless it is at the place `kept`.
+std::vector<Rounds> race(std::span<Runner* const> runners, std::size_t kept);
+
+}  // namespace stretto::perf

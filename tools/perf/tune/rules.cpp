@@ -1,0 +1,72 @@
+#include "perf/tune/rules.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "config/team_filter.h"
+
+namespace stretto::perf {
+namespace {
+
+Score highest_score(const Offer& offer, Op op, MemoryKind memory) {
+  Score highest = offer.score;
+  for (const auto* rules : {&offer.default_rules, &offer.user_rules}) {
+    for (const TuneRule& rule : *rules) {
+      if ((rule.ops >> static_cast<unsigned>(op) & 1) != 0 && (rule.memory & only(memory)) != 0) {
+        highest = std::max(highest, rule.score.value_or(0));
+      }
+    }
+  }
+  return highest;
+}
+
+std::string score_field(const Win& win, std::span<const Offer* const> offers, MemoryKind memory) {
+  std::uint64_t needed = 0;
+  for (const Offer* other : offers) {
+    if (other != win.offer) {
+      needed =
+          std::max(needed, std::uint64_t{1} + highest_score(*other, win.algorithm->op, memory));
+    }
+  }
+  return needed <= win.offer->score ? "" : fmt::format(":{}", needed);
+}
+
+std::string sizes_field(const Interval& sizes) {
+  return sizes.last == unlimited
+             ? ""
+             : fmt::format(":{}-{}", size_text(sizes.first), size_text(sizes.last + 1));
+}
+
+}  // namespace
+
+std::string size_text(std::uint64_t bytes) {
+  constexpr auto units = std::to_array<std::string_view>({"", "k", "M", "G"});
+  std::size_t unit = 0;
+  for (; bytes != 0 && bytes % kib == 0 && unit + 1 < units.size(); ++unit) {
+    bytes /= kib;
+  }
+  return fmt::format("{}{}", bytes, units[unit]);
+}
+
+std::string section_for(std::span<const Win> wins, std::span<const Offer* const> offers,
+                        MemoryKind memory, const TeamShape& shape) {
+  std::string text = fmt::format("[{}]\n", TeamFilter(shape).text());
+  for (auto next = wins.begin(); next != wins.end();) {
+    Win run = *next;
+    for (++next; next != wins.end() && next->offer == run.offer &&
+                 next->algorithm == run.algorithm && next->sizes.first == run.sizes.last + 1;
+         ++next) {
+      run.sizes.last = next->sizes.last;
+      run.speedup = std::min(run.speedup, next->speedup);
+    }
+    text += fmt::format("UCC_TL_{}_TUNE={}:{}{}:@{}{}  # at least {:.2f} times as fast\n",
+                        upper(run.offer->transport), name_of(run.algorithm->op), name_of(memory),
+                        sizes_field(run.sizes), run.algorithm->name,
+                        score_field(run, offers, memory), run.speedup);
+  }
+  return text;
+}
+
+}  // namespace stretto::perf

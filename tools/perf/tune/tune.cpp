@@ -1,0 +1,269 @@
+#include "perf/tune/tune.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <deque>
+
+#include "api/handles.h"
+#include "base/text.h"
+#include "core/registry.h"
+#include "core/selector.h"
+#include "perf/flow.h"
+#include "perf/report.h"
+#include "perf/results_file.h"
+#include "perf/statistics.h"
+#include "perf/tune/race.h"
+#include "perf/tune/rules.h"
+#include "perf/tune/steps.h"
+
+namespace stretto::perf {
+namespace {
+
+struct Step : TuningStep {
+  std::size_t winner = 0;
+  std::string choice = {};  // The winner's.
+  std::vector<Runner*> finalists = {};
+};
+
+struct Contender {
+  const Offer* offer;
+  const Algorithm* algorithm;
+  std::unique_ptr<Runner> runner;  // With that algorithm forced.
+
+  std::string name() const { return fmt::format("tl/{} {}", offer->transport, algorithm->name); }
+};
+
+class Tuner {
+ public:
+  Tuner(const Family& family, const Options& options, const ucc_oob_coll_t& oob,
+        unsigned local_rank)
+      : family_(family),
+        options_(options),
+        oob_(oob),
+        local_rank_(local_rank),
+        op_(op_named(options.operation)),
+        memory_(MemoryKind(options.memory)),
+        before_(make_runner()),
+        team_(*before_->job().member().team()->team()) {
+    for (const TuningStep& step : tuning_steps(op_, options)) {
+      steps_.push_back({step});
+    }
+    enlist_contenders();
+  }
+
+  Results run() {
+    say(fmt::format("Tuning {} on {} memory for [{}]: {} algorithms, {} rounds\n\n",
+                    options_.operation, name_of(memory_), TeamFilter(team_.shape()).text(),
+                    contenders_.size(), rounds_per_size));
+    say(fmt::format("{:>7}{:>7}  {:<28}{:>10}  {:<28}{:>10}{:>9}\n", "Step", "Size",
+                    "Chosen so far", "us", "Fastest", "us", "Speedup"));
+    for (std::size_t place = 0; place < steps_.size(); ++place) {
+      decide(place);
+    }
+    save();
+    confirm();
+    return std::move(results_);
+  }
+
+ private:
+  std::unique_ptr<Runner> make_runner(const launch::MemberOptions& settings = {}) const {
+    return std::make_unique<Runner>(family_, options_, oob_, local_rank_, settings);
+  }
+
+  void say(const std::string& text) const {
+    if (oob_.oob_ep == 0 && !options_.results_to_stdout()) {
+      write_text("-", "", text);
+    }
+  }
+
+  void enlist_contenders() {
+    const Context::Entered entered(team_.context());
+    Selector& selector = team_.context().selector();
+    for (const KnownTransport& known : Registry::instance().transports()) {
+      if (selector.allows(known.transport) && known.transport.serves(team_.shape())) {
+        const Offer& offer =
+            offers_.emplace_back(selector.offer_of(known.transport, team_.shape()));
+        for (const Algorithm* algorithm : offer.algorithms) {
+          if (algorithm->op == op_ && (algorithm->memory & only(memory_)) != 0 &&
+              algorithm->runs_as.empty()) {
+            contenders_.push_back({&offer, algorithm});
+          }
+        }
+      }
+    }
+  }
+
+  // Null for each whose transport declines the step's calls.
+  std::vector<Runner*> eligible_for(const Step& step) {
+    std::vector<Runner*> runners;
+    for (Contender& contender : contenders_) {
+      if (!contender.runner) {
+        contender.runner =
+            make_runner({{{fmt::format("TL_{}_TUNE", upper(contender.offer->transport)),
+                           fmt::format("{}:{}:@{}:inf", options_.operation, name_of(memory_),
+                                       contender.algorithm->name)}}});
+      }
+      contender.runner->prepare(step.count);
+      const bool runs = contender.runner->choice() == contender.name();
+      runners.push_back(runs ? contender.runner.get() : nullptr);
+      if (runs && std::find(rivals_.begin(), rivals_.end(), contender.offer) == rivals_.end()) {
+        rivals_.push_back(contender.offer);
+      }
+    }
+    return runners;
+  }
+
+  // The place of the contender that the selector takes now. With none, as for a call that is staged
+  // through the host, the unforced runner joins the race.
+  std::size_t find_holder(const Step& step, std::vector<Runner*>& runners) const {
+    before_->prepare(step.count);
+    const Situation situation{op_, memory_, step.size, team_.size()};
+    for (std::size_t place = 0; place < contenders_.size(); ++place) {
+      if (runners[place] != nullptr && runners[place]->choice() == before_->choice() &&
+          bid_of(*contenders_[place].offer, situation).score > 0) {
+        runners.push_back(nullptr);
+        return place;
+      }
+    }
+    runners.push_back(before_.get());
+    return contenders_.size();
+  }
+
+  void decide(std::size_t place) {
+    Step& step = steps_[place];
+    std::vector<Runner*> runners = eligible_for(step);
+    const std::size_t holder = find_holder(step, runners);
+    const std::vector<Rounds> times = race(runners, holder);
+    const auto gain = [&](std::size_t runner) { return speedup(times[runner], times[holder]); };
+    step.winner = pick_winner(times, holder,
+                              place > 0 ? std::optional(steps_[place - 1].winner) : std::nullopt);
+    step.choice = runners[step.winner]->choice();
+
+    std::size_t fastest = holder;
+    for (std::size_t other = 0; other < runners.size(); ++other) {
+      if (runners[other] != nullptr) {
+        keep_rounds(*runners[other]);
+      }
+      if (times[other].size() == rounds_per_size) {
+        step.finalists.push_back(runners[other]);
+        fastest = gain(other) > gain(fastest) ? other : fastest;
+      }
+    }
+    std::string verdict = fastest != holder ? "  within the noise" : "";
+    if (step.winner != holder) {
+      const Contender& winner = contenders_[step.winner];
+      wins_.push_back({winner.offer, winner.algorithm, step.sizes, gain(step.winner)});
+      verdict = "  now " + step.choice;
+    }
+    say(fmt::format("{}  {:<28}{:>10.2f}  {:<28}{:>10.2f}{:>9.2f}{}\n", progress(place),
+                    runners[holder]->choice(), median_of(times[holder]), runners[fastest]->choice(),
+                    median_of(times[fastest]), gain(fastest), verdict));
+  }
+
+  void keep_rounds(const Runner& runner) {
+    for (const Result& round : runner.rows()) {
+      results_.rows.emplace_back(round).figures.emplace_back("forced", &runner != before_.get());
+    }
+  }
+
+  std::string progress(std::size_t place) const {
+    const Step& step = steps_[place];
+    return fmt::format("{:>7}{:>7}", fmt::format("{}/{}", place + 1, steps_.size()),
+                       step.count ? size_text(step.size) : "any");
+  }
+
+  // Appending loses nothing that the file holds, and later lines win.
+  void save() const {
+    if (wins_.empty()) {
+      say(fmt::format("\nNo win exceeds the noise, so {} is unchanged.\n", options_.tune_path));
+      return;
+    }
+    const std::string section = section_for(wins_, rivals_, memory_, team_.shape());
+    if (oob_.oob_ep == 0) {
+      write_text(options_.tune_path, "a",
+                 fmt::format("\n# From ucc_perftest --tune.\n{}", section));
+    }
+    before_->job().meet();
+    say(fmt::format("\nAdded to {}:\n{}", options_.tune_path, section));
+  }
+
+  // Loads the file as a program would, and races its choices in new rounds.
+  void confirm() const {
+    const std::unique_ptr<Runner> after = make_runner();
+    say(fmt::format("\n{:>7}{:>7}  {:<28}{:>10}{:>30}\n", "Step", "Size", "Loaded back", "us",
+                    "Over the best forced one"));
+    double worst = 0;
+    for (std::size_t place = 0; place < steps_.size(); ++place) {
+      const Step& step = steps_[place];
+      after->prepare(step.count);
+      require(after->choice() == step.choice,
+              "with {} loaded, size {} goes to {}, not to {}. `ucc_info --explain` names the line "
+              "that wins",
+              options_.tune_path, step.size, after->choice(), step.choice);
+      std::vector<Runner*> runners{after.get()};
+      for (Runner* finalist : step.finalists) {
+        finalist->prepare(step.count);
+        runners.push_back(finalist);
+      }
+      const std::vector<Rounds> times = race(runners, 0);
+      double ratio = 0;
+      for (const Rounds& forced : std::span(times).subspan(1)) {
+        ratio = std::max(ratio, speedup(forced, times[0]));
+      }
+      worst = std::max(worst, ratio);
+      say(fmt::format("{}  {:<28}{:>10.2f}{:>30.2f}\n", progress(place), step.choice,
+                      median_of(times[0]), ratio));
+    }
+    say(fmt::format(
+        "\nAt worst, the selector's choice takes {:.2f} times as long as the best forced one.\n",
+        worst));
+    after->job().meet();  // A slower rank may still need this one's contexts.
+  }
+
+  const Family& family_;
+  const Options& options_;
+  const ucc_oob_coll_t& oob_;
+  const unsigned local_rank_;
+  const Op op_;
+  const MemoryKind memory_;
+  std::vector<Step> steps_;
+  const std::unique_ptr<Runner> before_;  // Under the file as it was.
+  Team& team_;
+  std::deque<Offer> offers_;
+  std::vector<const Offer*> rivals_;  // Those that took some call.
+  std::vector<Contender> contenders_;
+  std::vector<Win> wins_;
+  Results results_;
+};
+
+}  // namespace
+
+void validate_tuning(const Options& options) {
+  require(static_cast<std::size_t>(op_named(options.operation)) < collective_count,
+          "--tune takes one of the {} collectives, not {}", collective_count, options.operation);
+  require(options.tune_path != "-" && lower(options.tune_path) != "auto",
+          "--tune needs the name of a file, not '{}'", options.tune_path);
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name =
+        std::string_view(*entry).substr(0, std::string_view(*entry).find('='));
+    require(!name.starts_with("UCC_") || !name.ends_with("_TUNE"),
+            "{} would win over the file that --tune writes. Unset it, or move it into {}", name,
+            options.tune_path);
+  }
+}
+
+Results run_tuning(const Family& family, Options options, const ucc_oob_coll_t& oob,
+                   unsigned local_rank) {
+  choose_default_counts(op_named(options.operation), options);
+  if (oob.oob_ep == 0) {
+    write_text(options.tune_path, "a", "");
+  }
+  const char created = 1;
+  launch::oob_allgather(oob, &created, std::string(oob.n_oob_eps, 0).data(), sizeof created);
+  setenv("UCC_CONFIG_FILE", options.tune_path.c_str(), 1);
+  return Tuner(family, options, oob, local_rank).run();
+}
+
+}  // namespace stretto::perf
