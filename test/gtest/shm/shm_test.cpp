@@ -177,8 +177,9 @@ TEST(Shm, CallsThatDifferFailOnBothRanks) {
     on_processes(2, shm_with({}), [count](Member& member) {
       std::vector<int> src(count << member.rank(), 1);
       std::vector<int> dst(src.size(), -1);
-      const std::string log = log_of(
-          [&] { EXPECT_LT(member.run(call_of(UCC_COLL_TYPE_ALLREDUCE, src, dst)), UCC_OK); });
+      const std::string log = log_of([&] {
+        EXPECT_EQ(member.run(call_of(UCC_COLL_TYPE_ALLREDUCE, src, dst)), UCC_ERR_INVALID_PARAM);
+      });
       EXPECT_THAT(log, HasSubstr(member.rank() == 0 ? "rank 1 (" : "rank 0 ("));
       EXPECT_THAT(dst, Each(-1));
     });

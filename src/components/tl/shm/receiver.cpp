@@ -33,7 +33,7 @@ void Receiver::on_message(const Cell& cell) {
   Transfer* transfer = take_match(posted_, cell.envelope);
 
   if (transfer != nullptr && (in_cell || transfer->kind == Transfer::Kind::receive)) [[likely]] {
-    if (admit(*transfer, cell.envelope, data.size())) {
+    if (transfer->admit(cell.envelope, data.size())) {
       copy(transfer->landing(), data);
       transfer->complete();
     }
@@ -73,14 +73,6 @@ void Receiver::on_fragment(std::uint64_t token, std::size_t bytes) {
   release_ring();
 }
 
-bool Receiver::admit(Transfer& transfer, const Envelope& envelope, std::size_t bytes) {
-  const bool admitted = transfer.admit(envelope, bytes);
-  if (!admitted) [[unlikely]] {
-    answers_.failures().add(envelope.conversation);
-  }
-  return admitted;
-}
-
 void Receiver::keep_unexpected(Arrival& arrival) {
   unexpected_.push(arrival);
   count_unexpected(arrival, 1);
@@ -93,9 +85,9 @@ void Receiver::count_unexpected(const Arrival& arrival, int sign) {
 
 void Receiver::deliver(Arrival& arrival, Transfer& transfer) {
   transfer.wire_state = &arrival;
-  if (!admit(transfer, arrival.envelope,
-             arrival.offer ? arrival.offer->bytes : arrival.data.size())) {
-    discard(arrival);
+  if (!transfer.admit(arrival.envelope,
+                      arrival.offer ? arrival.offer->bytes : arrival.data.size())) {
+    discard(arrival);  // The sender hears of it when the team fails, and then also hears why.
   } else if (arrival.offer) {
     matched_.push(transfer);
   } else if (transfer.kind == Transfer::Kind::borrow) {

@@ -95,7 +95,6 @@ class Receiver : Pinned {
     return *static_cast<Arrival*>(transfer.wire_state);
   }
 
-  bool admit(Transfer& transfer, const Envelope& envelope, std::size_t bytes);
   void keep_unexpected(Arrival& arrival);
   void count_unexpected(const Arrival& arrival, int sign);
   void deliver(Arrival& arrival, Transfer& transfer);
