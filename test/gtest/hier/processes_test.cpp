@@ -6,6 +6,7 @@
 
 #include "algorithms/harness/run_case.h"
 #include "hier/namespaces.h"
+#include "support/calls.h"
 
 namespace stretto::test {
 namespace {
@@ -28,6 +29,20 @@ TEST(HierOnProcesses, ANodeMapMakesOneMachineSeveral) {
         4, {{{"NODE_MAP", node_map}, {"TL_HIER_TUNE", "inf"}, {"TL_HIER_SCRATCH_SIZE", "128k"}}},
         check_all_collectives);
   }
+}
+
+// Every rank takes itself for the root of a scatter, which is not tl/hier's, and so only sends.
+TEST(HierOnProcesses, ABarrierFindsThatEarlierCallsDiffered) {
+  on_processes(4, {{{"NODE_MAP", "0,0,1,1"}, {"LOG_LEVEL", "fatal"}}}, [](const Member& member) {
+    run_case(member, {.op = Op::barrier, .size = 4}, "hier/");
+    meet(member.oob());
+    std::array<int, 4> blocks{};
+    std::array<int, 1> own{};
+    ucc_coll_args_t scatter = call_of(UCC_COLL_TYPE_SCATTER, blocks, own);
+    scatter.root = member.rank();
+    member.run(scatter);
+    EXPECT_EQ(member.run(call_of(UCC_COLL_TYPE_BARRIER)), UCC_ERR_INVALID_PARAM);
+  });
 }
 
 TEST(FlatOnProcesses, UsesSharedMemoryInsideANode) {

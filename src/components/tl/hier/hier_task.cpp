@@ -26,6 +26,8 @@ HierTask::HierTask(Hierarchy& hierarchy, Call& call, HierBody body)
 Steps HierTask::run() {
   const std::uint64_t turn = hierarchy_.turns_given++;
   co_await Until([this, turn] { return hierarchy_.turns_ended == turn; });
+  tiers_.node.begin(envelope());
+  tiers_.rail.begin(envelope());
   tiers_.channel.begin(envelope());
   co_await body_(tiers_, call());
   ++hierarchy_.turns_ended;

@@ -132,7 +132,7 @@ Steps Level::start(Call&& call) {
   call.memory = outer_.memory;
   seal_collective(call);
   // Different outer calls can have a step in common, and must still not be taken for each other.
-  call.signature = static_cast<std::uint32_t>(mix(call.signature, outer_.signature));
+  call.signature = static_cast<std::uint32_t>(mix(call.signature, outer_signature_));
   if (script_ != nullptr) {
     call.timeout_seconds = outer_.timeout_seconds;
     script_->steps.push_back({sub_team_.team->make_task(std::move(call)), &sub_team_});

@@ -28,7 +28,10 @@ struct Script {
 class Level {
  public:
   Level(SubTeam& sub_team, const Call& outer, Script* script = nullptr)
-      : sub_team_(sub_team), outer_(outer), script_(script) {}
+      : sub_team_(sub_team), outer_(outer), script_(script), outer_signature_(outer.signature) {}
+
+  // Makes the next steps cover the team's earlier calls, as the outer run's own messages do.
+  void begin(const Envelope& outer) { outer_signature_ = outer.signature; }
 
   Rank size() const { return static_cast<Rank>(sub_team_.ranks.size()); }
 
@@ -66,6 +69,7 @@ class Level {
   SubTeam& sub_team_;
   const Call& outer_;
   Script* script_;
+  std::uint32_t outer_signature_;
   std::unique_ptr<Task> step_;
 };
 
