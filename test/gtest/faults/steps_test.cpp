@@ -146,7 +146,7 @@ TEST(EachStep, OfPlanDispatchAndCombine) {
                             [&] { return ucc_collective_test(requests[rank]) != UCC_INPROGRESS; });
                         if (ucc_collective_test(requests[rank]) != UCC_OK) {
                           all_succeeded = false;
-                        } else if (stretto_team_status(job.world()[rank], nullptr) == UCC_OK) {
+                        } else {
                           batches[rank].verify(done);
                         }
                       }
@@ -234,30 +234,41 @@ TEST(EachMessage, MayFailAtEitherEnd) {
   });
 }
 
+// Returns whether some rank named the late one.
+bool time_out_on_a_late_rank(const Forced& forced, double timeout) {
+  Job job(forced.options);
+  Case test = forced.small_case();
+  test.timeout_seconds = timeout;
+  const Rank late = flows_to_root(test.op) ? 0 : test.root;
+  Trials trials(test, job.world(), forced.choice);
+  for (Trial* trial : without(pointers_to(trials), late)) {
+    EXPECT_EQ(trial->post(), UCC_OK);
+  }
+  Outcomes outcomes(without(pointers_to(trials), late));
+  job.progress_until([&] { return outcomes.all_ended(); }, /*patience_seconds=*/10);
+  EXPECT_FALSE(outcomes.failed().empty());
+  bool is_named = false;
+  for (const Trial* trial : outcomes.failed()) {
+    const std::string message = stretto_request_error(trial->request());
+    EXPECT_EQ(trial->status(), UCC_ERR_TIMED_OUT);
+    EXPECT_THAT(message, HasSubstr(fmt::format("timed out after {} s", timeout)));
+    is_named |= message.find(fmt::format("rank {} (", late)) != std::string::npos;
+  }
+  job.progress_until([&] { return stretto_team_status(job.world()[late], nullptr) != UCC_OK; });
+  job.progress_until_standstill();
+  EXPECT_EQ(trials[late].post(), UCC_OK);
+  EXPECT_EQ(trials[late].status(), UCC_ERR_TIMED_OUT);
+  job.progress_until_standstill();
+  outcomes.expect_no_late_write();
+  return is_named;
+}
+
 TEST(ALateRank, IsNamedAndCannotWriteIntoRequestsThatTimedOut) {
   for_each_algorithm([](const Forced& forced) {
-    Job job(forced.options);
-    Case test = forced.small_case();
-    test.timeout_seconds = 0.002;
-    const Rank late = flows_to_root(test.op) ? 0 : test.root;
-    Trials trials(test, job.world(), forced.choice);
-    for (Trial* trial : without(pointers_to(trials), late)) {
-      ASSERT_EQ(trial->post(), UCC_OK);
-    }
-
-    Outcomes outcomes(without(pointers_to(trials), late));
-    job.progress_until([&] { return outcomes.all_ended(); }, /*patience_seconds=*/10);
-    ASSERT_FALSE(outcomes.failed().empty());
-    for (const Trial* trial : outcomes.failed()) {
-      EXPECT_EQ(trial->status(), UCC_ERR_TIMED_OUT);
-      EXPECT_THAT(stretto_request_error(trial->request()), HasSubstr("timed out after 0.002 s"));
-    }
-
-    job.progress_until_standstill();
-    ASSERT_EQ(trials[late].post(), UCC_OK);
-    EXPECT_EQ(trials[late].status(), UCC_ERR_TIMED_OUT);
-    job.progress_until_standstill();
-    outcomes.expect_no_late_write();
+    // On a busy machine a short timeout may pass before any rank has come to wait for that one.
+    EXPECT_TRUE(std::ranges::any_of(std::array{0.002, 0.05, 2.0}, [&](double timeout) {
+      return time_out_on_a_late_rank(forced, timeout);
+    }));
   });
 }
 

@@ -26,6 +26,7 @@ struct Board {
   std::atomic<double> struck_at;
   std::atomic<pid_t> victim_pid;
   std::atomic<Rank> failed;
+  std::atomic<bool> victim_is_named;
   std::atomic<bool> victim_is_done;
   std::atomic<bool> ucx_aborted;
   std::atomic<Rank> passed;
@@ -182,6 +183,11 @@ class StruckRank {
       return;
     }
     EXPECT_THAT(message_, HasSubstr("timed out after"));
+    // Each names the ranks that it waited for, and some only wait for another survivor.
+    if (testing::Value(message_,
+                       testing::ContainsRegex(fmt::format("(for|,) rank {} \\(", victim_)))) {
+      board_.victim_is_named = true;
+    }
     if (++board_.failed == struck_size - 1) {
       nap_until([&] { return board_.victim_pid != 0 && is_stopped(board_.victim_pid); });
       ++board_.failed;
@@ -251,6 +257,7 @@ void run_trials(Blow blow, const std::function<void(const Strike&)>& set_scene) 
   // A trial that UCX aborts shows nothing, and another takes its place.
   const unsigned most_aborts = 2 + trials / 50;
   unsigned aborted_by_ucx = 0;
+  unsigned unnamed_stops = 0;
   unsigned seed = first;
   for (; seed < first + trials + aborted_by_ucx && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(fmt::format("trial {}", seed));
@@ -264,11 +271,17 @@ void run_trials(Blow blow, const std::function<void(const Strike&)>& set_scene) 
       continue;
     }
     EXPECT_EQ(board.passed, struck_size - (blow == Blow::kill ? 1 : 0));
+    unnamed_stops += blow == Blow::stop && !board.victim_is_named ? 1 : 0;
     longest = std::max(longest, std::ranges::max(board.delays));
   }
   fmt::print("{} trials: the last survivor failed at most {:.3f} s after {}\n", seed - first,
              longest, blow == Blow::stop ? "its timeout" : "the blow");
   fmt::print("An assertion inside UCX ended {} of them\n", aborted_by_ucx);
+  if (blow == Blow::stop) {
+    // On a busy machine a call may time out before any rank has come to wait for the victim.
+    fmt::print("No survivor named the stopped rank in {} of them\n", unnamed_stops);
+    EXPECT_LE(unnamed_stops, (trials + 48) / 50);
+  }
   EXPECT_LT(longest, asked_for("STRETTO_TEST_LATEST", 30));
   munmap(shared, sizeof(Board));
 }

@@ -16,6 +16,8 @@ using launch::check;
 
 // So many that a pending action is all but sure to have run.
 constexpr unsigned sweeps_of_a_standstill = 500;
+// An idle rank looks for news only now and then, and a sluggish one sits out most sweeps.
+constexpr unsigned sweeps_of_a_deadlock = 10'000;
 
 ucc_lib_h open_library(const Settings& settings) {
   plug_in(nullptr);
@@ -149,7 +151,7 @@ void Job::progress_until(const std::function<bool()>& done, double patience_seco
       events = network_.events();
       idle_sweeps = 0;
       last_event_time = now();
-    } else if (out_of_patience && ++idle_sweeps > sweeps_of_a_standstill) {
+    } else if (out_of_patience && ++idle_sweeps > sweeps_of_a_deadlock) {
       fail(UCC_ERR_TIMED_OUT, "the job is deadlocked:{}", network_.describe_waits());
     }
   }
