@@ -1,9 +1,6 @@
 #include "core/progress_thread.h"
 
-#include <pthread.h>
-
-#include <csignal>
-
+#include "base/thread.h"
 #include "core/context.h"
 
 namespace stretto {
@@ -11,26 +8,10 @@ namespace {
 
 constexpr std::chrono::milliseconds nap{50};
 
-// A thread inherits its mask, and the program's signals are meant for its own threads.
-class SignalsBlocked : Pinned {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
 }  // namespace
 
 ProgressThread::ProgressThread(Context& context) : context_(context) {
-  const SignalsBlocked blocked;
-  thread_ = std::thread([this] { run(); });
-  pthread_setname_np(thread_.native_handle(), "stretto");
+  thread_ = start_thread("stretto", [this] { run(); });
 }
 
 ProgressThread::~ProgressThread() {

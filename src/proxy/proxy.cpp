@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "core/context.h"
 #include "proxy/at_exit.h"
 #include "proxy/placement.h"
@@ -32,8 +33,7 @@ Proxy::Proxy(Equipment equipment, double spin_seconds)
       failures_(site_.team.size() + 1) {
   std::erase(routes_, nullptr);
   const std::optional<cpu_set_t> cpus = cpus_near(site_.device->pci_address());
-  thread_ = std::thread([this] { run(); });
-  pthread_setname_np(thread_.native_handle(), "stretto-proxy");
+  thread_ = start_thread("stretto-proxy", [this] { run(); });
   const bool bound =
       cpus && pthread_setaffinity_np(thread_.native_handle(), sizeof *cpus, &*cpus) == 0;
   site_.team.context().log().debug("the proxy runs on {}",
