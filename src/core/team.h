@@ -71,6 +71,10 @@ class STRETTO_EXPORT Team : Pinned {
   // Null while the team is healthy.
   const Error* failure() const { return root_->failure_.load(std::memory_order_acquire); }
 
+  // For a watcher's finding that may only be the effect of another rank's failure. That rank's own
+  // account, if it has come, is taken as the cause.
+  void fail_unless_told(const Error& error);
+
   // Notes that a member has died, cannot be reached or is masked, and tells the other ranks.
   // That fails the team, unless it outlives losses: then only its next collective does.
   void lose(Rank rank, std::string_view how);

@@ -105,6 +105,7 @@ bool Lookout::rejects(std::uint64_t sender_id, const Envelope& envelope) {
 void Lookout::patrol() {
   peers_.patrol();
   read_news();  // After that, so that a farewell is read before its sender's end is judged.
+  spread_news();
   for (Team* team : teams_) {
     team->collect_faults();
     if (peers_.misses_any() && !team->is_subteam()) {
@@ -231,13 +232,14 @@ void Lookout::announce(Team& team) {
     return;
   }
   if (!std::exchange(team.failure_is_announced_, true)) {
-    for_each_watcher(team, [](const Team&, TeamWatcher& watcher) { watcher.on_failure(); });
     // A rank that the others have given up has nothing more to say to them.
     if (team.key() != 0 && !team.has_lost(team.rank())) {
       Notice notice{.kind = Notice::Kind::failure, .status = failure->status(), .team = team.key()};
       notice.set_text(failure->what());
       tell_members(team, notice);
     }
+    // Only now, so that a peer that sees this rank's kernels give up can read why.
+    for_each_watcher(team, [](const Team&, TeamWatcher& watcher) { watcher.on_failure(); });
   }
   announce_losses(team, /*after_failure=*/true);
 }

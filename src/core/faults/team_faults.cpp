@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/context.h"
+#include "core/faults/lookout.h"
 #include "core/team.h"
 
 namespace stretto {
@@ -16,6 +17,11 @@ void Team::fail(const Error& error) {
   }
   root_->troubled_ = true;
   context_.scheduler().alert();
+}
+
+void Team::fail_unless_told(const Error& error) {
+  context_.lookout().read_news();
+  fail(error);
 }
 
 void Team::lose(Rank rank, std::string_view how) {

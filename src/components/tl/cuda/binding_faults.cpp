@@ -161,7 +161,7 @@ void Binding::report_faults() {
     if (std::bit_cast<Failure>(word).cause == Cause::masked) {
       team_.lose(team_.rank(), error->what());
     }
-    team_.fail(*error);
+    team_.fail_unless_told(*error);
   }
 }
 
