@@ -89,7 +89,8 @@ class ShmTransport : public Transport {
   std::string default_tuning(const TeamShape& /*shape*/) const override {
     return "barrier:[1-8]:@one_round # bcast:[1-8]:0-8k:@one_round # alltoallv:[1-16]:@one_round #"
            "alltoall:[1-16]:0-16k:@one_round # alltoall:[33-inf]:0-2k:@bruck #"
-           "allreduce:[1-16]:0-4k:@one_round # allreduce:[1-2]:4k-inf:@direct #"
+           "allreduce:[1-16]:0-4k:@one_round # allreduce:[1-2]:4k-64k:@direct #"
+           "allreduce:[1-2]:64k-inf:@direct_two_shot #"
            "allreduce:[3-16]:4k-inf:@direct_two_shot # allreduce:[17-inf]:16k-inf:@sra_knomial #"
            "reduce:[1-4]:@direct # reduce:[5-inf]:64k-inf:@srg #"
            "reduce_scatter:[1-16]:0-8k:@one_round # reduce_scatter:[1-16]:8k-inf:@direct #"
