@@ -14,6 +14,8 @@ from torch.distributed.distributed_c10d import GroupName
 
 from .. import _C, _ep, _teams
 
+_INTERRUPTED = "its wait for a call was interrupted"
+
 
 class CapacityError(RuntimeError):
     """More rows came to this rank than its plan had room for."""
@@ -64,11 +66,11 @@ class Queue:
         stream = None if gpu is None else torch._C._cuda_getCurrentRawStream(gpu)
         with self._lock:
             self._retire()
-            self._running.append((call(stream=stream, **arguments), tolerated))
             if gpu is None:
-                self._wait(self._running[-1][0])
-                self._check(*self._running.pop())
-            elif torch.cuda.is_current_stream_capturing():
+                self._check(self._run_on_host(call, arguments), tolerated)
+                return
+            self._running.append((call(stream=stream, **arguments), tolerated))
+            if torch.cuda.is_current_stream_capturing():
                 self._used_by_graphs.add(call)
                 self._check(*self._running.pop())
             else:
@@ -88,6 +90,19 @@ class Queue:
             raise CapacityError(f"{message}. Raise the capacity, or pass drop_overflow=True")
         raise ValueError(message) if status == _ep.INVALID else dist.DistBackendError(message)
 
+    def _run_on_host(
+        self, call: Callable[..., _ep.Request], arguments: dict[str, object]
+    ) -> _ep.Request:
+        try:
+            request = call(stream=None, **arguments)
+            self._wait(request)
+        except KeyboardInterrupt:
+            # It may have come before the wait, and the call must let go of its tensors.
+            self.team.abort(_INTERRUPTED)
+            self.team.progress()
+            raise
+        return request
+
     def _retire(self) -> None:
         while self._running and self._running[0][0].has_ended():
             self._check(*self._running.popleft())
@@ -98,7 +113,7 @@ class Queue:
 
     def _wait(self, request: _ep.Request) -> None:
         # Tensors may be freed only once the call has let go of them, and an abort makes it.
-        reason = "its wait for a call was interrupted"
+        reason = _INTERRUPTED
         try:
             if request.wait(self._timeout):
                 return
