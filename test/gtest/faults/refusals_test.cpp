@@ -6,7 +6,7 @@
 
 #include <filesystem>
 
-#include "base/descriptor.h"
+#include "base/descriptor_socket.h"
 #include "faults/outcomes.h"
 #include "support/processes.h"
 
@@ -118,6 +118,22 @@ TEST(Privacy, SharedMemoryAdmitsOnlyItsOwner) {
     }
     EXPECT_THAT(modes, AllOf(testing::SizeIs(2), Each(std::filesystem::perms{S_IRUSR | S_IWUSR})));
   });
+}
+
+TEST(Privacy, ASocketDropsTheNotesOfAnotherUser) {
+  if (getuid() != 0) {
+    GTEST_SKIP() << "only root can act as another user";
+  }
+  const DescriptorSocket socket;
+  constexpr uid_t nobody = 65534;
+  for (const uid_t user : {nobody, getuid()}) {
+    on_bare_processes(1, [&](const ucc_oob_coll_t&) {
+      ASSERT_EQ(setresuid(user, -1, -1), 0);
+      EXPECT_TRUE(DescriptorSocket().send(socket.name(), bytes_of(user), STDIN_FILENO));
+      ASSERT_EQ(setresuid(0, -1, -1), 0);
+    });
+    EXPECT_EQ(socket.receive().has_value(), user != nobody);
+  }
 }
 
 }  // namespace
