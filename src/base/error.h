@@ -30,6 +30,12 @@ class STRETTO_EXPORT RequestError : public Error {
   using Error::Error;
 };
 
+// Ends one request before it has taken any part. That fails the team only if a peer waits for it.
+class STRETTO_EXPORT RunRefused : public RequestError {
+ public:
+  using RequestError::RequestError;
+};
+
 [[noreturn]] STRETTO_EXPORT void throw_error(ucc_status_t status, fmt::string_view format,
                                              fmt::format_args args);
 

@@ -15,7 +15,7 @@ HostRoutes::HostRoutes(const stretto_ep_plan_args_t& plan, const Group& group)
 
 HostRoutes& HostRoutes::of(const Handle& handle) {
   if (handle.routes == nullptr) {
-    throw RequestError(UCC_ERR_INVALID_PARAM, "the handle's plan has not been posted");
+    throw RunRefused(UCC_ERR_INVALID_PARAM, "the handle's plan has not been posted");
   }
   return static_cast<HostRoutes&>(*handle.routes);
 }
@@ -38,15 +38,15 @@ void HostRoutes::describe(stretto_ep_handle_info_t& info) const {
 bool HostRoutes::enter(Op op, stretto_ep_phase_t phase) {
   if (phase == STRETTO_EP_PHASE_RECEIVE) {
     if (open_call != op) {
-      throw RequestError(UCC_ERR_INVALID_PARAM,
-                         fmt::format("the handle has no {} whose SEND is open", name_of(op)));
+      throw RunRefused(UCC_ERR_INVALID_PARAM,
+                       fmt::format("the handle has no {} whose SEND is open", name_of(op)));
     }
     open_call.reset();
     return false;
   }
   if (open_call) {
-    throw RequestError(UCC_ERR_INVALID_PARAM,
-                       fmt::format("the handle's {} still needs its RECEIVE", name_of(*open_call)));
+    throw RunRefused(UCC_ERR_INVALID_PARAM,
+                     fmt::format("the handle's {} still needs its RECEIVE", name_of(*open_call)));
   }
   if (phase == STRETTO_EP_PHASE_SEND) {
     open_call = op;

@@ -10,10 +10,11 @@
 namespace stretto {
 namespace {
 
-bool is_request_error() {
+template <class Kind>
+bool current_error_is() {
   try {
     throw;
-  } catch (const RequestError&) {
+  } catch (const Kind&) {
     return true;
   } catch (...) {
     return false;
@@ -91,7 +92,7 @@ void Task::face_trouble() const {
 
 void Task::record_failure() noexcept {
   Error cause = current_error();
-  const bool ends_team = !is_request_error();
+  const bool ends_team = !current_error_is<RequestError>();
   Lookout& lookout = team_.context().lookout();
   // A peer that has given up or gone may have said why.
   if (ends_team && (cause.status() == UCC_ERR_IO_ERROR || cause.status() == UCC_ERR_NO_MESSAGE)) {
@@ -105,7 +106,9 @@ void Task::record_failure() noexcept {
       notes().error.emplace(cause.status(), fmt::format("{}: {}", describe(), cause.what()));
   result_ = error.status();
   notes().check.reset();
-  team_.history_.add(record());
+  Record failed = record();
+  failed.was_refused = current_error_is<RunRefused>();
+  team_.history_.add(failed);
   if (!ends_team) {
     team_.context().log().error("{}", error.what());
     return;

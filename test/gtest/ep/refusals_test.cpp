@@ -1,4 +1,6 @@
 // Wrong calls end in an error that names the cause, and never in a hang.
+#include <stretto/faults.h>
+
 #include "ep/rig.h"
 
 namespace stretto::test {
@@ -260,6 +262,23 @@ TEST(Calls, OutOfOrderAreRefused) {
     weighted.weighted = 1;
     expect_refusal([&] { return stretto_ep_combine_init(&weighted, &request, batch.handle()); },
                    "weigh it beforehand");
+  });
+}
+
+TEST(Calls, OneThatIsRefusedOnOneRankFailsThoseWhoWaitForIt) {
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    Rig rig(oob, "shm", {}, {{{"LOG_LEVEL", "fatal"}}});
+    const auto planned_batch = rig.make({.tokens = {5, 5}}, {});
+    const auto unplanned_batch = rig.make({.tokens = {5, 5}}, {});
+    rig.plan(*planned_batch);
+    const Request dispatch = (rig.rank() == 0 ? planned_batch : unplanned_batch)->dispatch();
+    ASSERT_EQ(ucc_collective_post(dispatch.get()), UCC_OK);
+    EXPECT_EQ(rig.wait(dispatch), UCC_ERR_INVALID_PARAM);
+    const char* cause = "";
+    while (stretto_team_status(rig.member().team(), &cause) == UCC_OK) {
+      ucc_context_progress(rig.member().context());
+    }
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "call #1, which was refused on rank 1", cause);
   });
 }
 

@@ -74,8 +74,8 @@ PlanTask::PlanTask(Team& team, Call& call, Binding& binding, bool low_latency,
 void PlanTask::enqueue() {
   routes_.require_open(std::nullopt);
   if (handle_.plan.capacity == 0 && is_captured()) {
-    throw RequestError(UCC_ERR_INVALID_PARAM,
-                       "a captured plan needs a capacity, since a replay may bring more rows");
+    throw RunRefused(UCC_ERR_INVALID_PARAM,
+                     "a captured plan needs a capacity, since a replay may bring more rows");
   }
   if (unposted_) {
     routes_.number = binding().take_handle_number();

@@ -37,14 +37,14 @@ DeviceRoutes::DeviceRoutes(Binding& binding, const ep::Handle& handle)
 
 DeviceRoutes& DeviceRoutes::of(const ep::Handle& handle) {
   if (handle.routes == nullptr) {
-    throw RequestError(UCC_ERR_INVALID_PARAM, "the handle's plan has not been posted");
+    throw RunRefused(UCC_ERR_INVALID_PARAM, "the handle's plan has not been posted");
   }
   return static_cast<DeviceRoutes&>(*handle.routes);
 }
 
 void DeviceRoutes::require_open(std::optional<Op> expected) const {
   if (open_call != expected) {
-    throw RequestError(
+    throw RunRefused(
         UCC_ERR_INVALID_PARAM,
         open_call
             ? fmt::format("the handle's {} was sent and not yet received", name_of(*open_call))
