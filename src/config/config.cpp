@@ -37,8 +37,9 @@ void Config::read_environment(std::string_view prefix) {
       const std::size_t equals = assignment.find('=');
       if (assignment.starts_with(start) && equals != std::string_view::npos) {
         const std::string_view variable = assignment.substr(0, equals);
-        if (!set(variable.substr(start.size()), assignment.substr(equals + 1), variable)) {
-          Logger().warn("{}", describe_unknown(shortened(variable), variable.substr(start.size())));
+        const std::string_view name = variable.substr(start.size());
+        if (!is_for_ucx(name) && !set(name, assignment.substr(equals + 1), variable)) {
+          Logger().warn("{}", describe_unknown(shortened(variable), name));
         }
       }
     }
@@ -64,7 +65,7 @@ Config::Entry* Config::find(std::string_view name) {
 }
 
 bool Config::ignore(std::string_view name, std::string_view origin) {
-  if (is_upstream_setting(name) || belongs_to_absent_transport(name)) {
+  if (is_upstream_setting(name) || is_for_ucx(name) || belongs_to_absent_transport(name)) {
     ignored_.push_back({std::string(name), std::string(origin)});
     return true;
   }

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "config/config.h"
 #include "config/text_file.h"
+#include "config/upstream.h"
 
 namespace stretto {
 namespace {
@@ -66,7 +67,9 @@ std::vector<std::string> Config::apply(ConfigFile file) {
   Repeats repeats;
   const auto apply_line = [&](const FileLine& line) {
     Entry* const entry = find(line.name);
-    if (entry == nullptr) {
+    if (is_for_ucx(line.name)) {
+      file.warnings.push_back(line.origin + " has no effect in a file. Set it in the environment");
+    } else if (entry == nullptr) {
       if (!ignore(line.name, line.origin)) {
         file.warnings.push_back(describe_unknown(line.origin, line.name));
       }

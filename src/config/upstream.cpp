@@ -54,7 +54,7 @@ constexpr std::array families{
 };
 
 constexpr auto foreign_prefixes =
-    std::to_array<std::string_view>({"CL_DOCA_UROM_", "EC_", "MC_", "TL_MLX5_MCAST_", "UCX_"});
+    std::to_array<std::string_view>({"CL_DOCA_UROM_", "EC_", "MC_", "TL_MLX5_MCAST_"});
 
 constexpr auto transport_prefixes = std::to_array<std::string_view>(
     {"TL_CUDA_", "TL_MLX5_", "TL_NCCL_", "TL_RCCL_", "TL_SHARP_", "TL_UCP_"});
@@ -92,6 +92,8 @@ std::vector<std::string> upstream_settings() {
   std::sort(names.begin(), names.end());
   return names;
 }
+
+bool is_for_ucx(std::string_view name) { return name.starts_with("UCX_"); }
 
 bool names_the_install(std::string_view name) {
   return find_word(name, split("DIR HOME PATH ROOT VERSION", ' ')).has_value();

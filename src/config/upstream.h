@@ -16,6 +16,9 @@ bool is_upstream_setting(std::string_view name);
 // All of them, in order. A * stands for any text.
 STRETTO_EXPORT std::vector<std::string> upstream_settings();
 
+// Whether it is one of UCX's, which UCX itself reads from the environment.
+bool is_for_ucx(std::string_view name);
+
 // Whether it is no setting, but where build scripts and containers keep the install's location.
 bool names_the_install(std::string_view name);
 

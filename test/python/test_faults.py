@@ -15,8 +15,8 @@ import stretto
 from rig import Ranks, press_ctrl_c_when
 from stretto._teams import team_of
 
-# docs/faults.md says why Debian's UCX needs the first two. With the third, a survivor that is slow
-# to end a transfer keeps its connection.
+# The first two keep clear of the assertions in Debian's UCX that docs/networks.md lists. With the
+# third, a survivor that is slow to end a transfer keeps its connection.
 FOR_UCX = {
     "UCC_UCX_ZCOPY_THRESH": "inf",
     "UCC_UCX_RESOLVE_REMOTE_EP_ID": "auto",

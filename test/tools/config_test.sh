@@ -25,6 +25,8 @@ reads 8 UCC_CONFIG_FILE='a file' UCC_TL_SHM_KN_RADIX=8
 reads 4 UCC_CONFIG_FILE=
 reads 4 UCC_CONFIG_FILE=absent
 prints 'WARN.*there is no file absent'
+reads 4 UCC_CONFIG_FILE= UCC_UCX_TLS=tcp
+prints_times 0 UCC_UCX_TLS
 
 refuses() { # FILE PATTERN
   exits 1 env UCC_CONFIG_FILE="$1" "$info" -c

@@ -100,6 +100,7 @@ TEST(ConfigFile, WhatHasNoEffectIsPointedOut) {
   const std::pair<std::string_view, std::string_view> examples[] = {
       {"\nUCC_TL_A_RADXI=2", "Did you mean UCC_TL_A_RADIX?"},
       {"[ppn=2]\nUCC_PATIENCE=2", "no effect in a section"},
+      {"\nUCC_UCX_TLS=tcp", "Set it in the environment"},
       {"\n[model=pentium]", "applies to no team"},
       {"\nUCC_TL_A_TUNE=bcast:0 # allreduce:@ring", "is read as a comment"},
   };
