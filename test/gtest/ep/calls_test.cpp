@@ -300,6 +300,17 @@ TEST_F(GpuNodes, OfAnyShapeWork) {
   }
 }
 
+TEST_F(GpuNodes, MayKeepParcelsOnTheGpu) {
+  on_bare_processes(3, [](const ucc_oob_coll_t& oob) {
+    Rig rig(oob, "across", {0, 0, 1},
+            {{{"TL_CUDA_PARCEL_SIZE", "32k"}, {"TL_CUDA_PARCELS_ON_GPU", "y"}}});
+    Workload workload = rig.workload(STRETTO_EP_LAYOUT_BY_EXPERT, 300);
+    workload.hidden = 1024;
+    rig.check_on_each_path(workload);
+    rig.meet();
+  });
+}
+
 // The layers are small, so that making and checking their data leaves the library the time.
 std::vector<Layer> make_soak_layers(Rig& rig) {
   std::vector<Layer> layers;

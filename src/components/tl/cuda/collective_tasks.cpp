@@ -49,7 +49,7 @@ class BulkTask final : public KernelTask {
                 .one_source = !two_shots && has_one_source(call.op),
                 .first_sender = two_shots && call.op == Op::bcast ? call.root : 0,
                 .senders = two_shots && call.op == Op::bcast ? 1 : team.size(),
-                .shot_bytes = shot_bytes(),
+                .shot_bytes = 2 * mib,
                 .transfers = transfers_of(call, two_shots)} {
     const Transfers& transfers = params_.transfers;
     require_reachable(device(), transfers, team.size());
@@ -59,10 +59,6 @@ class BulkTask final : public KernelTask {
   }
 
  private:
-  std::uint32_t shot_bytes() const {
-    return binding().settings().shot_bytes / line_bytes * line_bytes;
-  }
-
   // Pieces are as long as a tile allows, unless some warps would then have none.
   void divide_work() {
     constexpr std::uint64_t least_piece_bytes = kib;

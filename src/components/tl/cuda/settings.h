@@ -49,18 +49,11 @@ inline constexpr TextSetting links_setting{
     "commas between, has a letter for its link to each: n for NVLink, p for PCIe, x for none.",
     {.team_wide = true, .hidden = true}};
 
-inline constexpr BytesSetting shot_size_setting{
-    "TL_CUDA_SHOT_SIZE",
-    "2M",
-    "The most that a rank reduces in one round of two_shot.",
-    {.least = 4 * kib, .most = 1024 * mib, .team_wide = true, .hidden = true}};
-
 struct Settings {
   explicit Settings(const Config& config)
       : sm_budget(config.get(sm_budget_setting)),
         window_bytes(config.get(window_size_setting)),
         ring_bytes(config.get(ring_size_setting)),
-        shot_bytes(config.get(shot_size_setting)),
         mappings(config.get(mappings_setting)),
         wait_seconds(config.get(wait_timeout_setting)),
         hopper(config.get(hopper_setting)),
@@ -69,7 +62,6 @@ struct Settings {
   std::uint64_t sm_budget;
   std::uint64_t window_bytes;
   std::uint64_t ring_bytes;
-  std::uint64_t shot_bytes;
   std::uint64_t mappings;
   double wait_seconds;
   bool hopper;

@@ -13,7 +13,7 @@ inline constexpr BytesSetting parcel_size_setting{
 
 inline constexpr FlagSetting parcels_on_gpu_setting{
     "TL_CUDA_PARCELS_ON_GPU", "n",
-    "Keeps those messages in GPU memory, for a UCX that can reach it. Otherwise they are in pinned "
-    "host memory, which kernels read and write themselves."};
+    "Keeps the messages of expert calls between nodes in GPU memory, for a UCX that can reach it. "
+    "Otherwise they are in pinned host memory, which kernels read and write themselves."};
 
 }  // namespace stretto::gpu
