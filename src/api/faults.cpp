@@ -40,9 +40,20 @@ STRETTO_EXPORT ucc_status_t stretto_team_abort(ucc_team_h team, const char* reas
   });
 }
 
+// A replayed graph may have failed since the last patrol. A context that uses a GPU has a lock, and
+// a thread that keeps it for long is waiting in the library, and so patrols by itself.
 STRETTO_EXPORT ucc_status_t stretto_team_status(ucc_team_h team, const char** message) {
   return guarded(__func__, [&] {
-    const Error* failure = team_of(team).failure();
+    constexpr double seconds_to_wait_for_lock = 0.1;
+    Team& formed = team_of(team);
+    Context& context = formed.context();
+    if (formed.failure() == nullptr && context.locks() &&
+        context.mutex().try_lock_for(seconds_to_wait_for_lock)) {
+      const std::lock_guard held(context.mutex(), std::adopt_lock);
+      const Context::Entered entered(context);
+      formed.collect_faults();
+    }
+    const Error* failure = formed.failure();
     if (message != nullptr) {
       *message = failure != nullptr ? failure->what() : "";
     }

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <sched.h>
+
 #include <atomic>
 #include <mutex>
+
+#include "base/clock.h"
 
 namespace stretto {
 
@@ -17,6 +21,19 @@ class Lock {
     }
   }
   bool try_lock() { return mutex_.try_lock(); }
+  bool try_lock_for(double seconds) {
+    if (try_lock()) {
+      return true;
+    }
+    waiters_.fetch_add(1, std::memory_order_relaxed);
+    bool is_taken = false;
+    for (const double deadline = now() + seconds; !is_taken && now() < deadline;) {
+      sched_yield();
+      is_taken = try_lock();
+    }
+    waiters_.fetch_sub(1, std::memory_order_relaxed);
+    return is_taken;
+  }
   void unlock() { mutex_.unlock(); }
 
   bool wanted() const { return waiters_.load(std::memory_order_relaxed) > 0; }

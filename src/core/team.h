@@ -95,6 +95,8 @@ class STRETTO_EXPORT Team : Pinned {
   void collect_faults();
 
   const History& history() const { return history_; }
+  // The numbers of the calls that ended with RunRefused, in which peers may be waiting.
+  const std::vector<std::uint32_t>& refused() const { return refused_; }
 
   // Null unless the context can tell device memory.
   Router* router() const { return router_.get(); }
@@ -159,6 +161,7 @@ class STRETTO_EXPORT Team : Pinned {
   History history_;
   std::vector<Member> transports_;
   std::shared_ptr<Router> router_;
+  std::vector<std::uint32_t> refused_;
 };
 
 }  // namespace stretto

@@ -1,11 +1,9 @@
 #include "core/faults/exit_list.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <cstdlib>
 
-#include "base/clock.h"
 #include "core/context.h"
 #include "core/faults/lookout.h"
 #include "core/progress_thread.h"
@@ -32,11 +30,8 @@ void take_leave(Context& context) {
     return;
   }
   context.progress_thread()->stop();
-  for (const double deadline = now() + seconds_to_wait_for_lock; !context.mutex().try_lock();) {
-    if (now() > deadline) {
-      return;
-    }
-    sched_yield();
+  if (!context.mutex().try_lock_for(seconds_to_wait_for_lock)) {
+    return;
   }
   const std::lock_guard held(context.mutex(), std::adopt_lock);
   // A signal handler that calls exit may have interrupted the library.

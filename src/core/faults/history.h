@@ -27,7 +27,6 @@ struct Record {
   std::uint8_t datatype;
   std::uint8_t reduction;
   ucc_status_t status;
-  bool was_refused;  // It ended with RunRefused.
 };
 
 class History {

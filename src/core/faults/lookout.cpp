@@ -78,7 +78,8 @@ void Lookout::retire(Team& team) {
   teams_.erase(std::find(teams_.rbegin(), teams_.rend(), &team).base() - 1);
   if (team.key() != 0 && !team.is_subteam()) {
     destroyed_[destroyed_count_++ % destroyed_.size()] = {
-        team.key(), team.rank(), team.next_sequence_, std::move(team.next_in_lane_)};
+        team.key(), team.rank(), team.next_sequence_, std::move(team.next_in_lane_),
+        std::move(team.refused_)};
     peers_.set_at_work(--keyed_teams_ > 0);
   }
 }
@@ -127,7 +128,7 @@ bool Lookout::has_posted(const Destroyed& team, const Notice& stall) const {
     const auto lane = team.next_in_lane.find(stall.lane);
     next = lane != team.next_in_lane.end() ? lane->second : context_.counter_start();
   }
-  return static_cast<std::int32_t>(stall.sequence - next) < 0;
+  return static_cast<std::int32_t>(stall.sequence - next) < 0 && !stall.waits_in_any(team.refused);
 }
 
 void Lookout::answer_for_destroyed_teams() {

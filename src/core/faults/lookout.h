@@ -39,6 +39,7 @@ class Lookout final : public NoticeListener, Pinned {
     Rank rank = 0;
     std::uint32_t next_sequence = 0;
     std::unordered_map<std::uint64_t, std::uint32_t> next_in_lane;
+    std::vector<std::uint32_t> refused;
   };
 
   bool has_posted(const Destroyed& team, const Notice& stall) const;

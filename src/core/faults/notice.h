@@ -1,8 +1,10 @@
 // What contexts tell each other about faults, outside any call.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
 
@@ -24,9 +26,15 @@ struct Notice {
   // The others are repeated while they matter, and so may be dropped.
   bool must_arrive() const { return kind != Kind::stall && kind != Kind::ping; }
 
+  // Whether its sender waits in vain, for a rank that has refused these calls.
+  bool waits_in_any(const std::vector<std::uint32_t>& refused) const {
+    return lane == 0 && !is_held_back && std::count(refused.begin(), refused.end(), sequence) != 0;
+  }
+
   void set_text(std::string_view words) { words.copy(text.data(), text.size() - 1); }
 
   Kind kind = Kind::ping;
+  bool is_held_back = false;  // The stalled call has not begun, and may yet be refused there too.
   ucc_status_t status = UCC_OK;
   std::uint64_t sender = 0;  // Its Peer::id.
   std::uint64_t team = 0;    // Its key.

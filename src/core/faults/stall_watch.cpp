@@ -68,6 +68,7 @@ void StallWatch::ask_around(const Task& task) {
   const Team& team = task.team();
   const Record record = task.record();
   Notice stall{.kind = Notice::Kind::stall,
+               .is_held_back = task.notes_->is_held_back,
                .team = team.key(),
                .rank = team.rank(),
                .sequence = record.sequence,
@@ -91,15 +92,14 @@ void StallWatch::ask_around(const Task& task) {
 }
 
 void StallWatch::compare(Team& team, const Notice& stall) {
+  if (stall.waits_in_any(team.refused())) {
+    team.fail({UCC_ERR_INVALID_PARAM,
+               fmt::format("{} waits in call #{}, which was refused on {}",
+                           team.describe(stall.rank), stall.sequence, team.describe(team.rank()))});
+  }
   for (const Record& own : records_of(team)) {
-    if (own.lane != stall.lane || own.sequence != stall.sequence || is_local(own.op)) {
-      continue;
-    }
-    if (own.was_refused) {
-      team.fail({own.status,
-                 fmt::format("{} waits in call #{}, which was refused on {}",
-                             team.describe(stall.rank), own.sequence, team.describe(team.rank()))});
-    } else if (fingerprint_of(own) != stall.fingerprint) {
+    if (own.lane == stall.lane && own.sequence == stall.sequence && !is_local(own.op) &&
+        fingerprint_of(own) != stall.fingerprint) {
       team.fail({UCC_ERR_INVALID_PARAM,
                  fmt::format("the ranks' arguments differ in call #{}: {} passed {}; {} passed {}",
                              own.sequence, team.describe(stall.rank), stall.text.data(),

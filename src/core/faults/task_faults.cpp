@@ -106,9 +106,10 @@ void Task::record_failure() noexcept {
       notes().error.emplace(cause.status(), fmt::format("{}: {}", describe(), cause.what()));
   result_ = error.status();
   notes().check.reset();
-  Record failed = record();
-  failed.was_refused = current_error_is<RunRefused>();
-  team_.history_.add(failed);
+  team_.history_.add(record());
+  if (current_error_is<RunRefused>()) {
+    team_.refused_.push_back(sequence_);
+  }
   if (!ends_team) {
     team_.context().log().error("{}", error.what());
     return;

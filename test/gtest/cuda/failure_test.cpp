@@ -27,6 +27,7 @@ void after_a_good_call(
     const Alltoall call(member, {128 * kib});
     call.check(0, stream);
     log.news();
+    meet(oob);
     body(member, call, log, stream);
     EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
     EXPECT_TRUE(Occupier::runs_briefly(stream));
