@@ -89,6 +89,9 @@ typedef struct stretto_ep_plan_args {
   int32_t* rows_per_expert;   /**< [L] slots that name that expert, without padding. */
   int64_t* expert_offsets;    /**< [L + 1] each group's first row, then N. Not for BY_RANK. */
   int64_t* expert_load;       /**< [L] running totals, to which rows_per_expert is added. */
+  /** For each run of the plan, and of the calls that use its handle, or zero for none. A run that
+   *  takes longer ends with UCC_ERR_TIMED_OUT and fails the team. Not for a team that masks. */
+  double timeout_seconds;
 } stretto_ep_plan_args_t;
 
 /** Makes a handle, and the request that fills it. Posting that request again, or replaying a graph

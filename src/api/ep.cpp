@@ -5,6 +5,11 @@
 #include "base/hash.h"
 
 namespace stretto::api {
+
+template <>
+inline constexpr std::size_t first_size<stretto_ep_plan_args_t> =
+    offsetof(stretto_ep_plan_args_t, timeout_seconds);
+
 namespace {
 
 Context& context_of_live(stretto_ep_handle_h handle) {
@@ -44,6 +49,7 @@ std::unique_ptr<Task> make_task(Op op, std::unique_ptr<ep::HandleCall> details, 
     call.agreed_size = handle.plan.max_tokens;
   }
   call.signature = signature_of(op, plan_signature(handle.plan), handle.masks, signature);
+  call.timeout_seconds = handle.plan.timeout_seconds;
   call.bound_to = handle.transport;
   call.details = std::move(details);
   return handle.team.make_task(std::move(call));

@@ -145,6 +145,10 @@ void check_plan(stretto_ep_plan_args_t& args, const Team& team) {
   check_optional(args.expert_load, "expert_load");
   require(args.expert_offsets == nullptr || args.layout != STRETTO_EP_LAYOUT_BY_RANK,
           "expert_offsets is set, but the BY_RANK layout has no groups of experts");
+  require(args.timeout_seconds >= 0, "timeout_seconds is {}, but must be 0 or more",
+          args.timeout_seconds);
+  require(args.timeout_seconds == 0 || !team.outlives_losses(),
+          "timeout_seconds is set, but a timeout would fail this team, which masks its late ranks");
 }
 
 ep::RowFormat check_dispatch(stretto_ep_dispatch_args_t& args, const ep::Handle& handle) {

@@ -76,6 +76,24 @@ TEST_P(OnEachTransport, ADeadRankIsNamedOnAllOthers) {
   }
 }
 
+TEST_P(OnEachTransport, APlansTimeoutEndsItsCalls) {
+  on_mortal_ranks(4, GetParam(), "300", [](Rig& rig, Board& /*board*/) {
+    const Workload workload = rig.workload(STRETTO_EP_LAYOUT_BY_RANK);
+    rig.check(*rig.make(workload, {}));  // Loading kernels and connecting take their time.
+    const auto batch = rig.make(workload, {});
+    batch->plan_args.timeout_seconds = 2;
+    const Request dispatch = batch->dispatch();
+    rig.meet();
+    rig.plan(*batch);
+    rig.meet();
+    if (rig.rank() == 0) {
+      expect_failure(rig, dispatch, "waiting for rank ");
+      EXPECT_EQ(ucc_collective_test(dispatch.get()), UCC_ERR_TIMED_OUT);
+    }
+    rig.meet();
+  });
+}
+
 TEST_F(GpuNodes, NameARankThatStalls) {
   on_mortal_ranks(2, "across", "5", [](Rig& rig, Board& /*board*/) {
     const auto batch = rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_RANK), {});

@@ -1,5 +1,6 @@
 // Wrong calls end in an error that names the cause, and never in a hang.
 #include <stretto/faults.h>
+#include <unistd.h>
 
 #include "ep/rig.h"
 
@@ -111,6 +112,7 @@ constexpr auto plan_faults = std::to_array<Fault<stretto_ep_plan_args_t>>({
     {"slabs need", [](auto& args) { args.capacity = 0; }},
     {"multiple of the 4 local experts", [](auto& args) { args.capacity = 6; }},
     {"expert_offsets is set", [](auto& args) { args.layout = STRETTO_EP_LAYOUT_BY_RANK; }},
+    {"timeout_seconds is -1", [](auto& args) { args.timeout_seconds = -1; }},
 });
 
 constexpr auto dispatch_faults = std::to_array<Fault<stretto_ep_dispatch_args_t>>({
@@ -202,6 +204,29 @@ TEST(Arguments, MayComeFromALaterHeader) {
   });
 }
 
+TEST(Arguments, MayComeFromAnEarlierHeader) {
+  with_a_batch({.tokens = {5, 5}}, [](Rig& rig, Batch& batch) {
+    Batch earlier(seat_of(rig.member()), batch.workload(), {});
+    earlier.plan_args.struct_size = offsetof(stretto_ep_plan_args_t, timeout_seconds);
+    earlier.plan_args.timeout_seconds = -1;
+    rig.check(earlier);
+  });
+}
+
+TEST(Arguments, MayNotSetATimeoutOnATeamThatMasks) {
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    Rig rig(oob, "shm");
+    ucc_team_h team = rig.member().team();
+    ASSERT_EQ(stretto_ep_enable_masking(team), UCC_OK);
+    const auto batch = rig.make({.tokens = {5, 5}}, {});
+    batch->plan_args.timeout_seconds = 1;
+    stretto_ep_handle_h handle = nullptr;
+    ucc_coll_req_h request = nullptr;
+    expect_refusal([&] { return stretto_ep_plan_init(&batch->plan_args, &handle, &request, team); },
+                   "a timeout would fail this team");
+  });
+}
+
 TEST(Handles, AreRefusedOnceTheyOrTheirTeamAreDestroyed) {
 #ifdef STRETTO_ADDRESS_SANITIZER
   GTEST_SKIP() << "the pools keep nothing under AddressSanitizer, which reports this itself";
@@ -272,13 +297,51 @@ TEST(Calls, OneThatIsRefusedOnOneRankFailsThoseWhoWaitForIt) {
     const auto unplanned_batch = rig.make({.tokens = {5, 5}}, {});
     rig.plan(*planned_batch);
     const Request dispatch = (rig.rank() == 0 ? planned_batch : unplanned_batch)->dispatch();
-    ASSERT_EQ(ucc_collective_post(dispatch.get()), UCC_OK);
-    EXPECT_EQ(rig.wait(dispatch), UCC_ERR_INVALID_PARAM);
+    // The first refusal leaves the team's history.
+    for (int posts = rig.rank() == 0 ? 1 : 40; posts > 0; --posts) {
+      ASSERT_EQ(ucc_collective_post(dispatch.get()), UCC_OK);
+      EXPECT_EQ(rig.wait(dispatch), UCC_ERR_INVALID_PARAM);
+    }
     const char* cause = "";
     while (stretto_team_status(rig.member().team(), &cause) == UCC_OK) {
       ucc_context_progress(rig.member().context());
     }
     EXPECT_PRED_FORMAT2(testing::IsSubstring, "call #1, which was refused on rank 1", cause);
+  });
+}
+
+TEST(Calls, ARankThatIsRefusedMayThenDestroyTheTeam) {
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    Rig rig(oob, "shm", {}, {{{"LOG_LEVEL", "fatal"}}});
+    ucc_team_h team = rig.member().make_team({});
+    {
+      const Seat seat{rig.member().context(), team, rig.rank()};
+      Batch planned_batch(seat, {.tokens = {5, 5}}, {});
+      Batch unplanned_batch(seat, {.tokens = {5, 5}}, {});
+      rig.complete(planned_batch.plan());
+      const Request dispatch = (rig.rank() == 0 ? planned_batch : unplanned_batch).dispatch();
+      post(dispatch);
+      EXPECT_NE(rig.wait(dispatch), UCC_OK);
+      EXPECT_PRED_FORMAT2(testing::IsSubstring, rig.rank() == 0 ? "rank 1 (" : "plan",
+                          stretto_request_error(dispatch.get()));
+    }
+    EXPECT_EQ(ucc_team_destroy(team), UCC_OK);
+    EXPECT_EQ(rig.member().run({.coll_type = UCC_COLL_TYPE_BARRIER}), UCC_OK);
+  });
+}
+
+TEST(Calls, OneThatIsRefusedOnAllRanksKeepsTheTeamEvenIfOneIsLate) {
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    Rig rig(oob, "shm", {}, {{{"LOG_LEVEL", "fatal"}, {"CHECK", "y"}}});
+    const auto batch = rig.make({.tokens = {5, 5}}, {});
+    const Request dispatch = batch->dispatch();
+    rig.meet();
+    usleep(rig.rank() * 600'000);  // Long enough for rank 0 to ask about its stall.
+    post(dispatch);
+    EXPECT_EQ(rig.wait(dispatch), UCC_ERR_INVALID_PARAM);
+    std::uint32_t lost = 0;  // Asking for them makes this rank read the question.
+    EXPECT_EQ(stretto_team_lost_ranks(rig.member().team(), nullptr, 0, &lost), UCC_OK);
+    rig.check(*batch);
   });
 }
 

@@ -60,7 +60,11 @@ class StruckRank {
   void play() {
     const std::jthread cutter =
         prepare_blow(0.02 * static_cast<double>(random_.below(1000)) / 1000);
-    call_until_failure();
+    ending_ = scene_.other_calls ? scene_.other_calls(member_, random_.below(1 << 30), timeout())
+                                 : call_until_failure();
+    const double due =
+        blow_ == Blow::stop ? ending_.posted_at + request_timeout : board_.struck_at.load();
+    board_.delays[member_.rank()] = is_gone(member_.rank()) ? 0 : now() - due;
     if (blow_ == Blow::stop) {
       outlast_stop();
     } else {
@@ -70,7 +74,7 @@ class StruckRank {
     if (!is_gone(member_.rank())) {
       go_on_with_survivors();
     }
-    trial_->verify_buffers();
+    ending_.expect_no_late_write();
   }
 
  private:
@@ -82,6 +86,8 @@ class StruckRank {
     }
     return options;
   }
+
+  double timeout() const { return blow_ == Blow::stop ? request_timeout : 0; }
 
   bool is_gone(Rank rank) const {
     return blow_ == Blow::cut_link ? rank / 2 != member_.rank() / 2 : rank == victim_;
@@ -138,7 +144,7 @@ class StruckRank {
     }
   }
 
-  void call_until_failure() {
+  Ending call_until_failure() {
     double posted_at = 0;
     do {
       const Op op = scene_.ops[random_.below(scene_.ops.size())];
@@ -147,28 +153,27 @@ class StruckRank {
       Case test = random_case(op, struck_size, random_.below(1 << 30), most_count);
       test.runs = 1;
       test.count = std::max<std::size_t>(test.count, 1);
-      test.timeout_seconds = blow_ == Blow::stop ? request_timeout : 0;
+      test.timeout_seconds = timeout();
       trial_.emplace(test, member_.rank()).init(member_.team());
       EXPECT_THAT(trial_->choice(), testing::StartsWith(scene_.transport));
       launch::check(trial_->post(), "posting");
       posted_at = now();
       progress_until([&] { return trial_->status() != UCC_INPROGRESS; });
     } while (trial_->status() == UCC_OK && (trial_->verify(), true));
-
-    const double due = blow_ == Blow::stop ? posted_at + request_timeout : board_.struck_at.load();
-    board_.delays[member_.rank()] = is_gone(member_.rank()) ? 0 : now() - due;
     trial_->accept_result();
-    message_ = stretto_request_error(trial_->request());
+    return {posted_at, stretto_request_error(trial_->request()),
+            [this] { trial_->verify_buffers(); }};
   }
 
   void expect_loss() {
     std::vector<Rank> gone = all_ranks(struck_size);
     std::erase_if(gone, [&](Rank rank) { return !is_gone(rank); });
     if (blow_ == Blow::kill) {
-      EXPECT_THAT(message_, testing::ContainsRegex(fmt::format("rank {} \\([^,]+, pid {}\\)",
-                                                               victim_, board_.victim_pid.load())));
+      EXPECT_THAT(ending_.message,
+                  testing::ContainsRegex(fmt::format("rank {} \\([^,]+, pid {}\\)", victim_,
+                                                     board_.victim_pid.load())));
     } else {
-      EXPECT_THAT(message_,
+      EXPECT_THAT(ending_.message,
                   testing::ContainsRegex(fmt::format("rank [{}{}] \\(", gone[0], gone[1])));
     }
     progress_until([&] { return lost_ranks(member_.team()).size() >= gone.size(); });
@@ -182,9 +187,9 @@ class StruckRank {
       board_.victim_is_done = true;
       return;
     }
-    EXPECT_THAT(message_, HasSubstr("timed out after"));
+    EXPECT_THAT(ending_.message, HasSubstr("timed out after"));
     // Each names the ranks that it waited for, and some only wait for another survivor.
-    if (testing::Value(message_,
+    if (testing::Value(ending_.message,
                        testing::ContainsRegex(fmt::format("(for|,) rank {} \\(", victim_)))) {
       board_.victim_is_named = true;
     }
@@ -227,7 +232,7 @@ class StruckRank {
   launch::Member member_;
 
   std::optional<Trial> trial_;
-  std::string message_;
+  Ending ending_;
 };
 
 void strike(const Scene& scene, Blow blow, std::uint64_t seed, Board& board) {

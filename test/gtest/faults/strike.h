@@ -12,6 +12,13 @@ namespace stretto::test {
 
 enum class Blow : std::uint8_t { kill, stop, cut_link };
 
+// How a rank's calls came to an end.
+struct Ending {
+  double posted_at = 0;  // Of the call that failed.
+  std::string message;
+  std::function<void()> expect_no_late_write;
+};
+
 struct Scene {
   launch::MemberOptions options;
   std::string transport;  // That must take the calls.
@@ -19,6 +26,8 @@ struct Scene {
   std::size_t most_count = 100'000;
   std::function<void(Rank)> enter = [](Rank) {};  // Runs in each rank before it opens the library.
   std::function<void()> cut_link = {};            // Parts ranks 0 and 1 from ranks 2 and 3.
+  // Takes the place of `ops`, and runs until a call fails.
+  std::function<Ending(const launch::Member&, std::uint64_t seed, double timeout)> other_calls = {};
 };
 
 inline constexpr Rank struck_size = 4;
