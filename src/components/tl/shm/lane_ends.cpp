@@ -12,24 +12,9 @@ void fault_in(Bytes ring) { madvise(ring.data(), ring.size(), MADV_POPULATE_WRIT
 
 }  // namespace
 
-// The payload goes first, so that the line which the reader polls is taken from it only once.
-void LaneWriter::write_with_payload(Cell::Kind kind, const Envelope& envelope, ConstBytes body,
-                                    ConstBytes payload) {
-  const Bytes place(payload_.advance(payload.size()), payload.size());
-  const bool is_bulk = payload.size() >= bulk_bytes;
-  if (is_bulk) {
-    note_bulk();
-  }
-  is_bulk&& reader_is_far_ ? copy_past_caches(place, payload) : copy(place, payload);
-  publish(kind, envelope, body, payload.size());
-
-  // The next message is probably as long, and its lines can be fetched while this one travels.
-  if (!is_bulk && fits(payload.size())) {
-    const std::byte* next = payload_.place_of(payload.size());
-    for (std::size_t offset = 0; offset < payload.size(); offset += cache_line) {
-      prefetch_for_writing(next + offset);
-    }
-  }
+void LaneWriter::copy_bulk(Bytes place, ConstBytes payload) {
+  note_bulk();
+  reader_is_far_ ? copy_past_caches(place, payload) : copy(place, payload);
 }
 
 void LaneWriter::catch_up_with_reader() {

@@ -66,8 +66,17 @@ class LaneWriter {
   void write(Cell::Kind kind, const Envelope& envelope, ConstBytes body) {
     publish(kind, envelope, body, body.size());
   }
+  // The payload goes first, so that the line which the reader polls is taken from it only once.
   void write_with_payload(Cell::Kind kind, const Envelope& envelope, ConstBytes body,
-                          ConstBytes payload);
+                          ConstBytes payload) {
+    const Bytes place(payload_.advance(payload.size()), payload.size());
+    const bool is_bulk = payload.size() >= bulk_bytes;
+    is_bulk ? copy_bulk(place, payload) : copy(place, payload);
+    publish(kind, envelope, body, payload.size());
+    if (!is_bulk) {
+      expect_payload(payload.size());
+    }
+  }
 
   // Called before a bulk payload or an offer is written, as LaneReader::note_bulk is after.
   void note_bulk();
@@ -87,6 +96,17 @@ class LaneWriter {
     cell.stamp.store(Cell::stamp_of(first_count_ + cells_written_++), std::memory_order_release);
   }
 
+  // The next message is probably as long, and its lines can be fetched while this one travels.
+  void expect_payload(std::size_t bytes) const {
+    if (fits(bytes)) {
+      const std::byte* next = payload_.place_of(bytes);
+      for (std::size_t offset = 0; offset < bytes; offset += cache_line) {
+        prefetch_for_writing(next + offset);
+      }
+    }
+  }
+
+  void copy_bulk(Bytes place, ConstBytes payload);
   void catch_up_with_reader();
 
   Lane& lane_;

@@ -192,9 +192,4 @@ void Receiver::discard(Arrival& arrival) {
   delete &arrival;
 }
 
-void Receiver::release_ring() {
-  in_.release_payload_before(in_ring_.empty() ? in_.payload_position()
-                                              : *in_ring_.front()->ring_position);
-}
-
 }  // namespace stretto::shm

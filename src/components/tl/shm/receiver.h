@@ -103,7 +103,10 @@ class Receiver : Pinned {
   bool prefers_single_copy() const;
   void move_out_of_ring(Arrival& arrival);
   void discard(Arrival& arrival);
-  void release_ring();
+  void release_ring() {
+    in_.release_payload_before(in_ring_.empty() ? in_.payload_position()
+                                                : *in_ring_.front()->ring_position);
+  }
 
   LaneReader& in_;
   LaneWriter& answers_;

@@ -15,14 +15,6 @@ void Sender::flush() {
   }
 }
 
-bool Sender::try_copy_to_ring(const Envelope& envelope, ConstBytes data) {
-  if (!is_short(data) || !out_.has_room(data.size()) || out_.reader_is_swamped()) {
-    return false;
-  }
-  out_.write_with_payload(Cell::Kind::message, envelope, {}, data);
-  return true;
-}
-
 // Takes the transfer off `unsent_` if there was room for it.
 bool Sender::try_start(Transfer& transfer) {
   const ConstBytes data(transfer.data, transfer.bytes);

@@ -56,7 +56,14 @@ class Sender {
            (data.size() < worth_a_round_trip || !heap_.locate(data));
   }
 
-  bool try_copy_to_ring(const Envelope& envelope, ConstBytes data);
+  bool try_copy_to_ring(const Envelope& envelope, ConstBytes data) {
+    if (!is_short(data) || !out_.has_room(data.size()) || out_.reader_is_swamped()) {
+      return false;
+    }
+    out_.write_with_payload(Cell::Kind::message, envelope, {}, data);
+    return true;
+  }
+
   bool try_start(Transfer& transfer);
   bool try_stream(Transfer& transfer);
 
