@@ -31,16 +31,16 @@ need_packages() {
 # Makes $python_env, with torch and the tools that test and lint the Python package. conda-forge's
 # torch for CPUs is a tenth of the download of PyPI's.
 need_python() {
-  local tools=(numpy pytest 'transformers==5.17.*' 'ruff==0.16.*' 'mypy==1.20.*')
+  local tools=(numpy pytest 'transformers==5.17.*' 'ruff==0.16.*' 'mypy==1.20.*' types-setuptools)
   [[ ! -e $python_env/complete ]] || return 0
   echo "Installing torch and the Python tools into $python_env"
   if command -v micromamba >/dev/null; then
     micromamba create --quiet --yes --prefix "$python_env" --channel conda-forge \
-      python=3.12 pytorch-cpu=2.13 "${tools[@]}" >/dev/null
+      python=3.12 pytorch-cpu=2.13 matplotlib-base "${tools[@]}" >/dev/null
   else
     need_packages python3-venv python3-dev
     python3 -m venv "$python_env"
-    "$python_env/bin/pip" install --quiet torch setuptools "${tools[@]}"
+    "$python_env/bin/pip" install --quiet torch setuptools matplotlib "${tools[@]}"
   fi
   touch "$python_env/complete"
 }
