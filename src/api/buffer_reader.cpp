@@ -54,8 +54,8 @@ Buffer BufferReader::blocks(const ucc_coll_buffer_info_v_t& info, Use use) {
   return Buffer(std::move(blocks));
 }
 
-MemoryKind BufferReader::common_kind(MemoryKind one, MemoryKind other) const {
-  if (std::min(one, other) == MemoryKind::host && context_.config().get(settings::mixed_memory)) {
+MemoryKind BufferReader::common_kind(const Context& context, MemoryKind one, MemoryKind other) {
+  if (std::min(one, other) == MemoryKind::host && context.config().get(settings::mixed_memory)) {
     return std::max(one, other);
   }
   if ((only(one) | only(other)) != (only(MemoryKind::cuda) | only(MemoryKind::cuda_managed))) {
@@ -66,14 +66,13 @@ MemoryKind BufferReader::common_kind(MemoryKind one, MemoryKind other) const {
   return MemoryKind::cuda_managed;
 }
 
-Bytes BufferReader::packed(Datatype type, void* buffer, std::uint64_t count, Use use) {
-  if (!call_.staging) {
-    call_.staging = std::make_unique<Packing>();
+Bytes BufferReader::add_packing(Call& call, Datatype type, void* buffer, std::uint64_t count,
+                                Use use) {
+  if (!call.staging) {
+    call.staging = std::make_unique<Packing>();
   }
-  const Bytes copy = static_cast<Packing&>(*call_.staging)
-                         .add(*type.generic(), buffer, count, use != Use::write, use != Use::read);
-  note_memory(UCC_MEMORY_TYPE_HOST, copy);
-  return copy;
+  return static_cast<Packing&>(*call.staging)
+      .add(*type.generic(), buffer, count, use != Use::write, use != Use::read);
 }
 
 }  // namespace stretto::api

@@ -73,10 +73,11 @@ class BufferReader {
   void note_memory(unsigned declared, Bytes bytes) {
     require(declared <= UCC_MEMORY_TYPE_UNKNOWN, "{} is not a memory type", declared);
     const bool unknown = declared == UCC_MEMORY_TYPE_UNKNOWN;
-    if (!bytes.empty()) {
+    if (!bytes.empty()) [[likely]] {
       const MemoryKind kind =
           unknown ? context_.classify(bytes.data()) : static_cast<MemoryKind>(declared);
-      call_.memory = kind_known_ && kind != call_.memory ? common_kind(kind, call_.memory) : kind;
+      call_.memory =
+          kind_known_ && kind != call_.memory ? common_kind(context_, kind, call_.memory) : kind;
       kind_known_ = true;
     } else if (!unknown && !kind_known_) {
       call_.memory = static_cast<MemoryKind>(declared);
@@ -84,8 +85,17 @@ class BufferReader {
     }
   }
 
-  [[gnu::noinline]] MemoryKind common_kind(MemoryKind one, MemoryKind other) const;
-  [[gnu::noinline]] Bytes packed(Datatype type, void* buffer, std::uint64_t count, Use use);
+  Bytes packed(Datatype type, void* buffer, std::uint64_t count, Use use) {
+    const Bytes copy = add_packing(call_, type, buffer, count, use);
+    note_memory(UCC_MEMORY_TYPE_HOST, copy);
+    return copy;
+  }
+
+  // These are static so that a reader never needs an address, and stays in registers.
+  [[gnu::cold, gnu::noinline]] static MemoryKind common_kind(const Context& context, MemoryKind one,
+                                                             MemoryKind other);
+  [[gnu::cold, gnu::noinline]] static Bytes add_packing(Call& call, Datatype type, void* buffer,
+                                                        std::uint64_t count, Use use);
 
   const Context& context_;
   Call& call_;

@@ -40,7 +40,8 @@ class Mortal {
 
 template <class Handle>
 Handle& live(Handle* handle, const char* argument) {
-  require(not_null(handle, argument).is_live(), "{} has been destroyed", argument);
+  require(handle != nullptr, "{} is NULL", argument);
+  require(handle->is_live(), "{} has been destroyed", argument);
   return *handle;
 }
 

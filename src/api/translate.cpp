@@ -28,14 +28,14 @@ class Translator {
     call_.persistent = flag(UCC_COLL_ARGS_FLAG_PERSISTENT);
     call_.poll_in_post = flag(UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY);
     call_.group = team_.everyone();
-    if (flag(UCC_COLL_ARGS_FLAG_TIMEOUT)) {
+    if (flag(UCC_COLL_ARGS_FLAG_TIMEOUT)) [[unlikely]] {
       require(args_.timeout >= 0, "a timeout of {} seconds is not valid", args_.timeout);
       call_.timeout_seconds = args_.timeout;
     }
-    if (has(UCC_COLL_ARGS_FIELD_CB)) {
+    if (has(UCC_COLL_ARGS_FIELD_CB)) [[unlikely]] {
       call_.callback = args_.cb;
     }
-    if (has(UCC_COLL_ARGS_FIELD_ACTIVE_SET)) {
+    if (has(UCC_COLL_ARGS_FIELD_ACTIVE_SET)) [[unlikely]] {
       read_active_set();
     }
   }
@@ -271,13 +271,13 @@ Translation translate(const ucc_coll_args_t& args, Team& team, bool is_unordered
   translator.read_options();
   translator.read_buffers();
   seal_collective(call);
-  if (call.agreed_size == 0 && !hides_its_size(call.op)) {
+  if (call.agreed_size == 0 && !hides_its_size(call.op)) [[unlikely]] {
     call.moves_nothing = true;
     call.memory = MemoryKind::host;
   }
   translator.read_tag(is_unordered);
   // Equal calls that ranks start in different orders must fail, and not be paired off.
-  if (call.persistent && call.lane == 0) {
+  if (call.persistent && call.lane == 0) [[unlikely]] {
     call.signature += team.count_persistent_call();
   }
   return {std::move(made), translator.has_seen_kind()};

@@ -94,7 +94,7 @@ class PooledArray {
     return *this;
   }
   ~PooledArray() {
-    if (items_.data() != nullptr) {
+    if (items_.data() != nullptr) [[unlikely]] {
       Pool::release(items_.data(), items_.size_bytes());
     }
   }

@@ -38,7 +38,7 @@ class [[nodiscard]] Steps {
     return *this;
   }
   ~Steps() {
-    if (frame_) {
+    if (frame_) [[unlikely]] {
       frame_.destroy();
     }
   }

@@ -34,8 +34,10 @@ class STRETTO_EXPORT Buffer {
   std::size_t size() const { return whole_.size(); }
 
   Bytes block(Rank rank) const {
-    return blocks_.data() != nullptr ? blocks_[rank]
-                                     : Bytes(whole_.data() + rank * block_bytes_, block_bytes_);
+    if (blocks_.data() == nullptr) [[likely]] {
+      return {whole_.data() + rank * block_bytes_, block_bytes_};
+    }
+    return blocks_[rank];
   }
 
  private:

@@ -38,7 +38,7 @@ class STRETTO_EXPORT Context : Pinned {
   class Entered : Pinned {
    public:
     explicit Entered(Context& context) : context_(context), locked_(context.locks()) {
-      if (locked_) {
+      if (locked_) [[unlikely]] {
         context.mutex_.lock();
       }
       outer_pool_ = Pool::make_current(&context.pool_);
@@ -46,7 +46,7 @@ class STRETTO_EXPORT Context : Pinned {
     ~Entered() {
       Pool::make_current(outer_pool_);
       // start_progress_thread takes the lock on behalf of the outermost one.
-      if (context_.locks() && (locked_ || outer_pool_ != &context_.pool_)) {
+      if (context_.locks() && (locked_ || outer_pool_ != &context_.pool_)) [[unlikely]] {
         context_.mutex_.unlock();
       }
     }
@@ -77,7 +77,10 @@ class STRETTO_EXPORT Context : Pinned {
   // Memory from the heap. Fails if this build or machine cannot supply that kind.
   std::byte* allocate(MemoryKind kind, std::size_t bytes);
   MemoryKind classify(const void* pointer) const {
-    return memory_components_.empty() ? MemoryKind::host : ask_memory_components(pointer);
+    if (memory_components_.empty()) [[likely]] {
+      return MemoryKind::host;
+    }
+    return ask_memory_components(pointer);
   }
 
   const std::vector<MemoryComponent*>& memory_components() const { return memory_components_; }

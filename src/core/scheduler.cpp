@@ -203,7 +203,7 @@ void Scheduler::publish(Task& task) const {
     exit_if_wanted(context_);
   }
   std::atomic_ref(task.status).store(result, std::memory_order_release);
-  if (callback.cb != nullptr) {
+  if (callback.cb != nullptr) [[unlikely]] {
     callback.cb(callback.data, result);
   }
 }

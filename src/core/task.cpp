@@ -41,7 +41,7 @@ void Task::begin() noexcept {
     if (notes_ != nullptr) [[unlikely]] {
       drop_notes();
     }
-    if (!is_local(call_.op)) {
+    if (!is_local(call_.op)) [[likely]] {
       take_place_in_lane();
     }
     if (team_.is_troubled()) [[unlikely]] {
@@ -50,7 +50,7 @@ void Task::begin() noexcept {
     if (call_.timeout_seconds > 0) [[unlikely]] {
       deadline_ = now() + call_.timeout_seconds;
     }
-    if (call_.staging) {
+    if (call_.staging) [[unlikely]] {
       call_.staging->before_run();
     }
     steps_ = team_.compares_arguments_ ? compare_and_run() : start();
@@ -60,7 +60,7 @@ void Task::begin() noexcept {
 }
 
 ucc_status_t Task::advance() noexcept {
-  if (result_ == UCC_INPROGRESS) {
+  if (result_ == UCC_INPROGRESS) [[likely]] {
     try {
       if (team_.is_troubled()) [[unlikely]] {
         face_trouble();
@@ -72,7 +72,7 @@ ucc_status_t Task::advance() noexcept {
         fail(UCC_ERR_TIMED_OUT, "timed out after {} s{}", call_.timeout_seconds,
              describe_awaited());
       }
-      if (call_.staging) {
+      if (call_.staging) [[unlikely]] {
         call_.staging->after_run();
       }
       result_ = UCC_OK;

@@ -76,7 +76,7 @@ std::unique_ptr<Task> Team::make_task(std::unique_ptr<Call> owned_call) {
   for (const Candidate& candidate : scores_->candidates(call.op, call.memory, call.agreed_size)) {
     const Member& member = transports_[candidate.offer];
     if ((call.bound_to == nullptr || call.bound_to == member.team.get()) &&
-        member.team->supports(*candidate.algorithm, call)) {
+        member.team->supports(*candidate.algorithm, call)) [[likely]] {
       std::unique_ptr<Task> task = member.team->make_task(*candidate.algorithm, call);
       task->owned_call_ = std::move(owned_call);
       ++live_tasks_;

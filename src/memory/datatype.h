@@ -47,19 +47,20 @@ class Datatype {
   Datatype() = default;
   explicit Datatype(ucc_datatype_t handle) : handle_(handle) {
     const auto type_class = handle & UCC_DATATYPE_CLASS_MASK;
-    require(type_class == UCC_DATATYPE_PREDEFINED
-                ? index() < predefined_types.size()
-                : type_class == UCC_DATATYPE_GENERIC && generic() != nullptr,
-            "{:#x} is not a datatype", handle);
+    if (type_class != UCC_DATATYPE_PREDEFINED || index() >= predefined_types.size()) [[unlikely]] {
+      require(type_class == UCC_DATATYPE_GENERIC && generic() != nullptr, "{:#x} is not a datatype",
+              handle);
+    }
   }
 
   ucc_datatype_t handle() const { return handle_; }
 
   // Null for a predefined type.
   ucc_dt_generic* generic() const {
-    return (handle_ & UCC_DATATYPE_GENERIC) == 0
-               ? nullptr
-               : reinterpret_cast<ucc_dt_generic*>(handle_ - UCC_DATATYPE_GENERIC);
+    if ((handle_ & UCC_DATATYPE_GENERIC) == 0) [[likely]] {
+      return nullptr;
+    }
+    return reinterpret_cast<ucc_dt_generic*>(handle_ - UCC_DATATYPE_GENERIC);
   }
 
   // A predefined type's place in `predefined_types`.
