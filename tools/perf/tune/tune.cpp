@@ -24,7 +24,7 @@ namespace {
 struct Step : TuningStep {
   std::size_t winner = 0;
   std::string choice = {};  // The winner's.
-  std::vector<Runner*> finalists = {};
+  Runner* fastest = nullptr;
 };
 
 struct Contender {
@@ -147,10 +147,10 @@ class Tuner {
         keep_rounds(*runners[other]);
       }
       if (times[other].size() == rounds_per_size) {
-        step.finalists.push_back(runners[other]);
         fastest = gain(other) > gain(fastest) ? other : fastest;
       }
     }
+    step.fastest = runners[fastest];
     std::string verdict = fastest != holder ? "  within the noise" : "";
     if (step.winner != holder) {
       const Contender& winner = contenders_[step.winner];
@@ -189,11 +189,12 @@ class Tuner {
     say(fmt::format("\nAdded to {}:\n{}", options_.tune_path, section));
   }
 
-  // Loads the file as a program would, and races its choices in new rounds.
+  // Loads the file as a program would, and races its choices against the fastest of each size.
+  // The rounds are new, since the best of many noisy times is too good.
   void confirm() const {
     const std::unique_ptr<Runner> after = make_runner();
-    say(fmt::format("\n{:>7}{:>7}  {:<28}{:>10}{:>30}\n", "Step", "Size", "Loaded back", "us",
-                    "Over the best forced one"));
+    say(fmt::format("\n{:>7}{:>7}  {:<28}{:>10}  {:<28}{:>10}{:>9}\n", "Step", "Size",
+                    "Loaded back", "us", "Best forced", "us", "Ratio"));
     double worst = 0;
     for (std::size_t place = 0; place < steps_.size(); ++place) {
       const Step& step = steps_[place];
@@ -202,19 +203,13 @@ class Tuner {
               "with {} loaded, size {} goes to {}, not to {}. `ucc_info --explain` names the line "
               "that wins",
               options_.tune_path, step.size, after->choice(), step.choice);
-      std::vector<Runner*> runners{after.get()};
-      for (Runner* finalist : step.finalists) {
-        finalist->prepare(step.count);
-        runners.push_back(finalist);
-      }
-      const std::vector<Rounds> times = race(runners, 0);
-      double ratio = 0;
-      for (const Rounds& forced : std::span(times).subspan(1)) {
-        ratio = std::max(ratio, speedup(forced, times[0]));
-      }
+      step.fastest->prepare(step.count);
+      const std::vector<Rounds> times = race(std::array{after.get(), step.fastest}, 0);
+      const double ratio = speedup(times[1], times[0]);
       worst = std::max(worst, ratio);
-      say(fmt::format("{}  {:<28}{:>10.2f}{:>30.2f}\n", progress(place), step.choice,
-                      median_of(times[0]), ratio));
+      say(fmt::format("{}  {:<28}{:>10.2f}  {:<28}{:>10.2f}{:>9.2f}\n", progress(place),
+                      step.choice, median_of(times[0]), step.fastest->choice(), median_of(times[1]),
+                      ratio));
     }
     say(fmt::format(
         "\nAt worst, the selector's choice takes {:.2f} times as long as the best forced one.\n",
