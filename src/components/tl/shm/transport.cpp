@@ -87,15 +87,15 @@ class ShmTransport : public Transport {
   // A round costs a cache miss, or a time slice when cores are shared, and a message costs little.
   // So small teams do everything in one round or two, and only large ones use trees.
   std::string default_tuning(const TeamShape& /*shape*/) const override {
-    return "barrier:[1-8]:@one_round # bcast:[1-8]:0-8k:@one_round # alltoallv:[1-16]:@one_round #"
-           "alltoall:[1-16]:0-16k:@one_round # alltoall:[33-inf]:0-2k:@bruck #"
+    return "barrier:[1-8]:@one_round # bcast:[1-8]:0-12k:@one_round # alltoallv:[1-16]:@one_round #"
+           "alltoall:[1-16]:0-24k:@one_round # alltoall:[33-inf]:0-2k:@bruck #"
            "allreduce:[1-2]:0-12k:@one_round # allreduce:[1-2]:12k-64k:@direct #"
            "allreduce:[1-2]:64k-inf:@direct_two_shot # allreduce:[3-16]:0-4k:@one_round #"
            "allreduce:[3-16]:4k-inf:@direct_two_shot # allreduce:[17-inf]:16k-inf:@sra_knomial #"
            "reduce:[1-4]:@direct # reduce:[5-inf]:64k-inf:@srg #"
            "reduce_scatter:[1-16]:0-12k:@one_round # reduce_scatter:[1-16]:12k-inf:@direct #"
            "reduce_scatterv:[1-16]:@direct # allgatherv:[1-16]:@linear #"
-           "allgather:[1-16]:0-16k:@one_round # allgather:[1-16]:16k-inf:@linear #"
+           "allgather:[1-16]:0-24k:@one_round # allgather:[1-16]:24k-inf:@linear #"
            "allgather,allgatherv:[17-inf]:0-64k:@knomial # "
            "allgather,allgatherv:[17-inf]:64k-inf:@ring #"
            "gather,scatter:[1-32]:@linear # gather,scatter:[33-inf]:64k-inf:@linear";
