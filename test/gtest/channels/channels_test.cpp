@@ -5,6 +5,11 @@
 
 #include "channels/rig.h"
 
+// At exit UCX drops its own tables, and what an open context has in them then looks leaked.
+static bool exits_with_open_context = false;
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" STRETTO_EXPORT int __lsan_is_turned_off() { return exits_with_open_context ? 1 : 0; }
+
 namespace stretto::test {
 namespace {
 
@@ -257,6 +262,7 @@ TEST_P(Channels, ExitClosesOpenChannels) {
     Rig rig(member, GetParam());
     rig.open(kib);
     if (rig.rank() == 1) {
+      exits_with_open_context = true;
       std::exit(rig.run({{Step::signal, 0}}) == UCC_OK ? 0 : 1);
     }
     EXPECT_EQ(rig.run({{Step::wait, 1}}), UCC_OK);

@@ -139,6 +139,10 @@ class TwoWayThread {
       check_and_clear(round, bytes);
       note(channel_.signal(checked));
       note(channel_.wait(checked));
+#ifdef __SANITIZE_THREAD__
+      // The peer's answer shows that the source has been read, but the sanitizer sees one process.
+      note(channel_.flush());
+#endif
     }
     return outcome_;
   }
