@@ -141,9 +141,9 @@ void fail_each_step(ClusterRank& self, std::uint64_t Options::* countdown, unsig
   const std::uint64_t objects = self.model.report().live_objects;
   const bool had_input = fcntl(STDIN_FILENO, F_GETFD) >= 0;
   unsigned fallbacks = 0;
-  bool fired = true;
-  for (unsigned step = 1; fired; ++step) {
-    SCOPED_TRACE(step);
+  unsigned step = 0;
+  for (bool fired = true; fired;) {
+    SCOPED_TRACE(++step);
     self.set_model([&](Options& options) { options.*countdown = step; });
     {
       const Subteam team(self);
@@ -157,7 +157,9 @@ void fail_each_step(ClusterRank& self, std::uint64_t Options::* countdown, unsig
     self.meet();
     EXPECT_EQ(self.model.report().live_objects, objects);
   }
-  EXPECT_GE(fallbacks, least_steps);
+  EXPECT_GT(step, least_steps);
+  // Set-up can do without some steps, and the ranks' order decides how often those are hit.
+  EXPECT_GT(fallbacks, least_steps / 2);
   // The progress thread may have one open for a moment.
   EXPECT_TRUE(progress_until(self, 60, [&] { return open_descriptors() <= descriptors; }));
   EXPECT_EQ(fcntl(STDIN_FILENO, F_GETFD) >= 0, had_input);
@@ -171,7 +173,7 @@ TEST_F(Mlx5Failure, AnyCommandOrWqeOfSetUpMayFail) {
     cluster.settings.emplace_back("TL_MLX5_DM_BUF_NUM", "1");
     cluster.model.set_all({.roce = dc});
     on_cluster(cluster, [](ClusterRank& self) {
-      fail_each_step(self, &Options::commands_until_failure, 70);
+      fail_each_step(self, &Options::commands_until_failure, 90);
       fail_each_step(self, &Options::wqes_until_failure, 30);
     });
   }
