@@ -229,12 +229,20 @@ const MemberOptions able_to_halt{
 Exchange start_in_lockstep(Member& member, unsigned turns, double timeout) {
   EXPECT_TRUE(Exchange(member, mib).succeeds());
   Exchange exchange(member, 24 * mib);
-  meet(member.oob());
-  exchange.post(nullptr, timeout);
-  for (unsigned turn = 0; turn < 2 * turns; ++turn) {
-    meet(member.oob());
-    progress(member, turn % 2 == member.rank() ? 1 : 0);
+  // If both ranks ran at once, one call of UCX could stream the whole message.
+  const auto in_turn = [&](const auto& action) {
+    for (const Rank rank : {0, 1}) {
+      meet(member.oob());
+      if (rank == member.rank()) {
+        action();
+      }
+    }
+  };
+  in_turn([&] { exchange.post(nullptr, timeout); });
+  for (unsigned turn = 0; turn < turns; ++turn) {
+    in_turn([&] { progress(member, 1); });
   }
+  meet(member.oob());
   return exchange;
 }
 
