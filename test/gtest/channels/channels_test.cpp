@@ -8,7 +8,9 @@
 // At exit UCX drops its own tables, and what an open context has in them then looks leaked.
 static bool exits_with_open_context = false;
 // NOLINTNEXTLINE(readability-identifier-naming)
-extern "C" STRETTO_EXPORT int __lsan_is_turned_off() { return exits_with_open_context ? 1 : 0; }
+extern "C" STRETTO_EXPORT const char* __lsan_default_suppressions() {
+  return exits_with_open_context ? "leak:libucs.so" : "";
+}
 
 namespace stretto::test {
 namespace {

@@ -132,9 +132,14 @@ TEST_F(Mlx5Failure, WhereAnyRankHasNoNicAllFallBackInSilence) {
   }
 }
 
+// Set-up can do without some steps, and the ranks' order decides how often those are hit.
+struct MoreThan {
+  unsigned steps, fallbacks;
+};
+
 // Makes teams while `countdown` fails the first step of set-up, then the second, and so on to the
 // last. Each team must work, by mlx5 on all ranks or on none, and leave nothing behind.
-void fail_each_step(ClusterRank& self, std::uint64_t Options::* countdown, unsigned least_steps) {
+void fail_each_step(ClusterRank& self, std::uint64_t Options::* countdown, MoreThan more_than) {
   check_alltoall(Subteam(self), 8);
   self.meet();
   const std::ptrdiff_t descriptors = open_descriptors();
@@ -157,9 +162,8 @@ void fail_each_step(ClusterRank& self, std::uint64_t Options::* countdown, unsig
     self.meet();
     EXPECT_EQ(self.model.report().live_objects, objects);
   }
-  EXPECT_GT(step, least_steps);
-  // Set-up can do without some steps, and the ranks' order decides how often those are hit.
-  EXPECT_GT(fallbacks, least_steps / 2);
+  EXPECT_GT(step, more_than.steps);
+  EXPECT_GT(fallbacks, more_than.fallbacks);
   // The progress thread may have one open for a moment.
   EXPECT_TRUE(progress_until(self, 60, [&] { return open_descriptors() <= descriptors; }));
   EXPECT_EQ(fcntl(STDIN_FILENO, F_GETFD) >= 0, had_input);
@@ -173,8 +177,8 @@ TEST_F(Mlx5Failure, AnyCommandOrWqeOfSetUpMayFail) {
     cluster.settings.emplace_back("TL_MLX5_DM_BUF_NUM", "1");
     cluster.model.set_all({.roce = dc});
     on_cluster(cluster, [](ClusterRank& self) {
-      fail_each_step(self, &Options::commands_until_failure, 90);
-      fail_each_step(self, &Options::wqes_until_failure, 30);
+      fail_each_step(self, &Options::commands_until_failure, {.steps = 90, .fallbacks = 58});
+      fail_each_step(self, &Options::wqes_until_failure, {.steps = 30, .fallbacks = 30});
     });
   }
 }

@@ -225,22 +225,23 @@ TEST_P(Ucp, ALatePeerWritesNothingAfterATimeoutAndOtherTeamsGoOn) {
 const MemberOptions able_to_halt{
     {{"LOG_LEVEL", "fatal"}, {"TL_UCP_LINGER", "20ms"}, {"PEER_TIMEOUT", "inf"}}};
 
+void in_turn(const ucc_oob_coll_t& oob, const auto& action) {
+  for (Rank rank = 0; rank < oob.n_oob_eps; ++rank) {
+    meet(oob);
+    if (rank == oob.oob_ep) {
+      action();
+    }
+  }
+}
+
 // Posts an exchange that is too long to get through in a few turns, and takes those in lockstep.
 Exchange start_in_lockstep(Member& member, unsigned turns, double timeout) {
   EXPECT_TRUE(Exchange(member, mib).succeeds());
   Exchange exchange(member, 24 * mib);
   // If both ranks ran at once, one call of UCX could stream the whole message.
-  const auto in_turn = [&](const auto& action) {
-    for (const Rank rank : {0, 1}) {
-      meet(member.oob());
-      if (rank == member.rank()) {
-        action();
-      }
-    }
-  };
-  in_turn([&] { exchange.post(nullptr, timeout); });
+  in_turn(member.oob(), [&] { exchange.post(nullptr, timeout); });
   for (unsigned turn = 0; turn < turns; ++turn) {
-    in_turn([&] { progress(member, 1); });
+    in_turn(member.oob(), [&] { progress(member, 1); });
   }
   meet(member.oob());
   return exchange;
@@ -267,13 +268,10 @@ TEST_P(Ucp, ClosingInTheMiddleOfALongMessageIsQuiet) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
     auto member = join(oob, able_to_halt);
     Exchange exchange = start_in_lockstep(*member, 2, 0.05);
-    for (unsigned turn = 0; turn < 2; ++turn) {
-      if (turn == oob.oob_ep) {
-        EXPECT_NE(exchange.finish(), UCC_OK);
-        EXPECT_EQ(output_of([&] { member.reset(); }), "");
-      }
-      meet(oob);
-    }
+    in_turn(oob, [&] {
+      EXPECT_NE(exchange.finish(), UCC_OK);
+      EXPECT_EQ(output_of([&] { member.reset(); }), "");
+    });
   });
 }
 
