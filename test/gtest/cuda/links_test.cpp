@@ -95,5 +95,16 @@ TEST_F(CudaLinks, DecideTheVoteAndTheAlgorithm) {
   });
 }
 
+TEST_F(CudaLinks, ALongBcastIsRelayedAmongThreeRanksOrMore) {
+  for (const Rank ranks : {2, 3}) {
+    on_bare_processes(ranks, [&](const ucc_oob_coll_t& oob) {
+      const Member member(oob, {});
+      Mirror mirror(member, use_gpu(member), Memory::ordinary, mib);
+      EXPECT_EQ(mirror.check({.op = Op::bcast, .size = ranks, .count = 100'003}, Posting::plain),
+                ranks == 2 ? "cuda/linear" : "cuda/two_shot");
+    });
+  }
+}
+
 }  // namespace
 }  // namespace stretto::test

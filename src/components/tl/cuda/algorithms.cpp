@@ -74,7 +74,7 @@ std::string default_cuda_tuning(const TeamShape& shape) {
       "plan,dispatch:0-513:@low_latency#"
       "allreduce,bcast,reduce,reduce_scatter:0-{}:@one_shot#"
       "allgather,allgatherv,alltoall,gather,reduce_scatterv,scatter:0-{}:@one_shot#"
-      "bcast:1M-inf:@two_shot",
+      "bcast:[3-inf]:256k-inf:@two_shot",
       one_shot_block + 1, one_shot_block * shape.size + 1);
 }
 

@@ -16,12 +16,6 @@ enum class Link : std::uint8_t { same_gpu, nvlink, pcie, hidden, none };
 
 std::string_view name_of(Link link);
 
-// Whether a long bcast should have each rank pass a slice on. That spares the root's link, and
-// costs a barrier.
-constexpr bool relaying_pays(Link worst, Rank ranks) {
-  return worst != Link::same_gpu && ranks > 2;
-}
-
 // Packets double the bytes, which only fast links can afford for long blocks.
 constexpr bool packets_pay(Link worst, std::uint64_t block_bytes) {
   return worst <= Link::nvlink || block_bytes <= 8 * kib;

@@ -134,8 +134,6 @@ bool CudaTeam::suits(const CudaAlgorithm& algorithm, const Call& call) const {
       return block <= longest_one_shot_block(team_.size()) &&
              (packets_pay(worst, block) || user_asks_for(algorithm));
     }
-    case Method::two_shot:
-      return call.op != Op::bcast || relaying_pays(worst, team_.size()) || user_asks_for(algorithm);
     case Method::copy_engine:
       return has_signboard();
     default:
