@@ -1,0 +1,43 @@
+#include "proxy/placement.h"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+
+#include "support/processes.h"
+
+namespace stretto::test {
+namespace {
+
+// Two sockets of one CPU each, with a GPU on the second.
+constexpr const char* machine = R"(<?xml version="1.0" encoding="UTF-8"?>
+<topology version="2.0">
+<object type="Machine" cpuset="0x3" complete_cpuset="0x3" nodeset="0x1" complete_nodeset="0x1">
+ <object type="NUMANode" os_index="0" cpuset="0x3" complete_cpuset="0x3" nodeset="0x1" complete_nodeset="0x1"/>
+ <object type="Package" os_index="0" cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1">
+  <object type="PU" os_index="0" cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1"/>
+ </object>
+ <object type="Package" os_index="1" cpuset="0x2" complete_cpuset="0x2" nodeset="0x1" complete_nodeset="0x1">
+  <object type="PU" os_index="1" cpuset="0x2" complete_cpuset="0x2" nodeset="0x1" complete_nodeset="0x1"/>
+  <object type="PCIDev" pci_busid="0000:81:00.0" pci_type="0302 [10de:2330] [10de:16c1] a1"/>
+ </object>
+</object>
+</topology>)";
+
+TEST(Placement, FindsTheSocketOfAGpu) {
+  on_bare_processes(1, [](const ucc_oob_coll_t&) {
+    const std::string path = testing::TempDir() + "stretto-machine-" + std::to_string(getpid());
+    std::ofstream(path) << machine;
+    setenv("HWLOC_XMLFILE", path.c_str(), 1);
+    const cpu_set_t cpus = proxy::cpus_near("0000:81:00.0").value_or(cpu_set_t{});
+    unlink(path.c_str());
+    EXPECT_EQ(CPU_COUNT(&cpus), 1);
+    EXPECT_TRUE(CPU_ISSET(1, &cpus));
+    EXPECT_FALSE(proxy::cpus_near("0000:82:00.0"));
+  });
+}
+
+}  // namespace
+}  // namespace stretto::test
