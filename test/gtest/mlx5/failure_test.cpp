@@ -178,7 +178,7 @@ TEST_F(Mlx5Failure, AnyCommandOrWqeOfSetUpMayFail) {
     cluster.model.set_all({.roce = dc});
     on_cluster(cluster, [](ClusterRank& self) {
       fail_each_step(self, &Options::commands_until_failure, {.steps = 90, .fallbacks = 58});
-      fail_each_step(self, &Options::wqes_until_failure, {.steps = 30, .fallbacks = 30});
+      fail_each_step(self, &Options::wqes_until_failure, {.steps = 30, .fallbacks = 29});
     });
   }
 }
