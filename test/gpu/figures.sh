@@ -106,6 +106,13 @@ measure_crossing() {
 
 two_nodes=0,0,0,0,1,1,1,1
 
+step_rails() {
+  for rule in cuda:inf cuda:0; do
+    echo "With UCC_TL_HIER_TUNE=$rule:"
+    UCC_NODE_MAP=$two_nodes UCC_TL_HIER_TUNE=$rule show -c allreduce -T --np 8 -b 256 -e 4M -f 16 -n 10 -w 3
+  done
+}
+
 step_nodes() {
   echo "Median ms, and the share of the rate of plain messages"
   for nodes in $two_nodes 0,0,0,1; do
