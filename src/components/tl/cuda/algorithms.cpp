@@ -68,6 +68,7 @@ std::span<const CudaAlgorithm> cuda_algorithms() {
   return all;
 }
 
+// A bcast in two shots spares the root's link, and costs a barrier.
 std::string default_cuda_tuning(const TeamShape& shape) {
   constexpr std::uint64_t one_shot_block = 64 * kib;
   return fmt::format(
