@@ -272,6 +272,7 @@ TEST_P(Ucp, ClosingInTheMiddleOfALongMessageIsQuiet) {
       EXPECT_NE(exchange.finish(), UCC_OK);
       EXPECT_EQ(output_of([&] { member.reset(); }), "");
     });
+    meet(oob);
   });
 }
 
