@@ -1,6 +1,7 @@
 // Preloaded into ucc_perftest, it makes each allreduce seem to take a known number of seconds. Real
 // time is next to nothing beside those, so tests of the tool's arithmetic do not depend on speed.
-// If FASTEST names an algorithm of tl/shm, that one wins any collective.
+// If FASTEST names an algorithm of tl/shm, that one wins any collective. With SLOW_START, real time
+// stands still, and an allreduce takes 98 us but for the first few, which take a second.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <link.h>
@@ -14,6 +15,7 @@
 #define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
 
 static _Thread_local time_t added_seconds;
+static _Thread_local long added_microseconds;
 static ucc_coll_args_t last_call;
 
 static bool is_in_program(void* address) {
@@ -24,7 +26,12 @@ static bool is_in_program(void* address) {
 // The libraries keep the true time, or their deadlines would pass whenever a rank is slow.
 int clock_gettime(clockid_t clock, struct timespec* time) {
   const int result = REAL(clock_gettime)(clock, time);
-  time->tv_sec += is_in_program(__builtin_return_address(0)) ? added_seconds : 0;
+  if (is_in_program(__builtin_return_address(0))) {
+    if (getenv("SLOW_START") != NULL) {
+      *time = (struct timespec){added_microseconds / 1000000, added_microseconds % 1000000 * 1000};
+    }
+    time->tv_sec += added_seconds;
+  }
   return result;
 }
 
@@ -63,7 +70,10 @@ ucc_status_t ucc_collective_init(ucc_coll_args_t* args, ucc_coll_req_h* request,
 
 ucc_status_t ucc_collective_post(ucc_coll_req_h request) {
   const char* fastest = getenv("FASTEST");
-  if (fastest != NULL) {
+  if (getenv("SLOW_START") != NULL && last_call.coll_type == UCC_COLL_TYPE_ALLREDUCE) {
+    static unsigned calls;
+    added_microseconds += calls++ < 5 ? 1000000 : 98;
+  } else if (fastest != NULL) {
     added_seconds += runs(request, "shm", fastest) ? 50 : 100;
   } else if (last_call.coll_type == UCC_COLL_TYPE_ALLREDUCE) {
     added_seconds += cost_of(request);

@@ -16,7 +16,9 @@ prints '^\[.*team_size=2 ppn=2 nnodes=1\]$' '^UCC_TL_UCP_TUNE=allreduce:host:0-1
   '^UCC_TL_SHM_TUNE=allreduce:host:256-64k:@ring .* 2\.00 '
 prints_times 2 _TUNE
 succeeds cat rounds.csv
-prints_times 9 '^allreduce,host,2,4096,16384,shm,ring,'
+prints_times 9 '^allreduce,host,2,4096,16384,shm,ring,.*,1.0,0.0$'
+prints_times 9 '^allreduce,host,2,4096,16384,shm,ring,.*,0.0,1.0$'
+prints_times 9 '^allreduce,host,2,4096,16384,shm,ring,.*,1.0,1.0$'
 
 # The rules are for this team and these sizes alone.
 succeeds env UCC_CONFIG_FILE=ucc.conf "${perftest[@]}" -b 1 -e 64k -f 16
@@ -44,6 +46,12 @@ for pair in all{gather,gatherv}:ring alltoall:bruck alltoallv:pairwise barrier:k
     "${sizes[@]}" --tune all.conf
   prints "^UCC_TL_SHM_TUNE=$operation:host:([0-9]+-[0-9]+:)?@$algorithm " "^ +1/1 +\w+ +tl/shm $algorithm .* 1\.00\$"
 done
+
+# A slow start shortens one round, and the others have the 30 calls that fill their 3 ms.
+succeeds "${preload[@]}" UCC_TLS=shm SLOW_START=y "${perftest[0]}" --np 2 -b 8 --tune slow.conf --csv slow.csv
+succeeds cut -d, -f11 slow.csv
+prints '^samples$' '^30$'
+prints_times 1 '^5$'
 
 exits 2 env UCC_TL_SHM_TUNE=bcast:0 "${perftest[@]}" --tune
 prints 'UCC_TL_SHM_TUNE would win over the file'

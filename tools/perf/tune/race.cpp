@@ -41,15 +41,9 @@ void Runner::prepare(std::optional<std::uint64_t> count) {
   options_.warmup = 2;
   options_.iterations = 3;
   job_.results().rows.clear();
-  const Result largest = run().back();
+  choice_ = run().back().choice;
   job_.results().rows.clear();
-
-  const double calls =
-      std::clamp(microseconds_per_round / largest.median, fewest_calls, most_calls);
-  options_.iterations = given_.iterations.value_or(static_cast<std::uint64_t>(calls));
-  options_.warmup = given_.warmup.value_or(*options_.iterations / 4 + 2);
   options_.check = false;
-  choice_ = largest.choice;
 }
 
 double Runner::time_round() {
@@ -66,7 +60,17 @@ std::span<const Result> Runner::run() {
   const std::size_t before = rows().size();
   job_.results().header.clear();
   family_.run(job_);
+  size_next_round(rows().back().median);
   return std::span(rows()).subspan(before);
+}
+
+// Every round does this, since the first calls can be slow, as when peers map a GPU buffer. Rounds
+// sized by those alone would be too short to get past such a start.
+void Runner::size_next_round(double microseconds_per_call) {
+  const double calls =
+      std::clamp(microseconds_per_round / microseconds_per_call, fewest_calls, most_calls);
+  options_.iterations = given_.iterations.value_or(static_cast<std::uint64_t>(calls));
+  options_.warmup = given_.warmup.value_or(*options_.iterations / 4 + 2);
 }
 
 std::vector<Rounds> race(std::span<Runner* const> runners, std::size_t kept) {

@@ -29,6 +29,7 @@ class Runner : Pinned {
 
  private:
   std::span<const Result> run();
+  void size_next_round(double microseconds_per_call);
 
   const Family& family_;
   const Options given_;

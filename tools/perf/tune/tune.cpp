@@ -144,7 +144,7 @@ class Tuner {
     std::size_t fastest = holder;
     for (std::size_t other = 0; other < runners.size(); ++other) {
       if (runners[other] != nullptr) {
-        keep_rounds(*runners[other]);
+        keep_rounds(*runners[other], /*loaded_back=*/false);
       }
       if (times[other].size() == rounds_per_size) {
         fastest = gain(other) > gain(fastest) ? other : fastest;
@@ -162,9 +162,11 @@ class Tuner {
                     median_of(times[fastest]), gain(fastest), verdict));
   }
 
-  void keep_rounds(const Runner& runner) {
+  void keep_rounds(const Runner& runner, bool loaded_back) {
     for (const Result& round : runner.rows()) {
-      results_.rows.emplace_back(round).figures.emplace_back("forced", &runner != before_.get());
+      auto& figures = results_.rows.emplace_back(round).figures;
+      figures.emplace_back("forced", &runner != before_.get() && &runner != after_.get());
+      figures.emplace_back("loaded_back", loaded_back);
     }
   }
 
@@ -191,20 +193,22 @@ class Tuner {
 
   // Loads the file as a program would, and races its choices against the fastest of each size.
   // The rounds are new, since the best of many noisy times is too good.
-  void confirm() const {
-    const std::unique_ptr<Runner> after = make_runner();
+  void confirm() {
+    after_ = make_runner();
     say(fmt::format("\n{:>7}{:>7}  {:<28}{:>10}  {:<28}{:>10}{:>9}\n", "Step", "Size",
                     "Loaded back", "us", "Best forced", "us", "Ratio"));
     double worst = 0;
     for (std::size_t place = 0; place < steps_.size(); ++place) {
       const Step& step = steps_[place];
-      after->prepare(step.count);
-      require(after->choice() == step.choice,
+      after_->prepare(step.count);
+      require(after_->choice() == step.choice,
               "with {} loaded, size {} goes to {}, not to {}. `ucc_info --explain` names the line "
               "that wins",
-              options_.tune_path, step.size, after->choice(), step.choice);
+              options_.tune_path, step.size, after_->choice(), step.choice);
       step.fastest->prepare(step.count);
-      const std::vector<Rounds> times = race(std::array{after.get(), step.fastest}, 0);
+      const std::vector<Rounds> times = race(std::array{after_.get(), step.fastest}, 0);
+      keep_rounds(*after_, /*loaded_back=*/true);
+      keep_rounds(*step.fastest, /*loaded_back=*/true);
       const double ratio = speedup(times[1], times[0]);
       worst = std::max(worst, ratio);
       say(fmt::format("{}  {:<28}{:>10.2f}  {:<28}{:>10.2f}{:>9.2f}\n", progress(place),
@@ -214,7 +218,7 @@ class Tuner {
     say(fmt::format(
         "\nAt worst, the selector's choice takes {:.2f} times as long as the best forced one.\n",
         worst));
-    after->job().meet();  // A slower rank may still need this one's contexts.
+    after_->job().meet();  // A slower rank may still need this one's contexts.
   }
 
   const Family& family_;
@@ -229,6 +233,7 @@ class Tuner {
   std::deque<Offer> offers_;
   std::vector<const Offer*> rivals_;  // Those that took some call.
   std::vector<Contender> contenders_;
+  std::unique_ptr<Runner> after_;  // Under the file with the wins.
   std::vector<Win> wins_;
   Results results_;
 };
