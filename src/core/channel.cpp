@@ -114,9 +114,11 @@ void Channel::send(Rank to, ConstBytes data) {
   }
 }
 
-void Channel::receive(Rank from, Bytes data) {
+void Channel::receive_piece(Rank from, Bytes piece, std::size_t result_bytes) {
   drop_ended();
-  wire_.receive(open(Transfer::Kind::receive, from, data));
+  Transfer& transfer = open(Transfer::Kind::receive, from, piece);
+  transfer.bypasses_caches_ = result_bytes >= larger_than_caches;
+  wire_.receive(transfer);
 }
 
 void Channel::borrow(Rank from, std::size_t bytes, const std::byte*& view) {

@@ -6,6 +6,7 @@
 #include "base/queue.h"
 #include "core/faults/notice.h"
 #include "core/peer.h"
+#include "memory/copy.h"
 
 namespace stretto {
 
@@ -52,6 +53,12 @@ class STRETTO_EXPORT Transfer : public Pooled {
   // Where to put a receive's bytes. For a borrow this makes a buffer and points the view at it.
   Bytes landing();
 
+  // Copies arrived bytes to their place in `landing()`.
+  void land(ConstBytes arrived, std::size_t offset = 0) {
+    const Bytes place = landing().subspan(offset);
+    bypasses_caches_ ? copy_past_caches(place, arrived) : copy(place, arrived);
+  }
+
   // Completes a borrow without a copy. The bytes must stay put until Wire::end_loan, or until the
   // wire moves them into `landing()`, which it may do during any progress.
   void lend(const std::byte* place);
@@ -79,6 +86,7 @@ class STRETTO_EXPORT Transfer : public Pooled {
   Rank team_rank_ = 0;
   bool ended_ = false;
   bool on_loan_ = false;
+  bool bypasses_caches_ = false;
 };
 
 // Messages between two peers match in the order they were sent. They may be of any length, zero

@@ -17,7 +17,7 @@ Pieces cut(const Channel& channel, ConstBytes data) {
 Steps receive_at_leaf(Channel& channel, Rank parent, Bytes data) {
   const Pieces pieces = cut(channel, data);
   for (std::size_t piece = 0; piece < pieces.count(); ++piece) {
-    channel.receive(parent, pieces.of(data, piece));
+    channel.receive_piece(parent, pieces.of(data, piece), data.size());
     co_await channel.wait(pieces.is_last(piece) ? 0 : Pieces::in_flight);
   }
 }

@@ -10,6 +10,7 @@
 #include <fstream>
 
 #include "algorithms/harness/run_case.h"
+#include "memory/copy.h"
 #include "support/calls.h"
 #include "support/processes.h"
 
@@ -43,6 +44,17 @@ void run_every_length(const Member& member, const Allocator& allocate = {}) {
       run_case(member, test, "shm/", allocate);
     }
   }
+}
+
+// A bcast's leaves get short pieces, and a gather's root one long message.
+TEST(Shm, ResultsThatBypassTheCaches) {
+  on_processes(3, shm_with({{"TL_SHM_SINGLE_COPY", "n"}}), [](Member& member) {
+    Case test{.size = 3, .root = 1, .count = larger_than_caches + 77, .datatype = UCC_DT_UINT8};
+    test.op = Op::bcast;
+    run_case(member, test, "shm/knomial");
+    test.op = Op::gather;
+    run_case(member, test, "shm/linear");
+  });
 }
 
 TEST(Shm, EveryLengthByEveryWay) {

@@ -34,7 +34,7 @@ void Receiver::on_message(const Cell& cell) {
 
   if (transfer != nullptr && (in_cell || transfer->kind == Transfer::Kind::receive)) [[likely]] {
     if (transfer->admit(cell.envelope, data.size())) {
-      copy(transfer->landing(), data);
+      transfer->land(data);
       transfer->complete();
     }
     if (!in_cell) {
@@ -65,8 +65,7 @@ void Receiver::on_offer(const Cell& cell) {
 void Receiver::on_fragment(std::uint64_t token, std::size_t bytes) {
   const ConstBytes data = in_.take_payload(bytes);
   if (Transfer* transfer = take_by_token(streaming_, token)) {
-    const Bytes place = transfer->landing().subspan(transfer->moved);
-    transfer->bytes >= larger_than_caches ? copy_past_caches(place, data) : copy(place, data);
+    transfer->land(data, transfer->moved);
     transfer->moved += bytes;
     transfer->moved == transfer->bytes ? transfer->complete() : streaming_.push(*transfer);
   }
@@ -94,7 +93,7 @@ void Receiver::deliver(Arrival& arrival, Transfer& transfer) {
     arrival.borrower = &transfer;
     transfer.lend(arrival.data.data());
   } else {
-    copy(transfer.landing(), arrival.data);
+    transfer.land(arrival.data);
     transfer.complete();
     discard(arrival);
   }
@@ -119,7 +118,7 @@ void Receiver::serve(Transfer& transfer, Arrival& arrival) {
 
   bool taken = shared != nullptr || offer.bytes == 0;
   if (shared != nullptr) {
-    copy(transfer.landing(), {shared, offer.bytes});
+    transfer.land({shared, offer.bytes});
   } else if (offer.slab_file == Offer::private_memory && prefers_single_copy()) {
     taken = process_.read(offer.address, transfer.landing());
   }
@@ -169,7 +168,7 @@ void Receiver::relieve_ring() {
   while (Arrival* arrival = in_ring_.pop()) {
     arrival->ring_position.reset();
     if (arrival->borrower != nullptr) {
-      copy(arrival->borrower->landing(), arrival->data);
+      arrival->borrower->land(arrival->data);
       delete arrival;
     } else {
       move_out_of_ring(*arrival);

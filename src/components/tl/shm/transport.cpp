@@ -86,10 +86,8 @@ class ShmTransport : public Transport {
 
   // A round costs a cache miss, or a time slice when cores are shared, and a message costs little.
   // So small teams do everything in one round or two, and only large ones use trees.
-  // A tree's pieces are too short to be copied past the caches, and sag_knomial's halves are not.
   std::string default_tuning(const TeamShape& /*shape*/) const override {
     return "barrier:[1-8]:@one_round # bcast:[1-8]:0-12k:@one_round # alltoallv:[1-16]:@one_round #"
-           "bcast:[2]:16M-inf:@sag_knomial #"
            "alltoall:[1-16]:0-24k:@one_round # alltoall:[33-inf]:0-2k:@bruck #"
            "allreduce:[1-2]:0-12k:@one_round # allreduce:[1-2]:12k-64k:@direct #"
            "allreduce:[1-2]:64k-inf:@direct_two_shot # allreduce:[3-16]:0-4k:@one_round #"
