@@ -114,10 +114,10 @@ void Channel::send(Rank to, ConstBytes data) {
   }
 }
 
-void Channel::receive_piece(Rank from, Bytes piece, std::size_t result_bytes) {
+void Channel::receive(Rank from, Bytes data, bool bypass_caches) {
   drop_ended();
-  Transfer& transfer = open(Transfer::Kind::receive, from, piece);
-  transfer.bypasses_caches_ = result_bytes >= larger_than_caches;
+  Transfer& transfer = open(Transfer::Kind::receive, from, data);
+  transfer.bypasses_caches_ = bypass_caches;
   wire_.receive(transfer);
 }
 

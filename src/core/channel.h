@@ -26,10 +26,9 @@ class STRETTO_EXPORT Channel : Pinned {
   std::size_t piece_bytes() const { return wire_.piece_bytes(); }
 
   void send(Rank to, ConstBytes data);
-  void receive(Rank from, Bytes data) { receive_piece(from, data, data.size()); }
-  // For a piece that the call will not read again. If the whole result cannot stay in the caches,
-  // the piece need not enter them.
-  void receive_piece(Rank from, Bytes piece, std::size_t result_bytes);
+  void receive(Rank from, Bytes data) { receive(from, data, data.size() >= larger_than_caches); }
+  // Bypassing suits any piece of a result that cannot stay in the caches, unless it is read soon.
+  void receive(Rank from, Bytes data, bool bypass_caches);
 
   // Receives without naming a buffer, so that shared memory can be read where it lies. Once
   // `arrivals` has returned, `view` points at the bytes, with no particular alignment. It may

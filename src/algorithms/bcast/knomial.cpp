@@ -16,8 +16,10 @@ Pieces cut(const Channel& channel, ConstBytes data) {
 
 Steps receive_at_leaf(Channel& channel, Rank parent, Bytes data) {
   const Pieces pieces = cut(channel, data);
+  // Two ranks' vectors still fit the caches at a length where those of more ranks do not.
+  const bool bypass_caches = data.size() >= (channel.size() == 2 ? 2 : 1) * larger_than_caches;
   for (std::size_t piece = 0; piece < pieces.count(); ++piece) {
-    channel.receive_piece(parent, pieces.of(data, piece), data.size());
+    channel.receive(parent, pieces.of(data, piece), bypass_caches);
     co_await channel.wait(pieces.is_last(piece) ? 0 : Pieces::in_flight);
   }
 }
