@@ -17,6 +17,7 @@
 static _Thread_local time_t added_seconds;
 static _Thread_local long added_microseconds;
 static ucc_coll_args_t last_call;
+static bool follows_a_barrier;
 
 static bool is_in_program(void* address) {
   struct dl_find_object object;
@@ -56,6 +57,9 @@ static time_t cost_of(ucc_coll_req_h request) {
   if (runs(request, "shm", "knomial")) {
     return 98;  // Too small a win.
   }
+  if (runs(request, "shm", "sra_knomial") && follows_a_barrier) {
+    return 10;  // The barrier's skew flatters it.
+  }
   // Fast on the whole, but behind in a third of the rounds.
   if (runs(request, "shm", "dbt")) {
     return calls++ % 6 < 3 ? 110 : 40;
@@ -64,6 +68,7 @@ static time_t cost_of(ucc_coll_req_h request) {
 }
 
 ucc_status_t ucc_collective_init(ucc_coll_args_t* args, ucc_coll_req_h* request, ucc_team_h team) {
+  follows_a_barrier = last_call.coll_type == UCC_COLL_TYPE_BARRIER;
   last_call = *args;
   return REAL(ucc_collective_init)(args, request, team);
 }

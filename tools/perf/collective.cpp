@@ -132,7 +132,9 @@ void Collective::between_calls() {
     root_ = (root_ + job_.options().root_shift) % job_.size();
     set_arguments();
   }
-  job_.barrier();
+  if (!job_.options().back_to_back) {
+    job_.barrier();
+  }
 }
 
 void Collective::start() {

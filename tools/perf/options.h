@@ -40,6 +40,7 @@ struct Options {
   bool in_place = false;
   bool persistent = false;
   bool triggered = false;
+  bool back_to_back = false;  // No barrier between calls. Only the tuner asks for it.
 
   bool bandwidth = false;
   bool percentiles = false;

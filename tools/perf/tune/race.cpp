@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "perf/flow.h"
+
 namespace stretto::perf {
 namespace {
 
@@ -32,8 +34,11 @@ Runner::Runner(const Family& family, Options options, const ucc_oob_coll_t& oob,
   job_.results().silent = true;
 }
 
+// Ranks leave a barrier a hop apart, and that skew can decide a race of short calls. So calls that
+// keep the ranks in step by themselves run with none.
 void Runner::prepare(std::optional<std::uint64_t> count) {
   options_ = given_;
+  options_.back_to_back = flow_of(op_named(given_.operation)).rooting == Rooting::none;
   if (count) {
     options_.generator.clear();
     options_.first_count = options_.last_count = *count;
@@ -50,7 +55,8 @@ double Runner::time_round() {
   const std::span<const Result> sweep = run();
   double logarithms = 0;
   for (const Result& row : sweep) {
-    logarithms += std::log(row.median);
+    // Back to back, the ranks take turns at waiting, which only a mean over the calls evens out.
+    logarithms += std::log(options_.back_to_back ? row.greatest : row.median);
   }
   return std::exp(logarithms / static_cast<double>(sweep.size()));
 }

@@ -21,7 +21,7 @@ class Runner : Pinned {
   // What the selector takes for it.
   const std::string& choice() const { return choice_; }
 
-  // A few milliseconds of calls. Returns their median, or the geometric mean of a sweep's medians.
+  // A few milliseconds of calls. Returns the time of one, or its geometric mean over a sweep.
   double time_round();
 
   // Every round since the last `prepare`.
