@@ -1,7 +1,7 @@
 // Preloaded into ucc_perftest, it makes each allreduce seem to take a known number of seconds. Real
 // time is next to nothing beside those, so tests of the tool's arithmetic do not depend on speed.
 // If FASTEST names an algorithm of tl/shm, that one wins any collective. With SLOW_START, real time
-// stands still, and an allreduce takes 98 us but for the first few, which take a second.
+// stands still. The first few allreduces take a second, and then 98 us, or 108.5 on average.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <link.h>
@@ -42,6 +42,14 @@ static bool runs(ucc_coll_req_h request, const char* transport, const char* algo
   return strcmp(names[0], transport) == 0 && strcmp(names[1], algorithm) == 0;
 }
 
+// Only a call with a root needs a barrier before it.
+static bool is_raced_properly(void) {
+  const unsigned rooted =
+      UCC_COLL_TYPE_BCAST | UCC_COLL_TYPE_GATHER | UCC_COLL_TYPE_REDUCE | UCC_COLL_TYPE_SCATTER;
+  return last_call.coll_type == UCC_COLL_TYPE_BARRIER ||
+         follows_a_barrier == ((last_call.coll_type & rooted) != 0);
+}
+
 static time_t cost_of(ucc_coll_req_h request) {
   static unsigned calls;
   const size_t count = last_call.dst.info.count;
@@ -77,9 +85,9 @@ ucc_status_t ucc_collective_post(ucc_coll_req_h request) {
   const char* fastest = getenv("FASTEST");
   if (getenv("SLOW_START") != NULL && last_call.coll_type == UCC_COLL_TYPE_ALLREDUCE) {
     static unsigned calls;
-    added_microseconds += calls++ < 5 ? 1000000 : 98;
+    added_microseconds += ++calls <= 5 ? 1000000 : calls % 10 == 0 ? 203 : 98;
   } else if (fastest != NULL) {
-    added_seconds += runs(request, "shm", fastest) ? 50 : 100;
+    added_seconds += runs(request, "shm", fastest) && is_raced_properly() ? 50 : 100;
   } else if (last_call.coll_type == UCC_COLL_TYPE_ALLREDUCE) {
     added_seconds += cost_of(request);
   }

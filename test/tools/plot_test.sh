@@ -12,6 +12,12 @@ for file in known.json known.csv; do
   prints '^allreduce, host memory: known, 2 ranks$' ' median us ' '^ +28 *100[0-9]{6}\.'
 done
 
+# A tuning run shows the times that decided its first race.
+printf '%s\n' operation,memory,ranks,bytes,transport,algorithm,avg_us,median_us,bus_gb_per_s,race_us,forced,loaded_back \
+  bcast,host,2,1000,shm,dbt,1,5,0.2,{'2,1.0,0.0','7,1.0,1.0'} >tuned.csv
+succeeds "$plot" tuned.csv
+prints '^bcast, host memory: tuned, 2 ranks, shm dbt$' '^ +1000 +2\.00 +0\.50$'
+
 # Upstream's table has means alone, so the whole panel shows means.
 printf '%s\r\n' $'\xEF\xBB\xBFCollective:  Allreduce' 'Memory type:  host' '  Count  Size  Time, us  Bus Bandwidth, GB/s' \
   '  500  2000  4.00  3.00  5.00  0.50  0.67  0.40' >upstream.txt

@@ -52,6 +52,8 @@ succeeds "${preload[@]}" UCC_TLS=shm SLOW_START=y "${perftest[0]}" --np 2 -b 8 -
 succeeds cut -d, -f11 slow.csv
 prints '^samples$' '^30$'
 prints_times 1 '^5$'
+succeeds cat slow.csv
+prints ',median_us,p99_us,bus_gb_per_s,race_us,' ',30,9[78]\.[0-9]+,[^,]+,[^,]+,108\.[0-9]+,'
 
 exits 2 env UCC_TL_SHM_TUNE=bcast:0 "${perftest[@]}" --tune
 prints 'UCC_TL_SHM_TUNE would win over the file'

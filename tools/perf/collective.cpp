@@ -132,7 +132,8 @@ void Collective::between_calls() {
     root_ = (root_ + job_.options().root_shift) % job_.size();
     set_arguments();
   }
-  if (!job_.options().back_to_back) {
+  // Peers map buffers during progress, and a replay makes none of its own.
+  if (!job_.options().back_to_back || replayed_ != 0) {
     job_.barrier();
   }
 }

@@ -34,10 +34,10 @@ Runner::Runner(const Family& family, Options options, const ucc_oob_coll_t& oob,
   job_.results().silent = true;
 }
 
-// Ranks leave a barrier a hop apart, and that skew can decide a race of short calls. So calls that
-// keep the ranks in step by themselves run with none.
 void Runner::prepare(std::optional<std::uint64_t> count) {
   options_ = given_;
+  // Ranks leave a barrier a hop apart, and that skew can decide a race of short calls. Those
+  // without a root keep the ranks in step by themselves.
   options_.back_to_back = flow_of(op_named(given_.operation)).rooting == Rooting::none;
   if (count) {
     options_.generator.clear();
@@ -55,10 +55,14 @@ double Runner::time_round() {
   const std::span<const Result> sweep = run();
   double logarithms = 0;
   for (const Result& row : sweep) {
-    // Back to back, the ranks take turns at waiting, which only a mean over the calls evens out.
-    logarithms += std::log(options_.back_to_back ? row.greatest : row.median);
+    logarithms += std::log(time_of(row));
   }
   return std::exp(logarithms / static_cast<double>(sweep.size()));
+}
+
+// Back to back, the ranks take turns at waiting, which only a mean over the calls evens out.
+double Runner::time_of(const Result& row) const {
+  return options_.back_to_back ? row.greatest : row.median;
 }
 
 // The family makes new buffers each time, so where they happen to lie counts as noise.

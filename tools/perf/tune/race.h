@@ -23,6 +23,8 @@ class Runner : Pinned {
 
   // A few milliseconds of calls. Returns the time of one, or its geometric mean over a sweep.
   double time_round();
+  // The figure of a row that counts in a race.
+  double time_of(const Result& row) const;
 
   // Every round since the last `prepare`.
   const std::vector<Result>& rows() const { return job_.results().rows; }

@@ -165,6 +165,7 @@ class Tuner {
   void keep_rounds(const Runner& runner, bool loaded_back) {
     for (const Result& round : runner.rows()) {
       auto& figures = results_.rows.emplace_back(round).figures;
+      figures.emplace_back("race_us", runner.time_of(round));
       figures.emplace_back("forced", &runner != before_.get() && &runner != after_.get());
       figures.emplace_back("loaded_back", loaded_back);
     }
