@@ -27,7 +27,8 @@ class STRETTO_EXPORT Channel : Pinned {
 
   void send(Rank to, ConstBytes data);
   void receive(Rank from, Bytes data) { receive(from, data, data.size() >= larger_than_caches); }
-  // Bypassing suits any piece of a result that cannot stay in the caches, unless it is read soon.
+  // The flag is a hint to the wire. It suits any piece of a result that cannot stay in the caches,
+  // unless that piece is read soon.
   void receive(Rank from, Bytes data, bool bypass_caches);
 
   // Receives without naming a buffer, so that shared memory can be read where it lies. Once

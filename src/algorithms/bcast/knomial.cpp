@@ -14,10 +14,14 @@ Pieces cut(const Channel& channel, ConstBytes data) {
           data.size() < short_vector ? channel.piece_bytes() / 2 : channel.piece_bytes()};
 }
 
+// Two ranks' vectors still fit the caches at a length where those of more ranks do not.
+std::size_t shortest_uncached_vector(Rank ranks) {
+  return ranks == 2 ? 2 * larger_than_caches : larger_than_caches;
+}
+
 Steps receive_at_leaf(Channel& channel, Rank parent, Bytes data) {
   const Pieces pieces = cut(channel, data);
-  // Two ranks' vectors still fit the caches at a length where those of more ranks do not.
-  const bool bypass_caches = data.size() >= (channel.size() == 2 ? 2 : 1) * larger_than_caches;
+  const bool bypass_caches = data.size() >= shortest_uncached_vector(channel.size());
   for (std::size_t piece = 0; piece < pieces.count(); ++piece) {
     channel.receive(parent, pieces.of(data, piece), bypass_caches);
     co_await channel.wait(pieces.is_last(piece) ? 0 : Pieces::in_flight);
