@@ -60,6 +60,6 @@ prints 'UCC_TL_SHM_TUNE would win over the file'
 exits 2 "${perftest[@]}" -c memcpy --tune
 prints 'takes one of the 16 collectives'
 exits 2 "${perftest[@]}" -m cuda --replay 2 --tune
-prints 'tune with --replay needs --library-memory'
+prints 'tune cannot race graphs'
 exits 1 "${perftest[@]}" --tune absent/ucc.conf
 prints 'absent/ucc.conf.* No such file'

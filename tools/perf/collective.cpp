@@ -132,8 +132,7 @@ void Collective::between_calls() {
     root_ = (root_ + job_.options().root_shift) % job_.size();
     set_arguments();
   }
-  // Peers map buffers during progress, and a replay makes none of its own.
-  if (!job_.options().back_to_back || replayed_ != 0) {
+  if (!job_.options().back_to_back) {
     job_.barrier();
   }
 }

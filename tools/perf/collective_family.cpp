@@ -51,11 +51,9 @@ class CollectiveFamily final : public Family {
       require(options.root_shift == 0, "-S cannot move the root of the graph that --replay makes");
       require(replayed_ == 1 || !options.in_place || !options.check,
               "with -i each call changes the next one's input, so --check needs --replay 1");
-      const bool peers_map_buffers = options.memory == UCC_MEMORY_TYPE_CUDA &&
-                                     !options.library_memory && flow.movement != Movement::none;
-      require(options.tune_path.empty() || !peers_map_buffers,
-              "--tune with --replay needs --library-memory: peers cannot unmap one round's buffers "
-              "between replays, so the next round's would be staged");
+      // Peers unmap nothing between replays, so each round's new buffers would be staged.
+      require(options.tune_path.empty(),
+              "--tune cannot race graphs: leave out --replay, and use -T for calls on a stream");
     }
     if (flow.movement == Movement::none) {
       require(!options.library_memory, "{} has no buffers for --library-memory", options.operation);
