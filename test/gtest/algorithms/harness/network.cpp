@@ -209,7 +209,7 @@ void Port::deliver(const SharedMessage& message, Transfer& transfer) {
       lend(message, transfer);
       return;
     }
-    copy(transfer.landing(), message->payload);
+    transfer.land(message->payload);
     transfer.complete();
   }
   release_sender(message);
@@ -228,7 +228,7 @@ void Port::lend(const SharedMessage& message, Transfer& transfer) {
     later([this, message, lent_to = &transfer] {
       const auto open = loans_.find(lent_to);
       if (open != loans_.end() && open->second.message == message) {
-        copy(lent_to->landing(), message->payload);
+        lent_to->land(message->payload);
         end_loan(*lent_to);
       }
     });
