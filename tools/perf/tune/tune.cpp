@@ -163,10 +163,13 @@ class Tuner {
   }
 
   void keep_rounds(const Runner& runner, bool loaded_back) {
+    const bool forced =
+        std::any_of(contenders_.begin(), contenders_.end(),
+                    [&](const Contender& one) { return one.runner.get() == &runner; });
     for (const Result& round : runner.rows()) {
       auto& figures = results_.rows.emplace_back(round).figures;
       figures.emplace_back("race_us", runner.time_of(round));
-      figures.emplace_back("forced", &runner != before_.get() && &runner != after_.get());
+      figures.emplace_back("forced", forced);
       figures.emplace_back("loaded_back", loaded_back);
     }
   }
@@ -195,20 +198,20 @@ class Tuner {
   // Loads the file as a program would, and races its choices against the fastest of each size.
   // The rounds are new, since the best of many noisy times is too good.
   void confirm() {
-    after_ = make_runner();
+    const std::unique_ptr<Runner> after = make_runner();
     say(fmt::format("\n{:>7}{:>7}  {:<28}{:>10}  {:<28}{:>10}{:>9}\n", "Step", "Size",
                     "Loaded back", "us", "Best forced", "us", "Ratio"));
     double worst = 0;
     for (std::size_t place = 0; place < steps_.size(); ++place) {
       const Step& step = steps_[place];
-      after_->prepare(step.count);
-      require(after_->choice() == step.choice,
+      after->prepare(step.count);
+      require(after->choice() == step.choice,
               "with {} loaded, size {} goes to {}, not to {}. `ucc_info --explain` names the line "
               "that wins",
-              options_.tune_path, step.size, after_->choice(), step.choice);
+              options_.tune_path, step.size, after->choice(), step.choice);
       step.fastest->prepare(step.count);
-      const std::vector<Rounds> times = race(std::array{after_.get(), step.fastest}, 0);
-      keep_rounds(*after_, /*loaded_back=*/true);
+      const std::vector<Rounds> times = race(std::array{after.get(), step.fastest}, 0);
+      keep_rounds(*after, /*loaded_back=*/true);
       keep_rounds(*step.fastest, /*loaded_back=*/true);
       const double ratio = speedup(times[1], times[0]);
       worst = std::max(worst, ratio);
@@ -219,7 +222,7 @@ class Tuner {
     say(fmt::format(
         "\nAt worst, the selector's choice takes {:.2f} times as long as the best forced one.\n",
         worst));
-    after_->job().meet();  // A slower rank may still need this one's contexts.
+    after->job().meet();  // A slower rank may still need this one's contexts.
   }
 
   const Family& family_;
@@ -234,7 +237,6 @@ class Tuner {
   std::deque<Offer> offers_;
   std::vector<const Offer*> rivals_;  // Those that took some call.
   std::vector<Contender> contenders_;
-  std::unique_ptr<Runner> after_;  // Under the file with the wins.
   std::vector<Win> wins_;
   Results results_;
 };
