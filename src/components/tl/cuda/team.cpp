@@ -127,12 +127,11 @@ bool CudaTeam::user_asks_for(const Algorithm& algorithm) const {
 
 // Defaults are set before the links are known, so here one steps back where they speak against it.
 bool CudaTeam::suits(const CudaAlgorithm& algorithm, const Call& call) const {
-  const Link worst = binding_->worst_link();
   switch (algorithm.method) {
     case Method::one_shot: {
       const std::uint64_t block = agreed_longest_block(call);
       return block <= longest_one_shot_block(team_.size()) &&
-             (packets_pay(worst, block) || user_asks_for(algorithm));
+             (packets_pay(binding_->worst_link(), block) || user_asks_for(algorithm));
     }
     case Method::copy_engine:
       return has_signboard();
