@@ -43,7 +43,8 @@ clean-local:
 	rm -rf test/logs test/moved-install test/stage
 	test ! -d python || find python \( -type l -o -name __pycache__ -o -name '*.[do]' -o -name '*.so' \) \
 		-prune -exec rm -rf {} +
-	rm -f python/backend.cpp python/compile_flags python/link_flags python/stretto/_built.py
+	rm -f python/backend.cpp python/compile_flags python/link_flags python/stretto/_built.py \
+		python/gpu_memory.cpp python/gpu_link_flags
 
 print-lint-flags:
 	@echo $(DEFS) $(AM_CPPFLAGS) $(common_cxxflags) $(HWLOC_CFLAGS) $(UCX_CFLAGS) $(CUDA_CFLAGS) \

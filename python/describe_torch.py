@@ -1,7 +1,8 @@
-"""Usage: describe_torch.py FOLDER VERSION
+"""Usage: describe_torch.py FOLDER VERSION [cuda]
 
-Writes what a build needs to know about this interpreter's torch into FOLDER: two files of compiler
-arguments, and the module that records the versions. Those that would not change are left alone, so
+Writes what a build needs to know about this interpreter's torch into FOLDER: files of compiler
+arguments, the module that records the versions, and the source that takes in the code for GPU
+memory if the library has CUDA and torch has too. Those that would not change are left alone, so
 that make rebuilds only after torch has changed.
 """
 
@@ -44,12 +45,16 @@ def update(path: Path, text: str) -> None:
         path.write_text(text)
 
 
-def main(folder: Path, version: str) -> None:
+def main(folder: Path, version: str, library_has_cuda: bool) -> None:
     torch, torch_version = find_torch()
     # conda keeps pybind11 in the environment's own folder.
     headers = [torch / "include", find_python_headers(), Path(sys.prefix, "include")]
     update(folder / "compile_flags", shlex.join(f"-isystem{path}" for path in headers))
     update(folder / "link_flags", shlex.quote(f"-L{torch / 'lib'}"))
+    has_cuda = library_has_cuda and (torch / "lib" / "libc10_cuda.so").exists()
+    sources = ["cache_watch", "pools"] if has_cuda else ["absent"]
+    update(folder / "gpu_memory.cpp", "".join(f'#include "gpu/{name}.cpp"\n' for name in sources))
+    update(folder / "gpu_link_flags", "-lc10_cuda -ltorch_cuda" if has_cuda else "")
     update(
         folder / "stretto" / "_built.py",
         f"torch_version = {torch_version!r}\nversion = {version!r}\n",
@@ -57,4 +62,4 @@ def main(folder: Path, version: str) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:] == ["cuda"])

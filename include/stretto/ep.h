@@ -78,8 +78,7 @@ typedef struct stretto_ep_plan_args {
    *  selector looks up, and a small one picks the low-latency path. */
   uint64_t max_tokens;
   /** The rows that this rank's receive buffers hold. Rows past it, or past the end of their slab,
-   *  are dropped: nothing is written out of bounds, combine leaves them out, and the plan's request
-   *  ends with UCC_ERR_NO_RESOURCE on this rank. The handle and the team stay usable.
+   *  are an overflow, which ends the plan with UCC_ERR_NO_RESOURCE on all ranks.
    *  Zero asks for exact sizing: wait for the request, then query the handle for N.
    *  SLABS needs a nonzero multiple of L. */
   uint64_t capacity;
@@ -92,11 +91,15 @@ typedef struct stretto_ep_plan_args {
   /** For each run of the plan, and of the calls that use its handle, or zero for none. A run that
    *  takes longer ends with UCC_ERR_TIMED_OUT and fails the team. Not for a team that masks. */
   double timeout_seconds;
+  /** Nonzero makes an overflow no error: those rows are dropped, and combine leaves them out. Equal
+   *  on all ranks. */
+  uint64_t drop_overflow;
 } stretto_ep_plan_args_t;
 
 /** Makes a handle, and the request that fills it. Posting that request again, or replaying a graph
- *  that captured it, reads topk_idx anew into the same handle. An index outside -1 to E - 1 counts
- *  as -1 and ends the request with UCC_ERR_INVALID_PARAM on this rank. */
+ *  that captured it, reads topk_idx anew into the same handle. An index outside -1 to E - 1 ends
+ *  the request with UCC_ERR_INVALID_PARAM on all ranks. Nothing waits for a CUDA plan that has a
+ *  capacity, so there that and an overflow end the process, as other failures on a stream do. */
 ucc_status_t stretto_ep_plan_init(const stretto_ep_plan_args_t* args, stretto_ep_handle_h* handle,
                                   ucc_coll_req_h* request, ucc_team_h team);
 

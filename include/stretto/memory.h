@@ -12,8 +12,14 @@ BEGIN_C_DECLS
 ucc_status_t stretto_mem_alloc(ucc_context_h context, size_t bytes, ucc_memory_type_t mem_type,
                                void** pointer);
 
-/** Frees an allocation once every request that uses it has ended. NULL is accepted. */
+/** Frees an allocation once every request that uses it has ended. NULL is accepted.
+ *  CUDA memory goes back to the device in the background, unless it is soon allocated again. */
 ucc_status_t stretto_mem_free(ucc_context_h context, void* pointer);
+
+/** Gives the context's unused CUDA and pinned memory back now, and has peers unmap what this
+ *  process has freed, with cudaFree too. No kernel may still use memory that has been freed.
+ *  The call is local. It waits for peers to unmap for at most 2 s. */
+ucc_status_t stretto_mem_trim(ucc_context_h context);
 
 END_C_DECLS
 

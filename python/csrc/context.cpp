@@ -4,6 +4,9 @@
 #include <c10/util/ScopeExit.h>
 #include <pthread.h>
 
+#include <cstdlib>
+#include <string_view>
+
 #include "csrc/error.h"
 
 namespace stretto::python {
@@ -11,11 +14,23 @@ namespace {
 
 bool is_inherited = false;
 
+// Of NCCL's four modes, 0 and 2 leave the process alive after a failure.
+bool outlives_gpu_failures() {
+  const char* mode = std::getenv("TORCH_NCCL_ASYNC_ERROR_HANDLING");
+  const std::string_view chosen = mode != nullptr ? mode : "3";
+  TORCH_CHECK_VALUE(chosen.size() == 1 && chosen >= "0" && chosen <= "3",
+                    "TORCH_NCCL_ASYNC_ERROR_HANDLING is '", chosen, "', but must be 0, 1, 2 or 3");
+  return chosen == "0" || chosen == "2";
+}
+
 // The prefix is the one under which PyTorch's own UCC backend reads its variables.
 ucc_lib_h open_library() {
   ucc_lib_config_h config = nullptr;
   check(ucc_lib_config_read("TORCH", nullptr, &config));
   const auto release = c10::make_scope_exit([&] { ucc_lib_config_release(config); });
+  if (outlives_gpu_failures()) {
+    check(ucc_lib_config_modify(config, "EXIT_ON_FAILURE", "n"));
+  }
   const ucc_lib_params_t params{.mask = UCC_LIB_PARAM_FIELD_THREAD_MODE,
                                 .thread_mode = UCC_THREAD_MULTIPLE};
   ucc_lib_h library = nullptr;

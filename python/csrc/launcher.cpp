@@ -6,6 +6,7 @@
 #include "csrc/collectives.h"
 #include "csrc/progress_thread.h"
 #include "csrc/work.h"
+#include "gpu/memory.h"
 
 namespace stretto::python {
 
@@ -35,6 +36,9 @@ c10::intrusive_ptr<c10d::Work> Launcher::launch_on_gpu(const std::shared_ptr<Gro
     Job meeting(job.rank(), job.size());
     add_barrier(meeting);
     launch(group, std::move(meeting), {c10d::OpType::BARRIER, false, manner.timeout});
+  }
+  if (!gpu()) {
+    prepare_gpu(job.device().index());
   }
   const c10::Stream current = c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(job.device());
   c10::StreamGuard guard(current);

@@ -5,6 +5,7 @@
 #include "csrc/context.h"
 #include "csrc/progress_thread.h"
 #include "csrc/team.h"
+#include "gpu/memory.h"
 
 namespace py = pybind11;
 using namespace stretto::python;
@@ -54,6 +55,10 @@ void bind_backend(py::module_& module) {
 PYBIND11_MODULE(_C, module) {
   module.def("context_address", [] { return address_of(context()); });
   module.def("stop_progress", [] { ProgressThread::instance().stop(); }, WithoutGil());
+  module.def("prepare_gpu", prepare_gpu, WithoutGil());
+  module.def("enter_pool", enter_pool, WithoutGil());
+  module.def("leave_pool", leave_pool, WithoutGil());
+  module.def("pool_allocator", pool_allocator);
   bind_team(module);
   bind_backend(module);
 }

@@ -44,8 +44,11 @@ void Operation::post_on(c10::Stream stream) {
   for (const Request& request : requests_) {
     batch.push_back(request.get());
   }
-  if (!batch.empty()) {
-    check(stretto_ee_post_batch(engine, batch.data(), batch.size()));
+  const ucc_status_t status =
+      batch.empty() ? UCC_OK : stretto_ee_post_batch(engine, batch.data(), batch.size());
+  if (status != UCC_OK) {
+    group_->check_health();
+    check(status);
   }
   run_copies();
 }

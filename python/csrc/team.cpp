@@ -7,6 +7,7 @@
 #include "csrc/error.h"
 #include "csrc/store_exchange.h"
 #include "csrc/waiting.h"
+#include "gpu/memory.h"
 
 namespace stretto::python {
 
@@ -65,6 +66,7 @@ void Team::check_health() const {
 
 void Team::Destroy::operator()(ucc_team_h team) const {
   if (!is_forked_child()) {
+    empty_pools();
     ucc_team_destroy(team);
   }
 }

@@ -83,31 +83,12 @@ class HostBlock {
   pid_t process_ = getpid();
 };
 
-ucc_context_h pool_context = nullptr;
-
 }  // namespace
-
-// What torch's pluggable allocator calls, with the right device current and without the GIL.
-extern "C" [[gnu::visibility("default")]] void* stretto_torch_allocate(std::size_t bytes,
-                                                                       int /*device*/,
-                                                                       void* /*stream*/) {
-  void* data = nullptr;
-  stretto_mem_alloc(pool_context, bytes, UCC_MEMORY_TYPE_CUDA, &data);
-  return data;
-}
-
-extern "C" [[gnu::visibility("default")]] void stretto_torch_free(void* data, std::size_t /*bytes*/,
-                                                                  int /*device*/,
-                                                                  void* /*stream*/) {
-  stretto_mem_free(pool_context, data);
-}
 
 void bind_memory(py::module_& module) {
   py::class_<HostBlock>(module, "HostBlock", py::buffer_protocol())
       .def(py::init<std::uintptr_t, std::size_t>())
       .def_buffer(&HostBlock::buffer);
-  module.def("set_pool_context",
-             [](std::uintptr_t context) { pool_context = from_address<ucc_context_h>(context); });
 }
 
 }  // namespace stretto::python

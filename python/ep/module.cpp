@@ -77,8 +77,8 @@ std::unique_ptr<Request> count(const TeamRef& team, Stream stream, const Array& 
 std::unique_ptr<Request> plan(const HandleRef& handle, Stream stream, const Array& topk_idx,
                               std::uint32_t num_experts, int layout, std::uint32_t alignment,
                               std::uint64_t capacity, std::uint64_t max_tokens, std::uint32_t sms,
-                              const Array& tokens_per_source, const Array& rows_per_expert,
-                              const Array& expert_offsets) {
+                              bool drop_overflow, const Array& tokens_per_source,
+                              const Array& rows_per_expert, const Array& expert_offsets) {
   const stretto_ep_plan_args_t args{.struct_size = sizeof args,
                                     .mem_type = memory_of(stream),
                                     .sm_budget = sms,
@@ -90,7 +90,8 @@ std::unique_ptr<Request> plan(const HandleRef& handle, Stream stream, const Arra
                                     .capacity = capacity,
                                     .tokens_per_source = tokens_per_source.data<std::int32_t>(),
                                     .rows_per_expert = rows_per_expert.data<std::int32_t>(),
-                                    .expert_offsets = expert_offsets.data<std::int64_t>()};
+                                    .expert_offsets = expert_offsets.data<std::int64_t>(),
+                                    .drop_overflow = drop_overflow};
   return std::make_unique<Request>(handle->team->context, handle, [&](ucc_coll_req_h* request) {
     return stretto_ep_plan_init(&args, &handle->handle, request, handle->team->team);
   });
@@ -221,8 +222,8 @@ void bind_handle(py::module_& module) {
       .def(py::init<TeamRef, std::size_t>())
       .def("report", report)
       .def("plan", plan, "stream"_a, "topk_idx"_a, "num_experts"_a, "layout"_a, "alignment"_a,
-           "capacity"_a, "max_tokens"_a, "sms"_a, "tokens_per_source"_a, "rows_per_expert"_a,
-           "expert_offsets"_a)
+           "capacity"_a, "max_tokens"_a, "sms"_a, "drop_overflow"_a, "tokens_per_source"_a,
+           "rows_per_expert"_a, "expert_offsets"_a)
       .def("dispatch", dispatch, "stream"_a, "phase"_a, "x"_a, "cast"_a, "scales"_a, "weights"_a,
            "recv_x"_a, "recv_scales"_a, "recv_weights"_a, "recv_experts"_a)
       .def("combine", combine, "stream"_a, "phase"_a, "rows"_a, "datatype"_a, "weights"_a,

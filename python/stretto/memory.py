@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from ._heaps import heap_of, new_pool
+from ._heaps import empty_on, gpu_pool, new_pool
 
 __all__ = ["empty", "memory_pool", "new_pool"]
 
@@ -23,7 +23,7 @@ def memory_pool(device: Device = None) -> Iterator[None]:
     if gpu is None:
         yield
     else:
-        with heap_of(gpu):
+        with gpu_pool(gpu):
             yield
 
 
@@ -33,6 +33,7 @@ def _gpu_of(device: Device) -> torch.device | None:
     device = torch.device("cuda" if device is None else device)
     if device.type != "cuda":
         return None
+    torch.cuda.init()
     return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
 
 
@@ -44,5 +45,4 @@ def empty(
     device = torch.get_default_device() if device is None else torch.device(device)
     if torch.compiler.is_compiling():
         return torch.empty_like(layout, device=device)
-    with heap_of(_gpu_of(device) or device) as heap:
-        return heap.empty(layout.shape, layout.dtype)
+    return empty_on(_gpu_of(device) or device, layout.shape, layout.dtype)

@@ -2,6 +2,7 @@
 #include <stretto/memory.h>
 
 #include "api/boundary.h"
+#include "core/staging/device_memory.h"
 
 using namespace stretto;
 using namespace stretto::api;
@@ -21,8 +22,17 @@ STRETTO_EXPORT ucc_status_t stretto_mem_alloc(ucc_context_h context, size_t byte
 STRETTO_EXPORT ucc_status_t stretto_mem_free(ucc_context_h context, void* pointer) {
   return guarded(__func__, [&] {
     const Context::Entered entered(context_of(context));
+    // A loop that allocates and frees at each step keeps its slab, which the peers have mapped.
+    constexpr double keep_seconds = 0.5;
     if (pointer != nullptr) {
-      context_of(context).heap().free(pointer);
+      context_of(context).heap().free(pointer, keep_seconds);
     }
+  });
+}
+
+STRETTO_EXPORT ucc_status_t stretto_mem_trim(ucc_context_h context) {
+  return guarded(__func__, [&] {
+    const Context::Entered entered(context_of(context));
+    trim_device_memory(context_of(context));
   });
 }

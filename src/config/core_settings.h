@@ -85,8 +85,8 @@ inline constexpr FlagSetting check{
 inline constexpr ChoiceSetting exit_on_failure{
     "EXIT_ON_FAILURE",
     "auto",
-    "Whether a request that fails in flight ends the process. auto does so under Open MPI, which "
-    "would otherwise hide the error.",
+    "Whether a call that fails in flight ends the process. auto does so where its output would "
+    "otherwise be used: on a GPU stream, unless the team masks ranks, and under Open MPI.",
     {.choices = "auto,y,n"}};
 
 inline constexpr ChoiceSetting history_format{

@@ -90,6 +90,11 @@ class STRETTO_EXPORT TransportContext : Pinned {
   // or not tasks are open.
   virtual void tend() {}
 
+  // Asks peers now, and not in its own time, to unmap the memory that this process has freed.
+  virtual void unmap_freed_memory() {}
+  // Whether some have yet to, and can.
+  virtual bool awaits_unmapping() const { return false; }
+
   // Local, and cheap: MPI makes a team for every communicator. It refuses no team: see
   // Transport::serves and TransportTeam::prepare.
   virtual std::unique_ptr<TransportTeam> join(Team& team) = 0;

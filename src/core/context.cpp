@@ -15,6 +15,7 @@
 #include "core/progress_thread.h"
 #include "core/registry.h"
 #include "core/selector.h"
+#include "core/staging/device_memory.h"
 
 namespace stretto {
 namespace {
@@ -140,11 +141,25 @@ std::byte* Context::allocate(MemoryKind kind, std::size_t bytes) {
   }
   for (MemoryComponent* component : memory_components_) {
     if (component->kind() == kind) {
-      return heap_.allocate(*component, kind, bytes);
+      return allocate_on_device(*component, bytes);
     }
   }
   fail(UCC_ERR_NOT_SUPPORTED, "{} memory cannot be allocated: this build or machine lacks it",
        name_of(kind));
+}
+
+std::byte* Context::allocate_on_device(MemoryComponent& component, std::size_t bytes) {
+  start_progress_thread();  // It releases the slabs that stay empty.
+  try {
+    return heap_.allocate(component, component.kind(), bytes);
+  } catch (const Error& error) {
+    if (error.status() != UCC_ERR_NO_MEMORY) {
+      throw;
+    }
+  }
+  release_empty_slabs(*this, Heap::never);
+  trim_device_memory(*this);
+  return heap_.allocate(component, component.kind(), bytes);
 }
 
 MemoryKind Context::ask_memory_components(const void* pointer) const {
@@ -157,6 +172,9 @@ MemoryKind Context::ask_memory_components(const void* pointer) const {
 }
 
 void Context::tend_transports() {
+  if (!memory_components_.empty()) {
+    release_empty_slabs(*this, roughly_now());
+  }
   for (const OpenTransport& open : transports_) {
     open.context->tend();
   }

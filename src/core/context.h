@@ -120,6 +120,7 @@ class STRETTO_EXPORT Context : Pinned {
  private:
   void open_transports();
   void try_open(const KnownTransport& known, bool takes_calls);
+  std::byte* allocate_on_device(MemoryComponent& component, std::size_t bytes);
   [[gnu::noinline]] MemoryKind ask_memory_components(const void* pointer) const;
 
   Config config_;

@@ -3,12 +3,11 @@
 #include <sched.h>
 
 #include <atomic>
-#include <cstdio>
-#include <cstdlib>
 
 #include "base/clock.h"
 #include "config/core_settings.h"
 #include "core/context.h"
+#include "core/faults/fail_stop.h"
 #include "core/faults/lookout.h"
 #include "core/profiler/ranges.h"
 #include "core/progress_thread.h"
@@ -42,14 +41,13 @@ bool only_sends(const Call& call) {
 }
 
 // Open MPI would return success from MPI_Wait, or run the call again on this rank alone.
-[[gnu::cold, gnu::noinline]] void exit_if_wanted(const Context& context) {
+[[gnu::cold, gnu::noinline]] void exit_if_wanted(const Task& task) {
+  const Context& context = task.team().context();
   enum Choice : std::uint8_t { automatic, always };
   const auto choice = context.config().get(settings::exit_on_failure);
   const std::string& caller = context.config().prefix();
   if (choice == always || (choice == automatic && (caller == "OMPI" || caller == "OSHMEM"))) {
-    context.log().error("ending the process. UCC_EXIT_ON_FAILURE=n would return the error instead");
-    std::fflush(stdout);
-    std::_Exit(EXIT_FAILURE);
+    end_process(context.log(), fmt::format("{} has failed", task.describe()));
   }
 }
 
@@ -82,7 +80,20 @@ void Scheduler::post(Task& task) {
       }
     }
   }
+  if (task.result_ != UCC_OK) [[unlikely]] {
+    return publish_failed_post(task);
+  }
   publish(task);
+}
+
+// A caller that orders its work on a stream may never look at the request.
+void Scheduler::publish_failed_post(Task& task) const {
+  const bool post_fails = task.call().stream && stream_failures_are_fatal(task.team());
+  const Error error = *task.error();
+  publish(task);
+  if (post_fails) {
+    throw Error(error);
+  }
 }
 
 void Scheduler::leave_running(Task& task) {
@@ -200,7 +211,7 @@ void Scheduler::publish(Task& task) const {
     profiler::close_range(task);
   }
   if (result != UCC_OK) [[unlikely]] {
-    exit_if_wanted(context_);
+    exit_if_wanted(task);
   }
   std::atomic_ref(task.status).store(result, std::memory_order_release);
   if (callback.cb != nullptr) [[unlikely]] {

@@ -50,6 +50,7 @@ class Scheduler : Pinned {
   Tasks advance_tasks();
   bool advance(Errand& errand);
   void publish(Task& task) const;
+  [[gnu::cold, gnu::noinline]] void publish_failed_post(Task& task) const;
 
   Context& context_;
   Tasks running_;

@@ -82,6 +82,7 @@ ucc_status_t Task::advance() noexcept {
       team_.history_.keep_draft();
     } catch (...) {
       record_failure();
+      stop_if_on_stream();
     }
   }
   if (!close()) {

@@ -111,6 +111,7 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   // Returns the run's result once there is one, and UCC_INPROGRESS until then.
   ucc_status_t advance() noexcept;
   [[gnu::cold, gnu::noinline]] void record_failure() noexcept;
+  [[gnu::cold, gnu::noinline]] void stop_if_on_stream() const;
 
   volatile std::uint32_t mark_ = live_mark;
   Team& team_;

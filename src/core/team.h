@@ -94,6 +94,7 @@ class STRETTO_EXPORT Team : Pinned {
   // Asks the watchers at once what the next patrol would.
   void collect_faults();
 
+  void log_history_once();
   const History& history() const { return history_; }
   // The numbers of the calls that ended with RunRefused, in which peers may be waiting.
   const std::vector<std::uint32_t>& refused() const { return refused_; }

@@ -1,26 +1,31 @@
-// Peer-visible memory: the allocator behind stretto_mem_alloc.
+// The allocator behind stretto_mem_alloc, and behind the library's own pinned and GPU buffers.
 #pragma once
 
+#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "base/descriptor.h"
+#include "memory/free_ranges.h"
 #include "memory/kind.h"
 
 namespace stretto {
 
-// Memory that another process can map through `file`. It lives as long as its heap, so a peer's
-// mapping of it never goes stale.
+// One block of memory from the system or the driver, which a heap divides.
 struct STRETTO_EXPORT Slab : Pinned {
   virtual ~Slab() = default;
 
+  // A descriptor through which another process can map it.
+  virtual Descriptor share() const;
   // Hands the pages of a freed range back to the system, where this kind of memory can.
   virtual void discard(Bytes /*range*/) {}
+  // Waits for the kernels that may still use it, unless destroying it does.
+  virtual void await_kernels() const {}
 
   Bytes bytes;
-  Descriptor file;
+  Descriptor file;  // Of host memory.
   MemoryKind kind = MemoryKind::host;
   int device = 0;
 };
@@ -33,6 +38,9 @@ class STRETTO_EXPORT SlabSource {
   // The device on which the calling thread allocates.
   virtual int current_device() { return 0; }
   virtual std::unique_ptr<Slab> make_slab(std::size_t least_bytes) = 0;
+  // Such slabs last as long as their heap, so that a peer's mapping never goes stale, and give
+  // memory back by `discard`. Others are given back whole, once they are empty.
+  virtual bool makes_permanent_slabs() const { return false; }
 };
 
 SlabSource& host_slab_source();
@@ -46,34 +54,52 @@ struct HeapAddress {
 class STRETTO_EXPORT Heap : Pinned {
  public:
   static constexpr std::size_t alignment = 256;
+  static constexpr double never = std::numeric_limits<double>::infinity();
 
   std::byte* allocate(SlabSource& source, MemoryKind kind, std::size_t bytes);
-  void free(void* pointer);
-  // The allocation around `place`, if there is one, may still be written by a peer. Once it is
-  // freed it is never handed out again.
+  // A slab that this leaves empty is kept for reuse for at most `keep_seconds`.
+  void free(void* pointer, double keep_seconds);
+  // The allocation around `place`, if there is one, may still be written by a peer. So nothing more
+  // is allocated from its slab.
   void retire(const void* place);
+  // Removes the empty slabs whose time is up at `time`.
+  std::vector<std::unique_ptr<Slab>> take_empty_slabs(double time);
 
   // Where `range` lies, if all of it is inside one slab.
   std::optional<HeapAddress> locate(ConstBytes range) const;
 
-  // Slabs are only ever added, so their numbers hold.
-  std::size_t slab_count() const { return arenas_.size(); }
-  const Slab& slab(std::size_t number) const { return *arenas_[number].slab; }
+  // A slab's number is never given to another.
+  const Slab& slab(std::uint32_t number) const { return *entries_.at(number).slab; }
+  bool has_slab(std::uint32_t number) const { return entries_.contains(number); }
+  std::vector<std::uint32_t> slab_numbers() const;
+  // It rises whenever a slab comes or goes.
+  std::uint64_t version() const { return version_; }
 
  private:
-  using Ranges = std::map<std::size_t, std::size_t>;  // Offset to length.
-
-  struct Arena {
+  struct Entry {
     std::byte* take(std::size_t bytes);
-    void give_back(std::size_t offset);
 
     std::unique_ptr<Slab> slab;
-    Ranges unused;
-    Ranges used;
-    Ranges retired;  // Of the used.
+    FreeRanges unused;
+    std::map<std::size_t, std::size_t> used;  // Offset to length.
+    bool is_permanent;
+    bool is_retired = false;
+    double keep_until = never;  // While it is empty.
   };
 
-  std::vector<Arena> arenas_;
+  std::byte* reuse(MemoryKind kind, int device, std::size_t bytes, bool wants_own_slab);
+  std::size_t roomy_slab_bytes(bool is_permanent) const;
+  void keep_within_bound(std::size_t new_bytes);
+
+  std::map<std::uint32_t, Entry> entries_;
+  std::map<const std::byte*, std::uint32_t> by_address_;
+  std::vector<Entry*> divided_;  // Those that serve many allocations.
+  std::uint32_t next_number_ = 0;
+  std::uint64_t version_ = 0;
+  double next_expiry_ = never;
+  // These two leave out permanent slabs.
+  std::size_t live_bytes_ = 0;
+  std::size_t peak_bytes_ = 0;
 };
 
 }  // namespace stretto

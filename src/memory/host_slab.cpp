@@ -30,6 +30,8 @@ struct HostSlab : Slab {
 };
 
 struct HostSlabSource : SlabSource {
+  bool makes_permanent_slabs() const override { return true; }
+
   std::unique_ptr<Slab> make_slab(std::size_t least_bytes) override {
     // The kernel would grant any size, and kill the process when it used too much.
     struct sysinfo system{};

@@ -32,7 +32,7 @@ void Introductions::add(Rank peer, std::uint64_t socket_name) {
       const HeapAddress place = heap.locate(region.bytes).value();
       const Slab& slab = heap.slab(place.slab);
       letter.note = {rank, letter.note.region, place.slab, slab.bytes.size(), place.offset};
-      letter.descriptor = slab.file.get();
+      letter.descriptor = shared_slabs_.emplace_back(slab.share()).get();
     }
   }
   unsent_.push_back({socket_name, {rank, index}, site_.board.file().get()});

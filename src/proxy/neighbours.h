@@ -51,6 +51,7 @@ class Introductions : Pinned {
 
   Site& site_;
   DescriptorSocket socket_;
+  std::vector<Descriptor> shared_slabs_;
   std::deque<Letter> unsent_;
   std::size_t awaited_notes_ = 0;
   std::map<Rank, Neighbour> neighbours_;

@@ -30,7 +30,12 @@ step_tests() {
 # MPS may end all its clients when one of them dies.
 step_faults() {
   stop_mps
-  suite faults "$gtest/cuda/cuda_tests" --gtest_filter='CudaFailure.*'
+  suite faults "$gtest/cuda/cuda_tests" --gtest_filter='CudaFailure.*:CudaFailStop.*'
+}
+
+step_memory() {
+  start_mps
+  suite memory "$gtest/cuda/cuda_tests" --gtest_filter='CudaMemory.*'
 }
 
 step_channels() {

@@ -3,13 +3,14 @@
     @pytest.mark.ranks(2, 4)  # Also devices=["cpu"], and nodes="0011" for two pretended nodes.
     def test_something(world, other_parameter): ...
 
-The processes are shared between tests. One that breaks its world starts its own `rig.Ranks`.
+With outliving=True they outlive failures on a GPU. The processes are shared between tests.
+One that breaks its world starts its own `rig.Ranks`.
 """
 
 import pytest
 import torch
 
-from rig import Ranks
+from rig import OUTLIVING, Ranks
 
 USUAL_PROCESSES = 4
 
@@ -26,20 +27,23 @@ def on_device(device, *values, **keywords):
 
 def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("ranks"):
-        nodes = marker.kwargs.get("nodes", "")
+        kind = marker.kwargs.get("nodes", ""), marker.kwargs.get("outliving", False)
         worlds = [
-            on_device(device, (nodes, size, device), id=f"{size}-{device}")
+            on_device(device, (kind, size, device), id=f"{size}-{device}")
             for device in marker.kwargs.get("devices", ["cpu", "cuda"])
             for size in marker.args
         ]
         metafunc.parametrize("world", worlds)
+    elif metafunc.definition.get_closest_marker("gpu_only"):
+        metafunc.fixturenames.append("device")
+        metafunc.parametrize("device", [on_device("cuda", "cuda")])
     elif "device" in metafunc.fixturenames:
         metafunc.parametrize("device", [on_device(name, name) for name in ["cpu", "cuda"]])
 
 
 def world_of(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    return parameters.get("world", ("", 0, parameters.get("device", "cpu")))
+    return parameters.get("world", (("", False), 0, parameters.get("device", "cpu")))
 
 
 @pytest.hookimpl(trylast=True)
@@ -52,13 +56,15 @@ def pytest_collection_modifyitems(config, items):
 class SharedRanks:
     def __init__(self):
         self._ranks = None
-        self._nodes = None
+        self._kind = None
 
-    def world(self, nodes, size):
-        if self._ranks is None or nodes != self._nodes or size > len(self._ranks.processes):
+    def world(self, kind, size):
+        nodes, outliving = kind
+        if self._ranks is None or kind != self._kind or size > len(self._ranks.processes):
             self.close()
-            self._ranks = Ranks(len(nodes) or max(size, USUAL_PROCESSES), nodes)
-            self._nodes = nodes
+            count = len(nodes) or max(size, USUAL_PROCESSES)
+            self._ranks = Ranks(count, nodes, OUTLIVING if outliving else None)
+            self._kind = kind
         if self._ranks.size != size:
             self._ranks.form_world(size)
         return self._ranks
@@ -74,12 +80,14 @@ shared = SharedRanks()
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
+    if pyfuncitem.get_closest_marker("gpu_only"):
+        shared.close()
     if not pyfuncitem.get_closest_marker("ranks"):
         return None
     keywords = dict(pyfuncitem.callspec.params)
-    nodes, size, device = keywords.pop("world")
+    kind, size, device = keywords.pop("world")
     try:
-        shared.world(nodes, size).run(pyfuncitem.obj, device, **keywords)
+        shared.world(kind, size).run(pyfuncitem.obj, device, **keywords)
     except AssertionError as error:
         shared.close()
         failure = str(error)

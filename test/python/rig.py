@@ -25,6 +25,8 @@ _processes.set_forkserver_preload(["stretto", "pytest", "torch._dynamo"])
 TIME_LIMIT = float(os.environ.get("STRETTO_PYTEST_LIMIT", "240"))
 # How long the other ranks get to report once one has failed, and all to leave at the end.
 GRACE = 2
+# For tests of a program that means to outlive the failure of a GPU call.
+OUTLIVING = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "2"}
 
 
 @dataclasses.dataclass

@@ -284,7 +284,7 @@ def test_graph_replays_with_new_routing(world, pooled):
             assert_near(out, scaled_sum(new))
 
 
-@pytest.mark.ranks(2)
+@pytest.mark.ranks(2, outliving=True)
 def test_overflow_raises_unless_dropping_is_asked_for(world):
     x = torch.ones(5, 8, device=world.device)
     to_first = torch.zeros(5, 1, dtype=torch.int64, device=world.device)
@@ -295,10 +295,7 @@ def test_overflow_raises_unless_dropping_is_asked_for(world):
     assert plan.dropped_rows() == [3, 0][world.rank]
     assert plan.expert_offsets.tolist() == [[0, 7], [0, 0]][world.rank]
 
-    if world.rank == 0:
-        with pytest.raises(ep.CapacityError, match=r"3 rows.*drop_overflow"):
-            ep.plan(to_first, 2, capacity=7).check()
-    else:
+    with pytest.raises(ep.CapacityError, match=r"go to rank 0 .*drop_overflow"):
         ep.plan(to_first, 2, capacity=7).check()
 
 
@@ -336,7 +333,7 @@ def test_bad_arguments_are_named_and_harm_nothing(world):
     assert_near(layer(x, idx, weights), scaled_sum(batch))
 
 
-@pytest.mark.ranks(2)
+@pytest.mark.ranks(2, outliving=True)
 @pytest.mark.parametrize("cause", ["mismatch", "timeout", "interrupt"])
 def test_a_broken_call_raises_on_all_ranks(world, cause):
     group = dist.new_group(backend="gloo", timeout=timedelta(seconds=100))

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import nn
 
 import stretto
-from rig import Ranks, press_ctrl_c_when
+from rig import OUTLIVING, Ranks, press_ctrl_c_when
 from stretto._teams import team_of
 
 # The first two keep clear of the assertions in Debian's UCX that docs/networks.md lists. With the
@@ -25,7 +25,7 @@ FOR_UCX = {
 
 
 def run(size, function, device="cpu", nodes=None, **options):
-    with Ranks(size, nodes, FOR_UCX) as ranks:
+    with Ranks(size, nodes, {**FOR_UCX, **OUTLIVING}) as ranks:
         ranks.form_world(size)
         return ranks.run(function, device, **options)
 

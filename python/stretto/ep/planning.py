@@ -102,7 +102,8 @@ def plan(
             torch.compile and CUDA graphs take the whole layer.
         max_tokens: A bound on every rank's T. Up to 512 picks a GPU's low-latency algorithm.
         sms: The SMs that each call may use. The default is UCC_TL_CUDA_SM_BUDGET.
-        drop_overflow: Whether to leave out rows past the capacity. Otherwise they are an error.
+        drop_overflow: Whether to leave out rows past the capacity. Otherwise they are an error
+            on all ranks, which on a GPU ends the process. Equal on all ranks.
         zero_unused: Whether to clear the rows of a capacity that nothing arrives in. Experts that
             read only their own rows can save that time.
     """

@@ -18,12 +18,12 @@ _INTERRUPTED = "its wait for a call was interrupted"
 
 
 class CapacityError(RuntimeError):
-    """More rows came to this rank than its plan had room for."""
+    """More rows go to some rank than its plan had room for."""
 
 
 class Queue:
     """A call on the CPU has ended when `post` returns. One on a GPU is then queued on the current
-    stream, and if it fails, a later `post` or `finish` raises."""
+    stream. If it fails and the process outlives that, a later `post` or `finish` raises."""
 
     def __init__(self, team: _C.Team) -> None:
         self.rank: int = team.rank
@@ -31,10 +31,8 @@ class Queue:
         self.team = _ep.Team(_C.context_address(), team.address, team)
         self._timeout = team.timeout
         self._lock = threading.RLock()
-        # Each request, and a status besides success that is no error for it.
-        self._running: collections.deque[tuple[_ep.Request, int]] = collections.deque()
-        # A graph does not say when it is destroyed, so what its kernels use lasts with the team.
-        self._used_by_graphs: set[object] = set()
+        self._running: collections.deque[_ep.Request] = collections.deque()
+        self._has_used_gpu = False
         weakref.finalize(self, _let_end, self._running, self._timeout)
 
     @functools.cached_property
@@ -58,37 +56,52 @@ class Queue:
         self,
         call: Callable[..., _ep.Request],
         device: torch.device,
-        tolerated: int = _ep.OK,
         **arguments: object,
     ) -> None:
         """`device` is a tensor's, so it has an index only if it is a GPU."""
         gpu: int | None = device.index
-        stream = None if gpu is None else torch._C._cuda_getCurrentRawStream(gpu)
         with self._lock:
             self._retire()
             if gpu is None:
-                self._check(self._run_on_host(call, arguments), tolerated)
+                self._check(self._run_on_host(call, arguments))
                 return
-            self._running.append((call(stream=stream, **arguments), tolerated))
-            if torch.cuda.is_current_stream_capturing():
-                self._used_by_graphs.add(call)
-                self._check(*self._running.pop())
+            request = self._post_on_gpu(call, gpu, arguments)
+            if request.has_ended():
+                self._check(request)
             else:
+                self._running.append(request)
                 self.team.progress()
 
     def finish(self) -> None:
         """Waits for every call so far."""
         with self._lock:
             while self._running:
-                self._wait(self._running[0][0])
+                self._wait(self._running[0])
                 self._retire()
 
     def raise_for(self, status: int, message: str) -> None:
         if failure := self.team.failure():
             raise dist.DistBackendError(failure)
         if status == _ep.OVERFLOW:
-            raise CapacityError(f"{message}. Raise the capacity, or pass drop_overflow=True")
+            raise CapacityError(message)
         raise ValueError(message) if status == _ep.INVALID else dist.DistBackendError(message)
+
+    def _post_on_gpu(
+        self, call: Callable[..., _ep.Request], gpu: int, arguments: dict[str, object]
+    ) -> _ep.Request:
+        if not self._has_used_gpu:
+            _C.prepare_gpu(gpu)
+            self._has_used_gpu = True
+        stream = torch._C._cuda_getCurrentRawStream(gpu)
+        try:
+            return call(stream=stream, **arguments)
+        except torch.OutOfMemoryError:
+            torch.cuda.empty_cache()
+            return call(stream=stream, **arguments)
+        except ValueError:
+            if failure := self.team.failure():
+                raise dist.DistBackendError(failure) from None
+            raise
 
     def _run_on_host(
         self, call: Callable[..., _ep.Request], arguments: dict[str, object]
@@ -104,11 +117,11 @@ class Queue:
         return request
 
     def _retire(self) -> None:
-        while self._running and self._running[0][0].has_ended():
-            self._check(*self._running.popleft())
+        while self._running and self._running[0].has_ended():
+            self._check(self._running.popleft())
 
-    def _check(self, request: _ep.Request, tolerated: int) -> None:
-        if request.status not in (_ep.OK, tolerated):
+    def _check(self, request: _ep.Request) -> None:
+        if request.status != _ep.OK:
             self.raise_for(request.status, request.error)
 
     def _wait(self, request: _ep.Request) -> None:
@@ -124,10 +137,10 @@ class Queue:
                 request.wait(math.inf)
 
 
-def _let_end(running: collections.deque[tuple[_ep.Request, int]], timeout: float) -> None:
+def _let_end(running: collections.deque[_ep.Request], timeout: float) -> None:
     """Peers may still need this rank's kernels, also when the program is about to exit."""
     if running:
-        running[-1][0].wait(timeout)
+        running[-1].wait(timeout)
 
 
 _queues: weakref.WeakKeyDictionary[dist.ProcessGroup, Queue] = weakref.WeakKeyDictionary()

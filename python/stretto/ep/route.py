@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _ep
-from .._heaps import Heap, heap_of
+from .._heaps import empty_on
 from .checks import SCALE_TYPES, SUMMED_TYPES, check_counts, check_routing, check_tensor
 from .queues import Queue
 
@@ -68,12 +68,12 @@ def scales_of_cast(cast: int, hidden: int) -> tuple[int, torch.dtype]:
 
 
 def _empty_scales(
-    heap: Heap, rows: int, items: int, dtype: torch.dtype, column_major: bool
+    device: torch.device, rows: int, items: int, dtype: torch.dtype, column_major: bool
 ) -> torch.Tensor:
     if not column_major:
-        return heap.empty((rows, items), dtype)
+        return empty_on(device, (rows, items), dtype)
     # Bulk copies want each column to start on 16 bytes.
-    return heap.empty((items, round_up(rows, 4)), dtype)[:, :rows].T
+    return empty_on(device, (items, round_up(rows, 4)), dtype)[:, :rows].T
 
 
 class Route:
@@ -105,7 +105,6 @@ class Route:
         self._num_rows = capacity or None
         self._exact_report: _ep.Report | None = None
         self._queue = queue
-        self._tolerated = _ep.OVERFLOW if may_drop else _ep.OK
         self._captured = topk_idx.is_cuda and torch.cuda.is_current_stream_capturing()
         if self._captured and capacity == 0:
             raise ValueError("a plan in a CUDA graph needs a capacity, since it cannot wait")
@@ -120,7 +119,6 @@ class Route:
         queue.post(
             self._handle.plan,
             device,
-            self._tolerated,
             topk_idx=topk_idx.contiguous(),
             num_experts=num_experts,
             layout=layout,
@@ -128,6 +126,7 @@ class Route:
             capacity=capacity,
             max_tokens=max_tokens,
             sms=sms,
+            drop_overflow=may_drop,
             tokens_per_source=self.tokens_per_source,
             rows_per_expert=self.rows_per_expert,
             expert_offsets=None if self.by_rank else self.expert_offsets,
@@ -150,12 +149,12 @@ class Route:
             torch.cuda.current_stream(self.device).synchronize()
         self._queue.finish()
         report = self._handle.report()
-        if report.status not in (_ep.OK, self._tolerated):
+        if report.status != _ep.OK:
             self._queue.raise_for(
                 report.status,
-                f"{report.dropped_rows} rows did not fit"
+                "more rows go to some rank than its capacity holds"
                 if report.status == _ep.OVERFLOW
-                else "topk_idx names an expert that does not exist",
+                else "some rank's topk_idx names an expert that does not exist",
             )
         return report
 
@@ -176,13 +175,13 @@ class Route:
         if scales is not None:
             check_tensor("scales", scales, (self.num_tokens, None), self.device, SCALE_TYPES)
             scale_format = scales.shape[1], scales.dtype
-        with heap_of(self.device) as heap:
-            room = Received(
-                heap.empty((rows, hidden), torch.float8_e4m3fn if cast else x.dtype),
-                heap.empty(self._weights_shape(), torch.float32) if weights else None,
-                heap.empty((rows, self.top_k), self.index_type) if experts else None,
-                scale_format and _empty_scales(heap, rows, *scale_format, column_major_scales),
-            )
+        device = self.device
+        room = Received(
+            empty_on(device, (rows, hidden), torch.float8_e4m3fn if cast else x.dtype),
+            empty_on(device, self._weights_shape(), torch.float32) if weights else None,
+            empty_on(device, (rows, self.top_k), self.index_type) if experts else None,
+            scale_format and _empty_scales(device, rows, *scale_format, column_major_scales),
+        )
         if self._zero_unused:
             for buffer in (room.rows, room.weights, room.scales):
                 if buffer is not None:
@@ -284,8 +283,7 @@ class Route:
         """One ordinary buffer would make a GPU stage the rows as well."""
         if not small.is_cuda:
             return small.contiguous()
-        with heap_of(self.device) as heap:
-            return heap.empty(small.shape, small.dtype).copy_(small)
+        return empty_on(self.device, small.shape, small.dtype).copy_(small)
 
     def _checked_weights(self, weights: torch.Tensor | None) -> torch.Tensor | None:
         if weights is None:

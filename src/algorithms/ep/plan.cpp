@@ -1,7 +1,9 @@
 #include "algorithms/ep/algorithms.h"
 #include "algorithms/ep/relays.h"
 #include "algorithms/ep/routes.h"
+#include "algorithms/patterns/ranks.h"
 #include "core/team.h"
+#include "ep/plan_errors.h"
 
 namespace stretto::ep {
 namespace {
@@ -149,16 +151,34 @@ void write_receive_counts(const stretto_ep_plan_args_t& args, const HostRoutes& 
   }
 }
 
-void conclude(HostRoutes& routes, const Choices& choices) {
-  stretto_ep_handle_info_t& report = routes.report;
-  report.status = !choices.legal()           ? UCC_ERR_INVALID_PARAM
-                  : report.dropped_rows != 0 ? UCC_ERR_NO_RESOURCE
-                                             : UCC_OK;
+// What a rank tells the others of its plan, since their tokens may be among those left out.
+struct Outcome {
+  bool has_bad_index;
+  bool overflows;
+};
+
+Steps share_outcomes(Channel& channel, std::span<Outcome> outcomes) {
+  for (const Rank peer : Others(channel.rank(), channel.size())) {
+    outcomes[peer] = {};
+    channel.receive(peer, bytes_of(outcomes[peer]));
+    channel.send(peer, bytes_of(outcomes[channel.rank()]));
+  }
+  co_await channel.wait();
+}
+
+void conclude(HostRoutes& routes, const Choices& choices, std::span<const Outcome> outcomes,
+              const Team& team) {
+  const auto bad = std::ranges::find_if(outcomes, &Outcome::has_bad_index);
+  const auto full = std::ranges::find_if(outcomes, &Outcome::overflows);
+  routes.report.status = bad != outcomes.end()    ? UCC_ERR_INVALID_PARAM
+                         : full != outcomes.end() ? UCC_ERR_NO_RESOURCE
+                                                  : UCC_OK;
   choices.require_legal();
-  if (report.dropped_rows != 0) {
-    throw RequestError(report.status,
-                       fmt::format("{} rows were dropped, since the capacity is {} rows",
-                                   report.dropped_rows, routes.arrangement.capacity));
+  if (bad != outcomes.end()) {
+    throw bad_index_on(team.describe(bad - outcomes.begin()));
+  }
+  if (full != outcomes.end()) {
+    throw overflow_on(team.describe(full - outcomes.begin()));
   }
 }
 
@@ -190,7 +210,11 @@ Steps plan(Channel& channel, const Call& call, bool relayed) {
   size_groups(routes);
   assign_rows(routes);
   write_receive_counts(handle.plan, routes);
-  conclude(routes, choices);
+  const auto outcomes = channel.scratch_array<Outcome>(channel.size());
+  outcomes[channel.rank()] = {!choices.legal(),
+                              routes.report.dropped_rows != 0 && handle.plan.drop_overflow == 0};
+  co_await share_outcomes(channel, outcomes);
+  conclude(routes, choices, outcomes, channel.team());
 }
 
 }  // namespace

@@ -35,18 +35,6 @@ std::size_t page_bytes(int device) {
   return bytes;
 }
 
-Descriptor create_device_memory(int device, std::size_t bytes) {
-  const CUmemAllocationProp properties = shareable_on(device);
-  CUmemGenericAllocationHandle handle = 0;
-  check(driver().create(&handle, bytes, &properties, 0),
-        fmt::format("allocating {} bytes on GPU {}", bytes, device));
-  int number = -1;
-  const CUresult exported = driver().export_handle(&number, handle, by_descriptor, 0);
-  driver().release(handle);
-  check(exported, "exporting GPU memory");
-  return {number, "exporting GPU memory"};
-}
-
 AddressRange::AddressRange(int device, std::size_t bytes) : device_(device) {
   CUdeviceptr start = 0;
   check(driver().reserve(&start, bytes, 0, 0, 0),
@@ -56,24 +44,52 @@ AddressRange::AddressRange(int device, std::size_t bytes) : device_(device) {
 
 // Errors are ignored, since at exit the driver may have gone first.
 AddressRange::~AddressRange() {
-  for (const Bytes range : mapped_) {
-    driver().unmap(address_of(range), range.size());
+  while (!mapped_.empty()) {
+    unmap(mapped_.begin()->first);
   }
   driver().unreserve(address_of(bytes_), bytes_.size());
+}
+
+void AddressRange::create(std::size_t offset, std::size_t bytes) {
+  const CUmemAllocationProp properties = shareable_on(device_);
+  CUmemGenericAllocationHandle handle = 0;
+  check(driver().create(&handle, bytes, &properties, 0),
+        fmt::format("allocating {} bytes on GPU {}", bytes, device_));
+  adopt(offset, {bytes, handle});
 }
 
 void AddressRange::map(const Descriptor& memory, std::size_t offset, std::size_t bytes) {
   CUmemGenericAllocationHandle handle = 0;
   void* number = reinterpret_cast<void*>(static_cast<std::uintptr_t>(memory.get()));
   check(driver().import_handle(&handle, number, by_descriptor), "importing GPU memory");
-  const Bytes range = bytes_.subspan(offset, bytes);
-  const CUresult mapped = driver().map(address_of(range), bytes, 0, handle, 0);
-  driver().release(handle);
-  check(mapped, "mapping GPU memory");
-  mapped_.push_back(range);
+  adopt(offset, {bytes, handle});
+}
+
+void AddressRange::adopt(std::size_t offset, Mapped memory) {
+  const CUdeviceptr start = address_of(bytes_) + offset;
+  if (const CUresult mapped = driver().map(start, memory.bytes, 0, memory.handle, 0)) {
+    driver().release(memory.handle);
+    check(mapped, "mapping GPU memory");
+  }
+  mapped_.emplace(offset, memory);
   const CUmemAccessDesc access{location_of(device_), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  check(driver().set_access(address_of(range), bytes, &access, 1),
-        fmt::format("giving GPU {} access to shared memory", device_));
+  if (const CUresult opened = driver().set_access(start, memory.bytes, &access, 1)) {
+    unmap(offset);
+    check(opened, fmt::format("giving GPU {} access to shared memory", device_));
+  }
+}
+
+Descriptor AddressRange::share(std::size_t offset) const {
+  int number = -1;
+  check(driver().export_handle(&number, mapped_.at(offset).handle, by_descriptor, 0),
+        "exporting GPU memory");
+  return {number, "exporting GPU memory"};
+}
+
+void AddressRange::unmap(std::size_t offset) {
+  const Mapped memory = mapped_.extract(offset).mapped();
+  driver().unmap(address_of(bytes_) + offset, memory.bytes);
+  driver().release(memory.handle);
 }
 
 }  // namespace stretto::gpu

@@ -1,7 +1,7 @@
 // GPU memory that processes share by descriptor. It lasts as long as any descriptor or mapping.
 #pragma once
 
-#include <vector>
+#include <map>
 
 #include "base/descriptor.h"
 
@@ -10,8 +10,6 @@ namespace stretto::gpu {
 // Sizes and offsets here are multiples of this.
 std::size_t page_bytes(int device);
 
-Descriptor create_device_memory(int device, std::size_t bytes);
-
 // Reserved addresses, into which memory is mapped for one device to use.
 class AddressRange : Pinned {
  public:
@@ -19,12 +17,25 @@ class AddressRange : Pinned {
   ~AddressRange();
 
   Bytes bytes() const { return bytes_; }
+  // Maps new memory, or another process's.
+  void create(std::size_t offset, std::size_t bytes);
   void map(const Descriptor& memory, std::size_t offset, std::size_t bytes);
+  // For what `create` mapped there.
+  Descriptor share(std::size_t offset) const;
+  // It does not wait for kernels.
+  void unmap(std::size_t offset);
 
  private:
+  struct Mapped {
+    std::size_t bytes;
+    unsigned long long handle;
+  };
+
+  void adopt(std::size_t offset, Mapped memory);
+
   int device_;
   Bytes bytes_;
-  std::vector<Bytes> mapped_;
+  std::map<std::size_t, Mapped> mapped_;  // By offset.
 };
 
 }  // namespace stretto::gpu

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "core/context.h"
+#include "core/faults/fail_stop.h"
 #include "core/faults/lookout.h"
 #include "core/progress_thread.h"
 
@@ -42,12 +43,37 @@ void take_leave(Context& context) {
   }
 }
 
-void on_exit_of_process() {
+// Nobody needs an open receive.
+bool must_finish(const Task& task) {
+  const Call& call = task.call();
+  const bool is_receive = call.lane != 0 && call.op == Op::bcast && call.root != call.group.rank;
+  return call.stream && !is_receive && task.record().status == UCC_INPROGRESS &&
+         stream_failures_are_fatal(task.team());
+}
+
+void finish_stream_calls(Context& context) {
+  if (Pool::is_any_current()) {
+    return;
+  }
+  for (bool is_open = true; is_open; usleep(is_open ? 100 : 0)) {
+    const Context::Entered entered(context);
+    is_open = false;
+    for (const Task& task : context.scheduler().running()) {
+      is_open = is_open || must_finish(task);
+    }
+    if (is_open) {
+      context.scheduler().tend();
+      context.scheduler().keep_tasks_going();
+    }
+  }
+}
+
+void for_each_context(void (*visit)(Context&)) {
   const std::unique_lock held(exit_list().mutex, std::try_to_lock);
   if (held) {
     for (Context* context : exit_list().contexts) {
       if (context->self().location.pid == getpid()) {  // A forked child inherits the list.
-        take_leave(*context);
+        visit(*context);
       }
     }
   }
@@ -56,9 +82,22 @@ void on_exit_of_process() {
 }  // namespace
 
 void remember_until_exit(Context& context) {
-  [[maybe_unused]] static const int registered = std::atexit(on_exit_of_process);
+  [[maybe_unused]] static const int registered = std::atexit([] { for_each_context(take_leave); });
   const std::lock_guard held(exit_list().mutex);
   exit_list().contexts.push_back(&context);
+}
+
+bool finish_stream_calls_at_exit() {
+  const auto handler = [](int status, void* /*argument*/) {
+    if (status == EXIT_SUCCESS) {
+      for_each_context([](Context& context) {
+        if (context.stager()) {  // Others have used no GPU, and may have no lock.
+          finish_stream_calls(context);
+        }
+      });
+    }
+  };
+  return on_exit(handler, nullptr) == 0;
 }
 
 void forget_before_exit(Context& context) {

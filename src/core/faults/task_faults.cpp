@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "config/core_settings.h"
 #include "core/context.h"
+#include "core/faults/fail_stop.h"
 #include "core/faults/lookout.h"
 #include "core/faults/task_notes.h"
 
@@ -18,14 +18,6 @@ bool current_error_is() {
     return true;
   } catch (...) {
     return false;
-  }
-}
-
-void log_history(const Team& team) {
-  enum Format : std::uint8_t { text, json, none };
-  if (const auto format = team.context().config().get(settings::history_format); format != none) {
-    team.context().log().error("{}",
-                               format == text ? history_as_text(team) : history_as_json(team));
   }
 }
 
@@ -117,9 +109,16 @@ void Task::record_failure() noexcept {
   team_.fail({result_, fmt::format("{} #{} on {}: {}", name_of(call_.op), sequence_,
                                    team_.describe(team_.rank()), cause.what())});
   lookout.spread_news();
-  if (!team_.is_subteam() && !std::exchange(team_.failure_is_logged_, true)) {
+  if (!team_.is_subteam() && !team_.failure_is_logged_) {
     team_.context().log().error("{}", error.what());
-    log_history(team_);
+    team_.log_history_once();
+  }
+}
+
+// Closing the task would let its stream go on.
+void Task::stop_if_on_stream() const {
+  if (call_.stream && team_.failure() != nullptr && stream_failures_are_fatal(team_)) {
+    end_process(team_, team_.failure()->what());
   }
 }
 

@@ -1,6 +1,7 @@
 // What a team knows of its own faults. The context's Lookout spreads the news.
 #include <algorithm>
 
+#include "config/core_settings.h"
 #include "core/context.h"
 #include "core/faults/lookout.h"
 #include "core/team.h"
@@ -72,6 +73,14 @@ std::vector<TeamWatcher*> Team::all_watchers() const {
     }
   }
   return all;
+}
+
+void Team::log_history_once() {
+  enum Format : std::uint8_t { text, json, none };
+  const auto format = context_.config().get(settings::history_format);
+  if (!std::exchange(failure_is_logged_, true) && format != none) {
+    context_.log().error("{}", format == text ? history_as_text(*this) : history_as_json(*this));
+  }
 }
 
 void Team::collect_faults() {

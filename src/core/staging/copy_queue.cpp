@@ -56,14 +56,15 @@ bool CopyQueue::has_reached(std::uint32_t mark) {
 }
 
 void CopyQueue::hold(void* stream) {
-  is_holding_ = true;
+  hold_.emplace();
   ++stager_.held_streams_;
   copier_.await(words().released, ++holds_, stream);
 }
 
 void CopyQueue::release() {
   std::atomic_ref(words().released).store(holds_, std::memory_order_release);
-  stager_.held_streams_ -= std::exchange(is_holding_, false) ? 1 : 0;
+  stager_.held_streams_ -= hold_ ? 1 : 0;
+  hold_.reset();
 }
 
 bool CopyQueue::close() noexcept {

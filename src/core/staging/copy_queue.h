@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
+#include "core/staging/release_queue.h"
 #include "core/staging/stager.h"
 
 namespace stretto {
@@ -46,7 +48,7 @@ class CopyQueue : Pinned {
   Stager::Block memory_;
   std::uint32_t marks_;
   std::uint32_t holds_;
-  bool is_holding_ = false;
+  std::optional<ReleaseQueue::Hold> hold_;  // While the stream is stopped.
   double next_health_check_ = 0;
 };
 

@@ -4,6 +4,7 @@
 // progress thread runs the host's part once the first have ended, and then lifts the hold. A plain
 // post holds nothing, since calls in different lanes and teams share its stream in any order.
 #include "core/context.h"
+#include "core/faults/exit_list.h"
 #include "core/staging/mirror.h"
 #include "core/staging/router.h"
 #include "core/staging/unlocked.h"
@@ -37,7 +38,7 @@ class StagedTask final : public Task {
            "{} is staged through the host, which a graph cannot replay. Nothing was captured",
            describe());
     }
-    context_.start_progress_thread();
+    [[maybe_unused]] static const bool registered = finish_stream_calls_at_exit();
     Task::order_on(stream);
   }
 

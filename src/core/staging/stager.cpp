@@ -8,6 +8,7 @@ namespace stretto {
 
 Stager& Stager::of(Context& context) {
   if (!context.stager()) {
+    context.start_progress_thread();  // It releases the slabs that stay empty.
     context.stager() = std::make_shared<Stager>(context);
   }
   return *context.stager();
@@ -26,13 +27,14 @@ Copier& Stager::copier_for(const void* sample) {
 }
 
 Stager::Block Stager::take_pinned(Copier& copier, std::size_t bytes) {
-  return {pinned_.allocate(copier.pinned_slabs(), MemoryKind::host, bytes), {&pinned_}};
+  return {
+      pinned_.allocate(copier.pinned_slabs(), MemoryKind::host, std::max<std::size_t>(bytes, 1)),
+      {&pinned_}};
 }
 
-Stager::Block Stager::take_beside(const void* sample, std::size_t bytes) {
+Stager::Block Stager::take_on_device(Copier& copier, std::size_t bytes) {
   Heap& heap = context_.heap();
-  return {heap.allocate(copier_for(sample).device_slabs(), MemoryKind::cuda,
-                        std::max<std::size_t>(bytes, 1)),
+  return {heap.allocate(copier.device_slabs(), MemoryKind::cuda, std::max<std::size_t>(bytes, 1)),
           {&heap}};
 }
 

@@ -9,12 +9,14 @@ namespace stretto {
 
 class Context;
 
-// A context's means of bringing device memory to the host. Pinned memory is reused and lasts as
-// long as the context, since freeing it waits for the device.
+// A context's copiers, and the pinned and device buffers that the library takes for its own use.
 class STRETTO_EXPORT Stager : Pinned {
  public:
   struct GiveBack {
-    void operator()(std::byte* memory) const { heap->free(memory); }
+    // Pinning takes long, so the memory outlasts the gap between two steps of training.
+    static constexpr double keep_seconds = 10;
+
+    void operator()(std::byte* memory) const { heap->free(memory, keep_seconds); }
 
     Heap* heap;
   };
@@ -27,8 +29,9 @@ class STRETTO_EXPORT Stager : Pinned {
   Copier& copier_for(const void* sample);
 
   Block take_pinned(Copier& copier, std::size_t bytes);
-  // Peer-visible memory of the device that holds `sample`.
-  Block take_beside(const void* sample, std::size_t bytes);
+  // Peer-visible memory of the copier's device.
+  Block take_on_device(Copier& copier, std::size_t bytes);
+  Heap& pinned_heap() { return pinned_; }
 
   // Whether some stream waits for this context's progress. A driver call that waits for the
   // device, as loading a kernel or freeing memory does, would then never return with it entered.

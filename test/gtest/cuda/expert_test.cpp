@@ -148,7 +148,9 @@ TEST_F(CudaExperts, TheLimitsOfAGpuAreRefusedByName) {
 TEST_F(CudaExperts, RowsWithNoBufferFailTheCallOnEveryRank) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
     LogFile log;
-    const Member member(oob, log.options());
+    MemberOptions options = log.options();
+    options.settings.push_back(outliving);
+    const Member member(oob, options);
     Exchange exchange(member);
     exchange.dispatch_args.recv_x = nullptr;
     ASSERT_EQ(exchange.init(), UCC_OK);
@@ -159,25 +161,24 @@ TEST_F(CudaExperts, RowsWithNoBufferFailTheCallOnEveryRank) {
   });
 }
 
-// A peer that was already copying could still be writing there.
-TEST_F(CudaExperts, ADirectBufferIsNotReusedAfterAFailure) {
+// The masked rank may still be copying there.
+TEST_F(CudaExperts, ADirectBufferIsNotReusedAfterAMasking) {
   on_processes(2, {}, [](Member& member) {
+    ASSERT_EQ(stretto_ep_enable_masking(member.team()), UCC_OK);
     Exchange exchange(member);
     const auto next_allocation = [&] { return allocate(member, Memory::library, kib).get(); };
     std::shared_ptr<void> rows = allocate(member, Memory::library, kib);
-    const void* bystander = next_allocation();
+    const std::shared_ptr<void> bystander = allocate(member, Memory::library, kib);
     const void* place = exchange.dispatch_args.recv_x = rows.get();
     ASSERT_EQ(exchange.init(), UCC_OK);
     ASSERT_EQ(exchange.plan(), UCC_OK);
     ASSERT_EQ(exchange.dispatch(), UCC_OK);
     meet(member.oob());
-    if (member.rank() == 1) {
-      stretto_team_abort(member.team(), nullptr);
+    if (member.rank() == 0) {
+      ASSERT_EQ(stretto_ep_mask_rank(member.team(), 1), UCC_OK);
+      rows.reset();
+      EXPECT_NE(next_allocation(), place);
     }
-    EXPECT_NE(exchange.dispatch(), UCC_OK);
-    rows.reset();
-    EXPECT_NE(next_allocation(), place);
-    EXPECT_EQ(next_allocation(), bystander);
     meet(member.oob());
   });
 }

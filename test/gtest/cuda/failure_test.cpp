@@ -1,4 +1,5 @@
-// Kernels that wait in vain end with an error, and leave the GPU usable.
+// In a program that handles failures, kernels that wait in vain end with an error, and leave the
+// GPU usable.
 #include <fmt/core.h>
 #include <stretto/faults.h>
 #include <unistd.h>
@@ -22,6 +23,7 @@ void after_a_good_call(
     LogFile log;
     MemberOptions options = log.options();
     options.settings.insert(options.settings.end(), extra.settings.begin(), extra.settings.end());
+    options.settings.push_back(outliving);
     const Member member(oob, options);
     cudaStream_t stream = use_gpu(member);
     const Alltoall call(member, {128 * kib});

@@ -160,7 +160,7 @@ TEST_F(CudaMessages, AnOpenReceiveHoldsUpNoCollective) {
 
 TEST_F(CudaMessages, AReceiveOfAnotherLengthOrTagFails) {
   for (const Case& expected : {message(0, 1, 11), message(0, 1, 10, 1)}) {
-    on_processes(2, {}, [&](Member& member) {
+    on_processes(2, {{outliving}}, [&](Member& member) {
       Party party(member);
       const Trial& trial = party.add(member.rank() == 0 ? message(0, 1, 10) : expected);
       party.engine.post(trial.request());

@@ -71,7 +71,7 @@ std::shared_ptr<void> allocate(const Member& member, Memory memory, std::size_t 
     const std::size_t page = gpu::page_bytes(device);
     const auto range = std::make_shared<gpu::AddressRange>(device, round_up(bytes, page));
     for (std::size_t at = 0; at < bytes; at += page) {
-      range->map(gpu::create_device_memory(device, page), at, page);
+      range->create(at, page);
     }
     return {range, range->bytes().data()};
   }

@@ -10,7 +10,7 @@
 
 #include "base/types.h"
 #include "cuda/must.h"
-#include "support/processes.h"
+#include "support/fatal.h"
 
 namespace stretto::test {
 

@@ -100,6 +100,7 @@ void add_up_the_load(Rig& rig, stretto_ep_layout_t layout, Path path) {
 void plan_again_after_overflows(Rig& rig, stretto_ep_layout_t layout, Path path) {
   Workload workload = rig.workload(layout);
   workload.room = 1;
+  workload.drops_overflow = true;
   const auto batch = rig.make(workload, path);
   for (const std::uint64_t round : {1, 2, 3, 0}) {
     batch->load({round, round});
@@ -201,10 +202,11 @@ void replay_a_graph(Rig& rig, stretto_ep_layout_t layout, Path path) {
   }
 }
 
-// A graph has no request to report through, so the handle does.
+// A graph has no request to report through, so the handle counts the dropped rows.
 void overflow_in_a_graph(Rig& rig, stretto_ep_layout_t layout, Path path) {
   Workload workload = rig.workload(layout, 40);
   workload.room = 1;
+  workload.drops_overflow = true;
   const auto batch = rig.make(workload, path);
   rig.check(*batch);
   const std::array calls{batch->dispatch(), batch->combine()};
@@ -221,7 +223,7 @@ void overflow_in_a_graph(Rig& rig, stretto_ep_layout_t layout, Path path) {
     replay();
     rig.gpu().synchronize();
     Rig::expect([&] { batch->verify(everything); });
-    Rig::expect([&] { batch->verify_plan(batch->query().status); });
+    Rig::expect([&] { batch->verify_plan(UCC_OK); });
   }
 }
 

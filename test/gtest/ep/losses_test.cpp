@@ -31,7 +31,8 @@ struct Board {
 
 // A rank passes if it ends `body`, or dies, with no failed check.
 void on_mortal_ranks(Rank count, std::string_view transport, const char* patience,
-                     const std::function<void(Rig&, Board&)>& body) {
+                     const std::function<void(Rig&, Board&)>& body,
+                     const MemberOptions& options = {{outliving}}) {
   void* shared =
       mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   Board& board = *new (shared) Board{};
@@ -41,7 +42,7 @@ void on_mortal_ranks(Rank count, std::string_view transport, const char* patienc
                             setenv("UCC_TL_CUDA_WAIT_TIMEOUT", patience, 1);
                             SCOPED_TRACE(testing::Message() << "rank " << oob.oob_ep);
                             {
-                              Rig rig(oob, transport);
+                              Rig rig(oob, transport, {}, options);
                               body(rig, board);
                             }
                             board.passes += testing::Test::HasFailure() ? 0 : 1;
@@ -305,8 +306,8 @@ TEST_P(OnEachTransport, MaskedRanksAreLeftOut) {
   if (GetParam() == "across") {
     GTEST_SKIP() << "GPUs mask only within a node";
   }
-  on_mortal_ranks(ranks, GetParam(), "5",
-                  [](Rig& rig, Board& board) { Service(rig, board).run(); });
+  on_mortal_ranks(ranks, GetParam(), "5", [](Rig& rig, Board& board) { Service(rig, board).run(); },
+                  {});
 }
 
 TEST_F(GpuNodes, RefuseToMask) {

@@ -58,7 +58,7 @@ TEST_P(OnEachTransport, RanksThatDisagreeAllGetAnError) {
   on_bare_processes(3, [](const ucc_oob_coll_t& oob) {
     bool bounded = false;
     for (const Disagreement& disagreement : disagreements) {
-      Rig rig(oob, GetParam());
+      Rig rig(oob, GetParam(), {}, {{outliving}});
       disagree(rig, disagreement, rig.paths()[0].buffers, bounded = !bounded);
     }
   });

@@ -70,6 +70,7 @@ void check_capacities(Rig& rig, stretto_ep_layout_t layout) {
     for (const std::uint32_t alignment : {1, 8}) {
       Workload workload = any_payload(rig, layout);
       workload.room = room;
+      workload.drops_overflow = true;
       workload.alignment = alignment;
       workload.extras = Extras::all;
       workload.return_weights = true;
@@ -92,9 +93,26 @@ void check_bad_indices(Rig& rig, stretto_ep_layout_t layout) {
   rig.check_on_each_path(workload);
 }
 
+// Whichever rank it is on. The handle works all the same.
+TEST_P(OnEachTransport, AnOverflowOrABadIndexIsAnErrorOnAllRanks) {
+  on_ranks(4,
+           [](Rig& rig) {
+             for (const stretto_ep_layout_t layout : layouts) {
+               for (const Routing routing : {Routing::ragged, Routing::one_expert}) {
+                 Workload workload = rig.workload(layout);
+                 workload.routing = routing;
+                 workload.room = 0.6;
+                 rig.check_on_each_path(workload);
+               }
+               check_bad_indices(rig, layout);
+             }
+           },
+           {{outliving, {"LOG_LEVEL", "fatal"}}});
+}
+
 TEST_P(OnEachTransport, EveryOptionMatchesTheReference) {
   on_ranks(4, [](Rig& rig) {
-    for (const auto check : {check_payloads, check_combines, check_capacities, check_bad_indices}) {
+    for (const auto check : {check_payloads, check_combines, check_capacities}) {
       for (const stretto_ep_layout_t layout : layouts) {
         check(rig, layout);
       }

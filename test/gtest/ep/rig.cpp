@@ -58,10 +58,15 @@ Rig::Rig(const ucc_oob_coll_t& oob, std::string_view transport, std::vector<Rank
   if (on_gpu()) {
     // Peers map the memory that exists at the first call at once, so that cases which ask for the
     // library's buffers get the one-copy path.
-    void* memory = nullptr;
-    launch::check(stretto_mem_alloc(member_.context(), 256 * mib, UCC_MEMORY_TYPE_CUDA, &memory),
-                  "reserving GPU memory");
-    launch::check(stretto_mem_free(member_.context(), memory), "freeing GPU memory");
+    std::vector<std::shared_ptr<void>> quarters;
+    for (int quarter = 0; quarter < 32; ++quarter) {
+      void* memory = nullptr;
+      launch::check(stretto_mem_alloc(member_.context(), 4 * mib, UCC_MEMORY_TYPE_CUDA, &memory),
+                    "reserving GPU memory");
+      (quarter % 4 == 0 ? slab_holders_ : quarters).emplace_back(memory, [this](void* block) {
+        stretto_mem_free(member_.context(), block);
+      });
+    }
   }
 }
 
@@ -233,9 +238,10 @@ void GpuNodes::SetUp() {
   }
 }
 
-void OnEachTransport::on_ranks(unsigned ranks, const std::function<void(Rig&)>& body) const {
+void OnEachTransport::on_ranks(unsigned ranks, const std::function<void(Rig&)>& body,
+                               const MemberOptions& options) const {
   on_bare_processes(ranks, [&](const ucc_oob_coll_t& oob) {
-    Rig rig(oob, GetParam());
+    Rig rig(oob, GetParam(), {}, options);
     body(rig);
     rig.meet();
   });

@@ -3,7 +3,7 @@
 
 #include "perf/ep/batch.h"
 #include "perf/gpu.h"
-#include "support/processes.h"
+#include "support/fatal.h"
 
 namespace stretto::test {
 
@@ -69,6 +69,7 @@ class Rig : Pinned {
   std::optional<perf::Gpu> gpu_;
   std::vector<Rank> nodes_;
   Member member_;
+  std::vector<std::shared_ptr<void>> slab_holders_;
   std::uint64_t draws_ = 0;
   std::size_t next_path_ = 0;
   std::string latest_;  // The latest batch made, for messages.
@@ -80,7 +81,8 @@ class OnEachTransport : public testing::TestWithParam<std::string_view> {
   void SetUp() override;
 
   bool on_gpu() const { return GetParam() == "cuda" || GetParam() == "across"; }
-  void on_ranks(unsigned ranks, const std::function<void(Rig&)>& body) const;
+  void on_ranks(unsigned ranks, const std::function<void(Rig&)>& body,
+                const MemberOptions& options = {}) const;
 };
 
 // tl/cuda on several nodes.

@@ -186,7 +186,7 @@ TEST_F(Matmul, AnAverageIsNoSum) {
 }
 
 TEST_F(Matmul, RanksThatDifferFail) {
-  on_processes(2, {}, [](Member& member) {
+  on_processes(2, {{outliving}}, [](Member& member) {
     Trial trial({64U + member.rank(), 64, 64}, member.rank(), member.size(), use_gpu(member));
     trial.load(0);
     EXPECT_EQ(member.complete(init(trial.args(), member)), UCC_ERR_INVALID_PARAM);
@@ -194,7 +194,7 @@ TEST_F(Matmul, RanksThatDifferFail) {
 }
 
 TEST_F(Matmul, AnAbsentRankTimesOut) {
-  on_processes(2, {{{"TL_CUDA_WAIT_TIMEOUT", "0.5"}}}, [](Member& member) {
+  on_processes(2, {{outliving, {"TL_CUDA_WAIT_TIMEOUT", "0.5"}}}, [](Member& member) {
     Trial trial({64, 64, 64}, member.rank(), member.size(), use_gpu(member));
     ucc_coll_req_h request = init(trial.args(), member);
     if (member.rank() == 0) {

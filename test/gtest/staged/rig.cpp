@@ -43,22 +43,26 @@ void on_devices(const std::string& node_map, const Settings& settings,
     GTEST_SKIP() << "this build has no UCX, and so nothing between nodes";
   }
 #endif
-  on_bare_processes(labels.size(), [&](const ucc_oob_coll_t& oob) {
-    const std::unique_ptr<Device> device = open_device(oob.oob_ep);
-    SCOPED_TRACE(fmt::format("on a {} device", device->transport()));
-    MemberOptions options{{{"NODE_MAP", node_map}, {"COUNTER_START", "4294967290"}}};
-    for (const auto& [name, value] : settings) {
-      options.settings.emplace_back(name, naming(value, device->transport()));
-    }
-    Member member(oob, options);
-    const ucc_ee_params_t params{UCC_EE_CUDA_STREAM, device->stream(), sizeof(void*)};
-    ucc_ee_h engine = nullptr;
-    launch::check(ucc_ee_create(member.team(), &params, &engine), "creating an engine");
-    const Seat seat{member, *device, engine};
-    body(seat);
-    seat.meet();
-    EXPECT_EQ(ucc_ee_destroy(engine), UCC_OK);
-  });
+  on_bare_processes(labels.size(),
+                    [&](const ucc_oob_coll_t& oob) { with_device(oob, node_map, settings, body); });
+}
+
+void with_device(const ucc_oob_coll_t& oob, const std::string& node_map, const Settings& settings,
+                 const std::function<void(const Seat&)>& body) {
+  const std::unique_ptr<Device> device = open_device(oob.oob_ep);
+  SCOPED_TRACE(fmt::format("on a {} device", device->transport()));
+  MemberOptions options{{{"NODE_MAP", node_map}, {"COUNTER_START", "4294967290"}}};
+  for (const auto& [name, value] : settings) {
+    options.settings.emplace_back(name, naming(value, device->transport()));
+  }
+  Member member(oob, options);
+  const ucc_ee_params_t params{UCC_EE_CUDA_STREAM, device->stream(), sizeof(void*)};
+  ucc_ee_h engine = nullptr;
+  launch::check(ucc_ee_create(member.team(), &params, &engine), "creating an engine");
+  const Seat seat{member, *device, engine};
+  body(seat);
+  seat.meet();
+  EXPECT_EQ(ucc_ee_destroy(engine), UCC_OK);
 }
 
 DeviceTrial::DeviceTrial(const Seat& seat, const Case& test, Rank rank,

@@ -24,6 +24,9 @@ bool has_real_gpu();
 // of the device's own transport.
 void on_devices(const std::string& node_map, const Settings& settings,
                 const std::function<void(const Seat&)>& body);
+// Runs `body` as one of those ranks.
+void with_device(const ucc_oob_coll_t& oob, const std::string& node_map, const Settings& settings,
+                 const std::function<void(const Seat&)>& body);
 
 // The reference fills and checks pinned buffers, and the call is given copies of them.
 class DeviceTrial : Pinned {

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "staged/rig.h"
 #include "support/calls.h"
+#include "support/fatal.h"
 
 namespace stretto::test {
 namespace {
@@ -262,8 +263,8 @@ TEST(Staged, ACaptureIsRefusedBeforeAnythingIsQueued) {
   });
 }
 
-TEST(Staged, ATimeoutReleasesTheStreamAndNamesTheAbsentRank) {
-  on_devices("0,1", {}, [](const Seat& seat) {
+TEST(Staged, ATimeoutReleasesTheStreamOfAProgramThatHandlesFailures) {
+  on_devices("0,1", {outliving}, [](const Seat& seat) {
     DeviceTrial call(seat, {.size = 2, .count = 9, .timeout_seconds = 0.3}, seat.member.rank());
     if (seat.member.rank() == 0) {
       EXPECT_THAT(log_of([&] {
@@ -274,6 +275,24 @@ TEST(Staged, ATimeoutReleasesTheStreamAndNamesTheAbsentRank) {
                   HasSubstr("waiting for rank 1"));
     }
   });
+}
+
+// Whether rank 0 waits for its stream or exits at once, it must not get past rank 1's absence.
+TEST(Staged, AFailureOnAStreamEndsTheProcessBeforeLaterWorkRuns) {
+  for (const bool exits : {false, true}) {
+    expect_rank_0_to_be_ended(
+        2, "waiting for rank 1 (", [&](const ucc_oob_coll_t& oob, std::atomic<bool>& has_run) {
+          with_device(oob, "0,0", no_device_transport, [&](const Seat& seat) {
+            DeviceTrial call(seat, {.size = 2, .count = 9, .timeout_seconds = 0.3}, oob.oob_ep);
+            if (oob.oob_ep == 1) {
+              stay_until_rank_0_ends();
+            }
+            call.start(Post::on_stream);
+            seat.device.enqueue([&] { has_run = true; });
+            exits ? std::exit(EXIT_SUCCESS) : seat.device.synchronize();
+          });
+        });
+  }
 }
 
 TEST(Staged, ASettingLetsRanksAndBuffersDifferInMemoryType) {

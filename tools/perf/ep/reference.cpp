@@ -141,10 +141,10 @@ Reference::Reference(const Workload& workload, std::span<const std::uint64_t> ca
 }
 
 ucc_status_t Reference::plan_status() const {
-  if (workload_.bad_index && rank_ == 0) {
+  if (workload_.bad_index) {
     return UCC_ERR_INVALID_PARAM;
   }
-  return inbox_.dropped_rows != 0 ? UCC_ERR_NO_RESOURCE : UCC_OK;
+  return drops_anywhere_ && !workload_.drops_overflow ? UCC_ERR_NO_RESOURCE : UCC_OK;
 }
 
 bool Reference::goes_to(std::uint32_t token, Rank owner) const {

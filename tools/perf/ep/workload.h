@@ -58,6 +58,7 @@ struct Workload {
   stretto_ep_layout_t layout = STRETTO_EP_LAYOUT_BY_RANK;
   std::uint32_t alignment = 0;
   double room = exact;  // A rank's capacity over what it needs in round 0.
+  bool drops_overflow = false;
   std::uint64_t max_tokens = 0;
   std::uint32_t sm_budget = 0;
   Extras extras = Extras::all;

@@ -1,92 +1,155 @@
 #include "components/tl/cuda/arenas.h"
 
 #include <algorithm>
-
-#include "core/context.h"
+#include <atomic>
 
 namespace stretto::gpu {
+namespace {
 
+constexpr std::size_t least_small_window_bytes = 2 * mib;
+
+// The windows that this process holds for collectives alone.
+std::atomic<std::uint64_t> counted_windows = 0;
+
+std::array<std::size_t, 4> lay_out(Rank ranks, const Settings& settings, std::size_t page) {
+  const std::size_t window = window_offset(ranks);
+  const std::size_t small_end =
+      round_up(window + std::min(settings.window_bytes, least_small_window_bytes), page);
+  const std::size_t rings = round_up(window + settings.window_bytes, page);
+  return {0, small_end, rings, rings + round_up(settings.ring_bytes, page)};
+}
+
+}  // namespace
+
+// Twice the GPU's memory leaves room for the gaps that freed slabs leave.
 Arenas::Arenas(Team& team, Device& device, Postbox& postbox, const Settings& settings,
                const Logger& log)
     : team_(team),
       device_(device),
       postbox_(postbox),
+      settings_(settings),
       log_(log),
-      rings_offset_(round_up(window_offset + settings.window_bytes, line_bytes)),
-      workspace_bytes_(round_up(rings_offset_ + settings.ring_bytes, page_bytes(device.ordinal()))),
-      stride_(round_up(device.memory_bytes(), page_bytes(device.ordinal()))),
+      bounds_(lay_out(team.size(), settings, page_bytes(device.ordinal()))),
+      stride_(round_up(2 * device.memory_bytes(), page_bytes(device.ordinal()))),
       range_(device.ordinal(), team.size() * stride_),
-      workspace_(create_device_memory(device.ordinal(), workspace_bytes_)),
-      advertised_bytes_(device.pinned_memory().take(sizeof(std::uint64_t))),
-      regions_{{0, {own_arena(), workspace_bytes_}}},
-      contacts_(team.size()),
-      mapped_ranks_(std::uint64_t{1} << team.rank()) {
-  range_.map(workspace_, team.rank() * stride_, workspace_bytes_);
-  check(cudaMemsetAsync(own_arena(), 0, window_offset, device.side_stream()), "clearing a mailbox");
+      advertised_(device.take_pinned(sizeof(Advertised))) {
+  for (State& state : states_) {
+    state.accepted = state.mapped = only_rank(team.rank());
+  }
+  allocate(Part::mailbox);
+  check(cudaMemsetAsync(base() + team.rank() * stride_, 0, window_offset(team.size()),
+                        device.side_stream()),
+        "clearing a mailbox");
+  advertised() = {};
   check(cudaStreamSynchronize(device.side_stream()), "clearing a mailbox");
 }
 
-void Arenas::offer_workspace(Rank peer) {
-  if (!std::exchange(contacts_[peer].offered, true)) {
+Arenas::~Arenas() { counted_windows -= window_is_counted_ ? 1 : 0; }
+
+std::size_t Arenas::bytes_of(Part part) const {
+  return bounds_[static_cast<std::size_t>(part) + 1] - start_of(part);
+}
+
+std::size_t Arenas::workspace_bytes() const {
+  std::size_t bytes = 0;
+  for (const Part part : {Part::mailbox, Part::window, Part::rings}) {
+    bytes += state_of(part).memory ? bytes_of(part) : 0;
+  }
+  return bytes;
+}
+
+std::uint32_t Arenas::half_window_bytes(Part part) const {
+  const std::size_t room = start_of(part) + bytes_of(part) - window_offset(team_.size());
+  return std::min(room, settings_.window_bytes) / 2 / line_bytes * line_bytes;
+}
+
+void Arenas::allocate(Part part) {
+  if (!state_of(part).memory && bytes_of(part) != 0) {
+    const std::size_t offset = team_.rank() * stride_ + start_of(part);
+    range_.create(offset, bytes_of(part));
+    state_of(part).memory = std::make_shared<Descriptor>(range_.share(offset));
+  }
+}
+
+void Arenas::offer(Part part, Rank peer) {
+  allocate(part);
+  State& state = state_of(part);
+  if (state.memory && peer != team_.rank() && (state.offered & only_rank(peer)) == 0) {
+    state.offered |= only_rank(peer);
     postbox_.send(team_, peer,
-                  {.kind = Note::Kind::offer, .bytes = workspace_bytes_, .gpu = device_.uuid()},
-                  workspace_.get());
+                  {.kind = Note::Kind::offer,
+                   .subject = start_of(part),
+                   .bytes = bytes_of(part),
+                   .gpu = device_.uuid()},
+                  state.memory);
   }
 }
 
-void Arenas::offer_new_regions() {
-  if (!workspace_is_shared()) {
-    for (Rank distance = 1; distance < team_.size(); ++distance) {
-      offer_workspace((team_.rank() + distance) % team_.size());
+void Arenas::offer_to_all(Part part) {
+  for (Rank distance = 0; distance < team_.size(); ++distance) {
+    offer(part, (team_.rank() + distance) % team_.size());
+  }
+}
+
+void Arenas::read(const Note& note, const Descriptor& memory, bool reachable) {
+  const auto part =
+      static_cast<Part>(std::ranges::upper_bound(bounds_, note.subject) - bounds_.begin() - 1);
+  State& state = state_of(part);
+  if (note.kind != Note::Kind::offer) {
+    (note.kind == Note::Kind::mapped ? state.accepted : state.refused) |= only_rank(note.sender);
+    return;
+  }
+  const bool mapped = reachable && map_for_peer(note, memory);
+  (mapped ? state.mapped : state.refused) |= only_rank(note.sender);
+  offer_in_return(part, note.sender);
+  postbox_.send(team_, note.sender,
+                {mapped ? Note::Kind::mapped : Note::Kind::refused, note.subject});
+}
+
+// A rank that cannot now tries again in the first call of its own that needs the part.
+void Arenas::offer_in_return(Part part, Rank peer) {
+  try {
+    if (part != Part::window) {
+      offer(part, peer);
+    } else if (may_have_window()) {
+      offer_to_all(part);
     }
-    advertise();
-  }
-  const Heap& heap = team_.context().heap();
-  while (slabs_seen_ < heap.slab_count()) {
-    const Slab& slab = heap.slab(slabs_seen_++);
-    if (slab.kind == MemoryKind::cuda && slab.device == device_.ordinal()) {
-      offer_region(slab.bytes, slab.file);
-    }
+  } catch (const Error& error) {
+    counted_windows -= !state_of(Part::window).memory && std::exchange(window_is_counted_, false);
+    log_.info("{}", error.what());
   }
 }
 
-void Arenas::offer_region(Bytes own_mapping, const Descriptor& memory) {
-  const std::size_t offset = regions_.back().offset + regions_.back().own_mapping.size();
-  regions_.push_back({offset, own_mapping});
-  postbox_.send_to_others(team_, {Note::Kind::offer, offset, own_mapping.size()}, memory.get());
-  advertise();
+bool Arenas::may_have_window() {
+  if (state_of(Part::window).memory || bytes_of(Part::window) == 0) {
+    return true;
+  }
+  window_is_counted_ = counted_windows++ < settings_.windows;
+  counted_windows -= window_is_counted_ ? 0 : 1;
+  return window_is_counted_;
 }
 
-void Arenas::take_offer(const Note& offer, const Descriptor& memory, bool reachable) {
-  const bool mapped = reachable && map_for_peer(offer, memory);
-  if (offer.subject == 0) {
-    mapped_ranks_ |= std::uint64_t{mapped ? 1U : 0U} << offer.sender;
-    contacts_[offer.sender].refused |= !mapped;
-    offer_workspace(offer.sender);
-  }
-  postbox_.send(team_, offer.sender,
-                {mapped ? Note::Kind::mapped : Note::Kind::refused, offer.subject});
+void Arenas::require_window() {
+  offer_to_all(Part::window);
+  counted_windows -= std::exchange(window_is_counted_, false) ? 1 : 0;
 }
 
-void Arenas::take_answer(const Note& answer) {
-  const bool refused = answer.kind == Note::Kind::refused;
-  if (answer.subject == 0) {
-    contacts_[answer.sender].accepted = !refused;
-    contacts_[answer.sender].refused |= refused;
+void Arenas::tend() {
+  if (std::exchange(wishes_for_window_, false)) {
+    offer_in_return(Part::window, team_.rank());
   }
-  for (Region& region : regions_) {
-    if (region.offset == answer.subject) {
-      ++region.answers;
-      region.refused = region.refused || refused;
-    }
+  if (advertised().has_whole_window == 0 && state_of(Part::window).memory &&
+      shares_with_all(Part::window)) {
+    log_.debug("the team has its whole window");
+    advertised().has_whole_window = 1;
+    publish();
   }
-  advertise();
 }
 
 bool Arenas::map_for_peer(const Note& offer, const Descriptor& memory) {
   try {
     require(offer.subject + offer.bytes <= stride_, "it has more than this GPU's {} bytes",
-            stride_);
+            device_.memory_bytes());
     range_.map(memory, offer.sender * stride_ + offer.subject, offer.bytes);
     return true;
   } catch (const Error& error) {
@@ -95,95 +158,31 @@ bool Arenas::map_for_peer(const Note& offer, const Descriptor& memory) {
   }
 }
 
-std::optional<bool> Arenas::shares_with(Rank peer) const {
-  const Contact& contact = contacts_[peer];
-  if (peer == team_.rank() || (contact.accepted && (mapped_ranks_ >> peer & 1) != 0)) {
+std::optional<bool> Arenas::shares_with(Part part, Rank peer) const {
+  const State& state = state_of(part);
+  if (bytes_of(part) == 0 || (state.accepted & state.mapped & only_rank(peer)) != 0) {
     return true;
   }
-  return contact.refused ? std::optional(false) : std::nullopt;
+  return (state.refused & only_rank(peer)) != 0 ? std::optional(false) : std::nullopt;
 }
 
-bool Arenas::all_answered() const {
-  for (Rank peer = 0; peer < team_.size(); ++peer) {
-    if (!shares_with(peer).has_value()) {
-      return false;
-    }
+bool Arenas::shares_with_all(Part part) const {
+  const State& state = state_of(part);
+  return bytes_of(part) == 0 || (state.accepted & state.mapped) == all_ranks(team_.size());
+}
+
+void Arenas::advertise_slabs(std::uint64_t count) {
+  if (std::exchange(advertised().slabs, count) != count) {
+    publish();
   }
-  return std::all_of(regions_.begin(), regions_.end(),
-                     [&](const Region& region) { return region.answers + 1 == team_.size(); });
 }
 
-// The kernels decide from the advertised length, so a graph that was captured earlier gains too.
-void Arenas::advertise() {
-  for (; advertised_regions_ < regions_.size(); ++advertised_regions_) {
-    const Region& region = regions_[advertised_regions_];
-    if (region.refused || region.answers + 1 < team_.size()) {
-      return;
-    }
-    const std::uint64_t end = region.offset + region.own_mapping.size();
-    std::memcpy(advertised_bytes_.get(), &end, sizeof end);
-    check(
-        cudaMemcpyAsync(own_arena() + offsetof(Mailbox, advertised_bytes), advertised_bytes_.get(),
-                        sizeof end, cudaMemcpyHostToDevice, device_.side_stream()),
+// Kernels decide from this, so a graph that was captured earlier gains too.
+void Arenas::publish() {
+  check(cudaMemcpyAsync(base() + team_.rank() * stride_ + offsetof(Mailbox, advertised),
+                        &advertised(), sizeof(Advertised), cudaMemcpyHostToDevice,
+                        device_.side_stream()),
         "advertising GPU memory");
-  }
-}
-
-Way Arenas::expose(const std::byte* buffer, Access access, Exposure& exposure) {
-  offer_new_regions();
-  const auto address = reinterpret_cast<std::uintptr_t>(buffer);
-  const std::optional<std::size_t> offset = offset_of(address);
-  if (!offset) {
-    return Way::unshareable;
-  }
-  if (access == Access::store) {
-    offered_.insert(address);
-  }
-  exposure = {buffer, *offset, *offset + 1};
-  return is_advertised(exposure.needed_bytes) ? Way::direct : Way::not_yet;
-}
-
-void Arenas::retire_offered() {
-  for (const std::uint64_t address : offered_) {
-    team_.context().heap().retire(reinterpret_cast<const void*>(address));
-  }
-  offered_.clear();
-}
-
-bool Arenas::is_advertised(std::uint64_t bytes) const {
-  return advertised_regions_ == regions_.size() || bytes <= regions_[advertised_regions_].offset;
-}
-
-std::uint64_t Arenas::to_offsets(std::span<std::uint64_t> addresses) {
-  offer_new_regions();
-  std::uint64_t needed = 0;
-  for (std::uint64_t& address : addresses) {
-    if (address != 0) {
-      const std::optional<std::size_t> offset = offset_of(address);
-      needed = std::max(needed, offset ? *offset + 1 : unlimited);
-      if (offset) {
-        offered_.insert(address);
-      }
-      address = offset.value_or(0);
-    }
-  }
-  if (needed == unlimited) {
-    log_.debug("staged: not all buffers are from stretto_mem_alloc");
-  } else if (needed != 0) {
-    log_.debug("{}", describe(is_advertised(needed) ? Way::direct : Way::not_yet));
-  }
-  return needed;
-}
-
-// An allocation lies in one slab, so its first byte speaks for all of it.
-std::optional<std::size_t> Arenas::offset_of(std::uint64_t address) const {
-  for (const Region& region : regions_) {
-    const auto start = reinterpret_cast<std::uintptr_t>(region.own_mapping.data());
-    if (address >= start && address - start < region.own_mapping.size()) {
-      return region.offset + (address - start);
-    }
-  }
-  return std::nullopt;
 }
 
 }  // namespace stretto::gpu

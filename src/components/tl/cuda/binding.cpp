@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "components/tl/cuda/watchdog.h"
 #include "core/context.h"
 
 namespace stretto::gpu {
@@ -16,23 +17,30 @@ Binding::Binding(Team& team, Device& device, Postbox& postbox, const Settings& s
       settings_(settings),
       log_(log),
       arenas_(team, device, postbox, settings, log),
+      slabs_(team, device, arenas_, postbox, log),
       exports_(team, device, postbox, settings.mappings, log),
-      imports_(team, postbox, log),
+      imports_(team, device, postbox, log),
       pairs_(team.size()),
-      status_(device.pinned_memory().take(sizeof(Status))),
+      status_(device.take_pinned(sizeof(Status))),
       machine_(settings.links.empty() ? Machine::discover()
                                       : Machine::described(settings.links, whole_.size())),
-      links_(team.size(), Link::same_gpu) {
+      links_(team.size(), Link::same_gpu),
+      exited_at_(team.size()) {
   status() = {};
   postbox_.add_reader(team_.key(), *this);
-  team_.context().start_progress_thread();
+  start_watching(*this);
 }
 
 Binding::~Binding() {
+  await_replays();
   postbox_.close(team_);
+  if (shares_buffers()) {
+    postbox_.send_to_others(team_, {.kind = Note::Kind::leave});
+  }
   abort();
   cudaStreamSynchronize(device_.side_stream());
   device_.launcher().await_latest();
+  stop_watching(*this);
 }
 
 // Kernels number the ranks of their own node from zero.
@@ -54,10 +62,10 @@ void Binding::meet(const Note& offer) {
 }
 
 void Binding::offer_signboard() {
-  signboard_file_ =
-      Descriptor::anonymous_file("stretto-signboard", Signboard::bytes_for(team_.size()));
-  postbox_.send_to_others(team_, {.kind = Note::Kind::signboard}, signboard_file_.get());
-  open_signboard(signboard_file_);
+  const auto file = std::make_shared<Descriptor>(
+      Descriptor::anonymous_file("stretto-signboard", Signboard::bytes_for(team_.size())));
+  postbox_.send_to_others(team_, {.kind = Note::Kind::signboard}, file);
+  open_signboard(*file);
 }
 
 void Binding::open_signboard(const Descriptor& file) {
@@ -70,26 +78,33 @@ void Binding::open_signboard(const Descriptor& file) {
 }
 
 void Binding::before_post(cudaStream_t stream) {
-  const bool is_captured = capture_of(stream).has_value();
-  has_captured_ = has_captured_ || is_captured;
+  has_captured_ = has_captured_ || capture_of(stream).has_value();
   is_attended_ = true;
-  imports_.close_before_post(stream, is_captured);
 }
 
 std::uint64_t Binding::finished_ticket() const {
   return std::atomic_ref(status().finished_ticket).load(std::memory_order_acquire);
 }
 
-Exposure Binding::expose(ConstBytes buffer, Access access, std::uint64_t ticket) {
+Exposure Binding::expose(ConstBytes buffer, std::string_view role, std::uint64_t ticket) {
   if (buffer.empty()) {
-    return {.needed_bytes = 0};
+    return {.needed_slabs = 0};
   }
   Exposure exposure;
   const Way way = team_.context().heap().locate(buffer)
-                      ? arenas_.expose(buffer.data(), access, exposure)
+                      ? slabs_.expose(buffer.data(), exposure)
                       : exports_.expose(buffer, ticket, finished_ticket(), exposure);
-  log_.debug("{} {}", access == Access::load ? "source" : "destination", describe(way));
+  log_.debug("{} {}", role, describe(way));
+  if (way != Way::direct && way != Way::not_yet) {
+    expect_staging(buffer.size());
+  }
   return exposure;
+}
+
+void Binding::expect_staging(std::size_t bytes) {
+  if (bytes > arenas_.half_window_bytes(Part::mailbox) && team_.size() > 1) {
+    arenas_.wish_for_window();
+  }
 }
 
 std::uint32_t Binding::tile_bytes() const {
@@ -103,7 +118,8 @@ Fabric Binding::fabric_for(const Call& call) const {
   const double seconds = call.timeout_seconds > 0 ? call.timeout_seconds : settings_.wait_seconds;
   return {.arenas = arenas_.base(),
           .arena_stride = arenas_.stride(),
-          .half_window_bytes = settings_.window_bytes / 2 / line_bytes * line_bytes,
+          .window_offset = window_offset(team_.size()),
+          .half_window_bytes = arenas_.half_window_bytes(Part::window),
           .status = &status(),
           .mapped_ranks = arenas_.mapped_ranks(),
           .patience_ns = static_cast<std::uint64_t>(1e9 * std::min(seconds, longest_seconds)),
@@ -111,7 +127,8 @@ Fabric Binding::fabric_for(const Call& call) const {
           .ranks = team_.size(),
           .signature = call.signature,
           .tile_bytes = tile_bytes(),
-          .bulk_copies = device_.is_hopper() && worst_link_ <= Link::nvlink};
+          .bulk_copies = device_.is_hopper() && worst_link_ <= Link::nvlink,
+          .halts = halts(call)};
 }
 
 LaunchShape Binding::mover_shape(std::uint32_t blocks) const {
@@ -135,29 +152,55 @@ void Binding::read(const Note& note, const Descriptor& memory) {
       if (note.subject == 0) {
         meet(note);
       }
-      return arenas_.take_offer(note, memory, links_[note.sender] != Link::none);
+      [[fallthrough]];
     case Note::Kind::mapped:
     case Note::Kind::refused:
-      return arenas_.take_answer(note);
+    case Note::Kind::unmap:
+    case Note::Kind::unmapped:
+      return note.subject < arenas_.slabs_offset()
+                 ? arenas_.read(note, memory, links_[note.sender] != Link::none)
+                 : slabs_.read(note, memory);
     case Note::Kind::open:
     case Note::Kind::close:
       return imports_.read(note);
     case Note::Kind::opened:
     case Note::Kind::closed:
+    case Note::Kind::delayed:
       return exports_.read(note);
+    case Note::Kind::leave:
+      imports_.close_all_of(note.sender);
+      return slabs_.unmap_all_of(note.sender);
     case Note::Kind::signboard:
       return open_signboard(memory);
   }
 }
 
+// After a failure a peer's kernel may still be reading, so its mappings stay as they are.
+bool Binding::shares_buffers() const {
+  return !has_failed() && arenas_.shares_with_all(Part::mailbox);
+}
+
 void Binding::tend() {
   report_faults();
-  if (team_.failure() == nullptr && arenas_.workspace_is_shared()) {
+  graph_resources_.drop_unused();
+  tend_buffers(team_.context().on_progress_thread());
+}
+
+void Binding::unmap_freed_memory() { tend_buffers(true); }
+
+void Binding::tend_buffers(bool thoroughly) {
+  if (shares_buffers()) {
     const PrimaryContext::Entered entered(device_.context());
-    arenas_.offer_new_regions();
-    exports_.tend(finished_ticket());
-    imports_.close_if_idle();
+    arenas_.tend();
+    slabs_.follow_heap(/*may_withdraw=*/true);
+    exports_.tend(finished_ticket(), thoroughly);
+    imports_.tend();
   }
+}
+
+bool Binding::awaits_unmapping() const {
+  return shares_buffers() &&
+         (slabs_.awaits_unmapping() || (exports_.awaits_unmapping() && !team_.is_troubled()));
 }
 
 }  // namespace stretto::gpu

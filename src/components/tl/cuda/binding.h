@@ -2,9 +2,11 @@
 
 #include "components/tl/cuda/arenas.h"
 #include "components/tl/cuda/exports.h"
+#include "components/tl/cuda/graph_resources.h"
 #include "components/tl/cuda/imports.h"
 #include "components/tl/cuda/links.h"
 #include "components/tl/cuda/pairs.h"
+#include "components/tl/cuda/shared_slabs.h"
 #include "components/tl/cuda/signboard.h"
 
 namespace stretto::gpu {
@@ -24,6 +26,8 @@ class Binding final : Postbox::Reader, Pinned {
 
   Device& device() const { return device_; }
   Arenas& arenas() { return arenas_; }
+  SharedSlabs& slabs() { return slabs_; }
+  GraphResources& graph_resources() { return graph_resources_; }
   Pairs& pairs() { return pairs_; }
   const Settings& settings() const { return settings_; }
   const Logger& log() const { return log_; }
@@ -36,14 +40,13 @@ class Binding final : Postbox::Reader, Pinned {
   void before_post(cudaStream_t stream);
   bool has_captured() const { return has_captured_; }
 
-  // Handles are numbered in the order of their first posts, which is the same on every rank.
-  std::uint32_t take_handle_number() { return handles_++; }
-
   // A collective's kernel announces its end by its ticket. Tickets rise in the order of launches.
   std::uint64_t take_ticket() { return ++tickets_; }
   bool has_finished(std::uint64_t ticket) const { return finished_ticket() >= ticket; }
   // How peers can reach `buffer`, for the kernel with that ticket, or with none for a graph.
-  Exposure expose(ConstBytes buffer, Access access, std::uint64_t ticket);
+  Exposure expose(ConstBytes buffer, std::string_view role, std::uint64_t ticket);
+  // For that many bytes that peers will never be able to reach.
+  void expect_staging(std::size_t bytes);
 
   Fabric fabric_for(const Call& call) const;
   LaunchShape mover_shape(std::uint32_t blocks) const;
@@ -59,8 +62,8 @@ class Binding final : Postbox::Reader, Pinned {
   // Ends the waits for one rank: calls that mask go on without it, and others fail.
   void lose(Rank rank);
   bool has_failed() const;
-  // Whether peers have had time to finish the copies that they had begun before `abort`.
-  bool has_settled() const;
+  // Whether a kernel of this call halts if it fails.
+  bool halts(const Call& call) const;
   // Why the team's kernels have stopped, if they have.
   std::optional<Error> failure() const;
   // A replayed graph has no request, so this is how the team learns of its faults.
@@ -69,16 +72,26 @@ class Binding final : Postbox::Reader, Pinned {
   std::vector<Rank> awaited() const;
   // The same for a request that the core is watching, and whose stall it will log itself.
   void list_awaited(std::vector<Rank>& ranks);
+  // For the watchdog, which has not entered the context. Ends the process if a kernel has halted.
+  void watch_kernels();
+  // Waits for the graphs that are running, if their failure would end the process.
+  void await_replays() const;
 
  private:
   void read(const Note& note, const Descriptor& memory) override;
   void tend() override;
+  void unmap_freed_memory() override;
+  bool awaits_unmapping() const override;
+  bool shares_buffers() const;
+  void tend_buffers(bool thoroughly);
   Status& status() const { return *reinterpret_cast<Status*>(status_.get()); }
   std::uint32_t tile_bytes() const;
   std::uint64_t finished_ticket() const;
   void open_signboard(const Descriptor& file);
   void meet(const Note& offer);
   Rank in_whole(Rank named) const;
+  Error error_of(std::uint32_t failure_word) const;
+  [[noreturn]] void end_halted_process(std::uint32_t failure_word);
   void look_at_waits();
   void look_for_stall(const std::vector<Rank>& ranks);
   void look_for_departed(const std::vector<Rank>& ranks);
@@ -90,24 +103,24 @@ class Binding final : Postbox::Reader, Pinned {
   const Settings& settings_;
   const Logger& log_;
   Arenas arenas_;
+  SharedSlabs slabs_;
   Exports exports_;
   Imports imports_;
+  GraphResources graph_resources_;
   Pairs pairs_;
-  BlockCache::Block status_;
-  Descriptor signboard_file_;
+  Stager::Block status_;
   std::unique_ptr<Signboard> signboard_;
   bool heard_of_signboard_ = false;
   Machine machine_;
   std::vector<Link> links_;
   std::uint64_t tickets_ = 0;
-  double aborted_at_ = 0;
+  std::vector<double> exited_at_;  // For each rank. It is the watchdog's own.
   double next_look_ = 0;
   std::vector<Rank> departed_;  // Awaited, and gone, at the last look.
   std::vector<Rank> stalled_on_;
   double warn_at_ = 0;
   bool is_attended_ = false;  // A request has been posted or watched since the last look.
   bool has_captured_ = false;
-  std::uint32_t handles_ = 0;
   Rank ranks_on_gpu_ = 1;
   Link worst_link_ = Link::same_gpu;
 };

@@ -9,6 +9,9 @@
 #include "components/tl/cuda/binding.h"
 #include "config/core_settings.h"
 #include "core/context.h"
+#include "core/faults/fail_stop.h"
+#include "core/staging/release_queue.h"
+#include "ep/plan_errors.h"
 
 namespace stretto::gpu {
 namespace {
@@ -35,6 +38,18 @@ Error error_for(Cause cause, const std::string& witness, const std::string& culp
     case Cause::no_lane:
       return {UCC_ERR_INVALID_PARAM,
               fmt::format("{} made a call while three were sent and not yet received", culprit)};
+    case Cause::exited:
+      return {UCC_ERR_IO_ERROR,
+              fmt::format("{} exited while the GPU of {} was waiting for it", culprit, witness)};
+    case Cause::still_writing:
+      return {UCC_ERR_TIMED_OUT,
+              fmt::format("a call has failed on {}, and the GPU of {} may still be writing to its "
+                          "buffers",
+                          witness, culprit)};
+    case Cause::overflow:
+      return ep::overflow_on(culprit);
+    case Cause::bad_index:
+      return ep::bad_index_on(culprit);
     default:
       return {UCC_ERR_NO_MESSAGE,
               fmt::format("{} abandoned a call that was waiting for {}", witness, culprit)};
@@ -43,27 +58,81 @@ Error error_for(Cause cause, const std::string& witness, const std::string& culp
 
 }  // namespace
 
+// A stream that waits on the signboard cannot halt by itself, and must not be let go either.
 void Binding::abort() {
   std::atomic_ref(status().abort).store(1);
-  if (signboard_) {
+  if (!signboard_ || !signboard_->has_open_calls()) {
+    return;
+  }
+  if (stream_failures_are_fatal(team_)) {
+    const auto rank = static_cast<std::uint8_t>(team_.rank());
+    const auto awaited = static_cast<std::uint8_t>(signboard_->first_awaited().value_or(rank));
+    std::atomic_ref(status().halted)
+        .store(std::bit_cast<std::uint32_t>(Failure{Cause::aborted, rank, awaited}));
+  } else {
     signboard_->release();
   }
-  if (aborted_at_ == 0) {
-    aborted_at_ = now();
-  }
-  if (team_.failure() != nullptr) {
-    arenas_.retire_offered();
-  }
-}
-
-bool Binding::has_settled() const {
-  constexpr double grace_seconds = 0.1;
-  return aborted_at_ == 0 || now() > aborted_at_ + grace_seconds;
 }
 
 void Binding::lose(Rank rank) {
   std::atomic_ref(status().lost[rank]).store(1);
-  arenas_.retire_offered();
+  slabs_.retire_all();
+}
+
+bool Binding::halts(const Call& call) const {
+  return (call.stream || call.named_stream) && stream_failures_are_fatal(team_);
+}
+
+Error Binding::error_of(std::uint32_t failure_word) const {
+  const auto found = std::bit_cast<Failure>(failure_word);
+  return error_for(found.cause, whole_.describe(in_whole(found.witness)),
+                   whole_.describe(in_whole(found.culprit)));
+}
+
+// A rank's last signal may still be on its way when it exits, and the progress thread, which knows
+// more, goes first.
+void Binding::watch_kernels() {
+  constexpr double grace_seconds = 0.6;
+  if (const std::uint32_t word = std::atomic_ref(status().halted).load()) {
+    end_halted_process(word);
+  }
+  const bool has_stopped = std::atomic_ref(status().failure).load() != 0;
+  for (Rank named = 0; named < std::size(status().awaited); ++named) {
+    if (std::atomic_ref(status().awaited[named]).load() == 0) {
+      continue;
+    }
+    if (!has_stopped) {
+      ReleaseQueue::postpone();
+    }
+    if (named < team_.size() && exited_at_[named] == 0 &&
+        has_exited(team_.peer(named).location.pid)) {
+      exited_at_[named] = now();
+    }
+    if (named < team_.size() && exited_at_[named] != 0 &&
+        now() > exited_at_[named] + grace_seconds) {
+      std::atomic_ref(status().exited[named]).store(1);
+    }
+  }
+}
+
+void Binding::end_halted_process(std::uint32_t failure_word) {
+  constexpr double seconds_to_wait_for_lock = 0.3;
+  const Error error = error_of(failure_word);
+  Context& context = team_.context();
+  if (!context.mutex().try_lock_for(seconds_to_wait_for_lock)) {
+    end_process(context.log(), error.what());
+  }
+  const Context::Entered entered(context);
+  team_.fail_unless_told(error);
+  const bool says_more = std::bit_cast<Failure>(failure_word).cause == Cause::still_writing;
+  end_process(team_, says_more ? error.what() : team_.failure()->what());
+}
+
+void Binding::await_replays() const {
+  if (has_captured_ && stream_failures_are_fatal(team_)) {
+    const PrimaryContext::Entered entered(device_.context());
+    cudaDeviceSynchronize();
+  }
 }
 
 bool Binding::has_failed() const {
@@ -73,9 +142,7 @@ bool Binding::has_failed() const {
 std::optional<Error> Binding::failure() const {
   const std::uint32_t word = std::atomic_ref(status().failure).load();
   if (word != 0) {
-    const auto found = std::bit_cast<Failure>(word);
-    return error_for(found.cause, whole_.describe(in_whole(found.witness)),
-                     whole_.describe(in_whole(found.culprit)));
+    return error_of(word);
   }
   return signboard_ ? signboard_->failure() : std::nullopt;
 }

@@ -32,6 +32,7 @@ class OneShotTask final : public KernelTask {
     const std::uint32_t rows = transfers.longest_block == 0 ? 1 : ranks;
     params_.ticket = take_ticket();
     params_.lineage = lineage();
+    params_.fabric.halts = binding().halts(call());
     launch(one_shot_kernel(ranks), params_,
            {blocks, std::min(rows * one_shot_columns, one_shot_threads),
             transfers.folds ? ranks * run_bytes : 0});
@@ -50,6 +51,7 @@ class BulkTask final : public KernelTask {
                 .first_sender = two_shots && call.op == Op::bcast ? call.root : 0,
                 .senders = two_shots && call.op == Op::bcast ? 1 : team.size(),
                 .shot_bytes = 2 * mib,
+                .small_half_window_bytes = binding.arenas().half_window_bytes(Part::mailbox),
                 .transfers = transfers_of(call, two_shots)} {
     const Transfers& transfers = params_.transfers;
     require_reachable(device(), transfers, team.size());
@@ -79,16 +81,20 @@ class BulkTask final : public KernelTask {
   void enqueue() override {
     params_.ticket = take_ticket();
     params_.own.port.lineage = lineage();
+    params_.fabric.halts = binding().halts(call());
+    const ConstBytes lent = lent_bytes(params_.transfers, call().group);
     if (call().in_place && (call().op == Op::alltoall || call().op == Op::alltoallv)) {
       binding().log().debug(
           "source staged: in place, blocks would be overwritten before they are loaded");
+      binding().expect_staging(lent.size());
     } else {
-      params_.source = binding().expose(lent_bytes(params_.transfers, call().group), Access::load,
-                                        params_.ticket);
+      params_.source = binding().expose(lent, "source", params_.ticket);
     }
     if (params_.two_shots || call().op == Op::allgather || call().op == Op::allgatherv) {
       params_.destination = binding().expose(awaited_bytes(params_.transfers, call().group),
-                                             Access::store, params_.ticket);
+                                             "destination", params_.ticket);
+      params_.fabric.writes_to_peers = params_.fabric.is_written_by_peers =
+          params_.destination.needed_slabs != unlimited;
     }
     launch(bulk_kernel(), params_, binding().mover_shape(blocks_));
   }

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "components/tl/cuda/across/far_team.h"
 #include "components/tl/cuda/channels/proxy_device.h"
+#include "components/tl/cuda/kernel_task.h"
 #include "components/tl/cuda/team.h"
 #include "core/context.h"
 #include "core/entry_point.h"
@@ -36,7 +37,13 @@ class CudaContext : public TransportContext {
     } catch (const Error& error) {
       log_.warn("{}", error.what());
     }
+    if (ReleaseQueue::has_jobs()) {
+      lift_holds();
+    }
   }
+
+  void unmap_freed_memory() override { postbox_.unmap_freed_memory(); }
+  bool awaits_unmapping() const override { return postbox_.awaits_unmapping(); }
 
   std::unique_ptr<proxy::Device> open_proxy_device() override {
     return gpu::open_proxy_device(current_device());
@@ -50,6 +57,15 @@ class CudaContext : public TransportContext {
   }
 
  private:
+  // The program may never look at the requests of its last kernels.
+  void lift_holds() const {
+    for (Task& task : context_.scheduler().running()) {
+      if (auto* kernel = dynamic_cast<KernelTask*>(&task)) {
+        kernel->has_ended();
+      }
+    }
+  }
+
   const Transport& transport_;
   Context& context_;
   Settings settings_;
@@ -64,10 +80,10 @@ class CudaTransport : public Transport {
   std::uint32_t score() const override { return 40; }
 
   std::vector<const Setting*> settings() const override {
-    return {&sm_budget_setting,    &window_size_setting,  &ring_size_setting,
-            &mappings_setting,     &wait_timeout_setting, &hopper_setting,
-            &links_setting,        &parcel_size_setting,  &parcels_on_gpu_setting,
-            &matmul_window_setting};
+    return {&sm_budget_setting,      &window_size_setting,  &windows_setting,
+            &ring_size_setting,      &mappings_setting,     &wait_timeout_setting,
+            &hopper_setting,         &links_setting,        &parcel_size_setting,
+            &parcels_on_gpu_setting, &matmul_window_setting};
   }
 
   std::vector<const Algorithm*> algorithms() const override {

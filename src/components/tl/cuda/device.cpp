@@ -10,8 +10,8 @@
 
 namespace stretto::gpu {
 
-Device::Device(int ordinal, const PrimaryContext& context, const Settings& settings)
-    : ordinal_(ordinal), context_(context), hopper_(settings.hopper) {
+Device::Device(int ordinal, const PrimaryContext& context, const Settings& settings, Stager& stager)
+    : ordinal_(ordinal), context_(context), hopper_(settings.hopper), stager_(stager) {
   constexpr std::size_t least_ampere_shared_bytes = 99 * kib;
   check(cudaGetDeviceProperties(&properties_, ordinal), "reading the GPU's properties");
   shared_bytes_ = settings.hopper ? properties_.sharedMemPerBlockOptin : least_ampere_shared_bytes;

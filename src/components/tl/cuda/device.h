@@ -1,8 +1,8 @@
 #pragma once
 
-#include "components/tl/cuda/block_cache.h"
 #include "components/tl/cuda/launcher.h"
 #include "components/tl/cuda/settings.h"
+#include "core/staging/stager.h"
 
 namespace stretto::gpu {
 
@@ -10,7 +10,7 @@ namespace stretto::gpu {
 // with its context entered.
 class Device : Pinned {
  public:
-  Device(int ordinal, const PrimaryContext& context, const Settings& settings);
+  Device(int ordinal, const PrimaryContext& context, const Settings& settings, Stager& stager);
 
   int ordinal() const { return ordinal_; }
   const PrimaryContext& context() const { return context_; }
@@ -26,8 +26,8 @@ class Device : Pinned {
   cudaStream_t side_stream() const { return side_stream_.get(); }
 
   Launcher& launcher() { return launcher_; }
-  BlockCache& memory() { return memory_; }
-  BlockCache& pinned_memory() { return pinned_memory_; }
+  Stager::Block take_memory(std::size_t bytes) { return stager_.take_on_device(copier_, bytes); }
+  Stager::Block take_pinned(std::size_t bytes) { return stager_.take_pinned(copier_, bytes); }
 
   // Refuses memory that a kernel would fault on, which would end the program's use of the GPU.
   void require_reachable(const void* pointer, std::string_view name) const;
@@ -44,8 +44,8 @@ class Device : Pinned {
   Stream own_stream_ = make_stream();
   Stream side_stream_ = make_stream();
   Launcher launcher_;
-  BlockCache memory_{BlockCache::Place::device};
-  BlockCache pinned_memory_{BlockCache::Place::pinned_host};
+  Stager& stager_;
+  Copier& copier_ = stager_.copier_for(nullptr);
 };
 
 }  // namespace stretto::gpu

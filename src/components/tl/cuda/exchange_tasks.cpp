@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/hash.h"
+#include "core/context.h"
 
 namespace stretto::gpu {
 namespace {
@@ -65,13 +65,14 @@ void ExchangeTask::enqueue() {
   DeviceRoutes& routes = DeviceRoutes::of(handle_);
   if (phase_ == STRETTO_EP_PHASE_RECEIVE) {
     routes.require_open(call().op);
+    keep_for_graph(routes.memory());
     enqueue_receive(routes);
     routes.open_call.reset();
     return;
   }
   routes.require_open(std::nullopt);
   exchange_.table = routes.table();
-  exchange_.fabric.signature = hash_of(call().signature, routes.number);
+  keep_for_graph(routes.memory());
   enqueue_exchange(routes, binding().mover_shape(routes.blocks()));
   routes.moved_rows = true;
   if (exchange_.sends_only) {
@@ -79,7 +80,25 @@ void ExchangeTask::enqueue() {
   }
 }
 
+// The SEND's buffers are in use until a kernel has seen the peers finish or stop, so that kernel
+// runs even if the team has failed meanwhile.
+bool ExchangeTask::close() noexcept {
+  auto* routes = static_cast<DeviceRoutes*>(handle_.routes.get());
+  if (phase_ == STRETTO_EP_PHASE_RECEIVE && team().failure() != nullptr && routes != nullptr &&
+      routes->open_call == call().op && !team().context().on_progress_thread()) {
+    routes->open_call.reset();
+    try {
+      const PrimaryContext::Entered entered(device().context());
+      enqueue_receive(*routes);
+    } catch (const Error& error) {
+      binding().log().warn("{}", error.what());
+    }
+  }
+  return KernelTask::close();
+}
+
 void ExchangeTask::enqueue_receive(DeviceRoutes& routes) {
+  exchange_.fabric.writes_to_peers = false;
   launch(receive_kernel(), {exchange_.fabric, routes.table().open_call}, {1, warp_size});
 }
 
@@ -105,6 +124,7 @@ DispatchTask::DispatchTask(Team& team, Call& call, Binding& binding, bool low_la
       args_.cast == STRETTO_EP_CAST_NONE
           ? cut_rows(format.source_bytes, line_bytes, tile_bytes)
           : cut_rows(format.source_bytes, cast_granule_bytes, tile_bytes - cast_scale_bytes);
+  exchange_.fabric.writes_to_peers = exchange_.fabric.is_written_by_peers = true;
   exchange_.topk_weights = if_wanted(weighted, args_.topk_weights);
   exchange_.lacks_buffers = port_.rows == nullptr || (scaled && port_.scales == nullptr) ||
                             (weighted && port_.weights == nullptr);
@@ -124,7 +144,7 @@ void DispatchTask::check_buffers() const {
 
 DispatchParams DispatchTask::params() const {
   DispatchParams params{.exchange = exchange_,
-                        .offer = binding().arenas().offer(port_),
+                        .offer = binding().slabs().offer(port_),
                         .x = static_cast<const std::byte*>(args_.x),
                         .scales = args_.scales,
                         .format = details_.format,
@@ -168,7 +188,7 @@ void CombineTask::check_buffers() const {
 
 CombineParams CombineTask::params() const {
   CombineParams params{.exchange = exchange_,
-                       .offer = binding().arenas().offer(port_),
+                       .offer = binding().slabs().offer(port_),
                        .out = static_cast<std::byte*>(args_.out),
                        .out_weights = args_.out_weights,
                        .row_bytes = static_cast<std::uint32_t>(details_.format.bytes),

@@ -9,6 +9,9 @@
 namespace stretto::gpu {
 
 class ExchangeTask : public KernelTask {
+ public:
+  bool close() noexcept final;
+
  protected:
   ExchangeTask(Team& team, Call& call, Binding& binding, stretto_ep_phase_t phase);
 

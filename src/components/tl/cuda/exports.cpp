@@ -25,8 +25,8 @@ Exports::Exports(Team& team, Device& device, Postbox& postbox, std::size_t capac
       postbox_(postbox),
       log_(log),
       entries_(capacity),
-      addresses_(device.pinned_memory().take(capacity * team.size() * sizeof(std::uint64_t))) {
-  std::fill_n(addresses_.get(), BlockCache::bytes_of(addresses_), std::byte{0});
+      addresses_(device.take_pinned(capacity * team.size() * sizeof(std::uint64_t))) {
+  std::fill_n(addresses_.get(), capacity * team.size() * sizeof(std::uint64_t), std::byte{0});
 }
 
 Way Exports::expose(ConstBytes buffer, std::uint64_t ticket, std::uint64_t finished_ticket,
@@ -49,7 +49,7 @@ Way Exports::expose(ConstBytes buffer, std::uint64_t ticket, std::uint64_t finis
     return Way::refused;
   }
   exposure = {
-      .start = allocation->range.data(), .needed_bytes = 0, .addresses = addresses_of(*entry)};
+      .start = allocation->range.data(), .needed_slabs = 0, .addresses = addresses_of(*entry)};
   std::copy_n(exposure.addresses, team_.size(), exposure.known_addresses);
   return entry->state == State::offered && entry->unanswered == 0 ? Way::direct : Way::not_yet;
 }
@@ -87,18 +87,24 @@ Exports::Entry* Exports::admit(const Allocation& allocation, std::uint64_t finis
   return vacant;
 }
 
-void Exports::tend(std::uint64_t finished_ticket) {
-  if (entries_.empty()) {
-    return;
-  }
+void Exports::tend(std::uint64_t finished_ticket, bool looks_at_all) {
   for (std::size_t tries = 0; tries < entries_.size(); ++tries) {
     Entry& entry = entries_[next_to_check_++ % entries_.size()];
     if (entry.state == State::wanted || entry.state == State::offered) {
       const auto now_there = shareable_allocation_at(entry.allocation.range.data());
       entry.freed = !now_there || now_there->id != entry.allocation.id;
-      return advance(entry, finished_ticket);
+      advance(entry, finished_ticket);
+      if (!looks_at_all) {
+        return;
+      }
     }
   }
+}
+
+bool Exports::awaits_unmapping() const {
+  return std::ranges::any_of(entries_, [](const Entry& entry) {
+    return entry.state != State::vacant && entry.freed && !entry.is_delayed;
+  });
 }
 
 // A rank's kernel ends only after its peers have finished with its buffers.
@@ -148,6 +154,10 @@ void Exports::read(const Note& answer) {
   const State asked = answer.kind == Note::Kind::opened ? State::offered : State::withdrawn;
   for (Entry& entry : entries_) {
     if (entry.state != asked || entry.allocation.id != answer.subject) {
+      continue;
+    }
+    if (answer.kind == Note::Kind::delayed) {
+      entry.is_delayed = true;
       continue;
     }
     --entry.unanswered;

@@ -19,8 +19,10 @@ class Exports : Pinned {
   Way expose(ConstBytes buffer, std::uint64_t ticket, std::uint64_t finished_ticket,
              Exposure& exposure);
   void read(const Note& answer);
-  // Has peers let go of memory that the program has freed, since they keep it alive.
-  void tend(std::uint64_t finished_ticket);
+  // Has peers let go of memory that the program has freed, since they keep it alive. A thread that
+  // is short of time looks at one allocation only.
+  void tend(std::uint64_t finished_ticket, bool looks_at_all);
+  bool awaits_unmapping() const;
 
  private:
   enum class State : std::uint8_t { vacant, wanted, offered, withdrawn };
@@ -33,6 +35,7 @@ class Exports : Pinned {
     bool in_graph = false;
     bool freed = false;
     bool refused = false;
+    bool is_delayed = false;
   };
 
   Entry* find(const Allocation& allocation);
@@ -48,7 +51,7 @@ class Exports : Pinned {
   Postbox& postbox_;
   const Logger& log_;
   std::vector<Entry> entries_;
-  BlockCache::Block addresses_;  // For each entry, one of each rank.
+  Stager::Block addresses_;  // For each entry, one of each rank.
   std::size_t next_to_check_ = 0;
 };
 

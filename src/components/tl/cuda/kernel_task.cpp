@@ -38,7 +38,7 @@ Steps KernelTask::run() {
     if (binding_ != nullptr) {
       binding_->before_post(stream());
     }
-    hold_mappings();
+    hold_releases();
     enqueue();
   }
   if (!running_) {
@@ -52,13 +52,36 @@ Steps KernelTask::run() {
   check_report();
 }
 
+void KernelTask::hold_releases() {
+  if (!hold_) {
+    hold_.emplace();
+  }
+}
+
+void KernelTask::keep_for_graph(std::shared_ptr<const void> resource) const {
+  if (!binding_->has_captured()) {
+    return;
+  }
+  if (const std::optional<Capture> capture = capture_of(stream())) {
+    binding_->graph_resources().keep(*capture, std::move(resource));
+  }
+}
+
 bool KernelTask::has_ended() {
+  poll();
+  if (!running_) {
+    hold_.reset();
+  }
+  return !running_;
+}
+
+void KernelTask::poll() {
   // A kernel that gives up or faults announces nothing, so its event is still asked now and then.
   constexpr std::uint32_t polls_per_query = 1024;
   if (running_ && ticket_ != 0) {
     running_ = !binding_->has_finished(ticket_);
     if (++polls_ % polls_per_query != 0 && !binding_->has_failed()) {
-      return !running_;
+      return;
     }
   }
   if (running_) {
@@ -68,19 +91,13 @@ bool KernelTask::has_ended() {
       running_ = false;
     }
   }
-  return !running_;
 }
 
 bool KernelTask::close() noexcept {
-  const bool has_failed = binding_ != nullptr && (running_ || team().failure() != nullptr);
-  if (has_failed) {
+  if (binding_ != nullptr && (running_ || team().failure() != nullptr)) {
     binding_->abort();
   }
-  if (!has_ended() || (has_failed && !binding_->has_settled())) {
-    return false;
-  }
-  hold_.reset();
-  return true;
+  return has_ended();
 }
 
 void KernelTask::list_awaited(std::vector<Rank>& ranks) const {

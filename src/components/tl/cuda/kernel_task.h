@@ -1,6 +1,7 @@
 #pragma once
 
 #include "components/tl/cuda/binding.h"
+#include "core/staging/release_queue.h"
 #include "core/task.h"
 
 namespace stretto::gpu {
@@ -19,6 +20,8 @@ class KernelTask : public Task {
   bool close() noexcept override;
   void list_awaited(std::vector<Rank>& ranks) const override;
   bool follows_stream() const override { return true; }
+  // Whether its work has left the stream.
+  bool has_ended();
 
  protected:
   KernelTask(Team& team, Call& call, Device& device, Binding* binding, EventPool& events);
@@ -33,8 +36,10 @@ class KernelTask : public Task {
     launch(kernel.function, &params, shape);
   }
 
-  // Comes before anything is enqueued, and lasts until the request ends.
-  void hold_mappings() { hold_.emplace(); }
+  // Comes before anything is enqueued, and lasts until that has ended.
+  void hold_releases();
+  // Has a graph that is being captured keep `resource`.
+  void keep_for_graph(std::shared_ptr<const void> resource) const;
   // Makes the request end with all that is now on `stream`, unless that is being captured.
   void await_stream(cudaStream_t stream);
   // For a kernel that announces its own end. Zero under capture.
@@ -50,14 +55,14 @@ class KernelTask : public Task {
 
  private:
   Steps run() final;
-  bool has_ended();
+  void poll();
   void launch(const void* kernel, const void* params, const LaunchShape& shape);
 
   Device& device_;
   Binding* binding_;
   EventPool& events_;
   Event done_;
-  std::optional<Imports::Hold> hold_;
+  std::optional<ReleaseQueue::Hold> hold_;
   bool running_ = false;
   std::uint64_t ticket_ = 0;
   std::uint32_t polls_ = 0;

@@ -5,15 +5,16 @@ namespace stretto::gpu {
 std::optional<Capture> capture_of(cudaStream_t stream) {
   cudaStreamCaptureStatus status{};
   unsigned long long id = 0;
+  cudaGraph_t graph = nullptr;
   const cudaGraphNode_t* nodes = nullptr;
   const cudaGraphEdgeData* edges = nullptr;
   std::size_t count = 0;
-  check(cudaStreamGetCaptureInfo(stream, &status, &id, nullptr, &nodes, &edges, &count),
+  check(cudaStreamGetCaptureInfo(stream, &status, &id, &graph, &nodes, &edges, &count),
         "inspecting the call's stream");
   if (status == cudaStreamCaptureStatusNone) {
     return std::nullopt;
   }
-  return Capture{id, count == 1 ? nodes[0] : nullptr};
+  return Capture{id, graph, count == 1 ? nodes[0] : nullptr};
 }
 
 void launch_kernel(const void* kernel, const void* params, const LaunchShape& shape,

@@ -17,6 +17,7 @@ struct LaunchShape {
 
 struct Capture {
   unsigned long long id;
+  cudaGraph_t graph;
   cudaGraphNode_t last_node;  // Null unless the stream's next work would depend on exactly one.
 };
 

@@ -19,7 +19,7 @@ class MessageTask final : public KernelTask, public Batchable {
     require(batch.size() <= most_messages, "a batch has at most {} GPU messages, not {}",
             most_messages, batch.size());
     const PrimaryContext::Entered entered(device().context());
-    hold_mappings();
+    hold_releases();
     launch_batch(batch);
     for (Batchable* member : batch) {
       static_cast<MessageTask*>(member)->is_enqueued_ = true;

@@ -78,23 +78,22 @@ void PlanTask::enqueue() {
                      "a captured plan needs a capacity, since a replay may bring more rows");
   }
   if (unposted_) {
-    routes_.number = binding().take_handle_number();
     handle_.routes = std::move(unposted_);
   }
+  keep_for_graph(routes_.memory());
 
   const RouteTable& table = routes_.table();
   const TallyIndex index{handle_.plan.routing.num_experts, team().size()};
   const std::uint32_t counters = index.size();
   const std::uint32_t buckets = table.by_rank ? index.ranks : index.experts;
-  const std::uint32_t told =
-      experts_told(index, table.experts_per_rank, table.by_rank) + index.ranks;
+  const std::uint32_t told = counts_told(index, table.experts_per_rank, table.by_rank);
   std::uint32_t warps = plan_warps;
   while (plan_static_shared_bytes + plan_shared_bytes(counters, buckets, warps) >
          device().shared_bytes()) {
     --warps;
   }
   PlanParams params{.fabric = binding().fabric_for(call()),
-                    .offer = binding().arenas().offer(PlanPort{handle_.plan.capacity}),
+                    .offer = binding().slabs().offer(PlanPort{handle_.plan.capacity}),
                     .table = table,
                     .routing = {handle_.plan.routing, team().size(), blocks() * warps},
                     .plan = handle_.plan,

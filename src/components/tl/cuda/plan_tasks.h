@@ -19,7 +19,7 @@ class CountTask : public KernelTask {
   PlanReport* report() const { return reinterpret_cast<PlanReport*>(report_.get()); }
 
   const stretto_ep_count_args_t& args_ = ep::details_of<ep::CountCall>(call()).args;
-  BlockCache::Block report_ = device().pinned_memory().take(sizeof(PlanReport));
+  Stager::Block report_ = device().take_pinned(sizeof(PlanReport));
 };
 
 // The handle of a plan's call. Fails unless a GPU can run that plan.

@@ -1,10 +1,29 @@
 #include "components/tl/cuda/postbox.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/error.h"
 
 namespace stretto::gpu {
+namespace {
+
+std::optional<Note::Kind> answer_without_team(Note::Kind request) {
+  switch (request) {
+    case Note::Kind::offer:
+      return Note::Kind::refused;
+    case Note::Kind::unmap:
+      return Note::Kind::unmapped;
+    case Note::Kind::open:
+      return Note::Kind::opened;
+    case Note::Kind::close:
+      return Note::Kind::closed;
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
 
 void Postbox::close(const Team& team) {
   readers_.erase(team.key());
@@ -12,18 +31,18 @@ void Postbox::close(const Team& team) {
   unsent_.remove_if([&](const Letter& letter) { return letter.note.team_key == team.key(); });
 }
 
-void Postbox::send(const Team& team, Rank to, Note note, int descriptor) {
+void Postbox::send(const Team& team, Rank to, Note note, const Memory& memory) {
   note.team_key = team.key();
   note.reply_to = name();
   note.sender = team.rank();
   std::uint64_t postbox = 0;
   std::memcpy(&postbox, team.peer(to).address("cuda")->data(), sizeof postbox);
-  post({postbox, note, descriptor});
+  post({postbox, note, memory});
 }
 
-void Postbox::send_to_others(const Team& team, const Note& note, int descriptor) {
+void Postbox::send_to_others(const Team& team, const Note& note, const Memory& memory) {
   for (Rank distance = 1; distance < team.size(); ++distance) {
-    send(team, (team.rank() + distance) % team.size(), note, descriptor);
+    send(team, (team.rank() + distance) % team.size(), note, memory);
   }
 }
 
@@ -50,6 +69,17 @@ void Postbox::pump() {
   unsent_.remove_if([this](const Letter& letter) { return leaves(letter); });
 }
 
+void Postbox::unmap_freed_memory() {
+  for (const auto& [key, reader] : readers_) {
+    reader->unmap_freed_memory();
+  }
+}
+
+bool Postbox::awaits_unmapping() const {
+  return std::ranges::any_of(readers_,
+                             [](const auto& reader) { return reader.second->awaits_unmapping(); });
+}
+
 // Returns false if the note must wait.
 bool Postbox::deliver(const Arrival& arrival) {
   const Note& note = arrival.note;
@@ -58,19 +88,21 @@ bool Postbox::deliver(const Arrival& arrival) {
     return true;
   }
   const auto closed = closed_teams_.find(note.team_key);
-  if (closed != closed_teams_.end() && note.kind == Note::Kind::offer) {
-    const Note refusal{.kind = Note::Kind::refused,
-                       .subject = note.subject,
-                       .team_key = note.team_key,
-                       .sender = closed->second};
-    post({note.reply_to, refusal, -1});
+  const std::optional<Note::Kind> kind = answer_without_team(note.kind);
+  if (closed != closed_teams_.end() && kind) {
+    const Note answer{.kind = *kind,
+                      .subject = note.subject,
+                      .team_key = note.team_key,
+                      .sender = closed->second};
+    post({note.reply_to, answer});
   }
   return closed != closed_teams_.end();
 }
 
 bool Postbox::leaves(const Letter& letter) const {
   try {
-    return socket_.send(letter.to, bytes_of(letter.note), letter.descriptor);
+    return socket_.send(letter.to, bytes_of(letter.note),
+                        letter.memory ? letter.memory->get() : -1);
   } catch (const Error&) {
     return true;  // The peer has gone. Whoever waits for it has a deadline.
   }

@@ -17,11 +17,16 @@ struct Note {
     offer,
     mapped,
     refused,
+    unmap,
+    unmapped,
     // About memory from cudaMalloc.
     open,
     opened,
     close,
     closed,
+    delayed,  // It cannot be closed until a kernel that is waiting for some rank has ended.
+    // The sender has destroyed the team, and its memory is no longer needed.
+    leave,
     // From rank 0, with its descriptor.
     signboard,
   };
@@ -46,28 +51,37 @@ class Postbox : Pinned {
     virtual void read(const Note& note, const Descriptor& memory) = 0;
     // Called before each round of deliveries.
     virtual void tend() = 0;
+    // As a TransportContext's.
+    virtual void unmap_freed_memory() = 0;
+    virtual bool awaits_unmapping() const = 0;
 
    protected:
     ~Reader() = default;
   };
 
+  using Memory = std::shared_ptr<const Descriptor>;
+
   std::uint64_t name() const { return socket_.name(); }
 
   // Notes wait for their team's reader, since a send may be a peer's first GPU call.
   void add_reader(std::uint64_t team_key, Reader& reader) { readers_[team_key] = &reader; }
-  // Refuses later offers, and drops the team's unsent notes so that their descriptors may close.
+  // Drops the team's unsent notes, and answers later requests in its place.
   void close(const Team& team);
 
-  void send(const Team& team, Rank to, Note note, int descriptor = -1);
-  void send_to_others(const Team& team, const Note& note, int descriptor = -1);
+  void send(const Team& team, Rank to, Note note, const Memory& memory = {});
+  void send_to_others(const Team& team, const Note& note, const Memory& memory = {});
   // Delivers what has come, and sends what found no room before.
   void pump();
+
+  // For all readers.
+  void unmap_freed_memory();
+  bool awaits_unmapping() const;
 
  private:
   struct Letter {
     std::uint64_t to;
     Note note;
-    int descriptor;
+    Memory memory;
   };
 
   struct Arrival {

@@ -3,13 +3,17 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ep/plan_errors.h"
+
 namespace stretto::gpu {
 
 DeviceRoutes::DeviceRoutes(Binding& binding, const ep::Handle& handle)
     : binding_(binding),
       handle_(handle),
       blocks_(binding.blocks_for(handle.plan.sm_budget)),
-      report_(binding.device().pinned_memory().take(sizeof(PlanReport))) {
+      memory_(std::make_shared<std::vector<Stager::Block>>()),
+      report_(reinterpret_cast<PlanReport*>(
+          memory_->emplace_back(binding.device().take_pinned(sizeof(PlanReport))).get())) {
   const stretto_ep_routing_t& routing = handle.plan.routing;
   const std::uint32_t local_experts = routing.num_experts / handle.team.size();
   std::size_t bytes = 0;
@@ -19,20 +23,27 @@ DeviceRoutes::DeviceRoutes(Binding& binding, const ep::Handle& handle)
   const std::size_t routes = place(routing.num_tokens * routing.top_k * sizeof(Route));
   const std::size_t gaps = place(local_experts * sizeof(Gap));
   const std::size_t rows = place(sizeof *table_.rows);
+  const std::size_t plan_id = place(sizeof *table_.plan_id);
   const std::size_t remote_bytes = place(sizeof *table_.remote_bytes * blocks_ * mover_warps);
   const std::size_t open = place(sizeof(OpenCall));
 
-  memory_ = binding.device().memory().take(bytes);
-  table_ = {.routes = reinterpret_cast<Route*>(memory_.get() + routes),
-            .gaps = reinterpret_cast<Gap*>(memory_.get() + gaps),
-            .rows = reinterpret_cast<std::uint32_t*>(memory_.get() + rows),
-            .remote_bytes = reinterpret_cast<std::uint64_t*>(memory_.get() + remote_bytes),
-            .open_call = reinterpret_cast<OpenCall*>(memory_.get() + open),
+  std::byte* memory = take_memory(bytes);
+  table_ = {.routes = reinterpret_cast<Route*>(memory + routes),
+            .gaps = reinterpret_cast<Gap*>(memory + gaps),
+            .rows = reinterpret_cast<std::uint32_t*>(memory + rows),
+            .plan_id = reinterpret_cast<std::uint32_t*>(memory + plan_id),
+            .remote_bytes = reinterpret_cast<std::uint64_t*>(memory + remote_bytes),
+            .open_call = reinterpret_cast<OpenCall*>(memory + open),
             .top_k = routing.top_k,
             .experts_per_rank = Divisor(local_experts),
             .by_rank = handle.plan.layout == STRETTO_EP_LAYOUT_BY_RANK};
   std::memset(report(), 0,
               offsetof(PlanReport, rows_per_expert) + local_experts * sizeof(std::int32_t));
+}
+
+std::byte* DeviceRoutes::take_memory(std::size_t bytes) {
+  memory_bytes_ += bytes;
+  return memory_->emplace_back(binding_.device().take_memory(bytes)).get();
 }
 
 DeviceRoutes& DeviceRoutes::of(const ep::Handle& handle) {
@@ -62,8 +73,7 @@ void DeviceRoutes::describe(stretto_ep_handle_info_t& info) const {
   info.num_rows = report()->rows;
   info.dropped_rows = report()->dropped_rows;
   info.remote_bytes = moved_rows ? read_remote_bytes() : 0;
-  info.workspace_bytes = binding_.arenas().workspace_bytes() + BlockCache::bytes_of(memory_) +
-                         BlockCache::bytes_of(report_);
+  info.workspace_bytes = binding_.arenas().workspace_bytes() + memory_bytes_;
   if (info.rows_per_expert != nullptr) {
     std::copy_n(report()->rows_per_expert, std::size_t{table_.experts_per_rank},
                 info.rows_per_expert);
@@ -85,12 +95,17 @@ std::uint64_t DeviceRoutes::read_remote_bytes() const {
 }
 
 std::optional<RequestError> DeviceRoutes::complaint() const {
-  if (report()->illegal_slots != 0 || report()->dropped_rows == 0) {
-    return complaint_about_indices(*report(), handle_.plan.routing);
+  const PlanReport& found = *report();
+  if (found.illegal_slots != 0) {
+    return complaint_about_indices(found, handle_.plan.routing);
   }
-  return RequestError(UCC_ERR_NO_RESOURCE,
-                      fmt::format("{} rows do not fit the capacity of {}, and are dropped",
-                                  report()->dropped_rows, handle_.plan.capacity));
+  if (found.bad_index_on != 0) {
+    return ep::bad_index_on(handle_.team.describe(found.bad_index_on - 1));
+  }
+  if (found.overflow_on != 0) {
+    return ep::overflow_on(handle_.team.describe(found.overflow_on - 1));
+  }
+  return std::nullopt;
 }
 
 std::optional<RequestError> complaint_about_indices(const PlanReport& report,
@@ -99,7 +114,7 @@ std::optional<RequestError> complaint_about_indices(const PlanReport& report,
     return std::nullopt;
   }
   return RequestError(UCC_ERR_INVALID_PARAM,
-                      fmt::format("{} entries of topk_idx are outside -1 to {}, and count as -1",
+                      fmt::format("{} entries of topk_idx are outside -1 to {}",
                                   report.illegal_slots, routing.num_experts - 1));
 }
 

@@ -19,17 +19,19 @@ class DeviceRoutes : public ep::Routes {
   std::optional<RequestError> complaint() const;
 
   const RouteTable& table() const { return table_; }
-  PlanReport* report() const { return reinterpret_cast<PlanReport*>(report_.get()); }
+  PlanReport* report() const { return report_; }
   std::uint32_t blocks() const { return blocks_; }
+  // All that its kernels use.
+  std::shared_ptr<const void> memory() const { return memory_; }
 
   // Refuses a call unless the one that was sent and not yet received is `expected`.
   void require_open(std::optional<Op> expected) const;
 
-  std::uint32_t number = 0;     // Tells this handle from others, alike on every rank.
   bool moved_rows = false;      // A dispatch or combine has been posted.
   std::optional<Op> open_call;  // It has been sent, and not yet received.
 
  protected:
+  std::byte* take_memory(std::size_t bytes);
   // Copies from the device, without waiting for any kernel.
   void read(Bytes to, const void* from) const;
 
@@ -40,8 +42,9 @@ class DeviceRoutes : public ep::Routes {
 
   const ep::Handle& handle_;
   std::uint32_t blocks_;
-  BlockCache::Block memory_;
-  BlockCache::Block report_;
+  std::shared_ptr<std::vector<Stager::Block>> memory_;
+  std::size_t memory_bytes_ = sizeof(PlanReport);
+  PlanReport* report_;
   RouteTable table_{};
 };
 

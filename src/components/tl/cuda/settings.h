@@ -14,15 +14,22 @@ inline constexpr NumberSetting sm_budget_setting{
 inline constexpr BytesSetting window_size_setting{
     "TL_CUDA_WINDOW_SIZE",
     "64M",
-    "GPU memory that each rank of a team holds for staging, from the team's first GPU call on. "
-    "Larger calls take several rounds.",
+    "GPU memory that each rank of a team holds for staging, once its calls need it. Larger calls "
+    "take several rounds.",
     {.least = 64 * kib, .most = 2048 * mib, .team_wide = true}};
+
+inline constexpr NumberSetting windows_setting{
+    "TL_CUDA_WINDOWS",
+    "2",
+    "How many teams of a process get a whole window for collectives on memory that peers cannot "
+    "map. Others stage in about 2 MiB. Expert calls and copy_engine always get one.",
+    {}};
 
 inline constexpr BytesSetting ring_size_setting{
     "TL_CUDA_RING_SIZE",
     "16M",
-    "GPU memory that each rank of a team holds for what others send it, in equal shares. A send "
-    "that fits its share ends without the receive.",
+    "GPU memory that each rank of a team holds for what others send it, from its first message "
+    "on, in equal shares. A send that fits its share ends without the receive.",
     {.least = 256 * kib, .most = 2048 * mib, .team_wide = true}};
 
 inline constexpr NumberSetting mappings_setting{
@@ -53,6 +60,7 @@ struct Settings {
   explicit Settings(const Config& config)
       : sm_budget(config.get(sm_budget_setting)),
         window_bytes(config.get(window_size_setting)),
+        windows(config.get(windows_setting)),
         ring_bytes(config.get(ring_size_setting)),
         mappings(config.get(mappings_setting)),
         wait_seconds(config.get(wait_timeout_setting)),
@@ -61,6 +69,7 @@ struct Settings {
 
   std::uint64_t sm_budget;
   std::uint64_t window_bytes;
+  std::uint64_t windows;
   std::uint64_t ring_bytes;
   std::uint64_t mappings;
   double wait_seconds;

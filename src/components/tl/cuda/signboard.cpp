@@ -50,9 +50,6 @@ std::uint64_t Signboard::open_call() const {
 
 void Signboard::release() const {
   constexpr std::uint64_t past_every_call = std::uint64_t{1} << 62;
-  if (ended_calls() == calls_) {
-    return;
-  }
   if (std::uint64_t nobody = read(quitter()); nobody == 0) {
     const Quit quit{team_.rank() + 1, first_awaited().value_or(team_.rank())};
     std::atomic_ref(quitter()).compare_exchange_strong(nobody, std::bit_cast<std::uint64_t>(quit));

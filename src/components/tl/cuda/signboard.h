@@ -40,6 +40,7 @@ class Signboard : Pinned {
   // Returns the next call's number, in the high bits.
   std::uint64_t begin_call(double patience_seconds);
 
+  bool has_open_calls() const { return ended_calls() != calls_; }
   // Lets this rank's stream run past all its waits. Peers may write again, so call it until then.
   void release() const;
   std::optional<Error> failure() const;

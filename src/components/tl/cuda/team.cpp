@@ -8,6 +8,7 @@
 #include "core/context.h"
 #include "core/matmul_call.h"
 #include "core/selector.h"
+#include "core/staging/device_memory.h"
 #include "core/staging/stager.h"
 #include "ep/handle.h"
 
@@ -52,6 +53,7 @@ CudaTeam::~CudaTeam() {
     binding_.reset();
     matmuls_.close();
     device_.reset();
+    release_empty_slabs(team_.context(), Heap::never);
   }
 }
 
@@ -60,7 +62,7 @@ void CudaTeam::open_device(const Call& call) const {
     Stager::release_streams(team_.context());
     const int ordinal = device_for(sample_buffer(call));
     const PrimaryContext::Entered entered(context_.emplace(ordinal));
-    device_.emplace(ordinal, *context_, settings_);
+    device_.emplace(ordinal, *context_, settings_, Stager::of(team_.context()));
   }
 }
 
@@ -166,6 +168,7 @@ std::unique_ptr<Task> CudaTeam::make_task(const Algorithm& algorithm, Call& call
     case Op::count:
       return make_count(team_, call, *device_);
     case Op::plan:
+      connect_windows(team_, *binding_);
       return make_plan(team_, call, *binding_, method == Method::low_latency);
     case Op::dispatch:
       return make_dispatch(team_, call, *binding_, method == Method::low_latency);
@@ -186,6 +189,7 @@ std::unique_ptr<Task> CudaTeam::make_collective(Method method, Call& call) {
     return make_one_shot(team_, call, *binding_);
   }
   if (method == Method::copy_engine) {
+    connect_windows(team_, *binding_);
     return make_copy_engine(team_, call, *binding_);
   }
   return make_bulk(team_, call, *binding_, method == Method::two_shot);

@@ -16,6 +16,19 @@ Steps agree_on_worst(Team& team, std::uint32_t round, Link& link) {
   }
 }
 
+Steps await_answer(const Team& team, const Arenas& arenas, Part part, Rank peer) {
+  co_await Until([&] {
+    team.check(true);
+    return arenas.shares_with(part, peer).has_value() || team.has_lost(peer);
+  });
+}
+
+Steps await_answers(const Team& team, const Arenas& arenas, Part part) {
+  for (Rank peer = 0; peer < team.size(); ++peer) {
+    co_await await_answer(team, arenas, part, peer);
+  }
+}
+
 Steps vote(Team& team, Binding* binding, Link& worst) {
   worst = binding != nullptr ? Link::same_gpu : Link::none;
   co_await agree_on_worst(team, 0, worst);
@@ -23,9 +36,13 @@ Steps vote(Team& team, Binding* binding, Link& worst) {
     co_return;
   }
   Arenas& arenas = binding->arenas();
-  arenas.offer_new_regions();
-  co_await Until([&arenas] { return arenas.all_answered(); });
-  const bool shared = arenas.workspace_is_shared() &&
+  arenas.offer_to_all(Part::mailbox);
+  co_await await_answers(team, arenas, Part::mailbox);
+  if (arenas.shares_with_all(Part::mailbox)) {
+    binding->slabs().follow_heap();
+    co_await Until([binding] { return binding->slabs().all_answered(); });
+  }
+  const bool shared = arenas.shares_with_all(Part::mailbox) &&
                       cudaStreamSynchronize(binding->device().side_stream()) == cudaSuccess;
   worst = shared ? binding->worst_link() : Link::none;
   co_await agree_on_worst(team, 1, worst);
@@ -42,13 +59,6 @@ Steps share_signboard(Team& team, Binding& binding, Link& worst) {
   });
   worst = binding.signboard() != nullptr ? binding.worst_link() : Link::none;
   co_await agree_on_worst(team, 2, worst);
-}
-
-Steps await_contact(const Team& team, const Arenas& arenas, Rank peer) {
-  co_await Until([&] {
-    team.check(true);
-    return arenas.shares_with(peer).has_value();
-  });
 }
 
 }  // namespace
@@ -68,12 +78,33 @@ bool vote_on_signboard(Team& team, Binding& binding) {
 
 bool connect_pair(Team& team, Binding& binding, Rank peer) {
   Arenas& arenas = binding.arenas();
-  if (!arenas.shares_with(peer).has_value()) {
-    arenas.offer_workspace(peer);
-    team.context().run_to_end(await_contact(team, arenas, peer),
-                              fmt::format("the first GPU call with {}", team.describe(peer)));
+  for (const Part part : {Part::mailbox, Part::rings}) {
+    if (!arenas.shares_with(part, peer).has_value()) {
+      const PrimaryContext::Entered entered(binding.device().context());
+      arenas.offer(part, peer);
+      team.context().run_to_end(await_answer(team, arenas, part, peer),
+                                fmt::format("the first GPU call with {}", team.describe(peer)));
+    }
+    if (arenas.shares_with(part, peer) != true) {
+      return false;
+    }
   }
-  return arenas.shares_with(peer).value_or(false);
+  return true;
+}
+
+void connect_windows(Team& team, Binding& binding) {
+  Arenas& arenas = binding.arenas();
+  arenas.require_window();
+  if (arenas.shares_with_all(Part::window)) {
+    return;
+  }
+  team.context().run_to_end(await_answers(team, arenas, Part::window), "sharing the GPUs' windows");
+  for (Rank peer = 0; peer < team.size(); ++peer) {
+    if (arenas.shares_with(Part::window, peer) == false) {
+      fail(UCC_ERR_NO_RESOURCE, "{} and this rank cannot map each other's window",
+           team.describe(peer));
+    }
+  }
 }
 
 }  // namespace stretto::gpu

@@ -14,4 +14,8 @@ bool vote_on_signboard(Team& team, Binding& binding);
 // The same for two ranks. It blocks only until the peer has made any GPU call in this team.
 bool connect_pair(Team& team, Binding& binding, Rank peer);
 
+// Gives all ranks of a bound team their whole windows. It blocks the first time, until each peer's
+// progress has answered.
+void connect_windows(Team& team, Binding& binding);
+
 }  // namespace stretto::gpu

@@ -7,10 +7,7 @@
 
 namespace stretto::gpu {
 
-// What peers would do with a buffer.
-enum class Access : std::uint8_t { load, store };
-
-// Whether they can address it, as far as the host knows at post, or why not.
+// Whether peers can address a buffer, as far as the host knows at post, or why not.
 enum class Way : std::uint8_t { direct, not_yet, too_short, unshareable, no_room, refused };
 
 constexpr std::string_view describe(Way way) {

@@ -4,7 +4,8 @@ namespace stretto::hier {
 
 Bytes Tiers::device_scratch(const void* sample, std::size_t bytes) const {
   Stager& stager = Stager::of(hierarchy.team.context());
-  return {script->scratch.emplace_back(stager.take_beside(sample, bytes)).get(), bytes};
+  script->scratch.push_back(stager.take_on_device(stager.copier_for(sample), bytes));
+  return {script->scratch.back().get(), bytes};
 }
 
 void Tiers::finish_average(const Call& call, Bytes sum) const {

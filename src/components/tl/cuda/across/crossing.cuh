@@ -42,7 +42,9 @@ class Crossing : protected Mover<NoPort> {
         crossing_(params),
         geography_(params.ferry.geography),
         format_(params.format),
-        ferry_(params.ferry, exchange.fabric, session_) {}
+        ferry_(params.ferry, exchange.fabric, session_) {
+    session_.follow_plan(*table_.plan_id);
+  }
 
   __device__ bool begin() {
     if (exchange_.lacks_buffers && *table_.rows != 0) {

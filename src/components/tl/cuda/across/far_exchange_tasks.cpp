@@ -54,6 +54,7 @@ class FarTask : public NearTask {
     const std::uint32_t signature = near.exchange.fabric.signature;
     FarParams<NearParams> far{near, crossing_};
     far.near.exchange.fabric.bulk_copies = false;  // Parcels may be behind PCIe.
+    far.near.exchange.fabric.writes_to_peers = false;
     far.crossing.ferry = harbour_.ferry_for(routes.ledger(), signature);
     far.crossing.routes = routes.all_routes();
     far.crossing.places = routes.places();

@@ -48,7 +48,7 @@ class FarPlanTask final : public PlanTask {
     const std::uint64_t needed =
         std::uint64_t{2} * (1 + harbour.geography().most_berths) *
         tally_parcel_bytes({handle_.plan.routing.num_experts, team.size()});
-    require(needed <= 2 * binding().fabric_for(call).half_window_bytes,
+    require(needed <= std::uint64_t{2} * binding().fabric_for(call).half_window_bytes,
             "{} experts need a UCC_TL_CUDA_WINDOW_SIZE of at least {}",
             handle_.plan.routing.num_experts, round_up(needed, 2 * line_bytes));
   }

@@ -15,8 +15,8 @@ class FarRoutes final : public DeviceRoutes {
         harbour_(harbour),
         slots_(handle.plan.routing.num_tokens * handle.plan.routing.top_k) {
     const std::size_t places = harbour.geography().exits() * (handle.plan.routing.num_tokens + 1);
-    memory_ = binding_.device().memory().take(sizeof(FarLedger) + slots_ * sizeof(Route) +
-                                              places * sizeof(std::uint32_t));
+    ledger_ = reinterpret_cast<FarLedger*>(
+        take_memory(sizeof(FarLedger) + slots_ * sizeof(Route) + places * sizeof(std::uint32_t)));
   }
 
   void describe(stretto_ep_handle_info_t& info) const override {
@@ -24,7 +24,7 @@ class FarRoutes final : public DeviceRoutes {
     if (binding_.failure()) {
       return;
     }
-    info.workspace_bytes += harbour_.dock_bytes() + BlockCache::bytes_of(memory_);
+    info.workspace_bytes += harbour_.dock_bytes();
     if (moved_rows) {
       FarLedger copy{};
       read(bytes_of(copy), ledger());
@@ -33,7 +33,7 @@ class FarRoutes final : public DeviceRoutes {
     }
   }
 
-  FarLedger* ledger() const { return reinterpret_cast<FarLedger*>(memory_.get()); }
+  FarLedger* ledger() const { return ledger_; }
   Route* all_routes() const { return reinterpret_cast<Route*>(ledger() + 1); }
   std::uint32_t* places() const { return reinterpret_cast<std::uint32_t*>(all_routes() + slots_); }
 
@@ -43,7 +43,7 @@ class FarRoutes final : public DeviceRoutes {
  private:
   const Harbour& harbour_;
   std::size_t slots_;
-  BlockCache::Block memory_;
+  FarLedger* ledger_;
 };
 
 }  // namespace stretto::gpu

@@ -1,6 +1,7 @@
 #include "components/tl/cuda/across/far_team.h"
 
 #include "components/tl/cuda/algorithms.h"
+#include "core/staging/device_memory.h"
 #include "core/staging/stager.h"
 #include "ep/handle.h"
 
@@ -12,6 +13,7 @@ FarTeam::~FarTeam() {
     const PrimaryContext::Entered entered(*context_);
     harbour_.reset();
     device_.reset();
+    release_empty_slabs(team_.context(), Heap::never);
   }
 }
 
@@ -20,7 +22,7 @@ void FarTeam::open_device(const stretto_ep_routing_t& routing) const {
     Stager::release_streams(team_.context());
     const int ordinal = device_for(routing.topk_idx);
     const PrimaryContext::Entered entered(context_.emplace(ordinal));
-    device_.emplace(ordinal, *context_, settings_);
+    device_.emplace(ordinal, *context_, settings_, Stager::of(team_.context()));
     device_->load(survey_kernel().function);
   }
 }

@@ -57,7 +57,7 @@ class Ferry {
   // These two are for single threads, which have synchronised with all that wrote the parcel.
   __device__ void send(std::uint32_t exit, std::uint32_t round, std::uint32_t tokens,
                        std::uint32_t bytes, std::uint64_t capacity = 0) {
-    *reinterpret_cast<ParcelHeader*>(outgoing(exit, round)) = {params_.signature, tokens, capacity};
+    *reinterpret_cast<ParcelHeader*>(outgoing(exit, round)) = {signature(), tokens, capacity};
     put(exit, round, 0, bytes, parcel_signal());
   }
 
@@ -70,7 +70,7 @@ class Ferry {
     if (const std::uint32_t berth = threadIdx.x; berth < geography_.berths) {
       const Rank guest = geography_.docks[geography_.dock_of_berth(berth)].peer;
       if (await_signal(guest, parcel_signal(), earlier_rounds_ + round + 1) &&
-          header_of(incoming(berth, round)).signature != params_.signature) {
+          header_of(incoming(berth, round)).signature != signature()) {
         session_.fail(Cause::mismatch, far_rank(guest));
       }
     }
@@ -88,6 +88,7 @@ class Ferry {
   }
 
  private:
+  __device__ std::uint32_t signature() const { return params_.signature + session_.plan_id(); }
   __device__ std::uint32_t parcel_signal() const { return 2 * lane_; }
   __device__ std::uint32_t answer_signal() const { return 2 * lane_ + 1; }
 

@@ -25,8 +25,13 @@ Harbour::Harbour(Team& team, Device* device, Postbox& postbox, const Settings& s
     }
   } catch (const Error& error) {
     log.warn("rank {} cannot use its GPU: {}", team.rank(), error.what());
+    binding_.reset();
   }
-  open_channels(vote_on_binding(node_, binding_ ? &*binding_ : nullptr), settings);
+  const bool is_bound = vote_on_binding(node_, binding_ ? &*binding_ : nullptr);
+  if (is_bound) {
+    connect_windows(node_, *binding_);
+  }
+  open_channels(is_bound, settings);
 }
 
 void Harbour::prepare(Device& device, Postbox& postbox, const Settings& settings,
@@ -36,16 +41,17 @@ void Harbour::prepare(Device& device, Postbox& postbox, const Settings& settings
     device.load(kernel);
   }
   allocate_docks(device.ordinal());
-  lanes_ = device.memory().take(sizeof(Lanes));
+  lanes_ = device.take_memory(sizeof(Lanes));
   check(cudaMemsetAsync(lanes_.get(), 0, sizeof(Lanes), device.side_stream()), "clearing lanes");
   binding_.emplace(node_, device, postbox, settings, log, &team_);
+  binding_->arenas().allocate(Part::window);
 }
 
 void Harbour::allocate_docks(int ordinal) {
   if (team_.context().config().get(parcels_on_gpu_setting)) {
     // A proxy can copy to mapped memory even while the program waits in cudaFree.
     const std::size_t bytes = round_up(dock_bytes(), page_bytes(ordinal));
-    gpu_docks_.emplace(ordinal, bytes).map(create_device_memory(ordinal, bytes), 0, bytes);
+    gpu_docks_.emplace(ordinal, bytes).create(0, bytes);
     ferry_.docks = gpu_docks_->bytes().data();
     return;
   }

@@ -35,7 +35,7 @@ class Harbour : Pinned {
   FerryParams ferry_;
   std::unique_ptr<void, DestroyWith<cudaFreeHost>> pinned_docks_;
   std::optional<AddressRange> gpu_docks_;
-  BlockCache::Block lanes_;
+  Stager::Block lanes_;
   std::optional<proxy::Channels> channels_;
   std::optional<Binding> binding_;
   std::optional<double> deserted_since_;

@@ -19,6 +19,18 @@ class Bulk : Mover<BlockPort> {
     if (blockIdx.x == 0 && warp_in_block() == 0) {
       greet();
     }
+    if (fabric_.writes_to_peers) {
+      session_.begin_writing();
+    }
+    move_blocks();
+    session_.end_writing();
+  }
+
+ private:
+  static constexpr std::uint32_t longest_slice = 1 << 30;
+  static constexpr std::uint32_t pieces_per_stripe = 32;
+
+  __device__ void move_blocks() {
     if (!hear(params_.own) || !ranks_agree()) {
       return;
     }
@@ -44,10 +56,6 @@ class Bulk : Mover<BlockPort> {
     finish();
   }
 
- private:
-  static constexpr std::uint32_t longest_slice = 1 << 30;
-  static constexpr std::uint32_t pieces_per_stripe = 32;
-
   __device__ const Leg& leg(Rank peer) const { return transfers_.legs[peer]; }
   __device__ bool has_terms() const { return transfers_.folds || params_.two_shots; }
   __device__ bool shoots_through_window() const { return params_.two_shots && !delivers_; }
@@ -55,12 +63,13 @@ class Bulk : Mover<BlockPort> {
 
   // The host may finish a mapping at any time, so one warp decides for all peers.
   __device__ void greet() const {
+    const bool has_whole_window = from_lane(0, session_.inbox().advertised.has_whole_window) != 0;
     const bool visible = is_mapped(params_.source);
     const bool accepts = is_mapped(params_.destination);
 #pragma unroll 1
     for (Rank peer = lane(); peer < fabric_.ranks; peer += warp_size) {
       session_.greet_one(
-          peer, visible, accepts,
+          peer, visible, accepts, has_whole_window,
           BlockPort{visible ? place_of(leg(peer).from, params_.source, peer) : 0,
                     accepts ? place_of(leg(peer).to, params_.destination, peer) : 0,
                     leg(peer).sent_bytes, transfers_.longest_block, params_.own.port.lineage});
@@ -76,7 +85,7 @@ class Bulk : Mover<BlockPort> {
   }
 
   __device__ bool is_mapped(const Exposure& exposure) const {
-    bool mapped = exposure.needed_bytes <= session_.advertised_bytes();
+    bool mapped = exposure.needed_slabs <= session_.advertised_slabs();
 #pragma unroll 1
     for (Rank peer = lane(); peer < fabric_.ranks; peer += warp_size) {
       mapped = mapped && start_for(exposure, peer) != 0;
@@ -117,8 +126,11 @@ class Bulk : Mover<BlockPort> {
     const std::uint32_t slices = staged + (shoots_through_window() ? 1 : 0);
     slice_bytes_ = shoots_through_window() ? params_.shot_bytes : longest_slice;
     if (slices != 0) {
-      const auto lines = static_cast<std::uint32_t>(fabric_.half_window_bytes / line_bytes);
-      slice_bytes_ = std::min(slice_bytes_, lines / slices * line_bytes);
+      if (!session_.all_attendees(
+              [](const Attendee& rank) { return rank.has_whole_window != 0; })) {
+        half_window_bytes_ = params_.small_half_window_bytes;
+      }
+      slice_bytes_ = std::min(slice_bytes_, half_window_bytes_ / line_bytes / slices * line_bytes);
     }
   }
 
@@ -128,10 +140,12 @@ class Bulk : Mover<BlockPort> {
     return std::min<std::uint64_t>(left, slice_bytes_);
   }
 
-  __device__ std::byte* first_shot(Rank owner) const { return fabric_.window(owner, round_); }
+  __device__ std::byte* first_shot(Rank owner) const {
+    return fabric_.window(owner, 0) + round_ % 2 * half_window_bytes_;
+  }
   __device__ std::byte* staged_slice(Rank from, Rank to) const {
     const std::uint64_t slice = (shoots_through_window() ? 1 : 0) + (params_.one_source ? 0 : to);
-    return fabric_.window(from, round_) + slice * slice_bytes_;
+    return first_shot(from) + slice * slice_bytes_;
   }
 
   // This round's slice of the block that `peer` has for this rank.
@@ -282,6 +296,7 @@ class Bulk : Mover<BlockPort> {
   const BulkParams& params_;
   const Transfers& transfers_ = params_.transfers;
   std::uint64_t longest_block_ = 0;
+  std::uint32_t half_window_bytes_ = fabric_.half_window_bytes;
   std::uint32_t slice_bytes_ = 0;
   std::uint64_t round_ = 0;
   bool delivers_ = false;

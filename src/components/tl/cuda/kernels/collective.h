@@ -51,9 +51,9 @@ constexpr std::uint64_t longest_one_shot_block(Rank ranks) {
 // on the device, so that a graph gains from mappings that are made after its capture.
 struct Exposure {
   const std::byte* start = nullptr;
-  // In the arena: where `start` lies, and how much of the arena must be advertised.
+  // In the arena: where `start` lies, and the serial number of its slab.
   std::uint64_t offset = 0;
-  std::uint64_t needed_bytes = unlimited;
+  std::uint64_t needed_slabs = unlimited;
   // By address: pinned memory that says where each rank has `start`, or zero while it has not.
   const std::uint64_t* addresses = nullptr;
   std::uint64_t known_addresses[most_ranks]{};  // What that said at post, which spares a slow load.
@@ -86,6 +86,7 @@ struct BulkParams {
   Rank senders;
   std::uint32_t piece_shift;
   std::uint32_t shot_bytes;  // The most of a slice that passes through the window in a round.
+  std::uint32_t small_half_window_bytes;  // Until all ranks have their whole windows.
   Transfers transfers;
 };
 

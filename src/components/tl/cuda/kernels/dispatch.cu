@@ -37,6 +37,12 @@ class Dispatch : Exchange<DispatchPort> {
       : Exchange(params.exchange, /*sums_rows=*/false), params_(params), format_(params.format) {}
 
   __device__ void run() {
+    move_rows();
+    session_.end_writing();
+  }
+
+ private:
+  __device__ void move_rows() {
     if (!start()) {
       tile_.await_loads();  // Shared memory must outlast them.
       return;
@@ -54,7 +60,6 @@ class Dispatch : Exchange<DispatchPort> {
     finish();
   }
 
- private:
   __device__ bool casts() const { return params_.cast != STRETTO_EP_CAST_NONE; }
 
   // A warp's first piece loads while the greetings travel, if it is first with or without rounds.
@@ -67,6 +72,7 @@ class Dispatch : Exchange<DispatchPort> {
       prefetch_extras(piece.row);
       load(piece.row, piece);
     }
+    session_.begin_writing();
     if (!begin(params_.offer)) {
       return false;
     }

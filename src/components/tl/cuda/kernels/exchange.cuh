@@ -43,7 +43,9 @@ class Exchange : protected Mover<Port> {
       : Mover<Port>(params.fabric),
         exchange_(params),
         table_(params.table),
-        stages_own_rows_(sums_rows && !table_.by_rank) {}
+        stages_own_rows_(sums_rows && !table_.by_rank) {
+    session_.follow_plan(fresh(*table_.plan_id));
+  }
 
   __device__ void greet(const Offer<Port>& offer) {
     if (exchange_.lacks_buffers && *table_.rows != 0) [[unlikely]] {

@@ -10,12 +10,14 @@ namespace stretto::gpu {
 inline constexpr std::uint32_t plan_warps = 32;
 inline constexpr std::uint32_t plan_threads = plan_warps * warp_size;
 
-// A tally is an array of counters: slots for each expert, tokens for each rank, and then two more.
+// A tally is an array of counters: slots for each expert, tokens for each rank, and then three
+// more.
 struct TallyIndex {
   STRETTO_HOST_DEVICE std::uint32_t of_rank(Rank rank) const { return experts + rank; }
-  STRETTO_HOST_DEVICE std::uint32_t routed_tokens() const { return experts + ranks; }
-  STRETTO_HOST_DEVICE std::uint32_t illegal_slots() const { return experts + ranks + 1; }
-  STRETTO_HOST_DEVICE std::uint32_t size() const { return experts + ranks + 2; }
+  STRETTO_HOST_DEVICE std::uint32_t illegal_slots() const { return experts + ranks; }
+  STRETTO_HOST_DEVICE std::uint32_t routed_tokens() const { return experts + ranks + 1; }
+  STRETTO_HOST_DEVICE std::uint32_t overflow() const { return experts + ranks + 2; }
+  STRETTO_HOST_DEVICE std::uint32_t size() const { return experts + ranks + 3; }
 
   std::uint32_t experts;
   Rank ranks;
@@ -26,6 +28,9 @@ struct PlanReport {
   std::uint64_t rows;
   std::uint64_t dropped_rows;
   std::uint32_t illegal_slots;
+  // A rank plus one, or zero. All ranks find the same.
+  std::uint32_t bad_index_on;
+  std::uint32_t overflow_on;
   std::int32_t rows_per_expert[most_experts];
 };
 
@@ -72,11 +77,16 @@ struct PlanParams {
   Divisor packets_per_peer;
 };
 
-// A rank is told the counts of all ranks, and of its own experts or, to arrange by them, of all.
-// A packet holds two.
+// A rank is told the counts of its own experts or, to arrange by them, of all; then those of all
+// ranks, and of illegal slots. A packet holds two.
 constexpr std::uint32_t experts_told(TallyIndex index, std::uint32_t experts_per_rank,
                                      bool by_rank) {
   return by_rank ? experts_per_rank : index.experts;
+}
+
+constexpr std::uint32_t counts_told(TallyIndex index, std::uint32_t experts_per_rank,
+                                    bool by_rank) {
+  return experts_told(index, experts_per_rank, by_rank) + index.ranks + 1;
 }
 
 // A plan sorts slots into buckets, which are the ranks or the experts. Its dynamic shared memory

@@ -21,7 +21,7 @@ class RollCall {
     tell_all(&Mailbox::presences, 0);
     RankSet missed = 0;
     for (Rank peer = lane(); peer < fabric_.ranks; peer += warp_size) {
-      if (fresh(fabric_.status->lost[peer]) != 0 || !hear(&Mailbox::presences, peer)) {
+      if (is_lost(fabric_, peer) || !hear(&Mailbox::presences, peer)) {
         missed |= RankSet{1} << peer;
         mask_if_healthy(peer);
       }

@@ -28,6 +28,7 @@ struct RouteTable {
   Route* routes;                // [T, K]
   Gap* gaps;                    // Each local expert's padding. By rank, one from N to the capacity.
   std::uint32_t* rows;          // N.
+  std::uint32_t* plan_id;       // Which of the team's calls planned it, alike on all ranks.
   std::uint64_t* remote_bytes;  // What each warp of the latest dispatch or combine counted.
   OpenCall* open_call;
   std::uint32_t top_k;

@@ -18,7 +18,7 @@ class Session {
       : fabric_(fabric),
         attendees_(attendees),
         clock_{fresh(inbox().clock.calls), fresh(inbox().clock.barriers)},
-        advertised_bytes_(inbox().advertised_bytes),
+        advertised_slabs_(inbox().advertised.slabs),
         healthy_(inbox().failure == 0) {}
 
   __device__ Mailbox& inbox() const { return fabric_.mailbox(fabric_.rank); }
@@ -27,9 +27,29 @@ class Session {
     return fabric_.masks && attendees_[rank].blocks == 0;
   }
   __device__ bool healthy() const { return healthy_; }
-  __device__ std::uint64_t advertised_bytes() const { return advertised_bytes_; }
+  __device__ std::uint64_t advertised_slabs() const { return advertised_slabs_; }
+  __device__ std::uint64_t calls() const { return clock_.calls; }
+  __device__ std::uint32_t plan_id() const { return plan_id_; }
   __device__ std::uint64_t barriers() const { return clock_.barriers; }
   __device__ std::uint32_t packet_set() const { return clock_.calls % packet_sets; }
+
+  // Before greeting. Ranks must then also agree on the run of a plan that the call follows.
+  __device__ void follow_plan(std::uint32_t id) { plan_id_ = id; }
+
+  // Before hearing, in a kernel that may write to its peers' buffers. The last warp has time for
+  // it.
+  __device__ void begin_writing() {
+    if (threadIdx.x == blockDim.x - 1) {
+      healthy_ = healthy_ && gpu::begin_writing(fabric_, clock_.calls);
+    }
+  }
+
+  // At the end of that kernel. Every path to it has passed a barrier since its last such write.
+  __device__ void end_writing() const {
+    if (threadIdx.x == 0) {
+      gpu::end_writing(fabric_);
+    }
+  }
 
   __device__ void fail(Cause cause, Rank culprit) {
     give_up(fabric_, cause, culprit);
@@ -76,8 +96,8 @@ class Session {
       return;
     }
     // The host may advertise more at any time, so one thread decides for all peers.
-    const bool visible = from_lane(0, offer.needed_bytes <= advertised_bytes_ ? 1 : 0) != 0;
-    const Attendee self{fabric_.signature, static_cast<std::uint16_t>(gridDim.x), visible};
+    const bool visible = from_lane(0, offer.needed_slabs <= advertised_slabs_ ? 1 : 0) != 0;
+    const Attendee self{signature(), static_cast<std::uint16_t>(gridDim.x), visible};
     const std::uint32_t word = warp_in_block();
 #pragma unroll 1
     for (Rank peer = lane(); word <= offer.word_count && peer < fabric_.ranks; peer += warp_size) {
@@ -88,8 +108,10 @@ class Session {
 
   // In place of `greet`, where each peer is told something else. For a single thread.
   template <class Port>
-  __device__ void greet_one(Rank peer, bool visible, bool accepts, const Port& port) const {
-    const Attendee self{fabric_.signature, static_cast<std::uint16_t>(gridDim.x), visible, accepts};
+  __device__ void greet_one(Rank peer, bool visible, bool accepts, bool has_whole_window,
+                            const Port& port) const {
+    const Attendee self{fabric_.signature, static_cast<std::uint16_t>(gridDim.x), visible, accepts,
+                        has_whole_window};
     Packet* places = fabric_.mailbox(peer).greetings[packet_set()][fabric_.rank];
     send(places[0], std::bit_cast<std::uint64_t>(self));
     for (std::uint32_t word = 0; word < Offer<Port>::word_count; ++word) {
@@ -234,16 +256,18 @@ class Session {
   }
 
  private:
+  __device__ std::uint32_t signature() const { return fabric_.signature + plan_id_; }
+
   __device__ void admit(Rank peer, Attendee attendee) {
     if ((absent_ >> peer & 1) != 0) [[unlikely]] {
-      attendee = {.signature = fabric_.signature, .blocks = 0, .visible = 1};
+      attendee = {.signature = signature(), .blocks = 0, .visible = 1};
     }
     attendees_[peer] = attendee;
     check(peer, attendee);
   }
 
   __device__ void check(Rank peer, Attendee attendee) {
-    if (healthy_ && attendee.signature != fabric_.signature) [[unlikely]] {
+    if (healthy_ && attendee.signature != signature()) [[unlikely]] {
       fail(Cause::mismatch, peer);
     }
   }
@@ -261,8 +285,9 @@ class Session {
   const Fabric& fabric_;
   Attendee* attendees_;
   Clock clock_;
-  std::uint64_t advertised_bytes_;
+  std::uint64_t advertised_slabs_;
   RankSet absent_ = 0;  // At the start of the call. They say zero to everything.
+  std::uint32_t plan_id_ = 0;
   bool healthy_;
 };
 

@@ -64,6 +64,9 @@ class Sorter {
       arrange_by_expert();
       __syncthreads();
     }
+    if (block() == 0 && warp_in_block() == plan_warps - 1) {
+      report_faults();
+    }
     assign();
     if (!one_block) {
       session_.end();
@@ -84,6 +87,9 @@ class Sorter {
     zero_by_block(own_, plan_shared_bytes(index_.size(), buckets_, params_.sorting_warps) /
                             sizeof(std::uint32_t));
     __syncthreads();
+    if (block() == 0 && threadIdx.x == plan_threads - 1) {
+      *table_.plan_id = static_cast<std::uint32_t>(session_.calls());
+    }
     if (one_block) {
       session_.make_way();
     }
@@ -125,7 +131,9 @@ class Sorter {
   __device__ std::uint32_t experts_told() const {
     return gpu::experts_told(index_, table_.experts_per_rank, by_rank);
   }
-  __device__ std::uint32_t counts_told() const { return experts_told() + index_.ranks; }
+  __device__ std::uint32_t counts_told() const {
+    return gpu::counts_told(index_, table_.experts_per_rank, by_rank);
+  }
   __device__ std::uint32_t counter_told(Rank listener, std::uint32_t place) const {
     const std::uint32_t first_expert = by_rank ? listener * table_.experts_per_rank : 0;
     return place < experts_told() ? first_expert + place : index_.of_rank(place - experts_told());
@@ -136,6 +144,10 @@ class Sorter {
       return;
     }
     const std::uint32_t counter = counter_told(rank_, place);
+    if (counter == index_.illegal_slots()) {
+      atomicMax(&all_[counter], counted != 0 ? peer + 1 : 0);
+      return;
+    }
     atomicAdd(&all_[counter], counted);
     if (peer < rank_) {
       atomicAdd(&earlier_[counter], counted);
@@ -218,6 +230,9 @@ class Sorter {
       }
     }
     dropped = warp_sum(dropped);
+    if (dropped != 0 && lane() == 0) [[unlikely]] {
+      atomicMax(&all_[index_.overflow()], rank + 1);
+    }
     if (reports && lane() == 0) {
       report_rows(rows, std::max(dropped, rows - clamp_row(rows)));
       if (offsets != nullptr) {
@@ -231,6 +246,29 @@ class Sorter {
     params_.report->rows = rows;
     params_.report->dropped_rows = dropped;
     params_.report->illegal_slots = own_[index_.illegal_slots()];
+  }
+
+  // Every rank has all counts and capacities, so none has to be told. With exact sizing the caller
+  // waits for the request, and so learns in time.
+  __device__ void report_faults() const {
+    std::uint32_t overflow_on = all_[index_.overflow()];
+#pragma unroll 1
+    for (Rank rank = lane(); by_rank && rank < index_.ranks; rank += warp_size) {
+      overflow_on = all_[index_.of_rank(rank)] > limit_of(rank) ? rank + 1 : overflow_on;
+    }
+    overflow_on = params_.plan.drop_overflow != 0 ? 0 : __reduce_max_sync(all_lanes, overflow_on);
+    const std::uint32_t bad_index_on = all_[index_.illegal_slots()];
+    if (lane() != 0) {
+      return;
+    }
+    params_.report->bad_index_on = bad_index_on;
+    params_.report->overflow_on = overflow_on;
+    if ((bad_index_on | overflow_on) != 0 && fabric_.halts && params_.plan.capacity != 0)
+        [[unlikely]] {
+      halt(fabric_, bad_index_on != 0
+                        ? failure_word(fabric_, Cause::bad_index, far_rank(bad_index_on - 1))
+                        : failure_word(fabric_, Cause::overflow, far_rank(overflow_on - 1)));
+    }
   }
 
   __device__ void report_expert_rows() const {

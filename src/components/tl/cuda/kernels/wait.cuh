@@ -1,16 +1,9 @@
-// The one way in which a kernel waits for another rank, and how it gives up.
+// The one way in which a kernel waits for another rank.
 #pragma once
 
-#include <bit>
-
-#include "components/tl/cuda/kernels/ptx.cuh"
+#include "components/tl/cuda/kernels/failure.cuh"
 
 namespace stretto::gpu {
-
-template <class T>
-__device__ volatile T& fresh(T& place) {
-  return place;
-}
 
 // One thread of each of `blocks` blocks calls it. The last finds their writes done, and the count
 // ready for the next kernel.
@@ -24,30 +17,11 @@ __device__ inline bool is_last_block(std::uint32_t& finished, std::uint32_t bloc
   return last;
 }
 
-// Tells this rank's host and the kernels of all ranks. An earlier failure is kept.
-__device__ __noinline__ inline void give_up(const Fabric& fabric, Cause cause, Rank culprit) {
-  const Failure mine{cause, static_cast<std::uint8_t>(fabric.rank),
-                     static_cast<std::uint8_t>(culprit), 0};
-  const auto word = std::bit_cast<std::uint32_t>(mine);
-  const std::uint32_t earlier = atomicCAS(&fabric.mailbox(fabric.rank).failure, 0, word);
-  fresh(fabric.status->failure) = earlier != 0 ? earlier : word;
-  // A rank whose host stops it may have been masked, and must not take the others along.
-  const bool spreads = earlier == 0 && !(fabric.masks && cause == Cause::aborted);
-#pragma unroll 1
-  for (Rank peer = 0; spreads && peer < fabric.ranks; ++peer) {
-    if ((fabric.mapped_ranks >> peer & 1) != 0) {
-      fresh(fabric.mailbox(peer).failure) = word;
-    }
-  }
-}
-
 // Tells this rank's host, and stops the peer's kernels in case it is still alive.
 __device__ inline void mask_rank(const Fabric& fabric, Rank peer) {
-  const Failure verdict{Cause::masked, static_cast<std::uint8_t>(fabric.rank),
-                        static_cast<std::uint8_t>(peer), 0};
   fresh(fabric.status->lost[peer]) = 1;
   fresh(fabric.status->awaited[peer]) = 0;
-  fresh(fabric.mailbox(peer).failure) = std::bit_cast<std::uint32_t>(verdict);
+  fresh(fabric.mailbox(peer).failure) = failure_word(fabric, Cause::masked, peer);
   __threadfence_system();
 }
 
@@ -56,11 +30,15 @@ __device__ inline bool goes_on(const Fabric& fabric) {
   return fresh(fabric.mailbox(fabric.rank).failure) == 0;
 }
 
+__device__ inline bool is_lost(const Fabric& fabric, Rank peer) {
+  return fresh(fabric.status->lost[peer]) != 0 ||
+         (fabric.masks && fresh(fabric.mailbox(fabric.rank).has_quit[peer]) != 0);
+}
+
 // `since` is zero at a wait's first check. Returns it for the next, or zero after giving up.
 __device__ __noinline__ inline std::uint64_t check_wait(const Fabric& fabric, Rank peer,
                                                         std::uint64_t since) {
-  const std::uint64_t time = ptx::nanoseconds();
-  since = since != 0 ? since : time;
+  since = since != 0 ? since : ptx::nanoseconds();
   fresh(fabric.status->awaited[peer]) = 1;  // Again, since a wait that has ended clears it.
   if (fresh(fabric.mailbox(fabric.rank).failure) != 0 || fresh(fabric.status->abort) != 0) {
     give_up(fabric, Cause::aborted, peer);
@@ -68,15 +46,15 @@ __device__ __noinline__ inline std::uint64_t check_wait(const Fabric& fabric, Ra
   }
   // Another block of this rank may be waiting out a peer that it will mask.
   const std::uint64_t patience = fabric.patience_ns * (fabric.masks && peer == fabric.rank ? 4 : 1);
-  // The timer follows the wall clock, and so may step back.
-  const bool late = time > since && time - since > patience;
-  if (!late && fresh(fabric.status->lost[peer]) == 0) {
+  const bool late = has_passed(since, patience);
+  const bool has_exited = fresh(fabric.status->exited[peer]) != 0;
+  if (!late && !has_exited && !is_lost(fabric, peer)) {
     return since;
   }
   if (fabric.masks && peer != fabric.rank) {
     mask_rank(fabric, peer);
   } else {
-    give_up(fabric, late ? Cause::timed_out : Cause::aborted, peer);
+    give_up(fabric, has_exited ? Cause::exited : late ? Cause::timed_out : Cause::aborted, peer);
   }
   return 0;
 }

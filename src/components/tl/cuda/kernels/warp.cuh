@@ -49,9 +49,6 @@ __device__ T running_sum(T value) {
   return value;
 }
 
-// A bit for each rank.
-using RankSet = std::uint64_t;
-
 __device__ inline RankSet union_of(RankSet own) {
   const RankSet high = __reduce_or_sync(all_lanes, static_cast<std::uint32_t>(own >> 32));
   return high << 32 | __reduce_or_sync(all_lanes, static_cast<std::uint32_t>(own));

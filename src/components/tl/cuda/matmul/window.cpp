@@ -47,11 +47,11 @@ void MatmulWindows::allocate(Device& device) {
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, kernel), "loading the matmul's kernels");
   }
-  gemm_workspace_ = device.memory().take(Gemm::workspace_bytes);
+  gemm_workspace_ = device.take_memory(Gemm::workspace_bytes);
   stride_ = round_up(window_bytes_, page_bytes(device.ordinal()));
-  own_window_ = create_device_memory(device.ordinal(), stride_);
   range_.emplace(device.ordinal(), team_.size() * stride_);
-  range_->map(own_window_, team_.rank() * stride_, stride_);
+  range_->create(team_.rank() * stride_, stride_);
+  own_window_ = range_->share(team_.rank() * stride_);
 }
 
 Steps MatmulWindows::connect(Channel& channel) {

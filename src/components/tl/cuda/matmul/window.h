@@ -38,7 +38,7 @@ class MatmulWindows : Pinned {
   std::size_t window_bytes_;
   std::size_t stride_ = 0;
   std::optional<AddressRange> range_;
-  BlockCache::Block gemm_workspace_;
+  Stager::Block gemm_workspace_;
   // The rest is for connecting.
   Descriptor own_window_;
   DescriptorSocket socket_;

@@ -1,0 +1,33 @@
+#include "core/faults/fail_stop.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "config/core_settings.h"
+#include "core/context.h"
+#include "core/faults/lookout.h"
+
+namespace stretto {
+
+bool stream_failures_are_fatal(const Team& team) {
+  enum Choice : std::uint8_t { automatic, always };
+  const auto choice = team.context().config().get(settings::exit_on_failure);
+  return choice == always || (choice == automatic && !team.outlives_losses());
+}
+
+void end_process(Team& team, std::string_view cause) {
+  team.context().lookout().spread_news();
+  team.root().log_history_once();
+  end_process(team.context().log(), cause);
+}
+
+void end_process(const Logger& log, std::string_view cause) {
+  log.error(
+      "ending the process, so that nothing uses a failed call's output: {}. A program that handles "
+      "failures can set UCC_EXIT_ON_FAILURE=n",
+      cause);
+  std::fflush(stdout);
+  std::_Exit(EXIT_FAILURE);
+}
+
+}  // namespace stretto
