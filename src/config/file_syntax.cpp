@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "config/text_file.h"
 
 namespace stretto {
 namespace {
@@ -11,7 +12,6 @@ namespace {
 constexpr std::size_t most_entries = 10'000;
 constexpr std::size_t longest_name = 200;
 constexpr std::size_t none = std::string_view::npos;
-constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 
 bool is_blank_or_comment(std::string_view text) {
   return text.empty() || text[0] == '#' || text[0] == ';';
@@ -42,14 +42,6 @@ void refuse_lookalikes(std::string_view text) {
             "'{}' holds a no-break space, or a typographic quote or dash. Type the plain one",
             shortened(text));
   }
-}
-
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-  text.remove_prefix(line.size());
-  text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(text.size(), 1));
-  // Files that were joined have a mark at each one's start.
-  return trim(line.substr(line.starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
 }
 
 class FileParser {

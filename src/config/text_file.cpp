@@ -1,11 +1,21 @@
 #include "config/text_file.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <memory>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace stretto {
+namespace {
+
+std::string_view without_byte_order_mark(std::string_view text) {
+  constexpr std::string_view mark = "\xEF\xBB\xBF";
+  return text.substr(text.starts_with(mark) ? mark.size() : 0);
+}
+
+}  // namespace
 
 std::string read_text_file(const std::string& path, std::size_t most_mebibytes) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"),
@@ -21,7 +31,14 @@ std::string read_text_file(const std::string& path, std::size_t most_mebibytes) 
   require(text.size() <= most_mebibytes * mib, "{} is over the limit of {} MiB", path,
           most_mebibytes);
   require(text.find('\0') == text.npos, "{} holds zero bytes: save it as UTF-8, not UTF-16", path);
-  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+  return std::string(without_byte_order_mark(text));
+}
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  text.remove_prefix(line.size());
+  text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(text.size(), 1));
+  return trim(without_byte_order_mark(line));  // Files that were joined have one at each start.
 }
 
 }  // namespace stretto

@@ -56,6 +56,7 @@ refuses_file() { # PATTERN PRINTF_TEXT [FLAG]
 }
 refuses_file 'pattern:3: 2 ranks need 4 counts, and this matrix has 3' '[collective]\ncounts = {1,2\n3}'
 refuses_file "pattern:2: a count takes .* not 'two'" '\ncounts = {1,two,3,4}'
+refuses_file "pattern:3: a count takes .* not 'two'" '\r\r\ncounts = {1,two,3,4}'
 refuses_file 'pattern:1: the type must be ALLTOALLV' 'type = ALLREDUCE'
 refuses_file 'ends before the }' 'counts = {1,2,3,4'
 refuses_file 'without any counts' ''

@@ -66,6 +66,9 @@ printf '\xEF\xBB\xBF[format]\r\nversion = 1.0\r\n\r\n[collective] ; first\r\nTYP
 checked --np 2 -c alltoallv --gen "file:name=$scratch/a pattern@nrep=2"
 prints_times 2 '^ +21 +84 '
 prints_times 2 '^ +0 +0 '
+tr -d '\n' <"$scratch/a pattern" >"$scratch/only CR"
+checked --np 2 -c alltoallv --gen "file:name=$scratch/only CR"
+prints '^ +21 +84 ' '^ +0 +0 '
 
 make_preload saboteur
 sabotaged() { # STATUS SABOTAGE PATTERN FLAG...

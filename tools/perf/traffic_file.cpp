@@ -4,7 +4,6 @@
 //   type = ALLTOALLV
 //   counts = { 1, 2
 //              3, 4 }
-#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -22,7 +21,7 @@ class Parser {
  public:
   explicit Parser(Rank ranks) : ranks_(ranks) {}
 
-  void take_line(std::string_view line) {
+  void parse_line(std::string_view line) {
     line = trim(line.substr(0, line.find_first_of("#;")));
     if (inside_braces_) {
       take_counts(line);
@@ -77,11 +76,9 @@ std::vector<Traffic> read_traffic_file(const std::string& path, Rank ranks) {
   Parser parser(ranks);
   std::size_t line_number = 0;
   try {
-    for (std::size_t start = 0; start <= text.size();) {
-      const std::size_t end = std::min(text.find('\n', start), text.size());
+    for (std::string_view rest = text; !rest.empty() || line_number == 0;) {
       ++line_number;
-      parser.take_line(std::string_view(text).substr(start, end - start));
-      start = end + 1;
+      parser.parse_line(take_line(rest));
     }
     return parser.finish();
   } catch (const Error& error) {
