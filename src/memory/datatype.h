@@ -66,6 +66,8 @@ class Datatype {
   // A predefined type's place in `predefined_types`.
   std::size_t index() const { return handle_ >> UCC_DATATYPE_SHIFT; }
 
+  bool is_integer() const { return generic() == nullptr && handle_ <= UCC_DT_UINT128; }
+
   bool contiguous() const {
     return generic() == nullptr || (generic()->ops.flags & UCC_GENERIC_DT_OPS_FLAG_CONTIG) != 0;
   }

@@ -81,6 +81,17 @@ void fold_singly(std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
   fold_blocks<Format, Op, 1>(out, terms, 0, bytes, divisor);
 }
 
+template <class Integer>
+void average_integers(std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
+  for (std::size_t at = 0; at < bytes; at += sizeof(Integer)) {
+    IntegerAverage<Integer> average;
+    for (const std::byte* term : terms) {
+      average.add(Plain<Integer>::read(term + at), divisor);
+    }
+    Plain<Integer>::write(out + at, average.result(divisor));
+  }
+}
+
 template <class Format, class Op, std::size_t VectorBytes>
 void fold_vectors(std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
   constexpr std::size_t lanes = VectorBytes / sizeof(typename Format::Value);
@@ -145,7 +156,7 @@ constexpr KernelsByOperator integer_kernels() {
   kernels[UCC_OP_BAND] = kernel_for<Cpu, Plain<std::uint8_t>, BitAnd>();
   kernels[UCC_OP_BOR] = kernel_for<Cpu, Plain<std::uint8_t>, BitOr>();
   kernels[UCC_OP_BXOR] = kernel_for<Cpu, Plain<std::uint8_t>, BitXor>();
-  kernels[UCC_OP_AVG] = fold_singly<Plain<Integer>, Average>;
+  kernels[UCC_OP_AVG] = average_integers<Integer>;
   return kernels;
 }
 

@@ -35,12 +35,44 @@ struct Sum : Operator {
   }
 };
 
+// Of floating-point numbers.
 struct Average : Sum {
   template <class T>
   static constexpr T finish(T total, Rank divisor) {
-    using Divisor = std::conditional_t<std::is_floating_point_v<T>, T, std::int64_t>;
-    return static_cast<T>(total / static_cast<Divisor>(divisor));
+    return total / static_cast<T>(divisor);
   }
+};
+
+// The exact average of integers, rounded towards zero. Each term is divided first, so nothing needs
+// a wider type: the sum of the quotients may wrap, but the average is in range and wraps back.
+template <class T>
+struct IntegerAverage {
+  using Promoted = decltype(+T{});
+  static constexpr bool is_signed = static_cast<T>(-1) < T{1};
+
+  constexpr void add(T term, Rank divisor) {
+    const auto by = static_cast<Promoted>(divisor);
+    const Promoted quotient = term / by;
+    auto remainder = static_cast<std::int64_t>(term - quotient * by);
+    quotients += wrapping(quotient);
+    if (remainder < 0) {
+      --quotients;
+      remainder += divisor;
+    }
+    remainders += remainder;
+  }
+
+  constexpr T result(Rank divisor) const {
+    const auto floor = static_cast<T>(quotients + remainders / divisor);
+    if constexpr (is_signed) {
+      return static_cast<T>(floor + (floor < 0 && remainders % divisor != 0 ? 1 : 0));
+    } else {
+      return floor;
+    }
+  }
+
+  decltype(wrapping(T{})) quotients = 0;
+  std::uint64_t remainders = 0;  // Each is below the divisor.
 };
 
 struct Product : Operator {
@@ -50,12 +82,26 @@ struct Product : Operator {
   }
 };
 
+// A NaN on either side is the result. Two selections vectorise where one joint condition does not.
+template <class T>
+constexpr T unless_nan(T chosen, T right) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return right == right ? chosen : right;  // NOLINT(misc-redundant-expression)
+  } else {
+    return chosen;
+  }
+}
+
 struct Max : Operator {
-  static constexpr auto combine(auto left, auto right) { return right > left ? right : left; }
+  static constexpr auto combine(auto left, auto right) {
+    return unless_nan(right > left ? right : left, right);
+  }
 };
 
 struct Min : Operator {
-  static constexpr auto combine(auto left, auto right) { return right < left ? right : left; }
+  static constexpr auto combine(auto left, auto right) {
+    return unless_nan(right < left ? right : left, right);
+  }
 };
 
 struct Logical {

@@ -32,14 +32,13 @@ void store(std::byte* to, T value) {
   std::memcpy(to, &value, x87 ? 10 : sizeof value);
 }
 
-bool is_integer(Datatype type) { return type.handle() <= UCC_DT_UINT128; }
 bool is_complex(Datatype type) { return type.handle() >= UCC_DT_FLOAT32_COMPLEX; }
 
 bool is_defined(Datatype type, ucc_reduction_op_t op) {
   if (op == UCC_OP_SUM || op == UCC_OP_PROD || op == UCC_OP_AVG) {
     return true;
   }
-  return op <= UCC_OP_MIN ? !is_complex(type) : op <= UCC_OP_BXOR && is_integer(type);
+  return op <= UCC_OP_MIN ? !is_complex(type) : op <= UCC_OP_BXOR && type.is_integer();
 }
 
 // Every width is worked in 128 bits, and cut back to its own after each step.
@@ -56,10 +55,23 @@ void reference_integer(Datatype type, ucc_reduction_op_t op, std::byte* out, con
     const Uint128 by_op[] = {a + b,  a * b,  less(a, b) ? b : a, less(b, a) ? b : a,
                              a && b, a || b, !a != !b,           a & b,
                              a | b,  a ^ b};
-    a = cut(by_op[op == UCC_OP_AVG ? UCC_OP_SUM : op]);
+    a = op == UCC_OP_AVG ? a : cut(by_op[op]);
   }
   if (op == UCC_OP_AVG) {
-    a = is_signed ? Uint128(Int128(a) / Int128(terms.size())) : a / terms.size();
+    // The exact sum is `high` times 2^64, and `low`. It is divided as a magnitude.
+    Int128 high = 0;
+    Uint128 low = 0;
+    for (const std::byte* term : terms) {
+      const Uint128 value = cut(load<Uint128>(term, type.bytes()));
+      low += std::uint64_t(value);
+      high += (is_signed ? Int128(value) >> 64 : Int128(value >> 64)) + Int128(low >> 64);
+      low = std::uint64_t(low);
+    }
+    const bool is_negative = high < 0;
+    const Uint128 upper = is_negative ? -high - (low != 0) : high;
+    low = std::uint64_t(is_negative ? -low : low);
+    a = (upper / terms.size() << 64) + (upper % terms.size() << 64 | low) / terms.size();
+    a = is_negative ? -a : a;
   } else if (op >= UCC_OP_LAND && op <= UCC_OP_LXOR) {
     a = a != 0;
   }
@@ -100,7 +112,7 @@ void reference(Datatype type, ucc_reduction_op_t op, std::byte* out, const Terms
     store(out, narrow(reference_real<float>(op, terms, read)));
   };
   const std::size_t part_bytes = type.bytes() / (is_complex(type) ? 2 : 1);
-  if (is_integer(type)) {
+  if (type.is_integer()) {
     reference_integer(type, op, out, terms);
   } else if (type.handle() == UCC_DT_FLOAT16) {
     half(from_float16, to_float16);
@@ -123,7 +135,7 @@ void fill(Datatype type, Bytes vector, std::uint64_t seed) {
     std::byte* to = vector.data() + at;
     const std::uint64_t draw = hash_of(seed, at);
     const long double real = (static_cast<int>(draw % 17) - 8) / (is_complex(type) ? 1.0L : 0.7L);
-    if (is_integer(type)) {
+    if (type.is_integer()) {
       const Uint128 bits = draw % 4 == 0 ? 0 : Uint128(hash_of(draw)) << 64 | hash_of(draw, 1);
       std::memcpy(to, &bits, part_bytes);
     } else if (part_bytes == 2) {
@@ -210,6 +222,46 @@ TEST_P(OnEachCpu, EveryTypeAndOperatorMatchesTheReferenceOrIsRefused) {
                 check_fold(Reduction(type, op, GetParam()), count, terms, alias));
           }
         }
+      }
+    }
+  }
+}
+
+TEST_P(OnEachCpu, MaxAndMinKeepANanFromAnyTerm) {
+  constexpr std::size_t count = 150;
+  constexpr Rank term_count = 3;
+  for (const Datatype type :
+       {Datatype(UCC_DT_FLOAT16), Datatype(UCC_DT_BFLOAT16), Datatype(UCC_DT_FLOAT32),
+        Datatype(UCC_DT_FLOAT64), Datatype(UCC_DT_FLOAT128)}) {
+    const std::size_t bytes = count * type.bytes();
+    std::vector<std::byte> memory((term_count + 1) * bytes);
+    fill(type, memory, 1);
+    Terms terms;
+    for (Rank term = 0; term < term_count; ++term) {
+      terms.push_back(&memory[term * bytes]);
+    }
+    for (std::size_t index = 0; index < count; ++index) {  // All ones are a NaN in every type.
+      std::memset(&memory[index % term_count * bytes + index * type.bytes()], 0xff, type.bytes());
+    }
+    const auto is_nan = [&](const std::byte* value) {
+      switch (type.handle()) {
+        case UCC_DT_FLOAT16:
+          return std::isnan(from_float16(load<std::uint16_t>(value)));
+        case UCC_DT_BFLOAT16:
+          return std::isnan(from_bfloat16(load<std::uint16_t>(value)));
+        case UCC_DT_FLOAT32:
+          return std::isnan(load<float>(value));
+        case UCC_DT_FLOAT64:
+          return std::isnan(load<double>(value));
+        default:
+          return std::isnan(load<long double>(value));
+      }
+    };
+    for (const ucc_reduction_op_t op : {UCC_OP_MAX, UCC_OP_MIN}) {
+      const Bytes out = Bytes(memory).last(bytes);
+      Reduction(type, op, GetParam()).fold(out, terms);
+      for (std::size_t at = 0; at < bytes; at += type.bytes()) {
+        ASSERT_TRUE(is_nan(&out[at])) << type.name() << ' ' << reduction_names[op] << " at " << at;
       }
     }
   }

@@ -43,6 +43,23 @@ __device__ std::uint64_t fold_as(Terms terms) {
   return word;
 }
 
+// One element at a time, since divisions are long and this is rare.
+template <class Integer>
+__device__ std::uint64_t average_integers(Terms terms) {
+  std::uint64_t word = 0;
+#pragma unroll 1
+  for (std::uint32_t shift = 0; shift < 64; shift += 8 * sizeof(Integer)) {
+    fold::IntegerAverage<Integer> average;
+#pragma unroll 1
+    for (Rank term = 0; term < terms.count; ++term) {
+      average.add(static_cast<Integer>(terms.first[term * terms.stride] >> shift), terms.count);
+    }
+    const auto bits = static_cast<std::make_unsigned_t<Integer>>(average.result(terms.count));
+    word |= std::uint64_t{bits} << shift;
+  }
+  return word;
+}
+
 template <class Element, class Value = Element>
 __device__ std::uint64_t fold_numbers(ucc_reduction_op_t op, Terms terms) {
   switch (op) {
@@ -55,7 +72,11 @@ __device__ std::uint64_t fold_numbers(ucc_reduction_op_t op, Terms terms) {
     case UCC_OP_MIN:
       return fold_as<fold::Min, Element, Value>(terms);
     default:
-      return fold_as<fold::Average, Element, Value>(terms);
+      if constexpr (std::is_integral_v<Element>) {
+        return average_integers<Element>(terms);
+      } else {
+        return fold_as<fold::Average, Element, Value>(terms);
+      }
   }
 }
 
