@@ -47,7 +47,12 @@ constexpr std::array catalogue{
 
     entry(alltoallv, "pairwise", alltoall_pairwise, "pairs swap blocks, a window at a time"),
     alias(alltoallv, "hybrid", alltoall_pairwise, "pairwise"),
-    alias(alltoallv, "onesided", alltoall_pairwise, "pairwise"),
+    ChannelAlgorithm{{.op = alltoallv,
+                      .name = "onesided",
+                      .summary = "with a work buffer, senders say where their blocks land",
+                      .runs_as = "pairwise",
+                      .is_one_sided = true},
+                     alltoallv_onesided},
 
     entry(barrier, "knomial", barrier_knomial, "dissemination with a radix"),
 

@@ -12,7 +12,7 @@ Collective allgather_batched, allgather_bruck, allgather_knomial, allgather_line
 Collective allgatherv_knomial;
 Collective allreduce_direct, allreduce_direct_two_shot, allreduce_double_tree, allreduce_knomial;
 Collective allreduce_ring, allreduce_sra_knomial;
-Collective alltoall_bruck, alltoall_pairwise;
+Collective alltoall_bruck, alltoall_pairwise, alltoallv_onesided;
 Collective barrier_knomial, fanin_knomial, fanout_knomial;
 Collective bcast_double_tree, bcast_knomial, bcast_sag_knomial;
 Collective gather_knomial, gather_linear;

@@ -25,8 +25,11 @@ Context& context_of(ucc_context_h context) { return live(context, "the context")
 
 Team& team_of(ucc_team_h team) {
   Team* formed = live(team, "the team").team();
-  require(formed != nullptr,
-          "the team is still forming, failed to form, or does not include this rank");
+  if (formed == nullptr) [[unlikely]] {
+    context_of(&team->owner);
+    fail(UCC_ERR_INVALID_PARAM,
+         "the team is still forming, failed to form, or does not include this rank");
+  }
   return *formed;
 }
 

@@ -35,7 +35,7 @@ ucc_status_t guarded(const char* function, Body body) noexcept {
 }
 
 template <class T>
-T& not_null(T* pointer, const char* argument) {
+[[gnu::always_inline]] inline T& not_null(T* pointer, const char* argument) {
   require(pointer != nullptr, "{} is NULL", argument);
   return *pointer;
 }
@@ -47,6 +47,10 @@ unsigned number_in(const Enum& value) {
   unsigned number = 0;
   std::memcpy(&number, &value, sizeof number);
   return number;
+}
+
+inline std::uint64_t flags_of(const ucc_coll_args_t& args) {
+  return (args.mask & UCC_COLL_ARGS_FIELD_FLAGS) != 0 ? args.flags : 0;
 }
 
 // Fills in the fields of an attr struct that its mask asks for.

@@ -2,9 +2,43 @@
 
 #include <algorithm>
 
+#include "api/open_mpi.h"
 #include "config/core_settings.h"
 
 namespace stretto::api {
+namespace {
+
+[[gnu::noinline]] void check_displacement(std::uintptr_t base, std::uint64_t start,
+                                          std::size_t element_bytes, Rank rank) {
+  const std::ptrdiff_t offset = BufferReader::offset_of(start, element_bytes);
+  std::uintptr_t address = 0;
+  require(!__builtin_add_overflow(base, offset, &address) &&
+              (offset <= static_cast<std::ptrdiff_t>(BufferReader::most_bytes) || base == 0),
+          "the block of rank {}, at displacement {}, is outside the address space", rank,
+          static_cast<std::int64_t>(start));
+}
+
+// UCC's narrow displacements are unsigned, but Open MPI passes its arrays of int as they are.
+[[gnu::cold, gnu::noinline]] std::uint64_t widen(std::int32_t negative, const Context& context) {
+  return is_open_mpi(context.config()) ? static_cast<std::uint64_t>(std::int64_t{negative})
+                                       : static_cast<std::uint32_t>(negative);
+}
+
+}  // namespace
+
+void BufferReader::check_length(std::uint64_t count, std::size_t element_bytes) {
+  std::size_t bytes = 0;
+  require(!__builtin_mul_overflow(count, element_bytes, &bytes) && bytes <= most_bytes,
+          "{} elements of {} bytes overflow the address space", count, element_bytes);
+}
+
+std::uint64_t BufferReader::displacement_of(const ucc_coll_buffer_info_v_t& info, Rank rank) const {
+  if ((flags_ & UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT) != 0) {
+    return info.displacements[rank];
+  }
+  const std::int32_t narrow = reinterpret_cast<const std::int32_t*>(info.displacements)[rank];
+  return narrow >= 0 ? narrow : widen(narrow, context_);
+}
 
 Buffer BufferReader::blocks(const ucc_coll_buffer_info_v_t& info, Use use) {
   const Rank ranks = call_.group.size;
@@ -14,9 +48,7 @@ Buffer BufferReader::blocks(const ucc_coll_buffer_info_v_t& info, Use use) {
     for (Rank rank = 0; rank < ranks; ++rank) {
       const std::uint64_t count = count_of(info, rank);
       const std::uint64_t start =
-          info.displacements == nullptr || count == 0
-              ? next
-              : entry(info.displacements, rank, UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT);
+          info.displacements == nullptr || count == 0 ? next : displacement_of(info, rank);
       visit(rank, start, count);
       next = start + count;
     }
@@ -31,6 +63,9 @@ Buffer BufferReader::blocks(const ucc_coll_buffer_info_v_t& info, Use use) {
     // The elements between blocks make the round trip too, so that they keep their values.
     std::uint64_t extent = 0;
     for_each_block([&](Rank, std::uint64_t start, std::uint64_t count) {
+      require(start <= most_bytes && count <= most_bytes,
+              "a generic type that is not contiguous cannot have {} elements at displacement {}",
+              count, static_cast<std::int64_t>(start));
       extent = std::max(extent, start + count);
     });
     const Bytes copy = packed(type, info.buffer, extent, use == Use::read ? use : Use::update);
@@ -42,8 +77,12 @@ Buffer BufferReader::blocks(const ucc_coll_buffer_info_v_t& info, Use use) {
   PooledArray<Bytes> blocks(ranks);
   Bytes sample;
   for_each_block([&](Rank rank, std::uint64_t start, std::uint64_t count) {
+    if (!is_small(start | count | element_bytes)) [[unlikely]] {
+      check_length(count, element_bytes);
+      check_displacement(base, start, element_bytes, rank);
+    }
     blocks[rank] = {reinterpret_cast<std::byte*>(base + start * element_bytes),
-                    bytes_in(count, element_bytes)};
+                    count * element_bytes};
     require(count == 0 || base != 0 || start != 0, "a buffer with {} elements for rank {} is NULL",
             count, rank);
     sample = sample.empty() ? blocks[rank] : sample;

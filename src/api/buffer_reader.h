@@ -38,20 +38,42 @@ class BufferReader {
   Buffer blocks(const ucc_coll_buffer_info_v_t& info, Use use);
 
   std::uint64_t count_of(const ucc_coll_buffer_info_v_t& info, Rank rank) const {
-    return entry(&not_null(info.counts, "counts"), rank, UCC_COLL_ARGS_FLAG_COUNT_64BIT);
+    const std::uint64_t* counts = &not_null(info.counts, "counts");
+    return (flags_ & UCC_COLL_ARGS_FLAG_COUNT_64BIT) != 0
+               ? counts[rank]
+               : reinterpret_cast<const std::uint32_t*>(counts)[rank];
   }
 
   // Whether some buffer had bytes, or came with a memory type.
-  bool has_seen_kind() const { return kind_known_ || kind_declared_; }
+  bool has_seen_kind() const { return evidence_ != Evidence::none; }
+
+  // In elements. A negative one has wrapped round.
+  std::uint64_t displacement_of(const ucc_coll_buffer_info_v_t& info, Rank rank) const;
+
+  // The address space that Linux gives a process.
+  static constexpr std::uint64_t most_bytes = std::uint64_t{1} << 47;
 
   static std::size_t bytes_in(std::uint64_t count, std::size_t element_bytes) {
+    if (!is_small(count | element_bytes)) [[unlikely]] {
+      check_length(count, element_bytes);
+    }
+    return count * element_bytes;
+  }
+
+  static std::ptrdiff_t offset_of(std::uint64_t displacement, std::size_t element_bytes) {
+    const auto elements = static_cast<std::int64_t>(displacement);
     std::ptrdiff_t bytes = 0;
-    require(!__builtin_mul_overflow(count, element_bytes, &bytes),
-            "{} elements of {} bytes overflow", count, element_bytes);
+    require(!__builtin_mul_overflow(elements, element_bytes, &bytes),
+            "a displacement of {} elements overflows the address space", elements);
     return bytes;
   }
 
  private:
+  // The product of two such numbers needs no check.
+  static bool is_small(std::uint64_t number) { return number < std::uint64_t{1} << 23; }
+  [[gnu::cold, gnu::noinline]] static void check_length(std::uint64_t count,
+                                                        std::size_t element_bytes);
+
   template <class Info>
   Bytes run(Datatype type, const Info& info, std::uint64_t count, Use use) {
     if (!type.contiguous()) [[unlikely]] {
@@ -63,11 +85,6 @@ class BufferReader {
     return bytes;
   }
 
-  std::uint64_t entry(const std::uint64_t* array, Rank rank, std::uint64_t wide_flag) const {
-    return (flags_ & wide_flag) != 0 ? array[rank]
-                                     : reinterpret_cast<const std::uint32_t*>(array)[rank];
-  }
-
   // An empty buffer's pointer means nothing, and its declared kind counts only if no other is
   // known.
   void note_memory(unsigned declared, Bytes bytes) {
@@ -76,12 +93,13 @@ class BufferReader {
     if (!bytes.empty()) [[likely]] {
       const MemoryKind kind =
           unknown ? context_.classify(bytes.data()) : static_cast<MemoryKind>(declared);
-      call_.memory =
-          kind_known_ && kind != call_.memory ? common_kind(context_, kind, call_.memory) : kind;
-      kind_known_ = true;
-    } else if (!unknown && !kind_known_) {
+      call_.memory = evidence_ == Evidence::bytes && kind != call_.memory
+                         ? common_kind(context_, kind, call_.memory)
+                         : kind;
+      evidence_ = Evidence::bytes;
+    } else if (!unknown && evidence_ != Evidence::bytes) {
       call_.memory = static_cast<MemoryKind>(declared);
-      kind_declared_ = true;
+      evidence_ = Evidence::declaration;
     }
   }
 
@@ -100,8 +118,8 @@ class BufferReader {
   const Context& context_;
   Call& call_;
   std::uint64_t flags_;
-  bool kind_known_ = false;
-  bool kind_declared_ = false;
+  enum class Evidence : std::uint8_t { none, declaration, bytes };  // Of the memory kind.
+  Evidence evidence_ = Evidence::none;
 };
 
 }  // namespace stretto::api

@@ -19,6 +19,74 @@ Task& postable_task_of(ucc_coll_req_h request) {
   return task;
 }
 
+namespace {
+
+// What most calls keep to. Any other bit takes the slower way below.
+constexpr std::uint64_t usual_fields = UCC_COLL_ARGS_FIELD_FLAGS | UCC_COLL_ARGS_FIELD_TAG |
+                                       UCC_COLL_ARGS_FIELD_CB | UCC_COLL_ARGS_FIELD_ACTIVE_SET;
+constexpr std::uint64_t usual_flags = call_flags & ~std::uint64_t{UCC_COLL_ARGS_FLAG_PERSISTENT};
+
+std::unique_ptr<Task> route(Translation translation, Team& team) {
+  Router* router = team.router();
+  return router != nullptr
+             ? router->make_task(std::move(translation.call), translation.kind_is_known)
+             : team.make_task(std::move(translation.call));
+}
+
+// Upstream runs its one-sided algorithm only for a call like this, and gives any other the usual
+// meaning.
+const Candidate* one_sided_choice(const ucc_coll_args_t& args, const Team& team) {
+  const bool has_flags = (args.mask & UCC_COLL_ARGS_FIELD_FLAGS) != 0;
+  if (number_in(args.coll_type) != UCC_COLL_TYPE_ALLTOALLV ||
+      (args.mask & UCC_COLL_ARGS_FIELD_GLOBAL_WORK_BUFFER) == 0 ||
+      (has_flags && (args.flags & UCC_COLL_ARGS_FLAG_MEM_MAPPED_BUFFERS) == 0) ||
+      (flags_of(args) & UCC_COLL_ARGS_FLAG_IN_PLACE) != 0) {
+    return nullptr;
+  }
+  const unsigned declared = number_in(args.dst.info_v.mem_type);
+  const MemoryKind memory = declared < UCC_MEMORY_TYPE_UNKNOWN
+                                ? static_cast<MemoryKind>(declared)
+                                : team.context().classify(args.dst.info_v.buffer);
+  const Candidate* choice = team.one_sided_choice(memory);
+  if (choice != nullptr && memory != MemoryKind::host) {
+    fail(UCC_ERR_NOT_SUPPORTED, "a one-sided alltoallv takes host memory only");
+  }
+  return choice;
+}
+
+[[gnu::noinline]] Task* make_unusual_task(const ucc_coll_args_t& args, ucc_team& handle) {
+  Team& team = *handle.team();
+  const ucc_context& context = handle.owner;
+  context.version.refuse_unknown("ucc_coll_args_t::mask", args.mask, call_fields);
+  context.version.refuse_unknown("ucc_coll_args_t::flags", flags_of(args), call_flags);
+
+  const Candidate* one_sided = one_sided_choice(args, team);
+  Translation translation =
+      one_sided != nullptr
+          ? translate_one_sided(args, team, handle.order,
+                                context.mappings.segment_of_destination(args, team.rank()))
+          : translate(args, team, handle.order);
+  Call& call = *translation.call;
+  if (one_sided == nullptr) {
+    context.mappings.check_buffers(args, call, team.rank());
+  }
+  handle.order.label(call, (args.mask & UCC_COLL_ARGS_FIELD_TAG) != 0, team);
+  std::unique_ptr<Task> task = one_sided != nullptr
+                                   ? team.make_task(*one_sided, std::move(translation.call))
+                                   : route(std::move(translation), team);
+  handle.order.count(task->call(), team);
+  return task.release();
+}
+
+Task* make_task(const ucc_coll_args_t& args, ucc_team& handle, Team& team) {
+  if ((args.mask & ~usual_fields) != 0 || (flags_of(args) & ~usual_flags) != 0 ||
+      !handle.order.posts_in_order()) [[unlikely]] {
+    return make_unusual_task(args, handle);
+  }
+  return route(translate(args, team, handle.order), team).release();
+}
+
+}  // namespace
 }  // namespace stretto::api
 
 // These three are most of a short call's cost, so all that they call is compiled into them.
@@ -30,12 +98,7 @@ Task& postable_task_of(ucc_coll_req_h request) {
     Team& formed = team_of(team);
     const Context::Entered entered(formed.context());
     try {
-      const bool is_unordered = team->ordering % 2 == UCC_COLLECTIVE_POST_UNORDERED;
-      auto [call, kind_is_known] = translate(not_null(args, "args"), formed, is_unordered);
-      Router* router = formed.router();
-      result = (router != nullptr ? router->make_task(std::move(call), kind_is_known)
-                                  : formed.make_task(std::move(call)))
-                   .release();
+      result = make_task(not_null(args, "args"), *team, formed);
       return UCC_OK;
     } catch (const Error& error) {
       if (error.status() != UCC_ERR_NOT_SUPPORTED) {
@@ -68,11 +131,14 @@ STRETTO_EXPORT ucc_status_t ucc_collective_init_and_post(ucc_coll_args_t* args,
     Task& task = task_of(request);
     require(ucc_collective_test(request) != UCC_INPROGRESS, "the request is in progress");
     auto& context = static_cast<ucc_context&>(task.team().context());
-    const Context::Entered entered(context);
-    delete &task;
-    if (!context.destroyed_teams.empty()) [[unlikely]] {
-      context.free_destroyed_teams();
+    {
+      const Context::Entered entered(context);
+      delete &task;
+      if (context.destroyed_teams.empty()) [[likely]] {
+        return;
+      }
     }
+    context.free_destroyed();
   });
 }
 

@@ -6,6 +6,18 @@
 using namespace stretto;
 using namespace stretto::api;
 
+[[gnu::noinline]] void ucc_context::free_destroyed() {
+  bool is_unused = false;
+  {
+    const Entered entered(*this);
+    std::erase_if(destroyed_teams, [](const auto& team) { return !team->is_in_use(); });
+    is_unused = !is_live() && teams.empty();
+  }
+  if (is_unused) {
+    delete this;
+  }
+}
+
 STRETTO_EXPORT ucc_status_t ucc_context_create(ucc_lib_h lib, const ucc_context_params_t* params,
                                                ucc_context_config_h config,
                                                ucc_context_h* context) {
@@ -20,12 +32,17 @@ STRETTO_EXPORT ucc_status_t ucc_context_create(ucc_lib_h lib, const ucc_context_
       made = std::make_unique<ucc_context>(
           live(config, "the config"), live(lib, "the library").thread_mode() == UCC_THREAD_MULTIPLE,
           has_oob ? std::optional(params->oob.oob_ep) : std::nullopt);
+      if ((params->mask & UCC_CONTEXT_PARAM_FIELD_MEM_PARAMS) != 0) {
+        made->mappings.add_permanent(params->mem_params);
+      }
     } catch (...) {
       if (has_oob) {
         Directory::decline(params->oob);
       }
       throw;
     }
+    made->version = lib->version;
+    made->version.warn_of_unknown("ucc_context_params_t::mask", params->mask, context_fields);
     if ((params->mask & UCC_CONTEXT_PARAM_FIELD_TYPE) != 0) {
       made->type = params->type;
     }
@@ -56,18 +73,19 @@ STRETTO_EXPORT ucc_status_t ucc_context_get_attr(ucc_context_h context, ucc_cont
   });
 }
 
+// Some MPI versions leave teams behind, or destroy them later. Those still point at the context, so
+// its memory stays until the last has gone.
 STRETTO_EXPORT ucc_status_t ucc_context_destroy(ucc_context_h context) {
   return guarded(__func__, [&] {
     {
       const Context::Entered entered(live(context, "the context"));
-      context->free_destroyed_teams();
+      require(context->scheduler().running().empty(), "a request is still in progress");
+      context->mark_destroyed();
+      for (ucc_team* team : context->teams) {
+        team->close();
+      }
     }
-    // Some MPI versions leave teams behind. Those still point at the context, so it stays too.
-    if (const std::size_t teams = context->live_teams; teams > 0) {
-      context->log().info("a context is left open, since {} of its teams were not destroyed",
-                          teams);
-      return;
-    }
-    delete context;
+    context->unmap_all();
+    context->free_destroyed();
   });
 }

@@ -69,7 +69,8 @@ STRETTO_EXPORT ucc_status_t ucc_ee_ack_event(ucc_ee_h /*ee*/, ucc_ev_t* event) {
 STRETTO_EXPORT ucc_status_t ucc_ee_set_event(ucc_ee_h ee, ucc_ev_t* event) {
   return guarded(__func__, [&] {
     not_null(event, "event");
-    live(ee, "the engine").signal();
+    context_of(&static_cast<ucc_context&>(live(ee, "the engine").context()));
+    ee->signal();
   });
 }
 
@@ -78,7 +79,7 @@ STRETTO_EXPORT ucc_status_t ucc_ee_wait(ucc_ee_h ee, ucc_ev_t* event) {
     ucc_ev_t& result = not_null(event, "event");
     std::optional<ucc_ev_t> taken;
     while (!(taken = live(ee, "the engine").take_event())) {
-      ee->context().scheduler().progress();
+      context_of(&static_cast<ucc_context&>(ee->context())).scheduler().progress();
     }
     result = *taken;
   });

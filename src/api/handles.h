@@ -1,11 +1,14 @@
 // The objects behind the opaque handles of the C interface.
 #pragma once
 
-#include <atomic>
 #include <shared_mutex>
+#include <unordered_set>
 
 #include "api/boundary.h"
+#include "api/mappings.h"
 #include "api/mortal.h"
+#include "api/newer_versions.h"
+#include "api/request_order.h"
 #include "core/library.h"
 #include "core/team_maker.h"
 
@@ -14,27 +17,41 @@ struct ucc_context_config : stretto::Config, stretto::api::Mortal<ucc_context_co
 
 struct ucc_lib_info : stretto::Library, stretto::api::Mortal<ucc_lib_info> {
   using Library::Library;
+
+  stretto::api::CallerVersion version;
 };
 
 struct ucc_context : stretto::Context, stretto::api::Mortal<ucc_context> {
   using Context::Context;
 
-  void free_destroyed_teams();
+  // Frees the destroyed teams that nothing uses any more, and then a destroyed context that has no
+  // team left. The caller has not entered it.
+  void free_destroyed();
+  // Its handles can then only be freed. The caller has not entered it.
+  void unmap_all();
 
+  stretto::api::CallerVersion version;
+  stretto::api::Mappings mappings{*this};
   ucc_context_type_t type = UCC_CONTEXT_SHARED;
-  std::atomic<std::size_t> live_teams = 0;
+  std::unordered_set<ucc_team*> teams;  // The destroyed ones too, until they are freed.
   // MPI may free a communicator while a collective on it is pending.
   std::vector<std::unique_ptr<ucc_team>> destroyed_teams;
 };
 
 struct ucc_team : stretto::TeamMaker, stretto::api::Mortal<ucc_team> {
-  explicit ucc_team(ucc_context& owner) : TeamMaker(owner), owner(owner) { ++owner.live_teams; }
-  ~ucc_team() { --owner.live_teams; }
+  explicit ucc_team(ucc_context& owner) : TeamMaker(owner), owner(owner) {
+    const stretto::Context::Entered entered(owner);
+    owner.teams.insert(this);
+  }
+  ~ucc_team() {
+    const stretto::Context::Entered entered(owner);
+    owner.teams.erase(this);
+  }
 
   ucc_context& owner;
   // The thread that sees an abort may destroy the team before the one that aborts has returned.
   std::shared_mutex aborting;
-  ucc_post_ordering_t ordering = UCC_COLLECTIVE_POST_ORDERED;
+  stretto::api::RequestOrder order;
   std::vector<std::uint64_t> endpoints;  // The caller's names for the ranks.
 };
 

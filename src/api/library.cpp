@@ -54,15 +54,14 @@ STRETTO_EXPORT ucc_status_t ucc_init_version(unsigned api_major_version, unsigne
                                              const ucc_lib_params_t* params,
                                              ucc_lib_config_h config, ucc_lib_h* lib) {
   return guarded(__func__, [&] {
-    if (api_major_version != UCC_API_MAJOR || api_minor_version > UCC_API_MINOR) {
-      Logger().warn("the program was built for UCC {}.{}, and this library implements {}",
-                    api_major_version, api_minor_version, UCC_VERSION_STRING);
-    }
+    const CallerVersion version(api_major_version, api_minor_version);
     const bool has_mode = (not_null(params, "params").mask & UCC_LIB_PARAM_FIELD_THREAD_MODE) != 0;
     const unsigned mode = has_mode ? number_in(params->thread_mode) : unsigned{UCC_THREAD_SINGLE};
     require(mode <= UCC_THREAD_MULTIPLE, "{} is not a thread mode", mode);
     ucc_lib_h& result = not_null(lib, "lib");
     result = new ucc_lib_info(live(config, "the config"), static_cast<ucc_thread_mode_t>(mode));
+    result->version = version;
+    version.warn_of_unknown("ucc_lib_params_t::mask", params->mask, lib_fields);
   });
 }
 

@@ -2,6 +2,8 @@
 #include <numeric>
 
 #include "api/handles.h"
+#include "api/newer_versions.h"
+#include "api/open_mpi.h"
 #include "core/directory.h"
 
 using namespace stretto;
@@ -58,6 +60,13 @@ Places places_of(const ucc_team_params_t& params, std::size_t known) {
   return places;
 }
 
+std::uint64_t id_of(const ucc_team_params_t& params, const Config& config) {
+  const std::uint64_t id =
+      (params.mask & UCC_TEAM_PARAM_FIELD_ID) != 0 ? params.id : TeamKeys::no_id;
+  const bool may_be_local = is_open_mpi(config) && (params.mask & UCC_TEAM_PARAM_FIELD_EP_MAP) != 0;
+  return may_be_local ? global_communicator_id(params.ep_map).value_or(id) : id;
+}
+
 void start(ucc_team& team, const ucc_team_params_t& params) {
   const auto has = [&](std::uint64_t field) { return (params.mask & field) != 0; };
   const bool ep_is_rank = has(UCC_TEAM_PARAM_FIELD_EP) && has(UCC_TEAM_PARAM_FIELD_EP_RANGE) &&
@@ -78,14 +87,10 @@ void start(ucc_team& team, const ucc_team_params_t& params) {
   if (has(UCC_TEAM_PARAM_FIELD_EP_LIST)) {
     team.endpoints = places;
   }
-  team.start(roster, places, has(UCC_TEAM_PARAM_FIELD_ID) ? params.id : 0);
+  team.start(roster, places, id_of(params, team.context().config()));
 }
 
 }  // namespace
-
-[[gnu::noinline]] void ucc_context::free_destroyed_teams() {
-  std::erase_if(destroyed_teams, [](const auto& team) { return !team->is_in_use(); });
-}
 
 STRETTO_EXPORT ucc_status_t ucc_team_create_post(ucc_context_h* contexts, uint32_t num_contexts,
                                                  const ucc_team_params_t* params,
@@ -97,8 +102,11 @@ STRETTO_EXPORT ucc_status_t ucc_team_create_post(ucc_context_h* contexts, uint32
     if ((not_null(params, "params").mask & UCC_TEAM_PARAM_FIELD_ORDERING) != 0) {
       require(number_in(params->ordering) <= UCC_COLLECTIVE_INIT_AND_POST_UNORDERED,
               "{} is not an ordering", number_in(params->ordering));
-      made->ordering = params->ordering;
+      made->order = RequestOrder(params->ordering);
+    } else if (is_open_mpi(made->owner.config())) {
+      made->order = RequestOrder::of_mpi();
     }
+    made->owner.version.warn_of_unknown("ucc_team_params_t::mask", params->mask, team_fields);
     start(*made, *params);
     result = made.release();
   });
@@ -110,14 +118,17 @@ STRETTO_EXPORT ucc_status_t ucc_team_create_from_parent(uint64_t my_ep, uint32_t
     ucc_team_h& result = not_null(team, "team");
     team_of(parent);
     auto made = std::make_unique<ucc_team>(parent->owner);
-    made->ordering = parent->ordering;
+    made->order = parent->order.for_child();
     made->start(*parent, my_ep, included != 0);
     result = made.release();
   });
 }
 
 STRETTO_EXPORT ucc_status_t ucc_team_create_test(ucc_team_h team) {
-  return guarded(__func__, [&] { return live(team, "the team").test(); });
+  return guarded(__func__, [&] {
+    context_of(&live(team, "the team").owner);
+    return team->test();
+  });
 }
 
 STRETTO_EXPORT ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t* attr) {
@@ -129,7 +140,7 @@ STRETTO_EXPORT ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t* 
       endpoints = team->labels().empty() ? first_places(formed.size()) : team->labels();
     }
     const MaskedWriter write{not_null(attr, "attr").mask};
-    write(UCC_TEAM_ATTR_FIELD_POST_ORDERING, attr->ordering, team->ordering);
+    write(UCC_TEAM_ATTR_FIELD_POST_ORDERING, attr->ordering, team->order.declared());
     write(UCC_TEAM_ATTR_FIELD_OUTSTANDING_CALLS, attr->outstanding_colls, unlimited);
     write(UCC_TEAM_ATTR_FIELD_EP, attr->ep, endpoints[formed.rank()]);
     write(UCC_TEAM_ATTR_FIELD_EP_RANGE, attr->ep_range,
@@ -146,9 +157,11 @@ STRETTO_EXPORT ucc_status_t ucc_team_destroy(ucc_team_h team) {
   return guarded(__func__, [&] {
     ucc_context& context = live(team, "the team").owner;
     std::unique_lock(team->aborting).unlock();
-    const Context::Entered entered(context);
-    team->mark_destroyed();
-    context.destroyed_teams.emplace_back(team);
-    context.free_destroyed_teams();
+    {
+      const Context::Entered entered(context);
+      team->mark_destroyed();
+      context.destroyed_teams.emplace_back(team);
+    }
+    context.free_destroyed();
   });
 }

@@ -16,7 +16,7 @@ class Translator {
       : args_(args),
         team_(team),
         call_(call),
-        flags_(has(UCC_COLL_ARGS_FIELD_FLAGS) ? args.flags : 0),
+        flags_(flags_of(args)),
         reader_(team.context(), call, flags_) {}
 
   void read_options() {
@@ -32,22 +32,51 @@ class Translator {
       require(args_.timeout >= 0, "a timeout of {} seconds is not valid", args_.timeout);
       call_.timeout_seconds = args_.timeout;
     }
-    if (has(UCC_COLL_ARGS_FIELD_CB)) [[unlikely]] {
+    if (!has(UCC_COLL_ARGS_FIELD_CB | UCC_COLL_ARGS_FIELD_ACTIVE_SET)) [[likely]] {
+      return;
+    }
+    if (has(UCC_COLL_ARGS_FIELD_CB)) {
       call_.callback = args_.cb;
     }
-    if (has(UCC_COLL_ARGS_FIELD_ACTIVE_SET)) [[unlikely]] {
+    if (has(UCC_COLL_ARGS_FIELD_ACTIVE_SET)) {
       read_active_set();
     }
   }
 
   // A GPU runs a team's calls in order, so there a tag counts only if the order is not promised, or
   // if some rank may take the call for a host's.
-  void read_tag(bool is_unordered) {
+  void read_tag(const RequestOrder& order) {
     if (has(UCC_COLL_ARGS_FIELD_TAG) &&
-        (call_.memory == MemoryKind::host || is_unordered || call_.lane != 0 ||
+        (call_.memory == MemoryKind::host || order.tags_decide() || call_.lane != 0 ||
          may_hide_kind(call_.op) || team_.context().config().get(settings::mixed_memory))) {
       call_.lane = mix(call_.lane, args_.tag) | 1;
     }
+  }
+
+  // Upstream reads no counts of the destination here, and takes each rank's buffer to lie as far
+  // into its segment as this rank's does.
+  void read_one_sided(Bytes segment) {
+    const ucc_coll_buffer_info_v_t& info = args_.dst.info_v;
+    const Datatype type(info.datatype);
+    if (!type.contiguous()) {
+      fail(UCC_ERR_NOT_SUPPORTED, "a one-sided alltoallv needs a contiguous datatype");
+    }
+    call_.src = reader_.blocks(args_.src.info_v, Use::read);
+    if (call_.memory != MemoryKind::host) {
+      fail(UCC_ERR_NOT_SUPPORTED, "a one-sided alltoallv takes host memory only");
+    }
+    call_.dst = Buffer(segment);
+    not_null(info.displacements, "displacements");
+    auto details = std::make_unique<OneSidedCall>();
+    details->offsets = PooledArray<std::uint64_t>(call_.group.size);
+    for (Rank to = 0; to < call_.group.size; ++to) {
+      details->offsets[to] =
+          call_.src.block(to).empty()
+              ? 0
+              : static_cast<std::byte*>(info.buffer) - segment.data() +
+                    BufferReader::offset_of(reader_.displacement_of(info, to), type.bytes());
+    }
+    call_.details = std::move(details);
   }
 
   bool has_seen_kind() const { return reader_.has_seen_kind(); }
@@ -259,12 +288,15 @@ class Translator {
 
 // In these the agreed size is zero whatever the counts are.
 bool hides_its_size(Op op) {
-  return may_hide_kind(op) || op == Op::barrier || op == Op::fanin || op == Op::fanout;
+  constexpr unsigned types = UCC_COLL_TYPE_ALLTOALLV | UCC_COLL_TYPE_GATHERV |
+                             UCC_COLL_TYPE_SCATTERV | UCC_COLL_TYPE_BARRIER | UCC_COLL_TYPE_FANIN |
+                             UCC_COLL_TYPE_FANOUT;
+  return (types >> static_cast<unsigned>(op) & 1) != 0;
 }
 
 }  // namespace
 
-Translation translate(const ucc_coll_args_t& args, Team& team, bool is_unordered) {
+Translation translate(const ucc_coll_args_t& args, const Team& team, const RequestOrder& order) {
   auto made = std::make_unique_for_overwrite<Call>();
   Call& call = *made;
   Translator translator(args, team, call);
@@ -275,12 +307,20 @@ Translation translate(const ucc_coll_args_t& args, Team& team, bool is_unordered
     call.moves_nothing = true;
     call.memory = MemoryKind::host;
   }
-  translator.read_tag(is_unordered);
-  // Equal calls that ranks start in different orders must fail, and not be paired off.
-  if (call.persistent && call.lane == 0) [[unlikely]] {
-    call.signature += team.count_persistent_call();
-  }
+  translator.read_tag(order);
   return {std::move(made), translator.has_seen_kind()};
+}
+
+Translation translate_one_sided(const ucc_coll_args_t& args, const Team& team,
+                                const RequestOrder& order, Bytes segment) {
+  auto made = std::make_unique<Call>();
+  Translator translator(args, team, *made);
+  translator.read_options();
+  translator.read_one_sided(segment);
+  seal_collective(*made);
+  made->signature = static_cast<std::uint32_t>(mix(made->signature, "one-sided"));
+  translator.read_tag(order);
+  return {std::move(made), true};
 }
 
 }  // namespace stretto::api

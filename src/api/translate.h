@@ -1,5 +1,6 @@
 #pragma once
 
+#include "api/request_order.h"
 #include "core/team.h"
 
 namespace stretto::api {
@@ -11,6 +12,10 @@ struct Translation {
 
 // Checks a collective's C arguments and turns them into a Call. It reads no field that the
 // operation leaves unused on this rank, and keeps no pointer to the caller's arrays.
-Translation translate(const ucc_coll_args_t& args, Team& team, bool is_unordered);
+Translation translate(const ucc_coll_args_t& args, const Team& team, const RequestOrder& order);
+
+// The same for a one-sided alltoallv, whose destination lies in the mapped `segment`.
+Translation translate_one_sided(const ucc_coll_args_t& args, const Team& team,
+                                const RequestOrder& order, Bytes segment);
 
 }  // namespace stretto::api

@@ -98,11 +98,10 @@ inline constexpr ChoiceSetting history_format{
 inline constexpr SecondsSetting team_id_patience{
     "TEAM_ID_PATIENCE",
     "auto",
-    "How long a team made from a rank map waits for its peers' team of the same id, before it is "
-    "matched "
-    "by order. 0 suits process-local ids, and inf ids that are equal on all ranks. auto is 5s "
-    "under Open MPI "
-    "or with THREAD_MULTIPLE, and otherwise 0.",
+    "How long a team made from a rank map waits for its peers' team of the same id, once they "
+    "have made one with another id. Its creation then fails. 0 ignores ids and matches teams by "
+    "order, which suits process-local ids. auto is inf under Open MPI or with THREAD_MULTIPLE, "
+    "and otherwise 5s.",
     {.automatic = true}};
 
 inline constexpr NumberSetting counter_start{

@@ -7,32 +7,47 @@
 namespace stretto {
 namespace {
 
-std::uint64_t agreed_size_of(const Call& call) {
+// What all ranks of a call have in common.
+struct Lengths {
+  explicit Lengths(std::uint64_t size) : size(size), hash(size) {}
+  Lengths(std::uint64_t size, std::uint64_t hash) : size(size), hash(hash) {}
+
+  std::uint64_t size;
+  std::uint64_t hash;
+};
+
+// Algorithms may send several blocks in one message, whose length would hide a difference.
+Lengths lengths_of(const Buffer& blocks, Rank ranks) {
+  Lengths lengths(0);
+  for (Rank rank = 0; rank < ranks; ++rank) {
+    lengths.size += blocks.block(rank).size();
+    lengths.hash = mix(lengths.hash, blocks.block(rank).size());
+  }
+  return lengths;
+}
+
+Lengths agreed_lengths_of(const Call& call) {
   const Rank ranks = call.group.size;
   switch (call.op) {
     case Op::allgather:
     case Op::allreduce:
     case Op::alltoall:
-      return call.dst.size();
+      return Lengths(call.dst.size());
     case Op::bcast:
     case Op::reduce:
-    case Op::reduce_scatterv:
-      return call.src.size();
-    case Op::reduce_scatter:
-      return call.src.block(0).size();
+      return Lengths(call.src.size());
+    case Op::reduce_scatter:  // In place, the later blocks may be shorter.
+      return {call.src.block(0).size(), call.src.size()};
     case Op::gather:
-      return call.src.size() * ranks;
+      return Lengths(call.src.size() * ranks);
     case Op::scatter:
-      return call.dst.size() * ranks;
-    case Op::allgatherv: {
-      std::uint64_t total = 0;
-      for (Rank rank = 0; rank < ranks; ++rank) {
-        total += call.dst.block(rank).size();
-      }
-      return total;
-    }
+      return Lengths(call.dst.size() * ranks);
+    case Op::allgatherv:
+      return lengths_of(call.dst, ranks);
+    case Op::reduce_scatterv:
+      return lengths_of(call.src, ranks);
     default:  // There is no data, or no rank knows all of the counts.
-      return 0;
+      return Lengths(0);
   }
 }
 
@@ -48,12 +63,15 @@ Buffer Buffer::same_memory() const {
 }
 
 void seal_collective(Call& call) {
-  call.agreed_size = agreed_size_of(call);
-  const Datatype type = call.reduction.type();
+  const Lengths lengths = agreed_lengths_of(call);
+  call.agreed_size = lengths.size;
+  // Predefined types have lower handles. A generic one's is an address, which differs by rank.
+  constexpr ucc_datatype_t any_generic_type = 0xff;
+  static_assert(UCC_PREDEFINED_DT(UCC_DT_PREDEFINED_LAST) < any_generic_type);
   const std::uint64_t reduction =
-      type.generic() != nullptr ? 0xffff : type.index() << 8 | call.reduction.op();
+      std::min(call.reduction.type().handle(), any_generic_type) << 8 | call.reduction.op();
   const std::uint64_t kind = static_cast<std::uint64_t>(call.op) << 16 | reduction;
-  call.signature = static_cast<std::uint32_t>(mix(call.agreed_size, kind << 32 | call.root));
+  call.signature = static_cast<std::uint32_t>(mix(lengths.hash, kind << 32 | call.root));
 }
 
 }  // namespace stretto

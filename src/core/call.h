@@ -68,6 +68,17 @@ struct STRETTO_EXPORT Staging : Pooled {
   virtual void after_run() = 0;
 };
 
+// An alltoallv in which the sender says where its block lands. Its `dst` is the whole mapped
+// segment that holds the caller's buffer.
+struct OneSidedCall : CallDetails {
+  PooledArray<std::uint64_t> offsets;  // In bytes, into each rank's segment.
+};
+
+// Odd lanes, and lane zero, match calls in the order of their posts. The others match them in the
+// order of their inits, and this is the one for a whole team.
+inline constexpr std::uint64_t init_order_lane = 2;
+constexpr bool matches_by_init(std::uint64_t lane) { return lane != 0 && lane % 2 == 0; }
+
 // What `src` and `dst` hold. "Blocks" means that `block(rank)` is valid; a side that a rank does
 // not use is empty. A v-collective's blocks have no `whole()`, except reduce_scatterv's.
 //
@@ -100,8 +111,11 @@ struct Call : Pooled {
   std::uint64_t agreed_size = 0;
   // A hash of all that ranks must agree on. Every message carries it.
   std::uint32_t signature = 0;
-  // Calls match in the order of their posts within a lane. Zero is the team's ordered lane; each
-  // active set, and each tag, has another.
+  // Its number in a lane that matches by init. All its runs have that number, and stay apart
+  // because messages between two ranks match in order.
+  std::uint32_t init_number = 0;
+  // Calls match within a lane. Zero is the team's ordered lane; each active set, and each tag, has
+  // another.
   std::uint64_t lane = 0;
 
   std::optional<void*> stream;        // Set if this run is ordered on a CUDA stream.

@@ -41,8 +41,9 @@ void Transfer::report(const Error& error) {
 void Transfer::reject(const Envelope& sent, std::size_t sent_bytes) {
   fail(Error(UCC_ERR_INVALID_PARAM,
              sent.signature != envelope.signature
-                 ? "its call differs from this rank's in operation, size, root, datatype or "
-                   "reduction, or an earlier one did. UCC_CHECK=y says who passed what"
+                 ? "its call differs from this rank's in operation, size, counts, root, datatype "
+                   "or reduction, or an earlier one did, or persistent requests were started in "
+                   "different orders. UCC_CHECK=y says who passed what"
                  : fmt::format("it sent {} bytes, and this rank expects {}", sent_bytes, bytes)));
 }
 

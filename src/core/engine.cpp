@@ -35,6 +35,7 @@ struct StandIn {
                                        .group = asked.group,
                                        .root = asked.root,
                                        .signature = asked.signature,
+                                       .init_number = asked.init_number,
                                        .lane = asked.lane,
                                        .timeout_seconds = asked.timeout_seconds,
                                        .callback = {finish, this}});

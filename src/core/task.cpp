@@ -1,6 +1,8 @@
 // A task's runs. faults/task_faults.cpp has what happens when one goes wrong.
 #include "core/task.h"
 
+#include <algorithm>
+
 #include "base/clock.h"
 #include "base/hash.h"
 #include "core/staging/router.h"
@@ -24,7 +26,8 @@ void Task::take_place_in_lane() {
     lineage_ = team_.lineage_ = team_.lineage_ * odd_factor + call_.signature;
   } else {
     conversation_ = mix(team_.key(), call_.lane);
-    sequence_ = team_.take_sequence_in(call_.lane);
+    std::uint32_t& next = team_.next_sequence_in(call_.lane);
+    sequence_ = matches_by_init(call_.lane) ? call_.init_number : next++;
     lineage_ = call_.signature;
   }
 }
@@ -53,7 +56,7 @@ void Task::begin() noexcept {
     if (call_.staging) [[unlikely]] {
       call_.staging->before_run();
     }
-    steps_ = team_.compares_arguments_ ? compare_and_run() : start();
+    steps_ = team_.has_slow_start_ ? start_slowly() : start();
   } catch (...) {
     record_failure();
   }
@@ -118,7 +121,7 @@ Record Task::record() const {
           .root = call_.root,
           .op = call_.op,
           .memory = call_.memory,
-          .datatype = static_cast<std::uint8_t>(type.generic() == nullptr ? type.index() : 0xff),
+          .datatype = static_cast<std::uint8_t>(std::min<std::size_t>(type.index(), 0xff)),
           .reduction = static_cast<std::uint8_t>(call_.reduction.op()),
           .status = result_};
 }

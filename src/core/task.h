@@ -99,7 +99,8 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   static constexpr std::uint32_t live_mark = 0x6b736154;
 
   [[gnu::cold, gnu::noinline]] void face_trouble() const;
-  [[gnu::cold, gnu::noinline]] Steps compare_and_run();
+  [[gnu::cold, gnu::noinline]] Steps start_slowly();
+  Steps compare_and_run();
   [[gnu::cold, gnu::noinline]] void drop_notes();
   bool is_behind_held_task() const;
   TaskNotes& notes();

@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "core/context.h"
 #include "core/faults/lookout.h"
+#include "core/integer_average.h"
 #include "core/staging/router.h"
 #include "select/score_table.h"
 
@@ -73,20 +74,14 @@ std::unique_ptr<Task> Team::make_task(std::unique_ptr<Call> owned_call) {
   if (late_starters_ != 0 && call.memory != MemoryKind::host) [[unlikely]] {
     router_->await_decisions();
   }
+  if (call.reduction.op() == UCC_OP_AVG && could_wrap_on_host(call)) [[unlikely]] {
+    return make_average_task(std::move(owned_call));
+  }
   for (const Candidate& candidate : scores_->candidates(call.op, call.memory, call.agreed_size)) {
     const Member& member = transports_[candidate.offer];
     if ((call.bound_to == nullptr || call.bound_to == member.team.get()) &&
         member.team->supports(*candidate.algorithm, call)) [[likely]] {
-      std::unique_ptr<Task> task = member.team->make_task(*candidate.algorithm, call);
-      task->owned_call_ = std::move(owned_call);
-      ++live_tasks_;
-      task->transport_ = member.open->transport;
-      task->transport_team_ = member.team.get();
-      task->algorithm_ = candidate.algorithm;
-      if (context_.trace().shows(LogLevel::info) && !is_subteam()) [[unlikely]] {
-        trace(*task);
-      }
-      return task;
+      return make_task(candidate, std::move(owned_call));
     }
   }
   if (router_ && Router::can_stage(call)) {
@@ -94,6 +89,31 @@ std::unique_ptr<Task> Team::make_task(std::unique_ptr<Call> owned_call) {
   }
   stretto::fail(UCC_ERR_NOT_SUPPORTED, "no transport of this team takes {} of size {} on {} memory",
                 name_of(call.op), call.agreed_size, name_of(call.memory));
+}
+
+std::unique_ptr<Task> Team::make_task(const Candidate& choice, std::unique_ptr<Call> owned_call) {
+  const Member& member = transports_[choice.offer];
+  std::unique_ptr<Task> task = member.team->make_task(*choice.algorithm, *owned_call);
+  task->owned_call_ = std::move(owned_call);
+  ++live_tasks_;
+  task->transport_ = member.open->transport;
+  task->transport_team_ = member.team.get();
+  task->algorithm_ = choice.algorithm;
+  if (context_.trace().shows(LogLevel::info) && !is_subteam()) [[unlikely]] {
+    trace(*task);
+  }
+  return task;
+}
+
+std::unique_ptr<Task> Team::make_average_task(std::unique_ptr<Call> owned_call) {
+  std::unique_ptr<Task> task = make_integer_average(*this, *owned_call);
+  task->owned_call_ = std::move(owned_call);
+  ++live_tasks_;
+  return task;
+}
+
+const Candidate* Team::one_sided_choice(MemoryKind memory) const {
+  return scores_->one_sided(memory);
 }
 
 void Team::trace(const Task& task) const {
@@ -112,8 +132,8 @@ Channel Team::service_channel(const Envelope& envelope) {
   return {wire(), *this, everyone(), envelope};
 }
 
-std::uint32_t Team::take_sequence_in(std::uint64_t lane) {
-  return next_in_lane_.try_emplace(lane, context_.counter_start()).first->second++;
+std::uint32_t& Team::next_sequence_in(std::uint64_t lane) {
+  return next_in_lane_.try_emplace(lane, context_.counter_start()).first->second;
 }
 
 }  // namespace stretto

@@ -17,6 +17,7 @@ class Context;
 struct Roster;
 class Router;
 class ScoreTable;
+struct Candidate;
 struct OpenTransport;
 
 // The ranks of a collective, with the transports that all of them can use.
@@ -56,6 +57,10 @@ class STRETTO_EXPORT Team : Pinned {
     return make_task(std::make_unique<Call>(std::move(call)));
   }
 
+  // What a TUNE rule has chosen for a one-sided alltoallv. Null if none asks for that meaning.
+  const Candidate* one_sided_choice(MemoryKind memory) const;
+  std::unique_ptr<Task> make_task(const Candidate& choice, std::unique_ptr<Call> owned_call);
+
   // The best wire that reaches every member.
   Wire& wire() const;
 
@@ -87,6 +92,9 @@ class STRETTO_EXPORT Team : Pinned {
   // Fails if it has failed, or has lost a rank and `may_lack_ranks` is false.
   [[gnu::cold, gnu::noinline]] void check(bool may_lack_ranks = false) const;
 
+  // Makes later posts fail on this rank alone.
+  void close() { is_closed_ = has_slow_start_ = true; }
+
   // Its transports watch it already. A team with another watcher is in use.
   void watch(TeamWatcher& watcher) { watchers_.push_back(&watcher); }
   void unwatch(TeamWatcher& watcher) { std::erase(watchers_, &watcher); }
@@ -104,8 +112,8 @@ class STRETTO_EXPORT Team : Pinned {
   bool is_subteam() const { return root_ != this; }
   // The caller's team, of which this one may be a part.
   Team& root() const { return *root_; }
-  // Returns how many there were before.
-  std::uint32_t count_persistent_call() { return persistent_calls_++; }
+  // The counter of a lane other than zero. A lane that has one is cleared if the team fails.
+  [[gnu::noinline]] std::uint32_t& next_sequence_in(std::uint64_t lane);
 
  private:
   friend class Lookout;
@@ -124,6 +132,7 @@ class STRETTO_EXPORT Team : Pinned {
     std::unique_ptr<TransportTeam> team;
   };
 
+  [[gnu::noinline]] std::unique_ptr<Task> make_average_task(std::unique_ptr<Call> owned_call);
   void find_common_transports();
   bool all_favour(const OpenTransport& open) const;
   Steps prepare(Member& member);
@@ -131,7 +140,6 @@ class STRETTO_EXPORT Team : Pinned {
   void build_score_table();
   std::vector<TeamWatcher*> all_watchers() const;
   [[gnu::cold, gnu::noinline]] void trace(const Task& task) const;
-  [[gnu::noinline]] std::uint32_t take_sequence_in(std::uint64_t lane);
 
   Context& context_;
   Team* root_ = this;
@@ -144,7 +152,9 @@ class STRETTO_EXPORT Team : Pinned {
   Wire* wire_ = nullptr;
   std::uint64_t ordered_conversation_ = 0;
   std::atomic<bool> troubled_ = false;
+  bool has_slow_start_ = false;  // Whether a post must look at the next two.
   bool compares_arguments_ = false;
+  bool is_closed_ = false;
   bool outlives_losses_ = false;
   bool failure_is_announced_ = false;
   bool failure_is_logged_ = false;
@@ -155,7 +165,6 @@ class STRETTO_EXPORT Team : Pinned {
   std::uint32_t next_sequence_;
   std::uint32_t late_starters_ = 0;  // The router counts them.
   std::unordered_map<std::uint64_t, std::uint32_t> next_in_lane_;
-  std::uint32_t persistent_calls_ = 0;
   std::size_t live_tasks_ = 0;
   const ScoreTable* scores_ = nullptr;
   History history_;

@@ -1,6 +1,7 @@
 #include "core/team_keys.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/clock.h"
 #include "base/hash.h"
@@ -15,6 +16,10 @@ namespace {
 
 constexpr std::uint64_t fan_out = 8;
 constexpr double usual_patience_seconds = 5;
+
+std::string describe_id(std::uint64_t id) {
+  return id == TeamKeys::no_id ? "no id" : fmt::format("id {}", id);
+}
 
 // The same members in the roster's order. It is never formed, and serves only to name them.
 std::unique_ptr<Team> in_roster_order(const Team& team) {
@@ -44,29 +49,31 @@ Steps pass_down(Team& relay, Envelope envelope, std::uint64_t& id) {
 
 }  // namespace
 
-// Threads, and Open MPI's nonblocking communicator calls, are what can change the order of teams.
+// Threads, and Open MPI's nonblocking communicator calls, can begin teams any time apart.
 TeamKeys::TeamKeys(const Context& context)
     : log_(context.log()), patience_seconds_(context.config().get(settings::team_id_patience)) {
-  const bool is_automatic =
-      lower(context.config().entry(settings::team_id_patience).value) == "auto";
-  if (is_automatic && (context.thread_safe() || context.config().prefix() == "OMPI")) {
-    patience_seconds_ = usual_patience_seconds;
+  if (lower(context.config().entry(settings::team_id_patience).value) == "auto") {
+    const bool has_any_order = context.thread_safe() || context.config().prefix() == "OMPI";
+    patience_seconds_ = has_any_order ? INFINITY : usual_patience_seconds;
   }
 }
 
 // A team that waits for its announcement.
 struct TeamKeys::Seeker : Pinned {
-  Seeker(Circle& circle, std::uint64_t caller_id) : circle(circle), caller_id(caller_id) {
+  Seeker(Circle& circle, Team& team, std::uint64_t caller_id)
+      : circle(circle), team(team), caller_id(caller_id) {
     circle.seekers.push_back(this);
   }
   ~Seeker() { std::erase(circle.seekers, this); }
 
   Circle& circle;
+  Team& team;
   std::uint64_t caller_id;
   double began_at = now();
+  bool has_warned = false;
 };
 
-Steps TeamKeys::find_key(const Team& team, std::uint64_t caller_id, std::uint64_t& key) {
+Steps TeamKeys::find_key(Team& team, std::uint64_t caller_id, std::uint64_t& key) {
   std::uint64_t members = team.roster()->key;
   bool leads = true;
   for (Rank rank = 0; rank < team.size(); ++rank) {
@@ -83,13 +90,12 @@ Steps TeamKeys::find_key(const Team& team, std::uint64_t caller_id, std::uint64_
     co_return;
   }
 
-  const Seeker seeker(circle, caller_id);
-  co_await std::suspend_always();  // Teams that were posted together all enrol before any claims.
+  Seeker seeker(circle, team, caller_id);
   std::optional<std::uint32_t> round;
   co_await Until([&] {
     while (true) {
       const bool is_idle = circle.listening.advance();
-      round = claim(circle, seeker);
+      round = claim(seeker);
       if (round || !is_idle) {
         return round.has_value();
       }
@@ -122,46 +128,43 @@ const TeamKeys::Announcement* TeamKeys::Circle::with_id_of(const Seeker& seeker)
   return heard != unclaimed.end() && oldest == &seeker ? &*heard : nullptr;
 }
 
-const TeamKeys::Announcement* TeamKeys::match_by_id(const Circle& circle,
-                                                    const Seeker& seeker) const {
-  if (const Announcement* own = circle.with_id_of(seeker)) {
-    return own;
+// The clock runs only while the leader has a team that no team here has the id of.
+const TeamKeys::Announcement* TeamKeys::give_up_when_due(Seeker& seeker) const {
+  const Circle& circle = seeker.circle;
+  const auto left_over =
+      std::find_if(circle.unclaimed.begin(), circle.unclaimed.end(),
+                   [&](const Announcement& one) { return !circle.has_seeker(one.caller_id); });
+  if (left_over == circle.unclaimed.end()) {
+    return nullptr;
   }
-  for (const Announcement& heard : circle.unclaimed) {
-    if (circle.seekers.front() == &seeker && !circle.has_seeker(heard.caller_id) &&
-        now() >= std::max(heard.heard_at, seeker.began_at) + patience_seconds_) {
-      log_.warn(
-          "a new team has id {} here and {} on its leader, so it is matched by order. Set "
-          "UCC_TEAM_ID_PATIENCE to 0 if ids are process-local, or to inf if they are not",
-          seeker.caller_id, heard.caller_id);
-      return &heard;
-    }
+  const auto describe = [&] {
+    return fmt::format(
+        "a new team has {} on {}, and its leader has made one with {} instead. Give a team one id "
+        "on all ranks. Or set UCC_TEAM_ID_PATIENCE to 0 if ids are process-local and teams are "
+        "made in one order, or to inf if they are made in different orders and far apart",
+        describe_id(seeker.caller_id), seeker.team.describe(seeker.team.rank()),
+        describe_id(left_over->caller_id));
+  };
+  const double waited = now() - std::max(left_over->heard_at, seeker.began_at);
+  if (waited >= patience_seconds_) {
+    seeker.team.fail({UCC_ERR_INVALID_PARAM, describe()});
+    return &*left_over;
+  }
+  if (waited >= usual_patience_seconds && !std::exchange(seeker.has_warned, true)) {
+    log_.warn("still waiting: {}", describe());
   }
   return nullptr;
 }
 
-// Ids decide only among teams that form at once, and only if the leader has the very same ones.
-const TeamKeys::Announcement* TeamKeys::match_by_order(const Circle& circle, const Seeker& seeker) {
-  const auto& heard = circle.unclaimed;
-  const auto& seekers = circle.seekers;
-  if (heard.empty()) {
-    return nullptr;
+std::optional<std::uint32_t> TeamKeys::claim(Seeker& seeker) const {
+  Circle& circle = seeker.circle;
+  const bool is_oldest = circle.seekers.front() == &seeker;
+  const Announcement* own = nullptr;
+  if (patience_seconds_ == 0) {
+    own = is_oldest && !circle.unclaimed.empty() ? circle.unclaimed.data() : nullptr;
+  } else if (own = circle.with_id_of(seeker); own == nullptr && is_oldest) {
+    own = give_up_when_due(seeker);
   }
-  if (heard[0].caller_id != seekers[0]->caller_id && circle.has_seeker(heard[0].caller_id)) {
-    if (heard.size() < seekers.size()) {
-      return nullptr;
-    }
-    if (std::all_of(heard.data(), heard.data() + seekers.size(),
-                    [&](const Announcement& one) { return circle.has_seeker(one.caller_id); })) {
-      return circle.with_id_of(seeker);
-    }
-  }
-  return seekers[0] == &seeker ? heard.data() : nullptr;
-}
-
-std::optional<std::uint32_t> TeamKeys::claim(Circle& circle, const Seeker& seeker) const {
-  const Announcement* own =
-      patience_seconds_ > 0 ? match_by_id(circle, seeker) : match_by_order(circle, seeker);
   if (own == nullptr) {
     return std::nullopt;
   }

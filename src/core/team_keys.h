@@ -17,16 +17,22 @@ class Team;
 //
 // The member that is first in the roster leads. It makes the key from the members and from how many
 // teams of those members it began before, and announces the caller's id of each such team down a
-// tree. Ids may be process-local, and ranks may begin teams in different orders, but no rule serves
-// both at once. UCC_TEAM_ID_PATIENCE says whether the others match by id or by order.
+// tree. The others take the oldest announcement with their own id. An announcement with another id
+// may be for a team that they have yet to begin, so they never take that one instead, unless the
+// user has said that ids are process-local (UCC_TEAM_ID_PATIENCE=0).
 //
 // A rank waits only for ranks before it in the roster. Open MPI forms one team at a time in each
 // process, in orders that differ when it has threads, and any wait in both directions can deadlock.
 class TeamKeys {
  public:
+  // The id of teams that were given none. They match each other in order.
+  static constexpr std::uint64_t no_id = unlimited;
+
   explicit TeamKeys(const Context& context);
 
-  Steps find_key(const Team& team, std::uint64_t caller_id, std::uint64_t& key);
+  // If the ids never match, this fails `team`, and gives it the key of the leader's team that was
+  // left over, so that the other ranks hear of it.
+  Steps find_key(Team& team, std::uint64_t caller_id, std::uint64_t& key);
 
  private:
   struct Announcement {
@@ -50,9 +56,8 @@ class TeamKeys {
   };
 
   static Steps listen(Circle& circle, std::unique_ptr<Team> team, std::uint64_t members);
-  std::optional<std::uint32_t> claim(Circle& circle, const Seeker& seeker) const;
-  const Announcement* match_by_id(const Circle& circle, const Seeker& seeker) const;
-  static const Announcement* match_by_order(const Circle& circle, const Seeker& seeker);
+  std::optional<std::uint32_t> claim(Seeker& seeker) const;
+  const Announcement* give_up_when_due(Seeker& seeker) const;
 
   const Logger& log_;
   double patience_seconds_;

@@ -98,6 +98,13 @@ ucc_status_t TeamMaker::test() {
   return errand_.status;
 }
 
+void TeamMaker::close() {
+  context_.scheduler().cancel(errand_);
+  if (usable_ != nullptr) {
+    std::exchange(usable_, nullptr)->close();
+  }
+}
+
 Steps TeamMaker::form_after_meeting(Rank rank) {
   std::vector<const Peer*> members;
   members.reserve(roster_->peers.size());
@@ -111,7 +118,12 @@ Steps TeamMaker::form_after_meeting(Rank rank) {
 Steps TeamMaker::form_by_id(std::uint64_t caller_id) {
   std::uint64_t key = 0;
   co_await context_.directory().team_keys.find_key(*team_, caller_id, key);
-  co_await form(key);
+  const Error* failure = team_->failure();
+  co_await team_->form(key);  // Even then: the other ranks are told under the key.
+  if (failure != nullptr) {
+    throw Error(*failure);
+  }
+  usable_ = team_.get();
 }
 
 Steps TeamMaker::form_from(std::shared_ptr<Team> parent, std::uint32_t round, std::uint64_t label,

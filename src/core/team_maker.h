@@ -28,6 +28,9 @@ class TeamMaker : Pinned {
   // Advances the creation, and returns its state. The caller has not entered the context.
   ucc_status_t test();
 
+  // For a context that is destroyed first. The team then takes no call, and its peers are not told.
+  void close();
+
   Context& context() const { return context_; }
   // Null until the team is usable, and for a rank that was not included.
   Team* team() const { return usable_; }

@@ -55,7 +55,7 @@ Steps Team::form(std::uint64_t key) {
   key_ = key;
   ordered_conversation_ = mix(key, std::uint64_t{0});
   if (!is_subteam()) {
-    compares_arguments_ = size() > 1 && context_.compares_arguments();
+    has_slow_start_ = compares_arguments_ = size() > 1 && context_.compares_arguments();
     context_.lookout().note_key(*this);
   }
   std::erase_if(transports_, [this](const Member& member) { return !all_favour(*member.open); });

@@ -29,6 +29,11 @@ Bid bid_of(const Offer& offer, const Situation& situation) {
   const TuneRule* user = rule_for(offer.user_rules, situation);
   const TuneRule* preset = rule_for(offer.default_rules, situation);
   Bid bid = score_of(offer, user, preset);
+  if (const Algorithm* named =
+          user != nullptr ? user->algorithm[static_cast<std::size_t>(situation.op)] : nullptr;
+      named != nullptr && named->is_one_sided) {
+    bid.one_sided = named;
+  }
 
   const auto can_run = [&](const Algorithm* algorithm) {
     return algorithm != nullptr && algorithm->op == situation.op &&

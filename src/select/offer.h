@@ -25,8 +25,9 @@ struct Bid {
 
   Score score = 0;  // With zero, the picks are not tried.
   const TuneRule* score_rule = nullptr;
-  std::vector<Pick> picks;   // In the order to try them.
-  std::vector<Pick> unable;  // Named by a rule, and not for this kind of memory.
+  std::vector<Pick> picks;               // In the order to try them.
+  std::vector<Pick> unable;              // Named by a rule, and not for this kind of memory.
+  const Algorithm* one_sided = nullptr;  // If the user's rule names such an algorithm.
 };
 
 STRETTO_EXPORT Bid bid_of(const Offer& offer, const Situation& situation);

@@ -61,6 +61,11 @@ constexpr bool has_counts_per_rank(Op op) {
          op == Op::reduce_scatterv || op == Op::scatterv;
 }
 
+// Every rank passes the counts of all.
+constexpr bool has_agreed_counts(Op op) {
+  return op == Op::allgatherv || op == Op::reduce_scatterv;
+}
+
 // A local operation involves no other rank, and takes no sequence number.
 constexpr bool is_local(Op op) { return op == Op::count; }
 

@@ -50,6 +50,15 @@ ScoreTable::ScoreTable(std::span<const Offer> offers, Rank team_size) {
           make_bands(offers, {static_cast<Op>(op), static_cast<MemoryKind>(memory), 0, team_size});
     }
   }
+  for (std::size_t memory = 0; memory < memory_kind_count; ++memory) {
+    for (std::size_t place = 0; place < offers.size(); ++place) {
+      const Bid bid =
+          bid_of(offers[place], {Op::alltoallv, static_cast<MemoryKind>(memory), 0, team_size});
+      if (bid.one_sided != nullptr && bid.score > one_sided_[memory].score) {
+        one_sided_[memory] = {place, bid.one_sided, bid.score};
+      }
+    }
+  }
 }
 
 ScoreTable::Bands ScoreTable::make_bands(std::span<const Offer> offers, Situation situation) {

@@ -31,6 +31,12 @@ class STRETTO_EXPORT ScoreTable {
     return band->candidates;
   }
 
+  // Such a rule changes what the arguments mean, so it holds whichever transport scores highest.
+  const Candidate* one_sided(MemoryKind memory) const {
+    const Candidate& best = one_sided_[static_cast<std::size_t>(memory)];
+    return best.score > 0 ? &best : nullptr;
+  }
+
   // A line for each operation and memory kind that has a candidate, with the best for each size.
   std::string describe() const;
 
@@ -45,6 +51,7 @@ class STRETTO_EXPORT ScoreTable {
 
   std::vector<std::string_view> transports_;
   std::array<std::array<Bands, memory_kind_count>, op_count> bands_;
+  std::array<Candidate, memory_kind_count> one_sided_{};
 };
 
 }  // namespace stretto

@@ -126,12 +126,59 @@ static MPI_Comm derive(MPI_Comm parent, int derivation) {
   return comm;
 }
 
+/* Open MPI's id for such a communicator differs by rank, once one rank has more than the others.
+ * The duplicates that form meanwhile have the same ranks, and must not be taken for it. */
+static void try_one_from_a_group(void) {
+  int rank;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm own = rank == 0 ? derive(MPI_COMM_SELF, duplicate) : MPI_COMM_NULL;
+  MPI_Group group;
+  MPI_Comm_group(MPI_COMM_WORLD, &group);
+  for (int round = 0; round < 2; ++round) {
+    MPI_Comm made;
+    MPI_Comm copy;
+    MPI_Request request;
+    MPI_Comm_idup(MPI_COMM_WORLD, &copy, &request);
+    MPI_Comm_create_from_group(group, "program", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &made);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    try_many_at_once(made, copy, 3);
+    MPI_Comm_free(&made);
+    MPI_Comm_free(&copy);
+  }
+  MPI_Group_free(&group);
+  if (rank == 0) {
+    MPI_Comm_free(&own);
+  }
+}
+
+static void try_negative_displacements(void) {
+  enum { most_ranks = 4 };
+  int rank;
+  int size;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  const int counts[most_ranks] = {1, 1, 1, 1};
+  const int places[most_ranks] = {0, -1, -2, -3};
+  int ranks[most_ranks] = {0};
+  int* const last = &ranks[size - 1];
+  MPI_Allgatherv(&rank, 1, MPI_INT, last, counts, places, MPI_INT, MPI_COMM_WORLD);
+  int own = -1;
+  MPI_Scatterv(last, counts, places, MPI_INT, &own, 1, MPI_INT, 0, MPI_COMM_WORLD);
+  if (ranks[0] != size - 1 || own != rank) {
+    fprintf(stderr, "negative displacements gave rank %d the values %d and %d\n", rank, ranks[0],
+            own);
+    MPI_Abort(MPI_COMM_WORLD, 1);
+  }
+}
+
 static void run_single(void) {
   const int counts[] = {0, 1, 1021, 40009};
   for (size_t index = 0; index < sizeof counts / sizeof *counts; ++index) {
     try_every_form(MPI_COMM_WORLD, counts[index]);
   }
   try_every_reduction(MPI_COMM_WORLD);
+  try_negative_displacements();
+  try_one_from_a_group();
   for (int derivation = 0; derivation < derivation_count; ++derivation) {
     MPI_Comm comm = derive(MPI_COMM_WORLD, derivation);
     try_every_form(comm, 5 + 300 * derivation);

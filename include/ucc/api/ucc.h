@@ -294,7 +294,7 @@ ucc_status_t ucc_context_progress(ucc_context_h context);
 
 ucc_status_t ucc_context_get_attr(ucc_context_h context, ucc_context_attr_t* attr);
 
-/** Local: it waits for no other process. */
+/** Local: it waits for no other process. No request may be in progress. */
 ucc_status_t ucc_context_destroy(ucc_context_h context);
 
 /* ---- Memory handles ---- */
@@ -309,8 +309,8 @@ typedef enum {
   UCC_MEM_MAP_MODE_LAST = 4
 } ucc_mem_map_mode_t;
 
-/** Export makes a handle of `*memh_size` bytes that may be copied to other processes.
- *  Import checks such a copy, which `*memh` points at. Both are local. */
+/** Export checks the segments, and makes a handle of `*memh_size` bytes that may be copied to other
+ *  processes. Import checks such a copy, which `*memh` points at. Both are local. */
 ucc_status_t ucc_mem_map(ucc_context_h context, ucc_mem_map_mode_t mode,
                          const ucc_mem_map_params_t* params, size_t* memh_size,
                          ucc_mem_map_mem_h* memh);
@@ -362,7 +362,8 @@ typedef struct ucc_team_p2p_conn {
   ucc_status_t (*req_free)(void* request);
 } ucc_team_p2p_conn_t;
 
-/** Ranks post a team's collectives in one order. Calls with a tag match by that instead. */
+/** How calls without a tag match. With INIT_ORDERED or POST_UNORDERED it is by the order of their
+ *  inits. INIT_AND_POST_UNORDERED refuses them. Otherwise it is by the order of their posts. */
 typedef enum {
   UCC_COLLECTIVE_POST_ORDERED = 0,
   UCC_COLLECTIVE_POST_UNORDERED = 1,
@@ -410,7 +411,7 @@ typedef struct ucc_team_params {
   ucc_team_p2p_conn_t p2p_conn;
   ucc_mem_map_params_t mem_params;
   ucc_ep_map_t ep_map;
-  uint64_t id; /**< Tells apart teams of the same members that form at once. May be reused. */
+  uint64_t id; /**< Tells apart teams of the same members. Equal on all, and may be reused. */
 } ucc_team_params_t;
 
 enum ucc_team_attr_field {

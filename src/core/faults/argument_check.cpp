@@ -55,6 +55,13 @@ std::uint64_t block_bytes(const Call& call, Rank other, bool outgoing) {
   }
 }
 
+// It leaves out the counts, since `compare_counts` can say which of them differ.
+std::uint64_t fingerprint_without_counts(const Record& record) {
+  return has_agreed_counts(record.op)
+             ? hash_of(name_of(record.op), record.agreed_size, record.datatype, record.reduction)
+             : fingerprint_of(record);
+}
+
 Envelope envelope_for(const Task& task) {
   return {mix(task.envelope().conversation, "check"), task.sequence()};
 }
@@ -67,13 +74,14 @@ ArgumentCheck::ArgumentCheck(const Task& task)
 
 Steps ArgumentCheck::run() {
   co_await compare_arguments();
-  if (has_counts_per_rank(task_.call().op)) {
+  // The receiver of a one-sided call expects no counts.
+  if (has_counts_per_rank(task_.call().op) && !task_.algorithm().is_one_sided) {
     co_await compare_counts();
   }
 }
 
 Steps ArgumentCheck::compare_arguments() {
-  Statement mine{.fingerprint = fingerprint_of(task_.record())};
+  Statement mine{.fingerprint = fingerprint_without_counts(task_.record())};
   describe_arguments(task_.record()).copy(mine.text.data(), mine.text.size() - 1);
   const std::span<Statement> all = channel_.scratch_array<Statement>(channel_.size());
   co_await share(channel_, bytes_of(mine), std::as_writable_bytes(all));

@@ -21,6 +21,9 @@ std::string describe_arguments(const Record& record) {
   if (record.agreed_size > 0 && record.agreed_size != unlimited) {
     text += fmt::format(" of size {}", record.agreed_size);
   }
+  if (has_agreed_counts(record.op)) {
+    text += fmt::format(", counts hashed to {:08x}", record.signature);
+  }
   if (has_root(record.op)) {
     text += fmt::format(", root {}", record.root);
   }

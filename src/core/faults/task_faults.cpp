@@ -44,6 +44,13 @@ const Error* Task::error() const {
   return notes_ != nullptr && notes_->error ? &*notes_->error : nullptr;
 }
 
+Steps Task::start_slowly() {
+  if (team_.is_closed_) {
+    throw RequestError(UCC_ERR_INVALID_PARAM, "the context has been destroyed");
+  }
+  return team_.compares_arguments_ ? compare_and_run() : start();
+}
+
 // A stream's work cannot wait for the comparison, since it must be queued during post. Others are
 // held back, and start in the order of their posts, on which transports rely.
 Steps Task::compare_and_run() {
@@ -68,6 +75,9 @@ Steps Task::compare_and_run() {
 }
 
 bool Task::is_behind_held_task() const {
+  if (matches_by_init(call_.lane)) {
+    return false;
+  }
   for (const Task& other : team_.context().scheduler().running()) {
     if (&other == this) {
       break;

@@ -1,13 +1,11 @@
-// The life of a request, engines, threads, and library memory.
+// The life of a request, engines and threads.
 #include <stretto/faults.h>
-#include <stretto/memory.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <thread>
 
-#include "algorithms/harness/run_case.h"
-#include "support/calls.h"
+#include "faults/outcomes.h"
 #include "support/processes.h"
 
 namespace stretto::test {
@@ -29,6 +27,13 @@ TEST(Requests, ATeamOfOneCopies) {
   });
 }
 
+void set_second_block(ucc_coll_args_t& args, std::uint64_t count, std::uint64_t displacement) {
+  static std::array<std::uint64_t, 4> arrays;
+  arrays = {4, count, 0, displacement};
+  args.flags = UCC_COLL_ARGS_FLAG_COUNT_64BIT | UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
+  args.dst.info_v = {args.dst.info.buffer, arrays.data(), &arrays[2], UCC_DT_INT32};
+}
+
 TEST(Requests, BadArgumentsAreRefusedWithTheirCause) {
   on_processes(2, shm_only, [](Member& member) {
     std::array<int, 4> src{};
@@ -39,6 +44,16 @@ TEST(Requests, BadArgumentsAreRefusedWithTheirCause) {
         {UCC_COLL_TYPE_BCAST, [](auto& args) { args.root = 2; }, "the root is rank 2"},
         {UCC_COLL_TYPE_BCAST, [](auto& args) { args.src.info.buffer = nullptr; }, "is NULL"},
         {UCC_COLL_TYPE_BCAST, [](auto& args) { args.src.info.count = unlimited / 2; }, "overflow"},
+        {UCC_COLL_TYPE_ALLREDUCE, [](auto& args) { args.dst.info.count = 1ULL << 46; },
+         "overflow the address space"},
+        {UCC_COLL_TYPE_ALLGATHERV, [](auto& args) { set_second_block(args, 1ULL << 46, 4); },
+         "overflow the address space"},
+        {UCC_COLL_TYPE_ALLGATHERV, [](auto& args) { set_second_block(args, 4, 1ULL << 62); },
+         "overflows the address space"},
+        {UCC_COLL_TYPE_ALLGATHERV, [](auto& args) { set_second_block(args, 4, 1ULL << 50); },
+         "rank 1, at displacement 1125899906842624, is outside"},
+        {UCC_COLL_TYPE_ALLGATHERV, [](auto& args) { set_second_block(args, 4, -(1ULL << 56)); },
+         "rank 1, at displacement -72057594037927936, is outside"},
         {UCC_COLL_TYPE_BCAST, [](auto& args) { args.src.info.datatype = UCC_PREDEFINED_DT(99); },
          "not a datatype"},
         {UCC_COLL_TYPE_ALLREDUCE, [](auto& args) { args.op = UCC_OP_LAST; }, "not a reduction"},
@@ -69,9 +84,9 @@ TEST(Requests, BadArgumentsAreRefusedWithTheirCause) {
 
 TEST(Requests, CallsOutOfTurnAreRefused) {
   on_processes(2, shm_only, [](Member& member) {
-    ucc_coll_args_t barrier = call_of(UCC_COLL_TYPE_BARRIER);
+    ucc_coll_args_t args = call_of(UCC_COLL_TYPE_BARRIER);
     ucc_coll_req_h request = nullptr;
-    ASSERT_EQ(ucc_collective_init(&barrier, &request, member.team()), UCC_OK);
+    ASSERT_EQ(ucc_collective_init(&args, &request, member.team()), UCC_OK);
     EXPECT_EQ(ucc_collective_test(request), UCC_OPERATION_INITIALIZED);
     if (member.rank() == 0) {
       ASSERT_EQ(ucc_collective_post(request), UCC_OK);
@@ -100,28 +115,78 @@ TEST(Requests, OneOutlivesItsTeam) {
   });
 }
 
-TEST(Requests, PostsInDifferentOrdersMatchByTagOrFail) {
-  for (const bool tagged : {true, false}) {
-    on_processes(2, shm_only, [tagged](Member& member) {
-      std::array values{1, 10};
-      std::array<ucc_coll_req_h, 2> requests{};
-      for (ucc_coll_id_t tag = 0; tag < 2; ++tag) {
-        ucc_coll_args_t args = sum_in_place({&values[tag], 1}, UCC_COLL_ARGS_FLAG_PERSISTENT);
-        args.mask |= tagged ? std::uint64_t{UCC_COLL_ARGS_FIELD_TAG} : 0;
-        args.tag = tag;
-        ASSERT_EQ(ucc_collective_init(&args, &requests[tag], member.team()), UCC_OK);
-      }
-      log_of([&] {
-        ucc_collective_post(requests[member.rank()]);
-        ucc_collective_post(requests[1 - member.rank()]);
-        for (ucc_coll_req_h request : requests) {
-          EXPECT_EQ(member.wait(request), tagged ? UCC_OK : UCC_ERR_INVALID_PARAM);
-          ucc_collective_finalize(request);
+// Two ranks gather their numbers. The buffer that they pass is `shift` elements into the result.
+template <class Displacement>
+void expect_reversed_gather(const char* prefix, std::int64_t shift,
+                            std::array<Displacement, 2> displacements) {
+  Job job({.size = 2, .prefix = prefix});
+  std::array own{1, 2};
+  std::array<std::int32_t, 2> counts{1, 1};
+  std::array<std::array<int, 2>, 2> results{};
+  job.run([&](Rank rank) {
+    ucc_coll_args_t args = call_of(UCC_COLL_TYPE_ALLGATHERV, {&own[rank], 1});
+    args.flags |= sizeof(Displacement) == 8 ? UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT : 0;
+    const auto buffer = reinterpret_cast<std::uintptr_t>(&results[rank]) + shift * sizeof(int);
+    args.dst.info_v = {reinterpret_cast<void*>(buffer),
+                       reinterpret_cast<ucc_count_t*>(counts.data()),
+                       reinterpret_cast<ucc_aint_t*>(displacements.data()), UCC_DT_INT32};
+    return args;
+  });
+  EXPECT_THAT(results, Each(testing::ElementsAre(2, 1)));
+}
+
+TEST(Requests, DisplacementsAreSignedIfTheyAreWideOrOpenMpis) {
+  expect_reversed_gather<std::int64_t>(nullptr, 1, {0, -1});
+  expect_reversed_gather<std::int32_t>("OMPI", 1, {0, -1});
+  expect_reversed_gather<std::uint32_t>(nullptr, -0x7fff'ffff, {0x8000'0000, 0x7fff'ffff});
+}
+
+TEST(Requests, AProgramForALaterUccHearsOnlyOfWhatIsMissing) {
+  on_bare_processes(1, [](const ucc_oob_coll_t&) {
+    ucc_lib_config_h config = nullptr;
+    ASSERT_EQ(ucc_lib_config_read(nullptr, nullptr, &config), UCC_OK);
+    ASSERT_EQ(ucc_lib_config_modify(config, "TLS", "self"), UCC_OK);
+    // Sets `unknown` in each mask, and in a call's flags.
+    const auto log_of_program = [&](unsigned minor_version, std::uint64_t unknown, bool works) {
+      return log_of([&] {
+        ucc_lib_h lib = nullptr;
+        ucc_context_config_h context_config = nullptr;
+        ucc_context_h context = nullptr;
+        ucc_team_h team = nullptr;
+        const ucc_lib_params_t lib_params{.mask = unknown};
+        const ucc_context_params_t context_params{.mask = unknown};
+        const ucc_team_params_t team_params{.mask = unknown};
+        ASSERT_EQ(ucc_init_version(1, minor_version, &lib_params, config, &lib), UCC_OK);
+        ASSERT_EQ(ucc_context_config_read(lib, nullptr, &context_config), UCC_OK);
+        ASSERT_EQ(ucc_context_create(lib, &context_params, context_config, &context), UCC_OK);
+        ASSERT_EQ(ucc_team_create_post(&context, 1, &team_params, &team), UCC_OK);
+        ASSERT_EQ(ucc_team_create_test(team), UCC_OK);
+        std::array calls{call_of(UCC_COLL_TYPE_BARRIER, {}, {}, unknown), barrier};
+        calls[1].mask = unknown;
+        for (ucc_coll_args_t& call : calls) {
+          ucc_coll_req_h request = nullptr;
+          EXPECT_EQ(ucc_collective_init(&call, &request, team),
+                    works ? UCC_OK : UCC_ERR_NOT_IMPLEMENTED);
+          EXPECT_TRUE(request == nullptr || ucc_collective_finalize(request) == UCC_OK);
         }
+        ucc_team_destroy(team);
+        ucc_context_destroy(context);
+        ucc_context_config_release(context_config);
+        ucc_finalize(lib);
       });
-      EXPECT_EQ(values, (tagged ? std::array{2, 20} : std::array{1, 10}));
-    });
-  }
+    };
+    EXPECT_EQ(log_of_program(8, 1 << 20, true), "");
+    EXPECT_EQ(log_of_program(9, 0, true), "");
+    EXPECT_EQ(log_of_program(10, 0, true), "");
+    EXPECT_THAT(log_of_program(11, 0, true), HasSubstr("built for UCC 1.11"));
+    const std::string log = log_of_program(10, 1 << 20, false);
+    for (const std::string field :
+         {"lib_params_t::mask", "context_params_t::mask", "team_params_t::mask",
+          "coll_args_t::mask", "coll_args_t::flags"}) {
+      EXPECT_THAT(log, HasSubstr("sets 0x100000 in ucc_" + field));
+    }
+    ucc_lib_config_release(config);
+  });
 }
 
 // Each callback finalizes its own request, as Open MPI's do, and posts the next.
@@ -164,9 +229,9 @@ TEST(Requests, ACallbackMayFinalizeAndPost) {
 TEST(Requests, ATimeoutNamesTheMissingRankAndFailsTheTeam) {
   on_processes(3, shm_only, [](Member& member) {
     if (member.rank() == 1) {
-      ucc_coll_args_t barrier = call_of(UCC_COLL_TYPE_BARRIER, {}, {}, UCC_COLL_ARGS_FLAG_TIMEOUT);
-      barrier.timeout = 0.05;
-      EXPECT_THAT(log_of([&] { EXPECT_EQ(member.run(barrier), UCC_ERR_TIMED_OUT); }),
+      ucc_coll_args_t args = call_of(UCC_COLL_TYPE_BARRIER, {}, {}, UCC_COLL_ARGS_FLAG_TIMEOUT);
+      args.timeout = 0.05;
+      EXPECT_THAT(log_of([&] { EXPECT_EQ(member.run(args), UCC_ERR_TIMED_OUT); }),
                   AllOf(HasSubstr("waiting for rank 0 ("), HasSubstr(", rank 2 (")));
       EXPECT_EQ(member.run(call_of(UCC_COLL_TYPE_BARRIER)), UCC_ERR_TIMED_OUT);
     }
@@ -277,82 +342,6 @@ TEST(Engines, AStreamTakesAHostCallOnlyIfItMovesNothing) {
     EXPECT_EQ(ucc_ee_ack_event(engine, posted), UCC_OK);
     EXPECT_EQ(ucc_ee_get_event(engine, &posted), UCC_ERR_NOT_FOUND);
     EXPECT_EQ(ucc_ee_destroy(engine), UCC_OK);
-  });
-}
-
-TEST(Memory, OneSidedArgumentsGiveTheSameResult) {
-  on_processes(2, {{{"TLS", "shm"}, {"TL_SHM_TUNE", "alltoall:@onesided"}}}, [](Member& member) {
-    const int own = static_cast<int>(member.rank());
-    std::array src{10 * own, 10 * own + 1};
-    std::array dst{-1, -1};
-    ucc_mem_map_t segment{dst.data(), sizeof dst};
-    const ucc_mem_map_params_t params{&segment, 1};
-    void* exported = nullptr;
-    std::size_t bytes = 0;
-    ASSERT_EQ(ucc_mem_map(member.context(), UCC_MEM_MAP_MODE_EXPORT, &params, &bytes, &exported),
-              UCC_OK);
-    std::vector<char> gathered(2 * bytes);
-    launch::oob_allgather(member.oob(), exported, gathered.data(), bytes);
-    std::array<void*, 2> imported{};
-    for (std::size_t rank = 0; rank < 2; ++rank) {
-      imported[rank] = std::memcpy(std::malloc(bytes), &gathered[rank * bytes], bytes);
-      ASSERT_EQ(
-          ucc_mem_map(member.context(), UCC_MEM_MAP_MODE_IMPORT, &params, &bytes, &imported[rank]),
-          UCC_OK);
-    }
-
-    ucc_coll_args_t args =
-        call_of(UCC_COLL_TYPE_ALLTOALL, src, dst,
-                UCC_COLL_ARGS_FLAG_MEM_MAPPED_BUFFERS | UCC_COLL_ARGS_FLAG_DST_MEMH_GLOBAL);
-    args.mask |= UCC_COLL_ARGS_FIELD_MEM_MAP_DST_MEMH;
-    args.dst_memh.global_memh = imported.data();
-    EXPECT_EQ(member.run(args), UCC_OK);
-    EXPECT_THAT(dst, testing::ElementsAre(own, 10 + own));
-    for (void* handle : {exported, imported[0], imported[1]}) {
-      EXPECT_EQ(ucc_mem_unmap(&handle), UCC_OK);
-      EXPECT_EQ(handle, nullptr);
-    }
-  });
-}
-
-TEST(Memory, AllocationsAreDisjointAndFreedSpaceIsReused) {
-  on_processes(1, shm_only, [](Member& member) {
-    const auto allocate = [&](std::size_t bytes) {
-      void* pointer = nullptr;
-      EXPECT_EQ(stretto_mem_alloc(member.context(), bytes, UCC_MEMORY_TYPE_HOST, &pointer), UCC_OK);
-      EXPECT_EQ(reinterpret_cast<std::uintptr_t>(pointer) % 256, 0U);
-      return std::span(static_cast<char*>(pointer), bytes);
-    };
-    EXPECT_EQ(allocate(0).data(), nullptr);
-    Random random(7);
-    std::vector<std::span<char>> live;
-    char* first = nullptr;
-    for (int step = 0; step < 400 || !live.empty(); ++step) {
-      if (step < 400 && (live.empty() || random.next() % 3 != 0)) {
-        live.push_back(allocate(1 + random.next() % (step % 20 == 0 ? 9 * mib : 5000)));
-        std::memset(live.back().data(), live.back().size() % 100 + 1, live.back().size());
-        first = first == nullptr ? live.back().data() : first;
-        continue;
-      }
-      std::swap(live[random.next() % live.size()], live.back());
-      const std::span<char> freed = live.back();
-      ASSERT_EQ(std::count(freed.begin(), freed.end(), freed.size() % 100 + 1), freed.size());
-      ASSERT_EQ(stretto_mem_free(member.context(), freed.data()), UCC_OK);
-      live.pop_back();
-    }
-    EXPECT_EQ(allocate(32 * mib).data(), first);
-
-    void* none = nullptr;
-    EXPECT_THAT(log_of([&] { stretto_mem_free(member.context(), first + 256); }),
-                HasSubstr("not a live allocation"));
-    log_of([&] {
-      EXPECT_EQ(stretto_mem_alloc(member.context(), mib * mib * 32, UCC_MEMORY_TYPE_HOST, &none),
-                UCC_ERR_NO_MEMORY);
-    });
-    log_of([&] {
-      EXPECT_EQ(stretto_mem_alloc(member.context(), 8, UCC_MEMORY_TYPE_ROCM, &none),
-                UCC_ERR_NOT_SUPPORTED);
-    });
   });
 }
 

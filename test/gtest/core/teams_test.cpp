@@ -4,7 +4,7 @@
 #include <stretto/request.h>
 
 #include "core/team.h"
-#include "support/calls.h"
+#include "faults/outcomes.h"
 #include "support/processes.h"
 
 namespace stretto::test {
@@ -137,7 +137,7 @@ void expect_teams_match(const Member& member, std::span<const ucc_team_h> teams)
 
 // As in Open MPI with threads: each process forms one team at a time, in its own order.
 TEST(Teams, EqualIdsMatchInAnyOrder) {
-  on_processes(11, {{{"TLS", "shm"}, {"TEAM_ID_PATIENCE", "inf"}}}, [](Member& member) {
+  on_processes(11, {{{"TLS", "shm"}}, UCC_THREAD_MULTIPLE}, [](Member& member) {
     for (int reuse = 0; reuse < 3; ++reuse) {
       std::array<ucc_team_h, 3> teams{};
       for (unsigned step = 0; step < teams.size(); ++step) {
@@ -153,12 +153,12 @@ TEST(Teams, ThoseThatFormAtOnceAreToldApart) {
   // For each rank, the teams in the order that it posts them, and their ids.
   using Posts = std::array<std::pair<unsigned, std::uint64_t>, 3>;
   const std::pair<const char*, std::array<Posts, 3>> plans[] = {
-      {"auto",
-       {{{{{0, 3}, {1, 4}, {2, 5}}}, {{{0, 4}, {1, 5}, {2, 6}}}, {{{0, 2}, {1, 3}, {2, 4}}}}}},
+      {"0", {{{{{0, 3}, {1, 4}, {2, 5}}}, {{{0, 4}, {1, 5}, {2, 6}}}, {{{0, 2}, {1, 3}, {2, 4}}}}}},
       {"auto",
        {{{{{0, 3}, {1, 4}, {2, 5}}}, {{{2, 5}, {1, 4}, {0, 3}}}, {{{1, 4}, {2, 5}, {0, 3}}}}}},
-      {"10ms",
-       {{{{{0, 3}, {1, 4}, {2, 5}}}, {{{0, 13}, {1, 14}, {2, 15}}}, {{{0, 3}, {1, 4}, {2, 5}}}}}},
+      {"0", {{{{{0, 3}, {1, 4}, {2, 5}}}, {{{0, 5}, {1, 4}, {2, 3}}}, {{{0, 3}, {1, 4}, {2, 5}}}}}},
+      {"auto",
+       {{{{{0, 3}, {1, 3}, {2, 5}}}, {{{2, 5}, {0, 3}, {1, 3}}}, {{{0, 3}, {2, 5}, {1, 3}}}}}},
   };
   for (const auto& plan : plans) {
     const MemberOptions options{
@@ -176,6 +176,42 @@ TEST(Teams, ThoseThatFormAtOnceAreToldApart) {
       }
     });
   }
+}
+
+TEST(Teams, OneNeverTakesTheLeadersTeamOfAnotherId) {
+  on_processes(2, shm_only, [](Member& member) {
+    std::array<ucc_team_h, 2> teams{};
+    const unsigned first = member.rank();
+    teams[first] = post_team(member.context(), all_ranks_with_id(2, 11 + first));
+    // This follows the leader's announcement, so rank 1 has heard of a team that it has not begun.
+    ASSERT_EQ(member.run(barrier), UCC_OK);
+    for (int poll = 0; poll < 100 && member.rank() == 1; ++poll) {
+      ASSERT_EQ(ucc_team_create_test(teams[first]), UCC_INPROGRESS);
+    }
+    ASSERT_EQ(member.run(barrier), UCC_OK);
+    teams[1 - first] = post_team(member.context(), all_ranks_with_id(2, 12 - first));
+    for (ucc_team_h team : teams) {
+      ASSERT_EQ(wait_for_team(team), UCC_OK);
+    }
+    expect_teams_match(member, teams);
+  });
+}
+
+TEST(Teams, IdsThatNeverMatchGiveAnErrorOnAllRanks) {
+  const MemberOptions options{
+      {{"TLS", "shm"}, {"TEAM_ID_PATIENCE", "10ms"}, {"LOG_LEVEL", "fatal"}}};
+  on_processes(3, options, [](Member& member) {
+    ucc_team_h team = post_team(member.context(), all_ranks_with_id(3, member.rank() == 2 ? 8 : 7));
+    const ucc_status_t formed = wait_for_team(team);
+    if (member.rank() == 2) {
+      EXPECT_EQ(formed, UCC_ERR_INVALID_PARAM);
+    } else if (formed == UCC_OK) {
+      EXPECT_EQ(member.run(barrier, team), UCC_ERR_INVALID_PARAM);
+      EXPECT_THAT(failure_of(team), AllOf(HasSubstr("id 8 on rank 2 ("), HasSubstr("with id 7")));
+    }
+    EXPECT_EQ(ucc_team_destroy(team), UCC_OK);
+    EXPECT_EQ(member.run(barrier), UCC_OK);
+  });
 }
 
 TEST(Teams, CreationGivesUpOnARankThatNeverComes) {
@@ -296,6 +332,47 @@ std::size_t open_descriptors() {
   }
   closedir(folder);
   return count;
+}
+
+TEST(Teams, ThoseOfADestroyedContextCanOnlyBeDestroyed) {
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    const std::size_t descriptors = open_descriptors();
+    std::optional<Member> member(std::in_place, oob, shm_only);
+    ucc_context_h context = member->context();
+    ucc_team_h left = member->make_team(all_ranks_with_id(2, 1));
+    ucc_coll_args_t args = call_of(UCC_COLL_TYPE_BARRIER, {}, {}, UCC_COLL_ARGS_FLAG_PERSISTENT);
+    ucc_coll_req_h request = nullptr;
+    ASSERT_EQ(ucc_collective_init(&args, &request, left), UCC_OK);
+    const auto expect_refusal = [](std::string_view cause, const auto& call) {
+      EXPECT_THAT(log_of([&] { EXPECT_EQ(call(), UCC_ERR_INVALID_PARAM); }), HasSubstr(cause));
+    };
+    if (oob.oob_ep == 0) {
+      ASSERT_EQ(ucc_collective_post(request), UCC_OK);
+      expect_refusal("still in progress", [&] { return ucc_context_destroy(context); });
+    }
+    meet(oob);
+    if (oob.oob_ep == 1) {
+      ASSERT_EQ(ucc_collective_post(request), UCC_OK);
+    }
+    ASSERT_EQ(member->wait(request), UCC_OK);
+    meet(oob);
+    member.reset();
+
+    constexpr std::string_view gone = "context has been destroyed";
+    ucc_coll_req_h another = nullptr;
+    expect_refusal(gone, [&] { return ucc_context_progress(context); });
+    expect_refusal(gone, [&] { return ucc_context_destroy(context); });
+    expect_refusal(gone, [&] { return ucc_team_create_test(left); });
+    expect_refusal(gone, [&] { return ucc_collective_init(&args, &another, left); });
+    expect_refusal(gone, [&] {
+      ucc_collective_post(request);
+      return ucc_collective_test(request);
+    });
+    EXPECT_EQ(ucc_team_destroy(left), UCC_OK);
+    EXPECT_GT(open_descriptors(), descriptors);
+    EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
+    EXPECT_EQ(open_descriptors(), descriptors);
+  });
 }
 
 TEST(Teams, TenThousandCyclesLeakNothing) {

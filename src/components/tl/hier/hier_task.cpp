@@ -24,13 +24,16 @@ HierTask::HierTask(Hierarchy& hierarchy, Call& call, HierBody body)
 
 // A run that does not reach its end fails the team, so no later one waits for its turn in vain.
 Steps HierTask::run() {
-  const std::uint64_t turn = hierarchy_.turns_given++;
-  co_await Until([this, turn] { return hierarchy_.turns_ended == turn; });
+  const bool takes_turn = call().lane == 0;
+  if (takes_turn) {
+    const std::uint64_t turn = hierarchy_.turns_given++;
+    co_await Until([this, turn] { return hierarchy_.turns_ended == turn; });
+  }
   tiers_.node.begin(envelope());
   tiers_.rail.begin(envelope());
   tiers_.channel.begin(envelope());
   co_await body_(tiers_, call());
-  ++hierarchy_.turns_ended;
+  hierarchy_.turns_ended += takes_turn ? 1 : 0;
 }
 
 // The channel goes last, because the steps may be using its scratch.

@@ -130,6 +130,8 @@ Steps Level::start(Call&& call) {
   }
   call.group = sub_team_.team->everyone();
   call.memory = outer_.memory;
+  call.lane = outer_.lane;
+  call.init_number = outer_sequence_;
   seal_collective(call);
   // Different outer calls can have a step in common, and must still not be taken for each other.
   call.signature = static_cast<std::uint32_t>(mix(call.signature, outer_signature_));

@@ -31,7 +31,10 @@ class Level {
       : sub_team_(sub_team), outer_(outer), script_(script), outer_signature_(outer.signature) {}
 
   // Makes the next steps cover the team's earlier calls, as the outer run's own messages do.
-  void begin(const Envelope& outer) { outer_signature_ = outer.signature; }
+  void begin(const Envelope& outer) {
+    outer_signature_ = outer.signature;
+    outer_sequence_ = outer.sequence;
+  }
 
   Rank size() const { return static_cast<Rank>(sub_team_.ranks.size()); }
 
@@ -70,6 +73,7 @@ class Level {
   const Call& outer_;
   Script* script_;
   std::uint32_t outer_signature_;
+  std::uint32_t outer_sequence_ = 0;
   std::unique_ptr<Task> step_;
 };
 

@@ -79,8 +79,8 @@ class HierTeam final : public TransportTeam {
     if (call.memory != MemoryKind::host) {
       return devices_.supports(call);
     }
-    // Only the ordered lane has an order in which runs can take turns.
-    return call.lane == 0 &&
+    // Runs take turns in the ordered lane, and carry numbers of their own in the other one.
+    return (call.lane == 0 || call.lane == init_order_lane) &&
            (body_of(algorithm) != allreduce_split_rail || hierarchy_.has_equal_nodes);
   }
 

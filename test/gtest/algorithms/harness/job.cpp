@@ -19,14 +19,14 @@ constexpr unsigned sweeps_of_a_standstill = 500;
 // An idle rank looks for news only now and then, and a sluggish one sits out most sweeps.
 constexpr unsigned sweeps_of_a_deadlock = 10'000;
 
-ucc_lib_h open_library(const Settings& settings) {
+ucc_lib_h open_library(const JobOptions& options) {
   plug_in(nullptr);
   ucc_lib_config_h read = nullptr;
-  check(ucc_lib_config_read(nullptr, nullptr, &read), "reading the settings");
+  check(ucc_lib_config_read(options.prefix, nullptr, &read), "reading the settings");
   const std::unique_ptr<ucc_lib_config, void (*)(ucc_lib_config_h)> config(read,
                                                                            ucc_lib_config_release);
   check(ucc_lib_config_modify(read, "TLS", "test"), "setting TLS");
-  for (const auto& [name, value] : settings) {
+  for (const auto& [name, value] : options.settings) {
     check(ucc_lib_config_modify(read, name.c_str(), value.c_str()), "setting " + name);
   }
   const ucc_lib_params_t params{.mask = UCC_LIB_PARAM_FIELD_THREAD_MODE,
@@ -47,7 +47,7 @@ std::vector<Rank> all_ranks(Rank size) {
 Job::Job(const JobOptions& options)
     : random_(mix(options.seed, "job")),
       network_(options.size, options.seed, options.piece_bytes),
-      lib_(open_library(options.settings), ucc_finalize) {
+      lib_(open_library(options), ucc_finalize) {
   for (Rank rank = 0; rank < options.size; ++rank) {
     contexts_.emplace_back(nullptr, ucc_context_destroy);
     sluggishness_.push_back(random_.pick({1, 1, 1, 1, 2, 4}));
@@ -95,17 +95,20 @@ void Job::create_context(Rank rank, const JobOptions& options) {
   contexts_[rank].reset(context);
 }
 
-TeamHandles Job::make_team(const std::vector<Rank>& members, ucc_post_ordering_t ordering) {
+TeamHandles Job::make_team(const std::vector<Rank>& members,
+                           std::optional<ucc_post_ordering_t> ordering) {
   const auto count = static_cast<Rank>(members.size());
   LocalOob& oob =
       *team_oobs_.emplace_back(std::make_unique<LocalOob>(count, LocalOob::Ranks::share_a_thread));
   TeamHandles team(count);
   for (Rank rank = 0; rank < count; ++rank) {
-    ucc_team_params_t params{.mask = UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_EP_RANGE |
-                                     UCC_TEAM_PARAM_FIELD_ORDERING,
-                             .ordering = ordering,
+    ucc_team_params_t params{.mask = UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_EP_RANGE,
                              .ep = rank,
                              .ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG};
+    if (ordering) {
+      params.mask |= UCC_TEAM_PARAM_FIELD_ORDERING;
+      params.ordering = *ordering;
+    }
     if (context_oob_) {
       params.mask |= UCC_TEAM_PARAM_FIELD_EP_MAP;
       params.ep_map.type = UCC_EP_MAP_ARRAY;

@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -27,6 +28,7 @@ struct JobOptions {
   std::size_t piece_bytes = 0;             // Zero lets the seed pick.
   // Make teams as Open MPI does, from a rank map. Otherwise each has an OOB, as in PyTorch.
   bool rank_maps = false;
+  const char* prefix = nullptr;  // Of the variables, which tells the library who calls it.
 };
 
 // The handles of one team, by team rank.
@@ -45,7 +47,7 @@ class Job : Pinned {
 
   // A team of these ranks, in this order. It lasts as long as the job.
   TeamHandles make_team(const std::vector<Rank>& members,
-                        ucc_post_ordering_t ordering = UCC_COLLECTIVE_POST_ORDERED);
+                        std::optional<ucc_post_ordering_t> ordering = UCC_COLLECTIVE_POST_ORDERED);
 
   // Progresses ranks, some more often than others, once each at most.
   void progress();

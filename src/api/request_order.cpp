@@ -1,0 +1,70 @@
+#include "api/request_order.h"
+
+#include "base/hash.h"
+
+namespace stretto::api {
+
+RequestOrder::RequestOrder(ucc_post_ordering_t ordering) : declared_(ordering) {
+  switch (ordering) {
+    case UCC_COLLECTIVE_POST_ORDERED:
+    case UCC_COLLECTIVE_INIT_UNORDERED:
+      persistent_ = Match::by_post;
+      break;
+    case UCC_COLLECTIVE_INIT_ORDERED:
+    case UCC_COLLECTIVE_POST_UNORDERED:
+      plain_ = persistent_ = Match::by_init;
+      break;
+    case UCC_COLLECTIVE_INIT_AND_POST_UNORDERED:
+      plain_ = persistent_ = Match::by_tag_only;
+      break;
+    case UCC_COLLECTIVE_INIT_AND_POST_ORDERED:
+      break;
+  }
+}
+
+RequestOrder RequestOrder::of_mpi() {
+  RequestOrder order;
+  order.persistent_ = Match::by_init;
+  return order;
+}
+
+RequestOrder RequestOrder::for_child() const {
+  RequestOrder order = *this;
+  order.persistent_calls_ = 0;
+  order.latest_signature_ = 0;
+  return order;
+}
+
+void RequestOrder::label(Call& call, bool has_tag, Team& team) const {
+  const Match match = call.persistent ? persistent_ : plain_;
+  if (match == Match::by_post_and_init && call.lane == 0) {
+    call.signature += persistent_calls_;
+  }
+  if (has_tag) {
+    return;
+  }
+  require(match != Match::by_tag_only,
+          "the team's ordering is INIT_AND_POST_UNORDERED, so every call needs a tag");
+  if (match == Match::by_init) {
+    if (call.lane == 0) {
+      call.lane = init_order_lane;
+      // As in the ordered lane, a difference in a call that only sent shows in the next one.
+      call.signature = static_cast<std::uint32_t>(mix(latest_signature_, call.signature));
+    } else {
+      call.lane = call.lane << 2 | init_order_lane;
+    }
+    call.init_number = team.next_sequence_in(call.lane);
+  }
+}
+
+void RequestOrder::count(const Call& call, Team& team) {
+  if (matches_by_init(call.lane)) {
+    ++team.next_sequence_in(call.lane);
+  }
+  if (call.lane == init_order_lane) {
+    latest_signature_ = call.signature;
+  }
+  persistent_calls_ += call.persistent && call.lane == 0 ? 1 : 0;
+}
+
+}  // namespace stretto::api

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <ucc/api/ucc.h>
+
+#include "core/team.h"
+
+namespace stretto::api {
+
+// How a team's requests without a tag are matched across ranks.
+//
+//   the team's ordering          matched by
+//   POST_ORDERED                 post
+//   INIT_UNORDERED               post
+//   INIT_AND_POST_ORDERED        post; persistent ones fail if the order of their inits differs
+//   none                         the same
+//   none, under Open MPI         post; persistent ones by init, since MPI starts them in any order
+//   INIT_ORDERED                 init
+//   POST_UNORDERED               init
+//   INIT_AND_POST_UNORDERED      nothing, so they are refused
+class RequestOrder {
+ public:
+  RequestOrder() = default;
+  explicit RequestOrder(ucc_post_ordering_t ordering);
+  static RequestOrder of_mpi();
+  RequestOrder for_child() const;
+
+  ucc_post_ordering_t declared() const { return declared_; }
+  bool posts_in_order() const { return plain_ == Match::by_post; }
+  // Whether ranks may post requests that have tags in different orders.
+  bool tags_decide() const {
+    return !posts_in_order() || declared_ == UCC_COLLECTIVE_INIT_UNORDERED;
+  }
+
+  // Sets the lane, number and signature by which `call` is matched. `count` follows once its task
+  // has been made, since a refused call takes no number. A call that is not persistent needs
+  // neither if `posts_in_order`.
+  void label(Call& call, bool has_tag, Team& team) const;
+  void count(const Call& call, Team& team);
+
+ private:
+  enum class Match : std::uint8_t { by_post, by_post_and_init, by_init, by_tag_only };
+
+  ucc_post_ordering_t declared_ = UCC_COLLECTIVE_POST_ORDERED;
+  Match plain_ = Match::by_post;
+  Match persistent_ = Match::by_post_and_init;
+  std::uint32_t persistent_calls_ = 0;
+  std::uint32_t latest_signature_ = 0;  // In `init_order_lane`.
+};
+
+}  // namespace stretto::api
