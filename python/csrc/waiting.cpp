@@ -3,7 +3,8 @@
 #include <pybind11/pybind11.h>
 #include <unistd.h>
 
-#include <optional>
+#include <algorithm>
+#include <ctime>
 #include <thread>
 
 #include "csrc/error.h"
@@ -15,10 +16,22 @@ using namespace std::chrono_literals;
 
 // Progress does not say whether it moved data, but an idle call is much shorter than this.
 constexpr auto busy_poll = 20us;
-constexpr auto nap = 50us;
+// A busy call earns this many times its length in spinning, so a patrol for faults earns little.
+constexpr int spin_per_work = 20;
+constexpr auto shortest_nap = 50us;
+constexpr auto longest_nap = 250us;
+constexpr int idleness_per_nap = 100;
 // A peer's usual lateness is spun through. One that writes a checkpoint does not cost a core.
 constexpr auto waiter_patience = 20ms;
 constexpr auto between_signal_checks = 50ms;
+
+// Since an arbitrary moment. It takes a system call.
+Clock::duration time_off_cpu() {
+  timespec used{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return Clock::now().time_since_epoch() - std::chrono::seconds(used.tv_sec) -
+         std::chrono::nanoseconds(used.tv_nsec);
+}
 
 void run_signal_handlers() {
   if (gettid() != getpid()) {  // Python runs them on the main thread only.
@@ -32,15 +45,24 @@ void run_signal_handlers() {
 
 }  // namespace
 
+// An idle call is long too if it gives the core to another thread, so only time on the CPU counts.
 void Poller::poll() {
-  if (last_poll_ - last_movement_ > patience_) {
-    std::this_thread::sleep_for(nap);
+  if (last_poll_ > spins_until_) {
+    std::this_thread::sleep_for(std::clamp<Clock::duration>(
+        (last_poll_ - spins_until_) / idleness_per_nap, shortest_nap, longest_nap));
+    time_off_cpu_ = time_off_cpu();
   }
   const Clock::time_point start = Clock::now();
   check(ucc_context_progress(context_));
   last_poll_ = Clock::now();
-  if (last_poll_ - start > busy_poll) {
-    last_movement_ = last_poll_;
+  if (last_poll_ - start <= busy_poll) {
+    return;
+  }
+  if (const auto before = std::exchange(time_off_cpu_, time_off_cpu())) {
+    const Clock::duration work = last_poll_ - start - (*time_off_cpu_ - *before);
+    if (work > busy_poll) {
+      spins_until_ = std::max(spins_until_, last_poll_ + std::min(patience_, work * spin_per_work));
+    }
   }
 }
 

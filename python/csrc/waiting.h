@@ -5,6 +5,7 @@
 #include <ucc/api/ucc.h>
 
 #include <chrono>
+#include <optional>
 
 namespace stretto::python {
 
@@ -23,7 +24,8 @@ class Poller {
   ucc_context_h context_;
   Clock::duration patience_;
   Clock::time_point last_poll_ = Clock::now();
-  Clock::time_point last_movement_ = last_poll_;
+  Clock::time_point spins_until_ = last_poll_ + patience_;
+  std::optional<Clock::duration> time_off_cpu_;  // As last read. A short wait never reads it.
 };
 
 // Progresses the context until `is_done`, which is asked without the GIL. Python's signal handlers

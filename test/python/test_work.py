@@ -1,5 +1,7 @@
 """Asynchronous work and futures, and arguments that are refused."""
 
+import os
+import resource
 import threading
 import time
 import weakref
@@ -151,3 +153,22 @@ def test_bad_arguments_are_refused_and_harm_nothing(world):
     dist.distributed_c10d._world.pg_coalesce_state.clear()  # torch leaves the refused batch open.
     dist.all_reduce(good)
     assert (good == 2).all()
+
+
+@pytest.mark.ranks(2, devices=["cpu"])
+def test_a_long_wait_naps_while_another_process_shares_its_core(world):
+    def naps():
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        dist.barrier()
+        before = naps()
+        for _ in range(200 * world.rank):
+            time.sleep(0.002)
+            sum(range(3000))
+        dist.barrier()
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert naps() - before > 20
