@@ -5,6 +5,7 @@
 #include "csrc/collectives.h"
 #include "csrc/messages.h"
 #include "csrc/progress_thread.h"
+#include "csrc/work.h"
 
 namespace stretto::python {
 namespace {
@@ -65,8 +66,14 @@ void Backend::startCoalescing() { batch_.emplace(rank_, size_); }
 WorkPointer Backend::endCoalescing() {
   TORCH_CHECK(batch_, "no batch is open: none was started, or one of its calls was refused");
   const at::AutoDispatchBelowADInplaceOrView untracked;
-  return launch(*std::exchange(batch_, std::nullopt),
-                {OpType::COALESCED, true, c10d::kUnsetTimeout});
+  Job job = *std::exchange(batch_, std::nullopt);
+  // torch aborts the world inside an empty batch, which must then end without an error.
+  if (job.calls.empty() && job.own_sends.empty() && job.own_receives.empty()) {
+    const auto nothing = std::make_shared<Operation>(group(), job, options_->timeout);
+    nothing->test();
+    return c10::make_intrusive<Work>(rank_, OpType::COALESCED, nothing, Tensors());
+  }
+  return launch(std::move(job), {OpType::COALESCED, true, c10d::kUnsetTimeout});
 }
 
 WorkPointer Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {

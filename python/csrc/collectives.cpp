@@ -71,9 +71,9 @@ Counts bytes_of_splits(const Job& job, const at::Tensor& tensor, at::IntArrayRef
 }  // namespace
 
 void add_allreduce(Job& job, const at::Tensor& tensor, const c10d::ReduceOp& op) {
-  job.take_output(tensor);
+  const at::Tensor flat = job.source_and_destination(tensor);
   const Reduction reduction(op, tensor.scalar_type());
-  const at::Tensor terms = reduction.terms(tensor);
+  const at::Tensor terms = reduction.terms(flat);
   job.copy_at_end(tensor, terms);
   job.calls.push_back({.coll_type = UCC_COLL_TYPE_ALLREDUCE,
                        .dst = {.info = reduction.whole(job, terms)},
@@ -82,9 +82,9 @@ void add_allreduce(Job& job, const at::Tensor& tensor, const c10d::ReduceOp& op)
 }
 
 void add_reduce(Job& job, const at::Tensor& tensor, const c10d::ReduceOp& op, std::int64_t root) {
-  job.take_output(tensor);
+  const at::Tensor flat = job.source_and_destination(tensor);
   const Reduction reduction(op, tensor.scalar_type());
-  const at::Tensor terms = reduction.terms(tensor);
+  const at::Tensor terms = reduction.terms(flat);
   const ucc_coll_buffer_info_t buffer = reduction.whole(job, terms);
   const bool is_root = root == job.rank();
   if (is_root) {
@@ -100,10 +100,10 @@ void add_reduce(Job& job, const at::Tensor& tensor, const c10d::ReduceOp& op, st
 
 void add_reduce_scatter(Job& job, const at::Tensor& output, const at::Tensor& input,
                         const c10d::ReduceOp& op) {
-  job.take_input(input);
+  const at::Tensor flat = job.source(input);
   check_parts(job, input, output);
   const Reduction reduction(op, input.scalar_type());
-  const at::Tensor terms = reduction.terms(input);
+  const at::Tensor terms = reduction.terms(flat);
   const at::Tensor result = job.destination(output, terms, reduction.working_type());
   job.calls.push_back({.coll_type = UCC_COLL_TYPE_REDUCE_SCATTER,
                        .src = {.info = reduction.whole(job, terms)},
@@ -153,7 +153,7 @@ void add_allgather(Job& job, const at::Tensor& output, const at::Tensor& input) 
   job.calls.push_back({.coll_type = UCC_COLL_TYPE_ALLGATHER,
                        .src = {.info = job.whole(sent)},
                        .dst = {.info = job.whole(all)},
-                       .flags = is_own_part ? in_place : 0});
+                       .flags = is_own_part && all.is_same(output) ? in_place : 0});
 }
 
 void add_allgather(Job& job, at::TensorList outputs, const at::Tensor& input) {

@@ -13,6 +13,16 @@ ucc_memory_type_t memory_type_of(const at::Tensor& tensor) {
   return tensor.is_cuda() ? UCC_MEMORY_TYPE_CUDA : UCC_MEMORY_TYPE_HOST;
 }
 
+// A lazily conjugated or negated view holds other values than its memory does.
+bool is_flat(const at::Tensor& tensor) {
+  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
+         !tensor._is_zerotensor();
+}
+
+at::Tensor flat_copy(const at::Tensor& tensor) {
+  return tensor.clone(at::MemoryFormat::Contiguous);
+}
+
 // For contiguous tensors.
 bool overlap(const at::Tensor& one, const at::Tensor& other) {
   const auto first = reinterpret_cast<std::uintptr_t>(one.const_data_ptr());
@@ -49,6 +59,12 @@ void Job::take_output(const at::Tensor& tensor) {
   TORCH_CHECK_VALUE(at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
                     "an expanded tensor cannot be written to. Clone it first");
   results.push_back(tensor);
+  written_.add(tensor, calls.size());
+}
+
+bool Job::can_write(const at::Tensor& output) {
+  return is_flat(output) && !read_.has_before(calls.size(), output) &&
+         !written_.has_before(calls.size(), output);
 }
 
 ucc_coll_buffer_info_t Job::whole(const at::Tensor& flat, ucc_datatype_t type,
@@ -73,7 +89,16 @@ ucc_coll_buffer_info_v_t Job::blocks(const at::Tensor& flat, std::vector<std::ui
 
 at::Tensor Job::source(const at::Tensor& input) {
   take_input(input);
-  return input.contiguous();
+  if (!is_flat(input) || written_.has_before(calls.size(), input)) {
+    return flat_copy(input);
+  }
+  read_.add(input, calls.size());
+  return input;
+}
+
+at::Tensor Job::source_and_destination(const at::Tensor& tensor) {
+  take_output(tensor);
+  return can_write(tensor) ? tensor : flat_copy(tensor);
 }
 
 at::Tensor Job::source(at::TensorList inputs) {
@@ -89,7 +114,7 @@ at::Tensor Job::destination(const at::Tensor& output, const at::Tensor& sent,
                             std::optional<at::ScalarType> type) {
   take_output(output);
   const at::ScalarType wanted = type.value_or(output.scalar_type());
-  const bool serves = output.is_contiguous() && output.scalar_type() == wanted &&
+  const bool serves = can_write(output) && output.scalar_type() == wanted &&
                       !(sent.defined() && overlap(output, sent));
   at::Tensor written = serves ? output : at::empty(output.sizes(), output.options().dtype(wanted));
   copy_at_end(output, written);

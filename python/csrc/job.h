@@ -6,10 +6,15 @@
 #include <optional>
 #include <vector>
 
+#include "csrc/footprint.h"
+
 namespace stretto::python {
 
 // What a call of torch's, or a batch of them, asks of the library. The library takes flat memory,
 // so any other tensor is stood in for by a contiguous one.
+//
+// A batch's calls run side by side. Stand-ins make each read what its tensors held before the
+// batch, and leave the last call's result where outputs overlap.
 class Job {
  public:
   // Who waits for a job that is left open: a barrier for collectives, shutdown for sends too.
@@ -41,8 +46,10 @@ class Job {
   // Return the contiguous tensor that the library reads.
   at::Tensor source(const at::Tensor& input);
   at::Tensor source(at::TensorList inputs);
-  // Returns the tensor that the library writes for `output`. That is a stand-in if `output` has
-  // gaps, shares memory with `sent`, or is not of `type`.
+  // Returns the contiguous tensor, holding the values of `tensor`, that the library may overwrite.
+  at::Tensor source_and_destination(const at::Tensor& tensor);
+  // Returns the tensor that the library writes for `output`. That is a stand-in if `output` is not
+  // flat, shares memory with `sent` or an earlier call, or is not of `type`.
   at::Tensor destination(const at::Tensor& output, const at::Tensor& sent = {},
                          std::optional<at::ScalarType> type = {});
   // Returns one flat tensor whose consecutive parts are copied to `outputs` at the end.
@@ -60,12 +67,15 @@ class Job {
   std::vector<at::Tensor> own_receives;
 
  private:
+  bool can_write(const at::Tensor& output);
   std::uint64_t* keep(std::vector<std::uint64_t> array);
 
   int rank_;
   int size_;
   std::optional<c10::Device> device_;
   std::vector<std::vector<std::uint64_t>> arrays_;
+  Footprint read_;
+  Footprint written_;
 };
 
 void check_dtypes(const at::Tensor& one, const at::Tensor& other);

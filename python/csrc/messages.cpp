@@ -44,7 +44,7 @@ void add_send(Job& job, const at::Tensor& tensor, int receiver, int tag) {
   const at::Tensor sent = job.source(tensor);
   job.kind = Job::Kind::send;
   if (receiver == job.rank()) {
-    job.own_sends.push_back(sent);
+    job.own_sends.push_back(sent.clone());  // It is read last, after the batch has written.
   } else {
     add_message(job, sent, job.rank(), receiver, tag);
   }

@@ -95,7 +95,7 @@ at::Tensor Reduction::terms(const at::Tensor& input) const {
     terms = tensor.defined() ? terms.mul(tensor.reshape({})).to(working_type_)
                              : terms.mul(factor_->double_factor);
   }
-  return terms.contiguous();
+  return terms;
 }
 
 ucc_coll_buffer_info_t Reduction::whole(Job& job, const at::Tensor& flat) const {

@@ -21,7 +21,7 @@ class Reduction {
   // A complex number counts as two.
   std::uint64_t count_of(const at::Tensor& tensor) const;
 
-  // What the library reduces for `input`: that tensor itself if it can be.
+  // What the library reduces for a contiguous `input`: that tensor itself if it can be.
   at::Tensor terms(const at::Tensor& input) const;
   ucc_coll_buffer_info_t whole(Job& job, const at::Tensor& flat) const;
 

@@ -336,3 +336,103 @@ def test_objects(world):
     elif world.rank == 1:
         dist.recv_object_list(own, src=0, device=world.device)
         assert own == ["hello"]
+
+
+def test_tensors_may_repeat_or_overlap_in_a_batch(world):
+    total = world.size * (world.size + 1) / 2
+    for length in (1, 1 << 18):
+        tensor = torch.full((3 * length,), world.rank + 1.0, device=world.device)
+        parts = [tensor[: 2 * length], tensor[length:], tensor[: 2 * length], tensor[::2]]
+        dist.all_reduce_coalesced(parts)
+        assert tensor.unique().tolist() == [total]
+
+        # The second call reads what the first one writes, and writes what it reads.
+        one, other = (torch.full((world.size, length), n, device=world.device) for n in (1.0, 2.0))
+        with dist._coalescing_manager(device=world.device):
+            dist.reduce_scatter_tensor(one[0], other.view(-1))
+            dist.reduce_scatter_tensor(other[0], one.view(-1))
+        assert one[0].unique().tolist() == [2 * world.size]
+        assert other[0].unique().tolist() == [world.size]
+
+        whole = torch.full((world.size, length), world.rank + 1.0, device=world.device)
+        with dist._coalescing_manager(device=world.device):
+            for _ in range(2):
+                dist.all_gather_into_tensor(whole.view(-1), whole[world.rank])
+        same(whole, torch.arange(1.0, world.size + 1).repeat_interleave(length).view(-1, length))
+
+        tensor, kept = (torch.full((length,), world.rank, device=world.device) for _ in range(2))
+        after, before = (world.rank + 1) % world.size, (world.rank - 1) % world.size
+        ring = [(dist.irecv, tensor, before), (dist.isend, tensor, after)]
+        to_itself = [(dist.irecv, kept, world.rank), (dist.isend, tensor, world.rank)]
+        for work in dist.batch_isend_irecv([dist.P2POp(*one) for one in to_itself + ring]):
+            work.wait()
+        assert (tensor.unique().tolist(), kept.unique().tolist()) == ([before], [world.rank])
+
+
+def test_max_and_min_keep_a_nan_from_any_rank(world):
+    for dtype in FLOATS:
+        for op in (ReduceOp.MAX, ReduceOp.MIN):
+            for rows in (1, 20_000):
+                tensor = torch.ones(rows, world.size + 1, dtype=dtype, device=world.device)
+                tensor[:, world.rank] = math.nan
+                dist.all_reduce(tensor, op)
+                assert tensor[:, :-1].isnan().all()
+                assert (tensor[:, -1] == 1).all()
+
+
+def test_an_average_of_integers_is_exact(world):
+    for dtype in [*INTEGERS, torch.int16]:
+        least, most = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+        columns = [
+            [most, least, most - rank, least + rank, (least, most)[rank % 2]]
+            for rank in range(world.size)
+        ]
+        sums = [sum(terms) for terms in zip(*columns, strict=True)]
+        expected = [abs(total) // world.size * (1 if total > 0 else -1) for total in sums]
+        for rows in (1, 20_000):
+            terms = torch.tensor(columns[world.rank], dtype=dtype, device=world.device)
+            whole = terms.repeat(world.size * rows)
+            part = whole.new_empty(5 * rows)
+            dist.reduce_scatter_tensor(part, whole, ReduceOp.AVG)
+            dist.all_reduce(whole, ReduceOp.AVG)
+            same(part, torch.tensor(expected, dtype=dtype).repeat(rows))
+            same(whole, torch.tensor(expected, dtype=dtype).repeat(world.size * rows))
+
+
+class NegatedSide(Side):
+    """Its tensors hold the same values, lazily."""
+
+    def tensor(self, rows=None):
+        return torch._neg_view(super().tensor(rows).neg_())
+
+
+@pytest.mark.parametrize("call", REDUCING + MOVING, ids=lambda call: call.__name__)
+def test_a_negated_view_equals_its_resolved_copy(world, call):
+    expected = call(Side(world, torch.float32, 5, ours=True))
+    for strided in (False, True):
+        ours = call(NegatedSide(world, torch.float32, 5, ours=True, strided=strided, async_op=True))
+        for lazy, resolved in zip(ours, expected, strict=True):
+            same(lazy.resolve_neg(), resolved.cpu())
+
+
+def test_a_conjugated_view_equals_its_resolved_copy(world):
+    def conjugated(value):
+        return torch.full((3,), value, dtype=torch.complex64, device=world.device).conj()
+
+    # torch's functions refuse these views, but a group's methods pass them on.
+    group, tensor = dist.group.WORLD, conjugated(1 + 2j)
+    group.allreduce([tensor]).wait()
+    assert tensor.tolist() == [world.size * (1 - 2j)] * 3
+    parts = [conjugated(0) for _ in range(world.size)]
+    group.allgather([parts], [conjugated(world.rank * 1j)]).wait()
+    assert [part[0].item() for part in parts] == [rank * -1j for rank in range(world.size)]
+    if world.rank == 0:
+        group.send([conjugated(5j)], 1, 0).wait()
+    elif world.rank == 1:
+        group.recv([tensor], 0, 0).wait()
+        assert tensor.tolist() == [-5j] * 3
+
+    # Other backends still get resolved copies.
+    whole = torch.zeros(3 * world.size)
+    dist.all_gather_into_tensor(whole, torch._neg_view(torch.ones(3)), world.gloo)
+    assert whole.unique().tolist() == [-1]

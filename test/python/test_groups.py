@@ -105,3 +105,25 @@ def test_a_world_can_be_made_again_and_split(device):
     with Ranks(4) as ranks:
         ranks.form_world(4)
         assert ranks.run(split_in_two, device) == [2, 4, 2, 4]
+
+
+def abort_and_begin_again(world):
+    store = dist.PrefixStore("again", dist.group.WORLD.get_group_store())
+    group = dist.new_group([0, 1])
+    store.set(f"formed {world.rank}", "")
+    store.wait(["formed 0", "formed 1"])
+    # Some releases of torch abort the world in this way, and others without the batch.
+    with dist._coalescing_manager(group, world.device):
+        group.abort()
+    dist.distributed_c10d._abort_process_group()
+    assert not dist.is_initialized()
+    dist.init_process_group("stretto", store=store, rank=world.rank, world_size=world.size)
+    tensor = ones(world)
+    dist.all_reduce(tensor)
+    return tensor[0].item()
+
+
+def test_a_world_can_be_aborted_and_made_again(device):
+    with Ranks(2) as ranks:
+        ranks.form_world(2)
+        assert ranks.run(abort_and_begin_again, device) == [2, 2]
