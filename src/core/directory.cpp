@@ -91,7 +91,14 @@ Directory::Directory(Context& context)
   }
 }
 
+// The frame will be released into the context's pool, which would only grow if it came from
+// elsewhere.
 Steps Directory::meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result) {
+  const Context::Entered entered(context_);
+  return exchange_addresses(oob, result);
+}
+
+Steps Directory::exchange_addresses(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result) {
   const double timeout = context_.setup_timeout();
   Greeting greeting{.address_bytes = own_address_.size()};
   std::vector<Greeting> greetings(oob.n_oob_eps, greeting);

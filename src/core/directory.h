@@ -44,6 +44,7 @@ class Directory : Pinned {
   TeamKeys team_keys;
 
  private:
+  Steps exchange_addresses(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result);
   void enrol(Roster& roster, std::size_t count);
   std::uint64_t introduce(const std::shared_ptr<const Roster>& roster);
 
