@@ -10,6 +10,9 @@
 
 namespace stretto {
 
+// The longest file that this process may make (`ulimit -f`). Shared memory counts as a file.
+STRETTO_EXPORT std::size_t file_size_limit();
+
 class STRETTO_EXPORT Descriptor {
  public:
   Descriptor() = default;
@@ -26,6 +29,12 @@ class STRETTO_EXPORT Descriptor {
   static Descriptor anonymous_file(const char* label, std::size_t bytes);
   // Opens a file that another process of the same user holds open.
   static Descriptor of_process(pid_t pid, int number);
+
+  // Makes an anonymous file at least that long, while other processes may do the same.
+  void grow_to(std::size_t bytes) const;
+
+  // Tells the file from all others that are open on this node.
+  std::uint64_t identity() const;
 
   int get() const { return number_; }
   explicit operator bool() const { return number_ >= 0; }

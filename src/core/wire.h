@@ -1,7 +1,10 @@
 // The part of a Channel that a transport supplies: moving bytes to one peer.
 #pragma once
 
+#include <memory>
+
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/pool.h"
 #include "base/queue.h"
 #include "core/faults/notice.h"
@@ -73,6 +76,7 @@ class STRETTO_EXPORT Transfer : public Pooled {
   Transfer* next = nullptr;
   void* wire_state = nullptr;
   std::size_t moved = 0;
+  std::uint32_t offer_number = 0;
 
  private:
   friend class Channel;
@@ -131,10 +135,100 @@ class STRETTO_EXPORT Wire {
   NoticeListener* listener = nullptr;  // The core sets it.
 };
 
-// Takes the oldest item with a matching `envelope` member from a queue of receives or of arrivals.
+// Receives, arrivals or offers, found by their `envelope` member. Those that match each other keep
+// their order. It is a plain list until a search passes many items, and then a hash table until it
+// is empty, so that thousands of open calls cost no more each than a few.
 template <class T>
-T* take_match(Queue<T>& queue, const Envelope& envelope) {
-  return queue.take_first([&](const T& item) { return item.envelope.matches(envelope); });
-}
+class MatchQueue {
+ public:
+  bool empty() const { return newest_.empty() && hashed_ == 0; }
+  void push(T& item) { newest_.push(item); }
+
+  // Unlinks the oldest item that matches `envelope` and is wanted, or returns null.
+  template <class Predicate>
+  T* take(const Envelope& envelope, Predicate is_wanted) {
+    const auto matches = [&](const T& item) {
+      return item.envelope.matches(envelope) && is_wanted(item);
+    };
+    if (hashed_ == 0) [[likely]] {
+      if (newest_.empty() || matches(*newest_.front())) [[likely]] {
+        return newest_.pop();
+      }
+    }
+    return search(envelope, matches);
+  }
+  T* take(const Envelope& envelope) {
+    return take(envelope, [](const T&) { return true; });
+  }
+
+  // Returns whether the item was in the queue.
+  bool remove(const T& item) {
+    return take(item.envelope, [&](const T& other) { return &other == &item; }) != nullptr;
+  }
+
+  // Moves every item that is wanted to `taken`.
+  template <class Predicate>
+  void take_all(Predicate is_wanted, Queue<T>& taken) {
+    Queue<T> kept;
+    const auto sort_out = [&](Queue<T>& items) {
+      while (T* item = items.pop()) {
+        (is_wanted(*item) ? taken : kept).push(*item);
+      }
+    };
+    for (Queue<T>& bucket : buckets_.span()) {
+      sort_out(bucket);
+    }
+    sort_out(newest_);
+    newest_ = kept;
+    hashed_ = 0;
+    buckets_ = {};
+  }
+
+ private:
+  static constexpr std::size_t longest_plain_search = 32;
+  static constexpr std::size_t bucket_count = 4096;
+
+  template <class Predicate>
+  [[gnu::noinline]] T* search(const Envelope& envelope, Predicate matches) {
+    if (hashed_ == 0) {
+      std::size_t passed = 0;
+      T* found = newest_.take_first([&](const T& item) { return ++passed, matches(item); });
+      if (passed > longest_plain_search) {
+        start_hashing();
+      }
+      return found;
+    }
+    hash_newest();
+    T* found = bucket_of(envelope).take_first(matches);
+    if (found != nullptr && --hashed_ == 0) {
+      buckets_ = {};
+    }
+    return found;
+  }
+
+  void start_hashing() {
+    try {
+      buckets_ = PooledArray<Queue<T>>(bucket_count);
+    } catch (const std::bad_alloc&) {
+      return;  // Cancelling must not throw, and the list still works.
+    }
+    std::uninitialized_default_construct_n(buckets_.data(), bucket_count);
+    hash_newest();
+  }
+
+  void hash_newest() {
+    for (; T* item = newest_.pop(); ++hashed_) {
+      bucket_of(item->envelope).push(*item);
+    }
+  }
+
+  Queue<T>& bucket_of(const Envelope& envelope) const {
+    return buckets_[mix(envelope.conversation, envelope.sequence) % bucket_count];
+  }
+
+  Queue<T> newest_;  // Younger than all in the buckets.
+  std::size_t hashed_ = 0;
+  PooledArray<Queue<T>> buckets_;
+};
 
 }  // namespace stretto

@@ -14,6 +14,7 @@ namespace {
 constexpr double seconds_of_grace = 0.3;
 
 constexpr std::size_t most_notices_kept = 256;
+constexpr std::size_t most_dead_conversations = 16'384;
 
 // News goes straight to the members this near in rank, and to those a power of two away. All who
 // hear it pass it on, so it reaches a large team in few steps and gets round dead ranks.
@@ -50,7 +51,6 @@ void Lookout::enrol(Team& team) {
   }
 }
 
-// The ring of pings is broken wherever a node dies or is cut off.
 void Lookout::note_key(Team& team) {
   ++keyed_teams_;
   peers_.set_at_work(true);
@@ -59,6 +59,11 @@ void Lookout::note_key(Team& team) {
       apply(team, notice);
     }
   }
+  watch_neighbours(team);
+}
+
+// The ring of pings is broken wherever a node dies or is cut off.
+void Lookout::watch_neighbours(const Team& team) {
   if (team.size() > 1) {
     peers_.keep_eye_on(team.peer((team.rank() + 1) % team.size()));
     peers_.keep_eye_on(team.peer((team.rank() + team.size() - 1) % team.size()));
@@ -70,9 +75,9 @@ void Lookout::retire(Team& team) {
     if (!team.is_subteam()) {
       announce(team);
     }
-    dead_conversations_.insert(team.ordered_conversation_);
+    reject_all(team.ordered_conversation_);
     for (const auto& [lane, sequence] : team.next_in_lane_) {
-      dead_conversations_.insert(mix(team.key(), lane));
+      reject_all(mix(team.key(), lane));
     }
   }
   teams_.erase(std::find(teams_.rbegin(), teams_.rend(), &team).base() - 1);
@@ -103,17 +108,32 @@ bool Lookout::rejects(std::uint64_t sender_id, const Envelope& envelope) {
   return dead_conversations_.contains(envelope.conversation);
 }
 
+// By the time that one is forgotten, its last messages have long come.
+void Lookout::reject_all(std::uint64_t conversation) {
+  if (dead_conversations_.insert(conversation).second) {
+    dead_conversations_by_age_.push_back(conversation);
+  }
+  if (dead_conversations_.size() > most_dead_conversations) {
+    dead_conversations_.erase(dead_conversations_by_age_.front());
+    dead_conversations_by_age_.pop_front();
+  }
+}
+
 void Lookout::patrol() {
   peers_.patrol();
   read_news();  // After that, so that a farewell is read before its sender's end is judged.
   spread_news();
   for (Team* team : teams_) {
     team->collect_faults();
+    if (team->key() == 0 && !team->is_subteam()) {
+      watch_neighbours(*team);  // Its key may have to come from a node that has gone silent.
+    }
     if (peers_.misses_any() && !team->is_subteam()) {
       count_absences(*team, team->is_troubled() ? 0 : seconds_of_grace);
     }
   }
   if (stalls_.patrol() || !dead_conversations_.empty()) {
+    stalls_.index_tasks();
     for (Wire* wire : context_.wires()) {
       wire->sift();
     }
@@ -165,31 +185,40 @@ void Lookout::read_news() {
     wire->collect_notices();
   }
   const std::vector<Notice> notices = std::exchange(unread_, {});
+  if (notices.empty()) {
+    return;
+  }
+  stalls_.index_tasks();
+  TeamsByKey teams;
+  for (Team* team : teams_) {
+    teams.emplace(team->key(), team);
+  }
   for (const bool losses : {true, false}) {
     for (const Notice& notice : notices) {
       if ((notice.kind == Notice::Kind::loss && notice.status == UCC_OK) == losses) {
-        act_on(notice);
+        act_on(notice, teams);
       }
     }
   }
 }
 
-void Lookout::act_on(const Notice& notice) {
-  bool is_known = false;
+void Lookout::act_on(const Notice& notice, const TeamsByKey& teams) {
+  if (const auto [first, last] = teams.equal_range(notice.team); first != last) {
+    std::for_each(first, last, [&](const auto& entry) { apply(*entry.second, notice); });
+    return;
+  }
+  if (notice.kind == Notice::Kind::stall) {
+    stalls_in_unknown_teams_.push_back(notice);
+    return;
+  }
   for (Team* team : teams_) {
-    const bool has_the_key = team->key() == notice.team;
-    if (has_the_key || is_loss_among_members(notice, *team)) {
+    if (is_loss_among_members(notice, *team)) {
       apply(*team, notice);
     }
-    is_known = is_known || has_the_key;
   }
-  if (!is_known && notice.kind == Notice::Kind::stall) {
-    stalls_in_unknown_teams_.push_back(notice);
-  } else if (!is_known) {
-    about_unknown_teams_.push_back(notice);
-    if (about_unknown_teams_.size() > most_notices_kept) {
-      about_unknown_teams_.pop_front();
-    }
+  about_unknown_teams_.push_back(notice);
+  if (about_unknown_teams_.size() > most_notices_kept) {
+    about_unknown_teams_.pop_front();
   }
 }
 
@@ -203,7 +232,7 @@ void Lookout::apply(Team& team, const Notice& notice) {
   } else if (notice.kind == Notice::Kind::failure) {
     team.fail({notice.status, notice.text.data()});
   } else {
-    StallWatch::compare(team, notice);
+    stalls_.compare(team, notice);
   }
 }
 

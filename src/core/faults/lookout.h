@@ -31,9 +31,11 @@ class Lookout final : public NoticeListener, Pinned {
   void hear_of_broken_connection(std::uint64_t peer_id, std::string_view reason) override;
   bool rejects(std::uint64_t sender_id, const Envelope& envelope) override;
   // For messages that nobody will receive any more.
-  void reject_all(std::uint64_t conversation) { dead_conversations_.insert(conversation); }
+  void reject_all(std::uint64_t conversation);
 
  private:
+  using TeamsByKey = std::unordered_multimap<std::uint64_t, Team*>;
+
   struct Destroyed {
     std::uint64_t key = 0;
     Rank rank = 0;
@@ -43,8 +45,9 @@ class Lookout final : public NoticeListener, Pinned {
   };
 
   bool has_posted(const Destroyed& team, const Notice& stall) const;
+  void watch_neighbours(const Team& team);
   void answer_for_destroyed_teams();
-  void act_on(const Notice& notice);
+  void act_on(const Notice& notice, const TeamsByKey& teams);
   void apply(Team& team, const Notice& notice);
   void count_absences(Team& team, double grace_seconds);
   void announce(Team& team);
@@ -64,6 +67,7 @@ class Lookout final : public NoticeListener, Pinned {
   std::vector<Notice> stalls_in_unknown_teams_;
   std::deque<Notice> about_unknown_teams_;  // Such a team may yet form here.
   std::unordered_set<std::uint64_t> dead_conversations_;
+  std::deque<std::uint64_t> dead_conversations_by_age_;
 };
 
 }  // namespace stretto

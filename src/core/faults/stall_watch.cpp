@@ -1,8 +1,10 @@
 #include "core/faults/stall_watch.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/clock.h"
+#include "base/hash.h"
 #include "config/core_settings.h"
 #include "core/context.h"
 #include "core/faults/task_notes.h"
@@ -30,7 +32,7 @@ bool StallWatch::patrol() {
   const bool was_left_alone =
       is_attended && time - std::exchange(last_attended_at_, time) > longest_between_polls;
   bool found = false;
-  std::vector<const Team*> stalled;  // A team's later requests only wait behind its first.
+  std::unordered_set<const Team*> stalled;  // A team's later requests only wait behind its first.
   for (Task& task : context_.scheduler().running()) {
     if (task.result_ != UCC_INPROGRESS || is_local(task.call().op) ||
         (!is_attended && !task.runs_unattended())) {
@@ -44,14 +46,11 @@ bool StallWatch::patrol() {
       continue;
     }
     TaskNotes& notes = task.notes();
-    const bool is_first = std::count(stalled.begin(), stalled.end(), &task.team()) == 0;
+    const bool is_first = stalled.insert(&task.team()).second;
     if (time >= notes.next_question_at && (is_first || task.call().lane != 0)) {
       notes.next_question_at = time + std::min(waited, longest_between_questions);
       ask_around(task);
       found = true;
-    }
-    if (is_first) {
-      stalled.push_back(&task.team());
     }
     // One that awaits no rank is behind other work on its stream.
     if (is_first && waited >= warning_seconds_ && !task.awaited().empty() &&
@@ -91,13 +90,37 @@ void StallWatch::ask_around(const Task& task) {
   }
 }
 
-void StallWatch::compare(Team& team, const Notice& stall) {
+void StallWatch::index_tasks() {
+  index_ = {};
+  for (const Task& task : context_.scheduler().running()) {
+    const Record record = task.record();
+    index_.push_back({hash_of(task.team().key(), record.lane, record.sequence), &task});
+    index_.push_back({hash_of(task.envelope().conversation, task.envelope().sequence), &task});
+  }
+  std::sort(index_.begin(), index_.end(),
+            [](const IndexEntry& one, const IndexEntry& other) { return one.key < other.key; });
+}
+
+std::span<const StallWatch::IndexEntry> StallWatch::tasks_under(std::uint64_t key) const {
+  const auto first = std::partition_point(index_.begin(), index_.end(),
+                                          [key](const IndexEntry& it) { return it.key < key; });
+  return {first,
+          std::find_if(first, index_.end(), [key](const IndexEntry& it) { return it.key != key; })};
+}
+
+void StallWatch::compare(Team& team, const Notice& stall) const {
   if (stall.waits_in_any(team.refused())) {
     team.fail({UCC_ERR_INVALID_PARAM,
                fmt::format("{} waits in call #{}, which was refused on {}",
                            team.describe(stall.rank), stall.sequence, team.describe(team.rank()))});
   }
-  for (const Record& own : records_of(team)) {
+  std::vector<Record> records = team.history().latest();
+  for (const IndexEntry& open : tasks_under(hash_of(team.key(), stall.lane, stall.sequence))) {
+    if (open.task->result_ == UCC_INPROGRESS) {
+      records.push_back(open.task->record());
+    }
+  }
+  for (const Record& own : records) {
     if (own.lane == stall.lane && own.sequence == stall.sequence && !is_local(own.op) &&
         fingerprint_of(own) != stall.fingerprint) {
       team.fail({UCC_ERR_INVALID_PARAM,
@@ -110,7 +133,8 @@ void StallWatch::compare(Team& team, const Notice& stall) {
 
 // Its sender may have run too far ahead to remember the call.
 void StallWatch::compare_unasked(std::uint64_t sender_id, const Envelope& envelope) const {
-  for (const Task& task : context_.scheduler().running()) {
+  for (const IndexEntry& open : tasks_under(hash_of(envelope.conversation, envelope.sequence))) {
+    const Task& task = *open.task;
     if (!task.envelope().matches(envelope) || task.envelope() == envelope ||
         task.call().signature == envelope.signature || is_local(task.call().op)) {
       continue;

@@ -13,17 +13,27 @@ class StallWatch : Pinned {
   // Returns whether some request has stalled.
   bool patrol();
 
+  // Call it before a series of comparisons, during which no task starts or ends.
+  void index_tasks();
   // Each of these fails the team if it shows that ranks differ in a call.
-  static void compare(Team& team, const Notice& stall);
+  void compare(Team& team, const Notice& stall) const;
   void compare_unasked(std::uint64_t sender_id, const Envelope& envelope) const;
 
  private:
+  struct IndexEntry {
+    std::uint64_t key;
+    const Task* task;
+  };
+
   void ask_around(const Task& task);
+  std::span<const IndexEntry> tasks_under(std::uint64_t key) const;
 
   Context& context_;
   PeerWatch& peers_;
   double warning_seconds_;
   double last_attended_at_ = 0;
+  // Each running task by its call and by its envelope, in the order of the keys.
+  std::vector<IndexEntry> index_;
 };
 
 }  // namespace stretto

@@ -1,10 +1,14 @@
 // tl/ucp's handling of messages, failures and shutdown, on real processes.
+#include <malloc.h>
+#include <spawn.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <vector>
 
 #include "algorithms/harness/forcing.h"
+#include "base/clock.h"
 #include "faults/outcomes.h"
 #include "support/processes.h"
 
@@ -264,6 +268,63 @@ TEST_P(Ucp, APeerThatHaltsAtAnyStageWritesNothingAfterATimeout) {
   }
 }
 
+TEST_P(Ucp, ASenderThatRunsAheadDoesNotFillItsPeersMemory) {
+  for (const std::size_t count : {1, 2000}) {
+    on_ranks(2, {}, [&](Member& member) {
+      const int calls = count == 1 ? 40'000 : 4000;
+      std::vector<int> values(count);
+      const auto run_calls = [&](int first, int end) {
+        for (int call = first; call < end; ++call) {
+          std::ranges::fill(values, member.rank() == 0 ? call : -1);
+          ASSERT_EQ(member.run(call_of(UCC_COLL_TYPE_BCAST, values)), UCC_OK);
+          ASSERT_EQ(std::ranges::count(values, call), count);
+        }
+      };
+      run_calls(0, 1);
+      // Rank 1 takes in what comes until that has stopped, and only then makes its calls.
+      const std::size_t before = mallinfo2().uordblks;
+      for (std::size_t held = 0; member.rank() == 1 && held != mallinfo2().uordblks;) {
+        held = mallinfo2().uordblks;
+        for (const double until = now() + 0.1; now() < until;) {
+          progress(member, 1000);
+        }
+      }
+      EXPECT_LT(mallinfo2().uordblks, before + 6 * mib);
+      run_calls(1, calls);
+
+      // The credit has come back, so a short message again needs no receive in order to leave.
+      ASSERT_EQ(member.run(barrier), UCC_OK);
+      in_turn(member.oob(), [&] { run_calls(calls, calls + 20); });
+    });
+  }
+}
+
+// With its peer halted, a rank fills the connection, and then gives up calls in every state.
+TEST_P(Ucp, CancellingQueuedMessagesLeavesTheConnectionWhole) {
+  on_ranks(2, able_to_halt, [](Member& member) {
+    ucc_team_h doomed = make_second_team(member);
+    ASSERT_TRUE(Exchange(member, mib).succeeds(doomed));
+    Exchange exchange(member, 24 * mib);
+    in_turn(member.oob(), [&] { exchange.post(doomed); });
+    for (int turn = 0; turn < 4; ++turn) {
+      in_turn(member.oob(), [&] { progress(member, member.rank() == 0 ? 100 : 1); });
+    }
+    meet(member.oob());
+    std::vector<Exchange> later(member.rank() == 0 ? 100 : 0, Exchange(member, 7 * kib));
+    std::ranges::for_each(later, [&](Exchange& it) { it.post(doomed, 0.05); });
+    std::ranges::for_each(later, [](Exchange& it) { EXPECT_EQ(it.finish(), UCC_ERR_TIMED_OUT); });
+    later.clear();
+    in_turn(member.oob(), [&] {
+      const ucc_status_t status = exchange.finish();
+      EXPECT_TRUE(status == UCC_ERR_TIMED_OUT || (status == UCC_OK && exchange.is_right()));
+    });
+    for (const std::size_t bytes : {8UL, 7 * kib, mib}) {
+      EXPECT_TRUE(Exchange(member, bytes).succeeds());
+    }
+    ucc_team_destroy(doomed);
+  });
+}
+
 TEST_P(Ucp, ClosingInTheMiddleOfALongMessageIsQuiet) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
     auto member = join(oob, able_to_halt);
@@ -346,6 +407,44 @@ TEST_P(Ucp, ADeadPeerFailsWhatWaitsForItAndIsNamed) {
       EXPECT_EQ(status, UCC_ERR_IO_ERROR);
       EXPECT_THAT(output, HasSubstr(fmt::format("pid {})", second)));
     });
+  }
+}
+
+// Starts a process that waits for a signal. `posix_spawn` runs no fork handlers, and `fork` no
+// exec.
+pid_t start_child(bool spawns) {
+  pid_t child = 0;
+  if (spawns) {
+    const std::array<const char*, 3> words{"sleep", "60", nullptr};
+    EXPECT_EQ(
+        posix_spawnp(&child, words[0], nullptr, nullptr, const_cast<char**>(words.data()), environ),
+        0);
+  } else if (child = fork(); child == 0) {
+    sleep(60);
+    _exit(0);
+  }
+  return child;
+}
+
+TEST_P(Ucp, AChildProcessDoesNotHideItsParentsDeath) {
+  for (const bool spawns : {false, true}) {
+    for (const Rank victim : {0, 1}) {
+      on_ranks(2, {{{"LOG_LEVEL", "fatal"}}}, [&](const Member& member) {
+        ASSERT_TRUE(Exchange(member, 8).succeeds());
+        const pid_t own_child = member.rank() == victim ? start_child(spawns) : 0;
+        EXPECT_TRUE(Exchange(member, mib).succeeds());
+        std::array<pid_t, 2> children{};
+        launch::oob_allgather(member.oob(), &own_child, children.data(), sizeof own_child);
+        if (member.rank() == victim) {
+          _exit(testing::Test::HasFailure() ? 1 : 0);
+        }
+        Exchange exchange(member, 8);
+        exchange.post(nullptr, 20);
+        EXPECT_EQ(exchange.finish(), UCC_ERR_IO_ERROR);
+        ASSERT_FALSE(has_exited(children[victim]));
+        kill(children[victim], SIGKILL);
+      });
+    }
   }
 }
 

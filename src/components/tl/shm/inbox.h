@@ -1,4 +1,5 @@
-// A context's shared file: a list of its senders, and then a lane from each.
+// A context's shared file: a table of its lanes, and then a lane from each local peer that it has
+// met.
 #pragma once
 
 #include "base/descriptor.h"
@@ -9,29 +10,21 @@ namespace stretto::shm {
 // What a peer needs in order to write to an inbox.
 struct InboxAddress {
   std::int32_t file;
+  std::uint32_t ring_bytes;  // Of the lanes that its owner writes. Zero leaves it to ShmWire.
+  std::uint64_t file_identity;
   std::uint64_t first_count;
   std::uint64_t id_address;  // Where the owner keeps its Peer::id, for probing its memory.
 };
 
-class Inbox {
+// An inbox with no lanes. It grows with each.
+Descriptor create_inbox();
+Descriptor open_inbox(const Peer& owner, const InboxAddress& address);
+
+// One end's view of a lane. It stays valid after the process at the other end has exited.
+class MappedLane {
  public:
-  Inbox();
-
-  int file() const { return file_.get(); }
-
-  // The lane that the sender has claimed. Null until it has.
-  LaneMemory lane_from(std::uint64_t sender_id) const;
-
- private:
-  Descriptor file_;
-  Mapping memory_;
-};
-
-// This context's lane in a peer's inbox. It stays valid after the peer has exited.
-class ClaimedLane {
- public:
-  ClaimedLane(const Peer& owner, const InboxAddress& address, std::uint64_t own_id,
-              std::size_t ring_bytes);
+  // Both ends call it, in any order. The first adds the lane to the inbox, with its `ring_bytes`.
+  MappedLane(const Descriptor& inbox, std::uint64_t sender_id, std::size_t ring_bytes);
 
   LaneMemory memory() const;
 

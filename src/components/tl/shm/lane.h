@@ -93,8 +93,6 @@ struct Lane {
   std::atomic<bool> swamped;  // Too much has come that no receive asked for: send only offers.
   std::atomic<bool> reader_is_far;
 
-  std::size_t ring_bytes;  // Set by the writer before it claims the lane.
-
   alignas(2 * cache_line) Failures failures;
   alignas(2 * cache_line) std::array<Cell, cell_count> cells;
   Beacon beacon;

@@ -7,8 +7,6 @@ bool Link::read_cell() {
   if (cell == nullptr) {
     return false;
   }
-  std::uint64_t token = 0;
-  std::memcpy(&token, cell->body.data(), sizeof token);
   switch (cell->label.kind) {
     case Cell::Kind::message:
       receiver_.on_message(*cell);
@@ -17,13 +15,13 @@ bool Link::read_cell() {
       receiver_.on_offer(*cell);
       break;
     case Cell::Kind::taken:
-      sender_.on_taken(token);
+      sender_.on_taken(*cell);
       break;
     case Cell::Kind::wanted:
-      sender_.on_wanted(token);
+      sender_.on_wanted(*cell);
       break;
     case Cell::Kind::fragment:
-      receiver_.on_fragment(token, cell->label.bytes);
+      receiver_.on_fragment(*cell);
       break;
   }
   in_.pop();
@@ -53,11 +51,10 @@ void Link::drain() {
 
 template <class Predicate, class End>
 void Link::end_transfers(Predicate matches, End end) {
-  const auto withdraw = [&] {
-    Transfer* transfer = sender_.withdraw(matches);
-    return transfer != nullptr ? transfer : receiver_.withdraw(matches);
-  };
-  while (Transfer* transfer = withdraw()) {
+  Queue<Transfer> withdrawn;
+  sender_.withdraw_all(matches, withdrawn);
+  receiver_.withdraw_all(matches, withdrawn);
+  while (Transfer* transfer = withdrawn.pop()) {
     out_.failures().add(transfer->envelope.conversation);
     end(*transfer);
   }
@@ -91,8 +88,11 @@ void Link::fail_if_peer_has_gone() {
 }
 
 void Link::cancel(Transfer& transfer) {
-  end_transfers([&](const Transfer& open) { return &open == &transfer; },
-                [](Transfer& open) { open.fail({UCC_ERR_NO_MESSAGE, "cancelled"}); });
+  if (transfer.kind == Transfer::Kind::send ? sender_.withdraw(transfer)
+                                            : receiver_.withdraw(transfer)) {
+    out_.failures().add(transfer.envelope.conversation);
+    transfer.fail({UCC_ERR_NO_MESSAGE, "cancelled"});
+  }
 }
 
 }  // namespace stretto::shm

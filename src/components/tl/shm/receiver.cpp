@@ -11,13 +11,15 @@ constexpr std::int64_t most_unexpected_bytes = 2 * mib;
 }  // namespace
 
 Receiver::~Receiver() {
-  while (const Arrival* arrival = unexpected_.pop()) {
+  Queue<Arrival> all;
+  unexpected_.take_all([](const Arrival&) { return true; }, all);
+  while (const Arrival* arrival = all.pop()) {
     delete arrival;
   }
 }
 
 void Receiver::receive(Transfer& transfer) {
-  if (Arrival* arrival = take_match(unexpected_, transfer.envelope)) {
+  if (Arrival* arrival = unexpected_.take(transfer.envelope)) {
     count_unexpected(*arrival, -1);
     deliver(*arrival, transfer);
   } else {
@@ -30,7 +32,7 @@ void Receiver::on_message(const Cell& cell) {
   const bool in_cell = cell.label.bytes <= sizeof cell.body;
   const ConstBytes data =
       in_cell ? ConstBytes(cell.body).first(cell.label.bytes) : in_.take_payload(cell.label.bytes);
-  Transfer* transfer = take_match(posted_, cell.envelope);
+  Transfer* transfer = posted_.take(cell.envelope);
 
   if (transfer != nullptr && (in_cell || transfer->kind == Transfer::Kind::receive)) [[likely]] {
     if (transfer->admit(cell.envelope, data.size())) {
@@ -57,14 +59,15 @@ void Receiver::on_offer(const Cell& cell) {
   in_.note_bulk();
   Arrival& arrival = *new Arrival{.envelope = cell.envelope, .offer = Offer{}};
   copy(bytes_of(*arrival.offer), ConstBytes(cell.body).first(sizeof(Offer)));
-  Transfer* transfer = take_match(posted_, cell.envelope);
+  Transfer* transfer = posted_.take(cell.envelope);
   transfer != nullptr ? deliver(arrival, *transfer) : keep_unexpected(arrival);
 }
 
 // An unknown token belongs to a receive that was cancelled.
-void Receiver::on_fragment(std::uint64_t token, std::size_t bytes) {
+void Receiver::on_fragment(const Cell& cell) {
+  const std::size_t bytes = cell.label.bytes;
   const ConstBytes data = in_.take_payload(bytes);
-  if (Transfer* transfer = take_by_token(streaming_, token)) {
+  if (Transfer* transfer = take_by_token(streaming_, cell)) {
     transfer->land(data, transfer->moved);
     transfer->moved += bytes;
     transfer->moved == transfer->bytes ? transfer->complete() : streaming_.push(*transfer);
@@ -157,6 +160,17 @@ void Receiver::end_loan(Transfer& transfer) {
 bool Receiver::was_withdrawn(const Transfer& transfer, const Offer& offer) const {
   return in_.failures().hold(transfer.envelope.conversation) ||
          in_.failures().has_forgotten_since(offer.failures_before);
+}
+
+bool Receiver::withdraw(Transfer& transfer) {
+  if (posted_.remove(transfer) || streaming_.remove(transfer)) {
+    return true;
+  }
+  const bool was_matched = matched_.remove(transfer);
+  if (was_matched) {
+    discard(arrival_of(transfer));
+  }
+  return was_matched;
 }
 
 void Receiver::relieve_ring() {

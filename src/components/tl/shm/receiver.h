@@ -49,7 +49,7 @@ class Receiver : Pinned {
 
   void on_message(const Cell& cell);
   void on_offer(const Cell& cell);
-  void on_fragment(std::uint64_t token, std::size_t bytes);
+  void on_fragment(const Cell& cell);
 
   // Acts on the matched offers, as far as there is room for the answers.
   void serve_offers();
@@ -60,22 +60,28 @@ class Receiver : Pinned {
   // Drops the messages that no receive has asked for, if their envelopes match.
   template <class Predicate>
   void drop_unexpected(Predicate matches) {
-    while (Arrival* arrival =
-               unexpected_.take_first([&](const Arrival& one) { return matches(one.envelope); })) {
+    Queue<Arrival> dropped;
+    unexpected_.take_all([&](const Arrival& one) { return matches(one.envelope); }, dropped);
+    while (Arrival* arrival = dropped.pop()) {
       count_unexpected(*arrival, -1);
       discard(*arrival);
     }
   }
 
-  // Removes one of the open receives that match, or returns null.
+  // Returns whether it was an open receive.
+  bool withdraw(Transfer& transfer);
+  // Moves the open receives that match to `withdrawn`.
   template <class Predicate>
-  Transfer* withdraw(Predicate matches) {
-    if (Transfer* transfer = matched_.take_first(matches)) {
-      discard(arrival_of(*transfer));
-      return transfer;
+  void withdraw_all(Predicate matches, Queue<Transfer>& withdrawn) {
+    for (auto matched = std::exchange(matched_, {}); Transfer* transfer = matched.pop();) {
+      const bool is_withdrawn = matches(*transfer);
+      if (is_withdrawn) {
+        discard(arrival_of(*transfer));
+      }
+      (is_withdrawn ? withdrawn : matched_).push(*transfer);
     }
-    Transfer* transfer = posted_.take_first(matches);
-    return transfer != nullptr ? transfer : streaming_.take_first(matches);
+    posted_.take_all(matches, withdrawn);
+    streaming_.take_all(matches, withdrawn);
   }
 
  private:
@@ -112,10 +118,10 @@ class Receiver : Pinned {
   LaneWriter& answers_;
   PeerProcess& process_;
   SingleCopy single_copy_;
-  Queue<Transfer> posted_;
-  Queue<Transfer> matched_;    // With an offer that has not been answered.
-  Queue<Transfer> streaming_;  // Waiting for fragments.
-  Queue<Arrival> unexpected_;
+  MatchQueue<Transfer> posted_;
+  Queue<Transfer> matched_;         // With an offer that has not been answered.
+  MatchQueue<Transfer> streaming_;  // Waiting for fragments.
+  MatchQueue<Arrival> unexpected_;
   Queue<Arrival, &Arrival::next_in_ring> in_ring_;
   std::int64_t unexpected_bytes_ = 0;
   std::uint64_t oldest_when_last_relieved_ = unlimited;

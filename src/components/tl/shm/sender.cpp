@@ -60,14 +60,14 @@ bool Sender::try_stream(Transfer& transfer) {
 }
 
 // An unknown token belongs to a send that was cancelled.
-void Sender::on_taken(std::uint64_t token) {
-  if (Transfer* transfer = take_by_token(offered_, token)) {
+void Sender::on_taken(const Cell& cell) {
+  if (Transfer* transfer = take_by_token(offered_, cell)) {
     transfer->complete();
   }
 }
 
-void Sender::on_wanted(std::uint64_t token) {
-  if (Transfer* transfer = take_by_token(offered_, token)) {
+void Sender::on_wanted(const Cell& cell) {
+  if (Transfer* transfer = take_by_token(offered_, cell)) {
     streaming_.push(*transfer);
   }
 }

@@ -20,21 +20,25 @@ class Sender {
   void expect_send() const { out_.expect_write(); }
   void send(Transfer& transfer);
 
-  void on_taken(std::uint64_t token);
-  void on_wanted(std::uint64_t token);
+  void on_taken(const Cell& cell);
+  void on_wanted(const Cell& cell);
 
   // Writes what was waiting for room.
   void flush();
 
-  // Removes one of the open sends that match, or returns null.
+  // Returns whether it was an open send.
+  bool withdraw(const Transfer& transfer) {
+    return offered_.remove(transfer) || streaming_.remove(transfer) || unsent_.remove(transfer);
+  }
+  // Moves the open sends that match to `withdrawn`.
   template <class Predicate>
-  Transfer* withdraw(Predicate matches) {
-    for (Queue<Transfer>* queue : {&unsent_, &offered_, &streaming_}) {
-      if (Transfer* transfer = queue->take_first(matches)) {
-        return transfer;
+  void withdraw_all(Predicate matches, Queue<Transfer>& withdrawn) {
+    for (Queue<Transfer>* queue : {&unsent_, &streaming_}) {
+      for (auto open = std::exchange(*queue, {}); Transfer* transfer = open.pop();) {
+        (matches(*transfer) ? withdrawn : *queue).push(*transfer);
       }
     }
-    return nullptr;
+    offered_.take_all(matches, withdrawn);
   }
 
  private:
@@ -70,7 +74,7 @@ class Sender {
   LaneWriter& out_;
   const Heap& heap_;
   Queue<Transfer> unsent_;
-  Queue<Transfer> offered_;
+  MatchQueue<Transfer> offered_;
   Queue<Transfer> streaming_;
   std::uint64_t offers_made_ = 0;
 };
@@ -83,8 +87,12 @@ inline void set_token(Transfer& transfer, std::uint64_t token) {
   transfer.wire_state = reinterpret_cast<void*>(token);
 }
 
-inline Transfer* take_by_token(Queue<Transfer>& queue, std::uint64_t token) {
-  return queue.take_first([&](const Transfer& transfer) { return token_of(transfer) == token; });
+// For a cell whose body is a token.
+inline Transfer* take_by_token(MatchQueue<Transfer>& queue, const Cell& cell) {
+  std::uint64_t token = 0;
+  std::memcpy(&token, cell.body.data(), sizeof token);
+  return queue.take(cell.envelope,
+                    [token](const Transfer& transfer) { return token_of(transfer) == token; });
 }
 
 }  // namespace stretto::shm

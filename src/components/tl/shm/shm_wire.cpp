@@ -10,45 +10,52 @@ namespace {
 constexpr double seconds_between_exit_checks = 0.2;
 constexpr std::size_t ring_bytes_per_rank = 16 * mib;
 
+std::size_t ring_bytes_for(std::size_t asked, bool reader_is_crowded, Rank ranks_on_machine) {
+  if (asked != 0) {
+    return asked;
+  }
+  // Ranks that take turns on a core gain nothing from a ring that outgrows its cache.
+  const std::size_t total =
+      reader_is_crowded ? 0 : std::min(ring_bytes_per_rank, file_size_limit() / 2);
+  return std::clamp(std::bit_floor(total / ranks_on_machine), smallest_ring, largest_ring);
+}
+
 }  // namespace
 
 ShmWire::ShmWire(Context& context, std::size_t ring_bytes, SingleCopy single_copy)
     : context_(context), ring_bytes_(ring_bytes), single_copy_(single_copy) {}
 
 InboxAddress ShmWire::address() const {
-  return {.file = inbox_.file(),
+  return {.file = inbox_.get(),
+          .ring_bytes = static_cast<std::uint32_t>(ring_bytes_),
+          .file_identity = inbox_.identity(),
           .first_count = context_.counter_start(),
           .id_address = reinterpret_cast<std::uintptr_t>(&context_.self().id)};
 }
 
+// Both lanes are mapped at the meeting, where a failure still withdraws the transport on all ranks.
+// With cores shared, every further step of a stream would wait for a time slice.
+ShmWire::Neighbour::Neighbour(const ShmWire& wire, const Peer& peer, const InboxAddress& address)
+    : id(peer.id),
+      incoming(wire.inbox_, peer.id,
+               ring_bytes_for(address.ring_bytes, wire.context_.crowded(), peer.ranks_on_machine)),
+      outgoing(open_inbox(peer, address), wire.context_.self().id,
+               ring_bytes_for(wire.ring_bytes_, peer.crowded, peer.ranks_on_machine)),
+      process(peer, address.id_address),
+      link(LaneReader(incoming.memory(), wire.context_.counter_start()),
+           LaneWriter(outgoing.memory(), address.first_count), process, wire.context_.heap(),
+           wire.single_copy_ == SingleCopy::automatic && wire.context_.crowded()
+               ? SingleCopy::always
+               : wire.single_copy_) {}
+
 bool ShmWire::connect(const Peer& peer, const InboxAddress& address) {
   by_peer_index_.resize(std::max<std::size_t>(by_peer_index_.size(), peer.index + 1));
-  if (by_peer_index_[peer.index] == nullptr) {
-    // Ranks that take turns on a core gain nothing from a ring that outgrows its cache.
-    const std::size_t share =
-        peer.crowded ? 0 : std::bit_floor(ring_bytes_per_rank / peer.ranks_on_machine);
-    const std::size_t ring_bytes =
-        ring_bytes_ != 0 ? ring_bytes_ : std::clamp(share, smallest_ring, largest_ring);
-    neighbours_.emplace_back(new Neighbour{
-        peer.id, address.first_count, ClaimedLane(peer, address, context_.self().id, ring_bytes),
-        PeerProcess(peer, address.id_address)});
-    by_peer_index_[peer.index] = neighbours_.back().get();
-    neighbours_.back()->lane.memory().lane->board.show(presence_);
+  Neighbour*& neighbour = by_peer_index_[peer.index];
+  if (neighbour == nullptr) {
+    neighbour = neighbours_.emplace_back(std::make_unique<Neighbour>(*this, peer, address)).get();
+    neighbour->own_board().show(presence_);
   }
-  return by_peer_index_[peer.index]->process.is_readable();
-}
-
-bool ShmWire::try_link(Neighbour& neighbour) {
-  const LaneMemory incoming = inbox_.lane_from(neighbour.id);
-  if (incoming.lane != nullptr) {
-    // With cores shared, every further step of a stream would wait for a time slice.
-    const bool takes_turns = single_copy_ == SingleCopy::automatic && context_.crowded();
-    const SingleCopy single_copy = takes_turns ? SingleCopy::always : single_copy_;
-    neighbour.link.emplace(LaneReader(incoming, context_.counter_start()),
-                           LaneWriter(neighbour.lane.memory(), neighbour.first_count),
-                           neighbour.process, context_.heap(), single_copy);
-  }
-  return neighbour.link.has_value();
+  return neighbour->process.is_readable();
 }
 
 void ShmWire::send(Transfer& transfer) {
@@ -83,7 +90,7 @@ void ShmWire::poll() {
 bool ShmWire::notify(const Peer& to, const Notice& notice) {
   Neighbour* neighbour = to.index < by_peer_index_.size() ? by_peer_index_[to.index] : nullptr;
   if (neighbour != nullptr && notice.kind != Notice::Kind::ping &&
-      !neighbour->lane.memory().lane->board.try_post(notice) && notice.must_arrive()) {
+      !neighbour->own_board().try_post(notice) && notice.must_arrive()) {
     neighbour->unposted.push_back(notice);
   }
   return neighbour != nullptr;
@@ -92,13 +99,10 @@ bool ShmWire::notify(const Peer& to, const Notice& notice) {
 void ShmWire::collect_notices() {
   for (const auto& neighbour : neighbours_) {
     std::deque<Notice>& unposted = neighbour->unposted;
-    while (!unposted.empty() && neighbour->lane.memory().lane->board.try_post(unposted.front())) {
+    while (!unposted.empty() && neighbour->own_board().try_post(unposted.front())) {
       unposted.pop_front();
     }
-    if (!neighbour->link && !try_link(*neighbour)) {
-      continue;
-    }
-    NoticeBoard& board = neighbour->link->peers_board();
+    NoticeBoard& board = neighbour->link.peers_board();
     board.read_out(*listener);
     if (const Presence presence = board.presence(); presence != neighbour->last_seen) {
       neighbour->last_seen = presence;
@@ -111,26 +115,22 @@ void ShmWire::collect_notices() {
 
 void ShmWire::sift() {
   for (const auto& neighbour : neighbours_) {
-    if (neighbour->link) {
-      neighbour->link->receiver().drop_unexpected(
-          [&](const Envelope& envelope) { return listener->rejects(neighbour->id, envelope); });
-    }
+    neighbour->link.receiver().drop_unexpected(
+        [&](const Envelope& envelope) { return listener->rejects(neighbour->id, envelope); });
   }
 }
 
 void ShmWire::show(Presence presence) noexcept {
   presence_ = presence;
   for (const auto& neighbour : neighbours_) {
-    neighbour->lane.memory().lane->board.show(presence);
+    neighbour->own_board().show(presence);
   }
 }
 
 void ShmWire::tend() {
   collect_notices();
   for (const auto& neighbour : neighbours_) {
-    if (neighbour->link) {
-      neighbour->link->tend();
-    }
+    neighbour->link.tend();
   }
   if (!busy_.empty() && now() >= next_exit_check_) {
     next_exit_check_ = now() + seconds_between_exit_checks;

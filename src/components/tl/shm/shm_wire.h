@@ -23,13 +23,7 @@ class ShmWire final : public Wire {
   void tend();
 
   // Every member of a team has connected to every other before the team sends anything.
-  Link& link_to(const Peer& peer) {
-    Neighbour& neighbour = *by_peer_index_[peer.index];
-    if (!neighbour.link) [[unlikely]] {
-      try_link(neighbour);
-    }
-    return *neighbour.link;
-  }
+  Link& link_to(const Peer& peer) { return by_peer_index_[peer.index]->link; }
 
   bool send_at_once(const Peer& to, const Envelope& envelope, ConstBytes data) override {
     return link_to(to).sender().send_at_once(envelope, data);
@@ -51,24 +45,27 @@ class ShmWire final : public Wire {
   }
 
  private:
-  struct Neighbour {
+  struct Neighbour : Pinned {
+    Neighbour(const ShmWire& wire, const Peer& peer, const InboxAddress& address);
+
+    NoticeBoard& own_board() const { return outgoing.memory().lane->board; }
+
     std::uint64_t id;
-    std::uint64_t first_count;
-    ClaimedLane lane;
+    MappedLane incoming;
+    MappedLane outgoing;
     PeerProcess process;
-    std::optional<Link> link = {};  // Made once the peer has claimed its lane here too.
+    Link link;
     Presence last_seen = Presence::unknown;
-    std::deque<Notice> unposted = {};
+    std::deque<Notice> unposted;
   };
 
-  bool try_link(Neighbour& neighbour);
   void show(Presence presence) noexcept;
   void note_if_busy(Link& link);
 
   Context& context_;
   std::size_t ring_bytes_;
   SingleCopy single_copy_;
-  Inbox inbox_;
+  Descriptor inbox_ = create_inbox();
   std::vector<std::unique_ptr<Neighbour>> neighbours_;
   std::vector<Neighbour*> by_peer_index_;
   Queue<Link, &Link::next_busy> busy_;

@@ -6,8 +6,15 @@
 namespace stretto::ucp {
 namespace {
 
-Transfer* take_numbered(Queue<Transfer>& transfers, std::uint32_t number) {
-  return transfers.take_first([number](const Transfer& it) { return it.moved == number; });
+// Credit goes back in amounts that make the messages for it rare.
+constexpr std::int64_t least_credit_returned = initial_credit / 4;
+
+constexpr auto every_one = [](const auto&) { return true; };
+
+// The transfer whose offer the message follows.
+Transfer* take_numbered(MatchQueue<Transfer>& transfers, const Header& header) {
+  return transfers.take(header.envelope,
+                        [&](const Transfer& it) { return it.offer_number == header.number; });
 }
 
 }  // namespace
@@ -18,10 +25,9 @@ Connection::Arrival::Arrival(const Header& header, ConstBytes payload)
 }
 
 Connection::~Connection() {
-  for (Queue<Arrival>* arrivals : {&unmatched_, &out_of_turn_}) {
-    while (const Arrival* arrival = arrivals->pop()) {
-      delete arrival;
-    }
+  unmatched_.take_all(every_one, out_of_turn_);
+  while (const Arrival* arrival = out_of_turn_.pop()) {
+    delete arrival;
   }
 }
 
@@ -68,23 +74,29 @@ Header Connection::header_for(MessageKind kind, std::uint32_t number,
 
 bool Connection::send_at_once(const Peer& peer, const Envelope& envelope, ConstBytes data) {
   Endpoint& endpoint = endpoint_to(peer);
-  const bool sent =
-      data.size() <= endpoint.eager_limit() &&
-      endpoint.send_at_once(header_for(MessageKind::whole, next_sent_, envelope), data);
-  next_sent_ += sent ? 1 : 0;
-  return sent;
+  if (data.size() > endpoint.eager_limit() || credit_ <= 0 ||
+      !endpoint.send_at_once(header_for(MessageKind::whole, next_sent_, envelope), data)) {
+    return false;
+  }
+  ++next_sent_;
+  credit_ -= cost_of(data.size());
+  return true;
 }
 
 void Connection::send(Transfer& transfer) {
   Endpoint& endpoint = endpoint_to(*transfer.peer);
+  if (credit_ <= 0) {
+    site_.worker.progress();  // A rank that only sends may not have read what was returned.
+  }
   if (failure() != nullptr) {
     offered_.push(transfer);  // `settle` ends it, once all news has been read.
     site_.troubled = true;
-  } else if (transfer.bytes <= endpoint.eager_limit()) {
-    endpoint.send_copy(header_for(MessageKind::whole, next_sent_++, transfer.envelope),
-                       {transfer.data, transfer.bytes}, &transfer);
+  } else if (transfer.bytes <= endpoint.eager_limit() && credit_ > 0) {
+    credit_ -= cost_of(transfer.bytes);
+    endpoint.send_message(header_for(MessageKind::whole, next_sent_++, transfer.envelope),
+                          {transfer.data, transfer.bytes}, &transfer);
   } else {
-    transfer.moved = next_sent_;
+    transfer.offer_number = next_sent_;
     offered_.push(transfer);
     const Offer offer{transfer.bytes};
     send_note(header_for(MessageKind::offer, next_sent_++, transfer.envelope), bytes_of(offer));
@@ -100,20 +112,34 @@ void Connection::sift() {
   const auto is_rejected = [this](const Arrival& it) {
     return site_.listener->rejects(peer_id_, it.envelope);
   };
-  while (const Arrival* arrival = unmatched_.take_first(is_rejected)) {
-    delete arrival;
+  Queue<Arrival> rejected;
+  unmatched_.take_all(is_rejected, rejected);
+  while (const std::unique_ptr<Arrival> arrival{rejected.pop()}) {
+    credit_owed_ +=
+        arrival->header.kind == MessageKind::whole ? cost_of(arrival->payload.size()) : 0;
+  }
+  return_credit(nullptr);
+}
+
+// Without the peer, it waits for a later message unless there is an endpoint already.
+void Connection::return_credit(const Peer* peer) {
+  if (credit_owed_ >= least_credit_returned && (endpoint_ || peer != nullptr)) [[unlikely]] {
+    if (!endpoint_) {
+      endpoint_to(*peer);
+    }
+    send_note(header_for(MessageKind::credit, std::exchange(credit_owed_, 0)));
   }
 }
 
 void Connection::send_note(const Header& header, ConstBytes note) {
   if (!endpoint_->send_at_once(header, note) && endpoint_->failure() == nullptr) {
-    endpoint_->send_copy(header, note, nullptr);
+    endpoint_->send_message(header, note, nullptr);
   }
 }
 
 void Connection::receive(Transfer& transfer) {
   // What a peer sent before it left still counts.
-  if (const std::unique_ptr<Arrival> arrival{take_match(unmatched_, transfer.envelope)}) {
+  if (const std::unique_ptr<Arrival> arrival{unmatched_.take(transfer.envelope)}) {
     deliver(transfer, arrival->header, arrival->payload.span());
     return;
   }
@@ -125,6 +151,10 @@ void Connection::receive(Transfer& transfer) {
 }
 
 void Connection::arrive(const Header& header, Bytes payload) {
+  if (!has_been_heard_) [[unlikely]] {
+    has_been_heard_ = true;
+    site_.sockets.note_new_socket();
+  }
   switch (header.kind) {
     case MessageKind::whole:
     case MessageKind::offer:
@@ -137,6 +167,13 @@ void Connection::arrive(const Header& header, Bytes payload) {
       return follow_acceptance(header, payload.data());
     case MessageKind::notice:
       return site_.listener->hear(decode<Notice>(payload.data()));
+    case MessageKind::credit:
+      credit_ += header.number;
+      return;
+    case MessageKind::fragment:
+      return take_fragment(header, payload);
+    case MessageKind::trailer:
+      return;
   }
 }
 
@@ -154,7 +191,7 @@ void Connection::take_in_turn(const Header& header, ConstBytes payload) {
 
 void Connection::match(const Header& header, ConstBytes payload) {
   ++next_expected_;
-  if (Transfer* receive = take_match(receives_, header.envelope)) {
+  if (Transfer* receive = receives_.take(header.envelope)) {
     deliver(*receive, header, payload);
   } else {
     unmatched_.push(*new Arrival(header, payload));
@@ -162,35 +199,40 @@ void Connection::match(const Header& header, ConstBytes payload) {
 }
 
 void Connection::deliver(Transfer& receive, const Header& header, ConstBytes payload) {
+  const Peer* peer = receive.peer;
   if (header.kind == MessageKind::offer) {
     answer(receive, header, decode<Offer>(payload.data()));
-  } else if (receive.admit(header.envelope, payload.size())) {
-    copy(receive.landing(), payload);
-    receive.complete();
+  } else {
+    credit_owed_ += cost_of(payload.size());
+    if (receive.admit(header.envelope, payload.size())) {
+      copy(receive.landing(), payload);
+      receive.complete();
+    }
   }
+  return_credit(peer);
 }
 
 void Connection::answer(Transfer& receive, const Header& header, const Offer& offer) {
   endpoint_to(*receive.peer);
   const bool is_admitted = receive.admit(header.envelope, offer.bytes);
   if (is_admitted) {
-    receive.moved = header.number;
+    receive.offer_number = header.number;
     accepted_.push(receive);
     site_.troubled |= failure() != nullptr;
   }
-  send_note(
-      header_for(is_admitted ? MessageKind::acceptance : MessageKind::refusal, header.number));
+  send_note(header_for(is_admitted ? MessageKind::acceptance : MessageKind::refusal, header.number,
+                       header.envelope));
 }
 
 void Connection::follow_answer(const Header& answer) {
   if (failure() != nullptr) {
     return;
   }
-  Transfer* send = take_numbered(offered_, answer.number);
+  Transfer* send = take_numbered(offered_, answer);
   if (send == nullptr) {
-    send_note(header_for(MessageKind::withdrawal, answer.number));
+    send_note(header_for(MessageKind::withdrawal, answer.number, answer.envelope));
   } else if (answer.kind == MessageKind::acceptance) {
-    endpoint_->send_body(header_for(MessageKind::body, answer.number), *send);
+    endpoint_->send_body(header_for(MessageKind::body, answer.number, answer.envelope), *send);
   } else {
     send->fail(
         {UCC_ERR_INVALID_PARAM,
@@ -200,7 +242,7 @@ void Connection::follow_answer(const Header& answer) {
 
 // UCX drops a body that is not asked for.
 void Connection::follow_acceptance(const Header& sequel, void* announcement) {
-  Transfer* receive = failure() == nullptr ? take_numbered(accepted_, sequel.number) : nullptr;
+  Transfer* receive = failure() == nullptr ? take_numbered(accepted_, sequel) : nullptr;
   if (receive == nullptr) {
     return;
   }
@@ -211,23 +253,35 @@ void Connection::follow_acceptance(const Header& sequel, void* announcement) {
   }
 }
 
+// An unknown one belongs to a receive that was cancelled.
+void Connection::take_fragment(const Header& header, ConstBytes payload) {
+  if (Transfer* receive = take_numbered(accepted_, header)) {
+    receive->land(payload, header.fragment * fragment_bytes);
+    receive->moved += payload.size();
+    receive->moved == receive->bytes ? receive->complete() : accepted_.push(*receive);
+  }
+}
+
 void Connection::cancel(Transfer& transfer) noexcept {
   if (transfer.wire_state != nullptr) {
     endpoint_->cancel(*static_cast<Flight*>(transfer.wire_state));
     return;
   }
-  for (Queue<Transfer>* waiting : {&receives_, &offered_, &accepted_}) {
-    waiting->remove(transfer);
+  if (!receives_.remove(transfer) && !offered_.remove(transfer) && !accepted_.remove(transfer) &&
+      endpoint_) {
+    credit_ += endpoint_->withdraw(transfer);
   }
   transfer.fail(cancellation());
 }
 
 bool Connection::settle() {
   if (const Error* error = failure()) {
-    for (Queue<Transfer>* waiting : {&receives_, &offered_, &accepted_}) {
-      while (Transfer* transfer = waiting->pop()) {
-        end_with_failure(*transfer);
-      }
+    Queue<Transfer> ended;
+    for (MatchQueue<Transfer>* waiting : {&receives_, &offered_, &accepted_}) {
+      waiting->take_all(every_one, ended);
+    }
+    while (Transfer* transfer = ended.pop()) {
+      end_with_failure(*transfer);
     }
     if (site_.listener != nullptr && !site_.lost_message &&
         !std::exchange(failure_is_reported_, true)) {

@@ -55,22 +55,26 @@ class Connection : Pinned {
   void match(const Header& header, ConstBytes payload);
   void deliver(Transfer& receive, const Header& header, ConstBytes payload);
   void answer(Transfer& receive, const Header& header, const Offer& offer);
+  void return_credit(const Peer* peer);
   void follow_answer(const Header& answer);
   void follow_acceptance(const Header& sequel, void* announcement);
+  void take_fragment(const Header& header, ConstBytes payload);
 
   Site& site_;
   std::uint64_t peer_id_;
   bool failure_is_reported_ = false;
+  bool has_been_heard_ = false;
   std::optional<Endpoint> endpoint_;
   std::optional<pid_t> local_process_;
   std::optional<Error> exit_;
   std::uint32_t next_sent_;
   std::uint32_t next_expected_;
-  Queue<Transfer> receives_;
-  // Transfers in these two have the number of their offer in `moved`.
-  Queue<Transfer> offered_;
-  Queue<Transfer> accepted_;
-  Queue<Arrival> unmatched_;
+  std::int64_t credit_ = initial_credit;
+  std::int64_t credit_owed_ = 0;
+  MatchQueue<Transfer> receives_;
+  MatchQueue<Transfer> offered_;
+  MatchQueue<Transfer> accepted_;
+  MatchQueue<Arrival> unmatched_;
   Queue<Arrival> out_of_turn_;
 };
 

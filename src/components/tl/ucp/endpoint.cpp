@@ -22,28 +22,50 @@ struct Operands {
   ucp_request_param_t parameters;
 };
 
-// An offer costs two round trips and saves two copies. All limits are below a pipeline's piece, so
-// that a fast sender cannot pile a long vector up at a slow receiver.
-std::size_t default_eager_limit(bool is_remote, bool uses_rdma) {
+// An offer costs one round trip over TCP and two elsewhere, where it saves two copies.
+std::size_t default_eager_limit(bool is_remote, Medium medium) {
   if (!is_remote) {
     return 8 * kib;
   }
-  return uses_rdma ? 32 * kib : 128 * kib;
+  return medium == Medium::rdma ? 32 * kib : 128 * kib;
 }
 
 }  // namespace
 
 Error cancellation() { return {UCC_ERR_NO_MESSAGE, "the transfer was cancelled"}; }
 
+std::vector<std::byte> Site::address() const {
+  std::vector<std::uint64_t> words = worker.listeners();
+  words.insert(words.begin(), words.size());
+  const ConstBytes prefix = std::as_bytes(std::span(words));
+  std::vector<std::byte> address = worker.address();
+  address.insert(address.begin(), prefix.begin(), prefix.end());
+  return address;
+}
+
+void Site::advance_send_queues() {
+  std::erase_if(backlogged, [](Endpoint* endpoint) { return endpoint->advance_send_queue(); });
+}
+
 Endpoint::Endpoint(Site& site, const Peer& peer)
-    : site_(site), is_remote_(peer.location.node != site.self.location.node) {
+    : site_(site),
+      is_remote_(peer.location.node != site.self.location.node),
+      sends_segments_at_once_(site.worker.sends_segments_at_once()) {
+  const std::byte* address = peer.address("ucp").value().data();
+  const auto take_word = [&] {
+    return decode<std::uint64_t>(std::exchange(address, address + sizeof(std::uint64_t)));
+  };
+  for (std::uint64_t listeners = take_word(); listeners > 0; --listeners) {
+    site.sockets.add_peer_listener(take_word());
+  }
+
   const auto on_error = [](void* self, ucp_ep_h, ucs_status_t status) {
     static_cast<Endpoint*>(self)->fail(ucs_status_string(status));
   };
   const ucp_ep_params_t params{
       .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                     UCP_EP_PARAM_FIELD_ERR_HANDLER,
-      .address = reinterpret_cast<const ucp_address_t*>(peer.address("ucp").value().data()),
+      .address = reinterpret_cast<const ucp_address_t*>(address),
       .err_mode = is_remote_ ? UCP_ERR_HANDLING_MODE_PEER : UCP_ERR_HANDLING_MODE_NONE,
       .err_handler = {on_error, this}};
   if (const ucs_status_t status = ucp_ep_create(site.worker.get(), &params, &handle_);
@@ -52,9 +74,13 @@ Endpoint::Endpoint(Site& site, const Peer& peer)
     fail(ucs_status_string(status));
     return;
   }
-  uses_rdma_ = is_remote_ && uses_rdma(handle_);
+  medium_ = medium_of(handle_);
   eager_limit_ =
-      site.eager_limit != 0 ? site.eager_limit : default_eager_limit(is_remote_, uses_rdma_);
+      site.eager_limit != 0 ? site.eager_limit : default_eager_limit(is_remote_, medium_);
+  if (medium_ == Medium::tcp) {
+    eager_limit_ = std::min(eager_limit_, fragment_bytes);
+  }
+  site.sockets.note_new_socket();
 }
 
 // The worker has gone or been abandoned by now, and with it every use of these flights.
@@ -74,23 +100,90 @@ void Endpoint::fail(std::string_view reason) noexcept {
 }
 
 bool Endpoint::send_at_once(const Header& header, ConstBytes payload) {
+  return (medium_ != Medium::tcp ||
+          (is_idle() && payload.size() <= SendQueue::longest_without_trailer)) &&
+         try_send(header, payload);
+}
+
+bool Endpoint::try_send(const Header& header, ConstBytes payload) {
   static constexpr ucp_request_param_t parameters{
       .op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL,
       .flags = UCP_AM_SEND_FLAG_EAGER};
-  return !failure_ && ucp_am_send_nbx(handle_, active_message_id, &header, sizeof header,
-                                      payload.data(), payload.size(), &parameters) == nullptr;
+  if (failure_) {
+    return false;
+  }
+  const ucs_status_t status =
+      UCS_PTR_RAW_STATUS(ucp_am_send_nbx(handle_, active_message_id, &header, sizeof header,
+                                         payload.data(), payload.size(), &parameters));
+  if (status != UCS_OK && status != UCS_ERR_NO_RESOURCE) [[unlikely]] {
+    fail(ucs_status_string(status));
+  }
+  return status == UCS_OK;
 }
 
-void Endpoint::send_copy(const Header& header, ConstBytes payload, Transfer* transfer) {
+void Endpoint::send_message(const Header& header, ConstBytes payload, Transfer* transfer) {
+  if (medium_ == Medium::tcp) {
+    enqueue(header, payload, transfer);
+    queue_.advance(*this);
+    return;
+  }
   Flight& flight = launch(transfer, {const_cast<std::byte*>(payload.data()), payload.size()});
   flight.copy_aside();
   send(flight, header, UCP_AM_SEND_FLAG_EAGER);
 }
 
-void Endpoint::send_body(const Header& header, Transfer& transfer) {
+void Endpoint::send_body(Header header, Transfer& transfer) {
+  if (medium_ == Medium::tcp) {
+    header.kind = MessageKind::fragment;
+    enqueue(header, {transfer.data, transfer.bytes}, &transfer);
+    return;
+  }
   Flight& flight = launch(&transfer, {transfer.data, transfer.bytes});
   flight.is_movable = !is_remote_;
   send(flight, header, UCP_AM_SEND_FLAG_RNDV);
+}
+
+void Endpoint::enqueue(const Header& header, ConstBytes payload, Transfer* transfer) {
+  if (!is_backlogged_) {
+    site_.backlogged.push_back(this);
+    is_backlogged_ = true;
+  }
+  queue_.push(header, payload, transfer);
+}
+
+bool Endpoint::advance_send_queue() noexcept {
+  try {
+    queue_.advance(*this);
+  } catch (...) {
+    fail(current_error().what());
+  }
+  is_backlogged_ = !queue_.empty();
+  return !is_backlogged_;
+}
+
+bool Endpoint::send_segment(const Header& header, ConstBytes payload, Transfer* transfer) {
+  if (!flights_.empty()) {
+    return false;
+  }
+  if (try_send(header, payload)) {
+    if (transfer != nullptr) {
+      transfer->complete();
+    }
+    return true;
+  }
+  if (sends_segments_at_once_ || failure_) {
+    return false;
+  }
+  // The datatype keeps UCX from sending without a copy.
+  PooledArray<std::byte> spare(payload.size());
+  Flight& flight = launch(transfer, {const_cast<std::byte*>(payload.data()), payload.size()});
+  flight.is_movable = true;
+  flight.own_data = std::move(spare);
+  send(flight, header, UCP_AM_SEND_FLAG_EAGER);
+  if (Flight* pending = flights_.front()) {
+    pending->copy_aside();
+  }
+  return true;
 }
 
 void Endpoint::send(Flight& flight, const Header& header, std::uint32_t protocol) {
@@ -106,7 +199,7 @@ void Endpoint::receive_body(void* announcement, Transfer& transfer) {
   Flight& flight = launch(&transfer, transfer.landing());
   flight.is_receive = true;
   flight.header.kind = MessageKind::body;
-  flight.is_movable = !uses_rdma_;
+  flight.is_movable = !is_remote_ || medium_ != Medium::rdma;
   Operands operands(flight, site_.movable);
   operands.parameters.cb.recv_am = [](void* request, ucs_status_t status, std::size_t,
                                       void* ended) { on_ended(request, status, ended); };
@@ -186,6 +279,7 @@ void Endpoint::cancel(Flight& flight) noexcept {
 bool Endpoint::settle() {
   if (failure_) {
     hang_up();
+    queue_.abandon(failure_->what());
   }
   while (const std::unique_ptr<Flight> flight{crashed_.pop()}) {
     if (flight->transfer != nullptr) {

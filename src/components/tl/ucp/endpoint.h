@@ -3,6 +3,8 @@
 #include <optional>
 
 #include "components/tl/ucp/flight.h"
+#include "components/tl/ucp/send_queue.h"
+#include "components/tl/ucp/tcp_sockets.h"
 #include "components/tl/ucp/worker.h"
 
 namespace stretto::ucp {
@@ -17,13 +19,19 @@ struct Site {
   NoticeListener* const& listener;
   bool troubled = false;                   // Some connection needs settling.
   std::optional<Error> lost_message = {};  // Why an arrival was dropped. Nothing can follow it.
+  TcpSockets sockets{worker.listeners()};
+  std::vector<Endpoint*> backlogged = {};  // Those whose send queue may not be empty.
+
+  // What a peer's Endpoint needs: the number of listeners, their keys, and UCX's own address.
+  std::vector<std::byte> address() const;
+  void advance_send_queues();
 };
 
 // The UCP endpoint to one peer, and the flights on it. It ends the transfers that it is given.
 //
 // UCX gets a body's own address only where a forced close would stop its use of it, and otherwise
 // the movable datatype. That takes peer-error mode, which rules out shared memory and so is for
-// other nodes. To receive it also takes RDMA: over TCP, UCX goes on writing after the close.
+// other nodes. To receive it also takes RDMA. Over TCP everything passes through a SendQueue.
 class Endpoint : Pinned {
  public:
   Endpoint(Site& site, const Peer& peer);
@@ -37,17 +45,24 @@ class Endpoint : Pinned {
 
   // Returns false, having done nothing, unless UCX takes the message on the spot.
   bool send_at_once(const Header& header, ConstBytes payload);
-  void send_copy(const Header& header, ConstBytes payload, Transfer* transfer);
-  void send_body(const Header& header, Transfer& transfer);
+  // `payload` is free on return if there is no transfer.
+  void send_message(const Header& header, ConstBytes payload, Transfer* transfer);
+  void send_body(Header header, Transfer& transfer);
+  // For the send queue. Returns false, having done nothing, if UCX has no room. `payload` is free
+  // on return.
+  bool send_segment(const Header& header, ConstBytes payload, Transfer* transfer);
+  // Returns whether the send queue has nothing more to do.
+  bool advance_send_queue() noexcept;
   // `announcement` is what UCX gave the message handler.
   void receive_body(void* announcement, Transfer& transfer);
 
   void cancel(Flight& flight) noexcept;
+  std::int64_t withdraw(const Transfer& transfer) noexcept { return queue_.withdraw(transfer); }
 
   // Follows up on a failure or a cancellation, outside UCX's callbacks. Returns whether it is done.
   bool settle();
 
-  bool is_idle() const { return flights_.empty(); }
+  bool is_idle() const { return flights_.empty() && queue_.empty(); }
   bool has_open_body() const;
   Request flush() const;
   // Starts to close without the peer's help. `settle` finishes.
@@ -56,6 +71,8 @@ class Endpoint : Pinned {
  private:
   static void on_ended(void* request, ucs_status_t status, void* flight);
 
+  bool try_send(const Header& header, ConstBytes payload);
+  void enqueue(const Header& header, ConstBytes payload, Transfer* transfer);
   Flight& launch(Transfer* transfer, Bytes data);
   void send(Flight& flight, const Header& header, std::uint32_t protocol);
   void track(Flight& flight, ucs_status_ptr_t started);
@@ -65,9 +82,12 @@ class Endpoint : Pinned {
 
   Site& site_;
   bool is_remote_;
-  bool uses_rdma_ = false;
+  Medium medium_ = Medium::other;
+  bool sends_segments_at_once_;
+  bool is_backlogged_ = false;
   std::size_t eager_limit_ = 0;
   ucp_ep_h handle_ = nullptr;
+  SendQueue queue_;
   Queue<Flight> flights_;
   Queue<Flight> crashed_;  // They have failed, and `settle` will say so.
   std::optional<Error> failure_;

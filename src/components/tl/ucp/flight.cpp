@@ -25,8 +25,10 @@ ucs_status_t unpack(void* flight, std::size_t offset, const void* from, std::siz
 }  // namespace
 
 void Flight::copy_aside() {
-  own_data = PooledArray<std::byte>(data.size());
-  if (!is_receive) {
+  if (own_data.data() == nullptr) {
+    own_data = PooledArray<std::byte>(data.size());
+  }
+  if (!is_receive && data.data() != own_data.data()) {
     copy(own_data.span(), data);
   }
   data = own_data.span();

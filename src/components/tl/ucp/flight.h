@@ -13,7 +13,8 @@ struct Flight : Pooled, Pinned {
   Flight(Endpoint& endpoint, Transfer* transfer, Bytes data)
       : endpoint(endpoint), transfer(transfer), data(data) {}
 
-  // Replaces `data` with a copy, so that the caller's buffer is free.
+  // Replaces `data` with a copy, so that the caller's buffer is free. It cannot fail if `own_data`
+  // is there already.
   void copy_aside();
 
   Endpoint& endpoint;

@@ -20,14 +20,19 @@ UcpWire::UcpWire(Worker worker, const Peer& self, std::size_t eager_limit, doubl
 }
 
 UcpWire::~UcpWire() {
-  const auto linger_until = [this](auto done) {
-    for (const double deadline = now() + site_.linger_seconds; !done() && now() < deadline;) {
+  double deadline = now() + site_.linger_seconds;
+  const auto linger_until = [&](auto done) {
+    while (!done() && now() < deadline) {
       if (!site_.worker.progress()) {
         sched_yield();
       }
     }
   };
   tend();  // UCX complains of a flush whose connection turns out to have ended.
+  linger_until([&] {
+    site_.advance_send_queues();
+    return std::ranges::all_of(site_.backlogged, &Endpoint::failure);
+  });
   std::vector<Endpoint*> endpoints;
   std::vector<Request> flushes;
   for (auto& [id, connection] : connections_) {
@@ -46,6 +51,7 @@ UcpWire::~UcpWire() {
     }
   }
   std::ranges::for_each(closing, &Endpoint::hang_up);
+  deadline = now() + site_.linger_seconds;
   linger_until([&] { return std::ranges::all_of(closing, &Endpoint::settle); });
 
   // UCX cannot end a rendezvous with a local peer that has halted, and would complain of it.
@@ -87,8 +93,12 @@ ucs_status_t UcpWire::on_message(void* wire, const void* header, std::size_t /*h
 }
 
 void UcpWire::poll() {
+  const bool was_busy = site_.worker.progress();
+  if (!site_.backlogged.empty()) {
+    site_.advance_send_queues();
+  }
   // A peer's last messages may be right behind the news that it has left, so they go first.
-  if (!site_.worker.progress() && site_.troubled) [[unlikely]] {
+  if (!was_busy && site_.troubled) [[unlikely]] {
     settle();
   }
 }
@@ -100,6 +110,7 @@ void UcpWire::tend() {
     for (auto& [id, connection] : connections_) {
       connection.check_for_exit();
     }
+    site_.sockets.tend();
   }
   // A ping may lie behind much data, while only the progress thread looks in now and then.
   constexpr int most_events = 256;

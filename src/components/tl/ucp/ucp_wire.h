@@ -14,7 +14,7 @@ class UcpWire final : public Wire, Pinned {
   // Waits at most `linger_seconds` for what it has sent to leave, and needs no peer.
   ~UcpWire() override;
 
-  std::vector<std::byte> address() const { return site_.worker.address(); }
+  std::vector<std::byte> address() const { return site_.address(); }
 
   bool send_at_once(const Peer& to, const Envelope& envelope, ConstBytes data) override {
     return connection_to(to).send_at_once(to, envelope, data);

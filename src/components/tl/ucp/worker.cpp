@@ -1,20 +1,93 @@
 #include "components/tl/ucp/worker.h"
 
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdio>
 
+#include "base/descriptor.h"
 #include "base/error.h"
+#include "base/thread.h"
+#include "components/tl/ucp/protocol.h"
+#include "components/tl/ucp/tcp_sockets.h"
 
 namespace stretto::ucp {
 namespace {
 
-ucp_context_h open_context(const std::string& env_prefix, const std::string& devices) {
+// Of the library that is loaded, which need not be the one that this was built with.
+bool ucx_is_older_than(unsigned major, unsigned minor) {
+  std::array<unsigned, 3> version{};
+  ucp_get_version(version.data(), &version[1], &version[2]);
+  return version < std::array{major, minor, 0U};
+}
+
+// Later releases choose by a cost model whether a message can be sent at once.
+bool has_fixed_protocols() { return ucx_is_older_than(1, 16); }
+
+// UCX 1.13 tells its transports only in print.
+template <class Handle>
+std::string printed(void (*print)(Handle, std::FILE*), Handle handle) {
+  std::string text(32 * kib, '\0');
+  if (std::FILE* stream = fmemopen(text.data(), text.size() - 1, "w")) {
+    print(handle, stream);
+    std::fclose(stream);
+  }
+  text.resize(text.find('\0'));
+  return text;
+}
+
+// UCX aborts, or tries again without end, if one of these runs out while it starts.
+void require_spare_resources() {
+  constexpr std::size_t spare_bytes = 64 * mib;
+  void* memory = mmap(nullptr, spare_bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) {
+    fail_with_errno("finding 64 MiB of address space for UCX (`ulimit -v` and `-d`)");
+  }
+  munmap(memory, spare_bytes);
+  for (std::array<Descriptor, 64> spares; Descriptor & spare : spares) {
+    spare = Descriptor(eventfd(0, EFD_CLOEXEC), "finding 64 descriptors for UCX (`ulimit -n`)");
+  }
+  try {
+    start_thread("stretto", [] {}).join();
+  } catch (const std::system_error& error) {
+    fail(UCC_ERR_NO_RESOURCE, "starting a thread for UCX (`ulimit -u`) failed: {}", error.what());
+  }
+}
+
+void modify(ucp_config_t* config, const std::string& name, const std::string& value) {
+  check(ucp_config_modify(config, name.c_str(), value.c_str()),
+        fmt::format("setting UCX's {} to {}", name, value));
+}
+
+void set_up_for_tcp(ucp_config_t* config) {
+  const std::string prefix = ucx_is_older_than(1, 17) ? "" : "TCP_";
+  // If the peer dies during a blocking connect, UCX frees an endpoint that it then hands out. And
+  // if its node is silent, the call would block for minutes.
+  modify(config, prefix + "CONN_NB", "y");
+  for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE"}) {
+    modify(config, prefix + name, std::to_string(fragment_bytes + kib));
+  }
+  if (has_fixed_protocols()) {
+    // Other values would limit what can be sent at once.
+    modify(config, "ZCOPY_THRESH", "auto");
+    modify(config, "RNDV_THRESH", "auto");
+    modify(config, "PROTO_ENABLE", "n");
+  }
+}
+
+ucp_context_h open_context(const std::string& env_prefix, const std::string& devices,
+                           bool has_tcp) {
   ucp_config_t* read = nullptr;
   check(ucp_config_read(env_prefix.c_str(), nullptr, &read), "reading UCX's settings");
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config(read, ucp_config_release);
   if (devices != "all") {
     check(ucp_config_modify(read, "NET_DEVICES", devices.c_str()), "applying UCC_NET_DEVICES");
+  }
+  if (has_tcp) {
+    set_up_for_tcp(read);
   }
   const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM};
   ucp_context_h context = nullptr;
@@ -30,26 +103,60 @@ void check(ucs_status_t status, std::string_view action) {
   }
 }
 
-// UCX 1.13 tells an endpoint's transports only in print. They come first.
-bool uses_rdma(ucp_ep_h endpoint) {
-  std::array<char, 4 * kib> text{};
-  if (std::FILE* stream = fmemopen(text.data(), text.size() - 1, "w")) {
-    ucp_ep_print_info(endpoint, stream);
-    std::fclose(stream);
+// There is a line for each lane, which names its transport and then its uses.
+Medium medium_of(ucp_ep_h endpoint) {
+  const std::string text = printed(ucp_ep_print_info, endpoint);
+  for (const char* name : {"rc_verbs/", "rc_mlx5/", "dc_mlx5/", "srd/"}) {
+    if (text.find(name) != std::string::npos) {
+      return Medium::rdma;
+    }
   }
-  return std::ranges::any_of(
-      std::array{"rc_verbs/", "rc_mlx5/", "dc_mlx5/", "srd/"}, [&](const char* name) {
-        return std::string_view(text.data()).find(name) != std::string_view::npos;
-      });
+  const std::size_t use = std::min(text.find(" am "), text.find(" am\n"));
+  const std::size_t line = text.rfind('\n', use);
+  return text.find(":tcp/", line) < use ? Medium::tcp : Medium::other;
 }
 
 Worker::Worker(const std::string& env_prefix, const std::string& devices) {
-  context_.reset(open_context(env_prefix, devices));
+  require_spare_resources();
+  context_.reset(open_context(env_prefix, devices, /*has_tcp=*/true));
+  const std::string resources = printed(ucp_context_print_info, context());
+  // The kernel would end the process with SIGXFSZ.
+  if (resources.find(" posix/") != std::string::npos && file_size_limit() < 8 * mib) {
+    fail(UCC_ERR_NO_RESOURCE,
+         "UCX's shared memory needs files of 8 MiB. Raise `ulimit -f`, or set UCX_TLS=^posix");
+  }
+  // A worker would warn of settings that no transport has taken.
+  if (resources.find(" tcp/") == std::string::npos) {
+    context_.reset();
+    context_.reset(open_context(env_prefix, devices, /*has_tcp=*/false));
+  }
+
+  const std::vector<Listener> earlier = find_listeners();
   const ucp_worker_params_t params{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                    .thread_mode = UCS_THREAD_MODE_SERIALIZED};
   ucp_worker_h worker = nullptr;
   check(ucp_worker_create(context_.get(), &params, &worker), "creating a UCX worker");
   worker_.reset(worker);
+
+  // Another thread may have opened one meanwhile, but the worker's address has only its own ports.
+  const std::vector<std::byte> own = address();
+  for (const Listener& listener : find_listeners()) {
+    if (std::ranges::count(earlier, listener.key, &Listener::key) == 0 &&
+        !std::ranges::search(own, bytes_of(listener.port)).empty()) {
+      listeners_.push_back(listener.key);
+    }
+  }
+}
+
+std::uint64_t Worker::memory_types() const {
+  ucp_context_attr_t attributes{.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
+  check(ucp_context_query(context(), &attributes), "asking for UCX's kinds of memory");
+  return attributes.memory_types;
+}
+
+// A UCX that knows GPUs sends nothing at once after the program has allocated on one.
+bool Worker::sends_segments_at_once() const {
+  return has_fixed_protocols() && memory_types() == UCS_BIT(UCS_MEMORY_TYPE_HOST);
 }
 
 std::vector<std::byte> Worker::address() const {

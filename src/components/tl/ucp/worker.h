@@ -14,8 +14,9 @@ namespace stretto::ucp {
 // Fails with UCX's reason after `action`, unless `status` is UCS_OK.
 void check(ucs_status_t status, std::string_view action);
 
-// Whether UCX says that the endpoint has a transport on which an adapter moves the data.
-bool uses_rdma(ucp_ep_h endpoint);
+// What carries an endpoint's messages. Over `rdma` an adapter moves the data.
+enum class Medium : std::uint8_t { tcp, rdma, other };
+Medium medium_of(ucp_ep_h endpoint);
 
 // A request that has no callback, such as a flush.
 class Request {
@@ -42,6 +43,13 @@ class Worker {
   ucp_context_h context() const { return context_.get(); }
   ucp_worker_h get() const { return worker_.get(); }
   std::vector<std::byte> address() const;
+  // The Listener::key of each socket on which it accepts TCP connections.
+  const std::vector<std::uint64_t>& listeners() const { return listeners_; }
+
+  // A bit for each ucs_memory_type_t that it can tell.
+  std::uint64_t memory_types() const;
+  // Whether every segment for TCP can be sent at once, as soon as the socket has room.
+  bool sends_segments_at_once() const;
 
   // Returns whether anything happened.
   bool progress() const { return ucp_worker_progress(get()) != 0; }
@@ -57,6 +65,7 @@ class Worker {
  private:
   std::unique_ptr<ucp_context, void (*)(ucp_context_h)> context_{nullptr, ucp_cleanup};
   std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucp_worker_destroy};
+  std::vector<std::uint64_t> listeners_;
 };
 
 }  // namespace stretto::ucp

@@ -107,7 +107,6 @@ class UcpCourier final : public Courier {
                                  void* payload, std::size_t bytes,
                                  const ucp_am_recv_param_t* details) noexcept;
   static void on_error(void* courier, ucp_ep_h endpoint, ucs_status_t status) noexcept;
-  bool knows_gpus() const;
 
   Worker worker_;
   Recipient* recipient_ = nullptr;
@@ -138,12 +137,6 @@ UcpCourier::~UcpCourier() {
   }
 }
 
-bool UcpCourier::knows_gpus() const {
-  ucp_context_attr_t attributes{.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
-  check(ucp_context_query(worker_.context(), &attributes), "asking for UCX's kinds of memory");
-  return (attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
-}
-
 void UcpCourier::connect(Rank peer, ConstBytes address) {
   lines_.resize(std::max<std::size_t>(lines_.size(), peer + 1));
   Line& line = lines_[peer];
@@ -156,7 +149,8 @@ void UcpCourier::connect(Rank peer, ConstBytes address) {
   check(ucp_ep_create(worker_.get(), &params, &line.endpoint),
         fmt::format("connecting to rank {}", peer));
   // Over TCP, UCX would stage GPU memory itself, with copies that block.
-  line.reaches_gpus = knows_gpus() && uses_rdma(line.endpoint);
+  line.reaches_gpus = (worker_.memory_types() & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0 &&
+                      medium_of(line.endpoint) == Medium::rdma;
 }
 
 bool UcpCourier::reaches(Rank peer, MemoryKind kind) const {

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "components/tl/ucp/protocol.h"
+
+namespace stretto::ucp {
+
+class Endpoint;
+
+// What waits to be written to a TCP connection. UCX gets one segment at a time, when it has room.
+//
+// Its own protocols for long messages are not safe over TCP: if the peer dies, a zero-copy send is
+// completed twice, and the handshake before a rendezvous fails assertions in older releases. Nor
+// can they be cancelled, as everything here can.
+class SendQueue : Pinned {
+ public:
+  // UCX keeps the part of a segment that the socket has no room for, and writes it during a later
+  // progress. So a longer send than this ends only once UCX has taken a trailer behind it.
+  static constexpr std::size_t longest_without_trailer = 8 * kib;
+
+  ~SendQueue();
+
+  bool empty() const { return messages_.empty() && bodies_.empty(); }
+
+  // `payload` is copied if there is no transfer. Only that of a fragment may be longer than one.
+  void push(const Header& header, ConstBytes payload, Transfer* transfer);
+  void advance(Endpoint& endpoint);
+
+  // Lets go of the transfer, if it is here. Returns the credit that it will not use after all.
+  std::int64_t withdraw(const Transfer& transfer) noexcept;
+  // Empties the queue of a connection that has failed, and ends the transfers.
+  void abandon(std::string_view reason);
+
+ private:
+  struct Entry : Pooled {
+    Header header;
+    ConstBytes rest;
+    Transfer* transfer;
+    bool needs_trailer;
+    PooledArray<std::byte> own_payload = {};
+    Offer offer = {};
+    Entry* next = nullptr;
+  };
+
+  static bool send_next(Endpoint& endpoint, Queue<Entry>& entries);
+
+  Queue<Entry> messages_;  // They overtake bodies.
+  Queue<Entry> bodies_;
+};
+
+}  // namespace stretto::ucp
