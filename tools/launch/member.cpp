@@ -37,6 +37,12 @@ Member::Member(const ucc_oob_coll_t& oob, const MemberOptions& options) : oob_(o
   check(status, "creating the context");
   context_.reset(context);
 
+  if (!options.defers_team) {
+    create_team();
+  }
+}
+
+void Member::create_team() {
   team_.reset(make_team({.mask = UCC_TEAM_PARAM_FIELD_EP_MAP,
                          .ep_map = {.type = UCC_EP_MAP_FULL, .ep_num = size()}}));
 }

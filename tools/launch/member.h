@@ -24,6 +24,7 @@ struct MemberOptions {
   // Names without UCC_, such as {"TLS", "shm"}. They win over the environment.
   std::vector<std::pair<std::string, std::string>> settings = {};
   ucc_thread_mode_t thread_mode = UCC_THREAD_SINGLE;
+  bool defers_team = false;  // Until `create_team`.
 };
 
 class Member {
@@ -38,6 +39,8 @@ class Member {
   ucc_context_h context() const { return context_.get(); }
   ucc_team_h team() const { return team_.get(); }
 
+  // For a member whose options deferred it.
+  void create_team();
   // Creates another team and waits for it. The caller destroys it.
   ucc_team_h make_team(const ucc_team_params_t& params) const;
 

@@ -1,16 +1,16 @@
 #include "faults/strike.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <csignal>
 #include <fstream>
+#include <numeric>
 #include <thread>
 
 #include "base/clock.h"
 #include "faults/outcomes.h"
 #include "faults/signal_timer.h"
-#include "faults/ucx_defects.h"
 #include "support/processes.h"
 
 namespace stretto::test {
@@ -18,8 +18,13 @@ namespace {
 
 using testing::HasSubstr;
 
-constexpr double request_timeout = 0.25;
+constexpr double request_timeout = 1;
 constexpr double peer_timeout = 2;
+
+// What docs/faults.md promises, counted from the blow or, after a stop, from the timeout.
+double promised_seconds(Blow blow) {
+  return std::array{1.0, 0.2, peer_timeout + 3}[static_cast<std::size_t>(blow)];
+}
 
 // In memory that all processes of a trial share.
 struct Board {
@@ -28,7 +33,6 @@ struct Board {
   std::atomic<Rank> failed;
   std::atomic<bool> victim_is_named;
   std::atomic<bool> victim_is_done;
-  std::atomic<bool> ucx_aborted;
   std::atomic<Rank> passed;
   std::array<double, struck_size> delays;
 };
@@ -45,32 +49,51 @@ bool is_stopped(pid_t process) {
   return line.find(") T ") != std::string::npos;
 }
 
+// How long this thread has been ready to run while others had the cores.
+double seconds_without_a_core() {
+  double running = 0;
+  double waiting = 0;
+  std::ifstream("/proc/thread-self/schedstat") >> running >> waiting;
+  return 1e-9 * waiting;
+}
+
+std::string read_log(const Descriptor& log) {
+  std::ifstream file(fmt::format("/proc/self/fd/{}", log.get()));
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
 class StruckRank {
  public:
   StruckRank(const ucc_oob_coll_t& oob, const Scene& scene, Blow blow, std::uint64_t seed,
-             Board& board)
+             Board& board, const Descriptor& log)
       : scene_(scene),
         blow_(blow),
         random_(seed),
         victim_(random_.below(struck_size)),
         board_(board),
-        ucx_is_fragile_(spare_fragile_ucx(board.ucx_aborted)),
+        log_(log),
         member_(oob, options_for(scene, blow)) {}
 
   void play() {
-    const std::jthread cutter =
-        prepare_blow(0.02 * static_cast<double>(random_.below(1000)) / 1000);
-    ending_ = scene_.other_calls ? scene_.other_calls(member_, random_.below(1 << 30), timeout())
-                                 : call_until_failure();
+    // Every order of magnitude is as likely, so that many blows fall while ranks still connect.
+    const double delay = 5e-5 * std::pow(1000.0, static_cast<double>(random_.below(1000)) / 1000);
+    const std::jthread cutter = prepare_blow(delay);
+    const double starved_before = seconds_without_a_core();
+    ending_ = work_until_failure();
     const double due =
         blow_ == Blow::stop ? ending_.posted_at + request_timeout : board_.struck_at.load();
-    board_.delays[member_.rank()] = is_gone(member_.rank()) ? 0 : now() - due;
+    if (!is_gone(member_.rank())) {
+      const double waited = board_.delays[member_.rank()] = now() - due;
+      EXPECT_LT(waited - (seconds_without_a_core() - starved_before), promised_seconds(blow_));
+    }
     if (blow_ == Blow::stop) {
       outlast_stop();
     } else {
       expect_loss();
     }
-    EXPECT_LT(member_.run(barrier), UCC_OK);
+    if (member_.team() != nullptr) {
+      EXPECT_LT(member_.run(barrier), UCC_OK);
+    }
     if (!is_gone(member_.rank())) {
       go_on_with_survivors();
     }
@@ -80,7 +103,8 @@ class StruckRank {
  private:
   static launch::MemberOptions options_for(const Scene& scene, Blow blow) {
     launch::MemberOptions options = scene.options;
-    options.settings.emplace_back("LOG_LEVEL", "fatal");
+    // Creation has no timeout short enough to try a stop on it.
+    options.defers_team = blow != Blow::stop;
     if (blow == Blow::cut_link) {
       options.settings.emplace_back("PEER_TIMEOUT", std::to_string(peer_timeout));
     }
@@ -93,27 +117,14 @@ class StruckRank {
     return blow_ == Blow::cut_link ? rank / 2 != member_.rank() / 2 : rank == victim_;
   }
 
-  // UCX connects two ranks at their first message, and again at their first long one.
-  void connect_all_pairs() const {
-    for (Rank from = 0; from < struck_size; ++from) {
-      for (Rank to = 0; to < struck_size; ++to) {
-        if (from != to && (member_.rank() == from || member_.rank() == to)) {
-          std::vector<int> values(50'000);
-          launch::check(member_.run(between(from, to, values)), "connecting");
-        }
-      }
-    }
-  }
-
   std::jthread prepare_blow(double delay) {
-    if (ucx_is_fragile_) {
-      connect_all_pairs();
+    if (member_.rank() == victim_) {
+      board_.victim_pid = getpid();
     }
     meet(member_.oob());
     if (member_.rank() != victim_) {
       return {};
     }
-    board_.victim_pid = getpid();
     board_.struck_at = now() + delay;
     if (blow_ == Blow::cut_link) {
       return std::jthread([this, delay] {
@@ -129,7 +140,6 @@ class StruckRank {
   // Long waits nap, so that trials can run side by side.
   void progress_until(const std::function<bool()>& done) const {
     for (const double began = now(); !done();) {
-      require(!board_.ucx_aborted, "UCX has aborted another rank");
       ucc_context_progress(member_.context());
       if (now() > began + 0.005) {
         usleep(500);
@@ -139,9 +149,21 @@ class StruckRank {
 
   void nap_until(const std::function<bool()>& done) const {
     while (!done()) {
-      require(!board_.ucx_aborted, "UCX has aborted another rank");
       usleep(1000);
     }
+  }
+
+  Ending work_until_failure() {
+    try {
+      if (member_.team() == nullptr) {
+        member_.create_team();
+      }
+    } catch (const launch::StatusError& error) {
+      EXPECT_EQ(error.status, UCC_ERR_IO_ERROR);
+      return {.message = read_log(log_), .expect_no_late_write = [] {}};
+    }
+    return scene_.other_calls ? scene_.other_calls(member_, random_.below(1 << 30), timeout())
+                              : call_until_failure();
   }
 
   Ending call_until_failure() {
@@ -176,8 +198,10 @@ class StruckRank {
       EXPECT_THAT(ending_.message,
                   testing::ContainsRegex(fmt::format("rank [{}{}] \\(", gone[0], gone[1])));
     }
-    progress_until([&] { return lost_ranks(member_.team()).size() >= gone.size(); });
-    EXPECT_EQ(lost_ranks(member_.team()), gone);
+    if (member_.team() != nullptr) {
+      progress_until([&] { return lost_ranks(member_.team()).size() >= gone.size(); });
+      EXPECT_EQ(lost_ranks(member_.team()), gone);
+    }
   }
 
   // The victim goes on once all others have given up. It must fail too, and write to none of them.
@@ -228,67 +252,65 @@ class StruckRank {
   Random random_;
   Rank victim_;
   Board& board_;
-  bool ucx_is_fragile_;
+  const Descriptor& log_;
   launch::Member member_;
 
   std::optional<Trial> trial_;
   Ending ending_;
 };
 
+// What the ranks log is shown only if the trial fails.
 void strike(const Scene& scene, Blow blow, std::uint64_t seed, Board& board) {
-  launch::run_local_ranks(
+  std::array<Descriptor, struck_size> logs;
+  std::ranges::generate(logs, [] { return Descriptor::anonymous_file("log", 0); });
+  const int status = launch::run_local_ranks(
       struck_size,
       [&](const ucc_oob_coll_t& oob) {
-        setenv("UCX_NET_DEVICES", "lo", 0);
-        setenv("UCX_LOG_LEVEL", "fatal", 0);
+        setenv("UCX_LOG_FILE", "stderr", 0);
+        dup2(logs[oob.oob_ep].get(), STDERR_FILENO);
         scene.enter(oob.oob_ep);
-        StruckRank(oob, scene, blow, seed, board).play();
+        StruckRank(oob, scene, blow, seed, board, logs[oob.oob_ep]).play();
         board.passed += testing::Test::HasFailure() ? 0 : 1;
         return 0;
       },
       {.stop_on_failure = false, .deadline_seconds = asked_for("STRETTO_TEST_DEADLINE", 120)});
+  EXPECT_EQ(status, blow == Blow::kill ? 128 + SIGKILL : 0);
+  EXPECT_EQ(board.passed, struck_size - (blow == Blow::kill ? 1 : 0));
+  EXPECT_EQ(board.victim_is_named, blow == Blow::stop);
+  for (Rank rank = 0; rank < struck_size && testing::Test::HasFailure(); ++rank) {
+    fmt::print("The log of rank {}:\n{}", rank, read_log(logs[rank]));
+  }
 }
 
 }  // namespace
 
-void run_trials(Blow blow, const std::function<void(const Strike&)>& set_scene) {
-  void* shared =
-      mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  ASSERT_NE(shared, MAP_FAILED);
-  const auto trials =
-      static_cast<unsigned>(asked_for("STRETTO_TEST_TRIALS", blow == Blow::cut_link ? 1 : 3));
-  const auto first = static_cast<unsigned>(asked_for("STRETTO_TEST_FIRST_TRIAL", 0));
-  double longest = 0;
-  // A trial that UCX aborts shows nothing, and another takes its place.
-  const unsigned most_aborts = 2 + trials / 50;
-  unsigned aborted_by_ucx = 0;
-  unsigned unnamed_stops = 0;
-  unsigned seed = first;
-  for (; seed < first + trials + aborted_by_ucx && !testing::Test::HasFailure(); ++seed) {
-    SCOPED_TRACE(fmt::format("trial {}", seed));
-    Board& board = *new (shared) Board{};
-    on_bare_processes(1, [&](const ucc_oob_coll_t&) {
-      set_scene([&](const Scene& scene) { strike(scene, blow, mix(seed, "strike"), board); });
-    });
-    if (board.ucx_aborted) {
-      ++aborted_by_ucx;
-      EXPECT_LE(aborted_by_ucx, most_aborts);
-      continue;
+const char* name_of(Blow blow) {
+  return std::array{"kill", "stop", "cut_link"}[static_cast<std::size_t>(blow)];
+}
+
+double run_trial(Blow blow, const SetScene& set_scene, unsigned seed) {
+  SCOPED_TRACE(fmt::format("trial {}", seed));
+  const Mapping shared(Descriptor::anonymous_file("trial", sizeof(Board)), 0, sizeof(Board));
+  Board& board = *new (shared.bytes().data()) Board{};
+  on_bare_processes(1, [&](const ucc_oob_coll_t&) {
+    set_scene([&](const Scene& scene) { strike(scene, blow, mix(seed, "strike"), board); });
+  });
+  return std::ranges::max(board.delays);
+}
+
+std::vector<unsigned> trial_seeds(unsigned usual) {
+  std::vector<unsigned> seeds(static_cast<std::size_t>(asked_for("STRETTO_TEST_TRIALS", usual)));
+  std::iota(seeds.begin(), seeds.end(),
+            static_cast<unsigned>(asked_for("STRETTO_TEST_FIRST_TRIAL", 0)));
+  return seeds;
+}
+
+void run_trials(Blow blow, const SetScene& set_scene) {
+  for (const unsigned seed : trial_seeds(std::array{4, 2, 1}[static_cast<std::size_t>(blow)])) {
+    if (!testing::Test::HasFailure()) {
+      run_trial(blow, set_scene, seed);
     }
-    EXPECT_EQ(board.passed, struck_size - (blow == Blow::kill ? 1 : 0));
-    unnamed_stops += blow == Blow::stop && !board.victim_is_named ? 1 : 0;
-    longest = std::max(longest, std::ranges::max(board.delays));
   }
-  fmt::print("{} trials: the last survivor failed at most {:.3f} s after {}\n", seed - first,
-             longest, blow == Blow::stop ? "its timeout" : "the blow");
-  fmt::print("An assertion inside UCX ended {} of them\n", aborted_by_ucx);
-  if (blow == Blow::stop) {
-    // On a busy machine a call may time out before any rank has come to wait for the victim.
-    fmt::print("No survivor named the stopped rank in {} of them\n", unnamed_stops);
-    EXPECT_LE(unnamed_stops, (trials + 48) / 50);
-  }
-  EXPECT_LT(longest, asked_for("STRETTO_TEST_LATEST", 30));
-  munmap(shared, sizeof(Board));
 }
 
 }  // namespace stretto::test

@@ -1,5 +1,5 @@
-// Seeded trials on real processes: four ranks run checked calls until a fault strikes at a random
-// moment, and each survivor then holds the library to its promises.
+// Seeded trials on real processes: four ranks create a team and run checked calls until a fault
+// strikes at a random moment, and each survivor then holds the library to its promises.
 #pragma once
 
 #include <functional>
@@ -11,6 +11,7 @@
 namespace stretto::test {
 
 enum class Blow : std::uint8_t { kill, stop, cut_link };
+const char* name_of(Blow blow);
 
 // How a rank's calls came to an end.
 struct Ending {
@@ -35,9 +36,17 @@ inline constexpr Rank struck_size = 4;
 // Runs one trial, and fails the test unless every promise is kept.
 using Strike = std::function<void(const Scene&)>;
 
-// Calls `set_scene` for each trial, in a process of its own. There are STRETTO_TEST_TRIALS of them,
-// or a few. It prints the longest delay, and STRETTO_TEST_LATEST is the most seconds that it
-// accepts. UCX runs with its defaults, except as ucx_defects.h says.
-void run_trials(Blow blow, const std::function<void(const Strike&)>& set_scene);
+// Prepares a trial, in a process of its own, and then calls its argument.
+using SetScene = std::function<void(const Strike&)>;
+
+// Returns the seconds from the fault, or after a stop from the timeout, to the last survivor's
+// error.
+double run_trial(Blow blow, const SetScene& set_scene, unsigned seed);
+
+// STRETTO_TEST_TRIALS of them, or `usual`, from STRETTO_TEST_FIRST_TRIAL on.
+std::vector<unsigned> trial_seeds(unsigned usual);
+
+// Runs trials until one fails.
+void run_trials(Blow blow, const SetScene& set_scene);
 
 }  // namespace stretto::test

@@ -1,0 +1,96 @@
+#include "faults/scenarios.h"
+
+#include <fmt/core.h>
+#include <stretto/faults.h>
+
+#include "algorithms/harness/case.h"
+#include "base/clock.h"
+#include "build_config.h"
+#include "hier/namespaces.h"
+#include "perf/ep/batch.h"
+#include "support/processes.h"
+
+namespace stretto::test {
+namespace {
+
+// Plans, dispatches and combines, with new routing in each round.
+Ending run_experts(const launch::Member& member, std::uint64_t seed, double timeout) {
+  using namespace perf::ep;
+  const Workload workload{.tokens = {40, 0, 7, 90},
+                          .seed = seed,
+                          .room = any_routing,
+                          .hidden = seed % 2 == 0 ? 64U : 2048U};
+  const auto batch = std::make_shared<Batch>(seat_of(member), workload, Memory{});
+  batch->plan_args.timeout_seconds = timeout;
+  Ending ending{.expect_no_late_write = [batch] { batch->verify(input); }};
+  const auto succeeds = [&](const Request& request, Stages done) {
+    post(request);
+    ending.posted_at = now();
+    if (member.wait(request.get()) != UCC_OK) {
+      ending.message = stretto_request_error(request.get());
+      return false;
+    }
+    batch->verify(done);
+    return true;
+  };
+  for (std::uint64_t round = 1; ending.message.empty(); ++round) {
+    if (succeeds(batch->plan(), planned) && succeeds(batch->dispatch(), planned | dispatched)) {
+      succeeds(batch->combine(), planned | dispatched | combined);
+    }
+    batch->load({.routing = round, .payload = round});
+  }
+  return ending;
+}
+
+const char* no_obstacle() { return nullptr; }
+
+const char* lack_of_ucx() {
+#ifdef HAVE_UCX
+  return nullptr;
+#else
+  return "this build has no tl/ucp";
+#endif
+}
+
+const char* lack_of_namespaces() {
+  const auto try_it = [](const ucc_oob_coll_t&) { return LinkedNamespaces().enter(0), 0; };
+  return launch::run_local_ranks(1, try_it) != 0 ? "network namespaces cannot be made here"
+                                                 : lack_of_ucx();
+}
+
+Scenario on_one_machine(const char* name, const Scene& scene, const char* (*obstacle)()) {
+  return {
+      name, {Blow::kill, Blow::stop}, [scene](const Strike& strike) { strike(scene); }, obstacle};
+}
+
+Scenario in_two_namespaces(const char* name, const Scene& calls) {
+  const auto set_scene = [calls](const Strike& strike) {
+    const LinkedNamespaces namespaces;
+    setenv("UCX_NET_DEVICES", LinkedNamespaces::device, 1);
+    Scene scene = calls;
+    scene.enter = [&](Rank rank) { namespaces.enter(rank / 2); };
+    scene.cut_link = [] {
+      const std::string command =
+          fmt::format("PATH=$PATH:/usr/sbin ip link set {} down", LinkedNamespaces::device);
+      EXPECT_EQ(std::system(command.c_str()), 0);
+    };
+    strike(scene);
+  };
+  return {name, {Blow::kill, Blow::stop, Blow::cut_link}, set_scene, lack_of_namespaces};
+}
+
+}  // namespace
+
+const std::vector<Scenario>& all_scenarios() {
+  const std::vector<Op> every_op(all_collectives.begin(), all_collectives.end());
+  static const std::vector<Scenario> scenarios{
+      on_one_machine("one_node", {{}, "shm/", every_op}, no_obstacle),
+      on_one_machine("one_node_experts", {.other_calls = run_experts}, no_obstacle),
+      on_one_machine("four_nodes", {{{{"NODE_MAP", "0,1,2,3"}}}, "ucp/", every_op}, lack_of_ucx),
+      in_two_namespaces("two_nodes", {.ops = every_op}),
+      in_two_namespaces("two_nodes_experts", {.other_calls = run_experts}),
+      in_two_namespaces("two_nodes_ucp_alone", {{{{"TLS", "ucp"}}}, "ucp/", every_op})};
+  return scenarios;
+}
+
+}  // namespace stretto::test
