@@ -25,7 +25,9 @@ TEST(UcpOrdering, MessagesMatchAsTheyWereSentInWhateverOrderTheyArrive) {
     using Numbers = std::array<std::uint32_t, 5>;
     constexpr std::uint32_t first = 0xffff'fffe;
     Team& team = *member.team()->team();
-    Site site{.worker = Worker("", "all"), .self = team.peer(0), .listener = team.wire().listener};
+    Site site{.worker = Worker("", "all", TcpSends::queued),
+              .self = team.peer(0),
+              .listener = team.wire().listener};
     Numbers sent{};
     std::iota(sent.begin(), sent.end(), first);
 

@@ -86,7 +86,7 @@ bool Connection::send_at_once(const Peer& peer, const Envelope& envelope, ConstB
 void Connection::send(Transfer& transfer) {
   Endpoint& endpoint = endpoint_to(*transfer.peer);
   if (credit_ <= 0) {
-    site_.worker.progress();  // A rank that only sends may not have read what was returned.
+    site_.progress();  // A rank that only sends may not have read what was returned.
   }
   if (failure() != nullptr) {
     offered_.push(transfer);  // `settle` ends it, once all news has been read.
@@ -269,7 +269,7 @@ void Connection::cancel(Transfer& transfer) noexcept {
   }
   if (!receives_.remove(transfer) && !offered_.remove(transfer) && !accepted_.remove(transfer) &&
       endpoint_) {
-    credit_ += endpoint_->withdraw(transfer);
+    endpoint_->withdraw(transfer);
   }
   transfer.fail(cancellation());
 }

@@ -50,7 +50,7 @@ void Site::advance_send_queues() {
 Endpoint::Endpoint(Site& site, const Peer& peer)
     : site_(site),
       is_remote_(peer.location.node != site.self.location.node),
-      sends_segments_at_once_(site.worker.sends_segments_at_once()) {
+      progress_calls_at_creation_(site.progress_calls) {
   const std::byte* address = peer.address("ucp").value().data();
   const auto take_word = [&] {
     return decode<std::uint64_t>(std::exchange(address, address + sizeof(std::uint64_t)));
@@ -79,6 +79,7 @@ Endpoint::Endpoint(Site& site, const Peer& peer)
       site.eager_limit != 0 ? site.eager_limit : default_eager_limit(is_remote_, medium_);
   if (medium_ == Medium::tcp) {
     eager_limit_ = std::min(eager_limit_, fragment_bytes);
+    sends_segments_at_once_ = site.worker.sends_segments_at_once();
   }
   site.sockets.note_new_socket();
 }
@@ -100,7 +101,7 @@ void Endpoint::fail(std::string_view reason) noexcept {
 }
 
 bool Endpoint::send_at_once(const Header& header, ConstBytes payload) {
-  return (medium_ != Medium::tcp ||
+  return (!uses_send_queue() ||
           (is_idle() && payload.size() <= SendQueue::longest_without_trailer)) &&
          try_send(header, payload);
 }
@@ -109,7 +110,7 @@ bool Endpoint::try_send(const Header& header, ConstBytes payload) {
   static constexpr ucp_request_param_t parameters{
       .op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL,
       .flags = UCP_AM_SEND_FLAG_EAGER};
-  if (failure_) {
+  if (failure_ || is_new()) {
     return false;
   }
   const ucs_status_t status =
@@ -122,7 +123,7 @@ bool Endpoint::try_send(const Header& header, ConstBytes payload) {
 }
 
 void Endpoint::send_message(const Header& header, ConstBytes payload, Transfer* transfer) {
-  if (medium_ == Medium::tcp) {
+  if (uses_send_queue()) {
     enqueue(header, payload, transfer);
     queue_.advance(*this);
     return;
@@ -161,8 +162,16 @@ bool Endpoint::advance_send_queue() noexcept {
   return !is_backlogged_;
 }
 
+void Endpoint::withdraw(const Transfer& transfer) noexcept {
+  try {
+    queue_.withdraw(transfer);
+  } catch (...) {
+    fail(current_error().what());
+  }
+}
+
 bool Endpoint::send_segment(const Header& header, ConstBytes payload, Transfer* transfer) {
-  if (!flights_.empty()) {
+  if (!flights_.empty() || is_new()) {
     return false;
   }
   if (try_send(header, payload)) {

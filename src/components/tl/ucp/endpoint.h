@@ -21,9 +21,19 @@ struct Site {
   std::optional<Error> lost_message = {};  // Why an arrival was dropped. Nothing can follow it.
   TcpSockets sockets{worker.listeners()};
   std::vector<Endpoint*> backlogged = {};  // Those whose send queue may not be empty.
+  std::uint64_t progress_calls = 0;
 
   // What a peer's Endpoint needs: the number of listeners, their keys, and UCX's own address.
   std::vector<std::byte> address() const;
+  // Returns whether UCX had anything to do.
+  bool progress() {
+    ++progress_calls;
+    const bool was_busy = worker.progress();
+    if (!backlogged.empty()) {
+      advance_send_queues();
+    }
+    return was_busy;
+  }
   void advance_send_queues();
 };
 
@@ -57,7 +67,8 @@ class Endpoint : Pinned {
   void receive_body(void* announcement, Transfer& transfer);
 
   void cancel(Flight& flight) noexcept;
-  std::int64_t withdraw(const Transfer& transfer) noexcept { return queue_.withdraw(transfer); }
+  // Takes the transfer out of the send queue, if it is there. The caller ends it.
+  void withdraw(const Transfer& transfer) noexcept;
 
   // Follows up on a failure or a cancellation, outside UCX's callbacks. Returns whether it is done.
   bool settle();
@@ -71,6 +82,10 @@ class Endpoint : Pinned {
  private:
   static void on_ended(void* request, ucs_status_t status, void* flight);
 
+  // UCX may hand out an endpoint that it made for the peer's first message, and could not connect
+  // because the peer had died. Using it crashes, and the next progress reports the failure.
+  bool is_new() const { return site_.progress_calls == progress_calls_at_creation_; }
+  bool uses_send_queue() const { return medium_ == Medium::tcp || is_new() || !queue_.empty(); }
   bool try_send(const Header& header, ConstBytes payload);
   void enqueue(const Header& header, ConstBytes payload, Transfer* transfer);
   Flight& launch(Transfer* transfer, Bytes data);
@@ -83,7 +98,8 @@ class Endpoint : Pinned {
   Site& site_;
   bool is_remote_;
   Medium medium_ = Medium::other;
-  bool sends_segments_at_once_;
+  std::uint64_t progress_calls_at_creation_;
+  bool sends_segments_at_once_ = false;
   bool is_backlogged_ = false;
   std::size_t eager_limit_ = 0;
   ucp_ep_h handle_ = nullptr;

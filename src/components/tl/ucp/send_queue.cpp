@@ -4,6 +4,12 @@
 
 namespace stretto::ucp {
 
+void SendQueue::Entry::copy_aside() {
+  own_payload = PooledArray<std::byte>(rest.size());
+  copy(own_payload.span(), rest);
+  rest = own_payload.span();
+}
+
 SendQueue::~SendQueue() {
   for (Queue<Entry>* entries : {&messages_, &bodies_}) {
     while (const Entry* entry = entries->pop()) {
@@ -16,9 +22,7 @@ void SendQueue::push(const Header& header, ConstBytes payload, Transfer* transfe
   std::unique_ptr<Entry> entry(
       new Entry{{}, header, payload, transfer, payload.size() > longest_without_trailer});
   if (transfer == nullptr) {
-    entry->own_payload = PooledArray<std::byte>(payload.size());
-    copy(entry->own_payload.span(), payload);
-    entry->rest = entry->own_payload.span();
+    entry->copy_aside();
   }
   (header.kind == MessageKind::fragment ? bodies_ : messages_).push(*entry.release());
 }
@@ -41,7 +45,9 @@ void SendQueue::advance(Endpoint& endpoint) {
 // Returns whether UCX had room.
 bool SendQueue::send_next(Endpoint& endpoint, Queue<Entry>& entries) {
   Entry& entry = *entries.front();
-  const ConstBytes part = entry.rest.first(std::min(entry.rest.size(), fragment_bytes));
+  const ConstBytes part = entry.header.kind == MessageKind::fragment
+                              ? entry.rest.first(std::min(entry.rest.size(), fragment_bytes))
+                              : entry.rest;
   if (!endpoint.send_segment(entry.header, part, entry.needs_trailer ? nullptr : entry.transfer)) {
     return false;
   }
@@ -59,29 +65,23 @@ bool SendQueue::send_next(Endpoint& endpoint, Queue<Entry>& entries) {
   return true;
 }
 
-// The peer counts on each entry. A whole message becomes an offer, which is withdrawn if accepted.
-std::int64_t SendQueue::withdraw(const Transfer& transfer) noexcept {
+// A whole message still goes, from a copy, as it would have if the socket had had room.
+void SendQueue::withdraw(const Transfer& transfer) {
   for (const Queue<Entry>* entries : {&messages_, &bodies_}) {
     for (Entry& entry : *entries) {
       if (entry.transfer != &transfer) {
         continue;
       }
       entry.transfer = nullptr;
-      entry.needs_trailer = false;
-      entry.rest = {};
-      if (entry.header.kind == MessageKind::whole) {
-        entry.header.kind = MessageKind::offer;
-        entry.offer = {transfer.bytes};
-        entry.rest = bytes_of(entry.offer);
-        return cost_of(transfer.bytes);
-      }
       if (entry.header.kind == MessageKind::fragment) {
         entry.header.kind = MessageKind::withdrawal;
+        entry.rest = {};
       }
-      return 0;
+      entry.needs_trailer = false;
+      entry.copy_aside();
+      return;
     }
   }
-  return 0;
 }
 
 void SendQueue::abandon(std::string_view reason) {

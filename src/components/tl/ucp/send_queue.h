@@ -6,7 +6,8 @@ namespace stretto::ucp {
 
 class Endpoint;
 
-// What waits to be written to a TCP connection. UCX gets one segment at a time, when it has room.
+// What waits to be written to a TCP connection, or to any new one. UCX gets one segment at a time,
+// when it has room.
 //
 // Its own protocols for long messages are not safe over TCP: if the peer dies, a zero-copy send is
 // completed twice, and the handshake before a rendezvous fails assertions in older releases. Nor
@@ -21,23 +22,24 @@ class SendQueue : Pinned {
 
   bool empty() const { return messages_.empty() && bodies_.empty(); }
 
-  // `payload` is copied if there is no transfer. Only that of a fragment may be longer than one.
+  // `payload` is copied if there is no transfer. That of a `fragment` is a whole body.
   void push(const Header& header, ConstBytes payload, Transfer* transfer);
   void advance(Endpoint& endpoint);
 
-  // Lets go of the transfer, if it is here. Returns the credit that it will not use after all.
-  std::int64_t withdraw(const Transfer& transfer) noexcept;
+  // Lets go of the transfer, if it is here. If this throws, nothing more may be sent.
+  void withdraw(const Transfer& transfer);
   // Empties the queue of a connection that has failed, and ends the transfers.
   void abandon(std::string_view reason);
 
  private:
   struct Entry : Pooled {
+    void copy_aside();
+
     Header header;
     ConstBytes rest;
     Transfer* transfer;
     bool needs_trailer;
     PooledArray<std::byte> own_payload = {};
-    Offer offer = {};
     Entry* next = nullptr;
   };
 

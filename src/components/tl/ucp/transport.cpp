@@ -24,10 +24,10 @@ constexpr SecondsSetting linger{
     "How long a closing context waits for its last messages to leave, and how long a cancelled "
     "transfer between nodes may run on before its connection is cut."};
 
-Worker open_worker(const Config& config) {
+Worker open_worker(const Config& config, TcpSends tcp_sends) {
   // Upstream's names: OMPI_UCC_UCX_TLS under Open MPI, and UCC_UCX_TLS with no prefix.
   return {config.prefix().empty() ? "UCC" : config.prefix() + "_UCC",
-          config.get(settings::net_devices)};
+          config.get(settings::net_devices), tcp_sends};
 }
 
 class UcpTeam final : public TransportTeam {
@@ -48,8 +48,9 @@ class UcpContext final : public TransportContext {
  public:
   UcpContext(Context& context, const TuningSettings& tuning)
       : context_(context),
-        wire_(open_worker(context.config()), context.self(), context.config().get(eager_limit),
-              context.config().get(linger), static_cast<std::uint32_t>(context.counter_start())),
+        wire_(open_worker(context.config(), TcpSends::queued), context.self(),
+              context.config().get(eager_limit), context.config().get(linger),
+              static_cast<std::uint32_t>(context.counter_start())),
         tuning_(tuning) {}
 
   std::vector<std::byte> address() const override { return wire_.address(); }
@@ -64,7 +65,7 @@ class UcpContext final : public TransportContext {
   void tend() override { wire_.tend(); }
 
   std::unique_ptr<Courier> open_courier() override {
-    return ucp::open_courier(open_worker(context_.config()));
+    return ucp::open_courier(open_worker(context_.config(), TcpSends::direct));
   }
 
   std::unique_ptr<TransportTeam> join(Team& team) override {

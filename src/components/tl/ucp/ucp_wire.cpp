@@ -23,16 +23,13 @@ UcpWire::~UcpWire() {
   double deadline = now() + site_.linger_seconds;
   const auto linger_until = [&](auto done) {
     while (!done() && now() < deadline) {
-      if (!site_.worker.progress()) {
+      if (!site_.progress()) {
         sched_yield();
       }
     }
   };
   tend();  // UCX complains of a flush whose connection turns out to have ended.
-  linger_until([&] {
-    site_.advance_send_queues();
-    return std::ranges::all_of(site_.backlogged, &Endpoint::failure);
-  });
+  linger_until([&] { return std::ranges::all_of(site_.backlogged, &Endpoint::failure); });
   std::vector<Endpoint*> endpoints;
   std::vector<Request> flushes;
   for (auto& [id, connection] : connections_) {
@@ -93,12 +90,8 @@ ucs_status_t UcpWire::on_message(void* wire, const void* header, std::size_t /*h
 }
 
 void UcpWire::poll() {
-  const bool was_busy = site_.worker.progress();
-  if (!site_.backlogged.empty()) {
-    site_.advance_send_queues();
-  }
   // A peer's last messages may be right behind the news that it has left, so they go first.
-  if (!was_busy && site_.troubled) [[unlikely]] {
+  if (!site_.progress() && site_.troubled) [[unlikely]] {
     settle();
   }
 }
@@ -114,7 +107,7 @@ void UcpWire::tend() {
   }
   // A ping may lie behind much data, while only the progress thread looks in now and then.
   constexpr int most_events = 256;
-  for (int events = 0; events < most_events && site_.worker.progress(); ++events) {
+  for (int events = 0; events < most_events && site_.progress(); ++events) {
   }
   poll();
 }

@@ -38,6 +38,12 @@ std::string printed(void (*print)(Handle, std::FILE*), Handle handle) {
   return text;
 }
 
+bool names_rdma(std::string_view text) {
+  return std::ranges::any_of(
+      std::array{"rc_verbs/", "rc_mlx5/", "dc_mlx5/", "srd/"},
+      [&](const char* name) { return text.find(name) != std::string::npos; });
+}
+
 // UCX aborts, or tries again without end, if one of these runs out while it starts.
 void require_spare_resources() {
   constexpr std::size_t spare_bytes = 64 * mib;
@@ -78,8 +84,8 @@ void set_up_for_tcp(ucp_config_t* config) {
   }
 }
 
-ucp_context_h open_context(const std::string& env_prefix, const std::string& devices,
-                           bool has_tcp) {
+ucp_context_h open_context(const std::string& env_prefix, const std::string& devices, bool has_tcp,
+                           bool forbids_zero_copy = false) {
   ucp_config_t* read = nullptr;
   check(ucp_config_read(env_prefix.c_str(), nullptr, &read), "reading UCX's settings");
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config(read, ucp_config_release);
@@ -88,6 +94,9 @@ ucp_context_h open_context(const std::string& env_prefix, const std::string& dev
   }
   if (has_tcp) {
     set_up_for_tcp(read);
+  }
+  if (forbids_zero_copy) {
+    modify(read, "ZCOPY_THRESH", "inf");
   }
   const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM};
   ucp_context_h context = nullptr;
@@ -106,17 +115,15 @@ void check(ucs_status_t status, std::string_view action) {
 // There is a line for each lane, which names its transport and then its uses.
 Medium medium_of(ucp_ep_h endpoint) {
   const std::string text = printed(ucp_ep_print_info, endpoint);
-  for (const char* name : {"rc_verbs/", "rc_mlx5/", "dc_mlx5/", "srd/"}) {
-    if (text.find(name) != std::string::npos) {
-      return Medium::rdma;
-    }
+  if (names_rdma(text)) {
+    return Medium::rdma;
   }
   const std::size_t use = std::min(text.find(" am "), text.find(" am\n"));
   const std::size_t line = text.rfind('\n', use);
   return text.find(":tcp/", line) < use ? Medium::tcp : Medium::other;
 }
 
-Worker::Worker(const std::string& env_prefix, const std::string& devices) {
+Worker::Worker(const std::string& env_prefix, const std::string& devices, TcpSends tcp_sends) {
   require_spare_resources();
   context_.reset(open_context(env_prefix, devices, /*has_tcp=*/true));
   const std::string resources = printed(ucp_context_print_info, context());
@@ -126,9 +133,12 @@ Worker::Worker(const std::string& env_prefix, const std::string& devices) {
          "UCX's shared memory needs files of 8 MiB. Raise `ulimit -f`, or set UCX_TLS=^posix");
   }
   // A worker would warn of settings that no transport has taken.
-  if (resources.find(" tcp/") == std::string::npos) {
+  const bool has_tcp = resources.find(" tcp/") != std::string::npos;
+  // UCX completes a zero-copy send twice if a TCP peer dies. The setting holds for all transports.
+  const bool forbids_zero_copy = has_tcp && tcp_sends == TcpSends::direct && !names_rdma(resources);
+  if (!has_tcp || forbids_zero_copy) {
     context_.reset();
-    context_.reset(open_context(env_prefix, devices, /*has_tcp=*/false));
+    context_.reset(open_context(env_prefix, devices, has_tcp, forbids_zero_copy));
   }
 
   const std::vector<Listener> earlier = find_listeners();

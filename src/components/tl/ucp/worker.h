@@ -33,12 +33,15 @@ class Request {
   std::unique_ptr<void, void (*)(void*)> request_{nullptr, ucp_request_free};
 };
 
+// Whether a worker's messages over TCP pass through a SendQueue, or go to UCX as they are.
+enum class TcpSends : std::uint8_t { queued, direct };
+
 // A UCP context with its one worker. It takes no locks: the core lets one thread in at a time.
 class Worker {
  public:
   // UCX reads UCX_*, and then <env_prefix>_UCX_*. `devices` is a list for UCX_NET_DEVICES, or
   // "all".
-  Worker(const std::string& env_prefix, const std::string& devices);
+  Worker(const std::string& env_prefix, const std::string& devices, TcpSends tcp_sends);
 
   ucp_context_h context() const { return context_.get(); }
   ucp_worker_h get() const { return worker_.get(); }
