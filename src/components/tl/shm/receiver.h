@@ -20,12 +20,12 @@ class Receiver : Pinned {
   void receive(Transfer& transfer);
   void end_loan(Transfer& transfer);
 
-  bool is_silent() const { return unexpected_.empty() && in_.peek() == nullptr; }
+  bool is_silent() const { return unexpected_bytes_ == 0 && in_.peek() == nullptr; }
 
   // A shortcut that needs no Transfer. Waits for the lane's next cell while `polls_left` lasts, and
   // returns its bytes if it is just the expected message. They stay there until `drop_next`.
   const std::byte* peek_next(const Envelope& envelope, std::size_t bytes, int& polls_left) const {
-    if (!unexpected_.empty()) {
+    if (unexpected_bytes_ != 0) {
       return nullptr;
     }
     const Cell* cell = in_.peek();
@@ -123,7 +123,7 @@ class Receiver : Pinned {
   MatchQueue<Transfer> streaming_;  // Waiting for fragments.
   MatchQueue<Arrival> unexpected_;
   Queue<Arrival, &Arrival::next_in_ring> in_ring_;
-  std::int64_t unexpected_bytes_ = 0;
+  std::int64_t unexpected_bytes_ = 0;  // Each arrival counts for some.
   std::uint64_t oldest_when_last_relieved_ = unlimited;
 };
 
