@@ -14,8 +14,9 @@ namespace stretto::ucp {
 // Fails with UCX's reason after `action`, unless `status` is UCS_OK.
 void check(ucs_status_t status, std::string_view action);
 
-// Whether UCX says that the endpoint has a transport on which an adapter moves the data.
-bool uses_rdma(ucp_ep_h endpoint);
+// What carries an endpoint's messages. Over `rdma` an adapter moves the data.
+enum class Medium : std::uint8_t { tcp, rdma, other };
+Medium medium_of(ucp_ep_h endpoint);
 
 // A request that has no callback, such as a flush.
 class Request {
@@ -32,16 +33,26 @@ class Request {
   std::unique_ptr<void, void (*)(void*)> request_{nullptr, ucp_request_free};
 };
 
+// Whether a worker's messages over TCP pass through a SendQueue, or go to UCX as they are.
+enum class TcpSends : std::uint8_t { queued, direct };
+
 // A UCP context with its one worker. It takes no locks: the core lets one thread in at a time.
 class Worker {
  public:
   // UCX reads UCX_*, and then <env_prefix>_UCX_*. `devices` is a list for UCX_NET_DEVICES, or
   // "all".
-  Worker(const std::string& env_prefix, const std::string& devices);
+  Worker(const std::string& env_prefix, const std::string& devices, TcpSends tcp_sends);
 
   ucp_context_h context() const { return context_.get(); }
   ucp_worker_h get() const { return worker_.get(); }
   std::vector<std::byte> address() const;
+  // The Listener::key of each socket on which it accepts TCP connections.
+  const std::vector<std::uint64_t>& listeners() const { return listeners_; }
+
+  // A bit for each ucs_memory_type_t that it can tell.
+  std::uint64_t memory_types() const;
+  // Whether every segment for TCP can be sent at once, as soon as the socket has room.
+  bool sends_segments_at_once() const;
 
   // Returns whether anything happened.
   bool progress() const { return ucp_worker_progress(get()) != 0; }
@@ -57,6 +68,7 @@ class Worker {
  private:
   std::unique_ptr<ucp_context, void (*)(ucp_context_h)> context_{nullptr, ucp_cleanup};
   std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucp_worker_destroy};
+  std::vector<std::uint64_t> listeners_;
 };
 
 }  // namespace stretto::ucp

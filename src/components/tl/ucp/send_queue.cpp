@@ -1,0 +1,97 @@
+#include "components/tl/ucp/send_queue.h"
+
+#include "components/tl/ucp/endpoint.h"
+
+namespace stretto::ucp {
+
+void SendQueue::Entry::copy_aside() {
+  own_payload = PooledArray<std::byte>(rest.size());
+  copy(own_payload.span(), rest);
+  rest = own_payload.span();
+}
+
+SendQueue::~SendQueue() {
+  for (Queue<Entry>* entries : {&messages_, &bodies_}) {
+    while (const Entry* entry = entries->pop()) {
+      delete entry;
+    }
+  }
+}
+
+void SendQueue::push(const Header& header, ConstBytes payload, Transfer* transfer) {
+  std::unique_ptr<Entry> entry(
+      new Entry{{}, header, payload, transfer, payload.size() > longest_without_trailer});
+  if (transfer == nullptr) {
+    entry->copy_aside();
+  }
+  (header.kind == MessageKind::fragment ? bodies_ : messages_).push(*entry.release());
+}
+
+void SendQueue::advance(Endpoint& endpoint) {
+  while (!messages_.empty()) {
+    if (!send_next(endpoint, messages_)) {
+      return;
+    }
+  }
+  // A fast reader would otherwise keep this rank from its own receives for a whole body.
+  constexpr int most_fragments = 8;
+  for (int sent = 0; sent < most_fragments && !bodies_.empty(); ++sent) {
+    if (!send_next(endpoint, bodies_)) {
+      return;
+    }
+  }
+}
+
+// Returns whether UCX had room.
+bool SendQueue::send_next(Endpoint& endpoint, Queue<Entry>& entries) {
+  Entry& entry = *entries.front();
+  const ConstBytes part = entry.header.kind == MessageKind::fragment
+                              ? entry.rest.first(std::min(entry.rest.size(), fragment_bytes))
+                              : entry.rest;
+  if (!endpoint.send_segment(entry.header, part, entry.needs_trailer ? nullptr : entry.transfer)) {
+    return false;
+  }
+  if (!entry.needs_trailer) {
+    delete entries.pop();
+    return true;
+  }
+  ++entry.header.fragment;
+  entry.rest = entry.rest.subspan(part.size());
+  if (entry.rest.empty()) {
+    entry.header.kind = MessageKind::trailer;
+    entry.needs_trailer = false;
+    return send_next(endpoint, entries);
+  }
+  return true;
+}
+
+// A whole message still goes, from a copy, as it would have if the socket had had room.
+void SendQueue::withdraw(const Transfer& transfer) {
+  for (const Queue<Entry>* entries : {&messages_, &bodies_}) {
+    for (Entry& entry : *entries) {
+      if (entry.transfer != &transfer) {
+        continue;
+      }
+      entry.transfer = nullptr;
+      if (entry.header.kind == MessageKind::fragment) {
+        entry.header.kind = MessageKind::withdrawal;
+        entry.rest = {};
+      }
+      entry.needs_trailer = false;
+      entry.copy_aside();
+      return;
+    }
+  }
+}
+
+void SendQueue::abandon(std::string_view reason) {
+  for (Queue<Entry>* entries : {&messages_, &bodies_}) {
+    while (const std::unique_ptr<Entry> entry{entries->pop()}) {
+      if (entry->transfer != nullptr) {
+        entry->transfer->lose(reason);
+      }
+    }
+  }
+}
+
+}  // namespace stretto::ucp
