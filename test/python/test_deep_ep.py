@@ -274,6 +274,32 @@ def test_low_latency_mode_in_a_graph(world):
         assert_near(out, scaled_sum(batch))
 
 
+def negated(tensor):
+    """The same values, lazily."""
+    return torch._neg_view(-tensor)
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("hooked", [False, True])
+def test_negated_views_equal_their_resolved_copies(world, hooked):
+    buffer = low_latency_buffer(world)
+    batch = make_batches(world, dtype=torch.bfloat16)[world.rank]
+    topk_idx, experts = negated(batch.topk_idx), world.size * LOCAL_EXPERTS
+    assert_equal(
+        layout_of(buffer, topk_idx)["num_tokens_per_expert"],
+        layout_of(buffer, batch.topk_idx)["num_tokens_per_expert"],
+    )
+    slabs, _, handle, _, _ = buffer.low_latency_dispatch(
+        negated(batch.x), topk_idx, MOST_TOKENS, experts, use_fp8=False
+    )
+    out = negated(batch.x)
+    inputs = negated(apply_experts(world, slabs)), topk_idx, negated(batch.weights), handle
+    *_, hook = buffer.low_latency_combine(*inputs, out=out, return_recv_hook=hooked)
+    if hooked:
+        hook()
+    assert_near(out.resolve_neg(), scaled_sum(batch))
+
+
 @pytest.mark.ranks(4)
 def test_a_masked_rank_is_left_out(world):
     buffer = low_latency_buffer(world, enable_shrink=True)

@@ -246,6 +246,8 @@ def test_a_lazy_conjugate_arrives_conjugated(world):
     plan = ep.plan(batches[world.rank].topk_idx, world.size * LOCAL_EXPERTS, layout="by_rank")
     places, _, _ = by_rank(batches, world.rank)
     assert_equal(ep.dispatch(values[world.rank].conj(), plan).rows, -rows_at(values, places))
+    negated = torch._neg_view(values[world.rank])
+    assert_equal(ep.dispatch(negated, plan).rows, -rows_at(values, places))
 
 
 @pytest.mark.ranks(2)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..ep.checks import check_routing
+from ..ep.checks import check_routing, dense
 from ..ep.route import Layout, Route
 from . import base
 from .base import Bias, BufferBase, Event, Rows
@@ -44,7 +44,7 @@ class NormalMode(BufferBase):
             queue.post(
                 queue.team.count,
                 topk_idx.device,
-                topk_idx=topk_idx.contiguous(),
+                topk_idx=dense(topk_idx),
                 num_experts=num_experts,
                 tokens_per_rank=per_rank,
                 tokens_per_node=per_node,

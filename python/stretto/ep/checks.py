@@ -28,6 +28,16 @@ def check_tensor(
         raise TypeError(f"{name} is {tensor.dtype}, but must be {' or '.join(map(str, dtypes))}")
 
 
+def resolved(tensor: torch.Tensor) -> torch.Tensor:
+    """A lazily conjugated or negated view holds other values than its memory does."""
+    return tensor.resolve_conj().resolve_neg() if tensor.is_neg() or tensor.is_conj() else tensor
+
+
+def dense(tensor: torch.Tensor) -> torch.Tensor:
+    """The values of `tensor`, back to back in memory."""
+    return resolved(tensor).contiguous()
+
+
 def _fits(lengths: torch.Size, shape: tuple[int | None, ...]) -> bool:
     for wanted, length in zip(shape, lengths, strict=False):
         if wanted is not None and wanted != length:

@@ -103,7 +103,6 @@ def _may_skip_op(x: torch.Tensor, weights: object, scales: object) -> bool:
     return (
         not torch.compiler.is_compiling()
         and {type(x), type(weights), type(scales)} <= _PLAIN_TYPES
-        and not x.is_conj()
         and torch._C._len_torch_dispatch_stack() == 0
         and not torch._C._are_functorch_transforms_active()
     )

@@ -8,7 +8,15 @@ import torch
 
 from .. import _ep
 from .._heaps import empty_on
-from .checks import SCALE_TYPES, SUMMED_TYPES, check_counts, check_routing, check_tensor
+from .checks import (
+    SCALE_TYPES,
+    SUMMED_TYPES,
+    check_counts,
+    check_routing,
+    check_tensor,
+    dense,
+    resolved,
+)
 from .queues import Queue
 
 
@@ -119,7 +127,7 @@ class Route:
         queue.post(
             self._handle.plan,
             device,
-            topk_idx=topk_idx.contiguous(),
+            topk_idx=dense(topk_idx),
             num_experts=num_experts,
             layout=layout,
             alignment=alignment,
@@ -207,9 +215,9 @@ class Route:
         return self._post(
             self._handle.dispatch,
             split,
-            x=x.contiguous(),
+            x=dense(x),
             cast=cast,
-            scales=scales,
+            scales=None if scales is None else resolved(scales),
             weights=self._checked_weights(weights),
             recv_x=room.rows,
             recv_scales=room.scales,
@@ -266,23 +274,36 @@ class Route:
                 (torch.float32,),
             )
             row_weights = self._peer_visible(row_weights)
-        return self._post(
+        written = torch.empty_like(out) if out.is_neg() else out
+        hook = self._post(
             self._handle.combine,
             split,
-            rows=rows.contiguous(),
+            rows=dense(rows),
             datatype=_ELEMENTS[rows.dtype],
             weights=self._checked_weights(weights),
-            first_bias=biases[0].contiguous() if biases else None,
-            second_bias=biases[1].contiguous() if len(biases) == 2 else None,
+            first_bias=dense(biases[0]) if biases else None,
+            second_bias=dense(biases[1]) if len(biases) == 2 else None,
             row_weights=row_weights,
-            out=out,
+            out=written,
             out_weights=out_weights,
         )
+        if written is out:
+            return hook
+
+        def finish() -> None:
+            if hook is not None:
+                hook()
+            out.copy_(written)
+
+        if hook is not None:
+            return finish
+        finish()
+        return None
 
     def _peer_visible(self, small: torch.Tensor) -> torch.Tensor:
         """One ordinary buffer would make a GPU stage the rows as well."""
         if not small.is_cuda:
-            return small.contiguous()
+            return dense(small)
         return empty_on(self.device, small.shape, small.dtype).copy_(small)
 
     def _checked_weights(self, weights: torch.Tensor | None) -> torch.Tensor | None:
@@ -290,7 +311,7 @@ class Route:
             return None
         shape = self.num_tokens, self.top_k
         check_tensor("topk_weights", weights, shape, self.device, (torch.float32,))
-        return weights.contiguous()
+        return dense(weights)
 
     def _post(self, call: Callable[..., _ep.Request], split: bool, **arguments: Any) -> Hook | None:
         def post(phase: Phase) -> None:
