@@ -53,13 +53,13 @@ void RequestOrder::label(Call& call, bool has_tag, Team& team) const {
     } else {
       call.lane = call.lane << 2 | init_order_lane;
     }
-    call.init_number = team.next_sequence_in(call.lane);
+    call.init_number = team.counters_of(call.lane).call;
   }
 }
 
 void RequestOrder::count(const Call& call, Team& team) {
   if (matches_by_init(call.lane)) {
-    ++team.next_sequence_in(call.lane);
+    ++team.counters_of(call.lane).call;
   }
   if (call.lane == init_order_lane) {
     latest_signature_ = call.signature;

@@ -9,6 +9,14 @@
 #include "core/team.h"
 
 namespace stretto {
+namespace {
+
+std::uint32_t extend(std::uint32_t lineage, std::uint32_t signature) {
+  constexpr std::uint32_t odd_factor = 0x9e3779b1;
+  return lineage * odd_factor + signature;
+}
+
+}  // namespace
 
 [[gnu::flatten]] Task::~Task() {
   mark_ = 0;
@@ -19,21 +27,40 @@ namespace stretto {
 }
 
 void Task::take_place_in_lane() {
+  envelope_ = {};
   if (call_.lane == 0) [[likely]] {
-    constexpr std::uint32_t odd_factor = 0x9e3779b1;
     conversation_ = team_.ordered_conversation_;
     sequence_ = team_.next_sequence_++;
-    lineage_ = team_.lineage_ = team_.lineage_ * odd_factor + call_.signature;
-  } else {
-    conversation_ = mix(team_.key(), call_.lane);
-    std::uint32_t& next = team_.next_sequence_in(call_.lane);
-    sequence_ = matches_by_init(call_.lane) ? call_.init_number : next++;
-    lineage_ = call_.signature;
+    lineage_ = team_.lineage_ = extend(team_.lineage_, call_.signature);
+    return;
+  }
+  conversation_ = mix(team_.key(), call_.lane);
+  lineage_ = call_.signature;
+  Team::LaneCounters& next = team_.counters_of(call_.lane);
+  sequence_ = matches_by_init(call_.lane) ? call_.init_number : next.call++;
+  if (matches_by_init(call_.lane)) {
+    envelope_ = {conversation_, sequence_, lineage_};
+  } else if (call_.memory == MemoryKind::host || !runs_on_device()) {
+    envelope_ = {conversation_, next.envelope++, lineage_};
   }
 }
 
+// Not at the post, since an earlier call may have yet to learn whether it is for the device.
+void Task::take_envelope() {
+  team_.envelope_lineage_ = extend(team_.envelope_lineage_, call_.signature);
+  envelope_ = {conversation_, team_.next_envelope_++, team_.envelope_lineage_};
+}
+
 Steps Task::start() {
-  return team_.late_starters_ == 0 ? run() : team_.router_->run_behind_late_starters(*this);
+  return team_.late_starters_ == 0 ? run_in_envelope()
+                                   : team_.router_->run_behind_late_starters(*this);
+}
+
+Steps Task::run_in_envelope() {
+  if (call_.lane == 0 && !is_local(call_.op) && (!team_.router_ || !follows_stream())) [[likely]] {
+    take_envelope();
+  }
+  return run();
 }
 
 void Task::begin() noexcept {

@@ -31,11 +31,15 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
 
   Team& team() const { return team_; }
   const Call& call() const { return call_; }
-  // This run's number in its lane, the same on every rank.
+  // This run's number in its lane, and in the ordered lane a hash of the calls up to it. They are
+  // the same on every rank until one captures a call, since replays are not counted.
   std::uint32_t sequence() const { return sequence_; }
-  // The label for this run's messages. In the ordered lane its signature covers all earlier calls
-  // too, so that a difference in a call that only sent comes to light in the next one.
-  Envelope envelope() const { return {conversation_, sequence_, lineage_}; }
+  std::uint32_t lineage() const { return lineage_; }
+  std::uint64_t conversation() const { return conversation_; }
+  // The label for this run's messages, which leaves out the calls that a device runs alone. In the
+  // ordered lane its signature covers the earlier calls too, so that a difference in a call that
+  // only sent comes to light in the next one.
+  Envelope envelope() const { return envelope_; }
 
   // These three are set once the task is made.
   const TransportTeam& transport_team() const { return *transport_team_; }
@@ -55,6 +59,9 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
 
   // Whether `run` enqueues its work on `call().stream` before it first suspends.
   virtual bool follows_stream() const { return false; }
+
+  // Whether it is all done by the device, so that a peer's part may be the replay of a graph.
+  virtual bool runs_on_device() const { return false; }
 
   // Whether the progress thread should advance it, since its caller may wait only for the stream.
   virtual bool runs_unattended() const { return false; }
@@ -87,6 +94,10 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
     return {};
   }
 
+  // For a task of the ordered lane that follows a stream, when its turn to use the wire comes.
+  // Other tasks are given their envelopes.
+  void take_envelope();
+
   // Whether a patrol has found this run waiting.
   bool was_seen_waiting() const { return seen_waiting_at_ != 0; }
 
@@ -109,6 +120,7 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   void begin() noexcept;
   // `run`, in its turn.
   Steps start();
+  Steps run_in_envelope();
   // Returns the run's result once there is one, and UCC_INPROGRESS until then.
   ucc_status_t advance() noexcept;
   [[gnu::cold, gnu::noinline]] void record_failure() noexcept;
@@ -125,6 +137,7 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   std::uint64_t conversation_ = 0;
   std::uint32_t sequence_ = 0;
   std::uint32_t lineage_ = 0;
+  Envelope envelope_;
   double seen_waiting_at_ = 0;  // By a patrol. Zero until then.
   ucc_status_t result_ = UCC_INPROGRESS;
   bool ends_as_drafted_ = false;

@@ -132,8 +132,9 @@ Channel Team::service_channel(const Envelope& envelope) {
   return {wire(), *this, everyone(), envelope};
 }
 
-std::uint32_t& Team::next_sequence_in(std::uint64_t lane) {
-  return next_in_lane_.try_emplace(lane, context_.counter_start()).first->second;
+Team::LaneCounters& Team::counters_of(std::uint64_t lane) {
+  const auto first = static_cast<std::uint32_t>(context_.counter_start());
+  return next_in_lane_.try_emplace(lane, LaneCounters{first, first}).first->second;
 }
 
 }  // namespace stretto

@@ -23,6 +23,11 @@ struct OpenTransport;
 // The ranks of a collective, with the transports that all of them can use.
 class STRETTO_EXPORT Team : Pinned {
  public:
+  struct LaneCounters {
+    std::uint32_t call;
+    std::uint32_t envelope;
+  };
+
   // `members` point into `roster`. The team cannot be used until `form` has ended.
   Team(Context& context, std::shared_ptr<const Roster> roster, std::vector<const Peer*> members,
        Rank rank);
@@ -113,8 +118,12 @@ class STRETTO_EXPORT Team : Pinned {
   bool is_subteam() const { return root_ != this; }
   // The caller's team, of which this one may be a part.
   Team& root() const { return *root_; }
-  // The counter of a lane other than zero. A lane that has one is cleared if the team fails.
-  [[gnu::noinline]] std::uint32_t& next_sequence_in(std::uint64_t lane);
+  // For a lane other than zero. A lane that has counters is cleared if the team fails.
+  [[gnu::noinline]] LaneCounters& counters_of(std::uint64_t lane);
+
+  // Once this rank has captured a call in a graph, its calls' numbers may differ from its peers'.
+  void note_capture() { root_->has_captured_ = true; }
+  bool has_captured() const { return root_->has_captured_; }
 
  private:
   friend class Lookout;
@@ -156,6 +165,7 @@ class STRETTO_EXPORT Team : Pinned {
   bool has_slow_start_ = false;  // Whether a post must look at the next two.
   bool compares_arguments_ = false;
   bool is_closed_ = false;
+  bool has_captured_ = false;
   bool outlives_losses_ = false;
   bool failure_is_announced_ = false;
   bool failure_is_logged_ = false;
@@ -164,8 +174,10 @@ class STRETTO_EXPORT Team : Pinned {
   std::vector<TeamWatcher*> watchers_;
   std::uint32_t lineage_ = 0;
   std::uint32_t next_sequence_;
+  std::uint32_t envelope_lineage_ = 0;
+  std::uint32_t next_envelope_ = next_sequence_;
   std::uint32_t late_starters_ = 0;  // The router counts them.
-  std::unordered_map<std::uint64_t, std::uint32_t> next_in_lane_;
+  std::unordered_map<std::uint64_t, LaneCounters> next_in_lane_;
   std::size_t live_tasks_ = 0;
   const ScoreTable* scores_ = nullptr;
   History history_;

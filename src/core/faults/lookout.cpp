@@ -76,15 +76,18 @@ void Lookout::retire(Team& team) {
       announce(team);
     }
     reject_all(team.ordered_conversation_);
-    for (const auto& [lane, sequence] : team.next_in_lane_) {
+    for (const auto& [lane, counters] : team.next_in_lane_) {
       reject_all(mix(team.key(), lane));
     }
   }
   teams_.erase(std::find(teams_.rbegin(), teams_.rend(), &team).base() - 1);
   if (team.key() != 0 && !team.is_subteam()) {
-    destroyed_[destroyed_count_++ % destroyed_.size()] = {
-        team.key(), team.rank(), team.next_sequence_, std::move(team.next_in_lane_),
-        std::move(team.refused_)};
+    destroyed_[destroyed_count_++ % destroyed_.size()] = {team.key(),
+                                                          team.rank(),
+                                                          team.has_captured(),
+                                                          team.next_sequence_,
+                                                          std::move(team.next_in_lane_),
+                                                          std::move(team.refused_)};
     peers_.set_at_work(--keyed_teams_ > 0);
   }
 }
@@ -146,7 +149,7 @@ bool Lookout::has_posted(const Destroyed& team, const Notice& stall) const {
   std::uint32_t next = team.next_sequence;
   if (stall.lane != 0) {
     const auto lane = team.next_in_lane.find(stall.lane);
-    next = lane != team.next_in_lane.end() ? lane->second : context_.counter_start();
+    next = lane != team.next_in_lane.end() ? lane->second.call : context_.counter_start();
   }
   return static_cast<std::int32_t>(stall.sequence - next) < 0 && !stall.waits_in_any(team.refused);
 }
@@ -154,7 +157,8 @@ bool Lookout::has_posted(const Destroyed& team, const Notice& stall) const {
 void Lookout::answer_for_destroyed_teams() {
   for (const Notice& stall : std::exchange(stalls_in_unknown_teams_, {})) {
     for (const Destroyed& team : destroyed_) {
-      if (team.key == stall.team && !has_posted(team, stall)) {
+      if (team.key == stall.team && !team.has_captured && !stall.has_captured &&
+          !has_posted(team, stall)) {
         Notice answer{.kind = Notice::Kind::loss, .team = team.key, .rank = team.rank};
         answer.set_text(
             fmt::format("it destroyed the team without making call #{}", stall.sequence));

@@ -39,8 +39,9 @@ class Lookout final : public NoticeListener, Pinned {
   struct Destroyed {
     std::uint64_t key = 0;
     Rank rank = 0;
+    bool has_captured = false;
     std::uint32_t next_sequence = 0;
-    std::unordered_map<std::uint64_t, std::uint32_t> next_in_lane;
+    std::unordered_map<std::uint64_t, Team::LaneCounters> next_in_lane;
     std::vector<std::uint32_t> refused;
   };
 

@@ -35,6 +35,7 @@ struct Notice {
 
   Kind kind = Kind::ping;
   bool is_held_back = false;  // The stalled call has not begun, and may yet be refused there too.
+  bool has_captured = false;  // Its sender has, so `sequence` may name another call here.
   ucc_status_t status = UCC_OK;
   std::uint64_t sender = 0;  // Its Peer::id.
   std::uint64_t team = 0;    // Its key.

@@ -68,6 +68,7 @@ void StallWatch::ask_around(const Task& task) {
   const Record record = task.record();
   Notice stall{.kind = Notice::Kind::stall,
                .is_held_back = task.notes_->is_held_back,
+               .has_captured = team.has_captured(),
                .team = team.key(),
                .rank = team.rank(),
                .sequence = record.sequence,
@@ -109,6 +110,9 @@ std::span<const StallWatch::IndexEntry> StallWatch::tasks_under(std::uint64_t ke
 }
 
 void StallWatch::compare(Team& team, const Notice& stall) const {
+  if (stall.has_captured || team.has_captured()) {
+    return;
+  }
   if (stall.waits_in_any(team.refused())) {
     team.fail({UCC_ERR_INVALID_PARAM,
                fmt::format("{} waits in call #{}, which was refused on {}",

@@ -11,6 +11,9 @@ namespace stretto {
 // bytes and were given none. Only they wait for the round.
 class KindRound : Pinned {
  public:
+  // From a rank that will take part in no further round. It outranks every kind.
+  static constexpr auto no_more = static_cast<MemoryKind>(0xff);
+
   static std::uint64_t conversation_of(const Team& team) { return mix(team.key(), "memory kind"); }
 
   KindRound(Team& team, std::uint32_t number, MemoryKind own)

@@ -30,7 +30,8 @@ Router::~Router() {
 
 std::unique_ptr<Task> Router::make_task(std::unique_ptr<Call> call, bool kind_is_known) {
   if (must_agree_on_kind(*call)) {
-    auto round = tell_kind(call->memory);
+    drop_ended_rounds();
+    auto round = rounds_are_over_ ? nullptr : tell_kind(call->memory);
     if (!kind_is_known) {
       std::unique_ptr<Task> task = make_undecided_task(team_, *call, std::move(round));
       return adopt(std::move(task), std::move(call));
@@ -53,14 +54,24 @@ bool Router::must_agree_on_kind(const Call& call) const {
 }
 
 std::shared_ptr<KindRound> Router::tell_kind(MemoryKind kind) {
-  auto round = std::make_shared<KindRound>(team_, rounds_begun_++, kind);
+  return open_rounds_.emplace_back(std::make_shared<KindRound>(team_, rounds_begun_++, kind));
+}
+
+void Router::note_capture(const Call& call) {
+  if (must_agree_on_kind(call) && !std::exchange(rounds_are_over_, true)) {
+    tell_kind(KindRound::no_more);
+  }
+}
+
+bool Router::rounds_are_over() {
   drop_ended_rounds();
-  return open_rounds_.emplace_back(std::move(round));
+  return rounds_are_over_;
 }
 
 void Router::drop_ended_rounds() noexcept {
   try {
     while (!open_rounds_.empty() && open_rounds_.front()->has_ended()) {
+      rounds_are_over_ = rounds_are_over_ || open_rounds_.front()->agreed() == KindRound::no_more;
       open_rounds_.pop_front();
     }
   } catch (...) {
@@ -99,13 +110,13 @@ Steps Router::run_behind_late_starters(Task& task) {
     await_decisions();
   }
   const bool takes_turn = !task.follows_stream() && !is_next(places_given_);
-  return takes_turn ? run_in_turn(task, queue_up()) : task.run();
+  return takes_turn ? run_in_turn(task, queue_up()) : task.run_in_envelope();
 }
 
 Steps Router::run_in_turn(Task& task, std::uint64_t place) {
   co_await Until([this, place] { return is_next(place); });
   leave_queue();
-  co_await task.run();
+  co_await task.run_in_envelope();
 }
 
 std::uint64_t Router::queue_up() {
@@ -141,6 +152,7 @@ Steps Router::run_inside(const Task& outer, Task& inner) {
   inner.conversation_ = outer.conversation_;
   inner.sequence_ = outer.sequence_;
   inner.lineage_ = outer.lineage_;
+  inner.envelope_ = outer.envelope_;
   co_await inner.run();
   co_await Until([&inner] { return inner.close(); });
 }

@@ -45,6 +45,10 @@ class Router : Pinned {
   std::unique_ptr<Task> make_decided(const Call& call, MemoryKind kind);
   bool is_deciding() const { return is_deciding_; }
 
+  // A replay tells no peer its kind, so the rounds end on all ranks when one captures such a call.
+  STRETTO_EXPORT void note_capture(const Call& call);
+  bool rounds_are_over();
+
   // Runs `inner` under the sequence number that `outer` took at its post.
   static Steps run_inside(const Task& outer, Task& inner);
   // Makes `outer` report the transport and algorithm of `inner`.
@@ -63,6 +67,7 @@ class Router : Pinned {
   std::uint64_t places_left_ = 0;
   int undecided_ = 0;
   bool is_deciding_ = false;
+  bool rounds_are_over_ = false;
   std::uint32_t rounds_begun_ = 0;
   std::list<std::shared_ptr<KindRound>> open_rounds_;
 };

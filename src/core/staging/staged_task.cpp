@@ -96,6 +96,7 @@ class StagedTask final : public Task {
     if (call().lane == 0) {
       co_await Until([this] { return team().router()->is_next(place_); });
       team().router()->leave_queue();
+      take_envelope();
     }
     has_started_ = true;
     co_await Router::run_inside(*this, *host_);

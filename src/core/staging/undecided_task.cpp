@@ -25,7 +25,7 @@ class UndecidedTask final : public Task {
     const Context::Entered entered(team().context());
     if (inner_->call().memory == MemoryKind::host) {
       router_.await_decisions();
-      decide(MemoryKind::cuda);
+      decide(router_.make_decided(call(), MemoryKind::cuda));
     }
     inner_->order_on(stream);
     Task::order_on(stream);
@@ -60,6 +60,9 @@ class UndecidedTask final : public Task {
       co_await Until([this, place] { return router_.is_next(place) && learn_kind(); });
       router_.leave_queue();
       uncount();
+      if (inner_->call().memory == MemoryKind::host) {
+        take_envelope();
+      }
     }
     has_started_ = true;
     co_await Router::run_inside(*this, *inner_);
@@ -67,19 +70,31 @@ class UndecidedTask final : public Task {
 
   // A team's first GPU call blocks, and tasks may be polled meanwhile, this one too.
   bool learn_kind() {
-    if (router_.is_deciding() || (round_ && !round_->has_ended())) {
+    if (router_.is_deciding() || knows_kind_) {
+      return !router_.is_deciding();
+    }
+    const bool has_answer = round_ && round_->has_ended();
+    if (has_answer ? round_->agreed() == KindRound::no_more : router_.rounds_are_over()) {
+      fail(UCC_ERR_INVALID_PARAM,
+           "a rank has captured a v-collective, so one with no bytes must name its mem_type");
+    }
+    if (!has_answer) {
       return false;
     }
-    if (round_ && round_->agreed() != MemoryKind::host) {
-      decide(round_->agreed());
+    if (round_->agreed() != MemoryKind::host) {
+      // A staged task would only run the host's, and behind the calls that were posted since.
+      if (auto task = router_.make_decided(call(), round_->agreed()); task->runs_on_device()) {
+        decide(std::move(task));
+      }
     }
     round_.reset();
-    return true;
+    return knows_kind_ = true;
   }
 
-  void decide(MemoryKind kind) {
-    inner_ = router_.make_decided(call(), kind);
+  void decide(std::unique_ptr<Task> task) {
+    inner_ = std::move(task);
     round_.reset();
+    knows_kind_ = true;
     Router::label(*this, *inner_);
   }
 
@@ -90,8 +105,9 @@ class UndecidedTask final : public Task {
   }
 
   Router& router_;
-  std::shared_ptr<KindRound> round_;  // Null once the kind is known.
+  std::shared_ptr<KindRound> round_;  // Null once the kind is known, or if no peer will tell it.
   std::unique_ptr<Task> inner_;
+  bool knows_kind_ = false;
   bool is_counted_ = false;
   bool has_started_ = false;
 };

@@ -1,3 +1,5 @@
+#include <stretto/faults.h>
+
 #include <array>
 #include <set>
 
@@ -187,6 +189,40 @@ TEST_F(CudaCollectives, OneRanksReplayMeetsAnothersPost) {
     EXPECT_EQ(member.wait(request), UCC_OK);
     EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
     call.check(1, stream);
+    run_case(member, {.op = Op::allreduce, .size = 2, .count = 9});
+    run_case(member, {.op = Op::alltoallv, .size = 2, .count = 9});
+  });
+}
+
+// A replay could not tell rank 1 where the others' buffers are.
+TEST_F(CudaCollectives, AnIdleRankMustNameItsMemoryOnceAPeerHasCaptured) {
+  on_processes(2, {}, [](Member& member) {
+    cudaStream_t stream = use_gpu(member);
+    const StreamEngine engine(member, stream);
+    std::array<std::uint32_t, 2> counts{};
+    const auto init = [&](ucc_memory_type_t memory) {
+      ucc_coll_args_t args{.coll_type = UCC_COLL_TYPE_ALLTOALLV};
+      args.src.info_v =
+          args.dst.info_v = {nullptr, reinterpret_cast<ucc_count_t*>(counts.data()),
+                             reinterpret_cast<ucc_aint_t*>(counts.data()), UCC_DT_INT32, memory};
+      ucc_coll_req_h request = nullptr;
+      launch::check(ucc_collective_init(&args, &request, member.team()), "init");
+      return request;
+    };
+    ucc_coll_req_h named = init(UCC_MEMORY_TYPE_CUDA);
+    if (member.rank() == 0) {
+      capture(stream, [&] { engine.post(named); });
+    }
+    ucc_coll_req_h unnamed = init(UCC_MEMORY_TYPE_UNKNOWN);
+    meet(member.oob());
+    if (member.rank() == 1) {
+      EXPECT_EQ(ucc_collective_post(unnamed), UCC_OK);
+      EXPECT_EQ(member.wait(unnamed), UCC_ERR_INVALID_PARAM);
+      EXPECT_THAT(stretto_request_error(unnamed), testing::HasSubstr("must name its mem_type"));
+    }
+    meet(member.oob());
+    EXPECT_EQ(ucc_collective_finalize(named), UCC_OK);
+    EXPECT_EQ(ucc_collective_finalize(unnamed), UCC_OK);
   });
 }
 

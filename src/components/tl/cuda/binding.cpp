@@ -77,13 +77,20 @@ void Binding::open_signboard(const Descriptor& file) {
   }
 }
 
-void Binding::before_post(cudaStream_t stream) {
-  has_captured_ = has_captured_ || capture_of(stream).has_value();
-  is_attended_ = true;
-}
-
 std::uint64_t Binding::finished_ticket() const {
   return std::atomic_ref(status().finished_ticket).load(std::memory_order_acquire);
+}
+
+Way Binding::find_way(ConstBytes buffer, std::uint64_t ticket, Exposure& exposure) {
+  return team_.context().heap().locate(buffer)
+             ? slabs_.expose(buffer.data(), exposure)
+             : exports_.expose(buffer, ticket, finished_ticket(), exposure);
+}
+
+bool Binding::is_mapping(ConstBytes buffer) {
+  const PrimaryContext::Entered entered(device_.context());
+  Exposure exposure;
+  return find_way(buffer, std::max<std::uint64_t>(tickets_, 1), exposure) == Way::not_yet;
 }
 
 Exposure Binding::expose(ConstBytes buffer, std::string_view role, std::uint64_t ticket) {
@@ -91,9 +98,7 @@ Exposure Binding::expose(ConstBytes buffer, std::string_view role, std::uint64_t
     return {.needed_slabs = 0};
   }
   Exposure exposure;
-  const Way way = team_.context().heap().locate(buffer)
-                      ? slabs_.expose(buffer.data(), exposure)
-                      : exports_.expose(buffer, ticket, finished_ticket(), exposure);
+  const Way way = find_way(buffer, ticket, exposure);
   log_.debug("{} {}", role, describe(way));
   if (way != Way::direct && way != Way::not_yet) {
     expect_staging(buffer.size());

@@ -37,14 +37,15 @@ class Binding final : Postbox::Reader, Pinned {
   bool heard_of_signboard() const { return heard_of_signboard_; }
   Signboard* signboard() { return signboard_.get(); }
 
-  void before_post(cudaStream_t stream);
-  bool has_captured() const { return has_captured_; }
+  void before_post() { is_attended_ = true; }
 
   // A collective's kernel announces its end by its ticket. Tickets rise in the order of launches.
   std::uint64_t take_ticket() { return ++tickets_; }
   bool has_finished(std::uint64_t ticket) const { return finished_ticket() >= ticket; }
   // How peers can reach `buffer`, for the kernel with that ticket, or with none for a graph.
   Exposure expose(ConstBytes buffer, std::string_view role, std::uint64_t ticket);
+  // Starts to map `buffer` for the peers, and returns whether that is still under way.
+  bool is_mapping(ConstBytes buffer);
   // For that many bytes that peers will never be able to reach.
   void expect_staging(std::size_t bytes);
 
@@ -52,6 +53,7 @@ class Binding final : Postbox::Reader, Pinned {
   LaunchShape mover_shape(std::uint32_t blocks) const;
   // A call's blocks wait for each other, so those of all ranks on a GPU must fit it at once.
   std::uint32_t blocks_for(std::uint32_t sm_budget) const;
+  bool shares_gpu() const { return ranks_on_gpu_ > 1; }
   // Whether ranks can each hold one SM more than that without keeping another rank from starting.
   bool may_start_early() const;
 
@@ -82,6 +84,7 @@ class Binding final : Postbox::Reader, Pinned {
   void tend() override;
   void unmap_freed_memory() override;
   bool awaits_unmapping() const override;
+  Way find_way(ConstBytes buffer, std::uint64_t ticket, Exposure& exposure);
   bool shares_buffers() const;
   void tend_buffers(bool thoroughly);
   Status& status() const { return *reinterpret_cast<Status*>(status_.get()); }
@@ -120,7 +123,6 @@ class Binding final : Postbox::Reader, Pinned {
   std::vector<Rank> stalled_on_;
   double warn_at_ = 0;
   bool is_attended_ = false;  // A request has been posted or watched since the last look.
-  bool has_captured_ = false;
   Rank ranks_on_gpu_ = 1;
   Link worst_link_ = Link::same_gpu;
 };

@@ -129,7 +129,7 @@ void Binding::end_halted_process(std::uint32_t failure_word) {
 }
 
 void Binding::await_replays() const {
-  if (has_captured_ && stream_failures_are_fatal(team_)) {
+  if (whole_.has_captured() && stream_failures_are_fatal(team_)) {
     const PrimaryContext::Entered entered(device_.context());
     cudaDeviceSynchronize();
   }

@@ -4,6 +4,7 @@
 
 #include "components/tl/cuda/kernel_task.h"
 #include "components/tl/cuda/transfers.h"
+#include "components/tl/cuda/vote.h"
 
 namespace stretto::gpu {
 namespace {
@@ -31,7 +32,7 @@ class OneShotTask final : public KernelTask {
                                                   binding().blocks_for(0));
     const std::uint32_t rows = transfers.longest_block == 0 ? 1 : ranks;
     params_.ticket = take_ticket();
-    params_.lineage = lineage();
+    params_.lineage = vouched_lineage();
     params_.fabric.halts = binding().halts(call());
     launch(one_shot_kernel(ranks), params_,
            {blocks, std::min(rows * one_shot_columns, one_shot_threads),
@@ -58,9 +59,22 @@ class BulkTask final : public KernelTask {
     params_.own.port = {.sent_bytes = transfers.legs[team.rank()].sent_bytes,
                         .longest_block = transfers.longest_block};
     divide_work();
+    if (lends_source()) {
+      await_mapping(team, binding, lent_bytes(transfers, call.group));
+    }
+    if (offers_destination()) {
+      await_mapping(team, binding, awaited_bytes(transfers, call.group));
+    }
   }
 
  private:
+  bool lends_source() const {
+    return !call().in_place || (call().op != Op::alltoall && call().op != Op::alltoallv);
+  }
+  bool offers_destination() const {
+    return params_.two_shots || call().op == Op::allgather || call().op == Op::allgatherv;
+  }
+
   // Pieces are as long as a tile allows, unless some warps would then have none.
   void divide_work() {
     constexpr std::uint64_t least_piece_bytes = kib;
@@ -80,17 +94,17 @@ class BulkTask final : public KernelTask {
 
   void enqueue() override {
     params_.ticket = take_ticket();
-    params_.own.port.lineage = lineage();
+    params_.own.port.lineage = vouched_lineage();
     params_.fabric.halts = binding().halts(call());
     const ConstBytes lent = lent_bytes(params_.transfers, call().group);
-    if (call().in_place && (call().op == Op::alltoall || call().op == Op::alltoallv)) {
+    if (!lends_source()) {
       binding().log().debug(
           "source staged: in place, blocks would be overwritten before they are loaded");
       binding().expect_staging(lent.size());
     } else {
       params_.source = binding().expose(lent, "source", params_.ticket);
     }
-    if (params_.two_shots || call().op == Op::allgather || call().op == Op::allgatherv) {
+    if (offers_destination()) {
       params_.destination = binding().expose(awaited_bytes(params_.transfers, call().group),
                                              "destination", params_.ticket);
       params_.fabric.writes_to_peers = params_.fabric.is_written_by_peers =

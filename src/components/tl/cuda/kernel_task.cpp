@@ -1,5 +1,6 @@
 #include "components/tl/cuda/kernel_task.h"
 
+#include "core/staging/router.h"
 #include "core/staging/unlocked.h"
 #include "core/team.h"
 
@@ -36,7 +37,8 @@ Steps KernelTask::run() {
   {
     const PrimaryContext::Entered entered(device_.context());
     if (binding_ != nullptr) {
-      binding_->before_post(stream());
+      binding_->before_post();
+      note_capture();
     }
     hold_releases();
     enqueue();
@@ -44,12 +46,20 @@ Steps KernelTask::run() {
   if (!running_) {
     co_return;
   }
+  co_await std::suspend_always();  // What a kernel reports is never the result of its post.
   co_await Until([this] { return has_ended(); });
   check(outcome_, "running a kernel");
   if (const auto failure = binding_ != nullptr ? binding_->failure() : std::nullopt) {
     throw Error(*failure);
   }
   check_report();
+}
+
+void KernelTask::note_capture() const {
+  if ((!team().has_captured() || may_hide_kind(call().op)) && is_captured()) {
+    team().note_capture();
+    team().router()->note_capture(call());
+  }
 }
 
 void KernelTask::hold_releases() {
@@ -59,7 +69,7 @@ void KernelTask::hold_releases() {
 }
 
 void KernelTask::keep_for_graph(std::shared_ptr<const void> resource) const {
-  if (!binding_->has_captured()) {
+  if (!team().has_captured()) {
     return;
   }
   if (const std::optional<Capture> capture = capture_of(stream())) {

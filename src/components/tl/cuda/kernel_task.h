@@ -20,6 +20,7 @@ class KernelTask : public Task {
   bool close() noexcept override;
   void list_awaited(std::vector<Rank>& ranks) const override;
   bool follows_stream() const override { return true; }
+  bool runs_on_device() const override { return true; }
   // Whether its work has left the stream.
   bool has_ended();
 
@@ -46,7 +47,7 @@ class KernelTask : public Task {
   std::uint64_t take_ticket() { return ticket_ = is_captured() ? 0 : binding_->take_ticket(); }
   // A hash of the team's calls up to this one. Zero once this rank has captured any, since one
   // rank's replay may meet another's post, and only the post is counted.
-  std::uint32_t lineage() const { return binding_->has_captured() ? 0 : envelope().signature; }
+  std::uint32_t vouched_lineage() const { return team().has_captured() ? 0 : lineage(); }
 
   cudaStream_t stream() const;
   bool is_captured() const;
@@ -55,6 +56,7 @@ class KernelTask : public Task {
 
  private:
   Steps run() final;
+  void note_capture() const;
   void poll();
   void launch(const void* kernel, const void* params, const LaunchShape& shape);
 

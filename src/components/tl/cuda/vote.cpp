@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/clock.h"
 #include "core/context.h"
 #include "core/service.h"
 
@@ -90,6 +91,17 @@ bool connect_pair(Team& team, Binding& binding, Rank peer) {
     }
   }
   return true;
+}
+
+void await_mapping(Team& team, Binding& binding, ConstBytes buffer) {
+  constexpr std::size_t shortest_awaited = 64 * mib;
+  constexpr double longest_seconds = 0.5;
+  if (buffer.size() >= shortest_awaited && binding.shares_gpu() && binding.is_mapping(buffer)) {
+    const double deadline = now() + longest_seconds;
+    team.context().run_to_end(
+        until([&] { return !binding.is_mapping(buffer) || now() >= deadline; }),
+        "mapping a long buffer");
+  }
 }
 
 void connect_windows(Team& team, Binding& binding) {

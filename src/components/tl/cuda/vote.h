@@ -14,6 +14,10 @@ bool vote_on_signboard(Team& team, Binding& binding);
 // The same for two ranks. It blocks only until the peer has made any GPU call in this team.
 bool connect_pair(Team& team, Binding& binding, Rank peer);
 
+// Waits briefly for the peers to map a long buffer, if ranks share a GPU. They may spend a time
+// slice there on every round of staging.
+void await_mapping(Team& team, Binding& binding, ConstBytes buffer);
+
 // Gives all ranks of a bound team their whole windows. It blocks the first time, until each peer's
 // progress has answered.
 void connect_windows(Team& team, Binding& binding);

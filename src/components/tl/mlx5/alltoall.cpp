@@ -22,8 +22,8 @@ AlltoallTask::AlltoallTask(Team& team, Call& call, Offload& offload, const Plan&
 }
 
 Steps AlltoallTask::run() {
-  const Turn& turn = turn_.emplace(
-      node_.take_turn(hash_of(envelope().signature, sequence(), plan_.message, plan_.transposes)));
+  const Turn& turn = turn_.emplace(node_.take_turn(
+      hash_of(envelope().signature, envelope().sequence, plan_.message, plan_.transposes)));
   std::optional<Error> fault;
   try {
     const Buffers buffers = plan_.message != 0 ? register_buffers() : Buffers{};
