@@ -150,16 +150,7 @@ std::byte* Context::allocate(MemoryKind kind, std::size_t bytes) {
 
 std::byte* Context::allocate_on_device(MemoryComponent& component, std::size_t bytes) {
   start_progress_thread();  // It releases the slabs that stay empty.
-  try {
-    return heap_.allocate(component, component.kind(), bytes);
-  } catch (const Error& error) {
-    if (error.status() != UCC_ERR_NO_MEMORY) {
-      throw;
-    }
-  }
-  release_empty_slabs(*this, Heap::never);
-  trim_device_memory(*this);
-  return heap_.allocate(component, component.kind(), bytes);
+  return with_room(*this, [&] { return heap_.allocate(component, component.kind(), bytes); });
 }
 
 MemoryKind Context::ask_memory_components(const void* pointer) const {

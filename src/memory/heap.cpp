@@ -18,6 +18,7 @@ constexpr std::size_t most_spare_bytes = 1024 * mib;
 // Any other slab goes back only when it is empty, so a large allocation has one to itself.
 constexpr std::size_t divided_slab_bytes = 16 * mib;
 constexpr std::size_t largest_in_divided_slab = 4 * mib;
+constexpr std::size_t page_bytes = 2 * mib;
 constexpr std::size_t allowance_bytes = 64 * mib;
 
 constexpr std::size_t largest_allocation = std::size_t{1} << 46;
@@ -79,15 +80,25 @@ std::byte* Heap::reuse(MemoryKind kind, int device, std::size_t bytes, bool want
     return nullptr;
   }
   Entry* best = nullptr;
+  std::size_t stuck_bytes = 0;  // What no trim could release, even if it is unused.
   for (auto& [number, entry] : entries_) {
     const std::size_t size = entry.slab->bytes.size();
-    if (entry.used.empty() && !entry.is_permanent && suits(entry) && size >= bytes &&
-        size <= 2 * bytes && (best == nullptr || size < best->slab->bytes.size()) &&
-        std::ranges::count(divided_, &entry) == 0) {
+    if (std::ranges::count(divided_, &entry) != 0) {
+      stuck_bytes += entry.is_permanent ? 0 : size;
+    } else if (!entry.used.empty()) {
+      stuck_bytes += size - std::min(size, round_up(entry.used.begin()->second, page_bytes));
+    } else if (suits(entry) && size >= bytes && size <= 2 * bytes &&
+               (best == nullptr || size < best->slab->bytes.size())) {
       best = &entry;
     }
   }
-  return best != nullptr ? best->take(bytes) : nullptr;
+  if (best == nullptr) {
+    return nullptr;
+  }
+  // With those bytes within the peak, the whole stays within twice the peak.
+  const std::size_t size = best->slab->bytes.size();
+  const std::size_t spare = size - std::min(size, round_up(bytes, page_bytes));
+  return spare == 0 || stuck_bytes + spare <= peak_bytes_ ? best->take(bytes) : nullptr;
 }
 
 std::size_t Heap::roomy_slab_bytes(bool is_permanent) const {

@@ -16,12 +16,14 @@ step_collectives() {
     --gtest_filter='*CudaRanks*:CudaCollectives.*:CudaMessages.*:CudaMappings.*:CudaEngines.*:CudaLinks.*'
 }
 
+lost_experts='*ADeadRank*/cuda:*ADeadRank*/across:*MaskedRanks*/cuda'
+
 step_tests() {
   start_mps
   suite "the transport" "$gtest/cuda/cuda_tests" --gtest_filter='CudaExperts.*:CudaSetup.*'
-  suite "expert parallelism" "$gtest/ep/ep_tests" --gtest_filter='*/cuda-*Large*:*Offsets*'
+  suite "expert parallelism" "$gtest/ep/ep_tests" --gtest_filter="*/cuda-*Large*:*Offsets*:$lost_experts"
   UCX_TLS=tcp,self suite "experts between nodes" "$gtest/ep/ep_tests" \
-    --gtest_filter='GpuNodes.*:*/across-*Large*:*Offsets*'
+    --gtest_filter="GpuNodes.*:*/across-*Large*:*Offsets*:$lost_experts"
   UCC_TL_CUDA_WINDOW_SIZE=128k suite "in many rounds" "$gtest/ep/ep_tests" --gtest_filter='*EveryOption*/cuda'
   UCC_TL_CUDA_HOPPER=n suite "as on Ampere" "$gtest/ep/ep_tests" \
     --gtest_filter='*EveryOption*/cuda:*AnyShape*/cuda'
@@ -31,6 +33,8 @@ step_tests() {
 step_faults() {
   stop_mps
   suite faults "$gtest/cuda/cuda_tests" --gtest_filter='CudaFailure.*:CudaFailStop.*'
+  suite "faults of staged calls" "$gtest/staged/staged_tests" --gtest_filter='*EndsTheProcess*'
+  UCX_TLS=tcp,self suite "faults of experts" "$gtest/ep/ep_tests" --gtest_filter="$lost_experts"
 }
 
 step_memory() {
@@ -47,7 +51,7 @@ step_channels() {
 
 step_staged() {
   start_mps
-  suite "staged collectives" "$gtest/staged/staged_tests"
+  suite "staged collectives" "$gtest/staged/staged_tests" --gtest_filter='-*EndsTheProcess*'
 }
 
 step_matmul() {

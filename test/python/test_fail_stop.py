@@ -9,6 +9,7 @@ import torch.distributed as dist
 from launching import python
 from rig import Ranks, ones
 from stretto import ep
+from stretto.ep.queues import queue_of
 
 
 def test_random_kills_and_stops_leave_no_wrong_checkpoint(device):
@@ -36,18 +37,22 @@ def test_a_call_that_one_rank_skips_ends_in_an_error(device, ending, tmp_path):
     assert "rank 1 (" in result.stderr
 
 
-def overflow_unchecked(world, index):
+def overflow_unchecked(world, index, masks):
+    if masks:
+        queue_of(dist.group.WORLD).team.enable_masking()
     chosen = torch.full((5, 1), index if world.rank == 0 else 0, device=world.device)
     plan = ep.plan(chosen, 2, capacity=7)
     return ep.combine(ep.dispatch(ones(world, 5)[:, None], plan).rows, plan).sum().item()
 
 
-@pytest.mark.parametrize(("index", "words"), [(0, "capacity"), (2, "does not exist")])
-def test_a_faulty_plan_stops_every_rank(device, index, words):
+@pytest.mark.parametrize(
+    ("index", "words", "masks"), [(0, "capacity", True), (2, "does not exist", False)]
+)
+def test_a_faulty_plan_stops_every_rank(device, index, words, masks):
     with Ranks(2) as ranks:
         ranks.form_world(2)
         with pytest.raises(AssertionError) as raised:
-            ranks.run(overflow_unchecked, device, index=index)
+            ranks.run(overflow_unchecked, device, index=index, masks=masks)
     for rank in range(2):
         raised.match(f"rank {rank} exited: 1" if device == "cuda" else f"(?s)rank {rank}: .*Error")
     assert device == "cuda" or words in str(raised.value)

@@ -8,9 +8,17 @@
 #include "core/faults/lookout.h"
 
 namespace stretto {
+namespace {
+
+enum Choice : std::uint8_t { automatic, always, never };
+
+}  // namespace
+
+bool handles_failures(const Context& context) {
+  return context.config().get(settings::exit_on_failure) == never;
+}
 
 bool stream_failures_are_fatal(const Team& team) {
-  enum Choice : std::uint8_t { automatic, always };
   const auto choice = team.context().config().get(settings::exit_on_failure);
   return choice == always || (choice == automatic && !team.outlives_losses());
 }

@@ -6,8 +6,11 @@
 
 namespace stretto {
 
+class Context;
 class Team;
 
+// Whether the program has said so by its setting.
+STRETTO_EXPORT bool handles_failures(const Context& context);
 STRETTO_EXPORT bool stream_failures_are_fatal(const Team& team);
 
 // Tells the other ranks and logs the history first. The caller has entered the context.

@@ -57,4 +57,13 @@ void trim_device_memory(Context& context) {
   }
 }
 
+bool make_room(Context& context, const Error& error) {
+  if (error.status() != UCC_ERR_NO_MEMORY || context.on_progress_thread()) {
+    return false;
+  }
+  release_empty_slabs(context, Heap::never);
+  trim_device_memory(context);
+  return true;
+}
+
 }  // namespace stretto

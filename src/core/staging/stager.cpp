@@ -3,8 +3,20 @@
 #include <algorithm>
 
 #include "core/context.h"
+#include "core/staging/device_memory.h"
 
 namespace stretto {
+namespace {
+
+Stager::Block take(Context& context, Heap& heap, SlabSource& source, MemoryKind kind,
+                   std::size_t bytes) {
+  const auto allocate = [&] {
+    return heap.allocate(source, kind, std::max<std::size_t>(bytes, 1));
+  };
+  return {with_room(context, allocate), {&heap}};
+}
+
+}  // namespace
 
 Stager& Stager::of(Context& context) {
   if (!context.stager()) {
@@ -27,15 +39,11 @@ Copier& Stager::copier_for(const void* sample) {
 }
 
 Stager::Block Stager::take_pinned(Copier& copier, std::size_t bytes) {
-  return {
-      pinned_.allocate(copier.pinned_slabs(), MemoryKind::host, std::max<std::size_t>(bytes, 1)),
-      {&pinned_}};
+  return take(context_, pinned_, copier.pinned_slabs(), MemoryKind::host, bytes);
 }
 
 Stager::Block Stager::take_on_device(Copier& copier, std::size_t bytes) {
-  Heap& heap = context_.heap();
-  return {heap.allocate(copier.device_slabs(), MemoryKind::cuda, std::max<std::size_t>(bytes, 1)),
-          {&heap}};
+  return take(context_, context_.heap(), copier.device_slabs(), MemoryKind::cuda, bytes);
 }
 
 bool Stager::holds_a_stream(Context& context) {

@@ -53,6 +53,9 @@ class UndecidedTask final : public Task {
     if (call().stream) {
       router_.await_decisions();
     } else {
+      if (inner_->call().memory != MemoryKind::host && !inner_->runs_on_device()) {
+        decide(team().make_task(twin_of(call(), MemoryKind::host)));  // As in `learn_kind`.
+      }
       inner_->order_plainly();
       is_counted_ = true;
       router_.count_undecided(+1);

@@ -1,8 +1,10 @@
+#include <gmock/gmock.h>
 #include <stretto/faults.h>
 
 #include <array>
 #include <set>
 
+#include "algorithms/harness/run_case.h"
 #include "cuda/mirror.h"
 #include "cuda/occupier.h"
 

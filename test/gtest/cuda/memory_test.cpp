@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "cuda/rig.h"
+#include "support/calls.h"
 
 namespace stretto::test {
 namespace {
@@ -84,6 +85,54 @@ TEST_F(CudaMemory, IsBackWhenATrimReturns) {
       meet(oob);
       EXPECT_GT(free_bytes(), before - slack_bytes) << "allocator " << static_cast<int>(memory);
     }
+  });
+}
+
+TEST_F(CudaMemory, ALongBufferThatOnlyAGraphUsedComesBack) {
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    const Member member(oob, {});
+    cudaStream_t stream = use_gpu(member);
+    const StreamEngine engine(member, stream);
+    meet(oob);
+    const std::int64_t before = free_bytes();
+    meet(oob);
+    {
+      const Alltoall call(member, {128 * mib, Memory::ordinary});
+      ucc_coll_req_h request = call.init(call.args());
+      const auto graph = capture(stream, [&] { engine.post(request); });
+      launch::check(ucc_collective_finalize(request), "finalize");
+      must(cudaGraphLaunch(graph.get(), stream));
+      must(cudaStreamSynchronize(stream));
+    }
+    EXPECT_TRUE(free_bytes_return_to(before - 2 * slack_bytes));
+    meet(oob);
+  });
+}
+
+TEST_F(CudaMemory, OutlastsAReplayThatIsRunningWhenItsTeamIsDestroyed) {
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    const Member member(oob, {{outliving}});
+    cudaStream_t stream = use_gpu(member);
+    const Alltoall call(member, {128 * kib});
+    ucc_team_h team = member.make_team(all_ranks_with_id(2, 1));
+    std::shared_ptr<CUgraphExec_st> graph;
+    {
+      const ucc_ee_params_t params{UCC_EE_CUDA_STREAM, stream, sizeof(void*)};
+      ucc_ee_h engine = nullptr;
+      launch::check(ucc_ee_create(team, &params, &engine), "an engine");
+      ucc_coll_args_t args = call.args();
+      ucc_coll_req_h request = nullptr;
+      launch::check(ucc_collective_init(&args, &request, team), "init");
+      ucc_ev_t trigger{.ev_type = UCC_EVENT_COMPUTE_COMPLETE, .req = request};
+      graph = capture(stream, [&] { ucc_collective_triggered_post(engine, &trigger); });
+      launch::check(ucc_collective_finalize(request), "finalize");
+      ucc_ee_destroy(engine);
+    }
+    call.fill(0, stream);
+    usleep(member.rank() * 500'000);
+    must(cudaGraphLaunch(graph.get(), stream));
+    EXPECT_EQ(ucc_team_destroy(team), UCC_OK);
+    call.verify(0, stream);
   });
 }
 

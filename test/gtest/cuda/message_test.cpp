@@ -1,7 +1,10 @@
 // Sends and receives, which are bcasts in active sets of two.
 #include <stretto/request.h>
 
+#include <array>
+
 #include "cuda/mirror.h"
+#include "support/calls.h"
 
 namespace stretto::test {
 namespace {
@@ -84,6 +87,39 @@ TEST_F(CudaMessages, TwoRanksAloneMakeTheFirstGpuCallOfATeam) {
     }
     meet(member.oob());
     Alltoall(member, {kib, Memory::ordinary}).check(0, use_gpu(member));
+  });
+}
+
+TEST_F(CudaMessages, MatchByInitWhereTheTeamSaysSo) {
+  on_processes(2, {}, [](Member& member) {
+    use_gpu(member);
+    ucc_team_params_t params = all_ranks_with_id(2, 1);
+    params.mask |= UCC_TEAM_PARAM_FIELD_ORDERING;
+    params.ordering = UCC_COLLECTIVE_POST_UNORDERED;
+    ucc_team_h team = member.make_team(params);
+    constexpr std::array sent{7, 8};
+    std::array values = member.rank() == 0 ? sent : std::array{0, 0};
+    const auto memory = allocate(member, Memory::ordinary, sizeof values);
+    must(cudaMemcpy(memory.get(), values.data(), sizeof values, cudaMemcpyDefault));
+    must(cudaDeviceSynchronize());
+    std::array<ucc_coll_req_h, 2> requests{};
+    for (std::size_t index = 0; index < requests.size(); ++index) {
+      ucc_coll_args_t args{.mask = UCC_COLL_ARGS_FIELD_ACTIVE_SET,
+                           .coll_type = UCC_COLL_TYPE_BCAST,
+                           .active_set = {.start = 0, .stride = 1, .size = 2}};
+      args.src.info = {static_cast<int*>(memory.get()) + index, 1, UCC_DT_INT32,
+                       UCC_MEMORY_TYPE_CUDA};
+      launch::check(ucc_collective_init(&args, &requests[index], team), "init");
+    }
+    EXPECT_EQ(ucc_collective_post(requests[member.rank()]), UCC_OK);
+    EXPECT_EQ(ucc_collective_post(requests[1 - member.rank()]), UCC_OK);
+    for (ucc_coll_req_h request : requests) {
+      EXPECT_EQ(member.wait(request), UCC_OK);
+      EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
+    }
+    must(cudaMemcpy(values.data(), memory.get(), sizeof values, cudaMemcpyDefault));
+    EXPECT_EQ(values, sent);
+    ucc_team_destroy(team);
   });
 }
 

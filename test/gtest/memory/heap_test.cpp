@@ -65,6 +65,29 @@ TEST_F(DeviceHeap, HoldsAtMostTwiceThePeakForGrowingAndRandomSizes) {
   }
 }
 
+TEST_F(DeviceHeap, AlsoWhenLittleKeepsEachDividedSlabAndSizesHalve) {
+  constexpr std::size_t peak = 1024 * mib;
+  const auto fill_with = [this](std::size_t bytes) {
+    std::vector<std::byte*> places;
+    while (places.size() < peak / bytes) {
+      places.push_back(allocate(bytes));
+      EXPECT_LE(source.held, 2 * peak + 64 * mib) << "with blocks of " << bytes;
+    }
+    return places;
+  };
+  const std::vector<std::byte*> small = fill_with(64 * kib);
+  for (std::size_t index = 0; index < small.size(); ++index) {
+    if (index % 256 != 0) {
+      heap.free(small[index], long_time);
+    }
+  }
+  for (const std::size_t bytes : {64 * mib, 32 * mib, 16 * mib}) {
+    for (std::byte* place : fill_with(bytes)) {
+      heap.free(place, long_time);
+    }
+  }
+}
+
 TEST_F(DeviceHeap, ReusesAnEmptySlabUntilItsTimeIsUp) {
   std::byte* small = allocate(kib);
   const std::size_t for_small = source.held;

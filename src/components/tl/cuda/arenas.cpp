@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "core/staging/device_memory.h"
+
 namespace stretto::gpu {
 namespace {
 
@@ -36,7 +38,7 @@ Arenas::Arenas(Team& team, Device& device, Postbox& postbox, const Settings& set
   for (State& state : states_) {
     state.accepted = state.mapped = only_rank(team.rank());
   }
-  allocate(Part::mailbox);
+  with_room(team.context(), [this] { allocate(Part::mailbox); });
   check(cudaMemsetAsync(base() + team.rank() * stride_, 0, window_offset(team.size()),
                         device.side_stream()),
         "clearing a mailbox");

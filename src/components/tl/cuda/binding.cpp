@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <atomic>
 
+#include "components/tl/cuda/kernel_task.h"
 #include "components/tl/cuda/watchdog.h"
 #include "core/context.h"
+#include "core/faults/fail_stop.h"
 
 namespace stretto::gpu {
 
@@ -32,14 +34,20 @@ Binding::Binding(Team& team, Device& device, Postbox& postbox, const Settings& s
 }
 
 Binding::~Binding() {
-  await_replays();
-  postbox_.close(team_);
-  if (shares_buffers()) {
-    postbox_.send_to_others(team_, {.kind = Note::Kind::leave});
+  if (has_failed()) {
+    abort();
   }
+  await_replays();
   abort();
   cudaStreamSynchronize(device_.side_stream());
   device_.launcher().await_latest();
+  postbox_.close(team_);
+  // A masked rank's kernel may still be storing here.
+  for (Rank peer = 0; peer < team_.size() && shares_buffers(); ++peer) {
+    if (peer != team_.rank() && !team_.has_lost(peer)) {
+      postbox_.send(team_, peer, {.kind = Note::Kind::leave});
+    }
+  }
   stop_watching(*this);
 }
 
@@ -81,7 +89,7 @@ std::uint64_t Binding::finished_ticket() const {
   return std::atomic_ref(status().finished_ticket).load(std::memory_order_acquire);
 }
 
-Way Binding::find_way(ConstBytes buffer, std::uint64_t ticket, Exposure& exposure) {
+Way Binding::find_way(ConstBytes buffer, std::optional<std::uint64_t> ticket, Exposure& exposure) {
   return team_.context().heap().locate(buffer)
              ? slabs_.expose(buffer.data(), exposure)
              : exports_.expose(buffer, ticket, finished_ticket(), exposure);
@@ -90,7 +98,7 @@ Way Binding::find_way(ConstBytes buffer, std::uint64_t ticket, Exposure& exposur
 bool Binding::is_mapping(ConstBytes buffer) {
   const PrimaryContext::Entered entered(device_.context());
   Exposure exposure;
-  return find_way(buffer, std::max<std::uint64_t>(tickets_, 1), exposure) == Way::not_yet;
+  return find_way(buffer, std::nullopt, exposure) == Way::not_yet;
 }
 
 Exposure Binding::expose(ConstBytes buffer, std::string_view role, std::uint64_t ticket) {
@@ -133,7 +141,8 @@ Fabric Binding::fabric_for(const Call& call) const {
           .signature = call.signature,
           .tile_bytes = tile_bytes(),
           .bulk_copies = device_.is_hopper() && worst_link_ <= Link::nvlink,
-          .halts = halts(call)};
+          .halts = halts(call),
+          .halts_at_faulty_plan = is_on_stream(call) && !handles_failures(team_.context())};
 }
 
 LaunchShape Binding::mover_shape(std::uint32_t blocks) const {
@@ -188,7 +197,17 @@ bool Binding::shares_buffers() const {
 void Binding::tend() {
   report_faults();
   graph_resources_.drop_unused();
+  // The program may never look at the requests of its last kernels.
+  if (ReleaseQueue::has_jobs()) {
+    lift_holds();
+  }
   tend_buffers(team_.context().on_progress_thread());
+}
+
+void Binding::lift_holds() {
+  for (OpenKernel* open = open_kernels_.front(); open != nullptr;) {
+    std::exchange(open, open->next)->task.has_ended();
+  }
 }
 
 void Binding::unmap_freed_memory() { tend_buffers(true); }

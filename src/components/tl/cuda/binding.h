@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/queue.h"
 #include "components/tl/cuda/arenas.h"
 #include "components/tl/cuda/exports.h"
 #include "components/tl/cuda/graph_resources.h"
@@ -10,6 +11,14 @@
 #include "components/tl/cuda/signboard.h"
 
 namespace stretto::gpu {
+
+class KernelTask;
+
+// A task whose work is on a stream.
+struct OpenKernel {
+  KernelTask& task;
+  OpenKernel* next = nullptr;
+};
 
 // A team's ranks, tied to their GPUs and to each other's memory. It is the host's side of a Fabric.
 class Binding final : Postbox::Reader, Pinned {
@@ -28,6 +37,7 @@ class Binding final : Postbox::Reader, Pinned {
   Arenas& arenas() { return arenas_; }
   SharedSlabs& slabs() { return slabs_; }
   GraphResources& graph_resources() { return graph_resources_; }
+  Queue<OpenKernel>& open_kernels() { return open_kernels_; }
   Pairs& pairs() { return pairs_; }
   const Settings& settings() const { return settings_; }
   const Logger& log() const { return log_; }
@@ -76,15 +86,20 @@ class Binding final : Postbox::Reader, Pinned {
   void list_awaited(std::vector<Rank>& ranks);
   // For the watchdog, which has not entered the context. Ends the process if a kernel has halted.
   void watch_kernels();
-  // Waits for the graphs that are running, if their failure would end the process.
+  // Waits for the graphs that are running.
   void await_replays() const;
+  // The same, if their failure would end the process.
+  void before_exit() const;
 
  private:
+  static bool is_on_stream(const Call& call) { return call.stream || call.named_stream; }
+
   void read(const Note& note, const Descriptor& memory) override;
   void tend() override;
   void unmap_freed_memory() override;
   bool awaits_unmapping() const override;
-  Way find_way(ConstBytes buffer, std::uint64_t ticket, Exposure& exposure);
+  void lift_holds();
+  Way find_way(ConstBytes buffer, std::optional<std::uint64_t> ticket, Exposure& exposure);
   bool shares_buffers() const;
   void tend_buffers(bool thoroughly);
   Status& status() const { return *reinterpret_cast<Status*>(status_.get()); }
@@ -110,6 +125,7 @@ class Binding final : Postbox::Reader, Pinned {
   Exports exports_;
   Imports imports_;
   GraphResources graph_resources_;
+  Queue<OpenKernel> open_kernels_;
   Pairs pairs_;
   Stager::Block status_;
   std::unique_ptr<Signboard> signboard_;

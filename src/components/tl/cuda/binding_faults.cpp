@@ -80,7 +80,7 @@ void Binding::lose(Rank rank) {
 }
 
 bool Binding::halts(const Call& call) const {
-  return (call.stream || call.named_stream) && stream_failures_are_fatal(team_);
+  return is_on_stream(call) && stream_failures_are_fatal(team_);
 }
 
 Error Binding::error_of(std::uint32_t failure_word) const {
@@ -129,9 +129,15 @@ void Binding::end_halted_process(std::uint32_t failure_word) {
 }
 
 void Binding::await_replays() const {
-  if (whole_.has_captured() && stream_failures_are_fatal(team_)) {
+  if (whole_.has_captured()) {
     const PrimaryContext::Entered entered(device_.context());
     cudaDeviceSynchronize();
+  }
+}
+
+void Binding::before_exit() const {
+  if (stream_failures_are_fatal(team_)) {
+    await_replays();
   }
 }
 

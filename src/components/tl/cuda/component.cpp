@@ -2,7 +2,6 @@
 #include "base/clock.h"
 #include "components/tl/cuda/across/far_team.h"
 #include "components/tl/cuda/channels/proxy_device.h"
-#include "components/tl/cuda/kernel_task.h"
 #include "components/tl/cuda/team.h"
 #include "core/context.h"
 #include "core/entry_point.h"
@@ -37,9 +36,6 @@ class CudaContext : public TransportContext {
     } catch (const Error& error) {
       log_.warn("{}", error.what());
     }
-    if (ReleaseQueue::has_jobs()) {
-      lift_holds();
-    }
   }
 
   void unmap_freed_memory() override { postbox_.unmap_freed_memory(); }
@@ -57,15 +53,6 @@ class CudaContext : public TransportContext {
   }
 
  private:
-  // The program may never look at the requests of its last kernels.
-  void lift_holds() const {
-    for (Task& task : context_.scheduler().running()) {
-      if (auto* kernel = dynamic_cast<KernelTask*>(&task)) {
-        kernel->has_ended();
-      }
-    }
-  }
-
   const Transport& transport_;
   Context& context_;
   Settings settings_;

@@ -29,8 +29,8 @@ Exports::Exports(Team& team, Device& device, Postbox& postbox, std::size_t capac
   std::fill_n(addresses_.get(), capacity * team.size() * sizeof(std::uint64_t), std::byte{0});
 }
 
-Way Exports::expose(ConstBytes buffer, std::uint64_t ticket, std::uint64_t finished_ticket,
-                    Exposure& exposure) {
+Way Exports::expose(ConstBytes buffer, std::optional<std::uint64_t> ticket,
+                    std::uint64_t finished_ticket, Exposure& exposure) {
   if (buffer.size() < shortest_mapped_buffer) {
     return Way::too_short;
   }
@@ -43,8 +43,8 @@ Way Exports::expose(ConstBytes buffer, std::uint64_t ticket, std::uint64_t finis
   if (entry == nullptr) {
     return Way::no_room;
   }
-  entry->last_ticket = std::max(entry->last_ticket, ticket);
-  entry->in_graph = entry->in_graph || ticket == 0;
+  entry->last_ticket = std::max(entry->last_ticket, ticket.value_or(finished_ticket));
+  entry->in_graph = entry->in_graph || ticket == 0U;
   if (entry->refused) {
     return Way::refused;
   }

@@ -15,8 +15,9 @@ class Exports : Pinned {
  public:
   Exports(Team& team, Device& device, Postbox& postbox, std::size_t capacity, const Logger& log);
 
-  // A `ticket` of zero is a graph's, and keeps the mapping until the memory is freed.
-  Way expose(ConstBytes buffer, std::uint64_t ticket, std::uint64_t finished_ticket,
+  // A `ticket` of zero is a graph's, and keeps the mapping until the memory is freed. Without one,
+  // no kernel uses the buffer yet.
+  Way expose(ConstBytes buffer, std::optional<std::uint64_t> ticket, std::uint64_t finished_ticket,
              Exposure& exposure);
   void read(const Note& answer);
   // Has peers let go of memory that the program has freed, since they keep it alive. A thread that

@@ -9,7 +9,10 @@ namespace stretto::gpu {
 KernelTask::KernelTask(Team& team, Call& call, Device& device, Binding* binding, EventPool& events)
     : Task(team, call), device_(device), binding_(binding), events_(events), done_(events.take()) {}
 
-KernelTask::~KernelTask() { events_.give_back(std::move(done_)); }
+KernelTask::~KernelTask() {
+  lift_hold();
+  events_.give_back(std::move(done_));
+}
 
 cudaStream_t KernelTask::stream() const {
   return static_cast<cudaStream_t>(call().stream.value_or(device_.own_stream()));
@@ -39,12 +42,15 @@ Steps KernelTask::run() {
     if (binding_ != nullptr) {
       binding_->before_post();
       note_capture();
+      hold_releases();
     }
-    hold_releases();
     enqueue();
   }
   if (!running_) {
     co_return;
+  }
+  if (hold_ && !std::exchange(is_listed_, true)) {
+    binding_->open_kernels().push(open_);
   }
   co_await std::suspend_always();  // What a kernel reports is never the result of its post.
   co_await Until([this] { return has_ended(); });
@@ -68,6 +74,13 @@ void KernelTask::hold_releases() {
   }
 }
 
+void KernelTask::lift_hold() {
+  hold_.reset();
+  if (std::exchange(is_listed_, false)) {
+    binding_->open_kernels().remove(open_);
+  }
+}
+
 void KernelTask::keep_for_graph(std::shared_ptr<const void> resource) const {
   if (!team().has_captured()) {
     return;
@@ -80,7 +93,7 @@ void KernelTask::keep_for_graph(std::shared_ptr<const void> resource) const {
 bool KernelTask::has_ended() {
   poll();
   if (!running_) {
-    hold_.reset();
+    lift_hold();
   }
   return !running_;
 }

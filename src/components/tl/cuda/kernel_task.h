@@ -58,6 +58,7 @@ class KernelTask : public Task {
   Steps run() final;
   void note_capture() const;
   void poll();
+  void lift_hold();
   void launch(const void* kernel, const void* params, const LaunchShape& shape);
 
   Device& device_;
@@ -65,6 +66,8 @@ class KernelTask : public Task {
   EventPool& events_;
   Event done_;
   std::optional<ReleaseQueue::Hold> hold_;
+  OpenKernel open_{*this};
+  bool is_listed_ = false;  // Among the binding's open kernels.
   bool running_ = false;
   std::uint64_t ticket_ = 0;
   std::uint32_t polls_ = 0;

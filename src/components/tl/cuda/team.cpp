@@ -27,7 +27,8 @@ const void* sample_of_collective(const Call& call) {
 }
 
 bool is_message(const Call& call) {
-  return call.lane != 0 && call.op == Op::bcast && call.group.size == 2;
+  return call.lane != 0 && !matches_by_init(call.lane) && call.op == Op::bcast &&
+         call.group.size == 2;
 }
 
 // A buffer of a call that may be the team's first. It is null on a rank with nothing to move.

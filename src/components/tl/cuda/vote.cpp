@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "core/context.h"
 #include "core/service.h"
+#include "core/staging/device_memory.h"
 
 namespace stretto::gpu {
 namespace {
@@ -82,7 +83,7 @@ bool connect_pair(Team& team, Binding& binding, Rank peer) {
   for (const Part part : {Part::mailbox, Part::rings}) {
     if (!arenas.shares_with(part, peer).has_value()) {
       const PrimaryContext::Entered entered(binding.device().context());
-      arenas.offer(part, peer);
+      with_room(team.context(), [&] { arenas.offer(part, peer); });
       team.context().run_to_end(await_answer(team, arenas, part, peer),
                                 fmt::format("the first GPU call with {}", team.describe(peer)));
     }
@@ -106,7 +107,7 @@ void await_mapping(Team& team, Binding& binding, ConstBytes buffer) {
 
 void connect_windows(Team& team, Binding& binding) {
   Arenas& arenas = binding.arenas();
-  arenas.require_window();
+  with_room(team.context(), [&] { arenas.require_window(); });
   if (arenas.shares_with_all(Part::window)) {
     return;
   }

@@ -62,7 +62,7 @@ class Watchdog {
     const std::vector<Binding*> bindings = bindings_;
     lock.unlock();
     for (Binding* binding : bindings) {
-      binding->await_replays();
+      binding->before_exit();
     }
   }
 

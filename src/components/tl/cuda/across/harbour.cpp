@@ -7,6 +7,7 @@
 #include "components/tl/cuda/channels/proxy_device.h"
 #include "components/tl/cuda/vote.h"
 #include "core/context.h"
+#include "core/staging/device_memory.h"
 
 namespace stretto::gpu {
 
@@ -51,7 +52,7 @@ void Harbour::allocate_docks(int ordinal) {
   if (team_.context().config().get(parcels_on_gpu_setting)) {
     // A proxy can copy to mapped memory even while the program waits in cudaFree.
     const std::size_t bytes = round_up(dock_bytes(), page_bytes(ordinal));
-    gpu_docks_.emplace(ordinal, bytes).create(0, bytes);
+    with_room(team_.context(), [&] { gpu_docks_.emplace(ordinal, bytes).create(0, bytes); });
     ferry_.docks = gpu_docks_->bytes().data();
     return;
   }

@@ -171,8 +171,9 @@ struct Fabric {
   std::uint32_t signature;
   std::uint32_t tile_bytes;
   bool bulk_copies;
-  bool masks;  // The call goes on without ranks that are lost or too late.
-  bool halts;  // If the call fails.
+  bool masks;                 // The call goes on without ranks that are lost or too late.
+  bool halts;                 // If the call fails.
+  bool halts_at_faulty_plan;  // Masking does not excuse that.
   bool writes_to_peers;
   bool is_written_by_peers;
 };

@@ -263,8 +263,8 @@ class Sorter {
     }
     params_.report->bad_index_on = bad_index_on;
     params_.report->overflow_on = overflow_on;
-    if ((bad_index_on | overflow_on) != 0 && fabric_.halts && params_.plan.capacity != 0)
-        [[unlikely]] {
+    if ((bad_index_on | overflow_on) != 0 && fabric_.halts_at_faulty_plan &&
+        params_.plan.capacity != 0) [[unlikely]] {
       halt(fabric_, bad_index_on != 0
                         ? failure_word(fabric_, Cause::bad_index, far_rank(bad_index_on - 1))
                         : failure_word(fabric_, Cause::overflow, far_rank(overflow_on - 1)));

@@ -4,6 +4,7 @@
 #include "components/tl/cuda/matmul/kernels.h"
 #include "core/context.h"
 #include "core/service.h"
+#include "core/staging/device_memory.h"
 #include "core/staging/stager.h"
 #include "memory/copy.h"
 
@@ -50,7 +51,7 @@ void MatmulWindows::allocate(Device& device) {
   gemm_workspace_ = device.take_memory(Gemm::workspace_bytes);
   stride_ = round_up(window_bytes_, page_bytes(device.ordinal()));
   range_.emplace(device.ordinal(), team_.size() * stride_);
-  range_->create(team_.rank() * stride_, stride_);
+  with_room(team_.context(), [this] { range_->create(team_.rank() * stride_, stride_); });
   own_window_ = range_->share(team_.rank() * stride_);
 }
 
