@@ -19,6 +19,13 @@ const char* stretto_request_error(ucc_coll_req_h request);
  *  the team is destroyed. A team that has failed already keeps its first cause. */
 ucc_status_t stretto_team_abort(ucc_team_h team, const char* reason);
 
+/** For a layer that checks arguments itself: says that it has refused a call on this rank, with the
+ *  error `status`. Ranks that wait in the call then fail as if the library had refused it. `args`
+ *  tells how the call would have been matched, by its tag, active set and flags. It is NULL for a
+ *  call with none of these, and for expert calls and the fused matmul. */
+ucc_status_t stretto_team_note_refusal(ucc_team_h team, const ucc_coll_args_t* args,
+                                       ucc_status_t status, const char* reason);
+
 /** Returns UCC_OK, or the status with which the team has failed. If `message` is not NULL it is set
  *  to the cause or to "", which lasts as long as the team. Any thread may call it. */
 ucc_status_t stretto_team_status(ucc_team_h team, const char** message);

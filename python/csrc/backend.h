@@ -91,8 +91,12 @@ class Backend : public c10d::Backend {
  private:
   // Throws once the group has been shut down.
   std::shared_ptr<Group> group() const;
-  // Launches what `fill` adds to a job, or keeps it for the end of the open batch.
-  WorkPointer submit(Manner manner, c10::function_ref<void(Job&)> fill);
+  // Launches what `fill` adds to a job, or keeps it for the end of the open batch. `label` is
+  // for a message.
+  WorkPointer submit(Manner manner, c10::function_ref<void(Job&)> fill,
+                     const ucc_coll_args_t* label = nullptr);
+  // Tells the library if `checked` throws, since peers may wait in the call.
+  void noting_refusal(const ucc_coll_args_t* label, c10::function_ref<void()> checked) const;
   WorkPointer launch(Job job, Manner manner);
   void finish_earlier_work(const c10d::BarrierOptions& options);
 

@@ -1,5 +1,6 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/Event.h>
+#include <stretto/faults.h>
 
 #include "csrc/backend.h"
 #include "csrc/collectives.h"
@@ -30,6 +31,8 @@ at::TensorList roots_list(const Backend::TensorLists& lists) {
   return lists.empty() ? at::TensorList() : only(lists);
 }
 
+bool is_on_host(const Backend::Tensors& tensors) { return tensors.empty() || tensors[0].is_cpu(); }
+
 void check_paired(const Backend::Tensors& outputs, const Backend::Tensors& inputs) {
   TORCH_CHECK_VALUE(outputs.size() == inputs.size(), outputs.size(), " outputs were given for ",
                     inputs.size(), " inputs");
@@ -37,12 +40,24 @@ void check_paired(const Backend::Tensors& outputs, const Backend::Tensors& input
 
 }  // namespace
 
-WorkPointer Backend::submit(Manner manner, c10::function_ref<void(Job&)> fill) {
+void Backend::noting_refusal(const ucc_coll_args_t* label,
+                             c10::function_ref<void()> checked) const {
+  try {
+    checked();
+  } catch (const c10::Error& error) {
+    stretto_team_note_refusal(group()->team().handle(), label, UCC_ERR_INVALID_PARAM,
+                              error.what_without_backtrace());
+    throw;
+  }
+}
+
+WorkPointer Backend::submit(Manner manner, c10::function_ref<void(Job&)> fill,
+                            const ucc_coll_args_t* label) {
   const at::AutoDispatchBelowADInplaceOrView untracked;
   // A batch is dropped if one of its calls is refused, since torch will not end it then.
   std::optional<Job> job = std::exchange(batch_, std::nullopt);
   const bool is_batched = job.has_value();
-  fill(is_batched ? *job : job.emplace(rank_, size_));
+  noting_refusal(label, [&] { fill(is_batched ? *job : job.emplace(rank_, size_)); });
   if (is_batched) {
     batch_ = std::move(job);
     return nullptr;
@@ -51,7 +66,9 @@ WorkPointer Backend::submit(Manner manner, c10::function_ref<void(Job&)> fill) {
 }
 
 WorkPointer Backend::launch(Job job, Manner manner) {
-  pair_own_messages(job);
+  const ucc_coll_args_t to_itself = label_of_message(rank_, rank_, 0, true);
+  noting_refusal(job.calls.empty() ? &to_itself : job.calls.data(),
+                 [&] { pair_own_messages(job); });
   if (manner.timeout == c10d::kUnsetTimeout) {
     manner.timeout = options_->timeout;
   }
@@ -219,19 +236,28 @@ void Backend::finish_earlier_work(const c10d::BarrierOptions& options) {
 }
 
 WorkPointer Backend::send(Tensors& tensors, int receiver, int tag) {
-  return submit({OpType::SEND, true, c10d::kUnsetTimeout},
-                [&](Job& job) { add_send(job, only(tensors), receiver, tag); });
+  const ucc_coll_args_t label = label_of_message(rank_, receiver, tag, is_on_host(tensors));
+  return submit(
+      {OpType::SEND, true, c10d::kUnsetTimeout},
+      [&](Job& job) { add_send(job, only(tensors), receiver, tag); }, &label);
 }
 
 WorkPointer Backend::recv(Tensors& tensors, int sender, int tag) {
-  return submit({OpType::RECV, true, c10d::kUnsetTimeout},
-                [&](Job& job) { add_receive(job, only(tensors), sender, tag); });
+  const ucc_coll_args_t label = label_of_message(sender, rank_, tag, is_on_host(tensors));
+  return submit(
+      {OpType::RECV, true, c10d::kUnsetTimeout},
+      [&](Job& job) { add_receive(job, only(tensors), sender, tag); }, &label);
 }
 
 WorkPointer Backend::recvAnysource(Tensors& /*tensors*/, int /*tag*/) {
-  return submit({OpType::RECVANYSOURCE, true, c10d::kUnsetTimeout}, [](Job& /*job*/) {
-    C10_THROW_ERROR(NotImplementedError, "Stretto cannot receive from any rank: name the sender");
-  });
+  const ucc_coll_args_t from_nobody = label_of_message(rank_, rank_, 0, true);
+  return submit(
+      {OpType::RECVANYSOURCE, true, c10d::kUnsetTimeout},
+      [](Job& /*job*/) {
+        C10_THROW_ERROR(NotImplementedError,
+                        "Stretto cannot receive from any rank: name the sender");
+      },
+      &from_nobody);
 }
 
 }  // namespace stretto::python

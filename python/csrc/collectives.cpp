@@ -132,10 +132,7 @@ void add_reduce_scatter(Job& job, const at::Tensor& output, at::TensorList input
 
 void add_broadcast(Job& job, const at::Tensor& tensor, std::int64_t root) {
   const bool is_root = root == job.rank();
-  const at::Tensor flat = is_root ? job.source(tensor) : job.destination(tensor);
-  if (is_root) {
-    job.results.push_back(tensor);
-  }
+  const at::Tensor flat = is_root ? job.source_and_result(tensor) : job.destination(tensor);
   job.calls.push_back({.coll_type = UCC_COLL_TYPE_BCAST,
                        .src = {.info = job.whole(flat)},
                        .root = job.checked_rank(root, "the root")});

@@ -96,6 +96,17 @@ at::Tensor Job::source(const at::Tensor& input) {
   return input;
 }
 
+at::Tensor Job::source_and_result(const at::Tensor& tensor) {
+  at::Tensor flat = source(tensor);
+  if (written_.has_before(calls.size(), tensor)) {
+    take_output(tensor);
+    copy_at_end(tensor, flat);
+  } else {
+    results.push_back(tensor);
+  }
+  return flat;
+}
+
 at::Tensor Job::source_and_destination(const at::Tensor& tensor) {
   take_output(tensor);
   return can_write(tensor) ? tensor : flat_copy(tensor);

@@ -46,6 +46,8 @@ class Job {
   // Return the contiguous tensor that the library reads.
   at::Tensor source(const at::Tensor& input);
   at::Tensor source(at::TensorList inputs);
+  // The same for a tensor that is also a result, as a broadcast's is on its root.
+  at::Tensor source_and_result(const at::Tensor& tensor);
   // Returns the contiguous tensor, holding the values of `tensor`, that the library may overwrite.
   at::Tensor source_and_destination(const at::Tensor& tensor);
   // Returns the tensor that the library writes for `output`. That is a stand-in if `output` is not

@@ -14,22 +14,17 @@ auto turn_of(const ucc_coll_args_t& message, std::int64_t ranks) {
   return std::tuple(distance, message.root / distance % 2, message.root);
 }
 
-// A message is a broadcast to one. With the sender first, each direction has its own sequence.
 void add_message(Job& job, const at::Tensor& flat, int sender, int receiver, int tag) {
   constexpr int largest_tag = std::numeric_limits<ucc_coll_id_t>::max();
   TORCH_CHECK_VALUE(tag >= 0 && tag <= largest_tag, "a tag is from 0 to ", largest_tag, ", not ",
                     tag);
-  const std::uint64_t root = job.checked_rank(sender, "the sender");
+  job.checked_rank(sender, "the sender");
   job.checked_rank(receiver, "the receiver");
-  ucc_coll_args_t message{.mask = UCC_COLL_ARGS_FIELD_ACTIVE_SET,
-                          .coll_type = UCC_COLL_TYPE_BCAST,
-                          .src = {.info = job.whole(flat)},
-                          .root = root,
-                          .tag = static_cast<ucc_coll_id_t>(tag),
-                          .active_set = {.start = root, .stride = receiver - sender, .size = 2}};
-  // A GPU matches messages in order, and like NCCL ignores their tags.
-  if (flat.is_cpu()) {
-    message.mask |= UCC_COLL_ARGS_FIELD_TAG;
+  ucc_coll_args_t message = label_of_message(sender, receiver, tag, flat.is_cpu());
+  message.src.info = job.whole(flat);
+  // A broadcast without data ends at once, and gloo's receive waits for its sender.
+  if (flat.is_cpu() && flat.numel() == 0) {
+    message.coll_type = UCC_COLL_TYPE_FANOUT;
   }
   const auto comes_later = [&](const ucc_coll_args_t& call) {
     return (call.mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET) != 0 &&
@@ -39,6 +34,21 @@ void add_message(Job& job, const at::Tensor& flat, int sender, int receiver, int
 }
 
 }  // namespace
+
+// A message is a broadcast to one. With the sender first, each direction has its own sequence.
+ucc_coll_args_t label_of_message(int sender, int receiver, int tag, bool is_on_host) {
+  const auto root = static_cast<std::uint64_t>(sender);
+  ucc_coll_args_t message{.mask = UCC_COLL_ARGS_FIELD_ACTIVE_SET,
+                          .coll_type = UCC_COLL_TYPE_BCAST,
+                          .root = root,
+                          .tag = static_cast<ucc_coll_id_t>(tag),
+                          .active_set = {root, std::int64_t{receiver} - sender, 2}};
+  // A GPU matches messages in order, and like NCCL ignores their tags.
+  if (is_on_host) {
+    message.mask |= UCC_COLL_ARGS_FIELD_TAG;
+  }
+  return message;
+}
 
 void add_send(Job& job, const at::Tensor& tensor, int receiver, int tag) {
   const at::Tensor sent = job.source(tensor);

@@ -5,6 +5,9 @@
 
 namespace stretto::python {
 
+// A message without its data: all that the library matches it by.
+ucc_coll_args_t label_of_message(int sender, int receiver, int tag, bool is_on_host);
+
 void add_send(Job& job, const at::Tensor& tensor, int receiver, int tag);
 void add_receive(Job& job, const at::Tensor& tensor, int sender, int tag);
 

@@ -185,6 +185,10 @@ void bind_team(py::module_& module) {
       .def("progress", [](const BorrowedTeam& team) { check(ucc_context_progress(team.context)); })
       .def("abort", [](const BorrowedTeam& team,
                        const char* reason) { check(stretto_team_abort(team.team, reason)); })
+      .def("note_refusal",
+           [](const BorrowedTeam& team, const char* reason) {
+             check(stretto_team_note_refusal(team.team, nullptr, UCC_ERR_INVALID_PARAM, reason));
+           })
       .def("failure",
            [](const BorrowedTeam& team) {
              const char* message = nullptr;

@@ -7,14 +7,20 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from . import _teams
+from . import _ep, _teams
 from ._custom_ops import collective_op
-from .ep.checks import check_tensor
-from .ep.queues import queue_by_name
+from .ep.checks import check_tensor, dense, resolved
+from .ep.queues import queue_by_name, team_of_group
+from .ep.refusals import noting_refusals
 
 __all__ = ["scaled_matmul_reduce_scatter"]
 
 
+def _team_of_call(*arguments: Any, group: dist.ProcessGroup | None = None, **_: Any) -> _ep.Team:
+    return team_of_group(arguments[5] if len(arguments) > 5 else group)
+
+
+@noting_refusals(_team_of_call)
 def scaled_matmul_reduce_scatter(
     a: Tensor,
     b: Tensor,
@@ -75,6 +81,7 @@ def _flat_scale(name: str, scale: Tensor | None, vectors: Tensor) -> Tensor | No
 
 def _aligned(vectors: Tensor) -> Tensor:
     """The library reads each vector in pieces of 16 bytes."""
+    vectors = resolved(vectors)
     stride, step = vectors.stride()
     fits = step == 1 and stride >= vectors.shape[1] and stride * vectors.itemsize % 16 == 0
     if fits and vectors.data_ptr() % 16 == 0:
@@ -104,9 +111,9 @@ def _matmul_reduce_scatter(
         queue.team.matmul_reduce_scatter,
         a.device,
         a=_aligned(a),
-        a_scales=None if a_scale is None else a_scale.contiguous(),
+        a_scales=None if a_scale is None else dense(a_scale),
         b_transposed=_aligned(b_transposed),
-        b_scales=None if b_scale is None else b_scale.contiguous(),
+        b_scales=None if b_scale is None else dense(b_scale),
         average=average,
         fast_accumulation=fast_accumulation,
         out=out,

@@ -69,6 +69,19 @@ struct MaskedWriter {
 Context& context_of(ucc_context_h context);
 Team& team_of(ucc_team_h team);
 
+// Runs the init of a call that always matches by post, with the context entered.
+template <class Init>
+void init_in_order(Team& team, Init init) {
+  const Context::Entered entered(team.context());
+  try {
+    init();
+  } catch (...) {
+    team.note_refusal(0, current_error());
+    throw;
+  }
+  team.note_init(0);
+}
+
 inline Task& task_of(ucc_coll_req_h request) {
   auto& task = static_cast<Task&>(not_null(request, "the request"));
   require(task.is_live(), "the request has been finalized");

@@ -2,6 +2,7 @@
 #include <stretto/request.h>
 
 #include "api/handles.h"
+#include "api/open_mpi.h"
 #include "api/translate.h"
 #include "core/staging/router.h"
 
@@ -86,6 +87,17 @@ Task* make_task(const ucc_coll_args_t& args, ucc_team& handle, Team& team) {
   return route(translate(args, team, handle.order), team).release();
 }
 
+// An MPI runs what is not supported by itself, and makes progress meanwhile. It does so all the
+// time, so it is spared the lock that a progress thread would add to each of its calls.
+[[gnu::cold, gnu::noinline]] void note_refusal(const ucc_coll_args_t* args, ucc_team& handle,
+                                               const Error& cause) {
+  Team& team = *handle.team();
+  const bool goes_on = is_open_mpi(handle.owner.config()) ||
+                       (cause.status() == UCC_ERR_NOT_SUPPORTED && !handle.owner.thread_safe());
+  team.note_refusal(args != nullptr ? lane_of_refused(*args, team, handle.order) : 0, cause,
+                    goes_on);
+}
+
 }  // namespace
 }  // namespace stretto::api
 
@@ -94,13 +106,17 @@ Task* make_task(const ucc_coll_args_t& args, ucc_team& handle, Team& team) {
                                                                  ucc_coll_req_h* request,
                                                                  ucc_team_h team) {
   return guarded(__func__, [&] {
-    ucc_coll_req_h& result = not_null(request, "request");
     Team& formed = team_of(team);
     const Context::Entered entered(formed.context());
     try {
-      result = make_task(not_null(args, "args"), *team, formed);
+      ucc_coll_req_h& result = not_null(request, "request");
+      Task* task = make_task(not_null(args, "args"), *team, formed);
+      formed.note_init(task->call().lane);
+      result = task;
       return UCC_OK;
-    } catch (const Error& error) {
+    } catch (...) {
+      const Error error = current_error();
+      note_refusal(args, *team, error);
       if (error.status() != UCC_ERR_NOT_SUPPORTED) {
         throw;
       }

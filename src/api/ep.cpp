@@ -12,9 +12,9 @@ inline constexpr std::size_t first_size<stretto_ep_plan_args_t> =
 
 namespace {
 
-Context& context_of_live(stretto_ep_handle_h handle) {
+Team& team_of_live(stretto_ep_handle_h handle) {
   require(not_null(handle, "handle").is_live(), "the handle has been destroyed");
-  return team_of(handle->owner).context();
+  return team_of(handle->owner);
 }
 
 template <class... Values>
@@ -81,24 +81,25 @@ STRETTO_EXPORT ucc_status_t stretto_ep_plan_init(const stretto_ep_plan_args_t* a
                                                  ucc_coll_req_h* request, ucc_team_h team) {
   return guarded(__func__, [&] {
     Team& ranks = team_of(team);
-    not_null(handle, "handle");
-    not_null(request, "request");
-    const Context::Entered entered(ranks.context());
-    stretto_ep_plan_args_t plan = read_sized(args, "args");
-    check_plan(plan, ranks);
-    auto made = std::make_unique<ep::Handle>(team, ranks, plan);
-    made->masks = ranks.outlives_losses();
-    auto task = make_task(Op::plan, std::make_unique<ep::HandleCall>(*made), plan.stream, 0);
-    made->transport = &task->transport_team();
-    *request = task.release();
-    *handle = made.release();
+    init_in_order(ranks, [&] {
+      not_null(handle, "handle");
+      not_null(request, "request");
+      stretto_ep_plan_args_t plan = read_sized(args, "args");
+      check_plan(plan, ranks);
+      auto made = std::make_unique<ep::Handle>(team, ranks, plan);
+      made->masks = ranks.outlives_losses();
+      auto task = make_task(Op::plan, std::make_unique<ep::HandleCall>(*made), plan.stream, 0);
+      made->transport = &task->transport_team();
+      *request = task.release();
+      *handle = made.release();
+    });
   });
 }
 
 STRETTO_EXPORT ucc_status_t stretto_ep_handle_query(stretto_ep_handle_h handle,
                                                     stretto_ep_handle_info_t* info) {
   return guarded(__func__, [&] {
-    const Context::Entered entered(context_of_live(handle));
+    const Context::Entered entered(team_of_live(handle).context());
     const std::size_t size = struct_size_of(info, "info");
     require(handle->routes != nullptr, "the handle's plan has not been posted");
     *info = {.struct_size = size, .rows_per_expert = info->rows_per_expert};
@@ -109,7 +110,7 @@ STRETTO_EXPORT ucc_status_t stretto_ep_handle_query(stretto_ep_handle_h handle,
 
 STRETTO_EXPORT ucc_status_t stretto_ep_handle_destroy(stretto_ep_handle_h handle) {
   return guarded(__func__, [&] {
-    const Context::Entered entered(context_of_live(handle));
+    const Context::Entered entered(team_of_live(handle).context());
     require(handle->live_calls == 0, "the handle still has {} requests: finalize them first",
             handle->live_calls);
     delete handle;
@@ -120,14 +121,16 @@ STRETTO_EXPORT ucc_status_t stretto_ep_dispatch_init(const stretto_ep_dispatch_a
                                                      ucc_coll_req_h* request,
                                                      stretto_ep_handle_h handle) {
   return guarded(__func__, [&] {
-    const Context::Entered entered(context_of_live(handle));
-    ucc_coll_req_h& result = not_null(request, "request");
-    auto details = std::make_unique<ep::DispatchCall>(*handle);
-    stretto_ep_dispatch_args_t& mine = details->args = read_sized(args, "args");
-    details->format = check_dispatch(mine, *handle);
-    const std::uint32_t signature = signature_of(mine.phase, mine.cast, mine.datatype, mine.hidden,
-                                                 mine.scales_per_row, mine.with_weights != 0);
-    result = make_task(Op::dispatch, std::move(details), mine.stream, signature).release();
+    init_in_order(team_of_live(handle), [&] {
+      ucc_coll_req_h& result = not_null(request, "request");
+      auto details = std::make_unique<ep::DispatchCall>(*handle);
+      stretto_ep_dispatch_args_t& mine = details->args = read_sized(args, "args");
+      details->format = check_dispatch(mine, *handle);
+      const std::uint32_t signature =
+          signature_of(mine.phase, mine.cast, mine.datatype, mine.hidden, mine.scales_per_row,
+                       mine.with_weights != 0);
+      result = make_task(Op::dispatch, std::move(details), mine.stream, signature).release();
+    });
   });
 }
 
@@ -135,13 +138,14 @@ STRETTO_EXPORT ucc_status_t stretto_ep_combine_init(const stretto_ep_combine_arg
                                                     ucc_coll_req_h* request,
                                                     stretto_ep_handle_h handle) {
   return guarded(__func__, [&] {
-    const Context::Entered entered(context_of_live(handle));
-    ucc_coll_req_h& result = not_null(request, "request");
-    auto details = std::make_unique<ep::CombineCall>(*handle);
-    const stretto_ep_combine_args_t& mine = details->args = read_sized(args, "args");
-    details->format = check_combine(mine, *handle);
-    const std::uint32_t signature = signature_of(mine.phase, mine.weighted != 0, mine.datatype,
-                                                 mine.hidden, mine.return_weights != 0);
-    result = make_task(Op::combine, std::move(details), mine.stream, signature).release();
+    init_in_order(team_of_live(handle), [&] {
+      ucc_coll_req_h& result = not_null(request, "request");
+      auto details = std::make_unique<ep::CombineCall>(*handle);
+      const stretto_ep_combine_args_t& mine = details->args = read_sized(args, "args");
+      details->format = check_combine(mine, *handle);
+      const std::uint32_t signature = signature_of(mine.phase, mine.weighted != 0, mine.datatype,
+                                                   mine.hidden, mine.return_weights != 0);
+      result = make_task(Op::combine, std::move(details), mine.stream, signature).release();
+    });
   });
 }

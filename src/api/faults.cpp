@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/handles.h"
+#include "api/translate.h"
 #include "core/faults/lookout.h"
 
 using namespace stretto;
@@ -37,6 +38,19 @@ STRETTO_EXPORT ucc_status_t stretto_team_abort(ucc_team_h team, const char* reas
       const Context::Entered entered(context);
       context.lookout().spread_news();
     }
+  });
+}
+
+STRETTO_EXPORT ucc_status_t stretto_team_note_refusal(ucc_team_h team, const ucc_coll_args_t* args,
+                                                      ucc_status_t status, const char* reason) {
+  return guarded(__func__, [&] {
+    Team& formed = team_of(team);
+    const auto number = static_cast<int>(number_in(status));
+    require(number < 0 && number >= UCC_ERR_LAST, "{} is not the status of an error", number);
+    not_null(reason, "reason");
+    const Context::Entered entered(formed.context());
+    formed.note_refusal(args != nullptr ? lane_of_refused(*args, formed, team->order) : 0,
+                        {status, reason});
   });
 }
 

@@ -81,15 +81,17 @@ STRETTO_EXPORT ucc_status_t stretto_matmul_reduce_scatter_init(
     const stretto_matmul_reduce_scatter_args_t* args, ucc_coll_req_h* request, ucc_team_h team) {
   return guarded(__func__, [&] {
     Team& ranks = team_of(team);
-    ucc_coll_req_h& result = not_null(request, "request");
-    const Context::Entered entered(ranks.context());
-    auto details = std::make_unique<MatmulCall>();
-    details->args = read_sized(args, "args");
-    check_matmul(details->args, ranks);
-    if (ranks.shape().nodes > 1) {
-      fail(UCC_ERR_NOT_SUPPORTED, "a fused matmul needs all ranks on one node, and these are on {}",
-           ranks.shape().nodes);
-    }
-    result = ranks.make_task(make_call(std::move(details), ranks)).release();
+    init_in_order(ranks, [&] {
+      ucc_coll_req_h& result = not_null(request, "request");
+      auto details = std::make_unique<MatmulCall>();
+      details->args = read_sized(args, "args");
+      check_matmul(details->args, ranks);
+      if (ranks.shape().nodes > 1) {
+        fail(UCC_ERR_NOT_SUPPORTED,
+             "a fused matmul needs all ranks on one node, and these are on {}",
+             ranks.shape().nodes);
+      }
+      result = ranks.make_task(make_call(std::move(details), ranks)).release();
+    });
   });
 }

@@ -7,9 +7,9 @@
 
 namespace stretto::api {
 
-// The map's context is the communicator. Open MPI keeps just those of this kind in a table, under
-// their global ids, which it exports for its own components. The context is only compared with the
-// table's values, so no struct's layout is assumed, and a release that passes another is unharmed.
+// The map's context is the communicator. Open MPI exports the function with which it names one in
+// its messages: a global id in hexadecimal where there is one, and else the index in decimal. That
+// reads only the communicator and writes only this thread's buffer, so it needs no lock.
 std::optional<std::uint64_t> global_communicator_id(const ucc_ep_map_t& map) {
   Dl_info caller{};
   if (number_in(map.type) != UCC_EP_MAP_CB ||
@@ -20,22 +20,16 @@ std::optional<std::uint64_t> global_communicator_id(const ucc_ep_map_t& map) {
       dlopen(caller.dli_fname, RTLD_LAZY | RTLD_NOLOAD), dlclose);
   void* const scope = library ? library.get() : RTLD_DEFAULT;
 
-  using NextEntry = int (*)(void* table, void** key, std::size_t* key_bytes, void** value,
-                            void* previous, void** entry);
-  void* const table = dlsym(scope, "ompi_comm_hash");
-  const auto next = reinterpret_cast<NextEntry>(dlsym(scope, "opal_hash_table_get_next_key_ptr"));
-  if (table == nullptr || next == nullptr) {
+  const auto name_of =
+      reinterpret_cast<const char* (*)(const void*)>(dlsym(scope, "ompi_comm_print_cid"));
+  const void* const world = dlsym(scope, "ompi_mpi_comm_world");
+  // An object of Open MPI's begins with the address of its class.
+  if (name_of == nullptr || world == nullptr || map.cb.cb_ctx == nullptr ||
+      std::memcmp(map.cb.cb_ctx, world, sizeof(void*)) != 0) {
     return std::nullopt;
   }
-  void* key = nullptr;
-  std::size_t key_bytes = 0;
-  void* communicator = nullptr;
-  for (void* entry = nullptr; next(table, &key, &key_bytes, &communicator, entry, &entry) == 0;) {
-    if (communicator == map.cb.cb_ctx) {
-      return hash_of(std::string_view(static_cast<const char*>(key), key_bytes));
-    }
-  }
-  return std::nullopt;
+  const std::string_view name = name_of(map.cb.cb_ctx);
+  return name.starts_with("0x") ? std::optional(hash_of(name)) : std::nullopt;
 }
 
 }  // namespace stretto::api

@@ -35,6 +35,16 @@ RequestOrder RequestOrder::for_child() const {
   return order;
 }
 
+std::uint64_t RequestOrder::matching() const {
+  return hash_of(static_cast<std::uint64_t>(plain_), std::uint64_t{persistent_ == Match::by_init},
+                 std::uint64_t{tags_decide()});
+}
+
+std::uint64_t RequestOrder::lane_of(const Call& call, bool has_tag) const {
+  const bool by_init = !has_tag && (call.persistent ? persistent_ : plain_) == Match::by_init;
+  return by_init ? call.lane << 2 | init_order_lane : call.lane;
+}
+
 void RequestOrder::label(Call& call, bool has_tag, Team& team) const {
   const Match match = call.persistent ? persistent_ : plain_;
   if (match == Match::by_post_and_init && call.lane == 0) {
@@ -46,12 +56,10 @@ void RequestOrder::label(Call& call, bool has_tag, Team& team) const {
   require(match != Match::by_tag_only,
           "the team's ordering is INIT_AND_POST_UNORDERED, so every call needs a tag");
   if (match == Match::by_init) {
-    if (call.lane == 0) {
-      call.lane = init_order_lane;
+    call.lane = lane_of(call, has_tag);
+    if (call.lane == init_order_lane) {
       // As in the ordered lane, a difference in a call that only sent shows in the next one.
       call.signature = static_cast<std::uint32_t>(mix(latest_signature_, call.signature));
-    } else {
-      call.lane = call.lane << 2 | init_order_lane;
     }
     call.init_number = team.counters_of(call.lane).call;
   }

@@ -30,7 +30,10 @@ class RequestOrder {
   bool tags_decide() const {
     return !posts_in_order() || declared_ == UCC_COLLECTIVE_INIT_UNORDERED;
   }
+  // Equal for two orderings unless they could match some request differently.
+  std::uint64_t matching() const;
 
+  std::uint64_t lane_of(const Call& call, bool has_tag) const;
   // Sets the lane, number and signature by which `call` is matched. `count` follows once its task
   // has been made, since a refused call takes no number. A call that is not persistent needs
   // neither if `posts_in_order`.

@@ -75,7 +75,7 @@ void start(ucc_team& team, const ucc_team_params_t& params) {
     check_oob(params.oob);
     require(!ep_is_rank || params.ep == params.oob.oob_ep, "ep is {}, and the rank in the OOB {}",
             params.ep, params.oob.oob_ep);
-    team.start(params.oob);
+    team.start(params.oob, team.order.matching());
     return;
   }
   Directory& directory = team.context().directory();
@@ -87,7 +87,7 @@ void start(ucc_team& team, const ucc_team_params_t& params) {
   if (has(UCC_TEAM_PARAM_FIELD_EP_LIST)) {
     team.endpoints = places;
   }
-  team.start(roster, places, id_of(params, team.context().config()));
+  team.start(roster, places, {id_of(params, team.context().config()), team.order.matching()});
 }
 
 }  // namespace

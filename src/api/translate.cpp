@@ -79,6 +79,30 @@ class Translator {
     call_.details = std::move(details);
   }
 
+  // Reads on past any error.
+  void read_lane(const RequestOrder& order) {
+    const auto attempt = [](auto step) {
+      try {
+        step();
+        return true;
+      } catch (const Error&) {
+        return false;
+      }
+    };
+    call_.persistent = flag(UCC_COLL_ARGS_FLAG_PERSISTENT);
+    if (has(UCC_COLL_ARGS_FIELD_ACTIVE_SET)) {
+      call_.lane = 1;  // No peer waits in this one, unless the set turns out to be valid.
+      attempt([&] { read_active_set(); });
+    }
+    // Whether a tag counts depends on the buffers' kind.
+    if (has(UCC_COLL_ARGS_FIELD_TAG) && call_.lane == 0 && team_.router() != nullptr &&
+        attempt([&] { read_options(); })) {
+      attempt([&] { read_buffers(); });
+    }
+    read_tag(order);
+    call_.lane = order.lane_of(call_, has(UCC_COLL_ARGS_FIELD_TAG));
+  }
+
   bool has_seen_kind() const { return reader_.has_seen_kind(); }
 
   void read_buffers() {
@@ -321,6 +345,13 @@ Translation translate_one_sided(const ucc_coll_args_t& args, const Team& team,
   made->signature = static_cast<std::uint32_t>(mix(made->signature, "one-sided"));
   translator.read_tag(order);
   return {std::move(made), true};
+}
+
+std::uint64_t lane_of_refused(const ucc_coll_args_t& args, const Team& team,
+                              const RequestOrder& order) {
+  Call call;
+  Translator(args, team, call).read_lane(order);
+  return call.lane;
 }
 
 }  // namespace stretto::api

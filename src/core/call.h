@@ -99,7 +99,7 @@ struct Call : Pooled {
   bool in_place = false;
   bool persistent = false;
   bool poll_in_post = false;
-  bool moves_nothing = false;  // Every count is zero on every rank. Such a call runs on the host.
+  bool moves_nothing = false;  // Every count is zero on every rank. Such a call ends at once.
 
   Group group;
   Rank root = 0;  // A member of `group`.

@@ -38,13 +38,18 @@ void Transfer::report(const Error& error) {
   }
 }
 
-void Transfer::reject(const Envelope& sent, std::size_t sent_bytes) {
+bool Transfer::admit_unlike(const Envelope& sent, std::size_t sent_bytes) {
+  const bool agree = EmptyCalls::signatures_agree(sent.signature, envelope.signature);
+  if (agree && sent_bytes == bytes) {
+    return true;
+  }
   fail(Error(UCC_ERR_INVALID_PARAM,
-             sent.signature != envelope.signature
+             !agree
                  ? "its call differs from this rank's in operation, size, counts, root, datatype "
                    "or reduction, or an earlier one did, or persistent requests were started in "
                    "different orders. UCC_CHECK=y says who passed what"
                  : fmt::format("it sent {} bytes, and this rank expects {}", sent_bytes, bytes)));
+  return false;
 }
 
 Bytes Transfer::landing() {

@@ -21,6 +21,7 @@ struct Greeting {
   std::uint64_t build = hash_of(std::string_view(STRETTO_BUILD_ID));
   std::uint64_t key = random_id();
   std::uint64_t address_bytes = 0;  // Zero from a rank that declines.
+  std::uint64_t matching = 0;
 };
 
 void check_oob(ucc_status_t status, std::string_view function) {
@@ -93,14 +94,16 @@ Directory::Directory(Context& context)
 
 // The frame will be released into the context's pool, which would only grow if it came from
 // elsewhere.
-Steps Directory::meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result) {
+Steps Directory::meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result,
+                      std::uint64_t matching) {
   const Context::Entered entered(context_);
-  return exchange_addresses(oob, result);
+  return exchange_addresses(oob, result, matching);
 }
 
-Steps Directory::exchange_addresses(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result) {
+Steps Directory::exchange_addresses(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result,
+                                    std::uint64_t matching) {
   const double timeout = context_.setup_timeout();
-  Greeting greeting{.address_bytes = own_address_.size()};
+  Greeting greeting{.address_bytes = own_address_.size(), .matching = matching};
   std::vector<Greeting> greetings(oob.n_oob_eps, greeting);
   co_await allgather(oob, timeout, bytes_of(greeting), greetings.data());
   std::size_t longest = 0;
@@ -110,6 +113,8 @@ Steps Directory::exchange_addresses(ucc_oob_coll_t oob, std::shared_ptr<const Ro
     if (greetings[rank].address_bytes == 0) {
       fail(UCC_ERR_NO_RESOURCE, "rank {} could not create its context, and has logged why", rank);
     }
+    require(greetings[rank].matching == matching, "rank {} and rank {} {}", rank, oob.oob_ep,
+            TeamKeys::orderings_differ);
     longest = std::max(longest, greetings[rank].address_bytes);
   }
 

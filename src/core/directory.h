@@ -31,7 +31,8 @@ class Directory : Pinned {
 
   // Exchanges addresses over `oob`, and introduces the others to each transport. Advance it without
   // entering the context: OOB callbacks may block, and may call ucc_context_progress.
-  Steps meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result);
+  // It fails on all ranks if they differ in `matching`, which tells how a team matches requests.
+  Steps meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result, std::uint64_t matching = 0);
 
   // For a rank that has no context to bring to the meeting, so that the others do not wait for it.
   static void decline(const ucc_oob_coll_t& oob) noexcept;
@@ -44,7 +45,8 @@ class Directory : Pinned {
   TeamKeys team_keys;
 
  private:
-  Steps exchange_addresses(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result);
+  Steps exchange_addresses(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result,
+                           std::uint64_t matching);
   void enrol(Roster& roster, std::size_t count);
   std::uint64_t introduce(const std::shared_ptr<const Roster>& roster);
 

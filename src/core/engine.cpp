@@ -4,12 +4,24 @@
 #include <atomic>
 
 #include "core/context.h"
+#include "core/staging/stager.h"
 #include "core/team.h"
 
 namespace stretto {
 namespace {
 
 bool only_synchronises(Op op) { return op == Op::barrier || op == Op::fanin || op == Op::fanout; }
+
+// Between nodes, transports hash a call's signature, and so need the count of such calls in it.
+void note_capture_of_empty(const Task& task) {
+  Team& team = task.team();
+  if (team.shape().nodes > 1 && task.call().group.size == team.size()) {
+    fail(UCC_ERR_NOT_SUPPORTED, "{} spans nodes, which a graph cannot replay. Nothing was captured",
+         task.describe());
+  }
+  team.note_capture();
+  team.counters_of(task.call().lane).empty_calls.lose_count();
+}
 
 // A barrier has no buffer that could tell init of the GPU. On a stream, a second request runs in
 // its place, and hands on its status.
@@ -77,6 +89,12 @@ void Engine::post(Task& task) {
 void Engine::order_on_stream(Task& task) const {
   if (!task.follows_stream() && !task.call().moves_nothing) {
     fail(UCC_ERR_NOT_SUPPORTED, "{} cannot be ordered on a stream", task.describe());
+  }
+  if (task.call().moves_nothing && task.team().router() != nullptr) {
+    const Context::Entered entered(context_);
+    if (Stager::of(context_).copier_for(nullptr).is_capturing(params_.ee_context)) {
+      note_capture_of_empty(task);
+    }
   }
   task.order_on(params_.ee_context);
 }

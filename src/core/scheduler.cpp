@@ -33,7 +33,7 @@ constexpr double seconds_between_patrols = 0.1;
 
 // Such a call can end with no sign of life from any other rank.
 bool only_sends(const Call& call) {
-  if (!has_root(call.op)) {
+  if (call.moves_nothing || !has_root(call.op)) {
     return call.moves_nothing;
   }
   const bool spreads = call.op == Op::bcast || call.op == Op::fanout || call.op >= Op::scatter;

@@ -136,4 +136,18 @@ const ScoreTable& Selector::table_for(const std::vector<const Transport*>& trans
   return tables.try_emplace(transports, offers, shape.size).first->second;
 }
 
+const Transport* Selector::asks_for_one_sided(const TeamShape& shape, MemoryKind memory) {
+  const auto [asker, is_new] = one_sided_askers_[shape].try_emplace(memory, nullptr);
+  if (is_new) {
+    for (const auto& [transport, choice] : choices_) {
+      const Offer offer = offer_of(*transport, shape);
+      const Bid bid = bid_of(offer, {Op::alltoallv, memory, 0, shape.size});
+      if (bid.one_sided != nullptr && bid.score > 0) {
+        asker->second = transport;
+      }
+    }
+  }
+  return asker->second;
+}
+
 }  // namespace stretto

@@ -35,6 +35,9 @@ class STRETTO_EXPORT Selector : Pinned {
   const ScoreTable& table_for(const std::vector<const Transport*>& transports,
                               const TeamShape& shape);
 
+  // A transport whose rules name a one-sided alltoallv, whether or not it is used. Or null.
+  const Transport* asks_for_one_sided(const TeamShape& shape, MemoryKind memory);
+
  private:
   struct Choice {
     const Config::Entry* excluded_by = nullptr;
@@ -49,6 +52,7 @@ class STRETTO_EXPORT Selector : Pinned {
   std::vector<std::string> absences_;
   std::map<TeamShape, Config> team_configs_;
   std::map<TeamShape, std::map<std::vector<const Transport*>, ScoreTable>> tables_;
+  std::map<TeamShape, std::map<MemoryKind, const Transport*>> one_sided_askers_;
 };
 
 }  // namespace stretto

@@ -30,33 +30,44 @@ void Task::take_place_in_lane() {
   envelope_ = {};
   if (call_.lane == 0) [[likely]] {
     conversation_ = team_.ordered_conversation_;
-    sequence_ = team_.next_sequence_++;
+    sequence_ = team_.next_in_order_.call++;
     lineage_ = team_.lineage_ = extend(team_.lineage_, call_.signature);
     return;
   }
   conversation_ = mix(team_.key(), call_.lane);
   lineage_ = call_.signature;
-  Team::LaneCounters& next = team_.counters_of(call_.lane);
+  LaneCounters& next = team_.counters_of(call_.lane);
   sequence_ = matches_by_init(call_.lane) ? call_.init_number : next.call++;
   if (matches_by_init(call_.lane)) {
     envelope_ = {conversation_, sequence_, lineage_};
+  } else if (call_.moves_nothing) {
+    next.empty_calls.add();
   } else if (call_.memory == MemoryKind::host || !runs_on_device()) {
-    envelope_ = {conversation_, next.envelope++, lineage_};
+    envelope_ = {conversation_, next.envelope++, next.empty_calls.sign(lineage_)};
   }
 }
 
 // Not at the post, since an earlier call may have yet to learn whether it is for the device.
 void Task::take_envelope() {
   team_.envelope_lineage_ = extend(team_.envelope_lineage_, call_.signature);
-  envelope_ = {conversation_, team_.next_envelope_++, team_.envelope_lineage_};
+  LaneCounters& next = team_.next_in_order_;
+  envelope_ = {conversation_, next.envelope++, next.empty_calls.sign(team_.envelope_lineage_)};
 }
 
 Steps Task::start() {
-  return team_.late_starters_ == 0 ? run_in_envelope()
-                                   : team_.router_->run_behind_late_starters(*this);
+  return team_.late_starters_ == 0 || call_.lane != 0
+             ? run_in_envelope()
+             : team_.router_->run_behind_late_starters(*this);
 }
 
+// A call without data takes no envelope, since a peer's part may be the replay of a graph.
 Steps Task::run_in_envelope() {
+  if (call_.moves_nothing) [[unlikely]] {
+    if (call_.lane == 0) {
+      team_.next_in_order_.empty_calls.add();
+    }
+    return {};
+  }
   if (call_.lane == 0 && !is_local(call_.op) && (!team_.router_ || !follows_stream())) [[likely]] {
     take_envelope();
   }
@@ -145,12 +156,14 @@ Record Task::record() const {
           .transport = transport_,
           .algorithm = algorithm_,
           .sequence = sequence_,
+          .envelope = envelope_.sequence,
           .signature = call_.signature,
           .root = call_.root,
           .op = call_.op,
           .memory = call_.memory,
           .datatype = static_cast<std::uint8_t>(std::min<std::size_t>(type.index(), 0xff)),
           .reduction = static_cast<std::uint8_t>(call_.reduction.op()),
+          .has_envelope = envelope_.conversation != 0,
           .status = result_};
 }
 

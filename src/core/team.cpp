@@ -7,6 +7,7 @@
 #include "core/context.h"
 #include "core/faults/lookout.h"
 #include "core/integer_average.h"
+#include "core/selector.h"
 #include "core/staging/router.h"
 #include "select/score_table.h"
 
@@ -22,6 +23,11 @@ std::vector<const Peer*> peers_of(const Team& team, std::span<const Rank> ranks)
   return peers;
 }
 
+LaneCounters first_counters(const Context& context) {
+  const auto first = static_cast<std::uint32_t>(context.counter_start());
+  return {first, first};
+}
+
 }  // namespace
 
 Team::Team(Context& context, std::shared_ptr<const Roster> roster, std::vector<const Peer*> members,
@@ -30,7 +36,7 @@ Team::Team(Context& context, std::shared_ptr<const Roster> roster, std::vector<c
       roster_(std::move(roster)),
       members_(std::move(members)),
       rank_(rank),
-      next_sequence_(static_cast<std::uint32_t>(context.counter_start())) {
+      next_in_order_(first_counters(context)) {
   std::vector<std::uint64_t> node_of_rank;
   node_of_rank.reserve(size());
   std::vector<const Location*> locations;
@@ -113,7 +119,16 @@ std::unique_ptr<Task> Team::make_average_task(std::unique_ptr<Call> owned_call) 
 }
 
 const Candidate* Team::one_sided_choice(MemoryKind memory) const {
-  return scores_->one_sided(memory);
+  const Candidate* choice = scores_->one_sided(memory);
+  if (choice == nullptr) {
+    if (const Transport* absent = context_.selector().asks_for_one_sided(shape_, memory)) {
+      stretto::fail(UCC_ERR_NOT_SUPPORTED,
+                    "a TUNE rule of tl/{0} makes this alltoallv one-sided, but the team does not "
+                    "use tl/{0}. Allow it in UCC_TLS, or move the rule to a transport that is used",
+                    absent->name());
+    }
+  }
+  return choice;
 }
 
 void Team::trace(const Task& task) const {
@@ -132,9 +147,9 @@ Channel Team::service_channel(const Envelope& envelope) {
   return {wire(), *this, everyone(), envelope};
 }
 
-Team::LaneCounters& Team::counters_of(std::uint64_t lane) {
-  const auto first = static_cast<std::uint32_t>(context_.counter_start());
-  return next_in_lane_.try_emplace(lane, LaneCounters{first, first}).first->second;
+LaneCounters& Team::counters_of(std::uint64_t lane) {
+  return lane == 0 ? next_in_order_
+                   : next_in_lane_.try_emplace(lane, first_counters(context_)).first->second;
 }
 
 }  // namespace stretto

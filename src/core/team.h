@@ -8,6 +8,7 @@
 
 #include "core/channel.h"
 #include "core/component.h"
+#include "core/faults/refusals.h"
 #include "topo/grouping.h"
 
 namespace stretto {
@@ -23,11 +24,6 @@ struct OpenTransport;
 // The ranks of a collective, with the transports that all of them can use.
 class STRETTO_EXPORT Team : Pinned {
  public:
-  struct LaneCounters {
-    std::uint32_t call;
-    std::uint32_t envelope;
-  };
-
   // `members` point into `roster`. The team cannot be used until `form` has ended.
   Team(Context& context, std::shared_ptr<const Roster> roster, std::vector<const Peer*> members,
        Rank rank);
@@ -63,6 +59,7 @@ class STRETTO_EXPORT Team : Pinned {
   }
 
   // What a TUNE rule has chosen for a one-sided alltoallv. Null if none asks for that meaning.
+  // Fails if only the rule of a transport that this team lacks does.
   const Candidate* one_sided_choice(MemoryKind memory) const;
   std::unique_ptr<Task> make_task(const Candidate& choice, std::unique_ptr<Call> owned_call);
 
@@ -109,8 +106,17 @@ class STRETTO_EXPORT Team : Pinned {
 
   void log_history_once();
   const History& history() const { return history_; }
-  // The numbers of the calls that ended with RunRefused, in which peers may be waiting.
-  const std::vector<std::uint32_t>& refused() const { return refused_; }
+
+  // These two follow a caller's init. Peers that wait in a call which only this rank has refused
+  // fail the team. Unless the caller `goes_on` making progress, a thread is started to tell them.
+  [[gnu::cold, gnu::noinline]] void note_refusal(std::uint64_t lane, const Error& cause,
+                                                 bool goes_on = false);
+  void note_init(std::uint64_t lane) {
+    if (refusals_.any_pending()) [[unlikely]] {
+      refusals_.settle(lane);
+    }
+  }
+  const Refusals& refusals() const { return refusals_; }
 
   // Null unless the context can tell device memory.
   Router* router() const { return router_.get(); }
@@ -118,7 +124,7 @@ class STRETTO_EXPORT Team : Pinned {
   bool is_subteam() const { return root_ != this; }
   // The caller's team, of which this one may be a part.
   Team& root() const { return *root_; }
-  // For a lane other than zero. A lane that has counters is cleared if the team fails.
+  // A lane that has counters is cleared if the team fails.
   [[gnu::noinline]] LaneCounters& counters_of(std::uint64_t lane);
 
   // Once this rank has captured a call in a graph, its calls' numbers may differ from its peers'.
@@ -173,17 +179,16 @@ class STRETTO_EXPORT Team : Pinned {
   std::vector<Loss> losses_;
   std::vector<TeamWatcher*> watchers_;
   std::uint32_t lineage_ = 0;
-  std::uint32_t next_sequence_;
+  LaneCounters next_in_order_;
   std::uint32_t envelope_lineage_ = 0;
-  std::uint32_t next_envelope_ = next_sequence_;
   std::uint32_t late_starters_ = 0;  // The router counts them.
   std::unordered_map<std::uint64_t, LaneCounters> next_in_lane_;
   std::size_t live_tasks_ = 0;
   const ScoreTable* scores_ = nullptr;
+  Refusals refusals_;
   History history_;
   std::vector<Member> transports_;
   std::shared_ptr<Router> router_;
-  std::vector<std::uint32_t> refused_;
 };
 
 }  // namespace stretto

@@ -33,16 +33,32 @@ std::unique_ptr<Team> in_roster_order(const Team& team) {
   return std::make_unique<Team>(team.context(), team.roster(), std::move(members), rank);
 }
 
-// Gives every rank the `id` of rank 0.
-Steps pass_down(Team& relay, Envelope envelope, std::uint64_t& id) {
+std::uint64_t hash_of_members(const Team& team) {
+  std::uint64_t members = team.roster()->key;
+  for (Rank rank = 0; rank < team.size(); ++rank) {
+    members = mix(members, team.peer(rank).id);
+  }
+  return members;
+}
+
+Rank leader_of(const Team& team) {
+  Rank leader = 0;
+  for (Rank rank = 1; rank < team.size(); ++rank) {
+    leader = &team.peer(rank) < &team.peer(leader) ? rank : leader;
+  }
+  return leader;
+}
+
+// Gives every rank the `terms` of rank 0.
+Steps pass_down(Team& relay, Envelope envelope, TeamKeys::Terms& terms) {
   Channel channel = relay.service_channel(envelope);
   if (channel.rank() > 0) {
-    channel.receive((channel.rank() - 1) / fan_out, bytes_of(id));
+    channel.receive((channel.rank() - 1) / fan_out, bytes_of(terms));
     co_await channel.wait();
   }
   const std::uint64_t first = channel.rank() * fan_out + 1;
   for (std::uint64_t child = first; child < first + fan_out && child < channel.size(); ++child) {
-    channel.send(child, bytes_of(id));
+    channel.send(child, bytes_of(terms));
   }
   co_await channel.wait();
 }
@@ -73,45 +89,58 @@ struct TeamKeys::Seeker : Pinned {
   bool has_warned = false;
 };
 
-Steps TeamKeys::find_key(Team& team, std::uint64_t caller_id, std::uint64_t& key) {
-  std::uint64_t members = team.roster()->key;
-  bool leads = true;
-  for (Rank rank = 0; rank < team.size(); ++rank) {
-    members = mix(members, team.peer(rank).id);
-    leads = leads && &team.peer(rank) >= &team.peer(team.rank());
+TeamKeys::Unnamed::Unnamed(TeamKeys& keys, const Team& team)
+    : keys_(keys), members_(hash_of_members(team)) {
+  std::vector<Unnamed*>& others = keys.circles_[members_].unnamed;
+  for (Unnamed* other : others) {
+    if (other->thread_ != thread_) {
+      has_rival_ = other->has_rival_ = true;
+    }
   }
+  others.push_back(this);
+}
+
+TeamKeys::Unnamed::~Unnamed() { std::erase(keys_.circles_.at(members_).unnamed, this); }
+
+Steps TeamKeys::find_key(Team& team, Terms terms, std::uint64_t& key) {
+  const std::uint64_t members = hash_of_members(team);
+  const Rank leader = leader_of(team);
   Circle& circle = circles_[members];
 
-  if (leads) {
+  if (leader == team.rank()) {
     const Envelope envelope{members, circle.rounds++};
     key = mix(members, envelope.sequence);
     const std::unique_ptr<Team> relay = in_roster_order(team);
-    co_await pass_down(*relay, envelope, caller_id);
+    co_await pass_down(*relay, envelope, terms);
     co_return;
   }
 
-  Seeker seeker(circle, team, caller_id);
-  std::optional<std::uint32_t> round;
+  Seeker seeker(circle, team, terms.caller_id);
+  std::optional<Announcement> own;
   co_await Until([&] {
     while (true) {
       const bool is_idle = circle.listening.advance();
-      round = claim(seeker);
-      if (round || !is_idle) {
-        return round.has_value();
+      own = claim(seeker);
+      if (own || !is_idle) {
+        return own.has_value();
       }
       circle.listening = listen(circle, in_roster_order(team), members);
     }
   });
-  key = mix(members, *round);
+  key = mix(members, own->round);
+  if (own->matching != terms.matching) {
+    team.fail({UCC_ERR_INVALID_PARAM, fmt::format("{} and {} {}", team.describe(leader),
+                                                  team.describe(team.rank()), orderings_differ)});
+  }
 }
 
 Steps TeamKeys::listen(Circle& circle, std::unique_ptr<Team> team, std::uint64_t members) {
   // A parameter would last as long as the frame.
   const std::unique_ptr<Team> relay = std::move(team);
   const Envelope envelope{members, circle.rounds++};
-  std::uint64_t id = 0;
-  co_await pass_down(*relay, envelope, id);
-  circle.unclaimed.push_back({envelope.sequence, id, now()});
+  Terms terms{};
+  co_await pass_down(*relay, envelope, terms);
+  circle.unclaimed.push_back({envelope.sequence, terms.caller_id, terms.matching, now()});
 }
 
 bool TeamKeys::Circle::has_seeker(std::uint64_t id) const {
@@ -156,7 +185,7 @@ const TeamKeys::Announcement* TeamKeys::give_up_when_due(Seeker& seeker) const {
   return nullptr;
 }
 
-std::optional<std::uint32_t> TeamKeys::claim(Seeker& seeker) const {
+std::optional<TeamKeys::Announcement> TeamKeys::claim(Seeker& seeker) const {
   Circle& circle = seeker.circle;
   const bool is_oldest = circle.seekers.front() == &seeker;
   const Announcement* own = nullptr;
@@ -168,9 +197,10 @@ std::optional<std::uint32_t> TeamKeys::claim(Seeker& seeker) const {
   if (own == nullptr) {
     return std::nullopt;
   }
-  const std::uint32_t round = own->round;
-  std::erase_if(circle.unclaimed, [round](const Announcement& one) { return one.round == round; });
-  return round;
+  const Announcement taken = *own;
+  std::erase_if(circle.unclaimed,
+                [&](const Announcement& one) { return one.round == taken.round; });
+  return taken;
 }
 
 }  // namespace stretto

@@ -2,6 +2,8 @@
 
 #include <memory>
 #include <optional>
+#include <string_view>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -28,16 +30,44 @@ class TeamKeys {
   // The id of teams that were given none. They match each other in order.
   static constexpr std::uint64_t no_id = unlimited;
 
+  static constexpr std::string_view orderings_differ =
+      "declare orderings that match requests differently. Give a team one ordering on all ranks";
+
+  // What the caller has said of a team.
+  struct Terms {
+    std::uint64_t caller_id;
+    std::uint64_t matching;
+  };
+
+  // Stands for a team without an id, until its caller has seen its creation end. Such teams are
+  // matched in order, which threads that make them at once leave to chance.
+  class Unnamed : Pinned {
+   public:
+    Unnamed(TeamKeys& keys, const Team& team);
+    ~Unnamed();
+
+    // Whether another thread has meanwhile had one of the same members.
+    bool has_rival() const { return has_rival_; }
+
+   private:
+    TeamKeys& keys_;
+    std::uint64_t members_;
+    std::thread::id thread_ = std::this_thread::get_id();
+    bool has_rival_ = false;
+  };
+
   explicit TeamKeys(const Context& context);
 
   // If the ids never match, this fails `team`, and gives it the key of the leader's team that was
-  // left over, so that the other ranks hear of it.
-  Steps find_key(Team& team, std::uint64_t caller_id, std::uint64_t& key);
+  // left over, so that the other ranks hear of it. It also fails a team whose `matching` differs
+  // from the leader's.
+  Steps find_key(Team& team, Terms terms, std::uint64_t& key);
 
  private:
   struct Announcement {
     std::uint32_t round;
     std::uint64_t caller_id;
+    std::uint64_t matching;
     double heard_at;
   };
 
@@ -51,12 +81,13 @@ class TeamKeys {
     std::uint32_t rounds = 0;
     std::vector<const Seeker*> seekers;  // Oldest first.
     std::vector<Announcement> unclaimed;
+    std::vector<Unnamed*> unnamed;
     // Listening outlasts the team that began it if that team takes an earlier announcement.
     Steps listening;
   };
 
   static Steps listen(Circle& circle, std::unique_ptr<Team> team, std::uint64_t members);
-  std::optional<std::uint32_t> claim(Seeker& seeker) const;
+  std::optional<Announcement> claim(Seeker& seeker) const;
   const Announcement* give_up_when_due(Seeker& seeker) const;
 
   const Logger& log_;

@@ -14,16 +14,17 @@ TeamMaker::~TeamMaker() {
   const Context::Entered entered(context_);
   context_.scheduler().cancel(errand_);
   errand_.steps = {};
+  unnamed_.reset();
   team_.reset();
 }
 
-void TeamMaker::start(const ucc_oob_coll_t& oob) {
+void TeamMaker::start(const ucc_oob_coll_t& oob, std::uint64_t matching) {
   meeting_rank_ = oob.oob_ep;
-  meeting_ = context_.directory().meet(oob, roster_);
+  meeting_ = context_.directory().meet(oob, roster_, matching);
 }
 
 void TeamMaker::start(std::shared_ptr<const Roster> roster, std::span<const std::uint64_t> places,
-                      std::uint64_t caller_id) {
+                      TeamKeys::Terms terms) {
   std::vector<const Peer*> members;
   members.reserve(places.size());
   std::vector<bool> taken(roster->peers.size());
@@ -42,7 +43,10 @@ void TeamMaker::start(std::shared_ptr<const Roster> roster, std::span<const std:
 
   const Context::Entered entered(context_);
   team_ = std::make_shared<Team>(context_, std::move(roster), std::move(members), *own_rank);
-  launch(form_by_id(caller_id));
+  if (terms.caller_id == TeamKeys::no_id && context_.thread_safe() && team_->size() > 1) {
+    unnamed_.emplace(context_.directory().team_keys, *team_);
+  }
+  launch(form_by_id(terms));
 }
 
 void TeamMaker::start(TeamMaker& parent, std::uint64_t label, bool included) {
@@ -92,10 +96,28 @@ ucc_status_t TeamMaker::test() {
     team_->fail({UCC_ERR_TIMED_OUT,
                  fmt::format("its creation timed out on {}", team_->describe(team_->rank()))});
   }
+  if (unnamed_ && errand_.status != UCC_INPROGRESS) {
+    if (errand_.status == UCC_OK && unnamed_->has_rival()) {
+      fail_for_rival();
+    }
+    unnamed_.reset();
+  }
   if (errand_.status < 0) {
     context_.lookout().spread_news();
   }
   return errand_.status;
+}
+
+// Only once the team has formed, so that it uses up its key and the other ranks are told under it.
+void TeamMaker::fail_for_rival() {
+  const Error error(UCC_ERR_INVALID_PARAM,
+                    fmt::format("two threads of {} made teams of the same ranks at once, and "
+                                "nothing tells them apart. Give each team an id",
+                                team_->describe(team_->rank())));
+  context_.log().error("{} failed: {}", errand_.activity, error.what());
+  team_->fail(error);
+  usable_ = nullptr;
+  errand_.status = error.status();
 }
 
 void TeamMaker::close() {
@@ -115,9 +137,9 @@ Steps TeamMaker::form_after_meeting(Rank rank) {
   co_await form(roster_->key);
 }
 
-Steps TeamMaker::form_by_id(std::uint64_t caller_id) {
+Steps TeamMaker::form_by_id(TeamKeys::Terms terms) {
   std::uint64_t key = 0;
-  co_await context_.directory().team_keys.find_key(*team_, caller_id, key);
+  co_await context_.directory().team_keys.find_key(*team_, terms, key);
   const Error* failure = team_->failure();
   co_await team_->form(key);  // Even then: the other ranks are told under the key.
   if (failure != nullptr) {

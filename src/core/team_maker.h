@@ -7,6 +7,7 @@
 
 #include "core/scheduler.h"
 #include "core/team.h"
+#include "core/team_keys.h"
 
 namespace stretto {
 
@@ -18,10 +19,10 @@ class TeamMaker : Pinned {
   ~TeamMaker();
 
   // The members of `oob`, who need not have met before.
-  void start(const ucc_oob_coll_t& oob);
+  void start(const ucc_oob_coll_t& oob, std::uint64_t matching);
   // Those at `places` in `roster`.
   void start(std::shared_ptr<const Roster> roster, std::span<const std::uint64_t> places,
-             std::uint64_t caller_id);
+             TeamKeys::Terms terms);
   // The ranks of `parent` that are `included`, in order of `label`.
   void start(TeamMaker& parent, std::uint64_t label, bool included);
 
@@ -41,12 +42,13 @@ class TeamMaker : Pinned {
 
  private:
   Steps form_after_meeting(Rank rank);
-  Steps form_by_id(std::uint64_t caller_id);
+  Steps form_by_id(TeamKeys::Terms terms);
   Steps form_from(std::shared_ptr<Team> parent, std::uint32_t round, std::uint64_t label,
                   bool included);
   Steps form(std::uint64_t key);
   Steps unless_failed(Steps forming);
   void launch(Steps steps);
+  void fail_for_rival();
 
   Context& context_;
   std::shared_ptr<const Roster> roster_;
@@ -56,6 +58,7 @@ class TeamMaker : Pinned {
   std::uint32_t children_ = 0;
   std::optional<Rank> meeting_rank_;  // Set while the OOB exchange is under way.
   Steps meeting_;
+  std::optional<TeamKeys::Unnamed> unnamed_;
   Errand errand_{.activity = "team creation"};
 };
 

@@ -49,8 +49,7 @@ class STRETTO_EXPORT Transfer : public Pooled {
     if (sent.signature == envelope.signature && sent_bytes == bytes) [[likely]] {
       return true;
     }
-    reject(sent, sent_bytes);
-    return false;
+    return admit_unlike(sent, sent_bytes);
   }
 
   // Where to put a receive's bytes. For a borrow this makes a buffer and points the view at it.
@@ -81,7 +80,7 @@ class STRETTO_EXPORT Transfer : public Pooled {
  private:
   friend class Channel;
 
-  void reject(const Envelope& sent, std::size_t sent_bytes);
+  bool admit_unlike(const Envelope& sent, std::size_t sent_bytes);
 
   Channel* channel_ = nullptr;
   Transfer* sibling_ = nullptr;

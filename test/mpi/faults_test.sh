@@ -20,3 +20,8 @@ prints 'rank 0 passed allreduce of size 8, float32 sum.*; rank 1 passed allreduc
 succeeds env UCC_EXIT_ON_FAILURE=n "${program[@]}" nonblocking
 prints 'its call differs'
 prints_times 2 'went on'
+
+# Only rank 1's call is too long for this rule, so Open MPI runs it by itself there.
+exits 1 env UCC_TLS=shm UCC_TL_SHM_TUNE=allreduce:12-inf:0 "${program[@]}" blocking
+prints 'rank 1 .* refused a call that rank 0 .* waits in: no transport' 'ending the process'
+prints_times 0 'went on'

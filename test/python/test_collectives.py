@@ -369,6 +369,18 @@ def test_tensors_may_repeat_or_overlap_in_a_batch(world):
         assert (tensor.unique().tolist(), kept.unique().tolist()) == ([before], [world.rank])
 
 
+def test_a_broadcast_after_a_sum_in_one_batch_leaves_all_ranks_alike(world):
+    tensor = torch.full((6,), world.rank + 1.0, device=world.device)
+    backend = dist.group.WORLD._get_backend(tensor.device)
+    backend._start_coalescing()
+    backend.allreduce([tensor[:3]])
+    backend.broadcast([tensor[1:]], dist.BroadcastOptions())
+    backend.allreduce([tensor[5:]])
+    backend._end_coalescing().wait()
+    total = world.size * (world.size + 1) / 2
+    assert tensor.tolist() == [total, 1, 1, 1, 1, total]
+
+
 def test_max_and_min_keep_a_nan_from_any_rank(world):
     for dtype in FLOATS:
         for op in (ReduceOp.MAX, ReduceOp.MIN):

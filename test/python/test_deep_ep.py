@@ -300,6 +300,26 @@ def test_negated_views_equal_their_resolved_copies(world, hooked):
     assert_near(out.resolve_neg(), scaled_sum(batch))
 
 
+@pytest.mark.ranks(2)
+def test_lazy_biases_and_scales_equal_their_resolved_copies(world):
+    buffer = low_latency_buffer(world)
+    batch = make_batches(world)[world.rank]
+    quantised, layout = batch.x.to(torch.float8_e4m3fn), layout_of(buffer, batch.topk_idx)
+    rows, *_, handle, _ = buffer.dispatch(batch.x, topk_idx=batch.topk_idx, **layout)
+
+    def results(x, scales):
+        (_, arrived), *_ = buffer.dispatch((quantised, scales), handle)
+        return arrived, buffer.combine(rows, handle, bias=(x, x))[0]
+
+    def zeroed(tensor):
+        return torch._efficientzerotensor(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+
+    for lazy, plain in [(negated, torch.clone), (zeroed, torch.zeros_like)]:
+        expected = results(plain(batch.x), plain(batch.weights))
+        for one, other in zip(results(lazy(batch.x), lazy(batch.weights)), expected, strict=True):
+            assert_equal(one, other)
+
+
 @pytest.mark.ranks(4)
 def test_a_masked_rank_is_left_out(world):
     buffer = low_latency_buffer(world, enable_shrink=True)

@@ -251,6 +251,33 @@ def test_a_lazy_conjugate_arrives_conjugated(world):
 
 
 @pytest.mark.ranks(2)
+@pytest.mark.parametrize("name", ["by_expert", "capacity"])
+def test_lazy_biases_scales_and_zeros_equal_their_resolved_copies(world, name):
+    batch = make_batches(world, tokens=5)[world.rank]
+    plan = ep.plan(batch.topk_idx, world.size * LOCAL_EXPERTS, **PLANS[name])
+    quantised = batch.x.to(torch.float8_e4m3fn)
+    rows = ep.dispatch(batch.x, plan).rows
+
+    def results(x, weights):
+        return [
+            ep.dispatch(x, plan).rows,
+            ep.dispatch_fp8(quantised, plan, scales=weights).scales,
+            ep.combine(rows, plan, weights, x),
+        ]
+
+    def negated(tensor):
+        return torch._neg_view(-tensor)
+
+    def zeroed(tensor):
+        return torch._efficientzerotensor(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+
+    for lazy, plain in [(negated, torch.clone), (zeroed, torch.zeros_like)]:
+        expected = results(plain(batch.x), plain(batch.weights))
+        for one, other in zip(results(lazy(batch.x), lazy(batch.weights)), expected, strict=True):
+            assert_equal(one, other)
+
+
+@pytest.mark.ranks(2)
 def test_ops_agree_with_their_fake_forms(world):
     batch = make_batches(world, hidden=256, dtype=torch.bfloat16, tokens=5)[world.rank]
     for name in ("slabs", "by_rank_capacity"):

@@ -13,19 +13,12 @@ from torch import nn
 
 import stretto
 from rig import OUTLIVING, Ranks, press_ctrl_c_when
+from stretto import ep
 from stretto._teams import team_of
-
-# The first two keep clear of the assertions in Debian's UCX that docs/networks.md lists. With the
-# third, a survivor that is slow to end a transfer keeps its connection.
-FOR_UCX = {
-    "UCC_UCX_ZCOPY_THRESH": "inf",
-    "UCC_UCX_RESOLVE_REMOTE_EP_ID": "auto",
-    "UCC_TL_UCP_LINGER": "10s",
-}
 
 
 def run(size, function, device="cpu", nodes=None, **options):
-    with Ranks(size, nodes, {**FOR_UCX, **OUTLIVING}) as ranks:
+    with Ranks(size, nodes, OUTLIVING) as ranks:
         ranks.form_world(size)
         return ranks.run(function, device, **options)
 
@@ -136,6 +129,50 @@ def disagree(world):
 
 def test_ranks_that_disagree_get_no_result():
     run(2, disagree)
+
+
+def refuse(world):
+    """Each group has a case of its own, and they run side by side, since each takes seconds."""
+    alone, message, experts, everyone, retried = (dist.new_group() for _ in range(5))
+    good, choices = torch.ones(4), torch.zeros(4, 1, dtype=torch.int64)
+    plan = ep.plan(choices, 2, experts)
+    bad = good.expand(2, 4)
+    with pytest.raises(ValueError, match="expanded"):
+        dist.all_reduce(bad, group=everyone)
+
+    if world.rank == 1:
+        for call, cause in [
+            (lambda: dist.all_reduce(bad, group=alone), "expanded"),
+            (lambda: dist.all_reduce(bad, group=retried), "expanded"),
+            (lambda: dist.send(good.to_sparse(), 0, message, tag=7), "dense"),
+            (lambda: ep.dispatch(torch.ones(3, 8), plan), "has shape"),
+        ]:
+            with pytest.raises(ValueError, match=cause):
+                call()
+    sums = [torch.ones(1), torch.ones(1)]
+    works = [dist.all_reduce(sums[0], group=retried, async_op=True)]
+    if world.rank == 1:
+        dist.barrier(world.gloo)
+    works.append(dist.all_reduce(sums[1], group=everyone, async_op=True))
+
+    if world.rank == 0:
+        summing = dist.all_reduce(good, group=alone, async_op=True)
+        receiving = dist.irecv(torch.empty(4), 1, message, tag=7)
+        for call, cause in [
+            (lambda: ep.dispatch(torch.ones(4, 8), plan), "x has shape"),
+            (summing.wait, "an expanded tensor"),
+            (receiving.wait, "Stretto takes dense"),
+        ]:
+            with pytest.raises(dist.DistBackendError, match=rf"rank 1 .* refused .*: {cause}"):
+                call()
+        dist.barrier(world.gloo)
+    for work in works:
+        work.wait()
+    return [total.item() for total in sums]
+
+
+def test_a_refusal_reaches_the_others_unless_they_share_it_or_it_is_retried():
+    assert run(2, refuse) == [[2, 2], [2, 2]]
 
 
 def press_ctrl_c(world):

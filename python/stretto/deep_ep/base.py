@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..ep.checks import check_tensor
 from ..ep.queues import Queue
+from ..ep.refusals import noting_refusals
 from ..ep.route import Received, Route, round_up
 from .utils import EventHandle, EventOverlap
 
@@ -16,6 +17,9 @@ Rows = Tensor | tuple[Tensor, Tensor]
 """Plain rows, or FP8 rows and their scales."""
 Bias = Tensor | tuple[Tensor, Tensor] | None
 Event = EventOverlap | EventHandle | None
+
+collective = noting_refusals(lambda buffer, *_, **__: buffer._queue.team)
+"""For the methods of a buffer in which the ranks meet."""
 
 
 def split_scales(x: Rows) -> tuple[Tensor, Tensor | None]:

@@ -115,6 +115,7 @@ class ElasticBuffer(BufferBase):
     def get_theoretical_num_qps(self, num_sms: int) -> int:
         return 1
 
+    @base.collective
     def dispatch(
         self,
         x: Rows,
@@ -234,6 +235,7 @@ class ElasticBuffer(BufferBase):
             counts,
         )
 
+    @base.collective
     def combine(
         self,
         x: Tensor,

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..ep.checks import check_routing, check_tensor
 from ..ep.route import Cast, Hook, Layout, Route
 from ..memory import empty
-from .base import BufferBase, Rows, check_totals, refuse
+from .base import BufferBase, Rows, check_totals, collective, refuse
 from .utils import EventOverlap
 
 
@@ -34,6 +34,7 @@ class LowLatencyMode(BufferBase):
     ) -> None:
         """Does nothing, since calls of the two modes may follow each other freely."""
 
+    @collective
     def low_latency_dispatch(
         self,
         x: Tensor,
@@ -104,6 +105,7 @@ class LowLatencyMode(BufferBase):
             handle.combine_buffer = empty(handle.shape, dtype=torch.bfloat16, device=device)
         return handle.combine_buffer
 
+    @collective
     def low_latency_combine(
         self,
         x: Tensor,

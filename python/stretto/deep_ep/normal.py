@@ -55,6 +55,7 @@ class NormalMode(BufferBase):
         _routing_of_layout[in_rank] = topk_idx
         return per_rank, per_node if queue.nodes > 1 else None, per_expert, in_rank, event
 
+    @base.collective
     def dispatch(
         self,
         x: Rows,
@@ -108,6 +109,7 @@ class NormalMode(BufferBase):
         counts = [] if num_worst_tokens else base.padded_counts(route, expert_alignment)
         return base.join_scales(room), room.experts, room.weights, counts, Handle(route), event
 
+    @base.collective
     def combine(
         self,
         x: Tensor,

@@ -29,7 +29,9 @@ def check_tensor(
 
 
 def resolved(tensor: torch.Tensor) -> torch.Tensor:
-    """A lazily conjugated or negated view holds other values than its memory does."""
+    """A lazily conjugated, negated or zeroed tensor holds other values than its memory does."""
+    if tensor._is_zerotensor():
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     return tensor.resolve_conj().resolve_neg() if tensor.is_neg() or tensor.is_conj() else tensor
 
 

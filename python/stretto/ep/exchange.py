@@ -8,14 +8,19 @@ import torch
 from . import ops
 from .checks import SUMMED_TYPES
 from .planning import Plan
+from .refusals import noting_refusals
 from .route import Cast, Received
+from .tickets import route_of
 
 ScaleFormat = Literal["float", "pow2", "ue8m0"]
 
 _CASTS = {"float": int(Cast.FP8), "pow2": int(Cast.FP8_POW2), "ue8m0": int(Cast.FP8_UE8M0)}
 _PLAIN_TYPES = {torch.Tensor, NoneType}
 
+_noting_refusals = noting_refusals(lambda _x=None, plan=None, *_, **__: route_of(plan._ticket).team)
 
+
+@_noting_refusals
 def dispatch(x: torch.Tensor, plan: Plan, weights: torch.Tensor | None = None) -> Received:
     """Sends each row of `x` [T, hidden] to its experts' ranks, with its router `weights` [T, K].
 
@@ -26,6 +31,7 @@ def dispatch(x: torch.Tensor, plan: Plan, weights: torch.Tensor | None = None) -
     return _dispatch(x, plan, weights, None, 0)
 
 
+@_noting_refusals
 def dispatch_fp8(
     x: torch.Tensor,
     plan: Plan,
@@ -48,6 +54,7 @@ def dispatch_fp8(
     return _dispatch(x, plan, weights, scales, _CASTS[scale_format] if scales is None else 0)
 
 
+@_noting_refusals
 def combine(
     rows: torch.Tensor,
     plan: Plan,

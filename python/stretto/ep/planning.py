@@ -9,7 +9,8 @@ import torch.distributed as dist
 from .. import _teams
 from . import ops
 from .checks import check_routing
-from .queues import queue_of
+from .queues import queue_of, team_of_group
+from .refusals import noting_refusals
 from .route import Layout, Route, round_up
 from .tickets import make_ticket, route_of
 
@@ -76,6 +77,7 @@ class Plan:
             raise ValueError(f"a by_rank plan has no {name}, since its rows are not grouped")
 
 
+@noting_refusals(lambda _idx=None, _experts=None, group=None, **_: team_of_group(group))
 def plan(
     topk_idx: torch.Tensor,
     num_experts: int,

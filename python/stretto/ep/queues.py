@@ -13,6 +13,7 @@ from torch._C._distributed_c10d import _resolve_process_group
 from torch.distributed.distributed_c10d import GroupName
 
 from .. import _C, _ep, _teams
+from .refusals import known
 
 _INTERRUPTED = "its wait for a call was interrupted"
 
@@ -62,10 +63,14 @@ class Queue:
         gpu: int | None = device.index
         with self._lock:
             self._retire()
-            if gpu is None:
-                self._check(self._run_on_host(call, arguments))
-                return
-            request = self._post_on_gpu(call, gpu, arguments)
+            try:
+                if gpu is None:
+                    request = self._run_on_host(call, arguments)
+                else:
+                    request = self._post_on_gpu(call, gpu, arguments)
+            except (ValueError, RuntimeError) as error:
+                known(error)
+                raise
             if request.has_ended():
                 self._check(request)
             else:
@@ -83,8 +88,9 @@ class Queue:
         if failure := self.team.failure():
             raise dist.DistBackendError(failure)
         if status == _ep.OVERFLOW:
-            raise CapacityError(message)
-        raise ValueError(message) if status == _ep.INVALID else dist.DistBackendError(message)
+            raise known(CapacityError(message))
+        kind = ValueError if status == _ep.INVALID else dist.DistBackendError
+        raise known(kind(message))
 
     def _post_on_gpu(
         self, call: Callable[..., _ep.Request], gpu: int, arguments: dict[str, object]
@@ -152,6 +158,10 @@ def queue_of(group: dist.ProcessGroup) -> Queue:
     if queue is None:
         queue = _queues[group] = Queue(_teams.team_of(group))
     return queue
+
+
+def team_of_group(group: dist.ProcessGroup | None) -> _ep.Team:
+    return queue_of(_teams.resolve(group)).team
 
 
 def queue_by_name(group_name: str) -> Queue:

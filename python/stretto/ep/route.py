@@ -18,6 +18,7 @@ from .checks import (
     resolved,
 )
 from .queues import Queue
+from .refusals import noting_refusals
 
 
 class Layout(enum.IntEnum):
@@ -84,9 +85,13 @@ def _empty_scales(
     return empty_on(device, (items, round_up(rows, 4)), dtype)[:, :rows].T
 
 
+_noting_refusals = noting_refusals(lambda route, *_, **__: route.team)
+
+
 class Route:
     """Where the tokens of one `topk_idx` go. With no capacity, `num_rows` waits for the counts."""
 
+    @noting_refusals(lambda _route, queue, *_, **__: queue.team)
     def __init__(
         self,
         queue: Queue,
@@ -139,6 +144,10 @@ class Route:
             rows_per_expert=self.rows_per_expert,
             expert_offsets=None if self.by_rank else self.expert_offsets,
         )
+
+    @property
+    def team(self) -> _ep.Team:
+        return self._queue.team
 
     @property
     def num_rows(self) -> int:
@@ -225,6 +234,7 @@ class Route:
             recv_experts=room.experts,
         )
 
+    @_noting_refusals
     def deliver(
         self, x: torch.Tensor, weights: torch.Tensor | None, scales: torch.Tensor | None, cast: int
     ) -> Received:
@@ -235,6 +245,7 @@ class Route:
         self.dispatch(room, x, scales, weights, cast=cast)
         return room
 
+    @_noting_refusals
     def make_sums(self, rows: torch.Tensor) -> torch.Tensor:
         """An ordinary tensor for the result of combining `rows`."""
         check_tensor("rows", rows, (self.num_rows, None), self.device, SUMMED_TYPES)
@@ -244,6 +255,7 @@ class Route:
         """An ordinary tensor for the weights that a combine carries home."""
         return torch.empty(self.num_tokens, self.top_k, dtype=torch.float32, device=self.device)
 
+    @_noting_refusals
     def combine(
         self,
         out: torch.Tensor,
@@ -261,6 +273,8 @@ class Route:
         check_tensor("out", out, *sums)
         if not out.is_contiguous():
             raise ValueError(f"out has strides {out.stride()}, but must be contiguous")
+        if out._is_zerotensor():
+            raise ValueError("out is a lazy tensor of zeros, which cannot be written to")
         if len(biases) > 2:
             raise ValueError(f"there are {len(biases)} biases, but the limit is 2")
         for bias in biases:

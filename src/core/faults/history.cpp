@@ -43,6 +43,28 @@ std::uint64_t fingerprint_of(const Record& record) {
   return hash_of(record.signature, has_counts_per_rank(record.op) ? "" : record.transport->name());
 }
 
+bool goes_by_envelopes(const Notice& notice, bool has_captured) {
+  return (has_captured || notice.has_captured) && !matches_by_init(notice.lane);
+}
+
+bool is_about(const Notice& stall, const Record& record, bool has_captured) {
+  if (record.lane != stall.lane || is_local(record.op)) {
+    return false;
+  }
+  return goes_by_envelopes(stall, has_captured)
+             ? stall.has_envelope && record.has_envelope && record.envelope == stall.envelope
+             : record.sequence == stall.sequence;
+}
+
+// A rank whose call wrongly had no data has taken its number, but not its envelope.
+bool lies_ahead(const Notice& stall, const LaneCounters& next, bool has_captured) {
+  if (stall.has_envelope && !matches_by_init(stall.lane) &&
+      !precedes(stall.envelope, next.envelope)) {
+    return true;
+  }
+  return !goes_by_envelopes(stall, has_captured) && !precedes(stall.sequence, next.call);
+}
+
 std::vector<Record> records_of(const Team& team) {
   std::vector<Record> records = team.history().latest();
   for (const Task& task : team.context().scheduler().running()) {

@@ -6,10 +6,12 @@
 #include <vector>
 
 #include "core/call.h"
+#include "core/numbering.h"
 #include "select/algorithm.h"
 
 namespace stretto {
 
+struct Notice;
 class Team;
 class Transport;
 
@@ -20,12 +22,14 @@ struct Record {
   const Transport* transport;
   const Algorithm* algorithm;
   std::uint32_t sequence;
+  std::uint32_t envelope;  // Its number.
   std::uint32_t signature;
   Rank root;
   Op op;
   MemoryKind memory;
   std::uint8_t datatype;
-  std::uint8_t reduction;
+  std::uint8_t reduction : 7;
+  bool has_envelope : 1;
   ucc_status_t status;
 };
 
@@ -55,6 +59,13 @@ class History {
 std::string describe_arguments(const Record& record);
 // Equal on all ranks of a call, unless their arguments differ.
 std::uint64_t fingerprint_of(const Record& record);
+
+// Whether the call that a peer waits in is this rank's `record`. False if that cannot be told.
+bool is_about(const Notice& stall, const Record& record, bool has_captured);
+// Whether the peer's call is one that this rank has yet to post. The same goes for this.
+bool lies_ahead(const Notice& stall, const LaneCounters& next, bool has_captured);
+// Whether the calls of the notice's lane are told by their envelopes alone.
+bool goes_by_envelopes(const Notice& notice, bool has_captured);
 
 // The team's history and then its open tasks.
 std::vector<Record> records_of(const Team& team);

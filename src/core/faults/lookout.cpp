@@ -85,9 +85,9 @@ void Lookout::retire(Team& team) {
     destroyed_[destroyed_count_++ % destroyed_.size()] = {team.key(),
                                                           team.rank(),
                                                           team.has_captured(),
-                                                          team.next_sequence_,
+                                                          team.next_in_order_,
                                                           std::move(team.next_in_lane_),
-                                                          std::move(team.refused_)};
+                                                          std::move(team.refusals_)};
     peers_.set_at_work(--keyed_teams_ > 0);
   }
 }
@@ -145,20 +145,21 @@ void Lookout::patrol() {
   spread_news();
 }
 
-bool Lookout::has_posted(const Destroyed& team, const Notice& stall) const {
-  std::uint32_t next = team.next_sequence;
+bool Lookout::never_made(const Destroyed& team, const Notice& stall) const {
+  const auto first = static_cast<std::uint32_t>(context_.counter_start());
+  LaneCounters next = team.next_in_order;
   if (stall.lane != 0) {
     const auto lane = team.next_in_lane.find(stall.lane);
-    next = lane != team.next_in_lane.end() ? lane->second.call : context_.counter_start();
+    next = lane != team.next_in_lane.end() ? lane->second : LaneCounters{first, first};
   }
-  return static_cast<std::int32_t>(stall.sequence - next) < 0 && !stall.waits_in_any(team.refused);
+  return lies_ahead(stall, next, team.has_captured) ||
+         team.refusals.has_run_of(stall, team.has_captured);
 }
 
 void Lookout::answer_for_destroyed_teams() {
   for (const Notice& stall : std::exchange(stalls_in_unknown_teams_, {})) {
     for (const Destroyed& team : destroyed_) {
-      if (team.key == stall.team && !team.has_captured && !stall.has_captured &&
-          !has_posted(team, stall)) {
+      if (team.key == stall.team && never_made(team, stall)) {
         Notice answer{.kind = Notice::Kind::loss, .team = team.key, .rank = team.rank};
         answer.set_text(
             fmt::format("it destroyed the team without making call #{}", stall.sequence));
@@ -235,6 +236,8 @@ void Lookout::apply(Team& team, const Notice& notice) {
     team.lose(notice.rank, notice.text.data());
   } else if (notice.kind == Notice::Kind::failure) {
     team.fail({notice.status, notice.text.data()});
+  } else if (notice.kind == Notice::Kind::refusal) {
+    StallWatch::compare_refusal(team, notice);
   } else {
     stalls_.compare(team, notice);
   }

@@ -40,12 +40,12 @@ class Lookout final : public NoticeListener, Pinned {
     std::uint64_t key = 0;
     Rank rank = 0;
     bool has_captured = false;
-    std::uint32_t next_sequence = 0;
-    std::unordered_map<std::uint64_t, Team::LaneCounters> next_in_lane;
-    std::vector<std::uint32_t> refused;
+    LaneCounters next_in_order;
+    std::unordered_map<std::uint64_t, LaneCounters> next_in_lane;
+    Refusals refusals;
   };
 
-  bool has_posted(const Destroyed& team, const Notice& stall) const;
+  bool never_made(const Destroyed& team, const Notice& stall) const;
   void watch_neighbours(const Team& team);
   void answer_for_destroyed_teams();
   void act_on(const Notice& notice, const TeamsByKey& teams);

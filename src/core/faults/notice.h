@@ -1,12 +1,11 @@
 // What contexts tell each other about faults, outside any call.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <string_view>
-#include <vector>
 
 #include "base/error.h"
+#include "core/numbering.h"
 
 namespace stretto {
 
@@ -18,17 +17,15 @@ struct Notice {
     loss,      // `rank` of `team` is lost, and `text` says how. With a `status`, it had failed.
     failure,   // `team` failed on `rank` with `status`, and `text` says why.
     stall,     // `rank` has long waited in the call that `text` describes. Is the reader's alike?
+    refusal,   // Answers a stall: `rank` refused a call with `status`, and `text` says why.
     ping,      // The reader should answer with one of the next two, now and when that changes.
     pong,      // The sender is at work, and would die if it went now.
     farewell,  // The sender has no team left or is exiting, and may go.
   };
 
   // The others are repeated while they matter, and so may be dropped.
-  bool must_arrive() const { return kind != Kind::stall && kind != Kind::ping; }
-
-  // Whether its sender waits in vain, for a rank that has refused these calls.
-  bool waits_in_any(const std::vector<std::uint32_t>& refused) const {
-    return lane == 0 && !is_held_back && std::count(refused.begin(), refused.end(), sequence) != 0;
+  bool must_arrive() const {
+    return kind != Kind::stall && kind != Kind::refusal && kind != Kind::ping;
   }
 
   void set_text(std::string_view words) { words.copy(text.data(), text.size() - 1); }
@@ -36,11 +33,17 @@ struct Notice {
   Kind kind = Kind::ping;
   bool is_held_back = false;  // The stalled call has not begun, and may yet be refused there too.
   bool has_captured = false;  // Its sender has, so `sequence` may name another call here.
+  bool has_envelope = false;
   ucc_status_t status = UCC_OK;
   std::uint64_t sender = 0;  // Its Peer::id.
   std::uint64_t team = 0;    // Its key.
   Rank rank = 0;
   std::uint32_t sequence = 0;
+  std::uint32_t envelope = 0;
+  EmptyCalls empty_calls = {};         // Those that the stalled call's envelope counts.
+  std::uint32_t live_requests = 0;     // At the time of the refusal.
+  std::uint32_t refusals = 0;          // In a row, at that place in the lane.
+  std::uint64_t refusals_in_team = 0;  // In all lanes but the ordered one.
   std::uint64_t lane = 0;
   std::uint64_t fingerprint = 0;
   std::array<char, 464> text{};  // Ends with a zero.

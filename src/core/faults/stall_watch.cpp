@@ -69,9 +69,12 @@ void StallWatch::ask_around(const Task& task) {
   Notice stall{.kind = Notice::Kind::stall,
                .is_held_back = task.notes_->is_held_back,
                .has_captured = team.has_captured(),
+               .has_envelope = record.has_envelope,
                .team = team.key(),
                .rank = team.rank(),
                .sequence = record.sequence,
+               .envelope = record.envelope,
+               .empty_calls = EmptyCalls::in(task.envelope().signature),
                .lane = record.lane,
                .fingerprint = fingerprint_of(record)};
   stall.set_text(describe_arguments(record));
@@ -110,28 +113,52 @@ std::span<const StallWatch::IndexEntry> StallWatch::tasks_under(std::uint64_t ke
 }
 
 void StallWatch::compare(Team& team, const Notice& stall) const {
-  if (stall.has_captured || team.has_captured()) {
-    return;
-  }
-  if (stall.waits_in_any(team.refused())) {
+  if (team.refusals().has_run_of(stall, team.has_captured())) {
     team.fail({UCC_ERR_INVALID_PARAM,
                fmt::format("{} waits in call #{}, which was refused on {}",
                            team.describe(stall.rank), stall.sequence, team.describe(team.rank()))});
   }
+  const auto fail_for = [&](std::string_view own_arguments) {
+    team.fail({UCC_ERR_INVALID_PARAM,
+               fmt::format("the ranks' arguments differ in call #{}: {} passed {}; {} passed {}",
+                           stall.sequence, team.describe(stall.rank), stall.text.data(),
+                           team.describe(team.rank()), own_arguments)});
+  };
   std::vector<Record> records = team.history().latest();
-  for (const IndexEntry& open : tasks_under(hash_of(team.key(), stall.lane, stall.sequence))) {
+  const std::uint64_t key = goes_by_envelopes(stall, team.has_captured())
+                                ? hash_of(mix(team.key(), stall.lane), stall.envelope)
+                                : hash_of(team.key(), stall.lane, stall.sequence);
+  for (const IndexEntry& open : tasks_under(key)) {
     if (open.task->result_ == UCC_INPROGRESS) {
       records.push_back(open.task->record());
     }
   }
   for (const Record& own : records) {
-    if (own.lane == stall.lane && own.sequence == stall.sequence && !is_local(own.op) &&
-        fingerprint_of(own) != stall.fingerprint) {
-      team.fail({UCC_ERR_INVALID_PARAM,
-                 fmt::format("the ranks' arguments differ in call #{}: {} passed {}; {} passed {}",
-                             own.sequence, team.describe(stall.rank), stall.text.data(),
-                             team.describe(team.rank()), describe_arguments(own))});
+    if (is_about(stall, own, team.has_captured()) && fingerprint_of(own) != stall.fingerprint) {
+      fail_for(describe_arguments(own));
     }
+  }
+  if (const LaneCounters& next = team.counters_of(stall.lane);
+      stall.has_envelope && stall.envelope == next.envelope &&
+      next.empty_calls.surely_exceed(stall.empty_calls)) {
+    fail_for("no data");
+  }
+  answer_with_refusal(team, stall);
+}
+
+void StallWatch::answer_with_refusal(Team& team, const Notice& stall) const {
+  if (std::optional<Notice> refusal =
+          team.refusals().answer(stall, team.counters_of(stall.lane), team.has_captured())) {
+    refusal->rank = team.rank();
+    peers_.reply_to(stall, *refusal);
+  }
+}
+
+void StallWatch::compare_refusal(Team& team, const Notice& refusal) {
+  if (team.refusals().lacks(refusal, team.has_captured())) {
+    team.fail({refusal.status,
+               fmt::format("{} refused a call that {} waits in: {}", team.describe(refusal.rank),
+                           team.describe(team.rank()), refusal.text.data())});
   }
 }
 
@@ -139,8 +166,9 @@ void StallWatch::compare(Team& team, const Notice& stall) const {
 void StallWatch::compare_unasked(std::uint64_t sender_id, const Envelope& envelope) const {
   for (const IndexEntry& open : tasks_under(hash_of(envelope.conversation, envelope.sequence))) {
     const Task& task = *open.task;
-    if (!task.envelope().matches(envelope) || task.envelope() == envelope ||
-        task.call().signature == envelope.signature || is_local(task.call().op)) {
+    if (!task.envelope().matches(envelope) ||
+        EmptyCalls::signatures_agree(task.envelope().signature, envelope.signature) ||
+        is_local(task.call().op)) {
       continue;
     }
     Team& team = task.team();

@@ -17,6 +17,7 @@ class StallWatch : Pinned {
   void index_tasks();
   // Each of these fails the team if it shows that ranks differ in a call.
   void compare(Team& team, const Notice& stall) const;
+  static void compare_refusal(Team& team, const Notice& refusal);
   void compare_unasked(std::uint64_t sender_id, const Envelope& envelope) const;
 
  private:
@@ -26,6 +27,7 @@ class StallWatch : Pinned {
   };
 
   void ask_around(const Task& task);
+  void answer_with_refusal(Team& team, const Notice& stall) const;
   std::span<const IndexEntry> tasks_under(std::uint64_t key) const;
 
   Context& context_;

@@ -110,7 +110,7 @@ void Task::record_failure() noexcept {
   notes().check.reset();
   team_.history_.add(record());
   if (current_error_is<RunRefused>()) {
-    team_.refused_.push_back(sequence_);
+    team_.refusals_.add_run(record());
   }
   if (!ends_team) {
     team_.context().log().error("{}", error.what());

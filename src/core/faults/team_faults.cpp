@@ -65,6 +65,21 @@ void Team::check(bool may_lack_ranks) const {
   }
 }
 
+void Team::note_refusal(std::uint64_t lane, const Error& cause, bool goes_on) {
+  if (size() == 1) {
+    return;
+  }
+  try {
+    refusals_.add(lane, counters_of(lane), static_cast<std::uint32_t>(live_tasks_), cause);
+    if (!goes_on) {
+      context_.start_progress_thread();
+    }
+  } catch (...) {
+    // The caller is owed the refusal's own cause.
+    context_.log().warn("peers may not hear of a refused call: {}", current_error().what());
+  }
+}
+
 std::vector<TeamWatcher*> Team::all_watchers() const {
   std::vector<TeamWatcher*> all = watchers_;
   for (const Member& member : transports_) {

@@ -243,6 +243,19 @@ TEST(OneSidedAlltoallv, UpstreamsRuleHoldsWhereSharedMemoryScoresHigher) {
   expect_senders_to_place_their_blocks({{{"TL_UCP_TUNE", "alltoallv:0-inf:@onesided"}}});
 }
 
+TEST(OneSidedAlltoallv, IsRefusedIfTheRulesTransportIsNotUsed) {
+#ifndef HAVE_UCX
+  GTEST_SKIP() << "this build has no tl/ucp";
+#endif
+  on_processes(2, {{{"TLS", "shm"}, {"TL_UCP_TUNE", "alltoallv:@onesided"}}}, [](Member& member) {
+    OneSided call(member, {2, 0});
+    EXPECT_EQ(member.run(call.args), UCC_ERR_NOT_SUPPORTED);
+    EXPECT_THAT(stretto_last_error(), HasSubstr("does not use tl/ucp"));
+    call.args.mask &= ~std::uint64_t{UCC_COLL_ARGS_FIELD_GLOBAL_WORK_BUFFER};
+    EXPECT_EQ(member.run(call.args), UCC_OK);
+  });
+}
+
 TEST(OneSidedAlltoallv, WithoutARuleItsArgumentsHaveTheUsualMeaning) {
   on_processes(2, shm_only, [](Member& member) {
     const int own = static_cast<int>(member.rank());

@@ -3,6 +3,8 @@
 #include <malloc.h>
 #include <stretto/request.h>
 
+#include <future>
+
 #include "core/team.h"
 #include "faults/outcomes.h"
 #include "support/processes.h"
@@ -211,6 +213,66 @@ TEST(Teams, IdsThatNeverMatchGiveAnErrorOnAllRanks) {
     }
     EXPECT_EQ(ucc_team_destroy(team), UCC_OK);
     EXPECT_EQ(member.run(barrier), UCC_OK);
+  });
+}
+
+TEST(Teams, ThoseWithoutIdsFailIfThreadsMakeThemAtOnce) {
+  const MemberOptions options{{{"TLS", "shm"}, {"LOG_LEVEL", "fatal"}}, UCC_THREAD_MULTIPLE};
+  on_processes(2, options, [](Member& member) {
+    const ucc_team_params_t no_id{.mask = UCC_TEAM_PARAM_FIELD_EP_MAP,
+                                  .ep_map = {.type = UCC_EP_MAP_FULL, .ep_num = 2}};
+    const auto post_two = [&](const ucc_team_params_t& params, bool from_threads) {
+      const auto post = [&] { return post_team(member.context(), params); };
+      ucc_team_h first = post();
+      return std::array{first, from_threads ? std::async(std::launch::async, post).get() : post()};
+    };
+    for (const unsigned threaded_rank : {0, 1}) {
+      for (ucc_team_h team : post_two(no_id, member.rank() == threaded_rank)) {
+        const ucc_status_t formed = wait_for_team(team);
+        if (member.rank() == threaded_rank) {
+          EXPECT_EQ(formed, UCC_ERR_INVALID_PARAM);
+        } else if (formed == UCC_OK) {
+          EXPECT_EQ(member.run(barrier, team), UCC_ERR_INVALID_PARAM);
+          EXPECT_THAT(failure_of(team), HasSubstr("Give each team an id"));
+        }
+        EXPECT_EQ(ucc_team_destroy(team), UCC_OK);
+      }
+    }
+    for (const auto& teams : {post_two(no_id, false), post_two(all_ranks_with_id(2, 7), true)}) {
+      for (ucc_team_h team : teams) {
+        ASSERT_EQ(wait_for_team(team), UCC_OK);
+      }
+      expect_teams_match(member, teams);
+    }
+  });
+}
+
+TEST(Agreement, OrderingsThatMatchDifferentlyFailTheTeamEverywhere) {
+  on_processes(3, {{{"TLS", "shm"}, {"LOG_LEVEL", "fatal"}}}, [](Member& member) {
+    const auto declaring = [&](ucc_team_params_t params, ucc_post_ordering_t odd) {
+      params.mask |= UCC_TEAM_PARAM_FIELD_ORDERING;
+      params.ordering = member.rank() == 2 ? odd : UCC_COLLECTIVE_POST_ORDERED;
+      return post_team(member.context(), params);
+    };
+    const ucc_team_params_t with_oob{.mask = UCC_TEAM_PARAM_FIELD_OOB, .oob = member.oob()};
+    ucc_team_h team = declaring(with_oob, UCC_COLLECTIVE_INIT_ORDERED);
+    EXPECT_THAT(log_of([&] { EXPECT_EQ(wait_for_team(team), UCC_ERR_INVALID_PARAM); }),
+                HasSubstr("declare orderings"));
+    ucc_team_destroy(team);
+
+    team = declaring(all_ranks_with_id(3, 1), UCC_COLLECTIVE_INIT_ORDERED);
+    const ucc_status_t formed = wait_for_team(team);
+    if (member.rank() == 2) {
+      EXPECT_EQ(formed, UCC_ERR_INVALID_PARAM);
+    } else if (formed == UCC_OK) {
+      EXPECT_EQ(member.run(barrier, team), UCC_ERR_INVALID_PARAM);
+      EXPECT_THAT(failure_of(team), HasSubstr("declare orderings"));
+    }
+    ucc_team_destroy(team);
+
+    team = declaring(all_ranks_with_id(3, 2), UCC_COLLECTIVE_INIT_AND_POST_ORDERED);
+    ASSERT_EQ(wait_for_team(team), UCC_OK);
+    expect_teams_match(member, {&team, 1});
   });
 }
 

@@ -49,13 +49,37 @@ bool is_stopped(pid_t process) {
   return line.find(") T ") != std::string::npos;
 }
 
-// How long this thread has been ready to run while others had the cores.
-double seconds_without_a_core() {
-  double running = 0;
-  double waiting = 0;
-  std::ifstream("/proc/thread-self/schedstat") >> running >> waiting;
-  return 1e-9 * waiting;
-}
+// Follows how long the thread that makes it has been ready to run while others had the cores.
+class CoreWaits {
+ public:
+  double seconds_since(double time) {
+    const double last = total();
+    sampler_ = {};
+    const auto first = std::ranges::lower_bound(samples_, time, {}, &Sample::time);
+    return first == samples_.end() ? 0 : std::max(0.0, last - first->total);
+  }
+
+ private:
+  struct Sample {
+    double time;
+    double total;
+  };
+
+  double total() const {
+    double running = 0;
+    double waiting = 0;
+    std::ifstream(path_) >> running >> waiting;
+    return 1e-9 * waiting;
+  }
+
+  std::string path_ = fmt::format("/proc/self/task/{}/schedstat", gettid());
+  std::vector<Sample> samples_;
+  std::jthread sampler_{[this](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); usleep(10'000)) {
+      samples_.push_back({now(), total()});
+    }
+  }};
+};
 
 std::string read_log(const Descriptor& log) {
   std::ifstream file(fmt::format("/proc/self/fd/{}", log.get()));
@@ -77,14 +101,15 @@ class StruckRank {
   void play() {
     // Every order of magnitude is as likely, so that many blows fall while ranks still connect.
     const double delay = 5e-5 * std::pow(1000.0, static_cast<double>(random_.below(1000)) / 1000);
+    CoreWaits core_waits;
     const std::jthread cutter = prepare_blow(delay);
-    const double starved_before = seconds_without_a_core();
     ending_ = work_until_failure();
+    const double ended_at = now();
     const double due =
         blow_ == Blow::stop ? ending_.posted_at + request_timeout : board_.struck_at.load();
     if (!is_gone(member_.rank())) {
-      const double waited = board_.delays[member_.rank()] = now() - due;
-      EXPECT_LT(waited - (seconds_without_a_core() - starved_before), promised_seconds(blow_));
+      const double waited = board_.delays[member_.rank()] = ended_at - due;
+      EXPECT_LT(waited - core_waits.seconds_since(due), promised_seconds(blow_));
     }
     if (blow_ == Blow::stop) {
       outlast_stop();

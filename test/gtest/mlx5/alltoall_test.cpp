@@ -325,6 +325,39 @@ TEST_F(Mlx5Alltoall, WithoutMemoryEventsOnlyPersistentRequestsStayRegistered) {
   });
 }
 
+TEST_F(Mlx5Alltoall, AMappedRangeIsRegisteredOnceUntilItIsUnmapped) {
+  on_cluster({.node_sizes = {2, 2}, .memory_events = false}, [](ClusterRank& self) {
+    const Subteam team(self);
+    const std::size_t pitch = Alltoall::storage_bytes(4, 8);
+    std::vector<std::uint8_t> storage(2 * pitch);
+    const auto registrations = [&](std::size_t offset) {
+      return counted(team, [&] { check_alltoall(team, 8, {.storage = &storage[offset]}); })
+          .registrations;
+    };
+    const auto live_objects = [&] {
+      self.meet();
+      const std::uint64_t objects = self.model.report().live_objects;
+      self.meet();
+      return objects;
+    };
+    EXPECT_EQ(registrations(0), 4U);
+    const std::uint64_t objects = live_objects();
+
+    ucc_mem_map_t segment{storage.data(), storage.size()};
+    const ucc_mem_map_params_t params{&segment, 1};
+    std::size_t handle_bytes = 0;
+    void* handle = nullptr;
+    ASSERT_EQ(ucc_mem_map(self.context(), UCC_MEM_MAP_MODE_EXPORT, &params, &handle_bytes, &handle),
+              UCC_OK);
+    EXPECT_EQ(registrations(0), 2U);
+    EXPECT_EQ(registrations(pitch), 0U);
+    EXPECT_EQ(live_objects(), objects + 4);
+    ASSERT_EQ(ucc_mem_unmap(&handle), UCC_OK);
+    EXPECT_EQ(live_objects(), objects);
+    EXPECT_EQ(registrations(0), 4U);
+  });
+}
+
 // The buffers are host memory that the call says is the GPU's, which the model cannot tell apart.
 TEST_F(Mlx5Alltoall, GpuBuffersNeedThePeerMemoryDriver) {
   for (const bool driver : {true, false}) {

@@ -12,14 +12,14 @@ constexpr double seconds_between_checks = 0.05;
 }  // namespace
 
 Node::Node(Team& team, const Settings& settings, const Domain& domain, const Descriptor& board,
-           Leader* leader)
+           Leader* leader, MappedRanges& mapped)
     : team_(team),
       members_(team.nodes().members(team.nodes().group_of(team.rank()))),
       local_(team.nodes().index_in_group(team.rank())),
       error_delay_seconds_(settings.error_delay_seconds),
       leader_(leader),
       board_(board, settings.slots, static_cast<Rank>(members_.size())),
-      registrations_(domain, settings.cached_registrations),
+      registrations_(domain, settings.cached_registrations, mapped),
       ended_rounds_(settings.slots) {}
 
 Turn Node::take_turn(std::uint32_t stamp) {

@@ -10,7 +10,7 @@ class Node : Pinned {
  public:
   // `leader` is null on all but the node's first rank.
   Node(Team& team, const Settings& settings, const Domain& domain, const Descriptor& board,
-       Leader* leader);
+       Leader* leader, MappedRanges& mapped);
 
   Registrations& registrations() { return registrations_; }
 

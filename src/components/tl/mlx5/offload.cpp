@@ -159,7 +159,8 @@ class SetUp : Pinned {
 
   Steps join_node() {
     if (leads()) {
-      offload_.node.emplace(team_, settings_, offload_.device->domain, board_, &*offload_.leader);
+      offload_.node.emplace(team_, settings_, offload_.device->domain, board_, &*offload_.leader,
+                            offload_.mapped);
       co_return;
     }
     const std::optional device = socket_->receive();
@@ -170,7 +171,8 @@ class SetUp : Pinned {
     }
     std::memcpy(&handle, device->note.data(), sizeof handle);
     offload_.imported.emplace(device->descriptor, handle);
-    offload_.node.emplace(team_, settings_, *offload_.imported, board->descriptor, nullptr);
+    offload_.node.emplace(team_, settings_, *offload_.imported, board->descriptor, nullptr,
+                          offload_.mapped);
   }
 
   Steps test() {
@@ -200,7 +202,8 @@ void Abilities::narrow(const Abilities& other) {
   gpu_memory &= other.gpu_memory;
 }
 
-Offload::Offload(const Grouping& nodes) : geometry(sizes_of(nodes)) {
+Offload::Offload(const Grouping& nodes, MappedRanges& mapped)
+    : mapped(mapped), geometry(sizes_of(nodes)) {
   for (Rank node = 0; node < nodes.count(); ++node) {
     packed_order.insert(packed_order.end(), nodes.members(node).begin(), nodes.members(node).end());
   }

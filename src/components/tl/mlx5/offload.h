@@ -15,7 +15,7 @@ struct Abilities {
 
 // All that one rank holds for one team. Only a leader has a device, and only the others import it.
 struct Offload : Pinned {
-  explicit Offload(const Grouping& nodes);
+  Offload(const Grouping& nodes, MappedRanges& mapped);
 
   // Gives up for good. A dead leader's queues would go on answering probes for as long as any rank
   // held its device open.
@@ -24,6 +24,7 @@ struct Offload : Pinned {
     imported.reset();
   }
 
+  MappedRanges& mapped;
   Geometry geometry;
   // Team ranks in the order of `geometry`. Empty if that is their own order.
   std::vector<Rank> packed_order;

@@ -2,6 +2,7 @@
 #include "components/tl/mlx5/alltoall.h"
 #include "core/context.h"
 #include "core/entry_point.h"
+#include "core/registrar.h"
 
 namespace stretto::mlx5 {
 namespace {
@@ -19,8 +20,8 @@ constexpr std::size_t longest_buffer = 1024 * mib;
 
 class Mlx5Team final : public TransportTeam {
  public:
-  Mlx5Team(Team& team, const Settings& settings, const Logger& log)
-      : team_(team), settings_(settings), log_(log), offload_(team.nodes()) {}
+  Mlx5Team(Team& team, const Settings& settings, const Logger& log, MappedRanges& mapped)
+      : team_(team), settings_(settings), log_(log), offload_(team.nodes(), mapped) {}
 
   // A call that suits the NIC never reaches a sub-team, and each would open it again.
   bool needs_preparing() const override { return !team_.is_subteam(); }
@@ -61,17 +62,22 @@ class Mlx5Team final : public TransportTeam {
   Offload offload_;
 };
 
-class Mlx5Context final : public TransportContext {
+class Mlx5Context final : public TransportContext, public Registrar {
  public:
   Mlx5Context(const Config& config, Logger log) : settings_(config), log_(std::move(log)) {}
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
-    return std::make_unique<Mlx5Team>(team, settings_, log_);
+    return std::make_unique<Mlx5Team>(team, settings_, log_, mapped_);
+  }
+
+  std::shared_ptr<void> register_memory(Bytes range, MemoryKind /*kind*/) override {
+    return mapped_.add(range);
   }
 
  private:
   Settings settings_;
   Logger log_;
+  MappedRanges mapped_;
 };
 
 class Mlx5Transport final : public Transport {

@@ -15,7 +15,12 @@ struct Operands {
                                    UCP_OP_ATTR_FIELD_MEMORY_TYPE,
                    .datatype = flight.is_movable ? movable.get() : ucp_dt_make_contig(1),
                    .user_data = &flight,
-                   .memory_type = UCS_MEMORY_TYPE_HOST} {}
+                   .memory_type = UCS_MEMORY_TYPE_HOST} {
+    if (flight.region) {
+      parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+      parameters.memh = flight.region.get();
+    }
+  }
 
   void* buffer;
   std::size_t count;
@@ -141,6 +146,7 @@ void Endpoint::send_body(Header header, Transfer& transfer) {
   }
   Flight& flight = launch(&transfer, {transfer.data, transfer.bytes});
   flight.is_movable = !is_remote_;
+  flight.region = flight.is_movable ? nullptr : site_.regions.around(flight.data);
   send(flight, header, UCP_AM_SEND_FLAG_RNDV);
 }
 
@@ -209,6 +215,7 @@ void Endpoint::receive_body(void* announcement, Transfer& transfer) {
   flight.is_receive = true;
   flight.header.kind = MessageKind::body;
   flight.is_movable = !is_remote_ || medium_ != Medium::rdma;
+  flight.region = flight.is_movable ? nullptr : site_.regions.around(flight.data);
   Operands operands(flight, site_.movable);
   operands.parameters.cb.recv_am = [](void* request, ucs_status_t status, std::size_t,
                                       void* ended) { on_ended(request, status, ended); };

@@ -22,6 +22,7 @@ struct Site {
   TcpSockets sockets{worker.listeners()};
   std::vector<Endpoint*> backlogged = {};  // Those whose send queue may not be empty.
   std::uint64_t progress_calls = 0;
+  Regions regions = {};
 
   // What a peer's Endpoint needs: the number of listeners, their keys, and UCX's own address.
   std::vector<std::byte> address() const;

@@ -3,6 +3,7 @@
 #include <ucp/api/ucp.h>
 
 #include "components/tl/ucp/protocol.h"
+#include "components/tl/ucp/regions.h"
 
 namespace stretto::ucp {
 
@@ -21,6 +22,7 @@ struct Flight : Pooled, Pinned {
   Transfer* transfer;  // Null if none waits for the flight.
   Bytes data;
   PooledArray<std::byte> own_data;
+  Regions::Handle region;  // Only if UCX is given the address of `data`.
   Header header{};
   bool is_receive = false;
   bool is_movable = false;  // UCX sees it through the MovableDatatype.

@@ -8,6 +8,7 @@
 #include "config/core_settings.h"
 #include "core/context.h"
 #include "core/entry_point.h"
+#include "core/registrar.h"
 
 namespace stretto::ucp {
 namespace {
@@ -16,7 +17,7 @@ constexpr BytesSetting eager_limit{
     "TL_UCP_EAGER_LIMIT",
     "auto",
     "The longest message that is sent before its receiver has asked for it. auto is 8k inside a "
-    "node, 32k over RDMA and 128k over TCP.",
+    "node, 32k over RDMA and 128k over TCP, where that is also the most.",
     {.most = 16 * mib, .automatic = true}};
 
 constexpr SecondsSetting linger{
@@ -44,10 +45,11 @@ class UcpTeam final : public TransportTeam {
   ChannelTeam channels_;
 };
 
-class UcpContext final : public TransportContext {
+class UcpContext final : public TransportContext, public Registrar {
  public:
-  UcpContext(Context& context, const TuningSettings& tuning)
+  UcpContext(Context& context, const Logger& log, const TuningSettings& tuning)
       : context_(context),
+        log_(log),
         wire_(open_worker(context.config(), TcpSends::queued), context.self(),
               context.config().get(eager_limit), context.config().get(linger),
               static_cast<std::uint32_t>(context.counter_start())),
@@ -64,6 +66,17 @@ class UcpContext final : public TransportContext {
   Wire* wire() override { return &wire_; }
   void tend() override { wire_.tend(); }
 
+  // Its messages come from host memory only.
+  std::shared_ptr<void> register_memory(Bytes range, MemoryKind kind) override {
+    try {
+      return kind == MemoryKind::host ? wire_.register_memory(range) : nullptr;
+    } catch (const Error& error) {
+      // It may be read-only, or too large to lock as a whole.
+      log_.info("each message will register its own part: {}", error.what());
+      return nullptr;
+    }
+  }
+
   std::unique_ptr<Courier> open_courier() override {
     return ucp::open_courier(open_worker(context_.config(), TcpSends::direct));
   }
@@ -74,6 +87,7 @@ class UcpContext final : public TransportContext {
 
  private:
   Context& context_;
+  const Logger& log_;
   UcpWire wire_;
   const TuningSettings& tuning_;
 };
@@ -94,8 +108,8 @@ class UcpTransport final : public Transport {
 
   bool carries_messages() const override { return true; }
 
-  std::unique_ptr<TransportContext> open(Context& context, const Logger& /*log*/) const override {
-    return std::make_unique<UcpContext>(context, tuning_);
+  std::unique_ptr<TransportContext> open(Context& context, const Logger& log) const override {
+    return std::make_unique<UcpContext>(context, log, tuning_);
   }
 
  private:

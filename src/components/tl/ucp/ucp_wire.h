@@ -15,6 +15,9 @@ class UcpWire final : public Wire, Pinned {
   ~UcpWire() override;
 
   std::vector<std::byte> address() const { return site_.address(); }
+  std::shared_ptr<void> register_memory(Bytes range) {
+    return site_.regions.add(site_.worker, range);
+  }
 
   bool send_at_once(const Peer& to, const Envelope& envelope, ConstBytes data) override {
     return connection_to(to).send_at_once(to, envelope, data);

@@ -125,7 +125,7 @@ Medium medium_of(ucp_ep_h endpoint) {
 
 Worker::Worker(const std::string& env_prefix, const std::string& devices, TcpSends tcp_sends) {
   require_spare_resources();
-  context_.reset(open_context(env_prefix, devices, /*has_tcp=*/true));
+  context_.reset(open_context(env_prefix, devices, /*has_tcp=*/true), Cleanup{});
   const std::string resources = printed(ucp_context_print_info, context());
   // The kernel would end the process with SIGXFSZ.
   if (resources.find(" posix/") != std::string::npos && file_size_limit() < 8 * mib) {
@@ -138,7 +138,7 @@ Worker::Worker(const std::string& env_prefix, const std::string& devices, TcpSen
   const bool forbids_zero_copy = has_tcp && tcp_sends == TcpSends::direct && !names_rdma(resources);
   if (!has_tcp || forbids_zero_copy) {
     context_.reset();
-    context_.reset(open_context(env_prefix, devices, has_tcp, forbids_zero_copy));
+    context_.reset(open_context(env_prefix, devices, has_tcp, forbids_zero_copy), Cleanup{});
   }
 
   const std::vector<Listener> earlier = find_listeners();

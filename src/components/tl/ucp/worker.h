@@ -44,6 +44,7 @@ class Worker {
   Worker(const std::string& env_prefix, const std::string& devices, TcpSends tcp_sends);
 
   ucp_context_h context() const { return context_.get(); }
+  std::shared_ptr<ucp_context> shared_context() const { return context_; }
   ucp_worker_h get() const { return worker_.get(); }
   std::vector<std::byte> address() const;
   // The Listener::key of each socket on which it accepts TCP connections.
@@ -62,11 +63,21 @@ class Worker {
   // Leaves UCX's objects to the end of the process. Unless polled, they do nothing.
   void abandon() {
     static_cast<void>(worker_.release());
-    static_cast<void>(context_.release());
+    std::get_deleter<Cleanup>(context_)->is_abandoned = true;
   }
 
  private:
-  std::unique_ptr<ucp_context, void (*)(ucp_context_h)> context_{nullptr, ucp_cleanup};
+  struct Cleanup {
+    void operator()(ucp_context_h context) const {
+      if (!is_abandoned) {
+        ucp_cleanup(context);
+      }
+    }
+
+    bool is_abandoned = false;
+  };
+
+  std::shared_ptr<ucp_context> context_;
   std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucp_worker_destroy};
   std::vector<std::uint64_t> listeners_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/context.h"
 #include "memory/copy.h"
 
 namespace stretto::test {
@@ -58,6 +59,8 @@ bool Port::loses(const Peer& to, const Envelope& envelope) {
          (broken_ && broken_->first == rank_of(to) && broken_->second.matches(envelope));
 }
 
+bool Port::is_off_limits() const { return context_->on_progress_thread(); }
+
 void Port::take_step() {
   if (trap_.second && trap_.first-- == 0) {
     std::exchange(trap_.second, nullptr)();
@@ -89,7 +92,9 @@ void Port::notice_deaths() {
 
 // Notices draw no random number, since when they are sent depends on the clock.
 bool Port::notify(const Peer& to, const Notice& notice) {
-  if (Port& receiver = network_.port(rank_of(to)); receiver.is_dead_) {
+  if (is_off_limits()) {
+    unsent_notices_.emplace_back(to, notice);
+  } else if (Port& receiver = network_.port(rank_of(to)); receiver.is_dead_) {
     listener->hear_of_broken_connection(to.id, "it died");
   } else if (!is_dead_) {
     receiver.notices_.push_back(notice);
@@ -98,6 +103,12 @@ bool Port::notify(const Peer& to, const Notice& notice) {
 }
 
 void Port::collect_notices() {
+  if (is_off_limits()) {
+    return;
+  }
+  for (const auto& [to, notice] : std::exchange(unsent_notices_, {})) {
+    notify(to, notice);
+  }
   for (const Notice& notice : std::exchange(notices_, {})) {
     network_.events_ += notice.team != 0 && notice.must_arrive() ? 1 : 0;
     listener->hear(notice);
@@ -105,6 +116,9 @@ void Port::collect_notices() {
 }
 
 void Port::sift() {
+  if (is_off_limits()) {
+    return;
+  }
   unexpected_.remove_if([this](const SharedMessage& message) {
     const std::uint64_t sender = network_.port(message->from).id_;
     return listener->rejects(sender, message->envelope) && message->send == nullptr;
@@ -254,6 +268,9 @@ void Port::cancel(Transfer& transfer) noexcept {
 }
 
 void Port::poll() {
+  if (is_off_limits()) {
+    return;
+  }
   collect_notices();
   if (network_.has_dead_) {
     notice_deaths();

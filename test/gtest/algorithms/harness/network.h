@@ -87,6 +87,8 @@ class Port final : public Wire, Pinned {
   Rank rank_of(const Peer& peer) const { return rank_of_peer_.at(peer.index); }
   void later(std::function<void()> action) { actions_.push_back(std::move(action)); }
 
+  // The network has no lock, so a progress thread gets nothing from it and its notices wait.
+  bool is_off_limits() const;
   void take_step();
   void notice_deaths();
   bool loses(const Peer& to, const Envelope& envelope);
@@ -110,6 +112,7 @@ class Port final : public Wire, Pinned {
   std::optional<std::pair<Rank, Envelope>> broken_;
   SentTraffic sent_;
   std::vector<Notice> notices_;
+  std::vector<std::pair<Peer, Notice>> unsent_notices_;
   std::pair<std::uint64_t, std::function<void()>> trap_;
   bool is_dead_ = false;
 };

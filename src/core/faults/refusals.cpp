@@ -1,0 +1,102 @@
+#include "core/faults/refusals.h"
+
+#include <algorithm>
+
+#include "base/clock.h"
+
+namespace stretto {
+namespace {
+
+constexpr double seconds_for_a_retry = 3;
+constexpr std::size_t most_series_kept = 16;
+
+}  // namespace
+
+void Refusals::add(std::uint64_t lane, const LaneCounters& next, std::uint32_t live_requests,
+                   const Error& cause) {
+  Lane& own = lanes_[lane];
+  if (!own.pending || own.latest.back().position.call != next.call) {
+    if (own.latest.size() == most_series_kept) {
+      own.latest.erase(own.latest.begin());
+    }
+    own.latest.push_back({next, 0, 0});
+  }
+  Series& series = own.latest.back();
+  series.live_requests = std::max(series.live_requests, live_requests);
+  ++series.count;
+  outside_ordered_lane_ += lane != 0 ? 1 : 0;
+  pending_ += own.pending ? 0 : 1;
+  own.pending = cause;
+  own.refused_at = now();
+}
+
+void Refusals::settle(std::uint64_t lane) {
+  if (const auto found = lanes_.find(lane); found != lanes_.end() && found->second.pending) {
+    found->second.pending.reset();
+    --pending_;
+  }
+}
+
+std::optional<Notice> Refusals::answer(const Notice& stall, const LaneCounters& next,
+                                       bool has_captured) const {
+  const auto found = lanes_.find(stall.lane);
+  if (found == lanes_.end() || !found->second.pending) {
+    return std::nullopt;
+  }
+  const Lane& own = found->second;
+  const Series& series = own.latest.back();
+  // Persistent requests let a rank go on without another init.
+  const bool has_gone_on = next.call - series.position.call > series.live_requests;
+  if (has_gone_on || now() < own.refused_at + seconds_for_a_retry ||
+      !lies_ahead(stall, next, has_captured)) {
+    return std::nullopt;
+  }
+  Notice refusal{.kind = Notice::Kind::refusal,
+                 .has_captured = has_captured,
+                 .status = own.pending->status(),
+                 .team = stall.team,
+                 .sequence = series.position.call,
+                 .envelope = series.position.envelope,
+                 .live_requests = series.live_requests,
+                 .refusals = series.count,
+                 .refusals_in_team = outside_ordered_lane_,
+                 .lane = stall.lane};
+  refusal.set_text(own.pending->what());
+  return refusal;
+}
+
+bool Refusals::lacks(const Notice& refusal, bool has_captured) const {
+  // Where all ranks refuse an exchange of messages, each does so in the lane of its own first one.
+  if (refusal.lane != 0 && outside_ordered_lane_ >= refusal.refusals_in_team) {
+    return false;
+  }
+  const auto found = lanes_.find(refusal.lane);
+  if (found == lanes_.end()) {
+    return true;
+  }
+  const bool by_envelopes = goes_by_envelopes(refusal, has_captured);
+  const auto start_of = [&](const Series& series) {
+    return by_envelopes ? series.position.envelope : series.position.call;
+  };
+  const std::uint32_t first = by_envelopes ? refusal.envelope : refusal.sequence;
+  const std::vector<Series>& latest = found->second.latest;
+  if (latest.size() == most_series_kept && !precedes(start_of(latest.front()), first)) {
+    return false;  // It may have been forgotten.
+  }
+  std::uint32_t count = 0;
+  for (const Series& series : latest) {
+    if (!precedes(start_of(series) + series.live_requests, first) &&
+        !precedes(first + refusal.live_requests, start_of(series))) {
+      count += series.count;
+    }
+  }
+  return count < refusal.refusals;
+}
+
+bool Refusals::has_run_of(const Notice& stall, bool has_captured) const {
+  return !stall.is_held_back && std::ranges::any_of(runs_, [&](const Record& run) {
+    return is_about(stall, run, has_captured);
+  });
+}
+
+}  // namespace stretto

@@ -1,0 +1,54 @@
+// The calls that this rank has refused on one team, in which its peers may be waiting.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "core/faults/history.h"
+#include "core/faults/notice.h"
+
+namespace stretto {
+
+// A refused init takes no number, and harms nothing if all ranks refuse it or a retry follows. So
+// the refuser only answers a peer that waits, and that peer looks whether it refused the call too.
+class Refusals {
+ public:
+  // `live_requests` may yet be posted ahead of the refused call.
+  void add(std::uint64_t lane, const LaneCounters& next, std::uint32_t live_requests,
+           const Error& cause);
+  // A later init in the lane has succeeded.
+  void settle(std::uint64_t lane);
+  bool any_pending() const { return pending_ != 0; }
+
+  // Nothing unless the stall may be due to a refusal that has had time to be retried.
+  std::optional<Notice> answer(const Notice& stall, const LaneCounters& next,
+                               bool has_captured) const;
+  // Whether this rank surely did not make the refusal that a peer has answered with.
+  bool lacks(const Notice& refusal, bool has_captured) const;
+
+  // For a run that has ended with RunRefused. It has taken its number.
+  void add_run(const Record& record) { runs_.push_back(record); }
+  bool has_run_of(const Notice& stall, bool has_captured) const;
+
+ private:
+  // Refusals in a row.
+  struct Series {
+    LaneCounters position;
+    std::uint32_t live_requests;
+    std::uint32_t count;
+  };
+
+  struct Lane {
+    std::vector<Series> latest;    // Oldest first.
+    std::optional<Error> pending;  // The cause of the last, until it is settled.
+    double refused_at = 0;
+  };
+
+  std::uint32_t pending_ = 0;
+  std::uint64_t outside_ordered_lane_ = 0;
+  std::unordered_map<std::uint64_t, Lane> lanes_;
+  std::vector<Record> runs_;
+};
+
+}  // namespace stretto
