@@ -9,6 +9,7 @@
 #include "config/core_settings.h"
 #include "core/context.h"
 #include "core/directory.h"
+#include "core/faults/lookout.h"
 #include "core/team.h"
 
 namespace stretto {
@@ -53,7 +54,13 @@ Rank leader_of(const Team& team) {
 Steps pass_down(Team& relay, Envelope envelope, TeamKeys::Terms& terms) {
   Channel channel = relay.service_channel(envelope);
   if (channel.rank() > 0) {
-    channel.receive((channel.rank() - 1) / fan_out, bytes_of(terms));
+    const auto parent = static_cast<Rank>((channel.rank() - 1) / fan_out);
+    channel.receive(parent, bytes_of(terms));
+    // Without a key this rank hears no news of the team, so it must notice a silent node itself.
+    if (const Peer& peer = relay.peer(parent);
+        peer.location.node != relay.context().self().location.node) {
+      relay.context().lookout().peers().keep_eye_on(peer);
+    }
     co_await channel.wait();
   }
   const std::uint64_t first = channel.rank() * fan_out + 1;

@@ -271,7 +271,11 @@ def test_lazy_biases_scales_and_zeros_equal_their_resolved_copies(world, name):
     def zeroed(tensor):
         return torch._efficientzerotensor(tensor.shape, dtype=tensor.dtype, device=tensor.device)
 
-    for lazy, plain in [(negated, torch.clone), (zeroed, torch.zeros_like)]:
+    def expanded(tensor):
+        return tensor.new_ones(()).expand_as(tensor)
+
+    forms = [(negated, torch.clone), (zeroed, torch.zeros_like), (expanded, torch.ones_like)]
+    for lazy, plain in forms:
         expected = results(plain(batch.x), plain(batch.weights))
         for one, other in zip(results(lazy(batch.x), lazy(batch.weights)), expected, strict=True):
             assert_equal(one, other)

@@ -144,7 +144,7 @@ def refuse(world):
         for call, cause in [
             (lambda: dist.all_reduce(bad, group=alone), "expanded"),
             (lambda: dist.all_reduce(bad, group=retried), "expanded"),
-            (lambda: dist.send(good.to_sparse(), 0, message, tag=7), "dense"),
+            (lambda: dist.recv(bad, 0, message, tag=7), "expanded"),
             (lambda: ep.dispatch(torch.ones(3, 8), plan), "has shape"),
         ]:
             with pytest.raises(ValueError, match=cause):
@@ -157,11 +157,11 @@ def refuse(world):
 
     if world.rank == 0:
         summing = dist.all_reduce(good, group=alone, async_op=True)
-        receiving = dist.irecv(torch.empty(4), 1, message, tag=7)
+        sending = dist.isend(torch.ones(1 << 22), 1, message, tag=7)
         for call, cause in [
             (lambda: ep.dispatch(torch.ones(4, 8), plan), "x has shape"),
             (summing.wait, "an expanded tensor"),
-            (receiving.wait, "Stretto takes dense"),
+            (sending.wait, "an expanded tensor"),
         ]:
             with pytest.raises(dist.DistBackendError, match=rf"rank 1 .* refused .*: {cause}"):
                 call()

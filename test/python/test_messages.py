@@ -20,6 +20,17 @@ def test_messages_match_by_tag(world):
             assert (tensor == tag).all()
 
 
+@pytest.mark.ranks(2, devices=["cpu"])
+def test_an_empty_receive_waits_for_its_sender(world):
+    if world.rank == 1:
+        work = dist.irecv(torch.empty(0), 0)
+        assert not work.is_completed()
+    dist.barrier(world.gloo)
+    if world.rank == 0:
+        work = dist.isend(torch.empty(0), 1)
+    work.wait()
+
+
 @pytest.mark.ranks(3)
 def test_long_messages_around_a_ring(world):
     after, before = (world.rank + 1) % world.size, (world.rank - 1) % world.size

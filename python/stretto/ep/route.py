@@ -85,6 +85,11 @@ def _empty_scales(
     return empty_on(device, (items, round_up(rows, 4)), dtype)[:, :rows].T
 
 
+def _readable_scales(scales: torch.Tensor) -> torch.Tensor:
+    """The library takes two strides of zero, as an expanded number has, for those of dense rows."""
+    return resolved(scales) if any(scales.stride()) else dense(scales)
+
+
 _noting_refusals = noting_refusals(lambda route, *_, **__: route.team)
 
 
@@ -226,7 +231,7 @@ class Route:
             split,
             x=dense(x),
             cast=cast,
-            scales=None if scales is None else resolved(scales),
+            scales=None if scales is None else _readable_scales(scales),
             weights=self._checked_weights(weights),
             recv_x=room.rows,
             recv_scales=room.scales,

@@ -134,8 +134,17 @@ void StallWatch::compare(Team& team, const Notice& stall) const {
     }
   }
   for (const Record& own : records) {
-    if (is_about(stall, own, team.has_captured()) && fingerprint_of(own) != stall.fingerprint) {
+    if (!is_about(stall, own, team.has_captured())) {
+      continue;
+    }
+    if (fingerprint_of(own) != stall.fingerprint) {
       fail_for(describe_arguments(own));
+    } else if (own.has_envelope && stall.has_envelope && own.envelope != stall.envelope) {
+      team.fail(
+          {UCC_ERR_INVALID_PARAM,
+           fmt::format("the ranks' arguments differ before call #{}: one of {} and {} "
+                       "passed no data where the other passed some",
+                       stall.sequence, team.describe(stall.rank), team.describe(team.rank()))});
     }
   }
   if (const LaneCounters& next = team.counters_of(stall.lane);

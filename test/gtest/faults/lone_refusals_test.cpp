@@ -125,7 +125,8 @@ TEST(LoneRefusal, FailsTheRanksThatWaitInTheCall) {
     // The root only sends in the refused call, and waits in the next.
     ucc_team_h spreading = cases.new_team();
     const ucc_coll_args_t bcast = call_of(UCC_COLL_TYPE_BCAST, cases.value());
-    add(spreading, barrier, "NULL", [=](ucc_team_h team) { refuse(without_buffer(bcast), team); });
+    add(spreading, barrier, "NULL",
+        [&](ucc_team_h team) { member.run(without_buffer(bcast), team); });
     ucc_team_h pair = cases.new_team();
     meet(member.oob());
 
