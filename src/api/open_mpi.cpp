@@ -22,10 +22,11 @@ std::optional<std::uint64_t> global_communicator_id(const ucc_ep_map_t& map) {
 
   const auto name_of =
       reinterpret_cast<const char* (*)(const void*)>(dlsym(scope, "ompi_comm_print_cid"));
-  const void* const world = dlsym(scope, "ompi_mpi_comm_world");
+  // The object itself may have been copied into the program when that was loaded.
+  const auto* world = static_cast<const void* const*>(dlsym(scope, "ompi_mpi_comm_world_addr"));
   // An object of Open MPI's begins with the address of its class.
   if (name_of == nullptr || world == nullptr || map.cb.cb_ctx == nullptr ||
-      std::memcmp(map.cb.cb_ctx, world, sizeof(void*)) != 0) {
+      std::memcmp(map.cb.cb_ctx, *world, sizeof(void*)) != 0) {
     return std::nullopt;
   }
   const std::string_view name = name_of(map.cb.cb_ctx);

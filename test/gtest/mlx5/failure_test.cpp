@@ -234,7 +234,7 @@ TEST_F(Mlx5Failure, CallsThatDifferFailOnEveryRank) {
       bool found_by_a_leader = false;
       for (unsigned attempt = 0; attempt < 10 && !found_by_a_leader; ++attempt) {
         const Subteam team(self);
-        Alltoall call(team, odd_one ? 0 : 8);
+        Alltoall call(team, odd_one ? 4 : 8);
         call.post();
         EXPECT_EQ(call.wait(), UCC_ERR_INVALID_PARAM);
         found_by_a_leader = self.anywhere(log.lines_with(finding) != 0);
