@@ -230,7 +230,8 @@ class Sorter {
       }
     }
     dropped = warp_sum(dropped);
-    if (dropped != 0 && lane() == 0) [[unlikely]] {
+    // A masked rank has named no capacity.
+    if (dropped != 0 && lane() == 0 && arrangement.capacity != 0) [[unlikely]] {
       atomicMax(&all_[index_.overflow()], rank + 1);
     }
     if (reports && lane() == 0) {
