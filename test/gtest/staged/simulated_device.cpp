@@ -167,6 +167,7 @@ class OwnLaneTask final : public Task {
   }
 
   bool follows_stream() const override { return true; }
+  bool runs_on_device() const override { return true; }
   bool runs_unattended() const override { return staged_->runs_unattended(); }
   bool close() noexcept override { return staged_->close(); }
 
