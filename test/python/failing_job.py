@@ -183,7 +183,9 @@ def trial(seed, device_type, folder):
     struck, steps[size] = time.monotonic(), max(steps[:size]) + 20
     survivors = [rank for rank in range(size) if rank != victim]
     codes = [wait_for(pids[rank], struck + 100) for rank in survivors]
-    print(f"{seed}\t{name}\t{size} ranks\t{blow.name}\t{time.monotonic() - struck:.2f} s", flush=True)
+    print(
+        f"{seed}\t{name}\t{size} ranks\t{blow.name}\t{time.monotonic() - struck:.2f} s", flush=True
+    )
     wait_for(pids[victim], 0)
 
     logs = [(folder / f"log{rank}").read_text() for rank in survivors]
