@@ -1,4 +1,4 @@
-"""GPU memory goes back to the device. Each test has processes of its own, and needs the GPU alone."""
+"""GPU memory goes back to the device. Each test has its own processes, and needs the GPU alone."""
 
 import gc
 import os
