@@ -1,6 +1,9 @@
 // Calls that wait for a rank that will never make them, though it has not died.
 #include <unistd.h>
 
+#include <csignal>
+
+#include "build_config.h"
 #include "faults/outcomes.h"
 #include "support/processes.h"
 
@@ -30,6 +33,34 @@ TEST(Absence, AReceiveFailsOnceItsSenderHasLetGoOfTheTeam) {
       ucc_team_destroy(team);
     }
     EXPECT_EQ(member.run(barrier), UCC_OK);
+  });
+}
+
+// Rank 2 is no neighbour of the leader, and no other rank begins the team.
+TEST(Absence, ARankThatAwaitsItsTeamsKeyNoticesASilentLeader) {
+#ifndef HAVE_UCX
+  GTEST_SKIP() << "this build has no transport between nodes";
+#endif
+  const MemberOptions options{.settings = {{"NODE_MAP", "a,b,c,d"},
+                                           {"PEER_TIMEOUT", "1s"},
+                                           {"SETUP_TIMEOUT", "20s"},
+                                           {"LOG_LEVEL", "fatal"}},
+                              .defers_team = true};
+  on_processes(4, options, [](Member& member) {
+    const pid_t leader = pid_of_rank(member.oob(), 0);
+    meet(member.oob());
+    if (member.rank() == 2) {
+      kill(leader, SIGSTOP);
+      ucc_status_t status = UCC_OK;
+      try {
+        member.make_team(all_ranks_with_id(4, 1));
+      } catch (const launch::StatusError& error) {
+        status = error.status;
+      }
+      kill(leader, SIGCONT);
+      EXPECT_EQ(status, UCC_ERR_IO_ERROR);
+    }
+    meet(member.oob());
   });
 }
 
