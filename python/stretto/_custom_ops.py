@@ -1,13 +1,28 @@
 """What torch's compiler must know of every call in which the ranks meet."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch._inductor.virtualized import V
 from torch._library.custom_ops import CustomOpDef
 from torch._library.effects import EffectType
+from torch.utils._ordered_set import OrderedSet
 
 Function = Callable[..., object]
+
+
+class _EarlierEffects(dict[str, OrderedSet[str]]):
+    """Inductor files what an op with an effect must follow under the name of its buffer, and looks
+    it up under that of its operation. It then reorders such ops, and not alike on all ranks."""
+
+    def __init__(self, graph: Any) -> None:
+        super().__init__(graph.additional_star_deps)
+        self._operations = graph.name_to_op
+
+    def __missing__(self, name: str) -> OrderedSet[str]:
+        buffer = getattr(self._operations.get(name), "name", None)
+        return self.setdefault(name, self.get(buffer or name, OrderedSet()))
 
 
 def collective_op(name: str, fake: Function) -> Callable[[Function], CustomOpDef]:
@@ -17,6 +32,8 @@ def collective_op(name: str, fake: Function) -> Callable[[Function], CustomOpDef
         # Inductor's CUDA graphs must own every tensor, and it overlooks the tag that would exempt
         # an op with an effect. It calls this as it lowers the op.
         V.graph.disable_cudagraphs_reason = f"stretto::{name}"
+        if hasattr(V.graph, "additional_star_deps"):
+            V.graph.additional_star_deps = _EarlierEffects(V.graph)
         return fake(*arguments)
 
     def define(function: Function) -> CustomOpDef:
