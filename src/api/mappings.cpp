@@ -1,11 +1,9 @@
 #include "api/mappings.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "api/buffer_reader.h"
+#include "base/process.h"
 #include "core/registrar.h"
 
 namespace stretto::api {
@@ -21,12 +19,6 @@ std::vector<Bytes> segments_of(const ucc_mem_map_params_t& params) {
                           BufferReader::bytes_in(segment.len, 1));
   }
   return segments;
-}
-
-// An asynchronous msync does nothing, except to fail if a page is not mapped.
-bool is_mapped(Bytes range) {
-  const std::size_t skew = address_of(range.data()) % getpagesize();
-  return msync(range.data() - skew, skew + range.size(), MS_ASYNC) == 0;
 }
 
 // Null if no segment holds all of `part`.

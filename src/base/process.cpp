@@ -1,8 +1,10 @@
 #include "base/process.h"
 
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -26,6 +28,20 @@ std::uint64_t random_id() {
     fail_with_errno("drawing a random number");
   }
   return id;
+}
+
+// An asynchronous msync does nothing, except to fail if a page is not mapped.
+bool is_mapped(ConstBytes range) {
+  const std::size_t skew = reinterpret_cast<std::uintptr_t>(range.data()) % getpagesize();
+  return msync(const_cast<std::byte*>(range.data()) - skew, skew + range.size(), MS_ASYNC) == 0;
+}
+
+bool is_only_reserved(const void* address) {
+  std::byte copy{};
+  const iovec to{&copy, 1};
+  const iovec from{const_cast<void*>(address), 1};
+  return is_mapped({static_cast<const std::byte*>(address), 1}) &&
+         process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT;
 }
 
 namespace {

@@ -17,7 +17,12 @@ STRETTO_EXPORT std::uint64_t random_id();
 // Whether another process of this node has ended, even if its parent has not collected it yet.
 STRETTO_EXPORT bool has_exited(pid_t process);
 
-// The same question, asked again and again. It is not misled when the process id is reused.
+// Whether all of it is in this process's address space, with whatever access.
+bool is_mapped(ConstBytes range);
+// Whether the address is, but the CPU may not read there.
+STRETTO_EXPORT bool is_only_reserved(const void* address);
+
+// As `has_exited`, to be asked again and again. It is not misled when the process id is reused.
 class ProcessWatch {
  public:
   explicit ProcessWatch(pid_t process) : process_(process) {}

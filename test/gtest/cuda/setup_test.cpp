@@ -100,6 +100,30 @@ TEST_F(CudaSetup, HostMemoryThatClaimsToBeCudaIsRefused) {
   });
 }
 
+TEST_F(CudaSetup, AGraphsOwnAllocationIsAccepted) {
+  on_processes(2, {}, [](Member& member) {
+    cudaStream_t stream = use_gpu(member);
+    const StreamEngine engine(member, stream);
+    const Alltoall call(member, {kib});
+    call.check(0, stream);
+    const auto graph = capture(stream, [&] {
+      ucc_coll_args_t args = call.args();
+      void* copy = nullptr;
+      must(cudaMallocAsync(&copy, 2 * kib, stream));
+      must(cudaMemcpyAsync(copy, args.src.info.buffer, 2 * kib, cudaMemcpyDefault, stream));
+      args.src.info.buffer = copy;
+      args.src.info.mem_type = UCC_MEMORY_TYPE_CUDA;
+      ucc_coll_req_h request = call.init(args);
+      engine.post(request);
+      launch::check(ucc_collective_finalize(request), "finalize");
+      must(cudaFreeAsync(copy, stream));
+    });
+    call.fill(1, stream);
+    must(cudaGraphLaunch(graph.get(), stream));
+    call.verify(1, stream);
+  });
+}
+
 TEST_F(CudaSetup, MoreMemoryThanTheGpuHasIsRefused) {
   on_processes(1, {}, [](Member& member) {
     use_gpu(member);

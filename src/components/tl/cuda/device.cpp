@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/process.h"
 #include "components/tl/cuda/kernels/collective.h"
 #include "components/tl/cuda/kernels/combine.h"
 #include "components/tl/cuda/kernels/dispatch.h"
@@ -44,6 +45,10 @@ void Device::require_reachable(const void* pointer, std::string_view name) const
     return;
   }
   const std::optional<PointerFacts> facts = inspect(pointer);
+  // What cudaMallocAsync gives a graph is only a reservation until the graph runs.
+  if (!facts && is_only_reserved(pointer)) {
+    return;
+  }
   require(facts.has_value(), "{} is {}, which is not CUDA memory", name, pointer);
   require(facts->kind != MemoryKind::cuda || facts->device == ordinal_,
           "{} is on GPU {}, but this rank's first GPU call bound the team to GPU {}", name,

@@ -40,12 +40,10 @@ class Exchange : protected Mover<Port> {
   using Mover<Port>::session_;
 
   __device__ Exchange(const ExchangeParams& params, bool sums_rows)
-      : Mover<Port>(params.fabric),
+      : Mover<Port>(params.fabric, fresh(*params.table.plan_id)),
         exchange_(params),
         table_(params.table),
-        stages_own_rows_(sums_rows && !table_.by_rank) {
-    session_.follow_plan(fresh(*table_.plan_id));
-  }
+        stages_own_rows_(sums_rows && !table_.by_rank) {}
 
   __device__ void greet(const Offer<Port>& offer) {
     if (exchange_.lacks_buffers && *table_.rows != 0) [[unlikely]] {

@@ -10,12 +10,15 @@ namespace stretto::gpu {
 template <class Port>
 class Mover {
  protected:
-  __device__ explicit Mover(const Fabric& fabric)
+  // `plan_id` is loaded before the tile's fence, behind which it would be a second cache miss.
+  __device__ explicit Mover(const Fabric& fabric, std::uint32_t plan_id = 0)
       : fabric_(fabric),
         session_(fabric, reinterpret_cast<Attendee*>(after_tiles() + mover_warps)),
         tile_(shared_memory() + warp_in_block() * fabric.tile_bytes,
               after_tiles() + warp_in_block(), fabric.bulk_copies),
-        ports_(reinterpret_cast<Port*>(after_tiles() + mover_warps + fabric.ranks)) {}
+        ports_(reinterpret_cast<Port*>(after_tiles() + mover_warps + fabric.ranks)) {
+    session_.follow_plan(plan_id);
+  }
 
   __device__ bool hear(const Offer<Port>& offer) {
     session_.hear_greetings(offer, ports_);

@@ -64,7 +64,8 @@ class Sorter {
       arrange_by_expert();
       __syncthreads();
     }
-    if (block() == 0 && warp_in_block() == plan_warps - 1) {
+    // The first and last warps have reports of their own to write.
+    if (block() == 0 && warp_in_block() == plan_warps - 2) {
       report_faults();
     }
     assign();
