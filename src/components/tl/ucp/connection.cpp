@@ -155,6 +155,9 @@ void Connection::arrive(const Header& header, Bytes payload) {
     has_been_heard_ = true;
     site_.sockets.note_new_socket();
   }
+  if (endpoint_) {
+    endpoint_->note_arrival();
+  }
   switch (header.kind) {
     case MessageKind::whole:
     case MessageKind::offer:

@@ -62,6 +62,7 @@ class Endpoint : Pinned {
   // For the send queue. Returns false, having done nothing, if UCX has no room. `payload` is free
   // on return.
   bool send_segment(const Header& header, ConstBytes payload, Transfer* transfer);
+  void note_arrival() { queue_.note_arrival(); }
   // Returns whether the send queue has nothing more to do.
   bool advance_send_queue() noexcept;
   // `announcement` is what UCX gave the message handler.

@@ -19,8 +19,10 @@ SendQueue::~SendQueue() {
 }
 
 void SendQueue::push(const Header& header, ConstBytes payload, Transfer* transfer) {
-  std::unique_ptr<Entry> entry(
-      new Entry{{}, header, payload, transfer, payload.size() > longest_without_trailer});
+  const bool is_long = payload.size() > longest_without_trailer;
+  unanswered_bytes_ += is_long ? payload.size() : 0;
+  const bool needs_trailer = is_long && unanswered_bytes_ > socket_room;
+  auto entry = std::make_unique<Entry>(Entry{{}, header, payload, transfer, needs_trailer});
   if (transfer == nullptr) {
     entry->copy_aside();
   }

@@ -17,6 +17,9 @@ class SendQueue : Pinned {
   // UCX keeps the part of a segment that the socket has no room for, and writes it during a later
   // progress. So a longer send than this ends only once UCX has taken a trailer behind it.
   static constexpr std::size_t longest_without_trailer = 8 * kib;
+  // A trailer costs as much as a message. It is spared for as many bytes as a new socket has room
+  // for, counted from when the peer was last heard and so was reading.
+  static constexpr std::size_t socket_room = 32 * kib;
 
   ~SendQueue();
 
@@ -25,6 +28,7 @@ class SendQueue : Pinned {
   // `payload` is copied if there is no transfer. That of a `fragment` is a whole body.
   void push(const Header& header, ConstBytes payload, Transfer* transfer);
   void advance(Endpoint& endpoint);
+  void note_arrival() { unanswered_bytes_ = 0; }
 
   // Lets go of the transfer, if it is here. If this throws, nothing more may be sent.
   void withdraw(const Transfer& transfer);
@@ -47,6 +51,7 @@ class SendQueue : Pinned {
 
   Queue<Entry> messages_;  // They overtake bodies.
   Queue<Entry> bodies_;
+  std::size_t unanswered_bytes_ = 0;
 };
 
 }  // namespace stretto::ucp
