@@ -15,7 +15,7 @@ check_PROGRAMS =
 check_LTLIBRARIES =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = autogen.sh README.md CHANGELOG.md docs contrib .ci .clang-format .clang-tidy
+EXTRA_DIST = autogen.sh README.md CHANGELOG.md LICENSE docs contrib .ci .clang-format .clang-tidy
 
 componentdir = $(libdir)/ucc
 component_LTLIBRARIES =
