@@ -39,12 +39,12 @@ class Pipeline {
     }
   }
 
-  void fold_arrivals() {
-    if (folding_) {
+  void reduce_arrivals() {
+    if (reducing_) {
       const bool is_root = !tree_.parent();
-      terms_.fold_keeping_loans(is_root ? pieces_.of(dst_, *folding_) : partial(*folding_),
-                                is_root);
-      folding_.reset();
+      terms_.reduce_keeping_loans(is_root ? pieces_.of(dst_, *reducing_) : partial(*reducing_),
+                                  is_root);
+      reducing_.reset();
     }
   }
 
@@ -74,7 +74,7 @@ class Pipeline {
       for (const Rank child : tree_.children()) {
         terms_.borrow(child, own.size());
       }
-      folding_ = piece;
+      reducing_ = piece;
     }
   }
 
@@ -100,7 +100,7 @@ class Pipeline {
   Pieces pieces_;
   Partition spares_;
   Terms terms_;
-  std::optional<std::size_t> folding_;
+  std::optional<std::size_t> reducing_;
 };
 
 Steps run_pipelines(Channel& channel, const Call& call, Flow flow, Rank root) {
@@ -111,8 +111,8 @@ Steps run_pipelines(Channel& channel, const Call& call, Flow flow, Rank root) {
     first.start_transfers(tick);
     second.start_transfers(tick);
     co_await channel.arrivals();
-    first.fold_arrivals();
-    second.fold_arrivals();
+    first.reduce_arrivals();
+    second.reduce_arrivals();
     co_await channel.wait();
   }
 }

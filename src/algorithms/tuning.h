@@ -31,7 +31,7 @@ struct Tuning {
 
 // Declares a transport's TL_<NAME>_KN_RADIX, _BARRIER_KN_RADIX and _ALLTOALL_PAIRWISE_NUM_POSTS.
 // Keep it as a member of the Transport.
-class TuningSettings : Pinned {
+class TuningSettings : NonMovable {
  public:
   // `prefix` is such as "TL_UCP".
   explicit TuningSettings(std::string_view prefix, const Tuning& defaults = {});
@@ -42,7 +42,7 @@ class TuningSettings : Pinned {
   Tuning read(const Config& config) const;
 
  private:
-  struct Knob : Pinned {
+  struct Knob : NonMovable {
     Knob(std::string_view prefix, std::string_view suffix, std::string_view help, Rank fallback);
 
     const std::string name;

@@ -4,7 +4,7 @@
 #include "api/handles.h"
 #include "api/open_mpi.h"
 #include "api/translate.h"
-#include "core/staging/router.h"
+#include "core/staging/staging_selector.h"
 
 using namespace stretto;
 using namespace stretto::api;
@@ -28,9 +28,9 @@ constexpr std::uint64_t usual_fields = UCC_COLL_ARGS_FIELD_FLAGS | UCC_COLL_ARGS
 constexpr std::uint64_t usual_flags = call_flags & ~std::uint64_t{UCC_COLL_ARGS_FLAG_PERSISTENT};
 
 std::unique_ptr<Task> route(Translation translation, Team& team) {
-  Router* router = team.router();
-  return router != nullptr
-             ? router->make_task(std::move(translation.call), translation.kind_is_known)
+  StagingSelector* staging_selector = team.staging_selector();
+  return staging_selector != nullptr
+             ? staging_selector->make_task(std::move(translation.call), translation.kind_is_known)
              : team.make_task(std::move(translation.call));
 }
 
@@ -94,7 +94,7 @@ Task* make_task(const ucc_coll_args_t& args, ucc_team& handle, Team& team) {
   Team& team = *handle.team();
   const bool goes_on = is_open_mpi(handle.owner.config()) ||
                        (cause.status() == UCC_ERR_NOT_SUPPORTED && !handle.owner.thread_safe());
-  team.note_refusal(args != nullptr ? lane_of_refused(*args, team, handle.order) : 0, cause,
+  team.note_refusal(args != nullptr ? domain_of_refused(*args, team, handle.order) : 0, cause,
                     goes_on);
 }
 
@@ -111,7 +111,7 @@ Task* make_task(const ucc_coll_args_t& args, ucc_team& handle, Team& team) {
     try {
       ucc_coll_req_h& result = not_null(request, "request");
       Task* task = make_task(not_null(args, "args"), *team, formed);
-      formed.note_init(task->call().lane);
+      formed.note_init(task->call().domain);
       result = task;
       return UCC_OK;
     } catch (...) {

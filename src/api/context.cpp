@@ -1,7 +1,7 @@
 #include <sched.h>
 
 #include "api/handles.h"
-#include "core/directory.h"
+#include "core/bootstrap.h"
 
 using namespace stretto;
 using namespace stretto::api;
@@ -37,7 +37,7 @@ STRETTO_EXPORT ucc_status_t ucc_context_create(ucc_lib_h lib, const ucc_context_
       }
     } catch (...) {
       if (has_oob) {
-        Directory::decline(params->oob);
+        Bootstrap::decline(params->oob);
       }
       throw;
     }
@@ -47,7 +47,7 @@ STRETTO_EXPORT ucc_status_t ucc_context_create(ucc_lib_h lib, const ucc_context_
       made->type = params->type;
     }
     if (has_oob) {
-      Steps meeting = made->directory().meet(params->oob, made->directory().world);
+      Steps meeting = made->bootstrap().meet(params->oob, made->bootstrap().world);
       while (!meeting.advance()) {
         sched_yield();
       }
@@ -62,7 +62,7 @@ STRETTO_EXPORT ucc_status_t ucc_context_progress(ucc_context_h context) {
 
 STRETTO_EXPORT ucc_status_t ucc_context_get_attr(ucc_context_h context, ucc_context_attr_t* attr) {
   return guarded(__func__, [&] {
-    const ConstBytes address = context_of(context).directory().own_address();
+    const ConstBytes address = context_of(context).bootstrap().own_address();
     const MaskedWriter write{not_null(attr, "attr").mask};
     write(UCC_CONTEXT_ATTR_FIELD_TYPE, attr->type, context->type);
     write(UCC_CONTEXT_ATTR_FIELD_SYNC_TYPE, attr->sync_type, UCC_NO_SYNC_COLLECTIVES);

@@ -4,7 +4,7 @@
 
 #include "api/handles.h"
 #include "api/translate.h"
-#include "core/faults/lookout.h"
+#include "core/faults/watchdog.h"
 
 using namespace stretto;
 using namespace stretto::api;
@@ -36,7 +36,7 @@ STRETTO_EXPORT ucc_status_t stretto_team_abort(ucc_team_h team, const char* reas
     if (context.locks() && context.mutex().try_lock()) {
       const std::lock_guard held(context.mutex(), std::adopt_lock);
       const Context::Entered entered(context);
-      context.lookout().spread_news();
+      context.watchdog().spread_news();
     }
   });
 }
@@ -49,7 +49,7 @@ STRETTO_EXPORT ucc_status_t stretto_team_note_refusal(ucc_team_h team, const ucc
     require(number < 0 && number >= UCC_ERR_LAST, "{} is not the status of an error", number);
     not_null(reason, "reason");
     const Context::Entered entered(formed.context());
-    formed.note_refusal(args != nullptr ? lane_of_refused(*args, formed, team->order) : 0,
+    formed.note_refusal(args != nullptr ? domain_of_refused(*args, formed, team->order) : 0,
                         {status, reason});
   });
 }

@@ -22,7 +22,7 @@ struct MemoryHandle {
 };
 
 // The memory that a caller has mapped in one context. The caller has entered the context.
-class Mappings : Pinned {
+class Mappings : NonMovable {
  public:
   explicit Mappings(Context& context) : context_(context) {}
 

@@ -40,14 +40,14 @@ std::uint64_t RequestOrder::matching() const {
                  std::uint64_t{tags_decide()});
 }
 
-std::uint64_t RequestOrder::lane_of(const Call& call, bool has_tag) const {
+std::uint64_t RequestOrder::domain_of(const Call& call, bool has_tag) const {
   const bool by_init = !has_tag && (call.persistent ? persistent_ : plain_) == Match::by_init;
-  return by_init ? call.lane << 2 | init_order_lane : call.lane;
+  return by_init ? call.domain << 2 | init_order_domain : call.domain;
 }
 
 void RequestOrder::label(Call& call, bool has_tag, Team& team) const {
   const Match match = call.persistent ? persistent_ : plain_;
-  if (match == Match::by_post_and_init && call.lane == 0) {
+  if (match == Match::by_post_and_init && call.domain == 0) {
     call.signature += persistent_calls_;
   }
   if (has_tag) {
@@ -56,23 +56,23 @@ void RequestOrder::label(Call& call, bool has_tag, Team& team) const {
   require(match != Match::by_tag_only,
           "the team's ordering is INIT_AND_POST_UNORDERED, so every call needs a tag");
   if (match == Match::by_init) {
-    call.lane = lane_of(call, has_tag);
-    if (call.lane == init_order_lane) {
+    call.domain = domain_of(call, has_tag);
+    if (call.domain == init_order_domain) {
       // As in the ordered lane, a difference in a call that only sent shows in the next one.
       call.signature = static_cast<std::uint32_t>(mix(latest_signature_, call.signature));
     }
-    call.init_number = team.counters_of(call.lane).call;
+    call.init_number = team.counters_of(call.domain).call;
   }
 }
 
 void RequestOrder::count(const Call& call, Team& team) {
-  if (matches_by_init(call.lane)) {
-    ++team.counters_of(call.lane).call;
+  if (matches_by_init(call.domain)) {
+    ++team.counters_of(call.domain).call;
   }
-  if (call.lane == init_order_lane) {
+  if (call.domain == init_order_domain) {
     latest_signature_ = call.signature;
   }
-  persistent_calls_ += call.persistent && call.lane == 0 ? 1 : 0;
+  persistent_calls_ += call.persistent && call.domain == 0 ? 1 : 0;
 }
 
 }  // namespace stretto::api

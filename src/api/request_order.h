@@ -33,7 +33,7 @@ class RequestOrder {
   // Equal for two orderings unless they could match some request differently.
   std::uint64_t matching() const;
 
-  std::uint64_t lane_of(const Call& call, bool has_tag) const;
+  std::uint64_t domain_of(const Call& call, bool has_tag) const;
   // Sets the lane, number and signature by which `call` is matched. `count` follows once its task
   // has been made, since a refused call takes no number. A call that is not persistent needs
   // neither if `posts_in_order`.
@@ -47,7 +47,7 @@ class RequestOrder {
   Match plain_ = Match::by_post;
   Match persistent_ = Match::by_post_and_init;
   std::uint32_t persistent_calls_ = 0;
-  std::uint32_t latest_signature_ = 0;  // In `init_order_lane`.
+  std::uint32_t latest_signature_ = 0;  // In `init_order_domain`.
 };
 
 }  // namespace stretto::api

@@ -4,7 +4,7 @@
 #include "api/handles.h"
 #include "api/newer_versions.h"
 #include "api/open_mpi.h"
-#include "core/directory.h"
+#include "core/bootstrap.h"
 
 using namespace stretto;
 using namespace stretto::api;
@@ -78,16 +78,18 @@ void start(ucc_team& team, const ucc_team_params_t& params) {
     team.start(params.oob, team.order.matching());
     return;
   }
-  Directory& directory = team.context().directory();
-  const auto roster = directory.world ? directory.world : directory.alone();
-  const Places places = places_of(params, roster->peers.size());
-  require(!ep_is_rank || (params.ep < places.size() && places[params.ep] < roster->peers.size() &&
-                          roster->peers[places[params.ep]].index == 0),
+  Bootstrap& bootstrap = team.context().bootstrap();
+  const auto address_table = bootstrap.world ? bootstrap.world : bootstrap.alone();
+  const Places places = places_of(params, address_table->peers.size());
+  require(!ep_is_rank ||
+              (params.ep < places.size() && places[params.ep] < address_table->peers.size() &&
+               address_table->peers[places[params.ep]].index == 0),
           "ep is {}, which the map does not take to the caller", params.ep);
   if (has(UCC_TEAM_PARAM_FIELD_EP_LIST)) {
     team.endpoints = places;
   }
-  team.start(roster, places, {id_of(params, team.context().config()), team.order.matching()});
+  team.start(address_table, places,
+             {id_of(params, team.context().config()), team.order.matching()});
 }
 
 }  // namespace

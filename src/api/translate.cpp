@@ -5,7 +5,7 @@
 #include "api/buffer_reader.h"
 #include "base/hash.h"
 #include "config/core_settings.h"
-#include "core/staging/router.h"
+#include "core/staging/staging_selector.h"
 
 namespace stretto::api {
 namespace {
@@ -47,9 +47,9 @@ class Translator {
   // if some rank may take the call for a host's.
   void read_tag(const RequestOrder& order) {
     if (has(UCC_COLL_ARGS_FIELD_TAG) &&
-        (call_.memory == MemoryKind::host || order.tags_decide() || call_.lane != 0 ||
+        (call_.memory == MemoryKind::host || order.tags_decide() || call_.domain != 0 ||
          may_hide_kind(call_.op) || team_.context().config().get(settings::mixed_memory))) {
-      call_.lane = mix(call_.lane, args_.tag) | 1;
+      call_.domain = mix(call_.domain, args_.tag) | 1;
     }
   }
 
@@ -80,7 +80,7 @@ class Translator {
   }
 
   // Reads on past any error.
-  void read_lane(const RequestOrder& order) {
+  void read_domain(const RequestOrder& order) {
     const auto attempt = [](auto step) {
       try {
         step();
@@ -91,16 +91,16 @@ class Translator {
     };
     call_.persistent = flag(UCC_COLL_ARGS_FLAG_PERSISTENT);
     if (has(UCC_COLL_ARGS_FIELD_ACTIVE_SET)) {
-      call_.lane = 1;  // No peer waits in this one, unless the set turns out to be valid.
+      call_.domain = 1;  // No peer waits in this one, unless the set turns out to be valid.
       attempt([&] { read_active_set(); });
     }
     // Whether a tag counts depends on the buffers' kind.
-    if (has(UCC_COLL_ARGS_FIELD_TAG) && call_.lane == 0 && team_.router() != nullptr &&
+    if (has(UCC_COLL_ARGS_FIELD_TAG) && call_.domain == 0 && team_.staging_selector() != nullptr &&
         attempt([&] { read_options(); })) {
       attempt([&] { read_buffers(); });
     }
     read_tag(order);
-    call_.lane = order.lane_of(call_, has(UCC_COLL_ARGS_FIELD_TAG));
+    call_.domain = order.domain_of(call_, has(UCC_COLL_ARGS_FIELD_TAG));
   }
 
   bool has_seen_kind() const { return reader_.has_seen_kind(); }
@@ -164,7 +164,7 @@ class Translator {
     call_.group = {.size = static_cast<Rank>(size),
                    .first = static_cast<Rank>(start),
                    .stride = static_cast<std::int32_t>(step)};
-    call_.lane = hash_of(start, static_cast<std::uint64_t>(step), size) | 1;
+    call_.domain = hash_of(start, static_cast<std::uint64_t>(step), size) | 1;
     call_.group.rank = member_of(team_.rank(), "the caller");
   }
 
@@ -172,7 +172,7 @@ class Translator {
     const Group& group = call_.group;
     require(team_rank < team_.size(), "{} is rank {} in a team of {}", role, team_rank,
             team_.size());
-    if (call_.lane == 0) {
+    if (call_.domain == 0) {
       return static_cast<Rank>(team_rank);
     }
     const std::int64_t distance = static_cast<std::int64_t>(team_rank) - group.first;
@@ -347,11 +347,11 @@ Translation translate_one_sided(const ucc_coll_args_t& args, const Team& team,
   return {std::move(made), true};
 }
 
-std::uint64_t lane_of_refused(const ucc_coll_args_t& args, const Team& team,
-                              const RequestOrder& order) {
+std::uint64_t domain_of_refused(const ucc_coll_args_t& args, const Team& team,
+                                const RequestOrder& order) {
   Call call;
-  Translator(args, team, call).read_lane(order);
-  return call.lane;
+  Translator(args, team, call).read_domain(order);
+  return call.domain;
 }
 
 }  // namespace stretto::api

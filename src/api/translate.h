@@ -19,8 +19,8 @@ Translation translate_one_sided(const ucc_coll_args_t& args, const Team& team,
                                 const RequestOrder& order, Bytes segment);
 
 // The lane that a call would have had, as far as its bad arguments tell.
-[[gnu::cold, gnu::noinline]] std::uint64_t lane_of_refused(const ucc_coll_args_t& args,
-                                                           const Team& team,
-                                                           const RequestOrder& order);
+[[gnu::cold, gnu::noinline]] std::uint64_t domain_of_refused(const ucc_coll_args_t& args,
+                                                             const Team& team,
+                                                             const RequestOrder& order);
 
 }  // namespace stretto::api

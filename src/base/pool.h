@@ -16,7 +16,7 @@ namespace stretto {
 // Free lists of blocks whose sizes are powers of two. Each context has a pool, which is the
 // thread's current one while the thread is inside that context, and so needs no lock of its own.
 // A block may be released into any pool, or with none current.
-class STRETTO_EXPORT Pool : Pinned {
+class STRETTO_EXPORT Pool : NonMovable {
  public:
   Pool() = default;
   ~Pool();

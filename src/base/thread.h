@@ -14,7 +14,7 @@ namespace stretto {
 template <class Body>
 std::thread start_thread(const char* name, Body body) {
   // A thread inherits its creator's mask.
-  struct SignalsBlocked : Pinned {
+  struct SignalsBlocked : NonMovable {
     SignalsBlocked() {
       sigset_t all;
       sigfillset(&all);

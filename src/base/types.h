@@ -38,10 +38,10 @@ auto bytes_of(T& value) {
 }
 
 // A base for objects that others point at.
-struct Pinned {
-  Pinned() = default;
-  Pinned(const Pinned&) = delete;
-  Pinned& operator=(const Pinned&) = delete;
+struct NonMovable {
+  NonMovable() = default;
+  NonMovable(const NonMovable&) = delete;
+  NonMovable& operator=(const NonMovable&) = delete;
 };
 
 }  // namespace stretto

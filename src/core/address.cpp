@@ -16,7 +16,7 @@ struct Header {
 struct Section {
   std::uint64_t transport;  // A hash of its name. Zero in padding, and once withdrawn.
   std::uint64_t length;
-  Stance stance;
+  TransportVote vote;
 };
 
 void append(std::vector<std::byte>& address, ConstBytes more) {
@@ -43,7 +43,7 @@ void for_each_section(Bytes rest, Visit visit) {
 }
 
 struct Entry {
-  Stance stance;
+  TransportVote vote;
   ConstBytes content;
 };
 
@@ -52,7 +52,7 @@ std::optional<Entry> entry_of(const Peer& peer, std::string_view transport) {
   std::optional<Entry> found;
   for_each_section(peer.addresses, [&](Bytes, const Section& section, Bytes content) {
     if (section.transport == wanted) {
-      found = {section.stance, content};
+      found = {section.vote, content};
     }
   });
   return found;
@@ -65,9 +65,9 @@ std::vector<std::byte> begin_address(const Peer& self) {
   return {bytes_of(header).begin(), bytes_of(header).end()};
 }
 
-void append_section(std::vector<std::byte>& address, std::string_view transport, Stance stance,
+void append_section(std::vector<std::byte>& address, std::string_view transport, TransportVote vote,
                     ConstBytes content) {
-  const Section section{hash_of(transport), content.size(), stance};
+  const Section section{hash_of(transport), content.size(), vote};
   append(address, bytes_of(section));
   append(address, content);
 }
@@ -87,9 +87,9 @@ void withdraw_sections(Peer& peer, std::uint64_t withdrawn) {
   });
 }
 
-std::optional<Stance> stance_of(const Peer& peer, std::string_view transport) {
+std::optional<TransportVote> vote_of(const Peer& peer, std::string_view transport) {
   const std::optional<Entry> entry = entry_of(peer, transport);
-  return entry ? std::optional(entry->stance) : std::nullopt;
+  return entry ? std::optional(entry->vote) : std::nullopt;
 }
 
 std::optional<ConstBytes> Peer::address(std::string_view transport) const {

@@ -76,8 +76,8 @@ struct OneSidedCall : CallDetails {
 
 // Odd lanes, and lane zero, match calls in the order of their posts. The others match them in the
 // order of their inits, and this is the one for a whole team.
-inline constexpr std::uint64_t init_order_lane = 2;
-constexpr bool matches_by_init(std::uint64_t lane) { return lane != 0 && lane % 2 == 0; }
+inline constexpr std::uint64_t init_order_domain = 2;
+constexpr bool matches_by_init(std::uint64_t domain) { return domain != 0 && domain % 2 == 0; }
 
 // What `src` and `dst` hold. "Blocks" means that `block(rank)` is valid; a side that a rank does
 // not use is empty. A v-collective's blocks have no `whole()`, except reduce_scatterv's.
@@ -116,7 +116,7 @@ struct Call : Pooled {
   std::uint32_t init_number = 0;
   // Calls match within a lane. Zero is the team's ordered lane; each active set, and each tag, has
   // another.
-  std::uint64_t lane = 0;
+  std::uint64_t domain = 0;
 
   std::optional<void*> stream;        // Set if this run is ordered on a CUDA stream.
   std::optional<void*> named_stream;  // The one in its arguments, which a plain post follows.

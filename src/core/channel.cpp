@@ -1,7 +1,7 @@
 #include "core/channel.h"
 
 #include "core/context.h"
-#include "core/faults/lookout.h"
+#include "core/faults/watchdog.h"
 
 namespace stretto {
 
@@ -18,7 +18,7 @@ void Transfer::fail(const Error& error) {
 // The peer may have gone because the team had failed, and it then said why.
 void Transfer::lose(std::string_view how) {
   Team& team = channel_->team_;
-  team.context().lookout().read_news();
+  team.context().watchdog().read_news();
   if (team.failure() == nullptr) {
     team.lose(team_rank_, how);
   }
@@ -28,7 +28,7 @@ void Transfer::lose(std::string_view how) {
 void Transfer::report(const Error& error) {
   if (channel_->skips_lost_ranks_) {
     // A rank that hears of its own mask passes that on, and then withdraws from its transfers.
-    channel_->team_.context().lookout().read_news();
+    channel_->team_.context().watchdog().read_news();
   }
   if (!channel_->error_ && !(channel_->skips_lost_ranks_ && channel_->team_.has_lost(team_rank_))) {
     channel_->error_ = std::make_unique<Error>(

@@ -14,7 +14,7 @@ class Team;
 //
 // Sends and receives only start a transfer. Between two ranks they match in the order they were
 // started, and must be of equal length. Their buffers are in use until a wait covers them.
-class STRETTO_EXPORT Channel : Pinned {
+class STRETTO_EXPORT Channel : NonMovable {
  public:
   Channel(Wire& wire, Team& team, Group group, Envelope envelope = {})
       : wire_(wire), team_(team), group_(group), envelope_(envelope) {}

@@ -26,7 +26,7 @@ class Copier;
 class Wire;
 
 // Components are never unloaded or destroyed.
-class STRETTO_EXPORT Component : Pinned {
+class STRETTO_EXPORT Component : NonMovable {
  public:
   virtual ~Component() = default;
 
@@ -39,7 +39,7 @@ class STRETTO_EXPORT Component : Pinned {
 
 // Keeps waits that no task stands behind, such as a replayed graph's, in step with a team's faults.
 // The context has been entered, perhaps by the progress thread.
-class STRETTO_EXPORT TeamWatcher : Pinned {
+class STRETTO_EXPORT TeamWatcher : NonMovable {
  public:
   virtual ~TeamWatcher() = default;
 
@@ -68,7 +68,7 @@ class STRETTO_EXPORT TransportTeam : public TeamWatcher {
   virtual std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) = 0;
 };
 
-class STRETTO_EXPORT TransportContext : Pinned {
+class STRETTO_EXPORT TransportContext : NonMovable {
  public:
   virtual ~TransportContext() = default;
 

@@ -9,9 +9,9 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "config/core_settings.h"
-#include "core/directory.h"
+#include "core/bootstrap.h"
 #include "core/faults/exit_list.h"
-#include "core/faults/lookout.h"
+#include "core/faults/watchdog.h"
 #include "core/progress_thread.h"
 #include "core/registry.h"
 #include "core/selector.h"
@@ -49,7 +49,7 @@ Context::Context(Config config, bool thread_safe, std::optional<Rank> oob_rank)
       locks_(thread_safe),
       self_{.id = random_id(), .location = locate_this_process(node_label(config_, oob_rank))},
       selector_(std::make_unique<Selector>(config_)),
-      lookout_(std::make_unique<Lookout>(*this)) {
+      watchdog_(std::make_unique<Watchdog>(*this)) {
   for (MemoryComponent* component : Registry::instance().memory_components()) {
     if (component->available()) {
       memory_components_.push_back(component);
@@ -57,7 +57,7 @@ Context::Context(Config config, bool thread_safe, std::optional<Rank> oob_rank)
   }
   const Entered entered(*this);
   open_transports();
-  directory_ = std::make_unique<Directory>(*this);
+  bootstrap_ = std::make_unique<Bootstrap>(*this);
   remember_until_exit(*this);
 }
 
@@ -110,12 +110,12 @@ void Context::open_transports() {
 void Context::try_open(const KnownTransport& known, bool takes_calls) {
   const bool has_own_level = !config_.entry(known.log_level).origin.empty();
   // It is in place before it opens, so that the transport may keep a reference to its logger.
-  OpenTransport& open = transports_.emplace_back(OpenTransport{
-      .transport = &known.transport,
-      .log = logger(fmt::format("tl/{}", known.transport.name()), config_,
-                    has_own_level ? known.log_level : settings::log_level),
-      .stance = {hash_of(config_.hash(settings::core), config_.hash(known.settings())),
-                 takes_calls}});
+  OpenTransport& open = transports_.emplace_back(
+      OpenTransport{.transport = &known.transport,
+                    .log = logger(fmt::format("tl/{}", known.transport.name()), config_,
+                                  has_own_level ? known.log_level : settings::log_level),
+                    .vote = {hash_of(config_.hash(settings::core), config_.hash(known.settings())),
+                             takes_calls}});
   try {
     open.context = known.transport.open(*this, open.log);
   } catch (...) {
@@ -124,7 +124,7 @@ void Context::try_open(const KnownTransport& known, bool takes_calls) {
   if (!open.context) {
     transports_.pop_back();
   } else if (Wire* wire = open.context->wire()) {
-    wire->listener = lookout_.get();
+    wire->listener = watchdog_.get();
     wires_.push_back(wire);
   }
 }

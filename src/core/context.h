@@ -16,8 +16,8 @@
 
 namespace stretto {
 
-class Directory;
-class Lookout;
+class Bootstrap;
+class Watchdog;
 class ProgressThread;
 class Selector;
 class Stager;
@@ -27,15 +27,15 @@ struct OpenTransport {
   const Transport* transport;
   Logger log;
   std::unique_ptr<TransportContext> context;
-  Stance stance;
+  TransportVote vote;
 };
 
 // One process's open transports, its peer-visible heap, and the progress of its tasks.
-class STRETTO_EXPORT Context : Pinned {
+class STRETTO_EXPORT Context : NonMovable {
  public:
   // Held while a thread works inside the context. It may nest, and makes the context's pool
   // current. It locks only in THREAD_MULTIPLE mode, or once there is a progress thread.
-  class Entered : Pinned {
+  class Entered : NonMovable {
    public:
     explicit Entered(Context& context) : context_(context), locked_(context.locks()) {
       if (locked_) [[unlikely]] {
@@ -108,12 +108,12 @@ class STRETTO_EXPORT Context : Pinned {
   Lock& mutex() { return mutex_; }
   bool lock_is_wanted() const { return mutex_.wanted(); }
   ProgressThread* progress_thread() const { return progress_thread_.get(); }
-  Lookout& lookout() { return *lookout_; }
+  Watchdog& watchdog() { return *watchdog_; }
   bool compares_arguments() const { return compares_arguments_; }
   double setup_timeout() const { return setup_timeout_; }
   Scheduler& scheduler() { return scheduler_; }
   Selector& selector() { return *selector_; }
-  Directory& directory() { return *directory_; }
+  Bootstrap& bootstrap() { return *bootstrap_; }
   bool crowded() const { return self_.crowded; }
   void set_crowded() { self_.crowded = true; }
 
@@ -139,10 +139,10 @@ class STRETTO_EXPORT Context : Pinned {
   std::shared_ptr<Stager> stager_;
   Scheduler scheduler_{*this};
   std::unique_ptr<Selector> selector_;
-  std::unique_ptr<Lookout> lookout_;
+  std::unique_ptr<Watchdog> watchdog_;
   std::deque<OpenTransport> transports_;
   std::vector<Wire*> wires_;
-  std::unique_ptr<Directory> directory_;  // It may hold open transfers, so it goes first.
+  std::unique_ptr<Bootstrap> bootstrap_;  // It may hold open transfers, so it goes first.
   std::unique_ptr<ProgressThread> progress_thread_;
 };
 

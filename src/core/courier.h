@@ -11,7 +11,7 @@ namespace stretto {
 
 // It shares nothing with the context that opened it, and one thread at a time may use it. Parcels
 // may arrive in any order. Once it is destroyed, it touches no buffer.
-class STRETTO_EXPORT Courier : Pinned {
+class STRETTO_EXPORT Courier : NonMovable {
  public:
   static constexpr std::size_t longest_label = 2 * kib;
   // Shorter contents travel with their label, and must lie in and land in host memory.
@@ -21,7 +21,7 @@ class STRETTO_EXPORT Courier : Pinned {
   enum class Errand : std::uint8_t { open, done, failed };
 
   // The bytes of a parcel, which may still be with its sender. Destroying it refuses them.
-  class Contents : Pinned {
+  class Contents : NonMovable {
    public:
     virtual ~Contents() = default;
     // `to` is as long as what was sent. Afterwards this object may go.

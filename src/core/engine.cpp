@@ -20,7 +20,7 @@ void note_capture_of_empty(const Task& task) {
          task.describe());
   }
   team.note_capture();
-  team.counters_of(task.call().lane).empty_calls.lose_count();
+  team.counters_of(task.call().domain).empty_calls.lose_count();
 }
 
 // A barrier has no buffer that could tell init of the GPU. On a stream, a second request runs in
@@ -48,7 +48,7 @@ struct StandIn {
                                        .root = asked.root,
                                        .signature = asked.signature,
                                        .init_number = asked.init_number,
-                                       .lane = asked.lane,
+                                       .domain = asked.domain,
                                        .timeout_seconds = asked.timeout_seconds,
                                        .callback = {finish, this}});
   }
@@ -90,7 +90,7 @@ void Engine::order_on_stream(Task& task) const {
   if (!task.follows_stream() && !task.call().moves_nothing) {
     fail(UCC_ERR_NOT_SUPPORTED, "{} cannot be ordered on a stream", task.describe());
   }
-  if (task.call().moves_nothing && task.team().router() != nullptr) {
+  if (task.call().moves_nothing && task.team().staging_selector() != nullptr) {
     const Context::Entered entered(context_);
     if (Stager::of(context_).copier_for(nullptr).is_capturing(params_.ee_context)) {
       note_capture_of_empty(task);

@@ -21,7 +21,7 @@ class STRETTO_EXPORT Batchable {
 };
 
 // An execution engine: it posts requests behind a CUDA stream's work, or behind a caller's events.
-class Engine : Pinned {
+class Engine : NonMovable {
  public:
   Engine(Context& context, const ucc_ee_params_t& params);
 

@@ -3,15 +3,15 @@
 #include <bit>
 #include <limits>
 
-#include "core/staging/router.h"
-#include "memory/fold_formats.h"
-#include "memory/fold_operators.h"
+#include "core/staging/staging_selector.h"
+#include "memory/reduce_formats.h"
+#include "memory/reduce_operators.h"
 
 namespace stretto {
 namespace {
 
-using fold::IntegerAverage;
-using fold::Plain;
+using arithmetic::IntegerAverage;
+using arithmetic::Plain;
 
 // Turns integers into pairs of `part_type`, and sums of such pairs into averages.
 struct Encoding {
@@ -65,12 +65,12 @@ Encoding encoding_for(Datatype type, Rank ranks) {
                                  narrowest_encoding<int16_t, uint16_t, uint64_t>,
                                  narrowest_encoding<int32_t, uint32_t, uint64_t>,
                                  narrowest_encoding<int64_t, uint64_t>,
-                                 narrowest_encoding<fold::Int128, fold::Uint128>,
+                                 narrowest_encoding<arithmetic::Int128, arithmetic::Uint128>,
                                  narrowest_encoding<uint8_t, uint8_t, uint16_t, uint64_t>,
                                  narrowest_encoding<uint16_t, uint16_t, uint64_t>,
                                  narrowest_encoding<uint32_t, uint32_t, uint64_t>,
                                  narrowest_encoding<uint64_t, uint64_t>,
-                                 narrowest_encoding<fold::Uint128, fold::Uint128>};
+                                 narrowest_encoding<arithmetic::Uint128, arithmetic::Uint128>};
   return encodings[type.index()](ranks);
 }
 
@@ -81,7 +81,7 @@ class AverageTask final : public Task {
         encoding_(encoding_for(call.reduction.type(), call.group.size)),
         pairs_(call.src.size() * encoding_.growth),
         sum_(team.make_task(sum_of_pairs())) {
-    Router::label(*this, *sum_);
+    StagingSelector::label(*this, *sum_);
   }
 
   bool close() noexcept override { return sum_->close(); }
@@ -98,7 +98,7 @@ class AverageTask final : public Task {
              .root = average.root,
              .src = Buffer(pairs_.span()),
              .reduction = Reduction(Datatype(encoding_.part_type), UCC_OP_SUM),
-             .lane = average.lane};
+             .domain = average.domain};
     if (average.op == Op::reduce_scatter || average.op == Op::reduce_scatterv) {
       PooledArray<Bytes> blocks(average.group.size);
       Bytes rest = pairs_.span();
@@ -117,7 +117,7 @@ class AverageTask final : public Task {
 
   Steps run() override {
     encoding_.split(pairs_.span(), call().src.whole(), call().group.size);
-    co_await Router::run_inside(*this, *sum_);
+    co_await StagingSelector::run_inside(*this, *sum_);
     encoding_.join(call().dst.whole(), sum_->call().dst.whole(), call().group.size);
   }
 

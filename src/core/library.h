@@ -7,7 +7,7 @@
 namespace stretto {
 
 // What ucc_init makes: checked settings and a thread mode, from which contexts start.
-class Library : Pinned {
+class Library : NonMovable {
  public:
   // Fails if a setting is bad, so that the mistake shows once, at start-up.
   Library(Config config, ucc_thread_mode_t thread_mode);

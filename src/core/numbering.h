@@ -50,7 +50,7 @@ class EmptyCalls {
 
 // The numbers that a lane's next call will take. The host does not see a graph's replays, so only
 // the envelopes stay the same on all ranks once one has captured a call.
-struct LaneCounters {
+struct DomainCounters {
   std::uint32_t call = 0;
   std::uint32_t envelope = 0;
   EmptyCalls empty_calls = {};

@@ -12,7 +12,7 @@ namespace stretto {
 
 class Context;
 
-class ProgressThread : Pinned {
+class ProgressThread : NonMovable {
  public:
   explicit ProgressThread(Context& context);
   // The caller has not entered the context.

@@ -10,7 +10,7 @@
 namespace stretto::proxy {
 
 // Copies that run beside the device's threads, however long those spin.
-class STRETTO_EXPORT CopyQueue : Pinned {
+class STRETTO_EXPORT CopyQueue : NonMovable {
  public:
   virtual ~CopyQueue() = default;
 
@@ -27,7 +27,7 @@ class STRETTO_EXPORT CopyQueue : Pinned {
 };
 
 // It owns what it hands out, other than queues, which must go first.
-class STRETTO_EXPORT Device : Pinned {
+class STRETTO_EXPORT Device : NonMovable {
  public:
   virtual ~Device() = default;
 

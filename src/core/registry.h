@@ -12,7 +12,7 @@
 namespace stretto {
 
 // A transport with the settings that the core declares for it.
-struct KnownTransport : Pinned {
+struct KnownTransport : NonMovable {
   explicit KnownTransport(const Transport& transport);
 
   const Transport& transport;
@@ -25,7 +25,7 @@ struct KnownTransport : Pinned {
   std::vector<const Setting*> settings() const;
 };
 
-class STRETTO_EXPORT Registry : Pinned {
+class STRETTO_EXPORT Registry : NonMovable {
  public:
   // The first call loads every component from the folder ucc/ beside the library, and
   // from those of UCC_COMPONENT_PATH.

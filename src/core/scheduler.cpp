@@ -8,7 +8,7 @@
 #include "config/core_settings.h"
 #include "core/context.h"
 #include "core/faults/fail_stop.h"
-#include "core/faults/lookout.h"
+#include "core/faults/watchdog.h"
 #include "core/profiler/ranges.h"
 #include "core/progress_thread.h"
 
@@ -29,7 +29,7 @@ constexpr std::uint32_t calls_per_tending = 128;
 // With a core to itself a rank spins, but not for ever: other programs may hold its peers' cores.
 constexpr std::uint32_t fruitless_calls_before_yielding = 2000;
 
-constexpr double seconds_between_patrols = 0.1;
+constexpr double seconds_between_fault_checks = 0.1;
 
 // Such a call can end with no sign of life from any other rank.
 bool only_sends(const Call& call) {
@@ -61,7 +61,7 @@ void Scheduler::post(Task& task) {
       profiler::open_range(task);
     }
     task.begin();
-    if (only_sends(task.call()) && patrol_is_due()) [[unlikely]] {
+    if (only_sends(task.call()) && fault_check_is_due()) [[unlikely]] {
       tend();
     }
     if (context_.trace().shows(LogLevel::debug)) [[unlikely]] {
@@ -103,15 +103,15 @@ void Scheduler::leave_running(Task& task) {
   }
 }
 
-bool Scheduler::patrol_is_due() const {
-  return roughly_now() >= next_patrol_.load(std::memory_order_relaxed);
+bool Scheduler::fault_check_is_due() const {
+  return roughly_now() >= next_fault_check_.load(std::memory_order_relaxed);
 }
 
 [[gnu::noinline]] void Scheduler::tend() {
   context_.tend_transports();
-  if (patrol_is_due()) {
-    next_patrol_.exchange(roughly_now() + seconds_between_patrols);
-    context_.lookout().patrol();
+  if (fault_check_is_due()) {
+    next_fault_check_.exchange(roughly_now() + seconds_between_fault_checks);
+    context_.watchdog().check_faults();
   }
 }
 
@@ -124,7 +124,7 @@ void Scheduler::progress() {
   bool gives_way = false;
   {
     const Context::Entered entered(context_);
-    if (++calls_ % calls_per_tending == 0 || patrol_is_due()) {
+    if (++calls_ % calls_per_tending == 0 || fault_check_is_due()) {
       tend();
     }
     if (running_.empty() && errands_.empty()) {

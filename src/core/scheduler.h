@@ -21,7 +21,7 @@ struct Errand {
 // Runs a context's posted tasks. `post` and `progress` enter the context themselves, and leave it
 // before they publish a status or run a callback: callbacks take the caller's locks, and post
 // again.
-class Scheduler : Pinned {
+class Scheduler : NonMovable {
  public:
   explicit Scheduler(Context& context) : context_(context) {}
 
@@ -29,7 +29,7 @@ class Scheduler : Pinned {
   void progress();
 
   // Makes the next call of `progress` look for faults. Any thread may call it.
-  void alert() { next_patrol_.store(0); }
+  void alert() { next_fault_check_.store(0); }
 
   // For the rest the caller has entered the context.
 
@@ -45,7 +45,7 @@ class Scheduler : Pinned {
   const Tasks& running() const { return running_; }
 
  private:
-  bool patrol_is_due() const;
+  bool fault_check_is_due() const;
   void leave_running(Task& task);
   Tasks advance_tasks();
   bool advance(Errand& errand);
@@ -55,7 +55,7 @@ class Scheduler : Pinned {
   Context& context_;
   Tasks running_;
   Queue<Errand> errands_;
-  std::atomic<double> next_patrol_ = 0;
+  std::atomic<double> next_fault_check_ = 0;
   std::uint32_t calls_ = 0;
   std::uint32_t fruitless_calls_ = 0;
 };

@@ -10,7 +10,7 @@
 
 namespace stretto {
 
-class STRETTO_EXPORT Selector : Pinned {
+class STRETTO_EXPORT Selector : NonMovable {
  public:
   // Fails if a TUNE rule or a list of transports is bad. `config` must outlive it.
   explicit Selector(const Config& config);

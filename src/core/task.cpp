@@ -5,15 +5,15 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "core/staging/router.h"
+#include "core/staging/staging_selector.h"
 #include "core/team.h"
 
 namespace stretto {
 namespace {
 
-std::uint32_t extend(std::uint32_t lineage, std::uint32_t signature) {
+std::uint32_t extend(std::uint32_t history_hash, std::uint32_t signature) {
   constexpr std::uint32_t odd_factor = 0x9e3779b1;
-  return lineage * odd_factor + signature;
+  return history_hash * odd_factor + signature;
 }
 
 }  // namespace
@@ -26,49 +26,50 @@ std::uint32_t extend(std::uint32_t lineage, std::uint32_t signature) {
   }
 }
 
-void Task::take_place_in_lane() {
+void Task::take_place_in_domain() {
   envelope_ = {};
-  if (call_.lane == 0) [[likely]] {
-    conversation_ = team_.ordered_conversation_;
+  if (call_.domain == 0) [[likely]] {
+    domain_key_ = team_.ordered_domain_key_;
     sequence_ = team_.next_in_order_.call++;
-    lineage_ = team_.lineage_ = extend(team_.lineage_, call_.signature);
+    history_hash_ = team_.history_hash_ = extend(team_.history_hash_, call_.signature);
     return;
   }
-  conversation_ = mix(team_.key(), call_.lane);
-  lineage_ = call_.signature;
-  LaneCounters& next = team_.counters_of(call_.lane);
-  sequence_ = matches_by_init(call_.lane) ? call_.init_number : next.call++;
-  if (matches_by_init(call_.lane)) {
-    envelope_ = {conversation_, sequence_, lineage_};
+  domain_key_ = mix(team_.key(), call_.domain);
+  history_hash_ = call_.signature;
+  DomainCounters& next = team_.counters_of(call_.domain);
+  sequence_ = matches_by_init(call_.domain) ? call_.init_number : next.call++;
+  if (matches_by_init(call_.domain)) {
+    envelope_ = {domain_key_, sequence_, history_hash_};
   } else if (call_.moves_nothing) {
     next.empty_calls.add();
   } else if (call_.memory == MemoryKind::host || !runs_on_device()) {
-    envelope_ = {conversation_, next.envelope++, next.empty_calls.sign(lineage_)};
+    envelope_ = {domain_key_, next.envelope++, next.empty_calls.sign(history_hash_)};
   }
 }
 
 // Not at the post, since an earlier call may have yet to learn whether it is for the device.
 void Task::take_envelope() {
-  team_.envelope_lineage_ = extend(team_.envelope_lineage_, call_.signature);
-  LaneCounters& next = team_.next_in_order_;
-  envelope_ = {conversation_, next.envelope++, next.empty_calls.sign(team_.envelope_lineage_)};
+  team_.envelope_history_hash_ = extend(team_.envelope_history_hash_, call_.signature);
+  DomainCounters& next = team_.next_in_order_;
+  envelope_ = {domain_key_, next.envelope++, next.empty_calls.sign(team_.envelope_history_hash_)};
 }
 
 Steps Task::start() {
-  return team_.late_starters_ == 0 || call_.lane != 0
+  return team_.late_starters_ == 0 || call_.domain != 0
              ? run_in_envelope()
-             : team_.router_->run_behind_late_starters(*this);
+             : team_.staging_selector_->run_behind_late_starters(*this);
 }
 
 // A call without data takes no envelope, since a peer's part may be the replay of a graph.
 Steps Task::run_in_envelope() {
   if (call_.moves_nothing) [[unlikely]] {
-    if (call_.lane == 0) {
+    if (call_.domain == 0) {
       team_.next_in_order_.empty_calls.add();
     }
     return {};
   }
-  if (call_.lane == 0 && !is_local(call_.op) && (!team_.router_ || !follows_stream())) [[likely]] {
+  if (call_.domain == 0 && !is_local(call_.op) && (!team_.staging_selector_ || !follows_stream()))
+      [[likely]] {
     take_envelope();
   }
   return run();
@@ -83,7 +84,7 @@ void Task::begin() noexcept {
       drop_notes();
     }
     if (!is_local(call_.op)) [[likely]] {
-      take_place_in_lane();
+      take_place_in_domain();
     }
     if (team_.is_troubled()) [[unlikely]] {
       team_.check(is_expert(call_.op));
@@ -151,7 +152,7 @@ Steps Task::run_nested() {
 
 Record Task::record() const {
   const Datatype type = call_.reduction.type();
-  return {.lane = call_.lane,
+  return {.domain = call_.domain,
           .agreed_size = call_.agreed_size,
           .transport = transport_,
           .algorithm = algorithm_,
@@ -163,7 +164,7 @@ Record Task::record() const {
           .memory = call_.memory,
           .datatype = static_cast<std::uint8_t>(std::min<std::size_t>(type.index(), 0xff)),
           .reduction = static_cast<std::uint8_t>(call_.reduction.op()),
-          .has_envelope = envelope_.conversation != 0,
+          .has_envelope = envelope_.domain_key != 0,
           .status = result_};
 }
 

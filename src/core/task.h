@@ -12,7 +12,7 @@
 
 namespace stretto {
 
-class Router;
+class StagingSelector;
 struct TaskNotes;
 class Team;
 class Transport;
@@ -22,7 +22,7 @@ class TransportTeam;
 //
 // The task, not the coroutine, owns whatever a peer or a device may still touch. On a timeout or a
 // team failure the coroutine is not resumed: `close` is polled, and then the frame is destroyed.
-class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
+class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, NonMovable {
  public:
   // `call` is the one that TransportTeam::make_task was given, which lasts as long as the task.
   Task(Team& team, Call& call)
@@ -34,8 +34,8 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   // This run's number in its lane, and in the ordered lane a hash of the calls up to it. They are
   // the same on every rank until one captures a call, since replays are not counted.
   std::uint32_t sequence() const { return sequence_; }
-  std::uint32_t lineage() const { return lineage_; }
-  std::uint64_t conversation() const { return conversation_; }
+  std::uint32_t history_hash() const { return history_hash_; }
+  std::uint64_t domain_key() const { return domain_key_; }
   // The label for this run's messages, which leaves out the calls that a device runs alone. In the
   // ordered lane its signature covers the earlier calls too, so that a difference in a call that
   // only sent comes to light in the next one.
@@ -102,7 +102,7 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   bool was_seen_waiting() const { return seen_waiting_at_ != 0; }
 
  private:
-  friend class Router;
+  friend class StagingSelector;
   friend class Scheduler;
   friend class StallWatch;
   friend class Team;
@@ -116,7 +116,7 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   bool is_behind_held_task() const;
   TaskNotes& notes();
   std::vector<Rank> awaited() const;
-  void take_place_in_lane();
+  void take_place_in_domain();
   void begin() noexcept;
   // `run`, in its turn.
   Steps start();
@@ -134,9 +134,9 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, Pinned {
   const TransportTeam* transport_team_ = nullptr;
   const Algorithm* algorithm_ = nullptr;
   Steps steps_;
-  std::uint64_t conversation_ = 0;
+  std::uint64_t domain_key_ = 0;
   std::uint32_t sequence_ = 0;
-  std::uint32_t lineage_ = 0;
+  std::uint32_t history_hash_ = 0;
   Envelope envelope_;
   double seen_waiting_at_ = 0;  // By a patrol. Zero until then.
   ucc_status_t result_ = UCC_INPROGRESS;

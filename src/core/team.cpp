@@ -5,10 +5,10 @@
 
 #include "base/hash.h"
 #include "core/context.h"
-#include "core/faults/lookout.h"
+#include "core/faults/watchdog.h"
 #include "core/integer_average.h"
 #include "core/selector.h"
-#include "core/staging/router.h"
+#include "core/staging/staging_selector.h"
 #include "select/score_table.h"
 
 namespace stretto {
@@ -23,17 +23,17 @@ std::vector<const Peer*> peers_of(const Team& team, std::span<const Rank> ranks)
   return peers;
 }
 
-LaneCounters first_counters(const Context& context) {
+DomainCounters first_counters(const Context& context) {
   const auto first = static_cast<std::uint32_t>(context.counter_start());
   return {first, first};
 }
 
 }  // namespace
 
-Team::Team(Context& context, std::shared_ptr<const Roster> roster, std::vector<const Peer*> members,
-           Rank rank)
+Team::Team(Context& context, std::shared_ptr<const AddressTable> address_table,
+           std::vector<const Peer*> members, Rank rank)
     : context_(context),
-      roster_(std::move(roster)),
+      address_table_(std::move(address_table)),
       members_(std::move(members)),
       rank_(rank),
       next_in_order_(first_counters(context)) {
@@ -50,17 +50,17 @@ Team::Team(Context& context, std::shared_ptr<const Roster> roster, std::vector<c
   shape_.crowded =
       std::any_of(members_.begin(), members_.end(), [](const Peer* peer) { return peer->crowded; });
   find_common_transports();
-  context.lookout().enrol(*this);
+  context.watchdog().enrol(*this);
 }
 
 Team::Team(Team& parent, std::span<const Rank> ranks)
-    : Team(parent.context_, parent.roster_, peers_of(parent, ranks),
+    : Team(parent.context_, parent.address_table_, peers_of(parent, ranks),
            static_cast<Rank>(std::find(ranks.begin(), ranks.end(), parent.rank_) - ranks.begin())) {
   root_ = parent.root_;
 }
 
 Team::~Team() {
-  context_.lookout().retire(*this);
+  context_.watchdog().retire(*this);
   transports_.clear();  // They may still ask for the failure.
   delete failure_.load();
 }
@@ -78,7 +78,7 @@ std::string Team::describe(Rank rank) const {
 std::unique_ptr<Task> Team::make_task(std::unique_ptr<Call> owned_call) {
   Call& call = *owned_call;
   if (late_starters_ != 0 && call.memory != MemoryKind::host) [[unlikely]] {
-    router_->await_decisions();
+    staging_selector_->await_decisions();
   }
   if (call.reduction.op() == UCC_OP_AVG && could_wrap_on_host(call)) [[unlikely]] {
     return make_average_task(std::move(owned_call));
@@ -90,8 +90,8 @@ std::unique_ptr<Task> Team::make_task(std::unique_ptr<Call> owned_call) {
       return make_task(candidate, std::move(owned_call));
     }
   }
-  if (router_ && Router::can_stage(call)) {
-    return router_->stage(std::move(owned_call));
+  if (staging_selector_ && StagingSelector::can_stage(call)) {
+    return staging_selector_->stage(std::move(owned_call));
   }
   stretto::fail(UCC_ERR_NOT_SUPPORTED, "no transport of this team takes {} of size {} on {} memory",
                 name_of(call.op), call.agreed_size, name_of(call.memory));
@@ -147,9 +147,9 @@ Channel Team::service_channel(const Envelope& envelope) {
   return {wire(), *this, everyone(), envelope};
 }
 
-LaneCounters& Team::counters_of(std::uint64_t lane) {
-  return lane == 0 ? next_in_order_
-                   : next_in_lane_.try_emplace(lane, first_counters(context_)).first->second;
+DomainCounters& Team::counters_of(std::uint64_t domain) {
+  return domain == 0 ? next_in_order_
+                     : next_in_domain_.try_emplace(domain, first_counters(context_)).first->second;
 }
 
 }  // namespace stretto

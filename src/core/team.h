@@ -15,18 +15,18 @@ namespace stretto {
 
 class Config;
 class Context;
-struct Roster;
-class Router;
+struct AddressTable;
+class StagingSelector;
 class ScoreTable;
 struct Candidate;
 struct OpenTransport;
 
 // The ranks of a collective, with the transports that all of them can use.
-class STRETTO_EXPORT Team : Pinned {
+class STRETTO_EXPORT Team : NonMovable {
  public:
-  // `members` point into `roster`. The team cannot be used until `form` has ended.
-  Team(Context& context, std::shared_ptr<const Roster> roster, std::vector<const Peer*> members,
-       Rank rank);
+  // `members` point into `address_table`. The team cannot be used until `form` has ended.
+  Team(Context& context, std::shared_ptr<const AddressTable> address_table,
+       std::vector<const Peer*> members, Rank rank);
   // A team of some ranks of `parent`, this one among them. When either fails, so does the other.
   Team(Team& parent, std::span<const Rank> ranks);
   ~Team();
@@ -41,7 +41,7 @@ class STRETTO_EXPORT Team : Pinned {
   Group everyone() const { return {.rank = rank_, .size = size()}; }
   std::uint64_t key() const { return key_; }
   const Peer& peer(Rank rank) const { return *members_[rank]; }
-  const std::shared_ptr<const Roster>& roster() const { return roster_; }
+  const std::shared_ptr<const AddressTable>& address_table() const { return address_table_; }
   const Grouping& nodes() const { return nodes_; }
   const TeamShape& shape() const { return shape_; }
   // The context's settings, with the sections of ucc.conf that are for this team.
@@ -109,31 +109,31 @@ class STRETTO_EXPORT Team : Pinned {
 
   // These two follow a caller's init. Peers that wait in a call which only this rank has refused
   // fail the team. Unless the caller `goes_on` making progress, a thread is started to tell them.
-  [[gnu::cold, gnu::noinline]] void note_refusal(std::uint64_t lane, const Error& cause,
+  [[gnu::cold, gnu::noinline]] void note_refusal(std::uint64_t domain, const Error& cause,
                                                  bool goes_on = false);
-  void note_init(std::uint64_t lane) {
+  void note_init(std::uint64_t domain) {
     if (refusals_.any_pending()) [[unlikely]] {
-      refusals_.settle(lane);
+      refusals_.settle(domain);
     }
   }
   const Refusals& refusals() const { return refusals_; }
 
   // Null unless the context can tell device memory.
-  Router* router() const { return router_.get(); }
+  StagingSelector* staging_selector() const { return staging_selector_.get(); }
 
   bool is_subteam() const { return root_ != this; }
   // The caller's team, of which this one may be a part.
   Team& root() const { return *root_; }
   // A lane that has counters is cleared if the team fails.
-  [[gnu::noinline]] LaneCounters& counters_of(std::uint64_t lane);
+  [[gnu::noinline]] DomainCounters& counters_of(std::uint64_t domain);
 
   // Once this rank has captured a call in a graph, its calls' numbers may differ from its peers'.
   void note_capture() { root_->has_captured_ = true; }
   bool has_captured() const { return root_->has_captured_; }
 
  private:
-  friend class Lookout;
-  friend class Router;
+  friend class Watchdog;
+  friend class StagingSelector;
   friend class Task;
 
   struct Loss {
@@ -159,14 +159,14 @@ class STRETTO_EXPORT Team : Pinned {
 
   Context& context_;
   Team* root_ = this;
-  std::shared_ptr<const Roster> roster_;
+  std::shared_ptr<const AddressTable> address_table_;
   std::vector<const Peer*> members_;
   Rank rank_;
   Grouping nodes_;
   TeamShape shape_;
   std::uint64_t key_ = 0;
   Wire* wire_ = nullptr;
-  std::uint64_t ordered_conversation_ = 0;
+  std::uint64_t ordered_domain_key_ = 0;
   std::atomic<bool> troubled_ = false;
   bool has_slow_start_ = false;  // Whether a post must look at the next two.
   bool compares_arguments_ = false;
@@ -178,17 +178,17 @@ class STRETTO_EXPORT Team : Pinned {
   std::atomic<const Error*> failure_ = nullptr;  // Owned.
   std::vector<Loss> losses_;
   std::vector<TeamWatcher*> watchers_;
-  std::uint32_t lineage_ = 0;
-  LaneCounters next_in_order_;
-  std::uint32_t envelope_lineage_ = 0;
+  std::uint32_t history_hash_ = 0;
+  DomainCounters next_in_order_;
+  std::uint32_t envelope_history_hash_ = 0;
   std::uint32_t late_starters_ = 0;  // The router counts them.
-  std::unordered_map<std::uint64_t, LaneCounters> next_in_lane_;
+  std::unordered_map<std::uint64_t, DomainCounters> next_in_domain_;
   std::size_t live_tasks_ = 0;
   const ScoreTable* scores_ = nullptr;
   Refusals refusals_;
   History history_;
   std::vector<Member> transports_;
-  std::shared_ptr<Router> router_;
+  std::shared_ptr<StagingSelector> staging_selector_;
 };
 
 }  // namespace stretto

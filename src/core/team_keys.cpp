@@ -7,9 +7,9 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "config/core_settings.h"
+#include "core/bootstrap.h"
 #include "core/context.h"
-#include "core/directory.h"
-#include "core/faults/lookout.h"
+#include "core/faults/watchdog.h"
 #include "core/team.h"
 
 namespace stretto {
@@ -23,7 +23,7 @@ std::string describe_id(std::uint64_t id) {
 }
 
 // The same members in the roster's order. It is never formed, and serves only to name them.
-std::unique_ptr<Team> in_roster_order(const Team& team) {
+std::unique_ptr<Team> in_table_order(const Team& team) {
   std::vector<const Peer*> members(team.size());
   for (Rank rank = 0; rank < team.size(); ++rank) {
     members[rank] = &team.peer(rank);
@@ -31,11 +31,11 @@ std::unique_ptr<Team> in_roster_order(const Team& team) {
   std::sort(members.begin(), members.end());
   const auto own = std::lower_bound(members.begin(), members.end(), &team.peer(team.rank()));
   const auto rank = static_cast<Rank>(own - members.begin());
-  return std::make_unique<Team>(team.context(), team.roster(), std::move(members), rank);
+  return std::make_unique<Team>(team.context(), team.address_table(), std::move(members), rank);
 }
 
 std::uint64_t hash_of_members(const Team& team) {
-  std::uint64_t members = team.roster()->key;
+  std::uint64_t members = team.address_table()->key;
   for (Rank rank = 0; rank < team.size(); ++rank) {
     members = mix(members, team.peer(rank).id);
   }
@@ -59,7 +59,7 @@ Steps pass_down(Team& relay, Envelope envelope, TeamKeys::Terms& terms) {
     // Without a key this rank hears no news of the team, so it must notice a silent node itself.
     if (const Peer& peer = relay.peer(parent);
         peer.location.node != relay.context().self().location.node) {
-      relay.context().lookout().peers().keep_eye_on(peer);
+      relay.context().watchdog().peers().keep_eye_on(peer);
     }
     co_await channel.wait();
   }
@@ -82,7 +82,7 @@ TeamKeys::TeamKeys(const Context& context)
 }
 
 // A team that waits for its announcement.
-struct TeamKeys::Seeker : Pinned {
+struct TeamKeys::Seeker : NonMovable {
   Seeker(Circle& circle, Team& team, std::uint64_t caller_id)
       : circle(circle), team(team), caller_id(caller_id) {
     circle.seekers.push_back(this);
@@ -117,7 +117,7 @@ Steps TeamKeys::find_key(Team& team, Terms terms, std::uint64_t& key) {
   if (leader == team.rank()) {
     const Envelope envelope{members, circle.rounds++};
     key = mix(members, envelope.sequence);
-    const std::unique_ptr<Team> relay = in_roster_order(team);
+    const std::unique_ptr<Team> relay = in_table_order(team);
     co_await pass_down(*relay, envelope, terms);
     co_return;
   }
@@ -131,7 +131,7 @@ Steps TeamKeys::find_key(Team& team, Terms terms, std::uint64_t& key) {
       if (own || !is_idle) {
         return own.has_value();
       }
-      circle.listening = listen(circle, in_roster_order(team), members);
+      circle.listening = listen(circle, in_table_order(team), members);
     }
   });
   key = mix(members, own->round);

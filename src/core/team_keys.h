@@ -41,7 +41,7 @@ class TeamKeys {
 
   // Stands for a team without an id, until its caller has seen its creation end. Such teams are
   // matched in order, which threads that make them at once leave to chance.
-  class Unnamed : Pinned {
+  class Unnamed : NonMovable {
    public:
     Unnamed(TeamKeys& keys, const Team& team);
     ~Unnamed();

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "core/bootstrap.h"
 #include "core/context.h"
-#include "core/directory.h"
-#include "core/faults/lookout.h"
+#include "core/faults/watchdog.h"
 #include "core/service.h"
 
 namespace stretto {
@@ -20,31 +20,31 @@ TeamMaker::~TeamMaker() {
 
 void TeamMaker::start(const ucc_oob_coll_t& oob, std::uint64_t matching) {
   meeting_rank_ = oob.oob_ep;
-  meeting_ = context_.directory().meet(oob, roster_, matching);
+  meeting_ = context_.bootstrap().meet(oob, address_table_, matching);
 }
 
-void TeamMaker::start(std::shared_ptr<const Roster> roster, std::span<const std::uint64_t> places,
-                      TeamKeys::Terms terms) {
+void TeamMaker::start(std::shared_ptr<const AddressTable> address_table,
+                      std::span<const std::uint64_t> places, TeamKeys::Terms terms) {
   std::vector<const Peer*> members;
   members.reserve(places.size());
-  std::vector<bool> taken(roster->peers.size());
+  std::vector<bool> taken(address_table->peers.size());
   std::optional<Rank> own_rank;
   for (const std::uint64_t place : places) {
     require(place < taken.size(), "team rank {} maps to {}, and the context has {} ranks",
             members.size(), place, taken.size());
     require(!taken[place], "the team holds context rank {} twice", place);
     taken[place] = true;
-    if (roster->peers[place].id == context_.self().id) {
+    if (address_table->peers[place].id == context_.self().id) {
       own_rank = members.size();
     }
-    members.push_back(&roster->peers[place]);
+    members.push_back(&address_table->peers[place]);
   }
   require(own_rank.has_value(), "the caller is not a member of the team");
 
   const Context::Entered entered(context_);
-  team_ = std::make_shared<Team>(context_, std::move(roster), std::move(members), *own_rank);
+  team_ = std::make_shared<Team>(context_, std::move(address_table), std::move(members), *own_rank);
   if (terms.caller_id == TeamKeys::no_id && context_.thread_safe() && team_->size() > 1) {
-    unnamed_.emplace(context_.directory().team_keys, *team_);
+    unnamed_.emplace(context_.bootstrap().team_keys, *team_);
   }
   launch(form_by_id(terms));
 }
@@ -103,7 +103,7 @@ ucc_status_t TeamMaker::test() {
     unnamed_.reset();
   }
   if (errand_.status < 0) {
-    context_.lookout().spread_news();
+    context_.watchdog().spread_news();
   }
   return errand_.status;
 }
@@ -129,17 +129,17 @@ void TeamMaker::close() {
 
 Steps TeamMaker::form_after_meeting(Rank rank) {
   std::vector<const Peer*> members;
-  members.reserve(roster_->peers.size());
-  for (const Peer& peer : roster_->peers) {
+  members.reserve(address_table_->peers.size());
+  for (const Peer& peer : address_table_->peers) {
     members.push_back(&peer);
   }
-  team_ = std::make_shared<Team>(context_, roster_, std::move(members), rank);
-  co_await form(roster_->key);
+  team_ = std::make_shared<Team>(context_, address_table_, std::move(members), rank);
+  co_await form(address_table_->key);
 }
 
 Steps TeamMaker::form_by_id(TeamKeys::Terms terms) {
   std::uint64_t key = 0;
-  co_await context_.directory().team_keys.find_key(*team_, terms, key);
+  co_await context_.bootstrap().team_keys.find_key(*team_, terms, key);
   const Error* failure = team_->failure();
   co_await team_->form(key);  // Even then: the other ranks are told under the key.
   if (failure != nullptr) {
@@ -175,7 +175,7 @@ Steps TeamMaker::form_from(std::shared_ptr<Team> parent, std::uint32_t round, st
   }
   const auto rank =
       static_cast<Rank>(std::find(entries.begin(), entries.end(), mine) - entries.begin());
-  team_ = std::make_shared<Team>(context_, parent->roster(), std::move(members), rank);
+  team_ = std::make_shared<Team>(context_, parent->address_table(), std::move(members), rank);
   co_await form(key);
 }
 

@@ -13,16 +13,16 @@ namespace stretto {
 
 // Owns a team, and takes it from the caller's description of its members to being usable.
 // Each of the three `start` functions is one way to describe them.
-class TeamMaker : Pinned {
+class TeamMaker : NonMovable {
  public:
   explicit TeamMaker(Context& context) : context_(context) {}
   ~TeamMaker();
 
   // The members of `oob`, who need not have met before.
   void start(const ucc_oob_coll_t& oob, std::uint64_t matching);
-  // Those at `places` in `roster`.
-  void start(std::shared_ptr<const Roster> roster, std::span<const std::uint64_t> places,
-             TeamKeys::Terms terms);
+  // Those at `places` in `address_table`.
+  void start(std::shared_ptr<const AddressTable> address_table,
+             std::span<const std::uint64_t> places, TeamKeys::Terms terms);
   // The ranks of `parent` that are `included`, in order of `label`.
   void start(TeamMaker& parent, std::uint64_t label, bool included);
 
@@ -51,7 +51,7 @@ class TeamMaker : Pinned {
   void fail_for_rival();
 
   Context& context_;
-  std::shared_ptr<const Roster> roster_;
+  std::shared_ptr<const AddressTable> address_table_;
   std::shared_ptr<Team> team_;
   Team* usable_ = nullptr;
   std::vector<std::uint64_t> labels_;

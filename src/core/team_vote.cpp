@@ -3,10 +3,10 @@
 
 #include "base/hash.h"
 #include "core/context.h"
-#include "core/faults/lookout.h"
+#include "core/faults/watchdog.h"
 #include "core/selector.h"
 #include "core/service.h"
-#include "core/staging/router.h"
+#include "core/staging/staging_selector.h"
 #include "core/team.h"
 
 namespace stretto {
@@ -53,10 +53,10 @@ void Team::find_common_transports() {
 
 Steps Team::form(std::uint64_t key) {
   key_ = key;
-  ordered_conversation_ = mix(key, std::uint64_t{0});
+  ordered_domain_key_ = mix(key, std::uint64_t{0});
   if (!is_subteam()) {
     has_slow_start_ = compares_arguments_ = size() > 1 && context_.compares_arguments();
-    context_.lookout().note_key(*this);
+    context_.watchdog().note_key(*this);
   }
   std::erase_if(transports_, [this](const Member& member) { return !all_favour(*member.open); });
   for (Member& member : transports_) {
@@ -74,7 +74,7 @@ Steps Team::form(std::uint64_t key) {
   }
   build_score_table();
   if (!context_.memory_components().empty()) {
-    router_ = std::make_shared<Router>(*this);
+    staging_selector_ = std::make_shared<StagingSelector>(*this);
   }
 }
 
@@ -83,14 +83,14 @@ Steps Team::form(std::uint64_t key) {
 bool Team::all_favour(const OpenTransport& open) const {
   bool all_allow = true;
   for (Rank rank = 0; rank < size(); ++rank) {
-    const Stance stance = stance_of(peer(rank), open.transport->name()).value();
-    if (stance.rules_hash != open.stance.rules_hash) {
+    const TransportVote vote = vote_of(peer(rank), open.transport->name()).value();
+    if (vote.rules_hash != open.vote.rules_hash) {
       stretto::fail(UCC_ERR_INVALID_PARAM,
                     "{} and {} differ in a TUNE rule or another team-wide setting of tl/{}. "
                     "Compare `ucc_info -ca` on both",
                     describe(rank_), describe(rank), open.transport->name());
     }
-    all_allow = all_allow && stance.takes_calls != 0;
+    all_allow = all_allow && vote.takes_calls != 0;
   }
   return all_allow || is_subteam();
 }

@@ -7,7 +7,7 @@
 #include "base/hash.h"
 #include "base/pool.h"
 #include "base/queue.h"
-#include "core/faults/notice.h"
+#include "core/faults/control_message.h"
 #include "core/peer.h"
 #include "memory/copy.h"
 
@@ -17,15 +17,15 @@ class Channel;
 
 // Travels with every message.
 struct Envelope {
-  std::uint64_t conversation = 0;  // The team's key, mixed with the call's lane.
-  std::uint32_t sequence = 0;      // Only ever compared for equality, so it may wrap.
+  std::uint64_t domain_key = 0;  // The team's key, mixed with the call's lane.
+  std::uint32_t sequence = 0;    // Only ever compared for equality, so it may wrap.
   std::uint32_t signature = 0;
 
   bool operator==(const Envelope&) const = default;
 
   // A message goes to the oldest receive from its sender that it matches.
   bool matches(const Envelope& other) const {
-    return conversation == other.conversation && sequence == other.sequence;
+    return domain_key == other.domain_key && sequence == other.sequence;
   }
 };
 
@@ -122,16 +122,16 @@ class STRETTO_EXPORT Wire {
 
   // Hands a notice to the peer's listener, even if this rank's messages to it are held up.
   // Returns false if this wire does not reach that peer.
-  virtual bool notify(const Peer& /*to*/, const Notice& /*notice*/) { return false; }
+  virtual bool notify(const Peer& /*to*/, const ControlMessage& /*notice*/) { return false; }
   // Passes on the notices that have come, and touches no transfer.
-  virtual void collect_notices() {}
+  virtual void collect_control_messages() {}
   // Shows the listener each message that no receive has asked for.
   virtual void sift() {}
   // For a wire whose peers can see at no cost, with no ping, whether this context has said its
   // farewell. Any thread may call it.
   virtual void show_farewell(bool /*said*/) noexcept {}
 
-  NoticeListener* listener = nullptr;  // The core sets it.
+  ControlListener* listener = nullptr;  // The core sets it.
 };
 
 // Receives, arrivals or offers, found by their `envelope` member. Those that match each other keep
@@ -222,7 +222,7 @@ class MatchQueue {
   }
 
   Queue<T>& bucket_of(const Envelope& envelope) const {
-    return buckets_[mix(envelope.conversation, envelope.sequence) % bucket_count];
+    return buckets_[mix(envelope.domain_key, envelope.sequence) % bucket_count];
   }
 
   Queue<T> newest_;  // Younger than all in the buckets.

@@ -59,7 +59,7 @@ struct CountCall : CallDetails {
 };
 
 // Call::details for Op::plan, and the base of the next two.
-struct HandleCall : CallDetails, Pinned {
+struct HandleCall : CallDetails, NonMovable {
   explicit HandleCall(Handle& handle) : handle(handle) { ++handle.live_calls; }
   ~HandleCall() override { --handle.live_calls; }
 

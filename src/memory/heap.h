@@ -14,7 +14,7 @@
 namespace stretto {
 
 // One block of memory from the system or the driver, which a heap divides.
-struct STRETTO_EXPORT Slab : Pinned {
+struct STRETTO_EXPORT Slab : NonMovable {
   virtual ~Slab() = default;
 
   // A descriptor through which another process can map it.
@@ -51,7 +51,7 @@ struct HeapAddress {
   std::uint64_t offset;
 };
 
-class STRETTO_EXPORT Heap : Pinned {
+class STRETTO_EXPORT Heap : NonMovable {
  public:
   static constexpr std::size_t alignment = 256;
   static constexpr double never = std::numeric_limits<double>::infinity();

@@ -4,7 +4,7 @@
 
 #include "base/pool.h"
 #include "memory/copy.h"
-#include "memory/fold_kernels.h"
+#include "memory/reduce_kernels.h"
 
 namespace stretto {
 namespace {
@@ -37,7 +37,7 @@ void apply_callback(const Datatype& type, Bytes total, Bytes term) {
 
 // The callback is shown only copies, so that it may count on aligned elements, and so that `out`
 // may be any of the terms. They are short enough to stay in the first-level cache.
-void fold_generic(const Datatype& type, Bytes out, std::span<const std::byte* const> terms) {
+void reduce_generic(const Datatype& type, Bytes out, std::span<const std::byte* const> terms) {
   const std::size_t step = std::min(out.size(), round_up(8 * kib, type.bytes()));
   const PooledArray<std::byte> total(step);
   const PooledArray<std::byte> staged(step);
@@ -75,27 +75,27 @@ Reduction::Reduction(Datatype type, ucc_reduction_op_t op, InstructionSet instru
   const auto number = static_cast<std::size_t>(op);
   require(number < reduction_names.size(), "{} is not a reduction", number);
   op_ = op;
-  kernel_ = fold_kernels[static_cast<std::size_t>(instructions)][type.index()][number];
+  kernel_ = reduce_kernels[static_cast<std::size_t>(instructions)][type.index()][number];
   if (kernel_ == nullptr) {
     fail(UCC_ERR_NOT_SUPPORTED, "{} is not defined for {}", reduction_names[number], type.name());
   }
 }
 
-void Reduction::fold(Bytes out, std::span<const std::byte* const> terms) const {
+void Reduction::reduce(Bytes out, std::span<const std::byte* const> terms) const {
   if (terms.size() == 1) {
     copy(out, {terms[0], out.size()});
   } else if (kernel_ != nullptr) {
     kernel_(out.data(), terms, out.size(), 1);
   } else if (!out.empty()) {
-    fold_generic(type_, out, terms);
+    reduce_generic(type_, out, terms);
   }
 }
 
-void Reduction::fold_last(Bytes out, std::span<const std::byte* const> terms, Rank ranks) const {
+void Reduction::reduce_last(Bytes out, std::span<const std::byte* const> terms, Rank ranks) const {
   if (changes_a_lone_term(op_)) {
     kernel_(out.data(), terms, out.size(), ranks);
   } else {
-    fold(out, terms);
+    reduce(out, terms);
   }
 }
 

@@ -19,8 +19,8 @@ enum class InstructionSet : std::uint8_t { baseline, avx2, avx512 };
 STRETTO_EXPORT InstructionSet best_instruction_set();
 
 // Folds `bytes` of each term into `out`. Only an average reads `divisor`.
-using FoldKernel = void (*)(std::byte* out, std::span<const std::byte* const> terms,
-                            std::size_t bytes, Rank divisor);
+using ReduceKernel = void (*)(std::byte* out, std::span<const std::byte* const> terms,
+                              std::size_t bytes, Rank divisor);
 
 // An operator on a datatype, applied to host memory. Buffers may have any alignment.
 class STRETTO_EXPORT Reduction {
@@ -38,21 +38,21 @@ class STRETTO_EXPORT Reduction {
   // out = terms[0] op terms[1] op ..., from the left, each term as long as `out`. A term may be
   // `out` itself, but must not overlap it otherwise. One term is a copy. Half-precision types are
   // summed in float32 and rounded once. An average is only summed here.
-  void fold(Bytes out, std::span<const std::byte* const> terms) const;
+  void reduce(Bytes out, std::span<const std::byte* const> terms) const;
 
-  void fold(Bytes out, const std::byte* left, const std::byte* right) const {
+  void reduce(Bytes out, const std::byte* left, const std::byte* right) const {
     const std::array terms{left, right};
-    fold(out, terms);
+    reduce(out, terms);
   }
 
-  // The last fold of a result to which `ranks` ranks contributed. It is `fold`, except that an
+  // The last fold of a result to which `ranks` ranks contributed. It is `reduce`, except that an
   // average is divided before it is rounded, and that a lone logical term becomes 0 or 1.
-  void fold_last(Bytes out, std::span<const std::byte* const> terms, Rank ranks) const;
+  void reduce_last(Bytes out, std::span<const std::byte* const> terms, Rank ranks) const;
 
  private:
   Datatype type_;
   ucc_reduction_op_t op_ = UCC_OP_SUM;
-  FoldKernel kernel_ = nullptr;  // Null for a generic type.
+  ReduceKernel kernel_ = nullptr;  // Null for a generic type.
 };
 
 }  // namespace stretto

@@ -9,7 +9,7 @@ namespace stretto::proxy {
 
 // Puts the bytes of one peer's parcels in place, and gives the parcels back in the order they were
 // sent.
-class Inbox : Pinned {
+class Inbox : NonMovable {
  public:
   Inbox(Site& site, Stage& stage, Rank peer) : site_(site), stage_(stage), peer_(peer) {}
 

@@ -31,7 +31,7 @@ std::unique_ptr<Courier> open_best_courier(const Context& context) {
 }
 
 // A rank whose part of a step fails still takes part in the exchange that follows.
-class Meeting : Pinned {
+class Meeting : NonMovable {
  public:
   Meeting(Team& team, const Options& options)
       : team_(team), options_(options), cards_(team.size()) {}

@@ -19,7 +19,7 @@ struct Neighbour {
 bool can_be_mapped(const Site& site);
 
 // Hands this rank's descriptors to its neighbours, and maps theirs.
-class Introductions : Pinned {
+class Introductions : NonMovable {
  public:
   explicit Introductions(Site& site) : site_(site) {}
 

@@ -9,7 +9,7 @@ namespace stretto::proxy {
 
 // Turns the records for one peer into parcels, and sends them. Long puts are cut into pieces, and
 // short ones share a parcel. Several are under way at once, so staging overlaps with sending.
-class Outbox : Pinned {
+class Outbox : NonMovable {
  public:
   Outbox(Site& site, Courier& courier, Stage& stage, Rank peer)
       : site_(site), courier_(courier), stage_(stage), peer_(peer) {}

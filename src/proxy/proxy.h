@@ -9,7 +9,7 @@ namespace stretto::proxy {
 
 // The thread that drains a FIFO into the routes, and that tells the pushing threads when a channel
 // has ended. It stops when the team fails, and any error of its own fails the team.
-class Proxy : Pinned {
+class Proxy : NonMovable {
  public:
   Proxy(Equipment equipment, double spin_seconds);
   ~Proxy();

@@ -5,7 +5,7 @@
 namespace stretto::proxy {
 
 // The way to some of the peers. It keeps the order that <stretto/channel_device.hpp> promises.
-class Route : Pinned {
+class Route : NonMovable {
  public:
   virtual ~Route() = default;
 

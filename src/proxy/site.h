@@ -35,7 +35,7 @@ struct Departure {
   std::optional<std::string> trouble = {};
 };
 
-struct Site : Pinned {
+struct Site : NonMovable {
   Site(Team& team, Board board) : team(team), board(std::move(board)) {}
 
   std::byte* address(std::uint32_t region, Word offset) const {

@@ -12,7 +12,7 @@
 
 namespace stretto::perf {
 
-class Gpu : Pinned {
+class Gpu : NonMovable {
  public:
   // Makes device `local_rank` modulo the device count current.
   explicit Gpu(unsigned local_rank);

@@ -13,7 +13,7 @@
 
 namespace stretto::perf {
 
-class Job : Pinned {
+class Job : NonMovable {
  public:
   // Collective over `oob`. `local_rank` is this rank's place on its machine, and picks its GPU.
   Job(const Options& options, const ucc_oob_coll_t& oob, unsigned local_rank,

@@ -61,9 +61,9 @@ class Copies final : public Workload {
 };
 
 // Reduces -N vectors into one. They are separate buffers, or lie back to back in one if `strided`.
-class Fold final : public Workload {
+class LocalReduce final : public Workload {
  public:
-  Fold(const Job& job, std::uint64_t count, bool strided)
+  LocalReduce(const Job& job, std::uint64_t count, bool strided)
       : options_(job.options()),
         reduction_(Datatype(options_.datatype_or_float()), options_.reduction),
         count_(count),
@@ -80,7 +80,9 @@ class Fold final : public Workload {
     dst_.fill(std::byte{0});
   }
 
-  void call() override { reduction_.fold_last({dst_.data(), dst_.size()}, terms_, terms_.size()); }
+  void call() override {
+    reduction_.reduce_last({dst_.data(), dst_.size()}, terms_, terms_.size());
+  }
 
   void check(std::uint64_t round) override {
     const Pattern pattern(options_, terms_.size(), true, round);
@@ -142,7 +144,7 @@ class LocalFamily final : public Family {
                 if (operation == "memcpy") {
                   return std::make_unique<Copies>(job, traffic.count());
                 }
-                return std::make_unique<Fold>(job, traffic.count(), operation != "reducedt");
+                return std::make_unique<LocalReduce>(job, traffic.count(), operation != "reducedt");
               });
   }
 };

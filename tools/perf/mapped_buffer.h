@@ -7,7 +7,7 @@
 
 namespace stretto::perf {
 
-class MappedBuffer : Pinned {
+class MappedBuffer : NonMovable {
  public:
   // Collective for Mapping::global, which imports every rank's handle.
   MappedBuffer(const Job& job, const Buffer& buffer);

@@ -10,7 +10,7 @@
 namespace stretto::perf {
 
 // An operation at one size, with its buffers.
-class Workload : Pinned {
+class Workload : NonMovable {
  public:
   virtual ~Workload() = default;
 

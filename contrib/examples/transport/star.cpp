@@ -35,7 +35,7 @@ class HubTask final : public Task {
       channel_.borrow(spoke, call().src.size(), terms[spoke]);
     }
     co_await channel_.arrivals();
-    call().reduction.fold_last(call().dst.whole(), terms, channel_.size());
+    call().reduction.reduce_last(call().dst.whole(), terms, channel_.size());
     for (Rank spoke = 1; spoke < channel_.size(); ++spoke) {
       channel_.send(spoke, call().dst.whole());
     }

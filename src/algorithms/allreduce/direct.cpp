@@ -23,10 +23,10 @@ Steps allreduce_direct(Channel& channel, const Call& call, const Tuning& /*tunin
     if (must_wait && spare.empty()) {
       spare = channel.scratch(pieces.bytes());
     }
-    const Bytes folded = must_wait ? spare.first(own.size()) : result;
-    terms.fold(folded, /*completes_result=*/true);
+    const Bytes reduced = must_wait ? spare.first(own.size()) : result;
+    terms.reduce(reduced, /*completes_result=*/true);
     co_await channel.wait(must_wait || pieces.is_last(piece) ? 0 : all.size);
-    copy(result, folded);
+    copy(result, reduced);
   }
 }
 

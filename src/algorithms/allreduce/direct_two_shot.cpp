@@ -21,7 +21,7 @@ Steps allreduce_direct_two_shot(Channel& channel, const Call& call, const Tuning
     }
     terms.collect(all, own(all.place));
     co_await channel.arrivals();
-    terms.fold(results(all.place), /*completes_result=*/true);
+    terms.reduce(results(all.place), /*completes_result=*/true);
 
     // In place, the results land on the blocks that were just sent.
     if (call.src.data() == call.dst.data()) {

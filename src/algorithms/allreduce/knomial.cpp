@@ -22,7 +22,7 @@ Steps allreduce_knomial(Channel& channel, const Call& call, const Tuning& tuning
       if (exchange.has_guest()) {
         terms.collect(exchange.pair(), partial);
         co_await channel.arrivals();
-        terms.fold(result, /*completes_result=*/false);
+        terms.reduce(result, /*completes_result=*/false);
         partial = result;
       }
       for (Rank round = 0; round < exchange.rounds(); ++round) {
@@ -32,7 +32,7 @@ Steps allreduce_knomial(Channel& channel, const Call& call, const Tuning& tuning
         co_await channel.arrivals();
         const bool result_in_use = partial.data() == result.data() && channel.sending();
         partial = result_in_use ? spare.first(result.size()) : result;
-        terms.fold(partial, /*completes_result=*/round + 1 == exchange.rounds());
+        terms.reduce(partial, /*completes_result=*/round + 1 == exchange.rounds());
         co_await channel.wait();
       }
       copy(result, partial);

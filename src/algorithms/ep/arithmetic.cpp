@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "ep/rows.h"
-#include "memory/fold_formats.h"
+#include "memory/reduce_formats.h"
 
 namespace stretto::ep {
 namespace {
@@ -93,7 +93,7 @@ GroupScale cast_group(stretto_ep_cast_t cast, const std::byte* from, std::size_t
 }
 
 void store_scale(stretto_ep_cast_t cast, GroupScale scale, std::size_t group, std::byte* scales) {
-  using Item = fold::Plain<ScaleItem>;
+  using Item = arithmetic::Plain<ScaleItem>;
   if (cast != STRETTO_EP_CAST_FP8_UE8M0) {
     Item::write(scales + group * Item::bytes, scale.bits);
     return;
@@ -108,11 +108,11 @@ void store_scale(stretto_ep_cast_t cast, GroupScale scale, std::size_t group, st
 void RowSum::write(std::byte* out, ucc_datatype_t datatype, std::size_t hidden) const {
   const Terms terms(terms_.data(), count_);
   if (datatype == UCC_DT_BFLOAT16) {
-    sum_rows<fold::Bfloat16>(out, terms, hidden);
+    sum_rows<arithmetic::Bfloat16>(out, terms, hidden);
   } else if (datatype == UCC_DT_FLOAT16) {
-    sum_rows<fold::Float16>(out, terms, hidden);
+    sum_rows<arithmetic::Float16>(out, terms, hidden);
   } else {
-    sum_rows<fold::Plain<float>>(out, terms, hidden);
+    sum_rows<arithmetic::Plain<float>>(out, terms, hidden);
   }
 }
 

@@ -69,7 +69,7 @@ inline void skip_masked_ranks(Channel& channel, const Handle& handle) {
 inline bool may_relay(const Handle& handle) { return !handle.masks; }
 
 // Runs a handle's calls one at a time in the order of their posts, as a stream would.
-class Turn : Pinned {
+class Turn : NonMovable {
  public:
   explicit Turn(HostRoutes& routes) : routes_(routes), number_(routes.turns_taken++) {}
   ~Turn() { ++routes_.turns_ended; }

@@ -3,14 +3,14 @@
 namespace stretto {
 namespace {
 
-Steps fold_pieces(Channel& channel, const Reduction& reduction, Circle circle, Bytes own, Bytes out,
-                  bool completes_result) {
+Steps reduce_pieces(Channel& channel, const Reduction& reduction, Circle circle, Bytes own,
+                    Bytes out, bool completes_result) {
   const Pieces pieces(own.size(), channel.piece_bytes(), reduction.element_bytes());
   Terms terms(channel, reduction, circle.size);
   for (std::size_t piece = 0; piece < pieces.count(); ++piece) {
     terms.collect(circle, pieces.of(own, piece));
     co_await channel.arrivals();
-    terms.fold(pieces.of(out, piece), completes_result);
+    terms.reduce(pieces.of(out, piece), completes_result);
   }
 }
 
@@ -26,8 +26,9 @@ Steps send_pieces(Channel& channel, const Reduction& reduction, Rank to, Bytes o
 
 Steps reduce_to(Channel& channel, const Reduction& reduction, const Circle& circle, Rank root,
                 Bytes own, Bytes out, bool completes_result) {
-  return circle.place == root ? fold_pieces(channel, reduction, circle, own, out, completes_result)
-                              : send_pieces(channel, reduction, circle[root], own);
+  return circle.place == root
+             ? reduce_pieces(channel, reduction, circle, own, out, completes_result)
+             : send_pieces(channel, reduction, circle[root], own);
 }
 
 }  // namespace stretto

@@ -43,7 +43,7 @@ Steps reduce_blocks(Channel& channel, const Reduction& reduction, Circle circle,
     if (pieces.has(out, piece)) {
       terms.collect(circle, pieces.of(block_of(circle.place), piece));
       co_await channel.arrivals();
-      terms.fold(pieces.of(out, piece), completes_result);
+      terms.reduce(pieces.of(out, piece), completes_result);
     }
     co_await channel.wait(pieces.is_last(piece) ? 0 : circle.size);
   }

@@ -23,7 +23,7 @@ Steps reduce_around_ring(Channel& channel, const Reduction& reduction, BlockOf b
     Bytes partial = pieces.of(block_of(behind(rank, 1, size)), piece);
     if (size == 1) {
       terms.add(partial);
-      terms.fold(pieces.of(out, piece), /*completes_result=*/true);
+      terms.reduce(pieces.of(out, piece), /*completes_result=*/true);
     }
     for (Rank hop = 1; hop < size; ++hop) {
       if (pieces.has(block_of(behind(rank, hop, size)), piece)) {
@@ -36,7 +36,7 @@ Steps reduce_around_ring(Channel& channel, const Reduction& reduction, BlockOf b
         terms.add(own);
         co_await channel.arrivals();
         partial = owner == rank ? pieces.of(out, piece) : spares(hop % 2).first(own.size());
-        terms.fold(partial, /*completes_result=*/owner == rank);
+        terms.reduce(partial, /*completes_result=*/owner == rank);
       }
       co_await channel.wait();
     }

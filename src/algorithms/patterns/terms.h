@@ -29,20 +29,20 @@ class Terms {
   }
 
   // Call it after Channel::arrivals. It ends all of the channel's loans, and starts the next list.
-  void fold(Bytes out, bool completes_result) {
-    fold_keeping_loans(out, completes_result);
+  void reduce(Bytes out, bool completes_result) {
+    reduce_keeping_loans(out, completes_result);
     channel_.end_loans();
   }
 
-  void fold_keeping_loans(Bytes out, bool completes_result) {
+  void reduce_keeping_loans(Bytes out, bool completes_result) {
     const std::span<const std::byte* const> terms(views_, std::exchange(count_, 0));
     if (out.empty()) {
       return;
     }
     if (completes_result) {
-      reduction_.fold_last(out, terms, channel_.size());
+      reduction_.reduce_last(out, terms, channel_.size());
     } else {
-      reduction_.fold(out, terms);
+      reduction_.reduce(out, terms);
     }
   }
 

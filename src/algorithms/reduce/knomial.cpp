@@ -6,7 +6,7 @@
 namespace stretto {
 namespace {
 
-Steps fold_subtree(Channel& channel, const Call& call, Tree tree) {
+Steps reduce_subtree(Channel& channel, const Call& call, Tree tree) {
   const Pieces pieces(call.src.size(), channel.piece_bytes(), call.reduction.element_bytes());
   // Two spares take turns: one is sent while the other is folded.
   const Partition spares(tree.parent ? channel.scratch(2 * pieces.bytes()) : Bytes(), 2);
@@ -20,11 +20,11 @@ Steps fold_subtree(Channel& channel, const Call& call, Tree tree) {
     co_await channel.arrivals();
     if (tree.parent) {
       const Bytes partial = spares(piece % 2).first(own.size());
-      terms.fold(partial, /*completes_result=*/false);
+      terms.reduce(partial, /*completes_result=*/false);
       co_await channel.wait();
       channel.send(*tree.parent, partial);
     } else {
-      terms.fold(pieces.of(call.dst.whole(), piece), /*completes_result=*/true);
+      terms.reduce(pieces.of(call.dst.whole(), piece), /*completes_result=*/true);
     }
   }
   co_await channel.wait();
@@ -35,7 +35,7 @@ Steps fold_subtree(Channel& channel, const Call& call, Tree tree) {
 Steps reduce_knomial(Channel& channel, const Call& call, const Tuning& tuning) {
   const Tree tree = make_tree(channel, call.root, tuning.radix, tuning.sockets_for(call));
   return tree.is_leaf() ? send_pieces(channel, call.reduction, *tree.parent, call.src.whole())
-                        : fold_subtree(channel, call, tree);
+                        : reduce_subtree(channel, call, tree);
 }
 
 }  // namespace stretto

@@ -5,7 +5,7 @@
 namespace stretto::gpu {
 
 // Makes a context current, and then leaves the thread as it found it, even with no context.
-class ContextSwitch : Pinned {
+class ContextSwitch : NonMovable {
  public:
   explicit ContextSwitch(CUcontext context) : inner_(context) {
     driver().get_context(&outer_);
@@ -25,7 +25,7 @@ class ContextSwitch : Pinned {
 };
 
 // Holds a device's primary context, which is the one that the program's runtime uses.
-class PrimaryContext : Pinned {
+class PrimaryContext : NonMovable {
  public:
   // Held around CUDA calls. It also keeps them from spoiling a graph that the program is capturing.
   class Entered : ContextSwitch {

@@ -11,7 +11,7 @@ namespace stretto::gpu {
 std::size_t page_bytes(int device);
 
 // Reserved addresses, into which memory is mapped for one device to use.
-class AddressRange : Pinned {
+class AddressRange : NonMovable {
  public:
   AddressRange(int device, std::size_t bytes);
   ~AddressRange();

@@ -63,7 +63,7 @@ std::uint64_t fingerprint_without_counts(const Record& record) {
 }
 
 Envelope envelope_for(const Task& task) {
-  return {mix(task.conversation(), "check"), task.sequence()};
+  return {mix(task.domain_key(), "check"), task.sequence()};
 }
 
 }  // namespace

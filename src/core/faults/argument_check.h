@@ -6,7 +6,7 @@
 
 namespace stretto {
 
-class ArgumentCheck : Pinned {
+class ArgumentCheck : NonMovable {
  public:
   explicit ArgumentCheck(const Task& task);
 

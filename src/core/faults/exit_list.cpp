@@ -6,7 +6,7 @@
 
 #include "core/context.h"
 #include "core/faults/fail_stop.h"
-#include "core/faults/lookout.h"
+#include "core/faults/watchdog.h"
 #include "core/progress_thread.h"
 
 namespace stretto {
@@ -26,7 +26,7 @@ ExitList& exit_list() {
 }
 
 void take_leave(Context& context) {
-  context.lookout().peers().show_farewell(true);
+  context.watchdog().peers().show_farewell(true);
   if (context.progress_thread() == nullptr) {
     return;
   }
@@ -38,15 +38,15 @@ void take_leave(Context& context) {
   // A signal handler that calls exit may have interrupted the library.
   if (!Pool::is_any_current()) {
     const Context::Entered entered(context);
-    context.lookout().spread_news();
-    context.lookout().peers().set_at_work(false);
+    context.watchdog().spread_news();
+    context.watchdog().peers().set_at_work(false);
   }
 }
 
 // Nobody needs an open receive.
 bool must_finish(const Task& task) {
   const Call& call = task.call();
-  const bool is_receive = call.lane != 0 && call.op == Op::bcast && call.root != call.group.rank;
+  const bool is_receive = call.domain != 0 && call.op == Op::bcast && call.root != call.group.rank;
   return call.stream && !is_receive && task.record().status == UCC_INPROGRESS &&
          stream_failures_are_fatal(task.team());
 }

@@ -5,7 +5,7 @@
 
 #include "config/core_settings.h"
 #include "core/context.h"
-#include "core/faults/lookout.h"
+#include "core/faults/watchdog.h"
 
 namespace stretto {
 namespace {
@@ -24,7 +24,7 @@ bool stream_failures_are_fatal(const Team& team) {
 }
 
 void end_process(Team& team, std::string_view cause) {
-  team.context().lookout().spread_news();
+  team.context().watchdog().spread_news();
   team.root().log_history_once();
   end_process(team.context().log(), cause);
 }

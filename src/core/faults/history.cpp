@@ -43,12 +43,12 @@ std::uint64_t fingerprint_of(const Record& record) {
   return hash_of(record.signature, has_counts_per_rank(record.op) ? "" : record.transport->name());
 }
 
-bool goes_by_envelopes(const Notice& notice, bool has_captured) {
-  return (has_captured || notice.has_captured) && !matches_by_init(notice.lane);
+bool goes_by_envelopes(const ControlMessage& control, bool has_captured) {
+  return (has_captured || control.has_captured) && !matches_by_init(control.domain);
 }
 
-bool is_about(const Notice& stall, const Record& record, bool has_captured) {
-  if (record.lane != stall.lane || is_local(record.op)) {
+bool is_about(const ControlMessage& stall, const Record& record, bool has_captured) {
+  if (record.domain != stall.domain || is_local(record.op)) {
     return false;
   }
   return goes_by_envelopes(stall, has_captured)
@@ -57,8 +57,8 @@ bool is_about(const Notice& stall, const Record& record, bool has_captured) {
 }
 
 // A rank whose call wrongly had no data has taken its number, but not its envelope.
-bool lies_ahead(const Notice& stall, const LaneCounters& next, bool has_captured) {
-  if (stall.has_envelope && !matches_by_init(stall.lane) &&
+bool lies_ahead(const ControlMessage& stall, const DomainCounters& next, bool has_captured) {
+  if (stall.has_envelope && !matches_by_init(stall.domain) &&
       !precedes(stall.envelope, next.envelope)) {
     return true;
   }
@@ -79,10 +79,10 @@ std::string history_as_text(const Team& team) {
   std::string text = fmt::format("the latest operations of team {:04x} on {}:", team.key() & 0xffff,
                                  team.describe(team.rank()));
   for (const Record& record : records_of(team)) {
-    text +=
-        fmt::format("\n  #{}{} {}: {}", record.sequence,
-                    record.lane == 0 ? "" : fmt::format(" of lane {:04x}", record.lane & 0xffff),
-                    describe_arguments(record), ucc_status_string(record.status));
+    text += fmt::format(
+        "\n  #{}{} {}: {}", record.sequence,
+        record.domain == 0 ? "" : fmt::format(" of lane {:04x}", record.domain & 0xffff),
+        describe_arguments(record), ucc_status_string(record.status));
   }
   return text;
 }

@@ -11,13 +11,13 @@
 
 namespace stretto {
 
-struct Notice;
+struct ControlMessage;
 class Team;
 class Transport;
 
 // One run of a task. Every call writes one, so it is small and has no constructor.
 struct Record {
-  std::uint64_t lane;
+  std::uint64_t domain;
   std::uint64_t agreed_size;
   const Transport* transport;
   const Algorithm* algorithm;
@@ -61,11 +61,11 @@ std::string describe_arguments(const Record& record);
 std::uint64_t fingerprint_of(const Record& record);
 
 // Whether the call that a peer waits in is this rank's `record`. False if that cannot be told.
-bool is_about(const Notice& stall, const Record& record, bool has_captured);
+bool is_about(const ControlMessage& stall, const Record& record, bool has_captured);
 // Whether the peer's call is one that this rank has yet to post. The same goes for this.
-bool lies_ahead(const Notice& stall, const LaneCounters& next, bool has_captured);
+bool lies_ahead(const ControlMessage& stall, const DomainCounters& next, bool has_captured);
 // Whether the calls of the notice's lane are told by their envelopes alone.
-bool goes_by_envelopes(const Notice& notice, bool has_captured);
+bool goes_by_envelopes(const ControlMessage& control, bool has_captured);
 
 // The team's history and then its open tasks.
 std::vector<Record> records_of(const Team& team);

@@ -10,7 +10,7 @@ using Json = nlohmann::ordered_json;
 
 Json as_json(const Record& record) {
   Json entry{{"sequence", record.sequence},
-             {"lane", fmt::format("{:x}", record.lane)},
+             {"lane", fmt::format("{:x}", record.domain)},
              {"operation", name_of(record.op)},
              {"size", record.agreed_size},
              {"memory", name_of(record.memory)},

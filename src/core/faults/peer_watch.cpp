@@ -5,8 +5,8 @@
 
 #include "base/clock.h"
 #include "config/core_settings.h"
+#include "core/bootstrap.h"
 #include "core/context.h"
-#include "core/directory.h"
 
 namespace stretto {
 namespace {
@@ -20,14 +20,14 @@ PeerWatch::PeerWatch(Context& context)
     : context_(context),
       timeout_(context.config().get(settings::peer_timeout)),
       last_ping_at_(now()),
-      last_patrol_at_(last_ping_at_) {}
+      last_check_at_(last_ping_at_) {}
 
-void PeerWatch::meet(const std::shared_ptr<const Roster>& roster) {
+void PeerWatch::meet(const std::shared_ptr<const AddressTable>& address_table) {
   const Location& here = context_.self().location;
-  for (const Peer& peer : roster->peers) {
+  for (const Peer& peer : address_table->peers) {
     Known& known = known_[peer.id];
     if (!known.peer) {
-      known.peer = {roster, &peer};
+      known.peer = {address_table, &peer};
       if (peer.location.node == here.node && peer.location.pid != here.pid) {
         known.process.emplace(peer.location.pid).has_exited();  // Takes hold of it while it lives.
         local_.push_back(&known);
@@ -36,28 +36,28 @@ void PeerWatch::meet(const std::shared_ptr<const Roster>& roster) {
   }
 }
 
-bool PeerWatch::tell(const Peer& peer, Notice notice) {
+bool PeerWatch::tell(const Peer& peer, ControlMessage control) {
   const Known& known = known_.at(peer.id);
   if (known.absence) {
     return false;
   }
-  notice.sender = context_.self().id;
+  control.sender = context_.self().id;
   for (const OpenTransport& open : context_.transports()) {
     Wire* wire = open.context->wire();
-    if (wire != nullptr && peer.address(open.transport->name()) && wire->notify(peer, notice)) {
+    if (wire != nullptr && peer.address(open.transport->name()) && wire->notify(peer, control)) {
       return true;
     }
   }
   return false;
 }
 
-void PeerWatch::reply_to(const Notice& question, const Notice& answer) {
+void PeerWatch::reply_to(const ControlMessage& question, const ControlMessage& answer) {
   tell(*known_.at(question.sender).peer, answer);
 }
 
 void PeerWatch::keep_eye_on(const Peer& peer) {
   Known& known = known_.at(peer.id);
-  if (std::exchange(known.is_pinged, true) || !tell(peer, {.kind = Notice::Kind::ping})) {
+  if (std::exchange(known.is_pinged, true) || !tell(peer, {.kind = ControlMessage::Kind::ping})) {
     return;
   }
   // It will watch back, and this context may be gone before its first ping is read.
@@ -74,14 +74,15 @@ void PeerWatch::add_watcher(Known& known) {
 }
 
 // The sender may be ahead of this rank in the meeting that introduces them.
-void PeerWatch::hear(const Notice& notice) {
-  Known& known = known_[notice.sender];
+void PeerWatch::hear(const ControlMessage& control) {
+  Known& known = known_[control.sender];
   known.silent_seconds = 0;
-  if (notice.kind == Notice::Kind::ping) {
+  if (control.kind == ControlMessage::Kind::ping) {
     add_watcher(known);
     known.awaits_answer = true;
-  } else if (notice.kind == Notice::Kind::pong || notice.kind == Notice::Kind::farewell) {
-    known.has_left = notice.kind == Notice::Kind::farewell;
+  } else if (control.kind == ControlMessage::Kind::pong ||
+             control.kind == ControlMessage::Kind::farewell) {
+    known.has_left = control.kind == ControlMessage::Kind::farewell;
   } else {
     return;
   }
@@ -94,7 +95,8 @@ void PeerWatch::hear(const Notice& notice) {
 void PeerWatch::answer(Known& known) {
   if (known.peer) {
     known.awaits_answer = false;
-    tell(*known.peer, {.kind = at_work_ ? Notice::Kind::pong : Notice::Kind::farewell});
+    tell(*known.peer,
+         {.kind = at_work_ ? ControlMessage::Kind::pong : ControlMessage::Kind::farewell});
   }
 }
 
@@ -131,8 +133,8 @@ void PeerWatch::miss(Known& known, std::string how, double since, bool is_death)
   }
 }
 
-void PeerWatch::patrol() {
-  const double last_seen = std::exchange(last_patrol_at_, now());
+void PeerWatch::check_faults() {
+  const double last_seen = std::exchange(last_check_at_, now());
   for (Known* known : local_) {
     if (!known->absence && known->process->has_exited()) {
       miss(*known, "its process has exited", last_seen, known->owes_farewell);
@@ -144,9 +146,9 @@ void PeerWatch::patrol() {
     }
   }
   const double interval = std::min(longest_between_pings, timeout_ / pings_per_timeout);
-  const double elapsed = last_patrol_at_ - last_ping_at_;
+  const double elapsed = last_check_at_ - last_ping_at_;
   if (elapsed >= interval && at_work_ && !std::isinf(timeout_)) {
-    last_ping_at_ = last_patrol_at_;
+    last_ping_at_ = last_check_at_;
     // A long gap means that this process was stopped, perhaps with the whole job.
     ping(std::min(elapsed, 2 * interval));
   }
@@ -162,7 +164,7 @@ void PeerWatch::ping(double seconds_since_last) {
       miss(*known, fmt::format("it has not answered for {} s (UCC_PEER_TIMEOUT)", timeout_), 0,
            true);
     }
-    tell(*known->peer, {.kind = Notice::Kind::ping});
+    tell(*known->peer, {.kind = ControlMessage::Kind::ping});
   }
 }
 

@@ -7,16 +7,16 @@
 #include <vector>
 
 #include "base/process.h"
-#include "core/faults/notice.h"
+#include "core/faults/control_message.h"
 #include "core/peer.h"
 
 namespace stretto {
 
 class Context;
-struct Roster;
+struct AddressTable;
 
 // Every peer on this node is watched through its process, and chosen ones elsewhere by pings.
-class PeerWatch : Pinned {
+class PeerWatch : NonMovable {
  public:
   struct Absence {
     std::string how;
@@ -28,18 +28,18 @@ class PeerWatch : Pinned {
 
   explicit PeerWatch(Context& context);
 
-  void meet(const std::shared_ptr<const Roster>& roster);
+  void meet(const std::shared_ptr<const AddressTable>& address_table);
 
   // Sends by the best wire that reaches the peer, and returns whether there was one.
-  bool tell(const Peer& peer, Notice notice);
-  void reply_to(const Notice& question, const Notice& answer);
+  bool tell(const Peer& peer, ControlMessage control);
+  void reply_to(const ControlMessage& question, const ControlMessage& answer);
 
   // Asks a peer for its farewell, and goes on pinging it if it is on another node.
   void keep_eye_on(const Peer& peer);
   // It sends nothing: the next patrol answers.
-  void hear(const Notice& notice);
+  void hear(const ControlMessage& control);
   void note_broken_connection(std::uint64_t id, std::string_view reason);
-  void patrol();
+  void check_faults();
   // A context is at work while it has teams. Its watchers hear of each change.
   void set_at_work(bool at_work);
   // Any thread may call it.
@@ -70,7 +70,7 @@ class PeerWatch : Pinned {
   Context& context_;
   double timeout_;
   double last_ping_at_;
-  double last_patrol_at_;
+  double last_check_at_;
   bool at_work_ = true;
   bool misses_any_ = false;
   std::unordered_map<std::uint64_t, Known> known_;

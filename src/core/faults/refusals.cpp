@@ -12,9 +12,9 @@ constexpr std::size_t most_series_kept = 16;
 
 }  // namespace
 
-void Refusals::add(std::uint64_t lane, const LaneCounters& next, std::uint32_t live_requests,
+void Refusals::add(std::uint64_t domain, const DomainCounters& next, std::uint32_t live_requests,
                    const Error& cause) {
-  Lane& own = lanes_[lane];
+  Lane& own = domains_[domain];
   if (!own.pending || own.latest.back().position.call != next.call) {
     if (own.latest.size() == most_series_kept) {
       own.latest.erase(own.latest.begin());
@@ -24,23 +24,24 @@ void Refusals::add(std::uint64_t lane, const LaneCounters& next, std::uint32_t l
   Series& series = own.latest.back();
   series.live_requests = std::max(series.live_requests, live_requests);
   ++series.count;
-  outside_ordered_lane_ += lane != 0 ? 1 : 0;
+  outside_ordered_domain_ += domain != 0 ? 1 : 0;
   pending_ += own.pending ? 0 : 1;
   own.pending = cause;
   own.refused_at = now();
 }
 
-void Refusals::settle(std::uint64_t lane) {
-  if (const auto found = lanes_.find(lane); found != lanes_.end() && found->second.pending) {
+void Refusals::settle(std::uint64_t domain) {
+  if (const auto found = domains_.find(domain); found != domains_.end() && found->second.pending) {
     found->second.pending.reset();
     --pending_;
   }
 }
 
-std::optional<Notice> Refusals::answer(const Notice& stall, const LaneCounters& next,
-                                       bool has_captured) const {
-  const auto found = lanes_.find(stall.lane);
-  if (found == lanes_.end() || !found->second.pending) {
+std::optional<ControlMessage> Refusals::answer(const ControlMessage& stall,
+                                               const DomainCounters& next,
+                                               bool has_captured) const {
+  const auto found = domains_.find(stall.domain);
+  if (found == domains_.end() || !found->second.pending) {
     return std::nullopt;
   }
   const Lane& own = found->second;
@@ -51,27 +52,27 @@ std::optional<Notice> Refusals::answer(const Notice& stall, const LaneCounters& 
       !lies_ahead(stall, next, has_captured)) {
     return std::nullopt;
   }
-  Notice refusal{.kind = Notice::Kind::refusal,
-                 .has_captured = has_captured,
-                 .status = own.pending->status(),
-                 .team = stall.team,
-                 .sequence = series.position.call,
-                 .envelope = series.position.envelope,
-                 .live_requests = series.live_requests,
-                 .refusals = series.count,
-                 .refusals_in_team = outside_ordered_lane_,
-                 .lane = stall.lane};
+  ControlMessage refusal{.kind = ControlMessage::Kind::refusal,
+                         .has_captured = has_captured,
+                         .status = own.pending->status(),
+                         .team = stall.team,
+                         .sequence = series.position.call,
+                         .envelope = series.position.envelope,
+                         .live_requests = series.live_requests,
+                         .refusals = series.count,
+                         .refusals_in_team = outside_ordered_domain_,
+                         .domain = stall.domain};
   refusal.set_text(own.pending->what());
   return refusal;
 }
 
-bool Refusals::lacks(const Notice& refusal, bool has_captured) const {
+bool Refusals::lacks(const ControlMessage& refusal, bool has_captured) const {
   // Where all ranks refuse an exchange of messages, each does so in the lane of its own first one.
-  if (refusal.lane != 0 && outside_ordered_lane_ >= refusal.refusals_in_team) {
+  if (refusal.domain != 0 && outside_ordered_domain_ >= refusal.refusals_in_team) {
     return false;
   }
-  const auto found = lanes_.find(refusal.lane);
-  if (found == lanes_.end()) {
+  const auto found = domains_.find(refusal.domain);
+  if (found == domains_.end()) {
     return true;
   }
   const bool by_envelopes = goes_by_envelopes(refusal, has_captured);
@@ -93,7 +94,7 @@ bool Refusals::lacks(const Notice& refusal, bool has_captured) const {
   return count < refusal.refusals;
 }
 
-bool Refusals::has_run_of(const Notice& stall, bool has_captured) const {
+bool Refusals::has_run_of(const ControlMessage& stall, bool has_captured) const {
   return !stall.is_held_back && std::ranges::any_of(runs_, [&](const Record& run) {
     return is_about(stall, run, has_captured);
   });

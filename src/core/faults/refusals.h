@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/faults/control_message.h"
 #include "core/faults/history.h"
-#include "core/faults/notice.h"
 
 namespace stretto {
 
@@ -15,26 +15,26 @@ namespace stretto {
 class Refusals {
  public:
   // `live_requests` may yet be posted ahead of the refused call.
-  void add(std::uint64_t lane, const LaneCounters& next, std::uint32_t live_requests,
+  void add(std::uint64_t domain, const DomainCounters& next, std::uint32_t live_requests,
            const Error& cause);
   // A later init in the lane has succeeded.
-  void settle(std::uint64_t lane);
+  void settle(std::uint64_t domain);
   bool any_pending() const { return pending_ != 0; }
 
   // Nothing unless the stall may be due to a refusal that has had time to be retried.
-  std::optional<Notice> answer(const Notice& stall, const LaneCounters& next,
-                               bool has_captured) const;
+  std::optional<ControlMessage> answer(const ControlMessage& stall, const DomainCounters& next,
+                                       bool has_captured) const;
   // Whether this rank surely did not make the refusal that a peer has answered with.
-  bool lacks(const Notice& refusal, bool has_captured) const;
+  bool lacks(const ControlMessage& refusal, bool has_captured) const;
 
   // For a run that has ended with RunRefused. It has taken its number.
   void add_run(const Record& record) { runs_.push_back(record); }
-  bool has_run_of(const Notice& stall, bool has_captured) const;
+  bool has_run_of(const ControlMessage& stall, bool has_captured) const;
 
  private:
   // Refusals in a row.
   struct Series {
-    LaneCounters position;
+    DomainCounters position;
     std::uint32_t live_requests;
     std::uint32_t count;
   };
@@ -46,8 +46,8 @@ class Refusals {
   };
 
   std::uint32_t pending_ = 0;
-  std::uint64_t outside_ordered_lane_ = 0;
-  std::unordered_map<std::uint64_t, Lane> lanes_;
+  std::uint64_t outside_ordered_domain_ = 0;
+  std::unordered_map<std::uint64_t, Lane> domains_;
   std::vector<Record> runs_;
 };
 

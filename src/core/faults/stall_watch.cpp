@@ -25,7 +25,7 @@ StallWatch::StallWatch(Context& context, PeerWatch& peers)
       peers_(peers),
       warning_seconds_(context.config().get(settings::stall_warning)) {}
 
-bool StallWatch::patrol() {
+bool StallWatch::check_faults() {
   const double time = now();
   // A request stalls only while someone advances it, and its caller may be computing.
   const bool is_attended = !context_.on_progress_thread();
@@ -47,7 +47,7 @@ bool StallWatch::patrol() {
     }
     TaskNotes& notes = task.notes();
     const bool is_first = stalled.insert(&task.team()).second;
-    if (time >= notes.next_question_at && (is_first || task.call().lane != 0)) {
+    if (time >= notes.next_question_at && (is_first || task.call().domain != 0)) {
       notes.next_question_at = time + std::min(waited, longest_between_questions);
       ask_around(task);
       found = true;
@@ -66,17 +66,17 @@ bool StallWatch::patrol() {
 void StallWatch::ask_around(const Task& task) {
   const Team& team = task.team();
   const Record record = task.record();
-  Notice stall{.kind = Notice::Kind::stall,
-               .is_held_back = task.notes_->is_held_back,
-               .has_captured = team.has_captured(),
-               .has_envelope = record.has_envelope,
-               .team = team.key(),
-               .rank = team.rank(),
-               .sequence = record.sequence,
-               .envelope = record.envelope,
-               .empty_calls = EmptyCalls::in(task.envelope().signature),
-               .lane = record.lane,
-               .fingerprint = fingerprint_of(record)};
+  ControlMessage stall{.kind = ControlMessage::Kind::stall,
+                       .is_held_back = task.notes_->is_held_back,
+                       .has_captured = team.has_captured(),
+                       .has_envelope = record.has_envelope,
+                       .team = team.key(),
+                       .rank = team.rank(),
+                       .sequence = record.sequence,
+                       .envelope = record.envelope,
+                       .empty_calls = EmptyCalls::in(task.envelope().signature),
+                       .domain = record.domain,
+                       .fingerprint = fingerprint_of(record)};
   stall.set_text(describe_arguments(record));
 
   const Group& group = task.call().group;
@@ -98,8 +98,8 @@ void StallWatch::index_tasks() {
   index_ = {};
   for (const Task& task : context_.scheduler().running()) {
     const Record record = task.record();
-    index_.push_back({hash_of(task.team().key(), record.lane, record.sequence), &task});
-    index_.push_back({hash_of(task.envelope().conversation, task.envelope().sequence), &task});
+    index_.push_back({hash_of(task.team().key(), record.domain, record.sequence), &task});
+    index_.push_back({hash_of(task.envelope().domain_key, task.envelope().sequence), &task});
   }
   std::sort(index_.begin(), index_.end(),
             [](const IndexEntry& one, const IndexEntry& other) { return one.key < other.key; });
@@ -112,7 +112,7 @@ std::span<const StallWatch::IndexEntry> StallWatch::tasks_under(std::uint64_t ke
           std::find_if(first, index_.end(), [key](const IndexEntry& it) { return it.key != key; })};
 }
 
-void StallWatch::compare(Team& team, const Notice& stall) const {
+void StallWatch::compare(Team& team, const ControlMessage& stall) const {
   if (team.refusals().has_run_of(stall, team.has_captured())) {
     team.fail({UCC_ERR_INVALID_PARAM,
                fmt::format("{} waits in call #{}, which was refused on {}",
@@ -126,8 +126,8 @@ void StallWatch::compare(Team& team, const Notice& stall) const {
   };
   std::vector<Record> records = team.history().latest();
   const std::uint64_t key = goes_by_envelopes(stall, team.has_captured())
-                                ? hash_of(mix(team.key(), stall.lane), stall.envelope)
-                                : hash_of(team.key(), stall.lane, stall.sequence);
+                                ? hash_of(mix(team.key(), stall.domain), stall.envelope)
+                                : hash_of(team.key(), stall.domain, stall.sequence);
   for (const IndexEntry& open : tasks_under(key)) {
     if (open.task->result_ == UCC_INPROGRESS) {
       records.push_back(open.task->record());
@@ -147,7 +147,7 @@ void StallWatch::compare(Team& team, const Notice& stall) const {
                        stall.sequence, team.describe(stall.rank), team.describe(team.rank()))});
     }
   }
-  if (const LaneCounters& next = team.counters_of(stall.lane);
+  if (const DomainCounters& next = team.counters_of(stall.domain);
       stall.has_envelope && stall.envelope == next.envelope &&
       next.empty_calls.surely_exceed(stall.empty_calls)) {
     fail_for("no data");
@@ -155,15 +155,15 @@ void StallWatch::compare(Team& team, const Notice& stall) const {
   answer_with_refusal(team, stall);
 }
 
-void StallWatch::answer_with_refusal(Team& team, const Notice& stall) const {
-  if (std::optional<Notice> refusal =
-          team.refusals().answer(stall, team.counters_of(stall.lane), team.has_captured())) {
+void StallWatch::answer_with_refusal(Team& team, const ControlMessage& stall) const {
+  if (std::optional<ControlMessage> refusal =
+          team.refusals().answer(stall, team.counters_of(stall.domain), team.has_captured())) {
     refusal->rank = team.rank();
     peers_.reply_to(stall, *refusal);
   }
 }
 
-void StallWatch::compare_refusal(Team& team, const Notice& refusal) {
+void StallWatch::compare_refusal(Team& team, const ControlMessage& refusal) {
   if (team.refusals().lacks(refusal, team.has_captured())) {
     team.fail({refusal.status,
                fmt::format("{} refused a call that {} waits in: {}", team.describe(refusal.rank),
@@ -173,7 +173,7 @@ void StallWatch::compare_refusal(Team& team, const Notice& refusal) {
 
 // Its sender may have run too far ahead to remember the call.
 void StallWatch::compare_unasked(std::uint64_t sender_id, const Envelope& envelope) const {
-  for (const IndexEntry& open : tasks_under(hash_of(envelope.conversation, envelope.sequence))) {
+  for (const IndexEntry& open : tasks_under(hash_of(envelope.domain_key, envelope.sequence))) {
     const Task& task = *open.task;
     if (!task.envelope().matches(envelope) ||
         EmptyCalls::signatures_agree(task.envelope().signature, envelope.signature) ||

@@ -6,18 +6,18 @@
 
 namespace stretto {
 
-class StallWatch : Pinned {
+class StallWatch : NonMovable {
  public:
   StallWatch(Context& context, PeerWatch& peers);
 
   // Returns whether some request has stalled.
-  bool patrol();
+  bool check_faults();
 
   // Call it before a series of comparisons, during which no task starts or ends.
   void index_tasks();
   // Each of these fails the team if it shows that ranks differ in a call.
-  void compare(Team& team, const Notice& stall) const;
-  static void compare_refusal(Team& team, const Notice& refusal);
+  void compare(Team& team, const ControlMessage& stall) const;
+  static void compare_refusal(Team& team, const ControlMessage& refusal);
   void compare_unasked(std::uint64_t sender_id, const Envelope& envelope) const;
 
  private:
@@ -27,7 +27,7 @@ class StallWatch : Pinned {
   };
 
   void ask_around(const Task& task);
-  void answer_with_refusal(Team& team, const Notice& stall) const;
+  void answer_with_refusal(Team& team, const ControlMessage& stall) const;
   std::span<const IndexEntry> tasks_under(std::uint64_t key) const;
 
   Context& context_;

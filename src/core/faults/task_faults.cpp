@@ -4,8 +4,8 @@
 
 #include "core/context.h"
 #include "core/faults/fail_stop.h"
-#include "core/faults/lookout.h"
 #include "core/faults/task_notes.h"
+#include "core/faults/watchdog.h"
 
 namespace stretto {
 namespace {
@@ -67,14 +67,14 @@ Steps Task::compare_and_run() {
 }
 
 bool Task::is_behind_held_task() const {
-  if (matches_by_init(call_.lane)) {
+  if (matches_by_init(call_.domain)) {
     return false;
   }
   for (const Task& other : team_.context().scheduler().running()) {
     if (&other == this) {
       break;
     }
-    if (other.conversation_ == conversation_ && other.result_ == UCC_INPROGRESS &&
+    if (other.domain_key_ == domain_key_ && other.result_ == UCC_INPROGRESS &&
         other.notes_ != nullptr && other.notes_->is_held_back) {
       return true;
     }
@@ -95,10 +95,10 @@ void Task::face_trouble() const {
 void Task::record_failure() noexcept {
   Error cause = current_error();
   const bool ends_team = !current_error_is<RequestError>();
-  Lookout& lookout = team_.context().lookout();
+  Watchdog& watchdog = team_.context().watchdog();
   // A peer that has given up or gone may have said why.
   if (ends_team && (cause.status() == UCC_ERR_IO_ERROR || cause.status() == UCC_ERR_NO_MESSAGE)) {
-    lookout.read_news();
+    watchdog.read_news();
     const Error* reason = team_.failure();
     if (reason != nullptr && std::strstr(cause.what(), reason->what()) == nullptr) {
       cause = {reason->status(), fmt::format("the team has failed: {}", reason->what())};
@@ -118,7 +118,7 @@ void Task::record_failure() noexcept {
   }
   team_.fail({result_, fmt::format("{} #{} on {}: {}", name_of(call_.op), sequence_,
                                    team_.describe(team_.rank()), cause.what())});
-  lookout.spread_news();
+  watchdog.spread_news();
   if (!team_.is_subteam() && !team_.failure_is_logged_) {
     team_.context().log().error("{}", error.what());
     team_.log_history_once();

@@ -1,9 +1,9 @@
-// What a team knows of its own faults. The context's Lookout spreads the news.
+// What a team knows of its own faults. The context's Watchdog spreads the news.
 #include <algorithm>
 
 #include "config/core_settings.h"
 #include "core/context.h"
-#include "core/faults/lookout.h"
+#include "core/faults/watchdog.h"
 #include "core/team.h"
 
 namespace stretto {
@@ -21,7 +21,7 @@ void Team::fail(const Error& error) {
 }
 
 void Team::fail_unless_told(const Error& error) {
-  context_.lookout().read_news();
+  context_.watchdog().read_news();
   fail(error);
 }
 
@@ -65,12 +65,12 @@ void Team::check(bool may_lack_ranks) const {
   }
 }
 
-void Team::note_refusal(std::uint64_t lane, const Error& cause, bool goes_on) {
+void Team::note_refusal(std::uint64_t domain, const Error& cause, bool goes_on) {
   if (size() == 1) {
     return;
   }
   try {
-    refusals_.add(lane, counters_of(lane), static_cast<std::uint32_t>(live_tasks_), cause);
+    refusals_.add(domain, counters_of(domain), static_cast<std::uint32_t>(live_tasks_), cause);
     if (!goes_on) {
       context_.start_progress_thread();
     }

@@ -16,7 +16,7 @@ struct Move {
 // One task's copies on a stream. The stream and the host tell each other how far they are through
 // pinned words, so that waiting calls no driver: a driver call can block behind one of the
 // program's that is waiting for this very stream.
-class CopyQueue : Pinned {
+class CopyQueue : NonMovable {
  public:
   CopyQueue(Context& context, Copier& copier);
 

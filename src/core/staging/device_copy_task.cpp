@@ -1,7 +1,7 @@
 // On a team of one, a collective on device memory is at most a copy there, and a graph replays it.
 #include "core/context.h"
-#include "core/staging/mirror.h"
-#include "core/staging/router.h"
+#include "core/staging/bounce_buffers.h"
+#include "core/staging/staging_selector.h"
 #include "core/staging/unlocked.h"
 
 namespace stretto {
@@ -10,7 +10,7 @@ namespace {
 class DeviceCopyTask final : public Task {
  public:
   DeviceCopyTask(Team& team, Call& call) : Task(team, call) {
-    Router::label(*this, *team.make_task(twin_of(call, MemoryKind::host)));
+    StagingSelector::label(*this, *team.make_task(twin_of(call, MemoryKind::host)));
     if (const std::vector<Bytes> outputs = outputs_of(call); !outputs.empty() && !call.in_place) {
       move_ = {outputs[0], inputs_of(call)[0]};
       queue_.emplace(team.context(), Stager::of(team.context()).copier_for(device_side()));

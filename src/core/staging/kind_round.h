@@ -9,15 +9,15 @@ namespace stretto {
 
 // The ranks of one v-collective tell each other its memory kind, for the sake of those that have no
 // bytes and were given none. Only they wait for the round.
-class KindRound : Pinned {
+class KindRound : NonMovable {
  public:
   // From a rank that will take part in no further round. It outranks every kind.
   static constexpr auto no_more = static_cast<MemoryKind>(0xff);
 
-  static std::uint64_t conversation_of(const Team& team) { return mix(team.key(), "memory kind"); }
+  static std::uint64_t domain_key_of(const Team& team) { return mix(team.key(), "memory kind"); }
 
   KindRound(Team& team, std::uint32_t number, MemoryKind own)
-      : channel_(team.service_channel(Envelope{conversation_of(team), number})),
+      : channel_(team.service_channel(Envelope{domain_key_of(team), number})),
         kinds_(channel_.scratch_array<MemoryKind>(team.size())) {
     // A rank that does not know says "host", which any device kind outranks.
     kinds_[team.rank()] = own;

@@ -15,7 +15,7 @@ class STRETTO_EXPORT ReleaseQueue {
  public:
   // Held from before a call's work is queued on a stream until that work has ended. Jobs that are
   // due run first, since a busy program is idle at no other time.
-  struct STRETTO_EXPORT Hold : Pinned {
+  struct STRETTO_EXPORT Hold : NonMovable {
     Hold();
     ~Hold();
   };

@@ -5,8 +5,8 @@
 // post holds nothing, since calls in different lanes and teams share its stream in any order.
 #include "core/context.h"
 #include "core/faults/exit_list.h"
-#include "core/staging/mirror.h"
-#include "core/staging/router.h"
+#include "core/staging/bounce_buffers.h"
+#include "core/staging/staging_selector.h"
 #include "core/staging/unlocked.h"
 
 namespace stretto {
@@ -17,11 +17,11 @@ class StagedTask final : public Task {
   StagedTask(Team& team, Call& call, std::unique_ptr<Call> twin)
       : Task(team, call),
         context_(team.context()),
-        mirror_(context_, *twin),
+        bounce_buffers_(context_, *twin),
         host_(team.make_task(std::move(twin))) {
-    Router::label(*this, *host_);
-    if (mirror_.copier() != nullptr) {
-      queue_.emplace(context_, *mirror_.copier());
+    StagingSelector::label(*this, *host_);
+    if (bounce_buffers_.copier() != nullptr) {
+      queue_.emplace(context_, *bounce_buffers_.copier());
     }
   }
 
@@ -59,8 +59,8 @@ class StagedTask final : public Task {
   Steps run() override {
     is_on_host_ = true;
     has_started_ = false;
-    if (call().lane == 0) {
-      place_ = team().router()->queue_up();
+    if (call().domain == 0) {
+      place_ = team().staging_selector()->queue_up();
     }
     return !queue_ ? run_on_host() : call().stream ? run_on_stream(*call().stream) : run_plainly();
   }
@@ -70,9 +70,9 @@ class StagedTask final : public Task {
     std::uint32_t delivered = 0;
     {
       const Unlocked unlocked(context_, true);
-      fetched = queue_->enqueue(mirror_.to_host(), stream);
+      fetched = queue_->enqueue(bounce_buffers_.to_host(), stream);
       queue_->hold(stream);
-      delivered = queue_->enqueue(mirror_.to_device(), stream);
+      delivered = queue_->enqueue(bounce_buffers_.to_device(), stream);
     }
     co_await reach(fetched);
     co_await run_on_host();
@@ -82,24 +82,24 @@ class StagedTask final : public Task {
 
   Steps run_plainly() {
     void* stream = queue_->copier().own_stream();
-    if (!mirror_.to_host().empty()) {
-      co_await reach(queue_->enqueue(mirror_.to_host(), stream));
+    if (!bounce_buffers_.to_host().empty()) {
+      co_await reach(queue_->enqueue(bounce_buffers_.to_host(), stream));
     }
     co_await run_on_host();
-    if (!mirror_.to_device().empty()) {
+    if (!bounce_buffers_.to_device().empty()) {
       co_await Until([this] { return !context_.on_progress_thread(); });
-      co_await reach(queue_->enqueue(mirror_.to_device(), stream));
+      co_await reach(queue_->enqueue(bounce_buffers_.to_device(), stream));
     }
   }
 
   Steps run_on_host() {
-    if (call().lane == 0) {
-      co_await Until([this] { return team().router()->is_next(place_); });
-      team().router()->leave_queue();
+    if (call().domain == 0) {
+      co_await Until([this] { return team().staging_selector()->is_next(place_); });
+      team().staging_selector()->leave_queue();
       take_envelope();
     }
     has_started_ = true;
-    co_await Router::run_inside(*this, *host_);
+    co_await StagingSelector::run_inside(*this, *host_);
     is_on_host_ = false;
   }
 
@@ -108,7 +108,7 @@ class StagedTask final : public Task {
   }
 
   Context& context_;
-  Mirror mirror_;
+  BounceBuffers bounce_buffers_;
   std::unique_ptr<Task> host_;
   std::optional<CopyQueue> queue_;  // Absent while this rank has no need of a device.
   std::uint64_t place_ = 0;

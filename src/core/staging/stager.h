@@ -10,7 +10,7 @@ namespace stretto {
 class Context;
 
 // A context's copiers, and the pinned and device buffers that the library takes for its own use.
-class STRETTO_EXPORT Stager : Pinned {
+class STRETTO_EXPORT Stager : NonMovable {
  public:
   struct GiveBack {
     // Pinning takes long, so the memory outlasts the gap between two steps of training.

@@ -1,8 +1,8 @@
 // A v-collective on a rank that has no bytes and was given no memory kind. It runs the protocol of
 // the kind that its peers name, and counts as a host call until they have.
 #include "core/context.h"
-#include "core/staging/mirror.h"
-#include "core/staging/router.h"
+#include "core/staging/bounce_buffers.h"
+#include "core/staging/staging_selector.h"
 
 namespace stretto {
 namespace {
@@ -11,10 +11,10 @@ class UndecidedTask final : public Task {
  public:
   UndecidedTask(Team& team, Call& call, std::shared_ptr<KindRound> round)
       : Task(team, call),
-        router_(*team.router()),
+        staging_selector_(*team.staging_selector()),
         round_(std::move(round)),
         inner_(team.make_task(twin_of(call, MemoryKind::host))) {
-    Router::label(*this, *inner_);
+    StagingSelector::label(*this, *inner_);
   }
 
   bool follows_stream() const override { return true; }
@@ -24,15 +24,15 @@ class UndecidedTask final : public Task {
   void order_on(void* stream) override {
     const Context::Entered entered(team().context());
     if (inner_->call().memory == MemoryKind::host) {
-      router_.await_decisions();
-      decide(router_.make_decided(call(), MemoryKind::cuda));
+      staging_selector_.await_decisions();
+      decide(staging_selector_.make_decided(call(), MemoryKind::cuda));
     }
     inner_->order_on(stream);
     Task::order_on(stream);
   }
 
   bool close() noexcept override {
-    if (router_.is_deciding()) {
+    if (staging_selector_.is_deciding()) {
       return false;
     }
     uncount();
@@ -51,33 +51,33 @@ class UndecidedTask final : public Task {
   Steps run() override {
     has_started_ = false;
     if (call().stream) {
-      router_.await_decisions();
+      staging_selector_.await_decisions();
     } else {
       if (inner_->call().memory != MemoryKind::host && !inner_->runs_on_device()) {
         decide(team().make_task(twin_of(call(), MemoryKind::host)));  // As in `learn_kind`.
       }
       inner_->order_plainly();
       is_counted_ = true;
-      router_.count_undecided(+1);
-      const std::uint64_t place = router_.queue_up();
-      co_await Until([this, place] { return router_.is_next(place) && learn_kind(); });
-      router_.leave_queue();
+      staging_selector_.count_undecided(+1);
+      const std::uint64_t place = staging_selector_.queue_up();
+      co_await Until([this, place] { return staging_selector_.is_next(place) && learn_kind(); });
+      staging_selector_.leave_queue();
       uncount();
       if (inner_->call().memory == MemoryKind::host) {
         take_envelope();
       }
     }
     has_started_ = true;
-    co_await Router::run_inside(*this, *inner_);
+    co_await StagingSelector::run_inside(*this, *inner_);
   }
 
   // A team's first GPU call blocks, and tasks may be polled meanwhile, this one too.
   bool learn_kind() {
-    if (router_.is_deciding() || knows_kind_) {
-      return !router_.is_deciding();
+    if (staging_selector_.is_deciding() || knows_kind_) {
+      return !staging_selector_.is_deciding();
     }
     const bool has_answer = round_ && round_->has_ended();
-    if (has_answer ? round_->agreed() == KindRound::no_more : router_.rounds_are_over()) {
+    if (has_answer ? round_->agreed() == KindRound::no_more : staging_selector_.rounds_are_over()) {
       fail(UCC_ERR_INVALID_PARAM,
            "a rank has captured a v-collective, so one with no bytes must name its mem_type");
     }
@@ -86,7 +86,8 @@ class UndecidedTask final : public Task {
     }
     if (round_->agreed() != MemoryKind::host) {
       // A staged task would only run the host's, and behind the calls that were posted since.
-      if (auto task = router_.make_decided(call(), round_->agreed()); task->runs_on_device()) {
+      if (auto task = staging_selector_.make_decided(call(), round_->agreed());
+          task->runs_on_device()) {
         decide(std::move(task));
       }
     }
@@ -98,16 +99,16 @@ class UndecidedTask final : public Task {
     inner_ = std::move(task);
     round_.reset();
     knows_kind_ = true;
-    Router::label(*this, *inner_);
+    StagingSelector::label(*this, *inner_);
   }
 
   void uncount() {
     if (std::exchange(is_counted_, false)) {
-      router_.count_undecided(-1);
+      staging_selector_.count_undecided(-1);
     }
   }
 
-  Router& router_;
+  StagingSelector& staging_selector_;
   std::shared_ptr<KindRound> round_;  // Null once the kind is known, or if no peer will tell it.
   std::unique_ptr<Task> inner_;
   bool knows_kind_ = false;

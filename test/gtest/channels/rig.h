@@ -22,7 +22,7 @@ struct Venue {
   bool operator==(const Venue&) const = default;
 };
 
-class Rig : Pinned {
+class Rig : NonMovable {
  public:
   Rig(Member& member, Venue venue);
   ~Rig() { close(); }

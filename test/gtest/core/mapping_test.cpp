@@ -65,7 +65,7 @@ ucc_status_t map(ucc_context_h context, void* address, std::size_t bytes, void*&
 }
 
 // Every rank's handle of its `values`, imported.
-class GlobalHandles : Pinned {
+class GlobalHandles : NonMovable {
  public:
   GlobalHandles(const Member& member, std::span<int> values) {
     ucc_mem_map_t segment{values.data(), values.size_bytes()};
@@ -192,7 +192,7 @@ TEST(Mapping, ACallsBuffersMustLieWithinTheirHandles) {
 
 // Each of two ranks sends one value to each, and passes `places` as the destination's
 // displacements.
-struct OneSided : Pinned {
+struct OneSided : NonMovable {
   OneSided(const Member& member, std::array<std::uint32_t, 2> places)
       : src{10 * static_cast<int>(member.rank()), 10 * static_cast<int>(member.rank()) + 1},
         places(places),

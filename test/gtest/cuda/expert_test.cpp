@@ -13,7 +13,7 @@ namespace {
 using CudaExperts = WithGpu;
 
 // One token on each rank, for expert 0.
-class Exchange : Pinned {
+class Exchange : NonMovable {
  public:
   explicit Exchange(const Member& member) : member_(member), stream_(use_gpu(member)) {
     must(cudaMalloc(&memory_, 3 * part_bytes));

@@ -9,7 +9,7 @@ namespace stretto::test {
 
 enum class Posting : std::uint8_t { plain, triggered, replayed };
 
-class Mirror : Pinned {
+class Mirror : NonMovable {
  public:
   Mirror(const Member& member, cudaStream_t stream, Memory memory, std::size_t bytes);
 

@@ -7,7 +7,7 @@
 namespace stretto::test {
 
 // A kernel that holds every thread of every SM while this lives, or for some five seconds.
-class Occupier : Pinned {
+class Occupier : NonMovable {
  public:
   explicit Occupier(cudaStream_t stream);
   ~Occupier();

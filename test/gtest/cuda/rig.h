@@ -23,7 +23,7 @@ class WithGpu : public testing::Test {
 cudaStream_t use_gpu(const Member& member);
 
 // The library's log, at a threshold that shows how each GPU call went.
-class LogFile : Pinned {
+class LogFile : NonMovable {
  public:
   LogFile();
   ~LogFile();
@@ -51,7 +51,7 @@ struct Shape {
   std::size_t shift = 0;  // Of the buffers from their alignment.
 };
 
-class Alltoall : Pinned {
+class Alltoall : NonMovable {
  public:
   Alltoall(const Member& member, Shape shape);
 
@@ -80,7 +80,7 @@ class Alltoall : Pinned {
 };
 
 // Posts requests behind the work in a stream.
-class StreamEngine : Pinned {
+class StreamEngine : NonMovable {
  public:
   StreamEngine(const Member& member, cudaStream_t stream);
   ~StreamEngine() { ucc_ee_destroy(engine_); }

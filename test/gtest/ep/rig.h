@@ -22,7 +22,7 @@ struct Path {
 };
 
 // One rank of a test.
-class Rig : Pinned {
+class Rig : NonMovable {
  public:
   // "across" is tl/cuda on several nodes. Without `nodes`, the transport picks them.
   Rig(const ucc_oob_coll_t& oob, std::string_view transport, std::vector<Rank> nodes = {},

@@ -48,7 +48,7 @@ void capture_on_first_rank(ucc_team_h handle) {
 }
 
 // Each case has a team of its own, and they run side by side, since each takes seconds.
-class Cases : Pinned {
+class Cases : NonMovable {
  public:
   explicit Cases(const Member& member) : member_(member) {}
   ~Cases() { std::ranges::for_each(teams_, ucc_team_destroy); }

@@ -17,7 +17,7 @@ std::vector<T> without(std::vector<T> items, Rank place) {
 }
 
 // One rank of a new team, and what befalls it at one of its sends or receives.
-class Victim : Pinned {
+class Victim : NonMovable {
  public:
   Victim(Job& job, Rank rank, Fate fate) : job_(job), rank_(rank), fate_(fate) {}
 

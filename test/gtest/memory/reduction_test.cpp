@@ -105,7 +105,7 @@ void reference_float(Datatype type, ucc_reduction_op_t op, std::byte* out, const
   store(out + sizeof(T), a.imag());
 }
 
-// One element of fold_last.
+// One element of reduce_last.
 void reference(Datatype type, ucc_reduction_op_t op, std::byte* out, const Terms& terms) {
   const auto half = [&](auto widen, auto narrow) {
     const auto read = [&](const std::byte* from) { return widen(load<std::uint16_t>(from)); };
@@ -152,7 +152,7 @@ void fill(Datatype type, Bytes vector, std::uint64_t seed) {
 }
 
 // `alias` is the term that is also the output, or `term_count` for an output of its own.
-void check_fold(const Reduction& reduction, std::size_t count, Rank term_count, Rank alias) {
+void check_reduce(const Reduction& reduction, std::size_t count, Rank term_count, Rank alias) {
   const Datatype type = reduction.type();
   const std::size_t bytes = count * type.bytes();
   const std::size_t stride =
@@ -173,7 +173,7 @@ void check_fold(const Reduction& reduction, std::size_t count, Rank term_count, 
       element += type.bytes();
     }
   }
-  reduction.fold_last(vector(alias), terms, term_count);
+  reduction.reduce_last(vector(alias), terms, term_count);
   ASSERT_TRUE(memory == expected) << type.name() << ' ' << reduction_names[reduction.op()] << ", "
                                   << count << " elements, " << term_count << " terms, into "
                                   << alias;
@@ -219,7 +219,7 @@ TEST_P(OnEachCpu, EveryTypeAndOperatorMatchesTheReferenceOrIsRefused) {
         for (const Rank terms : {1, 2, 3, 5}) {
           for (Rank alias = 0; alias <= terms; ++alias) {
             ASSERT_NO_FATAL_FAILURE(
-                check_fold(Reduction(type, op, GetParam()), count, terms, alias));
+                check_reduce(Reduction(type, op, GetParam()), count, terms, alias));
           }
         }
       }
@@ -259,7 +259,7 @@ TEST_P(OnEachCpu, MaxAndMinKeepANanFromAnyTerm) {
     };
     for (const ucc_reduction_op_t op : {UCC_OP_MAX, UCC_OP_MIN}) {
       const Bytes out = Bytes(memory).last(bytes);
-      Reduction(type, op, GetParam()).fold(out, terms);
+      Reduction(type, op, GetParam()).reduce(out, terms);
       for (std::size_t at = 0; at < bytes; at += type.bytes()) {
         ASSERT_TRUE(is_nan(&out[at])) << type.name() << ' ' << reduction_names[op] << " at " << at;
       }
@@ -277,8 +277,8 @@ TEST_P(OnEachCpu, EveryFloat16RoundsAsTheScalarConversionDoes) {
   for (const float factor : {1.0F, 0.5F, 1.5F, 0x1.004p0F, 0x1.8p-13F, 1000.0F}) {
     const std::vector factors(all.size(), to_float16(factor));
     Reduction(Datatype(UCC_DT_FLOAT16), UCC_OP_PROD, GetParam())
-        .fold(std::as_writable_bytes(std::span(products)), std::as_bytes(std::span(all)).data(),
-              std::as_bytes(std::span(factors)).data());
+        .reduce(std::as_writable_bytes(std::span(products)), std::as_bytes(std::span(all)).data(),
+                std::as_bytes(std::span(factors)).data());
     for (const std::uint16_t bits : all) {
       ASSERT_EQ(products[bits], to_float16(from_float16(bits) * factor)) << bits << " x " << factor;
     }
@@ -310,14 +310,14 @@ TEST(Half, RoundsToNearestWithTiesToEven) {
   check_rounding(from_bfloat16, to_bfloat16, 0x7f80);
 }
 
-TEST(Reduction, OnlyTheLastFoldDividesAnAverage) {
+TEST(Reduction, OnlyTheLastStepDividesAnAverage) {
   const float left = 3;
   const float right = 5;
   float out = 0;
   const Reduction average(Datatype(UCC_DT_FLOAT32), UCC_OP_AVG);
-  average.fold(bytes_of(out), bytes_of(left).data(), bytes_of(right).data());
+  average.reduce(bytes_of(out), bytes_of(left).data(), bytes_of(right).data());
   EXPECT_EQ(out, 8);
-  average.fold_last(bytes_of(out), Terms{bytes_of(out).data(), bytes_of(left).data()}, 4);
+  average.reduce_last(bytes_of(out), Terms{bytes_of(out).data(), bytes_of(left).data()}, 4);
   EXPECT_EQ(out, 2.75);
 }
 
@@ -332,7 +332,7 @@ ucc_status_t append_digits(const ucc_reduce_cb_params_t* params) {
   return *static_cast<ucc_status_t*>(params->cb_ctx);
 }
 
-TEST(Reduction, AGenericTypeFoldsFromTheLeftThroughItsCallback) {
+TEST(Reduction, AGenericTypeReducesFromTheLeftThroughItsCallback) {
   ucc_status_t verdict = UCC_OK;
   ucc_dt_generic generic{
       .ops = {.flags = UCC_GENERIC_DT_OPS_FLAG_CONTIG | UCC_GENERIC_DT_OPS_FLAG_REDUCE,
@@ -348,13 +348,13 @@ TEST(Reduction, AGenericTypeFoldsFromTheLeftThroughItsCallback) {
   for (std::uint32_t word = 0; word < 3 * words; ++word) {
     store(&memory[1 + 4 * word], word);
   }
-  reduction.fold_last(last, terms, 3);
+  reduction.reduce_last(last, terms, 3);
   for (std::size_t word = 0; word < words; ++word) {
     ASSERT_EQ(load<std::uint32_t>(&last[4 * word]), 111 * word + 12 * words);
   }
 
   verdict = UCC_ERR_NO_RESOURCE;
-  EXPECT_EQ(status_of([&] { reduction.fold(last, terms); }), UCC_ERR_NO_RESOURCE);
+  EXPECT_EQ(status_of([&] { reduction.reduce(last, terms); }), UCC_ERR_NO_RESOURCE);
   generic.ops.flags = UCC_GENERIC_DT_OPS_FLAG_CONTIG;
   EXPECT_EQ(status_of([&] { return Reduction(type, UCC_OP_SUM); }), UCC_ERR_NOT_SUPPORTED);
 }

@@ -53,7 +53,7 @@ TEST(MatchQueue, ComparesLittleAmongThousands) {
   std::vector<Item> items(8000);
   MatchQueue<Item> queue;
   for (std::size_t at = 0; at < items.size(); ++at) {
-    items[at].envelope.conversation = hash_of(at);
+    items[at].envelope.domain_key = hash_of(at);
     queue.push(items[at]);
   }
   comparisons = 0;

@@ -10,7 +10,7 @@
 namespace stretto::test {
 
 // One process's device, with one stream. What it allocates lasts as long as the process.
-class Device : Pinned {
+class Device : NonMovable {
  public:
   virtual ~Device() = default;
 

@@ -29,7 +29,7 @@ void with_device(const ucc_oob_coll_t& oob, const std::string& node_map, const S
                  const std::function<void(const Seat&)>& body);
 
 // The reference fills and checks pinned buffers, and the call is given copies of them.
-class DeviceTrial : Pinned {
+class DeviceTrial : NonMovable {
  public:
   // A buffer that is not `on_device` is given to the call itself.
   DeviceTrial(const Seat& seat, const Case& test, Rank rank,

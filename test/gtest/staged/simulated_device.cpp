@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "core/context.h"
-#include "core/staging/mirror.h"
+#include "core/staging/bounce_buffers.h"
 #include "core/team.h"
 #include "staged/device.h"
 
@@ -55,7 +55,7 @@ class Memory final : public SlabSource {
 };
 
 // As on a GPU, enqueueing blocks while the queue is full.
-class Stream : Pinned {
+class Stream : NonMovable {
  public:
   Stream() {
     std::thread([this] { serve(); }).detach();
@@ -158,11 +158,11 @@ class SimulatedMemory final : public MemoryComponent {
 
 // It stands in for tl/cuda by staging each call in a lane of its own. A rank that took the host's
 // way would thus wait in vain, as it would for kernels.
-class OwnLaneTask final : public Task {
+class OwnDomainTask final : public Task {
  public:
-  OwnLaneTask(Team& team, Call& call) : Task(team, call) {
+  OwnDomainTask(Team& team, Call& call) : Task(team, call) {
     std::unique_ptr<Call> twin = twin_of(call, call.memory);
-    twin->lane = 1;
+    twin->domain = 1;
     staged_ = team.make_task(std::move(twin));
   }
 
@@ -192,10 +192,10 @@ class SimulatedTeam final : public TransportTeam {
   explicit SimulatedTeam(Team& team) : team_(team) {}
 
   bool supports(const Algorithm& /*algorithm*/, const Call& call) const override {
-    return call.lane == 0;
+    return call.domain == 0;
   }
   std::unique_ptr<Task> make_task(const Algorithm& /*algorithm*/, Call& call) override {
-    return std::make_unique<OwnLaneTask>(team_, call);
+    return std::make_unique<OwnDomainTask>(team_, call);
   }
 
  private:

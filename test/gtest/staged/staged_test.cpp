@@ -311,7 +311,7 @@ TEST(Staged, ASettingLetsRanksAndBuffersDifferInMemoryType) {
 }
 
 // Every rank but `idle` sends its number to all of those.
-class ExchangeWithout : Pinned {
+class ExchangeWithout : NonMovable {
  public:
   ExchangeWithout(const Seat& seat, Rank idle, bool on_device) : seat_(seat), idle_(idle) {
     const Rank rank = seat.member.rank();

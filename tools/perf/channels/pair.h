@@ -6,7 +6,7 @@
 namespace stretto::perf {
 
 // Channels between the two ranks of a job, with a source and a target region on each.
-class ChannelPair : Pinned {
+class ChannelPair : NonMovable {
  public:
   ChannelPair(const Job& job, std::size_t region_bytes, std::uint32_t fifo_depth);
   ~ChannelPair() { stretto_channels_destroy(channels_); }

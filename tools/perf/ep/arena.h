@@ -47,7 +47,7 @@ struct Array {
   std::function<std::string(std::uint64_t row)> explain_row = {};
 };
 
-class Arena : Pinned {
+class Arena : NonMovable {
  public:
   // Where nothing has been written. As a float of any width it is large enough to spoil a sum.
   static constexpr std::byte poison{0x7b};

@@ -27,7 +27,7 @@ inline Seat seat_of(const launch::Member& member) {
   return {member.context(), member.team(), member.rank()};
 }
 
-class Batch : Pinned {
+class Batch : NonMovable {
  public:
   // Allocates, and loads round 0.
   Batch(Seat seat, Workload workload, const Memory& memory);

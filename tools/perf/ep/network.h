@@ -11,7 +11,7 @@ std::vector<Rank> find_nodes(const Job& job);
 
 // The least that must cross the network, as plain messages between host buffers: one for each rank
 // and other node, with a payload for each of its tokens that goes there.
-class PlainMessages : Pinned {
+class PlainMessages : NonMovable {
  public:
   PlainMessages(const Job& job, const Reference& reference, std::size_t payload_bytes);
 

@@ -29,7 +29,7 @@ struct Inbox {
 std::vector<std::uint64_t> choose_capacities(const Workload& workload);
 
 // One rank's results in one round.
-class Reference : Pinned {
+class Reference : NonMovable {
  public:
   Reference(const Workload& workload, std::span<const std::uint64_t> capacities, Rank rank,
             Round round);

@@ -26,7 +26,7 @@ struct Lap {
 };
 
 // Times work that all ranks do at once. All of its functions are collective.
-class Stopwatch : Pinned {
+class Stopwatch : NonMovable {
  public:
   virtual ~Stopwatch() = default;
 

@@ -74,7 +74,7 @@ class GpuStopwatch final : public Stopwatch {
 
  private:
   // Time for the ranks to learn when the gates open.
-  static constexpr std::uint64_t notice = 1'000'000;
+  static constexpr std::uint64_t control = 1'000'000;
 
   void enqueue_start() const {
     check_cuda(cudaMemsetAsync(memory_.get(), 0, flush_bytes_, stream_), "flushing the L2 cache");
@@ -91,7 +91,7 @@ class GpuStopwatch final : public Stopwatch {
     }
     job_.barrier();
     const std::uint64_t clock = gate_->clock;
-    const std::uint64_t start = job_.gather(clock)[leader_] + notice;
+    const std::uint64_t start = job_.gather(clock)[leader_] + control;
     gate_->opens_at = start;
     return start;
   }

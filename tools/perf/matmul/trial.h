@@ -35,7 +35,7 @@ struct Problem {
 // GPU memory from cudaMalloc.
 std::shared_ptr<void> allocate_on_gpu(std::size_t bytes);
 
-class Trial : Pinned {
+class Trial : NonMovable {
  public:
   using Args = stretto_matmul_reduce_scatter_args_t;
 

@@ -9,7 +9,7 @@
 namespace stretto::perf {
 
 // A context and a team of all ranks under settings of their own. Its functions are collective.
-class Runner : Pinned {
+class Runner : NonMovable {
  public:
   Runner(const Family& family, Options options, const ucc_oob_coll_t& oob, unsigned local_rank,
          const launch::MemberOptions& settings = {});

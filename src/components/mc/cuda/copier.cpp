@@ -43,7 +43,7 @@ class SlabsOf : public SlabSource {
   int device_;
 };
 
-class CudaCopier final : public Copier, Pinned {
+class CudaCopier final : public Copier, NonMovable {
  public:
   explicit CudaCopier(int device) : context_(device), pinned_slabs_(device), device_slabs_(device) {
     call("creating a stream", driver().create_stream, &stream_, CU_STREAM_NON_BLOCKING);

@@ -23,7 +23,7 @@ enum class Part : std::uint8_t {
 //
 // A rank's arena is its workspace, followed by room for the slabs of its heap. No part of a
 // workspace is unmapped while the team lives, so a captured graph stays valid.
-class Arenas : Pinned {
+class Arenas : NonMovable {
  public:
   Arenas(Team& team, Device& device, Postbox& postbox, const Settings& settings, const Logger& log);
   ~Arenas();

@@ -21,7 +21,7 @@ struct OpenKernel {
 };
 
 // A team's ranks, tied to their GPUs and to each other's memory. It is the host's side of a Fabric.
-class Binding final : Postbox::Reader, Pinned {
+class Binding final : Postbox::Reader, NonMovable {
  public:
   // Local. It is of use once the ranks have voted for it. If `team` is one node of `whole`, ranks
   // are named as they are there.

@@ -32,11 +32,11 @@ class OneShotTask final : public KernelTask {
                                                   binding().blocks_for(0));
     const std::uint32_t rows = transfers.longest_block == 0 ? 1 : ranks;
     params_.ticket = take_ticket();
-    params_.lineage = vouched_lineage();
+    params_.history_hash = comparable_history_hash();
     params_.fabric.halts = binding().halts(call());
     launch(one_shot_kernel(ranks), params_,
            {blocks, std::min(rows * one_shot_columns, one_shot_threads),
-            transfers.folds ? ranks * run_bytes : 0});
+            transfers.is_reduction ? ranks * run_bytes : 0});
   }
 
   OneShotParams params_;
@@ -94,7 +94,7 @@ class BulkTask final : public KernelTask {
 
   void enqueue() override {
     params_.ticket = take_ticket();
-    params_.own.port.lineage = vouched_lineage();
+    params_.own.port.history_hash = comparable_history_hash();
     params_.fabric.halts = binding().halts(call());
     const ConstBytes lent = lent_bytes(params_.transfers, call().group);
     if (!lends_source()) {

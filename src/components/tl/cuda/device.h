@@ -8,7 +8,7 @@ namespace stretto::gpu {
 
 // A rank's GPU, and what a team holds on it without the other ranks. Make it, use it and destroy it
 // with its context entered.
-class Device : Pinned {
+class Device : NonMovable {
  public:
   Device(int ordinal, const PrimaryContext& context, const Settings& settings, Stager& stager);
 

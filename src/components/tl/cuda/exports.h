@@ -11,7 +11,7 @@ namespace stretto::gpu {
 // The owner alone decides what is mapped, and nobody waits: a call does without until every peer
 // has answered with its own address for the allocation. Allocations are known by CUDA's id and not
 // by their address, which a later one may get again.
-class Exports : Pinned {
+class Exports : NonMovable {
  public:
   Exports(Team& team, Device& device, Postbox& postbox, std::size_t capacity, const Logger& log);
 

@@ -10,7 +10,7 @@
 namespace stretto::gpu {
 
 // Keeps what captured kernels use until their graph, and every copy of it, has been destroyed.
-class GraphResources : Pinned {
+class GraphResources : NonMovable {
  public:
   void keep(const Capture& capture, std::shared_ptr<const void> resource);
   void drop_unused();

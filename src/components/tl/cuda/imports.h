@@ -10,7 +10,7 @@
 namespace stretto::gpu {
 
 // The allocations of other ranks that this one has mapped, as their Exports asked.
-class Imports : Pinned {
+class Imports : NonMovable {
  public:
   Imports(Team& team, Device& device, Postbox& postbox, const Logger& log)
       : team_(team), device_(device), postbox_(postbox), log_(log) {}

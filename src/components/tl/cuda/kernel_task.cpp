@@ -1,6 +1,6 @@
 #include "components/tl/cuda/kernel_task.h"
 
-#include "core/staging/router.h"
+#include "core/staging/staging_selector.h"
 #include "core/staging/unlocked.h"
 #include "core/team.h"
 
@@ -64,7 +64,7 @@ Steps KernelTask::run() {
 void KernelTask::note_capture() const {
   if ((!team().has_captured() || may_hide_kind(call().op)) && is_captured()) {
     team().note_capture();
-    team().router()->note_capture(call());
+    team().staging_selector()->note_capture(call());
   }
 }
 

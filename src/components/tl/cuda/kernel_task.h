@@ -47,7 +47,9 @@ class KernelTask : public Task {
   std::uint64_t take_ticket() { return ticket_ = is_captured() ? 0 : binding_->take_ticket(); }
   // A hash of the team's calls up to this one. Zero once this rank has captured any, since one
   // rank's replay may meet another's post, and only the post is counted.
-  std::uint32_t vouched_lineage() const { return team().has_captured() ? 0 : lineage(); }
+  std::uint32_t comparable_history_hash() const {
+    return team().has_captured() ? 0 : history_hash();
+  }
 
   cudaStream_t stream() const;
   bool is_captured() const;

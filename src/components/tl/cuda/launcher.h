@@ -60,7 +60,7 @@ class EventPool {
 };
 
 // Launches a team's kernels in succession: they share a mailbox and a window.
-class Launcher : Pinned {
+class Launcher : NonMovable {
  public:
   // Returns false if the stream is being captured. Otherwise `done` is recorded after the kernel.
   bool launch(const void* kernel, const void* params, const LaunchShape& shape, cudaStream_t stream,

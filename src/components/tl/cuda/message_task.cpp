@@ -78,7 +78,7 @@ class MessageTask final : public KernelTask, public Batchable {
   Message message(std::size_t crew) const {
     return {.data = call().src.data(),
             .bytes = call().src.size(),
-            .signature = static_cast<std::uint32_t>(hash_of(call().signature, call().lane)),
+            .signature = static_cast<std::uint32_t>(hash_of(call().signature, call().domain)),
             .peer = static_cast<std::uint8_t>(peer_),
             .outgoing = outgoing_,
             .crew = static_cast<std::uint8_t>(crew)};

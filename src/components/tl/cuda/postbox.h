@@ -44,7 +44,7 @@ struct Note {
 };
 
 // Carries notes between the teams of this context and their peers.
-class Postbox : Pinned {
+class Postbox : NonMovable {
  public:
   class Reader {
    public:

@@ -14,7 +14,7 @@ namespace stretto::gpu {
 //
 // Slabs get serial numbers as they are offered. A rank advertises the number up to which all of
 // them are mapped, and a kernel lets peers address a buffer if its slab's number is within that.
-class SharedSlabs : Pinned {
+class SharedSlabs : NonMovable {
  public:
   SharedSlabs(Team& team, Device& device, Arenas& arenas, Postbox& postbox, const Logger& log);
 

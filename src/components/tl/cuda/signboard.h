@@ -13,7 +13,7 @@ namespace stretto::gpu {
 //
 // A stream's wait can watch neither a deadline nor an abort flag. So the counters lie in host
 // memory that all ranks share, where the CPU sees who is late, and can end any wait.
-class Signboard : Pinned {
+class Signboard : NonMovable {
  public:
   // What one rank tells another. The high bits of each hold the call's number.
   struct alignas(cache_line) Signs {

@@ -27,7 +27,7 @@ const void* sample_of_collective(const Call& call) {
 }
 
 bool is_message(const Call& call) {
-  return call.lane != 0 && !matches_by_init(call.lane) && call.op == Op::bcast &&
+  return call.domain != 0 && !matches_by_init(call.domain) && call.op == Op::bcast &&
          call.group.size == 2;
 }
 
@@ -151,11 +151,11 @@ bool CudaTeam::supports(const Algorithm& algorithm, const Call& call) const {
   if (is_message(call)) {
     return own.method == Method::usual && is_paired(call);
   }
-  if (call.lane != 0) {
+  if (call.domain != 0) {
     return false;  // Kernels match in the order of their launches.
   }
   const Datatype type = call.reduction.type();
-  if (reduces(call.op) && (type.generic() != nullptr || !kernels_can_fold(type.handle()))) {
+  if (reduces(call.op) && (type.generic() != nullptr || !kernels_can_reduce(type.handle()))) {
     return false;
   }
   return is_bound(call) && suits(own, call);

@@ -84,8 +84,8 @@ ConstBytes hull(const Transfers& transfers, const Group& group, ConstBytes (*sid
 }  // namespace
 
 Transfers transfers_of(const Call& call, bool two_shots) {
-  Transfers transfers{.folds = reduces(call.op),
-                      .folding = {call.reduction.type().handle(), call.reduction.op()}};
+  Transfers transfers{.is_reduction = reduces(call.op),
+                      .reduce_spec = {call.reduction.type().handle(), call.reduction.op()}};
   for (Rank peer = 0; peer < call.group.size; ++peer) {
     const Leg leg = two_shots ? sliced_leg(call, peer) : whole_leg(call, peer);
     transfers.legs[peer] = leg;

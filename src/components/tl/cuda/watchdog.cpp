@@ -15,11 +15,11 @@ namespace {
 
 constexpr std::chrono::milliseconds nap{20};
 
-class Watchdog {
+class KernelWatchdog {
  public:
   // Never destroyed: its thread lasts as long as the process.
-  static Watchdog& instance() {
-    static auto* const watchdog = new Watchdog;
+  static KernelWatchdog& instance() {
+    static auto* const watchdog = new KernelWatchdog;
     return *watchdog;
   }
 
@@ -35,9 +35,9 @@ class Watchdog {
   }
 
  private:
-  Watchdog() {
+  KernelWatchdog() {
     start_thread("stretto-watch", [this] { run(); }).detach();
-    on_exit([](int status, void* self) { static_cast<Watchdog*>(self)->before_exit(status); },
+    on_exit([](int status, void* self) { static_cast<KernelWatchdog*>(self)->before_exit(status); },
             this);
     finish_stream_calls_at_exit();
   }
@@ -74,8 +74,8 @@ class Watchdog {
 
 }  // namespace
 
-void start_watching(Binding& binding) { Watchdog::instance().add(binding); }
+void start_watching(Binding& binding) { KernelWatchdog::instance().add(binding); }
 
-void stop_watching(Binding& binding) { Watchdog::instance().remove(binding); }
+void stop_watching(Binding& binding) { KernelWatchdog::instance().remove(binding); }
 
 }  // namespace stretto::gpu

@@ -18,7 +18,7 @@ bool reduces_in_two_levels(const Reduction& reduction) {
 
 bool DeviceTeam::supports(const Call& call) {
   const bool scatters = call.op == Op::reduce_scatter || call.op == Op::reduce_scatterv;
-  if (call.lane != 0 || !host_.has_equal_nodes || (scatters && !host_.is_in_node_order) ||
+  if (call.domain != 0 || !host_.has_equal_nodes || (scatters && !host_.is_in_node_order) ||
       !reduces_in_two_levels(call.reduction)) {
     return false;
   }
@@ -46,7 +46,7 @@ void DeviceTeam::set_up(const Call& call) {
 // staging the call once.
 bool DeviceTeam::node_runs_on_device(const Call& call) {
   Team& node = *hierarchy_->neighbours.team;
-  if (node.router() == nullptr) {
+  if (node.staging_selector() == nullptr) {
     return false;
   }
   // It is never posted. Its buffer tells the transport which GPU is meant.

@@ -6,7 +6,7 @@ namespace stretto::hier {
 
 // tl/hier's side of a team for calls on device memory. Their steps start during post, ahead of
 // earlier host calls' steps, and so need sub-teams of their own.
-class DeviceTeam : Pinned {
+class DeviceTeam : NonMovable {
  public:
   explicit DeviceTeam(const Hierarchy& host) : host_(host) {}
 

@@ -11,7 +11,7 @@ Bytes Tiers::device_scratch(const void* sample, std::size_t bytes) const {
 void Tiers::finish_average(const Call& call, Bytes sum) const {
   if (call.reduction.op() == UCC_OP_AVG && script == nullptr) {
     const std::array<const std::byte*, 1> terms{sum.data()};
-    call.reduction.fold_last(sum, terms, hierarchy.team.size());
+    call.reduction.reduce_last(sum, terms, hierarchy.team.size());
   }
 }
 
@@ -25,7 +25,7 @@ HierTask::HierTask(Hierarchy& hierarchy, Call& call, HierBody body)
 
 // A run that does not reach its end fails the team, so no later one waits for its turn in vain.
 Steps HierTask::run() {
-  const bool takes_turn = call().lane == 0;
+  const bool takes_turn = call().domain == 0;
   if (takes_turn) {
     const std::uint64_t turn = hierarchy_.turns_given++;
     co_await Until([this, turn] { return hierarchy_.turns_ended == turn; });

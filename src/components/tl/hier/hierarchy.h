@@ -21,7 +21,7 @@ struct SubTeam {
 //
 // The ranks with one index in their nodes form a rail, so a rank's number on its rail is its
 // node's. Rail 0 holds the leaders. The other rails exist only if all nodes are equally large.
-struct Hierarchy : Pinned {
+struct Hierarchy : NonMovable {
   Hierarchy(Team& team, const Limits& limits);
 
   // Hierarchies of one team need different purposes.

@@ -130,7 +130,7 @@ Steps Level::start(Call&& call) {
   }
   call.group = sub_team_.team->everyone();
   call.memory = outer_.memory;
-  call.lane = outer_.lane;
+  call.domain = outer_.domain;
   call.init_number = outer_sequence_;
   seal_collective(call);
   // Different outer calls can have a step in common, and must still not be taken for each other.

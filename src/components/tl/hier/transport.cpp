@@ -80,7 +80,7 @@ class HierTeam final : public TransportTeam {
       return devices_.supports(call);
     }
     // Runs take turns in the ordered lane, and carry numbers of their own in the other one.
-    return (call.lane == 0 || call.lane == init_order_lane) &&
+    return (call.domain == 0 || call.domain == init_order_domain) &&
            (body_of(algorithm) != allreduce_split_rail || hierarchy_.has_equal_nodes);
   }
 

@@ -12,7 +12,7 @@ namespace stretto::mlx5 {
 //   2. tells the other nodes that it is ready;
 //   3. sends its pieces to each node that is ready, and then adds to that node's counter;
 //   4. waits until its sends have completed and its own counter is full.
-class Leader : Pinned {
+class Leader : NonMovable {
  public:
   // What one leader tells another.
   struct Address {

@@ -17,7 +17,7 @@ struct Link {
 };
 
 // A leader's queues: one to each node by RC, or a few that all nodes share by DC.
-class Links : Pinned {
+class Links : NonMovable {
  public:
   struct Address {
     Port port;

@@ -6,7 +6,7 @@
 namespace stretto::mlx5 {
 
 // One rank's share in its node's alltoalls. Its buffers are in the order of Geometry.
-class Node : Pinned {
+class Node : NonMovable {
  public:
   // `leader` is null on all but the node's first rank.
   Node(Team& team, const Settings& settings, const Domain& domain, const Descriptor& board,

@@ -31,7 +31,7 @@ struct Verdict {
   Rank failed = nobody;
 };
 
-class SetUp : Pinned {
+class SetUp : NonMovable {
  public:
   SetUp(Team& team, const Settings& settings, Offload& offload)
       : team_(team),

@@ -14,7 +14,7 @@ struct Abilities {
 };
 
 // All that one rank holds for one team. Only a leader has a device, and only the others import it.
-struct Offload : Pinned {
+struct Offload : NonMovable {
   Offload(const Grouping& nodes, MappedRanges& mapped);
 
   // Gives up for good. A dead leader's queues would go on answering probes for as long as any rank

@@ -18,7 +18,7 @@ struct Receipt {
   std::uint64_t posted = 0;
 };
 
-class CompletionQueue : Pinned {
+class CompletionQueue : NonMovable {
  public:
   struct Fault {
     std::string describe() const;
@@ -42,7 +42,7 @@ class CompletionQueue : Pinned {
   std::vector<SendQueue*> members_;
 };
 
-class SendQueue : Pinned {
+class SendQueue : NonMovable {
  public:
   enum class Kind : std::uint8_t { loopback, rc, dc };
 

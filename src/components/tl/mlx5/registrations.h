@@ -13,7 +13,7 @@ class Registrations;
 
 // The ranges that the caller has mapped in one context. Each team has a protection domain of its
 // own, so it registers a range at its first use.
-class MappedRanges : Pinned {
+class MappedRanges : NonMovable {
  public:
   // The range counts as mapped until the result is dropped.
   std::shared_ptr<void> add(ConstBytes range);
@@ -27,7 +27,7 @@ class MappedRanges : Pinned {
 
 // One rank's registered buffers. Registering takes a system call, so they are kept for later calls
 // until their pages are unmapped. Where that cannot be known, only mapped ranges are kept.
-class Registrations : Pinned {
+class Registrations : NonMovable {
   struct Entry;
 
  public:

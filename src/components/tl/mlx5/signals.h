@@ -16,7 +16,7 @@ struct Turn {
 // The two things that leaders tell each other. A ready flag says that a node's keys are set for a
 // turn, and an addition to an arrival counter that all of a node's data has landed. Neither is ever
 // reset, so no message can overtake a reset.
-class Signals : Pinned {
+class Signals : NonMovable {
  public:
   struct Address {
     Place flags;

@@ -37,7 +37,7 @@ class Mlx5Team final : public TransportTeam {
     const bool reachable = call.memory == MemoryKind::host ||
                            (offload_.abilities.gpu_memory && offload_.packed_order.empty());
     // Turns are taken in the order of posts, which ranks share only in the team's own lane.
-    return offload_.tested && reachable && call.lane == 0 &&
+    return offload_.tested && reachable && call.domain == 0 &&
            message_of(call) <= settings_.largest_message && call.dst.size() <= longest_buffer &&
            plan_for(algorithm, call).has_value();
   }

@@ -19,7 +19,7 @@ class CopyTask : public Task {
       case Op::reduce_scatter:
       case Op::reduce_scatterv: {
         const std::array<const std::byte*, 1> term{call.src.data()};
-        call.reduction.fold_last(call.dst.whole(), term, 1);
+        call.reduction.reduce_last(call.dst.whole(), term, 1);
         break;
       }
       case Op::allgather:

@@ -8,9 +8,9 @@
 #include <array>
 #include <atomic>
 
+#include "components/tl/shm/control_queue.h"
 #include "components/tl/shm/distance.h"
 #include "components/tl/shm/limits.h"
-#include "components/tl/shm/notice_board.h"
 #include "core/wire.h"
 
 namespace stretto::shm {
@@ -57,10 +57,10 @@ static_assert(sizeof(Cell) == cache_line && sizeof(Offer) <= sizeof(Cell::Body))
 // no memory that was offered in them.
 class Failures {
  public:
-  void add(std::uint64_t conversation) {
-    if (!hold(conversation)) {
+  void add(std::uint64_t domain_key) {
+    if (!hold(domain_key)) {
       const std::uint64_t count = count_.load();
-      latest_[count % latest_.size()] = conversation;
+      latest_[count % latest_.size()] = domain_key;
       count_ = count + 1;
     }
   }
@@ -74,8 +74,8 @@ class Failures {
     return count() - earlier > latest_.size();
   }
 
-  bool hold(std::uint64_t conversation) const {
-    return any() && std::find(latest_.begin(), latest_.end(), conversation) != latest_.end();
+  bool hold(std::uint64_t domain_key) const {
+    return any() && std::find(latest_.begin(), latest_.end(), domain_key) != latest_.end();
   }
 
  private:
@@ -96,7 +96,7 @@ struct Lane {
   alignas(2 * cache_line) Failures failures;
   alignas(2 * cache_line) std::array<Cell, cell_count> cells;
   Beacon beacon;
-  alignas(2 * cache_line) NoticeBoard board;
+  alignas(2 * cache_line) ControlQueue board;
 };
 
 // Both ends follow the payload ring with one of these, so no offset travels.

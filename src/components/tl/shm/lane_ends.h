@@ -128,7 +128,7 @@ class LaneReader {
       : lane_(*memory.lane), payload_(memory.ring), first_count_(first_count) {}
 
   const Failures& failures() const { return lane_.failures; }
-  NoticeBoard& board() const { return lane_.board; }
+  ControlQueue& board() const { return lane_.board; }
   bool writer_is_far() const { return distance_.far(); }
 
   // Null until the next cell has been written.

@@ -55,7 +55,7 @@ void Link::end_transfers(Predicate matches, End end) {
   sender_.withdraw_all(matches, withdrawn);
   receiver_.withdraw_all(matches, withdrawn);
   while (Transfer* transfer = withdrawn.pop()) {
-    out_.failures().add(transfer->envelope.conversation);
+    out_.failures().add(transfer->envelope.domain_key);
     end(*transfer);
   }
 }
@@ -66,9 +66,7 @@ void Link::tend() {
   receiver_.relieve_ring();
   if (peer_has_failures && busy()) {
     end_transfers(
-        [&](const Transfer& transfer) {
-          return in_.failures().hold(transfer.envelope.conversation);
-        },
+        [&](const Transfer& transfer) { return in_.failures().hold(transfer.envelope.domain_key); },
         [](Transfer& transfer) { transfer.fail(peer_gave_up()); });
   }
 }
@@ -90,7 +88,7 @@ void Link::fail_if_peer_has_gone() {
 void Link::cancel(Transfer& transfer) {
   if (transfer.kind == Transfer::Kind::send ? sender_.withdraw(transfer)
                                             : receiver_.withdraw(transfer)) {
-    out_.failures().add(transfer.envelope.conversation);
+    out_.failures().add(transfer.envelope.domain_key);
     transfer.fail({UCC_ERR_NO_MESSAGE, "cancelled"});
   }
 }

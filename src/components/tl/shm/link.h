@@ -6,7 +6,7 @@
 namespace stretto::shm {
 
 // Everything in flight between this context and one local peer.
-class Link : Pinned {
+class Link : NonMovable {
  public:
   Link(LaneReader in, LaneWriter out, PeerProcess& process, const Heap& heap,
        SingleCopy single_copy)
@@ -28,7 +28,7 @@ class Link : Pinned {
   void tend();
 
   void fail_if_peer_has_gone();
-  NoticeBoard& peers_board() const { return in_.board(); }
+  ControlQueue& peers_board() const { return in_.board(); }
   void cancel(Transfer& transfer);
 
   Link* next_busy = nullptr;

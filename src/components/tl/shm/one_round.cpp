@@ -28,7 +28,7 @@ class OneRoundTask final : public Task {
 
   // It takes whole teams only, so that members are team ranks.
   static bool fits(const Call& call) {
-    if (call.lane != 0 || call.group.size > ShmTeam::most_one_round_ranks) {
+    if (call.domain != 0 || call.group.size > ShmTeam::most_one_round_ranks) {
       return false;
     }
     if constexpr (Operation == Op::alltoallv) {
@@ -157,8 +157,8 @@ class OneRoundTask final : public Task {
 
   void use_parts() {
     if constexpr (reduces) {
-      call().reduction.fold_last(call().dst.whole(), {parts_.data(), call().group.size},
-                                 call().group.size);
+      call().reduction.reduce_last(call().dst.whole(), {parts_.data(), call().group.size},
+                                   call().group.size);
     } else if constexpr (Operation != Op::barrier) {
       for_each_source([&](Rank member) {
         copy_short(place_for(member).data(), {parts_[member], place_for(member).size()});

@@ -158,7 +158,7 @@ void Receiver::end_loan(Transfer& transfer) {
 
 // Ask after reading an offer's bytes: a sender that gave up may have reused its buffer meanwhile.
 bool Receiver::was_withdrawn(const Transfer& transfer, const Offer& offer) const {
-  return in_.failures().hold(transfer.envelope.conversation) ||
+  return in_.failures().hold(transfer.envelope.domain_key) ||
          in_.failures().has_forgotten_since(offer.failures_before);
 }
 

@@ -9,7 +9,7 @@ namespace stretto::shm {
 inline Error peer_gave_up() { return {UCC_ERR_IO_ERROR, "its side of the call has failed"}; }
 
 // The receives from one peer, and what has come from it that no receive has used up.
-class Receiver : Pinned {
+class Receiver : NonMovable {
  public:
   Receiver(LaneReader& in, LaneWriter& answers, PeerProcess& process, SingleCopy single_copy)
       : in_(in), answers_(answers), process_(process), single_copy_(single_copy) {}

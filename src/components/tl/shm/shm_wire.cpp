@@ -87,28 +87,28 @@ void ShmWire::poll() {
 }
 
 // The board shows what a pong would say, so a ping is not needed.
-bool ShmWire::notify(const Peer& to, const Notice& notice) {
+bool ShmWire::notify(const Peer& to, const ControlMessage& control) {
   Neighbour* neighbour = to.index < by_peer_index_.size() ? by_peer_index_[to.index] : nullptr;
-  if (neighbour != nullptr && notice.kind != Notice::Kind::ping &&
-      !neighbour->own_board().try_post(notice) && notice.must_arrive()) {
-    neighbour->unposted.push_back(notice);
+  if (neighbour != nullptr && control.kind != ControlMessage::Kind::ping &&
+      !neighbour->own_board().try_post(control) && control.must_arrive()) {
+    neighbour->unposted.push_back(control);
   }
   return neighbour != nullptr;
 }
 
-void ShmWire::collect_notices() {
+void ShmWire::collect_control_messages() {
   for (const auto& neighbour : neighbours_) {
-    std::deque<Notice>& unposted = neighbour->unposted;
+    std::deque<ControlMessage>& unposted = neighbour->unposted;
     while (!unposted.empty() && neighbour->own_board().try_post(unposted.front())) {
       unposted.pop_front();
     }
-    NoticeBoard& board = neighbour->link.peers_board();
+    ControlQueue& board = neighbour->link.peers_board();
     board.read_out(*listener);
     if (const Presence presence = board.presence(); presence != neighbour->last_seen) {
       neighbour->last_seen = presence;
-      listener->hear(
-          {.kind = presence == Presence::at_work ? Notice::Kind::pong : Notice::Kind::farewell,
-           .sender = neighbour->id});
+      listener->hear({.kind = presence == Presence::at_work ? ControlMessage::Kind::pong
+                                                            : ControlMessage::Kind::farewell,
+                      .sender = neighbour->id});
     }
   }
 }
@@ -128,7 +128,7 @@ void ShmWire::show(Presence presence) noexcept {
 }
 
 void ShmWire::tend() {
-  collect_notices();
+  collect_control_messages();
   for (const auto& neighbour : neighbours_) {
     neighbour->link.tend();
   }

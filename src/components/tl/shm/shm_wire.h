@@ -37,18 +37,18 @@ class ShmWire final : public Wire {
   void poll() override;
   std::size_t piece_bytes() const override { return piece_size; }
 
-  bool notify(const Peer& to, const Notice& notice) override;
-  void collect_notices() override;
+  bool notify(const Peer& to, const ControlMessage& control) override;
+  void collect_control_messages() override;
   void sift() override;
   void show_farewell(bool said) noexcept override {
     show(said ? Presence::said_farewell : Presence::at_work);
   }
 
  private:
-  struct Neighbour : Pinned {
+  struct Neighbour : NonMovable {
     Neighbour(const ShmWire& wire, const Peer& peer, const InboxAddress& address);
 
-    NoticeBoard& own_board() const { return outgoing.memory().lane->board; }
+    ControlQueue& own_board() const { return outgoing.memory().lane->board; }
 
     std::uint64_t id;
     MappedLane incoming;
@@ -56,7 +56,7 @@ class ShmWire final : public Wire {
     PeerProcess process;
     Link link;
     Presence last_seen = Presence::unknown;
-    std::deque<Notice> unposted;
+    std::deque<ControlMessage> unposted;
   };
 
   void show(Presence presence) noexcept;

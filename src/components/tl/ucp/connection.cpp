@@ -103,9 +103,9 @@ void Connection::send(Transfer& transfer) {
   }
 }
 
-void Connection::notify(const Peer& peer, const Notice& notice) {
+void Connection::notify(const Peer& peer, const ControlMessage& control) {
   endpoint_to(peer);
-  send_note(header_for(MessageKind::notice, 0), bytes_of(notice));
+  send_note(header_for(MessageKind::control, 0), bytes_of(control));
 }
 
 void Connection::sift() {
@@ -168,8 +168,8 @@ void Connection::arrive(const Header& header, Bytes payload) {
     case MessageKind::body:
     case MessageKind::withdrawal:
       return follow_acceptance(header, payload.data());
-    case MessageKind::notice:
-      return site_.listener->hear(decode<Notice>(payload.data()));
+    case MessageKind::control:
+      return site_.listener->hear(decode<ControlMessage>(payload.data()));
     case MessageKind::credit:
       credit_ += header.number;
       return;

@@ -6,7 +6,7 @@ namespace stretto::ucp {
 
 // The traffic with one peer: it puts messages back in order, and matches them with receives.
 // It exists from the first message either way, which may come before the peer has been met.
-class Connection : Pinned {
+class Connection : NonMovable {
  public:
   Connection(Site& site, std::uint64_t peer_id, std::uint32_t first_number)
       : site_(site), peer_id_(peer_id), next_sent_(first_number), next_expected_(first_number) {}
@@ -19,7 +19,7 @@ class Connection : Pinned {
   void send(Transfer& transfer);
   void receive(Transfer& transfer);
   void cancel(Transfer& transfer) noexcept;
-  void notify(const Peer& peer, const Notice& notice);
+  void notify(const Peer& peer, const ControlMessage& control);
   void sift();
 
   // For a body, `payload` is where UCX keeps its announcement.

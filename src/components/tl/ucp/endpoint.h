@@ -16,7 +16,7 @@ struct Site {
   const Peer& self;
   std::size_t eager_limit;  // Zero leaves it to each endpoint.
   double linger_seconds;
-  NoticeListener* const& listener;
+  ControlListener* const& listener;
   bool troubled = false;                   // Some connection needs settling.
   std::optional<Error> lost_message = {};  // Why an arrival was dropped. Nothing can follow it.
   TcpSockets sockets{worker.listeners()};
@@ -43,7 +43,7 @@ struct Site {
 // UCX gets a body's own address only where a forced close would stop its use of it, and otherwise
 // the movable datatype. That takes peer-error mode, which rules out shared memory and so is for
 // other nodes. To receive it also takes RDMA. Over TCP everything passes through a SendQueue.
-class Endpoint : Pinned {
+class Endpoint : NonMovable {
  public:
   Endpoint(Site& site, const Peer& peer);
   ~Endpoint();

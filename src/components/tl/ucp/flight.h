@@ -10,7 +10,7 @@ namespace stretto::ucp {
 class Endpoint;
 
 // An operation that UCX has been given, with the memory that it uses. It can outlive its transfer.
-struct Flight : Pooled, Pinned {
+struct Flight : Pooled, NonMovable {
   Flight(Endpoint& endpoint, Transfer* transfer, Bytes data)
       : endpoint(endpoint), transfer(transfer), data(data) {}
 
@@ -33,7 +33,7 @@ struct Flight : Pooled, Pinned {
 
 // A UCX datatype whose one element is a Flight. UCX reaches the bytes through callbacks that look
 // at Flight::data each time, so a flight can be moved aside while it is under way.
-class MovableDatatype : Pinned {
+class MovableDatatype : NonMovable {
  public:
   MovableDatatype();
   ~MovableDatatype() { ucp_dt_destroy(handle_); }

@@ -24,7 +24,7 @@ enum class MessageKind : std::uint8_t {
   refusal,
   body,
   withdrawal,  // In place of the body, if the sender has given up since it made the offer.
-  notice,      // Its payload is a Notice. It has no number, and waits for no turn.
+  control,     // Its payload is a ControlMessage. It has no number, and waits for no turn.
   credit,      // Its number is the credit returned.
   fragment,    // A part of a body.
   trailer,     // Its receiver ignores it.

@@ -9,7 +9,7 @@ namespace stretto::ucp {
 
 // The host memory that the caller has mapped, registered with UCX. An adapter that moves a body in
 // it needs neither a registration nor a search of UCX's cache.
-class Regions : Pinned {
+class Regions : NonMovable {
  public:
   using Handle = std::shared_ptr<ucp_mem>;
 

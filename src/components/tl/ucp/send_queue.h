@@ -12,7 +12,7 @@ class Endpoint;
 // Its own protocols for long messages are not safe over TCP: if the peer dies, a zero-copy send is
 // completed twice, and the handshake before a rendezvous fails assertions in older releases. Nor
 // can they be cancelled, as everything here can.
-class SendQueue : Pinned {
+class SendQueue : NonMovable {
  public:
   // UCX keeps the part of a segment that the socket has no room for, and writes it during a later
   // progress. So a longer send than this ends only once UCX has taken a trailer behind it.

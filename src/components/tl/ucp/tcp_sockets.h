@@ -20,7 +20,7 @@ std::vector<Listener> find_listeners();
 // The sockets of one worker. UCX does not name them, so they are found by their addresses: each has
 // at one end a listener of the worker's or of a peer's. A child of `fork` closes them at once. They
 // are also marked close-on-exec, since `posix_spawn` and `system` run no fork handlers.
-class TcpSockets : Pinned {
+class TcpSockets : NonMovable {
  public:
   explicit TcpSockets(const std::vector<std::uint64_t>& own_listeners);
   ~TcpSockets();

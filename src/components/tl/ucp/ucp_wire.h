@@ -7,7 +7,7 @@
 namespace stretto::ucp {
 
 // One context's connections. Each is made when it is first needed.
-class UcpWire final : public Wire, Pinned {
+class UcpWire final : public Wire, NonMovable {
  public:
   UcpWire(Worker worker, const Peer& self, std::size_t eager_limit, double linger_seconds,
           std::uint32_t first_number);
@@ -30,8 +30,8 @@ class UcpWire final : public Wire, Pinned {
   void poll() override;
   void tend();
 
-  bool notify(const Peer& to, const Notice& notice) override {
-    connection_to(to).notify(to, notice);
+  bool notify(const Peer& to, const ControlMessage& control) override {
+    connection_to(to).notify(to, control);
     return true;
   }
   void sift() override;

@@ -16,7 +16,7 @@ namespace stretto::test {
 using Allocator = std::function<std::byte*(std::size_t bytes)>;
 
 // A caller's buffer between guard bytes, with a model of what all of it should hold.
-class Guarded : Pinned {
+class Guarded : NonMovable {
  public:
   // The buffer starts `skew` bytes past an aligned address.
   Guarded(std::size_t bytes, std::size_t skew, bool read_only, const Allocator& allocate)

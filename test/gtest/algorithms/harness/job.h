@@ -34,7 +34,7 @@ struct JobOptions {
 // The handles of one team, by team rank.
 using TeamHandles = std::vector<ucc_team_h>;
 
-class Job : Pinned {
+class Job : NonMovable {
  public:
   // Creates the contexts, and a team of all ranks.
   explicit Job(const JobOptions& options);

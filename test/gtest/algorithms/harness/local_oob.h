@@ -13,7 +13,7 @@
 namespace stretto::test {
 
 // An out-of-band allgather among ranks of this process.
-class LocalOob : Pinned {
+class LocalOob : NonMovable {
  public:
   // Ranks that have a thread each sleep in `req_test`, where those that share one return.
   enum class Ranks : std::uint8_t { share_a_thread, have_threads };

@@ -91,27 +91,27 @@ void Port::notice_deaths() {
 }
 
 // Notices draw no random number, since when they are sent depends on the clock.
-bool Port::notify(const Peer& to, const Notice& notice) {
+bool Port::notify(const Peer& to, const ControlMessage& control) {
   if (is_off_limits()) {
-    unsent_notices_.emplace_back(to, notice);
+    unsent_control_messages_.emplace_back(to, control);
   } else if (Port& receiver = network_.port(rank_of(to)); receiver.is_dead_) {
     listener->hear_of_broken_connection(to.id, "it died");
   } else if (!is_dead_) {
-    receiver.notices_.push_back(notice);
+    receiver.control_messages_.push_back(control);
   }
   return true;
 }
 
-void Port::collect_notices() {
+void Port::collect_control_messages() {
   if (is_off_limits()) {
     return;
   }
-  for (const auto& [to, notice] : std::exchange(unsent_notices_, {})) {
-    notify(to, notice);
+  for (const auto& [to, control] : std::exchange(unsent_control_messages_, {})) {
+    notify(to, control);
   }
-  for (const Notice& notice : std::exchange(notices_, {})) {
-    network_.events_ += notice.team != 0 && notice.must_arrive() ? 1 : 0;
-    listener->hear(notice);
+  for (const ControlMessage& control : std::exchange(control_messages_, {})) {
+    network_.events_ += control.team != 0 && control.must_arrive() ? 1 : 0;
+    listener->hear(control);
   }
 }
 
@@ -271,7 +271,7 @@ void Port::poll() {
   if (is_off_limits()) {
     return;
   }
-  collect_notices();
+  collect_control_messages();
   if (network_.has_dead_) {
     notice_deaths();
   }

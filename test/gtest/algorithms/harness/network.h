@@ -36,7 +36,7 @@ struct SentTraffic {
 enum class End : std::uint8_t { sender, receiver };
 
 // One rank's wire.
-class Port final : public Wire, Pinned {
+class Port final : public Wire, NonMovable {
  public:
   Port(Network& network, Rank rank) : network_(network), rank_(rank) {}
 
@@ -55,8 +55,8 @@ class Port final : public Wire, Pinned {
   void cancel(Transfer& transfer) noexcept override;
   void poll() override;
   std::size_t piece_bytes() const override;
-  bool notify(const Peer& to, const Notice& notice) override;
-  void collect_notices() override;
+  bool notify(const Peer& to, const ControlMessage& control) override;
+  void collect_control_messages() override;
   void sift() override;
 
   // Runs `action` just before a send or receive, once `earlier` others have been started.
@@ -111,13 +111,13 @@ class Port final : public Wire, Pinned {
   std::map<Transfer*, Loan> loans_;
   std::optional<std::pair<Rank, Envelope>> broken_;
   SentTraffic sent_;
-  std::vector<Notice> notices_;
-  std::vector<std::pair<Peer, Notice>> unsent_notices_;
+  std::vector<ControlMessage> control_messages_;
+  std::vector<std::pair<Peer, ControlMessage>> unsent_control_messages_;
   std::pair<std::uint64_t, std::function<void()>> trap_;
   bool is_dead_ = false;
 };
 
-class Network : Pinned {
+class Network : NonMovable {
  public:
   // With zero `piece_bytes`, the seed picks a small size, so that short vectors take many pieces.
   Network(Rank size, std::uint64_t seed, std::size_t piece_bytes = 0);

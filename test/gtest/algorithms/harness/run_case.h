@@ -9,7 +9,7 @@
 namespace stretto::test {
 
 // All ranks' trials of one case on a job's team.
-class Trials : Pinned {
+class Trials : NonMovable {
  public:
   // Initialises the requests. Each must have made a `choice` such as "test/ring" or "hier/".
   Trials(const Case& test, const TeamHandles& team, std::string_view choice = {});

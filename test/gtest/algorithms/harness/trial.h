@@ -13,7 +13,7 @@ namespace stretto::test {
 // One rank's part in a case. Its arguments are as awkward as real callers' are: misaligned and
 // read-only buffers, null pointers where counts are zero, blocks out of order with gaps, 32- or
 // 64-bit arrays that are overwritten after init, and junk in every field that is not used.
-class Trial : Pinned {
+class Trial : NonMovable {
  public:
   Trial(const Case& test, Rank rank, const Allocator& allocate = {});
   ~Trial();

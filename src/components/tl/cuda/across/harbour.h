@@ -8,7 +8,7 @@ namespace stretto::gpu {
 
 // What a rank holds for the calls of a team that spans nodes: a binding to the ranks of its own
 // node, and docks with channels to the others.
-class Harbour : Pinned {
+class Harbour : NonMovable {
  public:
   // Blocks until every rank has called it, and throws on all or on none. A rank that cannot use its
   // GPU passes no device. Make it and destroy it with the device's context entered.

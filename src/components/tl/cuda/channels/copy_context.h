@@ -9,7 +9,7 @@ namespace stretto::gpu {
 // In the program's context a copy can be held up by the very kernel that waits for it: streams
 // share a few hardware queues, and calls such as cudaFree keep the context's lock while they wait.
 // The driver still sends copies of cudaMalloc's memory through the context that allocated it.
-class CopyContext : Pinned {
+class CopyContext : NonMovable {
  public:
   // The one of that GPU. It lasts as long as the process, since making one takes 0.1 s.
   static const CopyContext& of(int ordinal);

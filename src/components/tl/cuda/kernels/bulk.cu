@@ -5,8 +5,8 @@
 // In two shots a rank gets only its own slice of the vector. That slice, like an allgather's block,
 // then goes to every rank. If all destinations can be addressed it is delivered: loaded once and
 // stored to each. Otherwise the others load it, which for a slice takes the window and a barrier.
-#include "components/tl/cuda/kernels/fold.cuh"
 #include "components/tl/cuda/kernels/mover.cuh"
+#include "components/tl/cuda/kernels/reduce.cuh"
 
 namespace stretto::gpu {
 namespace {
@@ -43,13 +43,13 @@ class Bulk : Mover<BlockPort> {
         return;
       }
       if (has_terms() || delivers_) {
-        fold(spreads_own_block ? fabric_.rank : params_.first_sender,
-             spreads_own_block ? 1 : params_.senders);
+        reduce(spreads_own_block ? fabric_.rank : params_.first_sender,
+               spreads_own_block ? 1 : params_.senders);
       }
       if (shoots_through_window() && !barrier()) {
         return;
       }
-      if (shoots_through_window() || !(transfers_.folds || delivers_)) {
+      if (shoots_through_window() || !(transfers_.is_reduction || delivers_)) {
         gather();
       }
     }
@@ -57,7 +57,7 @@ class Bulk : Mover<BlockPort> {
   }
 
   __device__ const Leg& leg(Rank peer) const { return transfers_.legs[peer]; }
-  __device__ bool has_terms() const { return transfers_.folds || params_.two_shots; }
+  __device__ bool has_terms() const { return transfers_.is_reduction || params_.two_shots; }
   __device__ bool shoots_through_window() const { return params_.two_shots && !delivers_; }
   __device__ bool is_staged(Rank rank) const { return session_.attendee(rank).visible == 0; }
 
@@ -72,7 +72,7 @@ class Bulk : Mover<BlockPort> {
           peer, visible, accepts, has_whole_window,
           BlockPort{visible ? place_of(leg(peer).from, params_.source, peer) : 0,
                     accepts ? place_of(leg(peer).to, params_.destination, peer) : 0,
-                    leg(peer).sent_bytes, transfers_.longest_block, params_.own.port.lineage});
+                    leg(peer).sent_bytes, transfers_.longest_block, params_.own.port.history_hash});
     }
   }
 
@@ -111,7 +111,8 @@ class Bulk : Mover<BlockPort> {
       session_.fail(Cause::mismatch, peer);
     }
     if (const Rank other = threadIdx.x; other < fabric_.ranks) {
-      session_.compare_lineages(other, params_.own.port.lineage, ports_[other].lineage);
+      session_.compare_history_hashes(other, params_.own.port.history_hash,
+                                      ports_[other].history_hash);
     }
     return session_.all_agree();
   }
@@ -232,7 +233,7 @@ class Bulk : Mover<BlockPort> {
   }
 
   // A warp's tile holds a piece of every term. All warps get equally many pieces.
-  __device__ void fold(Rank first_term, Rank terms) {
+  __device__ void reduce(Rank first_term, Rank terms) {
     const std::uint32_t bytes = in_this_round(leg(fabric_.rank).received_bytes);
     if (bytes == 0) {
       return;
@@ -252,8 +253,8 @@ class Bulk : Mover<BlockPort> {
                    term * piece_bytes);
       }
       tile_.await_loads();
-      if (transfers_.folds) {
-        fold_tile(part, piece_bytes);
+      if (transfers_.is_reduction) {
+        reduce_tile(part, piece_bytes);
       }
 #pragma unroll 1
       for (Rank taker = lane(); taker - lane() < fabric_.ranks; taker += warp_size) {
@@ -263,13 +264,13 @@ class Bulk : Mover<BlockPort> {
     }
   }
 
-  __device__ void fold_tile(std::uint32_t bytes, std::uint32_t stride_bytes) const {
+  __device__ void reduce_tile(std::uint32_t bytes, std::uint32_t stride_bytes) const {
     constexpr std::uint32_t word_bytes = sizeof(std::uint64_t);
     auto* words = reinterpret_cast<std::uint64_t*>(tile_.data());
 #pragma unroll 1
     for (std::uint32_t i = lane(); i * word_bytes < bytes; i += warp_size) {
-      words[i] =
-          fold_word(transfers_.folding, {words + i, stride_bytes / word_bytes, params_.senders});
+      words[i] = reduce_word(transfers_.reduce_spec,
+                             {words + i, stride_bytes / word_bytes, params_.senders});
     }
   }
 

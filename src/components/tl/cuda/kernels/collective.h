@@ -14,20 +14,20 @@ struct Leg {
   std::uint64_t received_bytes;
 };
 
-struct Folding {
+struct ReduceSpec {
   ucc_datatype_t type;
   ucc_reduction_op_t op;
 };
 
-constexpr bool kernels_can_fold(ucc_datatype_t type) {
+constexpr bool kernels_can_reduce(ucc_datatype_t type) {
   return type <= UCC_DT_BFLOAT16 && type != UCC_DT_INT128 && type != UCC_DT_UINT128;
 }
 
 struct Transfers {
   std::uint64_t longest_block;  // Of those that this rank sends or gets.
   // If it folds, all that a rank gets is reduced into the `to` of its own leg.
-  bool folds;
-  Folding folding;
+  bool is_reduction;
+  ReduceSpec reduce_spec;
   Leg legs[most_ranks];
 };
 
@@ -35,7 +35,7 @@ struct Transfers {
 struct OneShotParams {
   Fabric fabric;
   std::uint64_t ticket;
-  std::uint32_t lineage;
+  std::uint32_t history_hash;
   Transfers transfers;  // Last, since only the legs in use are passed.
 };
 
@@ -70,7 +70,7 @@ struct BlockPort {
   std::uint64_t target;
   std::uint64_t sent_bytes;
   std::uint64_t longest_block;
-  std::uint64_t lineage;
+  std::uint64_t history_hash;
 };
 
 struct BulkParams {

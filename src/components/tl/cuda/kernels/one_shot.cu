@@ -3,7 +3,7 @@
 //
 // A rank ends a call only after hearing every greeting, so it is at most one call ahead of a rank
 // that still reads packets, and two sets of them are enough.
-#include "components/tl/cuda/kernels/fold.cuh"
+#include "components/tl/cuda/kernels/reduce.cuh"
 #include "components/tl/cuda/kernels/session.cuh"
 
 namespace stretto::gpu {
@@ -51,14 +51,14 @@ class OneShot {
       const std::uint32_t packet = first + column();
       for_own_peers([&](Rank peer) { send(peer, packet); });
       if (first == 0) {
-        session_.exchange_signatures(params_.lineage);
+        session_.exchange_signatures(params_.history_hash);
       }
       for_own_peers([&](Rank peer) { receive(peer, packet); });
       if (!session_.all_agree()) {
         return;
       }
-      if (transfers_.folds) {
-        fold(packet);
+      if (transfers_.is_reduction) {
+        reduce(packet);
         __syncthreads();
       }
       first += step;
@@ -106,19 +106,19 @@ class OneShot {
       return;
     }
     const Word word = session_.receive(peer, place(peer, fabric_.rank, packet));
-    if (transfers_.folds) {
+    if (transfers_.is_reduction) {
       terms_[peer * one_shot_columns + column()] = word;
     } else if (session_.healthy()) {
       write_word(leg.to + at, leg.received_bytes - at, word);
     }
   }
 
-  __device__ void fold(std::uint32_t packet) const {
+  __device__ void reduce(std::uint32_t packet) const {
     const Leg& leg = transfers_.legs[fabric_.rank];
     const std::uint32_t at = packet * sizeof(Word);
     if (threadIdx.x < one_shot_columns && at < leg.received_bytes) {
       const Terms terms{terms_ + column(), one_shot_columns, fabric_.ranks};
-      write_word(leg.to + at, leg.received_bytes - at, fold_word(transfers_.folding, terms));
+      write_word(leg.to + at, leg.received_bytes - at, reduce_word(transfers_.reduce_spec, terms));
     }
   }
 

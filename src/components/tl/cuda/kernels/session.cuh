@@ -120,20 +120,20 @@ class Session {
   }
 
   // In place of greeting and hearing, for a call with no port and no barrier. One block makes it.
-  __device__ void exchange_signatures(std::uint32_t lineage) {
+  __device__ void exchange_signatures(std::uint32_t history_hash) {
     const Rank peer = blockDim.x - 1 - threadIdx.x;
     if (peer >= fabric_.ranks) {
       return;
     }
     send(fabric_.mailbox(peer).greetings[packet_set()][fabric_.rank][0],
-         std::uint64_t{lineage} << 32 | fabric_.signature);
+         std::uint64_t{history_hash} << 32 | fabric_.signature);
     const std::uint64_t heard = receive(peer, inbox().greetings[packet_set()][peer][0]);
     check(peer, {.signature = static_cast<std::uint32_t>(heard)});
-    compare_lineages(peer, lineage, heard >> 32);
+    compare_history_hashes(peer, history_hash, heard >> 32);
   }
 
   // For a single thread. A rank that says zero vouches for no earlier call.
-  __device__ void compare_lineages(Rank peer, std::uint32_t own, std::uint32_t heard) {
+  __device__ void compare_history_hashes(Rank peer, std::uint32_t own, std::uint32_t heard) {
     if (healthy_ && own != heard && own != 0 && heard != 0) [[unlikely]] {
       fail(Cause::earlier_mismatch, peer);
     }

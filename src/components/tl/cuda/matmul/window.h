@@ -18,7 +18,7 @@ inline constexpr BytesSetting matmul_window_setting{
 
 // The memory of a team's fused matmuls. Each rank maps all windows at equal distances, so that one
 // batched GEMM can write to many owners. It outlives every graph.
-class MatmulWindows : Pinned {
+class MatmulWindows : NonMovable {
  public:
   // Blocks until all ranks have made theirs, and fails on all of them or on none. `attempt` tells
   // it from the team's earlier tries.

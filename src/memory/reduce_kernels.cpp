@@ -6,15 +6,15 @@
 #pragma GCC optimize("no-tree-loop-distribute-patterns")
 #endif
 
-#include "memory/fold_kernels.h"
+#include "memory/reduce_kernels.h"
 
-#include "memory/fold_formats.h"
-#include "memory/fold_operators.h"
+#include "memory/reduce_formats.h"
+#include "memory/reduce_operators.h"
 
 namespace stretto {
 namespace {
 
-using namespace fold;
+using namespace arithmetic;
 using Terms = std::span<const std::byte* const>;
 
 template <class Format, std::size_t Count>
@@ -54,8 +54,8 @@ void write_all(std::byte* to, const typename Format::Value (&values)[Count]) {
 // A block's totals stay in registers while all terms pass, so memory is crossed once, and `out` is
 // written only after every term has been read. The fixed count is what lets compilers vectorise.
 template <class Format, class Op, std::size_t Count>
-std::size_t fold_blocks(std::byte* out, Terms terms, std::size_t at, std::size_t end,
-                        Rank divisor) {
+std::size_t reduce_blocks(std::byte* out, Terms terms, std::size_t at, std::size_t end,
+                          Rank divisor) {
   for (; end - at >= Count * Format::bytes; at += Count * Format::bytes) {
     typename Format::Value totals[Count];
     read_all<Format>(totals, terms[0] + at);
@@ -77,8 +77,8 @@ std::size_t fold_blocks(std::byte* out, Terms terms, std::size_t at, std::size_t
 }
 
 template <class Format, class Op>
-void fold_singly(std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
-  fold_blocks<Format, Op, 1>(out, terms, 0, bytes, divisor);
+void reduce_singly(std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
+  reduce_blocks<Format, Op, 1>(out, terms, 0, bytes, divisor);
 }
 
 template <class Integer>
@@ -93,21 +93,21 @@ void average_integers(std::byte* out, Terms terms, std::size_t bytes, Rank divis
 }
 
 template <class Format, class Op, std::size_t VectorBytes>
-void fold_vectors(std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
+void reduce_vectors(std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
   constexpr std::size_t lanes = VectorBytes / sizeof(typename Format::Value);
-  std::size_t at = fold_blocks<Format, Op, 4 * lanes>(out, terms, 0, bytes, divisor);
+  std::size_t at = reduce_blocks<Format, Op, 4 * lanes>(out, terms, 0, bytes, divisor);
   if constexpr (VectorBytes > 16) {
-    at = fold_blocks<Format, Op, 32 / sizeof(typename Format::Value)>(out, terms, at, bytes,
-                                                                      divisor);
+    at = reduce_blocks<Format, Op, 32 / sizeof(typename Format::Value)>(out, terms, at, bytes,
+                                                                        divisor);
   }
-  fold_blocks<Format, Op, 1>(out, terms, at, bytes, divisor);
+  reduce_blocks<Format, Op, 1>(out, terms, at, bytes, divisor);
 }
 
 struct Baseline {
   template <class Format, class Op>
   [[gnu::flatten]] static void kernel(std::byte* out, Terms terms, std::size_t bytes,
                                       Rank divisor) {
-    fold_vectors<Format, Op, 16>(out, terms, bytes, divisor);
+    reduce_vectors<Format, Op, 16>(out, terms, bytes, divisor);
   }
 };
 
@@ -116,7 +116,7 @@ struct Avx2 {
   template <class Format, class Op>
   [[gnu::flatten, gnu::target("avx2,f16c")]] static void kernel(std::byte* out, Terms terms,
                                                                 std::size_t bytes, Rank divisor) {
-    fold_vectors<Format, Op, 32>(out, terms, bytes, divisor);
+    reduce_vectors<Format, Op, 32>(out, terms, bytes, divisor);
   }
 };
 
@@ -124,7 +124,7 @@ struct Avx512 {
   template <class Format, class Op>
   [[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl,f16c")]] static void kernel(
       std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
-    fold_vectors<Format, Op, 64>(out, terms, bytes, divisor);
+    reduce_vectors<Format, Op, 64>(out, terms, bytes, divisor);
   }
 };
 #else
@@ -134,11 +134,11 @@ using Float16InHardware = Float16;
 #endif
 
 template <class Cpu, class Format, class Op>
-constexpr FoldKernel kernel_for() {
+constexpr ReduceKernel kernel_for() {
   if constexpr (sizeof(typename Format::Value) <= 8) {
     return Cpu::template kernel<Format, Op>;
   } else {
-    return fold_singly<Format, Op>;
+    return reduce_singly<Format, Op>;
   }
 }
 
@@ -177,7 +177,7 @@ constexpr KernelsByOperator complex_kernels() {
   kernels[UCC_OP_SUM] = kernel_for<Cpu, Part, Sum>();
   kernels[UCC_OP_AVG] = kernel_for<Cpu, Part, Average>();
   // One kernel for all CPUs: a wider one would fuse multiply and add, and round differently.
-  kernels[UCC_OP_PROD] = fold_singly<Complex<Part>, Product>;
+  kernels[UCC_OP_PROD] = reduce_singly<Complex<Part>, Product>;
   return kernels;
 }
 
@@ -206,7 +206,7 @@ constexpr KernelsByType all_kernels(const KernelsByOperator& float16_kernels) {
 
 }  // namespace
 
-constinit const std::array<KernelsByType, 3> fold_kernels{
+constinit const std::array<KernelsByType, 3> reduce_kernels{
     all_kernels<Baseline>(real_kernels<Baseline, Float16>()),
     all_kernels<Avx2>(real_kernels<Avx2, Float16InHardware>()),
     all_kernels<Avx512>(real_kernels<Avx2, Float16InHardware>())};

@@ -13,7 +13,7 @@
 #include <immintrin.h>
 #endif
 
-namespace stretto::fold {
+namespace stretto::arithmetic {
 
 template <class T>
 struct Plain {
@@ -81,4 +81,4 @@ struct Float16InHardware : Float16 {
 };
 #endif
 
-}  // namespace stretto::fold
+}  // namespace stretto::arithmetic

@@ -1,4 +1,4 @@
-#include "core/directory.h"
+#include "core/bootstrap.h"
 
 #include <sched.h>
 
@@ -11,7 +11,7 @@
 #include "core/address.h"
 #include "core/build_id.h"
 #include "core/context.h"
-#include "core/faults/lookout.h"
+#include "core/faults/watchdog.h"
 #include "memory/copy.h"
 
 namespace stretto {
@@ -82,25 +82,25 @@ void count_neighbours(std::vector<Peer>& peers) {
 
 }  // namespace
 
-Directory::Directory(Context& context)
+Bootstrap::Bootstrap(Context& context)
     : team_keys(context),
       context_(context),
       own_address_(begin_address(context.self())),
       index_of_id_{{context.self().id, 0}} {
   for (const OpenTransport& open : context.transports()) {
-    append_section(own_address_, open.transport->name(), open.stance, open.context->address());
+    append_section(own_address_, open.transport->name(), open.vote, open.context->address());
   }
 }
 
 // The frame will be released into the context's pool, which would only grow if it came from
 // elsewhere.
-Steps Directory::meet(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result,
+Steps Bootstrap::meet(ucc_oob_coll_t oob, std::shared_ptr<const AddressTable>& result,
                       std::uint64_t matching) {
   const Context::Entered entered(context_);
   return exchange_addresses(oob, result, matching);
 }
 
-Steps Directory::exchange_addresses(ucc_oob_coll_t oob, std::shared_ptr<const Roster>& result,
+Steps Bootstrap::exchange_addresses(ucc_oob_coll_t oob, std::shared_ptr<const AddressTable>& result,
                                     std::uint64_t matching) {
   const double timeout = context_.setup_timeout();
   Greeting greeting{.address_bytes = own_address_.size(), .matching = matching};
@@ -118,24 +118,24 @@ Steps Directory::exchange_addresses(ucc_oob_coll_t oob, std::shared_ptr<const Ro
     longest = std::max(longest, greetings[rank].address_bytes);
   }
 
-  auto roster = std::make_shared<Roster>();
-  roster->key = greetings[0].key;
-  roster->storage.resize(longest * oob.n_oob_eps);
+  auto address_table = std::make_shared<AddressTable>();
+  address_table->key = greetings[0].key;
+  address_table->storage.resize(longest * oob.n_oob_eps);
   std::vector<std::byte> padded = own_address_;
   padded.resize(longest);
-  co_await allgather(oob, timeout, padded, roster->storage.data());
-  enrol(*roster, oob.n_oob_eps);
+  co_await allgather(oob, timeout, padded, address_table->storage.data());
+  enrol(*address_table, oob.n_oob_eps);
 
-  std::uint64_t withdrawn = introduce(roster);
+  std::uint64_t withdrawn = introduce(address_table);
   std::vector<std::uint64_t> withdrawals(oob.n_oob_eps);
   co_await allgather(oob, timeout, bytes_of(withdrawn), withdrawals.data());
   for (std::size_t rank = 0; rank < withdrawals.size(); ++rank) {
-    withdraw_sections(roster->peers[rank], withdrawals[rank]);
+    withdraw_sections(address_table->peers[rank], withdrawals[rank]);
   }
-  result = std::move(roster);
+  result = std::move(address_table);
 }
 
-void Directory::decline(const ucc_oob_coll_t& oob) noexcept {
+void Bootstrap::decline(const ucc_oob_coll_t& oob) noexcept {
   constexpr double seconds_of_patience = 10;
   try {
     Greeting greeting;
@@ -149,36 +149,37 @@ void Directory::decline(const ucc_oob_coll_t& oob) noexcept {
   }
 }
 
-std::shared_ptr<const Roster> Directory::alone() {
-  auto roster = std::make_shared<Roster>(Roster{.key = random_id(), .storage = own_address_});
-  enrol(*roster, 1);
-  introduce(roster);
-  return roster;
+std::shared_ptr<const AddressTable> Bootstrap::alone() {
+  auto address_table =
+      std::make_shared<AddressTable>(AddressTable{.key = random_id(), .storage = own_address_});
+  enrol(*address_table, 1);
+  introduce(address_table);
+  return address_table;
 }
 
-void Directory::enrol(Roster& roster, std::size_t count) {
+void Bootstrap::enrol(AddressTable& address_table, std::size_t count) {
   const Context::Entered entered(context_);
-  const std::size_t each = roster.storage.size() / count;
-  roster.peers.reserve(count);
+  const std::size_t each = address_table.storage.size() / count;
+  address_table.peers.reserve(count);
   for (std::size_t rank = 0; rank < count; ++rank) {
-    Peer peer = read_address(Bytes(roster.storage).subspan(rank * each, each));
+    Peer peer = read_address(Bytes(address_table.storage).subspan(rank * each, each));
     peer.index = index_of_id_.try_emplace(peer.id, index_of_id_.size()).first->second;
-    roster.peers.push_back(peer);
+    address_table.peers.push_back(peer);
   }
-  count_neighbours(roster.peers);
-  if (std::any_of(roster.peers.begin(), roster.peers.end(),
+  count_neighbours(address_table.peers);
+  if (std::any_of(address_table.peers.begin(), address_table.peers.end(),
                   [](const Peer& peer) { return peer.index == 0 && peer.crowded; })) {
     context_.set_crowded();
   }
 }
 
 // Returns a bit for each transport that could not reach some peer.
-std::uint64_t Directory::introduce(const std::shared_ptr<const Roster>& roster) {
+std::uint64_t Bootstrap::introduce(const std::shared_ptr<const AddressTable>& address_table) {
   const Context::Entered entered(context_);
   std::uint64_t withdrawn = 0;
   std::uint64_t bit = 1;
   for (const OpenTransport& open : context_.transports()) {
-    for (const Peer& peer : roster->peers) {
+    for (const Peer& peer : address_table->peers) {
       try {
         if (peer.index != 0 && peer.address(open.transport->name())) {
           open.context->meet(peer);
@@ -192,7 +193,7 @@ std::uint64_t Directory::introduce(const std::shared_ptr<const Roster>& roster) 
     }
     bit <<= 1;
   }
-  context_.lookout().peers().meet(roster);
+  context_.watchdog().peers().meet(address_table);
   return withdrawn;
 }
 

@@ -15,10 +15,10 @@ std::vector<Bytes> inputs_of(const Call& call);
 std::vector<Bytes> outputs_of(const Call& call);
 
 // Pinned copies of a collective's device buffers, without the gaps between their blocks.
-class Mirror : Pinned {
+class BounceBuffers : NonMovable {
  public:
   // Points the buffers of `twin` at the copies. One that is in host memory stays as it is.
-  Mirror(Context& context, Call& twin);
+  BounceBuffers(Context& context, Call& twin);
 
   // Null if this rank has no bytes on a device.
   Copier* copier() const { return copier_; }

@@ -6,11 +6,11 @@
 
 namespace stretto {
 
-using KernelsByOperator = std::array<FoldKernel, reduction_names.size()>;
+using KernelsByOperator = std::array<ReduceKernel, reduction_names.size()>;
 using KernelsByType = std::array<KernelsByOperator, predefined_types.size()>;
 
 // By instruction set, then type, then operator. Null where the operator is not defined.
-extern const std::array<KernelsByType, 3> fold_kernels;
+extern const std::array<KernelsByType, 3> reduce_kernels;
 
 InstructionSet detect_instruction_set();
 

@@ -11,9 +11,9 @@
 namespace stretto {
 
 // The caller has entered the context.
-class Lookout final : public NoticeListener, Pinned {
+class Watchdog final : public ControlListener, NonMovable {
  public:
-  explicit Lookout(Context& context);
+  explicit Watchdog(Context& context);
 
   PeerWatch& peers() { return peers_; }
 
@@ -22,16 +22,16 @@ class Lookout final : public NoticeListener, Pinned {
   void note_key(Team& team);
   void retire(Team& team);
 
-  void patrol();
+  void check_faults();
   // These two are parts of a patrol. Neither touches a transfer, and the first sends nothing.
   void read_news();
   void spread_news();
 
-  void hear(const Notice& notice) override;
+  void hear(const ControlMessage& control) override;
   void hear_of_broken_connection(std::uint64_t peer_id, std::string_view reason) override;
   bool rejects(std::uint64_t sender_id, const Envelope& envelope) override;
   // For messages that nobody will receive any more.
-  void reject_all(std::uint64_t conversation);
+  void reject_all(std::uint64_t domain_key);
 
  private:
   using TeamsByKey = std::unordered_multimap<std::uint64_t, Team*>;
@@ -40,22 +40,22 @@ class Lookout final : public NoticeListener, Pinned {
     std::uint64_t key = 0;
     Rank rank = 0;
     bool has_captured = false;
-    LaneCounters next_in_order;
-    std::unordered_map<std::uint64_t, LaneCounters> next_in_lane;
+    DomainCounters next_in_order;
+    std::unordered_map<std::uint64_t, DomainCounters> next_in_domain;
     Refusals refusals;
   };
 
-  bool never_made(const Destroyed& team, const Notice& stall) const;
+  bool never_made(const Destroyed& team, const ControlMessage& stall) const;
   void watch_neighbours(const Team& team);
   void answer_for_destroyed_teams();
-  void act_on(const Notice& notice, const TeamsByKey& teams);
-  void apply(Team& team, const Notice& notice);
+  void act_on(const ControlMessage& control, const TeamsByKey& teams);
+  void apply(Team& team, const ControlMessage& control);
   void count_absences(Team& team, double grace_seconds);
   void announce(Team& team);
   void announce_losses(Team& team, bool after_failure);
   template <class Visit>
   void for_each_watcher(const Team& team, Visit visit) const;
-  void tell_members(const Team& team, const Notice& notice);
+  void tell_members(const Team& team, const ControlMessage& control);
 
   Context& context_;
   PeerWatch peers_;
@@ -64,11 +64,11 @@ class Lookout final : public NoticeListener, Pinned {
   std::size_t keyed_teams_ = 0;
   std::array<Destroyed, 64> destroyed_{};  // The latest.
   std::size_t destroyed_count_ = 0;
-  std::vector<Notice> unread_;
-  std::vector<Notice> stalls_in_unknown_teams_;
-  std::deque<Notice> about_unknown_teams_;  // Such a team may yet form here.
-  std::unordered_set<std::uint64_t> dead_conversations_;
-  std::deque<std::uint64_t> dead_conversations_by_age_;
+  std::vector<ControlMessage> unread_;
+  std::vector<ControlMessage> stalls_in_unknown_teams_;
+  std::deque<ControlMessage> about_unknown_teams_;  // Such a team may yet form here.
+  std::unordered_set<std::uint64_t> dead_domain_keys_;
+  std::deque<std::uint64_t> dead_domain_keys_by_age_;
 };
 
 }  // namespace stretto

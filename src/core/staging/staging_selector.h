@@ -17,10 +17,10 @@ constexpr bool may_hide_kind(Op op) {
 //
 // A call on device memory that no transport takes is staged: it runs as the host call that it would
 // be on pinned copies. Its peers cannot tell, so their buffers may be anywhere.
-class Router : Pinned {
+class StagingSelector : NonMovable {
  public:
-  explicit Router(Team& team);
-  ~Router();
+  explicit StagingSelector(Team& team);
+  ~StagingSelector();
 
   // For a caller's collective. `kind_is_known` is false if it has no bytes and names no kind.
   [[gnu::noinline]] std::unique_ptr<Task> make_task(std::unique_ptr<Call> call, bool kind_is_known);

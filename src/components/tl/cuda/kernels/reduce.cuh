@@ -7,7 +7,7 @@
 #include <bit>
 
 #include "components/tl/cuda/kernels/collective.h"
-#include "memory/fold_operators.h"
+#include "memory/reduce_operators.h"
 
 namespace stretto::gpu {
 
@@ -19,7 +19,7 @@ struct Terms {
 };
 
 template <class Operator, class Element, class Value = Element>
-__device__ std::uint64_t fold_as(Terms terms) {
+__device__ std::uint64_t reduce_as(Terms terms) {
   constexpr std::uint32_t width = sizeof(std::uint64_t) / sizeof(Element);
   Element elements[width];
   Value totals[width];
@@ -49,7 +49,7 @@ __device__ std::uint64_t average_integers(Terms terms) {
   std::uint64_t word = 0;
 #pragma unroll 1
   for (std::uint32_t shift = 0; shift < 64; shift += 8 * sizeof(Integer)) {
-    fold::IntegerAverage<Integer> average;
+    arithmetic::IntegerAverage<Integer> average;
 #pragma unroll 1
     for (Rank term = 0; term < terms.count; ++term) {
       average.add(static_cast<Integer>(terms.first[term * terms.stride] >> shift), terms.count);
@@ -61,84 +61,84 @@ __device__ std::uint64_t average_integers(Terms terms) {
 }
 
 template <class Element, class Value = Element>
-__device__ std::uint64_t fold_numbers(ucc_reduction_op_t op, Terms terms) {
+__device__ std::uint64_t reduce_numbers(ucc_reduction_op_t op, Terms terms) {
   switch (op) {
     case UCC_OP_SUM:
-      return fold_as<fold::Sum, Element, Value>(terms);
+      return reduce_as<arithmetic::Sum, Element, Value>(terms);
     case UCC_OP_PROD:
-      return fold_as<fold::Product, Element, Value>(terms);
+      return reduce_as<arithmetic::Product, Element, Value>(terms);
     case UCC_OP_MAX:
-      return fold_as<fold::Max, Element, Value>(terms);
+      return reduce_as<arithmetic::Max, Element, Value>(terms);
     case UCC_OP_MIN:
-      return fold_as<fold::Min, Element, Value>(terms);
+      return reduce_as<arithmetic::Min, Element, Value>(terms);
     default:
       if constexpr (std::is_integral_v<Element>) {
         return average_integers<Element>(terms);
       } else {
-        return fold_as<fold::Average, Element, Value>(terms);
+        return reduce_as<arithmetic::Average, Element, Value>(terms);
       }
   }
 }
 
 template <class Signed>
-__device__ std::uint64_t fold_integers(ucc_reduction_op_t op, bool is_signed, Terms terms) {
+__device__ std::uint64_t reduce_integers(ucc_reduction_op_t op, bool is_signed, Terms terms) {
   using Unsigned = std::make_unsigned_t<Signed>;
   switch (op) {
     case UCC_OP_LAND:
-      return fold_as<fold::LogicalAnd, Unsigned>(terms);
+      return reduce_as<arithmetic::LogicalAnd, Unsigned>(terms);
     case UCC_OP_LOR:
-      return fold_as<fold::LogicalOr, Unsigned>(terms);
+      return reduce_as<arithmetic::LogicalOr, Unsigned>(terms);
     case UCC_OP_LXOR:
-      return fold_as<fold::LogicalXor, Unsigned>(terms);
+      return reduce_as<arithmetic::LogicalXor, Unsigned>(terms);
     default:
-      return is_signed ? fold_numbers<Signed>(op, terms) : fold_numbers<Unsigned>(op, terms);
+      return is_signed ? reduce_numbers<Signed>(op, terms) : reduce_numbers<Unsigned>(op, terms);
   }
 }
 
-__device__ __noinline__ inline std::uint64_t fold_any(Folding folding, Terms terms) {
-  const auto [type, op] = folding;
+__device__ __noinline__ inline std::uint64_t reduce_any(ReduceSpec reduce_spec, Terms terms) {
+  const auto [type, op] = reduce_spec;
   switch (op) {
     case UCC_OP_BAND:
-      return fold_as<fold::BitAnd, std::uint8_t>(terms);
+      return reduce_as<arithmetic::BitAnd, std::uint8_t>(terms);
     case UCC_OP_BOR:
-      return fold_as<fold::BitOr, std::uint8_t>(terms);
+      return reduce_as<arithmetic::BitOr, std::uint8_t>(terms);
     case UCC_OP_BXOR:
-      return fold_as<fold::BitXor, std::uint8_t>(terms);
+      return reduce_as<arithmetic::BitXor, std::uint8_t>(terms);
     default:
       break;
   }
   switch (type) {
     case UCC_DT_FLOAT16:
-      return fold_numbers<__half, float>(op, terms);
+      return reduce_numbers<__half, float>(op, terms);
     case UCC_DT_BFLOAT16:
-      return fold_numbers<__nv_bfloat16, float>(op, terms);
+      return reduce_numbers<__nv_bfloat16, float>(op, terms);
     case UCC_DT_FLOAT32:
-      return fold_numbers<float>(op, terms);
+      return reduce_numbers<float>(op, terms);
     case UCC_DT_FLOAT64:
-      return fold_numbers<double>(op, terms);
+      return reduce_numbers<double>(op, terms);
     case UCC_DT_INT8:
     case UCC_DT_UINT8:
-      return fold_integers<std::int8_t>(op, type == UCC_DT_INT8, terms);
+      return reduce_integers<std::int8_t>(op, type == UCC_DT_INT8, terms);
     case UCC_DT_INT16:
     case UCC_DT_UINT16:
-      return fold_integers<std::int16_t>(op, type == UCC_DT_INT16, terms);
+      return reduce_integers<std::int16_t>(op, type == UCC_DT_INT16, terms);
     case UCC_DT_INT32:
     case UCC_DT_UINT32:
-      return fold_integers<std::int32_t>(op, type == UCC_DT_INT32, terms);
+      return reduce_integers<std::int32_t>(op, type == UCC_DT_INT32, terms);
     default:
-      return fold_integers<std::int64_t>(op, type == UCC_DT_INT64, terms);
+      return reduce_integers<std::int64_t>(op, type == UCC_DT_INT64, terms);
   }
 }
 
 // The commonest sums are spared the call and its jumps.
-__device__ inline std::uint64_t fold_word(Folding folding, Terms terms) {
-  if (folding.op == UCC_OP_SUM && folding.type == UCC_DT_FLOAT32) {
-    return fold_as<fold::Sum, float>(terms);
+__device__ inline std::uint64_t reduce_word(ReduceSpec reduce_spec, Terms terms) {
+  if (reduce_spec.op == UCC_OP_SUM && reduce_spec.type == UCC_DT_FLOAT32) {
+    return reduce_as<arithmetic::Sum, float>(terms);
   }
-  if (folding.op == UCC_OP_SUM && folding.type == UCC_DT_BFLOAT16) {
-    return fold_as<fold::Sum, __nv_bfloat16, float>(terms);
+  if (reduce_spec.op == UCC_OP_SUM && reduce_spec.type == UCC_DT_BFLOAT16) {
+    return reduce_as<arithmetic::Sum, __nv_bfloat16, float>(terms);
   }
-  return fold_any(folding, terms);
+  return reduce_any(reduce_spec, terms);
 }
 
 }  // namespace stretto::gpu

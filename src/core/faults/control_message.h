@@ -12,7 +12,7 @@ namespace stretto {
 struct Envelope;
 
 // It travels as bytes.
-struct Notice {
+struct ControlMessage {
   enum class Kind : std::uint8_t {
     loss,      // `rank` of `team` is lost, and `text` says how. With a `status`, it had failed.
     failure,   // `team` failed on `rank` with `status`, and `text` says why.
@@ -44,22 +44,22 @@ struct Notice {
   std::uint32_t live_requests = 0;     // At the time of the refusal.
   std::uint32_t refusals = 0;          // In a row, at that place in the lane.
   std::uint64_t refusals_in_team = 0;  // In all lanes but the ordered one.
-  std::uint64_t lane = 0;
+  std::uint64_t domain = 0;
   std::uint64_t fingerprint = 0;
   std::array<char, 464> text{};  // Ends with a zero.
 };
 
 // What a wire tells the core of its own accord. Neither function calls back into a wire.
-class NoticeListener {
+class ControlListener {
  public:
-  virtual void hear(const Notice& notice) = 0;
+  virtual void hear(const ControlMessage& control) = 0;
   virtual void hear_of_broken_connection(std::uint64_t peer_id, std::string_view reason) = 0;
 
   // For Wire::sift. Returns whether a message that no receive has asked for should be dropped.
   virtual bool rejects(std::uint64_t sender_id, const Envelope& envelope) = 0;
 
  protected:
-  ~NoticeListener() = default;
+  ~ControlListener() = default;
 };
 
 }  // namespace stretto

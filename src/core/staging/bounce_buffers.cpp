@@ -1,4 +1,4 @@
-#include "core/staging/mirror.h"
+#include "core/staging/bounce_buffers.h"
 
 #include <algorithm>
 
@@ -86,7 +86,7 @@ std::unique_ptr<Call> twin_of(const Call& call, MemoryKind memory) {
                                      .reduction = call.reduction,
                                      .agreed_size = call.agreed_size,
                                      .signature = call.signature,
-                                     .lane = call.lane,
+                                     .domain = call.domain,
                                      .timeout_seconds = call.timeout_seconds});
 }
 
@@ -101,7 +101,7 @@ std::vector<Bytes> outputs_of(const Call& call) {
   return only_sends ? std::vector<Bytes>() : runs_of(call.dst, result_blocks(call));
 }
 
-Mirror::Mirror(Context& context, Call& twin) {
+BounceBuffers::BounceBuffers(Context& context, Call& twin) {
   const std::vector<Bytes> inputs = inputs_of(twin);
   const std::vector<Bytes> outputs = outputs_of(twin);
   const Rank sources = source_blocks(twin);
@@ -121,7 +121,7 @@ Mirror::Mirror(Context& context, Call& twin) {
   to_device_ = moves_between(outputs, outputs_of(twin));
 }
 
-void Mirror::replace(Context& context, Buffer& buffer, Rank blocks, Op op) {
+void BounceBuffers::replace(Context& context, Buffer& buffer, Rank blocks, Op op) {
   const std::vector<Bytes> runs = runs_of(buffer, blocks);
   if (runs.empty() || context.classify(runs[0].data()) == MemoryKind::host) {
     return;

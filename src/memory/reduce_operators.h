@@ -5,7 +5,7 @@
 
 #include "base/types.h"
 
-namespace stretto::fold {
+namespace stretto::arithmetic {
 
 // Strict C++ does not count the 128-bit types as integers, so std::make_unsigned would refuse them.
 __extension__ using Int128 = __int128;
@@ -150,4 +150,4 @@ struct BitXor : Operator {
   }
 };
 
-}  // namespace stretto::fold
+}  // namespace stretto::arithmetic
