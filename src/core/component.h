@@ -12,7 +12,7 @@
 
 #include "base/log.h"
 #include "config/setting.h"
-#include "core/courier.h"
+#include "core/am_transport.h"
 #include "core/peer.h"
 #include "core/proxy_device.h"
 #include "core/task.h"
@@ -83,7 +83,7 @@ class STRETTO_EXPORT TransportContext : NonMovable {
   virtual Wire* wire() { return nullptr; }
 
   // For device channels. Each is null if the transport has no such thing.
-  virtual std::unique_ptr<Courier> open_courier() { return nullptr; }
+  virtual std::unique_ptr<ActiveMessageTransport> open_am_transport() { return nullptr; }
   virtual std::unique_ptr<proxy::Device> open_proxy_device() { return nullptr; }
 
   // Background work, called now and then by ucc_context_progress or the progress thread, whether

@@ -1,4 +1,4 @@
-// What a proxy needs of the processor whose threads it serves: a GPU, or the CPU itself.
+// The device interface of a proxy thread.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@
 
 namespace stretto::proxy {
 
-// Copies that run beside the device's threads, however long those spin.
+// An asynchronous copy engine. Its copies make progress even while the device's threads spin.
 class STRETTO_EXPORT CopyQueue : NonMovable {
  public:
   virtual ~CopyQueue() = default;
@@ -22,11 +22,12 @@ class STRETTO_EXPORT CopyQueue : NonMovable {
 
   // Starts a batch, whose copies may run in any order.
   virtual void start(std::span<const Copy> batch) = 0;
-  // How many batches have ended. They end in the order of their starts.
+  // The number of completed batches. They complete in the order in which they started.
   virtual std::uint64_t ended() = 0;
 };
 
-// It owns what it hands out, other than queues, which must go first.
+// The processor whose threads a proxy serves: a GPU, or the CPU itself. It owns the memory that it
+// returns. Its copy queues must be destroyed before it is.
 class STRETTO_EXPORT Device : NonMovable {
  public:
   virtual ~Device() = default;
@@ -37,19 +38,19 @@ class STRETTO_EXPORT Device : NonMovable {
 
   // The device's own kind, or `host`. Fails for memory that it cannot use.
   virtual MemoryKind classify(ConstBytes region) const = 0;
-  // Memory of the device that starts as a copy of `contents`.
+  // Allocates device memory, initialized with `contents`.
   virtual std::byte* allocate(ConstBytes contents) = 0;
-  // Lets the device and its queues use host memory, which must outlive it. Returns their address.
+  // Pins host memory, which must outlive the device, and returns its device address.
   virtual std::byte* pin(Bytes host) = 0;
   // Maps the slab of another process.
   virtual std::byte* map(const Descriptor& slab, std::size_t bytes) = 0;
 
   virtual std::unique_ptr<CopyQueue> open_queue() = 0;
 
-  // Gives the calling thread to this device for good. Only such a thread may use a queue.
-  virtual void adopt_thread() {}
-  // Makes what a network adapter has written to the device's memory visible to its threads.
-  virtual void show_network_writes() {}
+  // Attaches the calling thread to this device permanently. Only such a thread may use a queue.
+  virtual void attach_thread() {}
+  // Makes a NIC's writes to device memory visible to the device's threads.
+  virtual void flush_rdma_writes() {}
 };
 
 STRETTO_EXPORT std::unique_ptr<Device> open_host_device();

@@ -16,7 +16,7 @@ struct Running {
   std::map<Proxy*, pid_t> owners;  // A forked child inherits the list, but not the threads.
 };
 
-// Never destroyed: channels may be, from a later exit handler.
+// Never destroyed, because a later exit handler may still destroy channels.
 Running& running() {
   static auto* const list = new Running;
   return *list;
@@ -48,7 +48,7 @@ void close_at_exit(Proxy& proxy) {
   running().owners[&proxy] = getpid();
 }
 
-void leave_alone_at_exit(Proxy& proxy) {
+void cancel_close_at_exit(Proxy& proxy) {
   const std::lock_guard held(running().mutex);
   running().owners.erase(&proxy);
 }

@@ -1,4 +1,4 @@
-// Proxies that still run when the program exits close first, before UCX and CUDA are torn down.
+// Stops the proxies that still run at program exit, before UCX and CUDA are torn down.
 #pragma once
 
 namespace stretto::proxy {
@@ -6,6 +6,6 @@ namespace stretto::proxy {
 class Proxy;
 
 void close_at_exit(Proxy& proxy);
-void leave_alone_at_exit(Proxy& proxy);
+void cancel_close_at_exit(Proxy& proxy);
 
 }  // namespace stretto::proxy

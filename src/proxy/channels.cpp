@@ -7,32 +7,33 @@
 namespace stretto::proxy {
 
 Channels::Channels(Team& team, const Options& options)
-    : team_(team), proxy_(std::make_unique<Proxy>(meet(team, options), options.spin_seconds)) {
-  // The program may do nothing but wait for a kernel, and must still hear of a dead rank.
+    : team_(team),
+      proxy_(std::make_unique<Proxy>(bootstrap_channels(team, options), options.spin_seconds)) {
+  // The program may only be waiting for a kernel, and must still learn of a dead rank.
   team_.context().start_progress_thread();
   team_.watch(*this);
 }
 
 Channels::~Channels() { team_.unwatch(*this); }
 
-const stretto_channels_device_t& Channels::handle() const { return proxy_->site().handle; }
+const stretto_channels_device_t& Channels::handle() const { return proxy_->state().handle; }
 
 stretto_channels_counters_t Channels::counters() const {
-  const Tallies& tallies = proxy_->site().tallies;
+  const Counters& counters = proxy_->state().counters;
   return {.struct_size = sizeof(stretto_channels_counters_t),
-          .commands = tallies.commands.total(),
-          .copied_bytes = tallies.copied_bytes.total(),
-          .sent_bytes = tallies.sent_bytes.total(),
-          .received_bytes = tallies.received_bytes.total(),
-          .staged_bytes = tallies.staged_bytes.total(),
-          .sleeps = tallies.sleeps.total()};
+          .commands = counters.commands.total(),
+          .copied_bytes = counters.copied_bytes.total(),
+          .sent_bytes = counters.sent_bytes.total(),
+          .received_bytes = counters.received_bytes.total(),
+          .staged_bytes = counters.staged_bytes.total(),
+          .sleeps = counters.sleeps.total()};
 }
 
 std::optional<Error> Channels::failure(Rank peer) const { return proxy_->failure(peer); }
 
-void Channels::on_loss(Rank rank) noexcept { proxy_->lose(rank); }
+void Channels::on_loss(Rank rank) noexcept { proxy_->on_rank_lost(rank); }
 
-// The proxy sees a failure by itself, unless a call to the driver holds it.
+// The proxy sees a failure by itself, unless it is blocked in a driver call.
 void Channels::report_faults() {
   constexpr double overdue_seconds = 3;
   if (const Error* failure = team_.failure()) {

@@ -14,7 +14,7 @@ class Proxy;
 
 inline constexpr std::size_t most_regions = 64;
 
-// As stretto_channels_params_t describes them.
+// The parameters of a set of channels. See stretto_channels_params_t.
 struct Options {
   std::vector<Bytes> regions;
   std::uint32_t signals = 1;
@@ -28,8 +28,9 @@ struct Options {
   std::function<std::unique_ptr<Device>()> open_device = open_host_device;
 };
 
-// A rank's channels to the ranks of a team, with the proxy that serves them. They end when the team
-// fails, and fail the team when they do. Make and destroy them with the context entered.
+// A rank's device channels to the other ranks of a team, and the proxy that serves them. A team
+// failure closes the channels, and a channel failure fails the team. Create and destroy them with
+// the context entered.
 class STRETTO_EXPORT Channels : public TeamWatcher {
  public:
   // Blocks until all ranks have called it, and throws on all or on none.
@@ -41,7 +42,7 @@ class STRETTO_EXPORT Channels : public TeamWatcher {
   // Any thread may call these.
   const stretto_channels_device_t& handle() const;
   stretto_channels_counters_t counters() const;
-  // Why the channel to `peer` has ended, if it has.
+  // Why the channel to `peer` has closed, if it has.
   std::optional<Error> failure(Rank peer) const;
 
  private:

@@ -1,4 +1,4 @@
-// The CPU as a device: the proxy makes the copies itself.
+// The Device for CPU threads. The proxy thread makes the copies itself.
 #include <cstring>
 #include <deque>
 #include <vector>

@@ -7,7 +7,7 @@ namespace {
 
 using fifo::Verb;
 
-Record transfer_record(RecordKind kind, const fifo::Command& command) {
+Operation transfer_operation(OperationKind kind, const fifo::Command& command) {
   return {.kind = kind,
           .sender_region = static_cast<std::uint8_t>(command.own_region),
           .receiver_region = static_cast<std::uint8_t>(command.peer_region),
@@ -16,8 +16,8 @@ Record transfer_record(RecordKind kind, const fifo::Command& command) {
           .amount = command.amount};
 }
 
-Record answer_to(const Record& get) {
-  return {.kind = RecordKind::answer,
+Operation response_to(const Operation& get) {
+  return {.kind = OperationKind::get_response,
           .sender_region = get.receiver_region,
           .receiver_region = get.sender_region,
           .sender_offset = get.receiver_offset,
@@ -27,89 +27,96 @@ Record answer_to(const Record& get) {
 
 }  // namespace
 
-NetworkRoute::NetworkRoute(Site& site, std::unique_ptr<Courier> courier)
-    : site_(site),
-      courier_(std::move(courier)),
-      outward_(site, *courier_, site.staging.bytes().first(site.staging.bytes().size() / 2)),
-      inward_(site, *courier_, site.staging.bytes().last(site.staging.bytes().size() / 2)),
-      links_(site.team.size()) {
-  courier_->deliver_to(*this);
+NetworkRoute::NetworkRoute(ProxyState& state, std::unique_ptr<ActiveMessageTransport> am_transport)
+    : state_(state),
+      am_transport_(std::move(am_transport)),
+      send_staging_(state, *am_transport_,
+                    state.staging.bytes().first(state.staging.bytes().size() / 2)),
+      receive_staging_(state, *am_transport_,
+                       state.staging.bytes().last(state.staging.bytes().size() / 2)),
+      connections_(state.team.size()) {
+  am_transport_->set_handler(*this);
 }
 
-// Parcels that have not landed go before the courier, and the courier before open errands.
-void NetworkRoute::hang_up() {
-  for (const std::unique_ptr<Link>& link : links_) {
-    if (link) {
-      link->inbox.drop();
+// Unreceived payloads must be destroyed before the transport, and the transport before the statuses
+// of its open requests.
+void NetworkRoute::close() {
+  for (const std::unique_ptr<Connection>& connection : connections_) {
+    if (connection) {
+      connection->receive_queue.drop();
     }
   }
-  courier_.reset();
+  am_transport_.reset();
 }
 
 void NetworkRoute::connect(Rank peer, ConstBytes address) {
-  links_[peer] = std::make_unique<Link>(*this, peer);
-  courier_->connect(peer, address);
+  connections_[peer] = std::make_unique<Connection>(*this, peer);
+  am_transport_->connect(peer, address);
 }
 
-NetworkRoute::Link& NetworkRoute::wake(Rank peer) {
-  Link& link = *links_[peer];
-  if (!std::exchange(link.listed, true)) {
-    busy_.push_back(&link);
+NetworkRoute::Connection& NetworkRoute::activate(Rank peer) {
+  Connection& connection = *connections_[peer];
+  if (!std::exchange(connection.listed, true)) {
+    busy_.push_back(&connection);
   }
-  return link;
+  return connection;
 }
 
-bool NetworkRoute::take(const fifo::Command& command, Word position) {
+bool NetworkRoute::submit(const fifo::Command& command, Word position) {
   constexpr std::size_t most_backlog = 4096;
-  Link& link = wake(command.peer);
-  if (link.outbox.backlog() + link.open_gets >= most_backlog) {
+  Connection& connection = activate(command.peer);
+  if (connection.send_queue.backlog() + connection.open_gets >= most_backlog) {
     return false;
   }
   if (command.verb == Verb::flush) {
-    link.outbox.add({.kind = RecordKind::flush, .amount = position});
+    connection.send_queue.add({.kind = OperationKind::flush, .amount = position});
   } else if (command.verb == Verb::signal) {
-    link.outbox.add(
-        {.kind = RecordKind::signal, .signal = command.signal, .amount = command.amount});
+    connection.send_queue.add(
+        {.kind = OperationKind::signal, .signal = command.signal, .amount = command.amount});
   } else if (command.amount != 0) {
     const bool is_get = command.verb == Verb::get;
-    link.outbox.add(transfer_record(is_get ? RecordKind::get : RecordKind::put, command));
-    link.open_gets += is_get ? 1 : 0;
+    connection.send_queue.add(
+        transfer_operation(is_get ? OperationKind::get : OperationKind::put, command));
+    connection.open_gets += is_get ? 1 : 0;
   }
   if (command.verb == Verb::put_with_signal) {
-    link.outbox.add({.kind = RecordKind::signal, .signal = command.signal, .amount = 1});
+    connection.send_queue.add(
+        {.kind = OperationKind::signal, .signal = command.signal, .amount = 1});
   }
   return true;
 }
 
-void NetworkRoute::on_parcel(ConstBytes label, std::unique_ptr<Courier::Contents> contents) {
-  LabelHead head{};
-  std::memcpy(&head, label.data(), sizeof head);
-  site_.tallies.received_bytes.add(label.size());
-  Link& link = wake(head.sender);
-  link.outbox.note_receipt(head.receipt);
-  if (head.records != 0) {
-    link.inbox.add(head, label.subspan(sizeof head), std::move(contents));
+void NetworkRoute::on_message(ConstBytes header,
+                              std::unique_ptr<ActiveMessageTransport::Payload> payload) {
+  HeaderPrefix prefix{};
+  std::memcpy(&prefix, header.data(), sizeof prefix);
+  state_.counters.received_bytes.add(header.size());
+  Connection& connection = activate(prefix.sender);
+  connection.send_queue.on_ack(prefix.ack);
+  if (prefix.operation_count != 0) {
+    connection.receive_queue.add(prefix, header.subspan(sizeof prefix), std::move(payload));
   }
 }
 
 void NetworkRoute::on_unreachable(Rank peer, std::string_view reason) {
-  // Two ranks that close at once may each miss the other's farewell.
-  const bool expected = finishing_ || links_[peer]->has_left;
-  site_.departures.push_back({peer, expected ? std::nullopt : std::optional(std::string(reason))});
+  // Two ranks that close at once may each miss the other's disconnect message.
+  const bool expected = finishing_ || connections_[peer]->peer_has_closed;
+  state_.disconnects.push_back(
+      {peer, expected ? std::nullopt : std::optional(std::string(reason))});
 }
 
-// Links take turns at going first, since those that do get the staging buffers.
-bool NetworkRoute::advance() {
-  bool moved = courier_->poll();
-  moved |= outward_.poll();
-  moved |= inward_.poll();
-  for (std::size_t turns = busy_.size(); turns > 0; --turns) {
-    Link& link = *busy_.front();
+// The polling order rotates, because the first connections get the staging buffers.
+bool NetworkRoute::progress() {
+  bool moved = am_transport_->poll();
+  moved |= send_staging_.poll();
+  moved |= receive_staging_.poll();
+  for (std::size_t remaining = busy_.size(); remaining > 0; --remaining) {
+    Connection& connection = *busy_.front();
     busy_.pop_front();
-    moved |= advance(link);
-    link.listed = link.outbox.has_work() || link.inbox.has_work();
-    if (link.listed) {
-      busy_.push_back(&link);
+    moved |= progress(connection);
+    connection.listed = connection.send_queue.has_work() || connection.receive_queue.has_work();
+    if (connection.listed) {
+      busy_.push_back(&connection);
     }
   }
   if (busy_.size() > 1) {
@@ -119,72 +126,74 @@ bool NetworkRoute::advance() {
   return moved;
 }
 
-bool NetworkRoute::advance(Link& link) {
-  bool moved = link.inbox.advance();
-  while (const std::optional<std::vector<Record>> records = link.inbox.take_next()) {
-    for (const Record& record : *records) {
-      act_on(link, record);
+bool NetworkRoute::progress(Connection& connection) {
+  bool moved = connection.receive_queue.progress();
+  while (const std::optional<std::vector<Operation>> operations =
+             connection.receive_queue.take_next()) {
+    for (const Operation& operation : *operations) {
+      execute(connection, operation);
     }
-    link.outbox.owe_receipt(link.inbox.taken(), link.has_left);
+    connection.send_queue.queue_ack(connection.receive_queue.taken(), connection.peer_has_closed);
     moved = true;
   }
-  return link.outbox.advance() || moved;
+  return connection.send_queue.progress() || moved;
 }
 
-void NetworkRoute::act_on(Link& link, const Record& record) {
-  switch (record.kind) {
-    case RecordKind::put:
+void NetworkRoute::execute(Connection& connection, const Operation& operation) {
+  switch (operation.kind) {
+    case OperationKind::put:
       break;
-    case RecordKind::answer:
-      --link.open_gets;
+    case OperationKind::get_response:
+      --connection.open_gets;
       break;
-    case RecordKind::get:
-      link.outbox.add(answer_to(record));
+    case OperationKind::get:
+      connection.send_queue.add(response_to(operation));
       break;
-    case RecordKind::signal:
-      site_.board.add_signal(link.peer, record.signal, record.amount);
+    case OperationKind::signal:
+      state_.control_block.add_signal(connection.peer, operation.signal, operation.amount);
       break;
-    case RecordKind::flush:
-      link.outbox.add({.kind = RecordKind::flushed, .amount = record.amount});
+    case OperationKind::flush:
+      connection.send_queue.add({.kind = OperationKind::flush_ack, .amount = operation.amount});
       break;
-    case RecordKind::flushed:
-      site_.board.set_flushed(link.peer, record.amount);
+    case OperationKind::flush_ack:
+      state_.control_block.set_flushed(connection.peer, operation.amount);
       break;
-    case RecordKind::farewell:
-      link.has_left = true;
-      site_.departures.push_back({link.peer});
+    case OperationKind::disconnect:
+      connection.peer_has_closed = true;
+      state_.disconnects.push_back({connection.peer});
       break;
   }
 }
 
 void NetworkRoute::finish() {
   finishing_ = true;
-  for (const std::unique_ptr<Link>& link : links_) {
-    if (link) {
-      wake(link->peer).outbox.add({.kind = RecordKind::farewell});
+  for (const std::unique_ptr<Connection>& connection : connections_) {
+    if (connection) {
+      activate(connection->peer).send_queue.add({.kind = OperationKind::disconnect});
     }
   }
 }
 
 bool NetworkRoute::has_finished() const {
-  return std::ranges::all_of(links_, [](const std::unique_ptr<Link>& link) {
-    return !link || link->dropped || link->outbox.is_all_receipted();
+  return std::ranges::all_of(connections_, [](const std::unique_ptr<Connection>& connection) {
+    return !connection || connection->dropped || connection->send_queue.is_fully_acked();
   });
 }
 
-// A peer that has said farewell waits for its receipt, and then hangs up by itself.
+// A peer that has sent its disconnect message waits for the ack, and then closes by itself.
 void NetworkRoute::drop(Rank peer) {
-  Link& link = wake(peer);
-  link.dropped = true;
-  link.outbox.drop();
-  link.inbox.drop();
-  if (!link.has_left) {
-    courier_->disconnect(peer);
+  Connection& connection = activate(peer);
+  connection.dropped = true;
+  connection.send_queue.drop();
+  connection.receive_queue.drop();
+  if (!connection.peer_has_closed) {
+    am_transport_->disconnect(peer);
   }
 }
 
-bool NetworkRoute::is_quiet(Rank peer) const {
-  return links_[peer]->outbox.is_quiet() && links_[peer]->inbox.is_quiet();
+bool NetworkRoute::is_quiesced(Rank peer) const {
+  return connections_[peer]->send_queue.is_quiesced() &&
+         connections_[peer]->receive_queue.is_quiesced();
 }
 
 }  // namespace stretto::proxy

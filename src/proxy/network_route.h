@@ -1,56 +1,59 @@
 #pragma once
 
-#include "proxy/inbox.h"
-#include "proxy/outbox.h"
+#include "proxy/receive_queue.h"
 #include "proxy/route.h"
+#include "proxy/send_queue.h"
 
 namespace stretto::proxy {
 
-// Put, get, signal and flush as parcels between two proxies.
-class NetworkRoute final : public Route, Courier::Recipient {
+// The route over the network: put, get, signal and flush as active messages between two proxies.
+class NetworkRoute final : public Route, ActiveMessageTransport::Handler {
  public:
-  NetworkRoute(Site& site, std::unique_ptr<Courier> courier);
-  ~NetworkRoute() override { hang_up(); }
+  NetworkRoute(ProxyState& state, std::unique_ptr<ActiveMessageTransport> am_transport);
+  ~NetworkRoute() override { close(); }
 
   void connect(Rank peer, ConstBytes address);
-  // Stops the network for good, whatever is in flight. No other call may follow.
-  void hang_up();
+  // Closes the transport, even with messages in flight. No other call may follow.
+  void close();
 
-  bool take(const fifo::Command& command, Word position) override;
-  bool advance() override;
+  bool submit(const fifo::Command& command, Word position) override;
+  bool progress() override;
   void finish() override;
   bool has_finished() const override;
   void drop(Rank peer) override;
-  bool is_quiet(Rank peer) const override;
+  bool is_quiesced(Rank peer) const override;
 
  private:
-  struct Link {
-    Link(NetworkRoute& route, Rank peer)
+  // The queues for one peer.
+  struct Connection {
+    Connection(NetworkRoute& route, Rank peer)
         : peer(peer),
-          outbox(route.site_, *route.courier_, route.outward_, peer),
-          inbox(route.site_, route.inward_, peer) {}
+          send_queue(route.state_, *route.am_transport_, route.send_staging_, peer),
+          receive_queue(route.state_, route.receive_staging_, peer) {}
 
     Rank peer;
-    Outbox outbox;
-    Inbox inbox;
+    SendQueue send_queue;
+    ReceiveQueue receive_queue;
     std::size_t open_gets = 0;
     bool listed = false;  // In `busy_`.
-    bool has_left = false;
+    bool peer_has_closed = false;
     bool dropped = false;
   };
 
-  void on_parcel(ConstBytes label, std::unique_ptr<Courier::Contents> contents) override;
+  void on_message(ConstBytes header,
+                  std::unique_ptr<ActiveMessageTransport::Payload> payload) override;
   void on_unreachable(Rank peer, std::string_view reason) override;
-  Link& wake(Rank peer);
-  bool advance(Link& link);
-  void act_on(Link& link, const Record& record);
+  Connection& activate(Rank peer);
+  bool progress(Connection& connection);
+  void execute(Connection& connection, const Operation& operation);
 
-  Site& site_;
-  std::unique_ptr<Courier> courier_;
-  Stage outward_;
-  Stage inward_;
-  std::vector<std::unique_ptr<Link>> links_;  // By rank, and null for the peers of other routes.
-  std::deque<Link*> busy_;                    // An idle peer costs nothing.
+  ProxyState& state_;
+  std::unique_ptr<ActiveMessageTransport> am_transport_;
+  StagingPool send_staging_;
+  StagingPool receive_staging_;
+  std::vector<std::unique_ptr<Connection>>
+      connections_;               // By rank, and null for the peers of other routes.
+  std::deque<Connection*> busy_;  // Only these are polled.
   bool finishing_ = false;
 };
 

@@ -8,7 +8,7 @@
 namespace stretto::proxy {
 namespace {
 
-// Apart from the topology that every context reads, since only this one pays for scanning buses.
+// Separate from the topology that every context loads, because scanning the buses is slow.
 hwloc_topology_t machine_with_buses() {
   static const hwloc_topology_t topology = [] {
     hwloc_topology_t loaded = nullptr;

@@ -3,33 +3,33 @@
 #include <mutex>
 #include <thread>
 
-#include "proxy/meeting.h"
+#include "proxy/bootstrap.h"
 
 namespace stretto::proxy {
 
-// The thread that drains a FIFO into the routes, and that tells the pushing threads when a channel
-// has ended. It stops when the team fails, and any error of its own fails the team.
+// The proxy thread. It drains the command FIFO into the routes, and tells the device's threads when
+// a channel has closed. It stops when the team fails, and its own errors fail the team.
 class Proxy : NonMovable {
  public:
-  Proxy(Equipment equipment, double spin_seconds);
+  Proxy(ProxyResources resources, double spin_seconds);
   ~Proxy();
 
-  // The thread lets queued commands finish, for a short while, and then ends all channels.
+  // The thread gives queued commands a short time to finish, and then closes all channels.
   void begin_closing() { closing_ = true; }
   bool has_stopped() const { return stopped_; }
 
-  const Site& site() const { return site_; }
+  const ProxyState& state() const { return state_; }
 
-  // Returns at once. The channel ends when its transfers have stopped.
-  void lose(Rank peer);
-  // Ends every wait, whether or not transfers have stopped.
+  // Returns at once. The channel closes when its transfers have stopped.
+  void on_rank_lost(Rank peer);
+  // Fails every wait, whether or not transfers have stopped.
   void publish_all(const Error& cause);
 
   std::optional<Error> failure(Rank peer) const;
 
  private:
-  // A channel whose route has dropped it, but which its threads do not yet know to have ended.
-  struct Ending {
+  // A channel that its route has dropped, but whose status is not published yet.
+  struct PendingClose {
     Rank peer;
     Error cause;
     double deadline;
@@ -37,31 +37,31 @@ class Proxy : NonMovable {
 
   void run() noexcept;
   void serve();
-  void rest(double idle_seconds);
+  void back_off(double idle_seconds);
   bool step();
   bool drain();
-  bool advance_routes();
-  void end_lost_channels();
-  void act_on(const Departure& departure);
+  bool progress_routes();
+  void close_lost_channels();
+  void on_disconnect(const Disconnect& event);
   void drop(Rank peer);
-  void end(Rank peer, const Error& cause);
-  void publish_due_endings();
+  void close_channel(Rank peer, const Error& cause);
+  void publish_due_closes();
   void finish();
   void stop_transfers();
   void publish(Rank peer, const Error& cause);
 
-  Equipment equipment_;
-  Site& site_;
+  ProxyResources resources_;
+  ProxyState& state_;
   std::vector<Route*> routes_;
   double spin_seconds_;
   bool outlives_losses_;
 
-  // The thread's own.
+  // Only the proxy thread uses these.
   fifo::Handle fifo_;
   Word tail_;
   std::vector<bool> dropped_;
-  std::vector<Ending> endings_;
-  std::optional<Ending> broken_connection_;
+  std::vector<PendingClose> pending_closes_;
+  std::optional<PendingClose> broken_connection_;
 
   std::atomic<bool> closing_ = false;
   std::atomic<bool> stopped_ = false;

@@ -7,7 +7,7 @@ namespace {
 
 Context& context_of(Fabric& fabric, const Request& request) {
   const auto found = fabric.contexts.find(request.inode);
-  refuse_unless(found != fabric.contexts.end(), EBADF);
+  fail_unless(found != fabric.contexts.end(), EBADF);
   return found->second;
 }
 
@@ -19,7 +19,7 @@ Command::Command(Fabric& fabric, Process caller, const Request& request)
       caller(caller),
       address_(request.address),
       bytes_(request.bytes) {
-  refuse_unless(caller.read(address_, bytes_.data(), bytes_.size()), EFAULT);
+  fail_unless(caller.read(address_, bytes_.data(), bytes_.size()), EFAULT);
   if (request.kind == Request::Kind::ioctl) {
     const auto header = struct_from<ib_uverbs_ioctl_hdr>(bytes_);
     code_ = ioctl_code(header.object_id, header.method_id);
@@ -39,8 +39,8 @@ Command::Command(Fabric& fabric, Process caller, const Request& request)
 
 void Command::write_response(std::size_t offset, const void* data, std::size_t bytes) const {
   if (offset < response_bytes_) {
-    refuse_unless(caller.write(response_ + offset, data, std::min(bytes, response_bytes_ - offset)),
-                  EFAULT);
+    fail_unless(caller.write(response_ + offset, data, std::min(bytes, response_bytes_ - offset)),
+                EFAULT);
   }
 }
 
@@ -51,7 +51,7 @@ std::size_t Command::offset_of(unsigned id) const {
       return offset;
     }
   }
-  throw Refusal{EINVAL};
+  throw CommandError{EINVAL};
 }
 
 std::uint64_t Command::number(unsigned id) const {
@@ -63,7 +63,7 @@ std::uint64_t Command::number(unsigned id) const {
 Data Command::input(unsigned id) const {
   const auto attribute = struct_from<ib_uverbs_attr>(bytes_, offset_of(id));
   Data bytes(attribute.len);
-  refuse_unless(caller.read(attribute.data, bytes.data(), bytes.size()), EFAULT);
+  fail_unless(caller.read(attribute.data, bytes.data(), bytes.size()), EFAULT);
   return bytes;
 }
 
@@ -72,9 +72,9 @@ void Command::output_bytes(unsigned id, DataView bytes) const {
   Data padded(bytes.begin(), bytes.end());
   padded.resize(attribute.len);
   attribute.flags |= UVERBS_ATTR_F_VALID_OUTPUT;
-  refuse_unless(caller.write(attribute.data, padded.data(), padded.size()) &&
-                    caller.write(address_ + offset_of(id), &attribute, sizeof attribute),
-                EFAULT);
+  fail_unless(caller.write(attribute.data, padded.data(), padded.size()) &&
+                  caller.write(address_ + offset_of(id), &attribute, sizeof attribute),
+              EFAULT);
 }
 
 void Command::output_handle(unsigned id, std::uint32_t handle) const {
@@ -84,7 +84,7 @@ void Command::output_handle(unsigned id, std::uint32_t handle) const {
 
 void inject_command_failure(Fabric& fabric) {
   std::uint64_t& countdown = fabric.options.commands_until_failure;
-  refuse_unless(countdown == 0 || --countdown != 0, EIO);
+  fail_unless(countdown == 0 || --countdown != 0, EIO);
 }
 
 void run_command(Fabric& fabric, Process caller, const Request& request) {
@@ -99,7 +99,7 @@ void run_command(Fabric& fabric, Process caller, const Request& request) {
     }
   }
   // After this answer to an ioctl, libibverbs uses the older write.
-  throw Refusal{request.kind == Request::Kind::ioctl ? EPROTONOSUPPORT : EOPNOTSUPP};
+  throw CommandError{request.kind == Request::Kind::ioctl ? EPROTONOSUPPORT : EOPNOTSUPP};
 }
 
 }  // namespace nic_model

@@ -11,14 +11,14 @@
 
 namespace nic_model {
 
-// Ends a command with an errno.
-struct Refusal {
+// The exception that fails a command with an errno.
+struct CommandError {
   int error;
 };
 
-inline void refuse_unless(bool condition, int error = EINVAL) {
+inline void fail_unless(bool condition, int error = EINVAL) {
   if (!condition) {
-    throw Refusal{error};
+    throw CommandError{error};
   }
 }
 
@@ -33,6 +33,7 @@ T struct_from(DataView bytes, std::size_t offset = 0) {
   return value;
 }
 
+// One uverbs command in progress: it reads the caller's arguments and writes its response.
 class Command {
  public:
   Command(Fabric& fabric, Process caller, const Request& request);
@@ -83,7 +84,7 @@ class Command {
   template <class T>
   T& find(std::map<std::uint32_t, T>& table, std::uint64_t handle) const {
     const auto found = table.find(static_cast<std::uint32_t>(handle));
-    refuse_unless(found != table.end() && found->second.context == &context);
+    fail_unless(found != table.end() && found->second.context == &context);
     return found->second;
   }
   template <class T>
@@ -119,11 +120,12 @@ class Command {
 
 // A busy object refuses to be destroyed.
 template <class T, class Uses>
-void refuse_if_used(const std::map<std::uint32_t, T>& users, Uses uses) {
-  refuse_unless(std::ranges::none_of(users, [&](const auto& item) { return uses(item.second); }),
-                EBUSY);
+void fail_if_used(const std::map<std::uint32_t, T>& users, Uses uses) {
+  fail_unless(std::ranges::none_of(users, [&](const auto& item) { return uses(item.second); }),
+              EBUSY);
 }
 
+// The function that executes one kind of command.
 struct Handler {
   std::uint64_t code;
   void (*run)(const Command&);

@@ -69,7 +69,7 @@ void query_port(const Command& command) {
   constexpr __u8 active = 4;
   constexpr __u8 mtu_1024 = 3;
   constexpr __u8 mtu_4096 = 5;
-  refuse_unless(command.arguments<ib_uverbs_query_port>().port_num == 1);
+  fail_unless(command.arguments<ib_uverbs_query_port>().port_num == 1);
   const bool roce = command.features().roce;
   command.respond(
       ib_uverbs_query_port_resp{.max_msg_sz = 1 << 30,
@@ -85,7 +85,7 @@ void query_port(const Command& command) {
 
 void query_gid(const Command& command) {
   const auto index = static_cast<__u32>(command.number(UVERBS_ATTR_QUERY_GID_ENTRY_GID_INDEX));
-  refuse_unless(index < gid_table_size);
+  fail_unless(index < gid_table_size);
   auto gid = Fabric::gid_of(command.context.node);
   if (index < routable_gid_index - 1) {
     gid = {0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, gid.back()};
@@ -100,7 +100,7 @@ void query_gid(const Command& command) {
 
 void query_capabilities(const Command& command) {
   const Data request = command.input(MLX5_IB_ATTR_DEVX_OTHER_CMD_IN);
-  refuse_unless(big_endian(request, 0, 2) == 0x100, EOPNOTSUPP);
+  fail_unless(big_endian(request, 0, 2) == 0x100, EOPNOTSUPP);
   Data reply(16 + page_bytes);
   const std::span general = std::span(reply).subspan(16);
   if (big_endian(request, 6, 2) <= 1) {

@@ -11,7 +11,7 @@ namespace nic_model {
 namespace {
 
 using Kind = QueuePair::Kind;
-using Stage = Work::Stage;
+using Phase = Work::Phase;
 using State = QueuePair::State;
 
 // A responder that is missing or broken is silent, which a correct program can also meet.
@@ -43,7 +43,7 @@ QueuePair& responder_of(Fabric& fabric, const QueuePair& qp, const Wqe& wqe) {
 }
 
 bool uses_key(const Work& work, std::uint32_t key) {
-  if (work.stage != Stage::started && work.stage != Stage::half_landed) {
+  if (work.phase != Phase::started && work.phase != Phase::half_written) {
     return false;
   }
   if (const auto* write = std::get_if<Write>(&work.wqe.work)) {
@@ -53,15 +53,15 @@ bool uses_key(const Work& work, std::uint32_t key) {
   return block != nullptr && (block->from.key == key || block->to.key == key);
 }
 
-// Applies one WQE of each kind. It returns the stage reached.
+// Applies one WQE of each kind. It returns the phase reached.
 struct Effect {
-  Stage operator()(const Write& write) const {
+  Phase operator()(const Write& write) const {
     const Dma remote = remote_memory(IB_UVERBS_ACCESS_REMOTE_WRITE);
     // A lost packet is sent again from the source, at any time until the write completes.
     demand(write.inline_data || local.read(write.from) == work.payload, Syndrome::local_operation,
            "the source of a write on QP {} changed before the write completed", qp.number);
     Extent part = work.rest;
-    const bool splits = work.stage == Stage::started && write.to.bytes > 8;
+    const bool splits = work.phase == Phase::started && write.to.bytes > 8;
     if (splits) {
       const std::uint64_t cut = 1 + fabric.random(write.to.bytes - 1);
       part.bytes = cut;
@@ -76,10 +76,10 @@ struct Effect {
     }
     remote.write(part, IB_UVERBS_ACCESS_REMOTE_WRITE,
                  DataView(landing).subspan(part.address - write.to.address, part.bytes));
-    return splits ? Stage::half_landed : Stage::finished;
+    return splits ? Phase::half_written : Phase::finished;
   }
 
-  Stage operator()(const FetchAdd& atomic) const {
+  Phase operator()(const FetchAdd& atomic) const {
     const QueuePair& peer = responder_of(fabric, qp, work.wqe);
     demand(fabric.features(peer).atomics && qp.atomics_out != 0 &&
                (peer.kind == Kind::dc_target || qp.atomics_out <= peer.atomics_in),
@@ -97,10 +97,10 @@ struct Effect {
     set_big_endian(word, 0, 8, big_endian(word, 0, 8) + atomic.addend);
     swap_if_needed(word);
     remote.write(atomic.counter, IB_UVERBS_ACCESS_REMOTE_ATOMIC, word);
-    return Stage::finished;
+    return Phase::finished;
   }
 
-  Stage operator()(const Umr& umr) const {
+  Phase operator()(const Umr& umr) const {
     for (const auto& [number, other] : fabric.queue_pairs) {
       demand(std::ranges::none_of(other.works, [&](auto& use) { return uses_key(use, umr.key); }),
              Syndrome::bind, "key {:#x} changed while QP {} was using it", umr.key, number);
@@ -108,10 +108,10 @@ struct Effect {
     if (fabric.options.mutation != Mutation::skip_umr || local.key(umr.key).free) {
       apply_umr(fabric, qp, umr);
     }
-    return Stage::finished;
+    return Phase::finished;
   }
 
-  Stage operator()(Transpose block) const {
+  Phase operator()(Transpose block) const {
     demand(fabric.features(qp).transpose, Syndrome::local_operation, "this NIC cannot transpose");
     demand(!local.overlap(block.from, block.to), Syndrome::local_operation,
            "a transpose overlaps itself");
@@ -127,18 +127,18 @@ struct Effect {
       }
     }
     local.write(block.to, IB_UVERBS_ACCESS_LOCAL_WRITE, result);
-    return Stage::finished;
+    return Phase::finished;
   }
 
-  Stage operator()(const Wait& wait) const {
+  Phase operator()(const Wait& wait) const {
     demand(fabric.features(qp).wait_on_data, Syndrome::local_operation,
            "this NIC cannot wait on data");
     const Data word = local.read(wait.word);
     if (fabric.options.mutation == Mutation::wait_passes_at_once) {
-      return Stage::finished;
+      return Phase::finished;
     }
     const std::uint64_t difference = big_endian(word, 0, 8) ^ big_endian(wait.value, 0, 8);
-    return (difference & big_endian(wait.mask, 0, 8)) == 0 ? Stage::finished : Stage::started;
+    return (difference & big_endian(wait.mask, 0, 8)) == 0 ? Phase::finished : Phase::started;
   }
 
   Dma remote_memory(unsigned access) const {
@@ -206,12 +206,12 @@ void start(Fabric& fabric, QueuePair& qp, Work& work) {
     work.rest = write->to;
   }
   work.reports_early = completes_early(fabric.options.mutation, local, work.wqe);
-  work.stage = Stage::started;
+  work.phase = Phase::started;
 }
 
 bool advance(Fabric& fabric, QueuePair& qp, Work& work) {
-  const Stage reached = std::visit(Effect{fabric, qp, work}, work.wqe.work);
-  return std::exchange(work.stage, reached) != reached;
+  const Phase reached = std::visit(Effect{fabric, qp, work}, work.wqe.work);
+  return std::exchange(work.phase, reached) != reached;
 }
 
 }  // namespace nic_model

@@ -37,13 +37,13 @@ void Fabric::open(Process caller, const Request& request) {
   const unsigned node = request.node >= 0
                             ? request.node
                             : own_nodes.try_emplace(caller.pid, own_nodes.size()).first->second;
-  refuse_unless(node < most_nodes, ENODEV);
+  fail_unless(node < most_nodes, ENODEV);
   const std::string path = fmt::format("/proc/{}/fd/{}", caller.pid, request.descriptor);
   const int file = ::open(path.c_str(), O_RDWR);
-  refuse_unless(file >= 0, EACCES);
+  fail_unless(file >= 0, EACCES);
   void* mapping =
       mmap(nullptr, device_file_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file, 0);
-  refuse_unless(mapping != MAP_FAILED, ENOMEM);
+  fail_unless(mapping != MAP_FAILED, ENOMEM);
   contexts[request.inode] = {node, file, static_cast<std::uint8_t*>(mapping)};
   ++report.opens.at(lseek(file, 0, SEEK_END) - device_file_bytes);
 }

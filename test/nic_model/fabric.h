@@ -23,8 +23,8 @@ struct Context {
   std::uint8_t* mapping = nullptr;  // The whole file: doorbell pages and device memory.
 };
 
-// Objects of every kind draw their handles from one sequence. A handle is also the object's number
-// on the wire, such as a QP number, or a key's without its low byte.
+// The base of every verbs object. All kinds draw their handles from one sequence. A handle is also
+// the object's number on the wire, such as a QP number, or a key's without its low byte.
 struct Object {
   Context* context = nullptr;
   std::uint32_t domain = 0;
@@ -39,6 +39,7 @@ struct DeviceMemory : Object {
   std::span<std::uint8_t> bytes;
 };
 
+// A memory key: over host memory, over device memory, or indirect over other keys.
 struct Key : Object {
   enum class Kind : std::uint8_t { host, device, indirect };
 
@@ -80,20 +81,21 @@ struct CompletionQueue : Object {
 
 // A WQE between its doorbell and its retirement.
 struct Work {
-  enum class Stage : std::uint8_t { fetched, started, half_landed, finished };
+  enum class Phase : std::uint8_t { fetched, started, half_written, finished };
 
   Data bytes;
   std::uint32_t position = 0;
   Wqe wqe;
-  Stage stage = Stage::fetched;
+  Phase phase = Phase::fetched;
   bool reported = false;
   bool reports_early = false;
   double not_before = 0;
   std::optional<Syndrome> error;
   Data payload;
-  Extent rest;  // What a half-landed write still owes.
+  Extent rest;  // The part of a half-done write that remains.
 };
 
+// A QP, with the WQEs that have been fetched from its ring.
 struct QueuePair : Object {
   enum class Kind : std::uint8_t { rc, dc_initiator, dc_target };
   enum class State : std::uint8_t { reset, init, ready_to_receive, ready_to_send, error = 6 };
@@ -122,6 +124,7 @@ struct QueuePair : Object {
 
 void record_violation(Report& report, std::string_view what);
 
+// The state of all model NICs and their drivers. One process holds it.
 struct Fabric {
   Fabric(Options& options, Report& report) : options(options), report(report) {}
 

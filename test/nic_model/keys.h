@@ -5,7 +5,7 @@
 
 namespace nic_model {
 
-// Memory as one QP may use it. A breach of a key's rules throws a WqeError with `syndrome`.
+// The DMA engine of one QP. A breach of a key's rules throws a WqeError with `syndrome`.
 class Dma {
  public:
   Dma(Fabric& fabric, const QueuePair& qp, Syndrome syndrome)

@@ -25,10 +25,10 @@ void query_domain(const Command& command) {
 void free_domain(const Command& command) {
   const std::uint32_t handle = command.arguments<ib_uverbs_dealloc_pd>().pd_handle;
   const auto inside = [&](const Object& object) { return object.domain == handle; };
-  refuse_if_used(command.fabric.keys, inside);
-  refuse_if_used(command.fabric.queue_pairs, inside);
-  refuse_if_used(command.fabric.receive_queues, inside);
-  refuse_if_used(command.fabric.address_handles, inside);
+  fail_if_used(command.fabric.keys, inside);
+  fail_if_used(command.fabric.queue_pairs, inside);
+  fail_if_used(command.fabric.receive_queues, inside);
+  fail_if_used(command.fabric.address_handles, inside);
   command.destroy(command.fabric.domains, handle);
 }
 
@@ -36,8 +36,8 @@ void free_domain(const Command& command) {
 std::uint32_t add_direct_key(const Command& command, Key key) {
   const bool written_remotely =
       (key.access & (IB_UVERBS_ACCESS_REMOTE_WRITE | IB_UVERBS_ACCESS_REMOTE_ATOMIC)) != 0;
-  refuse_unless(key.length != 0 &&
-                (!written_remotely || (key.access & IB_UVERBS_ACCESS_LOCAL_WRITE) != 0));
+  fail_unless(key.length != 0 &&
+              (!written_remotely || (key.access & IB_UVERBS_ACCESS_LOCAL_WRITE) != 0));
   const auto tag = key.tag = static_cast<std::uint8_t>(command.fabric.random(256));
   return command.add(command.fabric.keys, std::move(key)) << 8 | tag;
 }
@@ -45,9 +45,9 @@ std::uint32_t add_direct_key(const Command& command, Key key) {
 // Pinning needs the pages to exist, and to be writable if the key is.
 void check_pinnable(const Command& command, std::uint64_t address, bool for_writing) {
   std::uint8_t byte = 0;
-  refuse_unless(command.caller.read(address, &byte, 1) &&
-                    (!for_writing || command.caller.write(address, &byte, 1)),
-                EFAULT);
+  fail_unless(command.caller.read(address, &byte, 1) &&
+                  (!for_writing || command.caller.write(address, &byte, 1)),
+              EFAULT);
 }
 
 void register_memory(const Command& command) {
@@ -82,8 +82,8 @@ void allocate_device_memory(const Command& command) {
     used += other.context->node == command.context.node ? other.bytes.size() : 0;
     window = other.context == &command.context ? other.window + 1 : window;
   }
-  refuse_unless(bytes != 0);
-  refuse_unless(used + bytes <= command.features().device_memory_bytes && window < 256, ENOMEM);
+  fail_unless(bytes != 0);
+  fail_unless(used + bytes <= command.features().device_memory_bytes && window < 256, ENOMEM);
 
   // libmlx5 spreads the page index around the command's number to form the offset that it maps.
   const std::uint64_t first_page = std::uint64_t{window} << 16 | MLX5_IB_MMAP_DEVICE_MEM << 8;
@@ -97,7 +97,7 @@ void allocate_device_memory(const Command& command) {
 
 void free_device_memory(const Command& command) {
   const std::uint64_t handle = command.number(UVERBS_ATTR_FREE_DM_HANDLE);
-  refuse_if_used(command.fabric.keys, [&](const Key& key) { return key.device_memory == handle; });
+  fail_if_used(command.fabric.keys, [&](const Key& key) { return key.device_memory == handle; });
   command.destroy(command.fabric.device_memories, handle);
 }
 
@@ -110,8 +110,8 @@ void register_device_memory(const Command& command) {
   key.device_memory = command.number(UVERBS_ATTR_REG_DM_MR_DM_HANDLE);
   const std::span memory = command.find(command.fabric.device_memories, key.device_memory).bytes;
   const std::uint64_t offset = command.number(UVERBS_ATTR_REG_DM_MR_OFFSET);
-  refuse_unless((key.access & IB_UVERBS_ACCESS_ZERO_BASED) != 0 &&
-                offset + key.length <= memory.size());
+  fail_unless((key.access & IB_UVERBS_ACCESS_ZERO_BASED) != 0 &&
+              offset + key.length <= memory.size());
   key.owner = Process{getpid()};
   key.address = reinterpret_cast<std::uintptr_t>(memory.data() + offset);
   const std::uint32_t number = add_direct_key(command, std::move(key));
@@ -124,14 +124,14 @@ void register_device_memory(const Command& command) {
 void create_indirect_key(const Command& command) {
   constexpr std::size_t context = 16;
   const Data request = command.input(MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_IN);
-  refuse_unless(big_endian(request, 0, 2) == 0x200, EOPNOTSUPP);
+  fail_unless(big_endian(request, 0, 2) == 0x200, EOPNOTSUPP);
   Key key;
   key.kind = Key::Kind::indirect;
   key.free = true;
   key.tag = request.at(context + 7);
   key.domain = command.domain(big_endian(request, context + 13, 3));
   key.most_segments = big_endian(request, context + 52, 4);
-  refuse_unless(key.most_segments <= 1U << log_most_key_entries);
+  fail_unless(key.most_segments <= 1U << log_most_key_entries);
   const std::uint32_t handle = command.add(command.fabric.keys, std::move(key));
   Data reply(16);
   set_big_endian(reply, 9, 3, handle);

@@ -12,7 +12,7 @@ namespace nic_model {
 
 inline constexpr unsigned most_nodes = 128;
 
-// The defaults are a ConnectX-7's.
+// What one model NIC can do. The defaults are a ConnectX-7's.
 struct Features {
   bool transpose = true;
   bool wait_on_data = true;
@@ -34,6 +34,7 @@ enum class Mutation : std::uint8_t {
   wait_passes_at_once,
 };
 
+// The model's hardware and injected faults.
 struct Options {
   std::uint64_t seed = 1;  // A change restarts the random choices.
   std::array<Features, most_nodes> nodes{};
@@ -63,6 +64,7 @@ struct Counts {
   std::uint64_t probes = 0;
 };
 
+// What the model has counted and found.
 struct Report {
   std::array<Counts, most_nodes> nodes{};
   std::array<std::uint64_t, 2> opens{};  // By device.

@@ -28,7 +28,7 @@ inline void set_big_endian(std::span<std::uint8_t> data, std::size_t offset, std
   }
 }
 
-// Both calls return false if the process or the memory is gone.
+// Access to another process's memory. Both calls return false if the process or the memory is gone.
 struct Process {
   bool read(std::uint64_t address, void* to, std::size_t bytes) const {
     const iovec here{to, bytes};

@@ -17,7 +17,7 @@ template <class Request>
 void create_completion_queue(const Command& command) {
   const auto driver = command.driver_arguments<Request, mlx5_ib_create_cq>();
   const std::uint32_t size = std::bit_ceil(command.arguments<Request>().cqe + 1);
-  refuse_unless(driver.cqe_size == 64 && driver.cqe_comp_en == 0, EOPNOTSUPP);
+  fail_unless(driver.cqe_size == 64 && driver.cqe_comp_en == 0, EOPNOTSUPP);
   const std::uint32_t handle =
       command.add(command.fabric.completion_queues,
                   CompletionQueue{{}, {command.caller, driver.buf_addr, driver.db_addr, size}});
@@ -27,8 +27,8 @@ void create_completion_queue(const Command& command) {
 
 void destroy_completion_queue(const Command& command) {
   const std::uint32_t handle = command.arguments<ib_uverbs_destroy_cq>().cq_handle;
-  refuse_if_used(command.fabric.queue_pairs,
-                 [&](const QueuePair& qp) { return qp.completions == handle; });
+  fail_if_used(command.fabric.queue_pairs,
+               [&](const QueuePair& qp) { return qp.completions == handle; });
   command.destroy(command.fabric.completion_queues, handle);
   command.respond(ib_uverbs_destroy_cq_resp{});
 }
@@ -46,8 +46,8 @@ void create_receive_queue(const Command& command) {
 
 void destroy_receive_queue(const Command& command) {
   const std::uint32_t handle = command.arguments<ib_uverbs_destroy_srq>().srq_handle;
-  refuse_if_used(command.fabric.queue_pairs,
-                 [&](const QueuePair& qp) { return qp.receive_queue == handle; });
+  fail_if_used(command.fabric.queue_pairs,
+               [&](const QueuePair& qp) { return qp.receive_queue == handle; });
   command.destroy(command.fabric.receive_queues, handle);
   command.respond(ib_uverbs_destroy_srq_resp{});
 }
@@ -62,7 +62,7 @@ void create_queue_pair(const Command& command) {
   qp.kind = (driver.flags & MLX5_QP_FLAG_TYPE_DCT) != 0   ? Kind::dc_target
             : (driver.flags & MLX5_QP_FLAG_TYPE_DCI) != 0 ? Kind::dc_initiator
                                                           : Kind::rc;
-  refuse_unless(request.qp_type == (qp.kind == Kind::rc ? IBV_QPT_RC : IBV_QPT_DRIVER), EOPNOTSUPP);
+  fail_unless(request.qp_type == (qp.kind == Kind::rc ? IBV_QPT_RC : IBV_QPT_DRIVER), EOPNOTSUPP);
   if (qp.kind == Kind::dc_target) {
     command.find(command.fabric.receive_queues, request.srq_handle);
     qp.receive_queue = request.srq_handle;
@@ -70,7 +70,7 @@ void create_queue_pair(const Command& command) {
     qp.access_key = driver.access_key;
   } else {
     // Responses scattered into a completion are not modelled, and device memory forbids them.
-    refuse_unless((driver.flags & MLX5_QP_FLAG_SCATTER_CQE) == 0, EOPNOTSUPP);
+    fail_unless((driver.flags & MLX5_QP_FLAG_SCATTER_CQE) == 0, EOPNOTSUPP);
     const std::uint64_t receive_bytes = std::uint64_t{driver.rq_wqe_count} << driver.rq_wqe_shift;
     qp.ring = {command.caller, driver.buf_addr + receive_bytes, driver.db_addr + 4,
                driver.sq_wqe_count};
@@ -111,7 +111,7 @@ Path path_to(const Command& command, std::uint16_t lid, const __u8* gid, bool gl
     std::copy_n(gid, 16, path.gid.emplace().begin());
   }
   // The model's switch routes only RoCE v2 over IPv4, which is the table's last entry.
-  refuse_unless(!command.features().roce || (global && own_gid_index == 3));
+  fail_unless(!command.features().roce || (global && own_gid_index == 3));
   return path;
 }
 
@@ -121,16 +121,16 @@ void modify_queue_pair(const Command& command) {
   const auto state = static_cast<State>(request.qp_state);
   if (state != State::error) {
     const State last = qp.kind == Kind::dc_target ? State::ready_to_receive : State::ready_to_send;
-    refuse_unless(request.qp_state == static_cast<int>(qp.state) + 1 && state <= last &&
-                  request.attr_mask == required_attributes(qp.kind, state));
+    fail_unless(request.qp_state == static_cast<int>(qp.state) + 1 && state <= last &&
+                request.attr_mask == required_attributes(qp.kind, state));
   }
   if (state == State::init) {
-    refuse_unless(request.port_num == 1);
+    fail_unless(request.port_num == 1);
     qp.access = request.qp_access_flags;
   } else if (state == State::ready_to_receive) {
     const ib_uverbs_qp_dest& to = request.dest;
-    refuse_unless(to.port_num == 1 && request.path_mtu >= IBV_MTU_256 &&
-                  request.path_mtu <= (command.features().roce ? IBV_MTU_1024 : IBV_MTU_4096));
+    fail_unless(to.port_num == 1 && request.path_mtu >= IBV_MTU_256 &&
+                request.path_mtu <= (command.features().roce ? IBV_MTU_1024 : IBV_MTU_4096));
     qp.path = path_to(command, to.dlid, to.dgid, to.is_global != 0, to.sgid_index);
     qp.peer = request.dest_qp_num;
     qp.receive_psn = request.rq_psn;
@@ -151,7 +151,7 @@ void destroy_queue_pair(const Command& command) {
   const std::uint32_t handle = command.arguments<ib_uverbs_destroy_qp>().qp_handle;
   command.fabric.report.stalled_wqes +=
       std::ranges::count_if(command.find(command.fabric.queue_pairs, handle).works,
-                            [](const Work& work) { return work.stage != Work::Stage::finished; });
+                            [](const Work& work) { return work.phase != Work::Phase::finished; });
   command.destroy(command.fabric.queue_pairs, handle);
   command.respond(ib_uverbs_destroy_qp_resp{});
 }
@@ -163,7 +163,7 @@ void create_address_handle(const Command& command) {
   const std::optional node = command.fabric.node_at(
       path_to(command, to.dlid, to.grh.dgid, to.is_global != 0, to.grh.sgid_index),
       command.context.node);
-  refuse_unless(node.has_value(), ETIMEDOUT);
+  fail_unless(node.has_value(), ETIMEDOUT);
   mlx5_ib_create_ah_resp resolved{.response_length = sizeof resolved};
   set_big_endian(resolved.dmac, 0, 6, Fabric::mac_of(*node));
   const std::uint32_t handle = command.add(command.fabric.address_handles,

@@ -17,7 +17,8 @@ inline constexpr int most_devices = 2;
 inline constexpr unsigned device_major = 231;
 inline constexpr unsigned first_device_minor = 192;
 
-// The answer is an int: zero or an errno. The fabric reads and writes the caller's memory itself.
+// A system call that the shim forwards to the fabric. The answer is an int: zero or an errno. The
+// fabric reads and writes the caller's memory itself.
 struct Request {
   enum class Kind : std::uint32_t { open, write, ioctl, unmap };
 

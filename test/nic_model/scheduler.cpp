@@ -10,7 +10,7 @@
 namespace nic_model {
 namespace {
 
-using Stage = Work::Stage;
+using Phase = Work::Phase;
 using State = QueuePair::State;
 
 constexpr unsigned steps_between_doorbells = 64;
@@ -66,7 +66,7 @@ void fail_work(Fabric& fabric, Work& work, const WqeError& error) {
     record_violation(fabric.report, error.reason);
   }
   work.error = error.syndrome;
-  work.stage = Stage::finished;
+  work.phase = Phase::finished;
 }
 
 void fetch(Fabric& fabric, QueuePair& qp) {
@@ -123,22 +123,22 @@ void report(Fabric& fabric, QueuePair& qp, Work& work) {
 }
 
 // The works that may take a step, in ring order.
-std::vector<Work*> movable_works(QueuePair& qp, double time) {
-  std::vector<Work*> movable;
+std::vector<Work*> runnable_works(QueuePair& qp, double time) {
+  std::vector<Work*> runnable;
   bool all_reported = true;
   bool message_open = false;
   bool local_work_open = false;
   for (Work& work : qp.works) {
-    if (work.stage == Stage::fetched) {
+    if (work.phase == Phase::fetched) {
       if (!(work.wqe.fenced && local_work_open)) {
-        movable.push_back(&work);
+        runnable.push_back(&work);
       }
       break;
     }
-    const bool finished = work.stage == Stage::finished;
+    const bool finished = work.phase == Phase::finished;
     const bool reports = all_reported && !work.reported && (finished || work.reports_early);
     if (reports || (!finished && time >= work.not_before && !(is_message(work) && message_open))) {
-      movable.push_back(&work);
+      runnable.push_back(&work);
     }
     all_reported &= work.reported;
     (is_message(work) ? message_open : local_work_open) |= !finished;
@@ -146,11 +146,11 @@ std::vector<Work*> movable_works(QueuePair& qp, double time) {
       break;
     }
   }
-  return movable;
+  return runnable;
 }
 
 void decode_next(Fabric& fabric, QueuePair& qp) {
-  const auto next = std::ranges::find(qp.works, Stage::fetched, &Work::stage);
+  const auto next = std::ranges::find(qp.works, Phase::fetched, &Work::phase);
   if (next == qp.works.end()) {
     return;
   }
@@ -177,10 +177,10 @@ double draw_delay(Fabric& fabric, const Work& work) {
 
 bool move(Fabric& fabric, QueuePair& qp, Work& work) {
   try {
-    if (work.stage == Stage::fetched) {
+    if (work.phase == Phase::fetched) {
       start(fabric, qp, work);
       work.not_before = now() + draw_delay(fabric, work);
-    } else if (!work.reported && (work.stage == Stage::finished || work.reports_early) &&
+    } else if (!work.reported && (work.phase == Phase::finished || work.reports_early) &&
                &*std::ranges::find(qp.works, false, &Work::reported) == &work) {
       report(fabric, qp, work);
     } else {
@@ -194,7 +194,7 @@ bool move(Fabric& fabric, QueuePair& qp, Work& work) {
 
 void flush(QueuePair& qp) {
   for (Work& work : qp.works) {
-    if (std::exchange(work.stage, Stage::finished) != Stage::finished) {
+    if (std::exchange(work.phase, Phase::finished) != Phase::finished) {
       work.error = Syndrome::flushed;
     }
   }
@@ -207,14 +207,14 @@ bool step(Fabric& fabric, QueuePair& qp) {
   if (qp.state == State::error) {
     flush(qp);
   }
-  const std::vector<Work*> movable = movable_works(qp, now());
-  const std::size_t first = movable.empty() ? 0 : fabric.random(movable.size());
+  const std::vector<Work*> runnable = runnable_works(qp, now());
+  const std::size_t first = runnable.empty() ? 0 : fabric.random(runnable.size());
   bool moved = false;
-  for (std::size_t tried = 0; tried < movable.size() && !moved; ++tried) {
-    moved = move(fabric, qp, *movable[(first + tried) % movable.size()]);
+  for (std::size_t tried = 0; tried < runnable.size() && !moved; ++tried) {
+    moved = move(fabric, qp, *runnable[(first + tried) % runnable.size()]);
   }
   while (!qp.works.empty() && qp.works.front().reported &&
-         qp.works.front().stage == Stage::finished) {
+         qp.works.front().phase == Phase::finished) {
     qp.works.pop_front();
   }
   return moved;

@@ -41,8 +41,8 @@ int answer(Fabric& fabric, Process caller, const Request& request) {
     } else {
       run_command(fabric, caller, request);
     }
-  } catch (const Refusal& refusal) {
-    return refusal.error;
+  } catch (const CommandError& failure) {
+    return failure.error;
   }
   fabric.count_objects();
   return 0;

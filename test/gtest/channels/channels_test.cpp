@@ -20,16 +20,16 @@ using testing::HasSubstr;
 using Channels = WithChannels;
 
 TEST_P(Channels, TwoWay) {
-  struct Crew {
+  struct Grid {
     std::uint32_t blocks, block_threads;
   };
-  const std::vector<Crew> crews =
-      on_gpu() ? std::vector<Crew>{{1, 1}, {2, 1}, {3, 33}, {4, 64}, {4, 128}, {16, 32}}
-               : std::vector<Crew>{{1, 1}, {3, 4}};
+  const std::vector<Grid> grids =
+      on_gpu() ? std::vector<Grid>{{1, 1}, {2, 1}, {3, 33}, {4, 64}, {4, 128}, {16, 32}}
+               : std::vector<Grid>{{1, 1}, {3, 4}};
   on_ranks(2, [&](Rig& rig) {
     constexpr std::size_t slice_bytes = 601;
     for (const std::uint32_t depth : {1, 128, 512}) {
-      for (const auto [blocks, block_threads] : crews) {
+      for (const auto [blocks, block_threads] : grids) {
         SCOPED_TRACE(testing::Message() << blocks << " x " << block_threads << ", depth " << depth);
         const std::uint32_t threads = blocks * block_threads;
         rig.open(threads * slice_bytes,
@@ -45,7 +45,7 @@ TEST_P(Channels, TwoWay) {
   });
 }
 
-// A signal that overtook its data would show here, where each put is many parcels.
+// A signal that overtook its data would show here, where each put is many messages.
 TEST_P(Channels, TwoWayWithLongSlices) {
   on_ranks(2, [](Rig& rig) {
     constexpr std::size_t slice_bytes = 150'001;
@@ -73,14 +73,14 @@ TEST_P(Channels, LongTransfersAreCounted) {
     constexpr std::size_t bytes = 9 * mib + 13;
     const Rank peer = rig.rank() ^ 1;
     rig.open(2 * bytes + 16);
-    rig.fill_outbox(0, 0, bytes + 8);
+    rig.fill_source(0, 0, bytes + 8);
     ASSERT_EQ(rig.run({{Step::put_with_signal, peer, bytes, 3, 1},
                        {Step::wait, peer},
                        {Step::get, peer, bytes, 5, bytes + 8},
                        {Step::flush, peer}}),
               UCC_OK);
-    rig.expect_inbox(peer, 0, bytes + 8, bytes, 5);
-    rig.expect_inbox(peer, 0, 1, bytes, 3);
+    rig.expect_target(peer, 0, bytes + 8, bytes, 5);
+    rig.expect_target(peer, 0, 1, bytes, 3);
     rig.expect_zeros(0, 1);
     rig.expect_zeros(bytes + 1, 7);
     rig.expect_zeros(2 * bytes + 8, 8);
@@ -102,14 +102,14 @@ TEST_P(Channels, OffsetsPass4GiB) {
     constexpr std::size_t bytes = 40'000;
     const Rank peer = rig.rank() ^ 1;
     rig.open(far + 2 * bytes, {}, !GetParam().across_nodes);
-    rig.fill_outbox(0, far, bytes);
+    rig.fill_source(0, far, bytes);
     ASSERT_EQ(rig.run({{Step::put_with_signal, peer, bytes, far, far},
                        {Step::wait, peer},
                        {Step::get, peer, bytes, far, far + bytes},
                        {Step::flush, peer}}),
               UCC_OK);
-    rig.expect_inbox(peer, 0, far, bytes, far);
-    rig.expect_inbox(peer, 0, far + bytes, bytes, far);
+    rig.expect_target(peer, 0, far, bytes, far);
+    rig.expect_target(peer, 0, far + bytes, bytes, far);
   });
 }
 
@@ -119,7 +119,7 @@ TEST_P(Channels, EveryRankReachesEveryRank) {
   on_ranks(4, [&](Rig& rig) {
     constexpr std::size_t bytes = 50'000;
     rig.open(4 * bytes, {}, rig.rank() != 3 || !has_network);
-    rig.fill_outbox(0, 0, 4 * bytes);
+    rig.fill_source(0, 0, 4 * bytes);
     std::vector<Step> steps;
     for (const Step::Verb verb : {Step::put_with_signal, Step::wait, Step::flush}) {
       for (Rank peer = 0; peer < 4; ++peer) {
@@ -129,7 +129,7 @@ TEST_P(Channels, EveryRankReachesEveryRank) {
     }
     ASSERT_EQ(rig.run(steps), UCC_OK);
     for (Rank peer = 0; peer < 4; ++peer) {
-      rig.expect_inbox(peer, 0, peer * bytes, bytes, rig.rank() * bytes);
+      rig.expect_target(peer, 0, peer * bytes, bytes, rig.rank() * bytes);
     }
   });
 }
@@ -158,14 +158,14 @@ TEST_P(Channels, FloodsAreHeldBack) {
   on_ranks(2, [](Rig& rig) {
     const Rank peer = rig.rank() ^ 1;
     rig.open(kib, {.fifo_depth = 128});
-    rig.fill_outbox(0, 0, 200);
+    rig.fill_source(0, 0, 200);
     rig.meet();
     ASSERT_EQ(rig.run({{.verb = Step::get, .peer = peer, .amount = 100, .times = 10'000},
-                       {Step::put_with_signal, peer, 100, 100, 100, 0, inbox, 10'000},
+                       {Step::put_with_signal, peer, 100, 100, 100, 0, target_region, 10'000},
                        {Step::flush, peer},
                        {Step::wait, peer, 10'000}}),
               UCC_OK);
-    rig.expect_inbox(peer, 0, 0, 200, 0);
+    rig.expect_target(peer, 0, 0, 200, 0);
     EXPECT_EQ(rig.counters().commands, 20'001U);
   });
 }
@@ -173,7 +173,7 @@ TEST_P(Channels, FloodsAreHeldBack) {
 TEST_P(Channels, IdleProxySleepsAndWakes) {
   on_ranks(2, [](Rig& rig) {
     rig.open(kib, {.num_signals = 2});
-    for (int naps = 0; naps < 6000 && rig.counters().sleeps < 100; ++naps) {
+    for (int tries = 0; tries < 6000 && rig.counters().sleeps < 100; ++tries) {
       usleep(10'000);
     }
     EXPECT_GE(rig.counters().sleeps, 100U);
@@ -186,7 +186,7 @@ TEST_P(Channels, DestroyDeliversWhatWasPushed) {
     constexpr std::size_t bytes = 300'000;
     rig.open(bytes);
     if (rig.rank() == 0) {
-      rig.fill_outbox(0, 0, bytes);
+      rig.fill_source(0, 0, bytes);
       EXPECT_EQ(rig.run({{Step::put_with_signal, 1, bytes}}), UCC_OK);
       rig.close();
     }
@@ -195,7 +195,7 @@ TEST_P(Channels, DestroyDeliversWhatWasPushed) {
       EXPECT_THAT(rig.failure(0, UCC_ERR_IO_ERROR),
                   AllOf(HasSubstr("rank 0"), HasSubstr("has ended its channels")));
       EXPECT_EQ(rig.run({{Step::wait, 0}}), UCC_OK);
-      rig.expect_inbox(0, 0, 0, bytes, 0);
+      rig.expect_target(0, 0, 0, bytes, 0);
       EXPECT_EQ(rig.run({{Step::wait, 0}}), UCC_ERR_IO_ERROR);
       EXPECT_EQ(rig.run({{Step::put, 0, bytes}, {Step::flush, 0}}), UCC_ERR_IO_ERROR);
     }
@@ -246,11 +246,12 @@ TEST_P(Channels, DeadPeerEndsWaits) {
     const Rank peer = rig.rank() ^ 1;
     if (rig.rank() == 1) {
       // It dies amid transfers in both directions, with no kernel running.
-      EXPECT_EQ(rig.run({{Step::wait, 0}, {Step::put, 0, 8 * mib, 0, 0, 0, inbox, 20}}), UCC_OK);
+      EXPECT_EQ(rig.run({{Step::wait, 0}, {Step::put, 0, 8 * mib, 0, 0, 0, target_region, 20}}),
+                UCC_OK);
       _exit(testing::Test::HasFailure() ? 1 : 0);
     }
     EXPECT_EQ(rig.run({{Step::signal, peer},
-                       {Step::put, peer, 8 * mib, 0, 0, 0, inbox, 20},
+                       {Step::put, peer, 8 * mib, 0, 0, 0, target_region, 20},
                        {Step::wait, peer}}),
               UCC_ERR_IO_ERROR);
     EXPECT_THAT(rig.failure(peer, UCC_ERR_IO_ERROR), HasSubstr("rank 1"));
@@ -302,10 +303,10 @@ TEST_P(Channels, BadCommandsFailTheChannelsAndMoveNothing) {
       {{.verb = Step::wait, .peer = 1, .index = 1}, "used signal 1, but num_signals is 1"},
       {{Step::wait, 1, unlimited}, "an amount of 2^62 or more"},
       {{Step::flush, 2}, "a channel to rank 2, but the team has 2 ranks"}};
-  for (const Case& bad : std::span(cases).first(GetParam() == Venue{} ? cases.size() : 1)) {
+  for (const Case& bad : std::span(cases).first(GetParam() == Platform{} ? cases.size() : 1)) {
     on_ranks(2, [&](Rig& rig) {
       rig.open(kib);
-      rig.fill_outbox(0, 0, kib);
+      rig.fill_source(0, 0, kib);
       if (rig.rank() == 0) {
         EXPECT_EQ(rig.run({bad.step, {Step::flush, 1}}), UCC_ERR_INVALID_PARAM);
         EXPECT_THAT(rig.failure(1, UCC_ERR_INVALID_PARAM), HasSubstr(bad.words));
@@ -343,12 +344,12 @@ TEST_P(Channels, CreationFailsOnAllRanksOrNone) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(, Channels,
-                         testing::Values(Venue{Hardware::cpu, false}, Venue{Hardware::cpu, true},
-                                         Venue{Hardware::model, false},
-                                         Venue{Hardware::model, true}, Venue{Hardware::gpu, false},
-                                         Venue{Hardware::gpu, true}),
-                         name_of);
+INSTANTIATE_TEST_SUITE_P(
+    , Channels,
+    testing::Values(Platform{Hardware::cpu, false}, Platform{Hardware::cpu, true},
+                    Platform{Hardware::model, false}, Platform{Hardware::model, true},
+                    Platform{Hardware::gpu, false}, Platform{Hardware::gpu, true}),
+    name_of);
 
 }  // namespace
 }  // namespace stretto::test

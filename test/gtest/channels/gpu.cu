@@ -6,15 +6,15 @@ namespace {
 
 constexpr int most_block_threads = 1024;
 
-__device__ unsigned script_has_ended;
+__device__ unsigned steps_have_ended;
 
 __global__ void __launch_bounds__(most_block_threads, 2)
-    perform_script(const __grid_constant__ Script script, ucc_status_t* status) {
+    run_step_list(const __grid_constant__ StepList step_list, ucc_status_t* status) {
   if (blockIdx.x == 0 && threadIdx.x == 0) {
-    *status = perform(script);
-    atomicExch(&script_has_ended, 1);
+    *status = run_steps(step_list);
+    atomicExch(&steps_have_ended, 1);
   } else if (threadIdx.x == 0) {
-    while (atomicAdd(&script_has_ended, 0) == 0) {
+    while (atomicAdd(&steps_have_ended, 0) == 0) {
       __nanosleep(1000);
     }
   }
@@ -62,8 +62,8 @@ class Gpu final : public Processor {
     must(cudaStreamSynchronize(stream_));
   }
 
-  ucc_status_t run(const Script& script) override {
-    launch(script, &outcomes_->status, stream_);
+  ucc_status_t run(const StepList& step_list) override {
+    launch(step_list, &outcomes_->status, stream_);
     must(cudaStreamSynchronize(stream_));
     return outcomes_->status;
   }
@@ -90,18 +90,18 @@ int count_gpus() {
 
 std::unique_ptr<Processor> open_gpu(unsigned rank) { return std::make_unique<Gpu>(rank); }
 
-void launch(const Script& script, ucc_status_t* status, void* stream, bool hold_gpu) {
+void launch(const StepList& step_list, ucc_status_t* status, void* stream, bool hold_gpu) {
   int device = 0;
   int sms = 0;
   must(cudaGetDevice(&device));
   must(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, device));
   if (hold_gpu) {
     const unsigned none = 0;
-    must(cudaMemcpyToSymbol(script_has_ended, &none, sizeof none));
+    must(cudaMemcpyToSymbol(steps_have_ended, &none, sizeof none));
     must(cudaDeviceSynchronize());
   }
-  perform_script<<<hold_gpu ? 2 * sms : 1, hold_gpu ? most_block_threads : 1, 0,
-                   static_cast<cudaStream_t>(stream)>>>(script, status);
+  run_step_list<<<hold_gpu ? 2 * sms : 1, hold_gpu ? most_block_threads : 1, 0,
+                  static_cast<cudaStream_t>(stream)>>>(step_list, status);
   must(cudaGetLastError());
 }
 

@@ -12,8 +12,8 @@ using Kernels = WithChannels;
 constexpr std::array<std::size_t, 3> sizes{9, 64 * kib, 3 * mib};
 
 // A stream, and a place for a kernel's status. They last as long as the rank's process.
-struct Lane {
-  Lane() {
+struct TestStream {
+  TestStream() {
     EXPECT_EQ(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), cudaSuccess);
     EXPECT_EQ(cudaMallocHost(reinterpret_cast<void**>(&status), 2 * sizeof *status), cudaSuccess);
   }
@@ -36,19 +36,20 @@ TEST_P(Kernels, GraphsReplay) {
     constexpr std::size_t bytes = 100'000;
     const Rank peer = rig.rank() ^ 1;
     rig.open(bytes);
-    const Lane lane;
+    const TestStream test_stream;
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t executable = nullptr;
-    ASSERT_EQ(cudaStreamBeginCapture(lane.stream, cudaStreamCaptureModeGlobal), cudaSuccess);
-    launch(rig.script({{Step::put_with_signal, peer, bytes}}), lane.status + 1, lane.stream);
-    launch(rig.script({{Step::wait, peer}}), lane.status, lane.stream);
-    ASSERT_EQ(cudaStreamEndCapture(lane.stream, &graph), cudaSuccess);
+    ASSERT_EQ(cudaStreamBeginCapture(test_stream.stream, cudaStreamCaptureModeGlobal), cudaSuccess);
+    launch(rig.step_list({{Step::put_with_signal, peer, bytes}}), test_stream.status + 1,
+           test_stream.stream);
+    launch(rig.step_list({{Step::wait, peer}}), test_stream.status, test_stream.stream);
+    ASSERT_EQ(cudaStreamEndCapture(test_stream.stream, &graph), cudaSuccess);
     ASSERT_EQ(cudaGraphInstantiate(&executable, graph), cudaSuccess);
     for (std::uint32_t round = 0; round < 10; ++round) {
-      rig.fill_outbox(round, 0, bytes);
-      ASSERT_EQ(cudaGraphLaunch(executable, lane.stream), cudaSuccess);
-      ASSERT_EQ(lane.finish(), UCC_OK);
-      rig.expect_inbox(peer, round, 0, bytes, 0);
+      rig.fill_source(round, 0, bytes);
+      ASSERT_EQ(cudaGraphLaunch(executable, test_stream.stream), cudaSuccess);
+      ASSERT_EQ(test_stream.finish(), UCC_OK);
+      rig.expect_target(peer, round, 0, bytes, 0);
       rig.meet();
     }
   });
@@ -59,41 +60,41 @@ enum class Obstacle : std::uint8_t { full_gpu, queued_kernels, blocking_copy, de
 // Rank 0 moves data both ways behind the obstacle. Rank 1 runs no kernel.
 void transfer_despite(Rig& rig, Obstacle obstacle, std::uint32_t round, std::size_t bytes) {
   SCOPED_TRACE(testing::Message() << "obstacle " << int(obstacle) << ", " << bytes << " bytes");
-  rig.fill_outbox(round, 0, bytes);
+  rig.fill_source(round, 0, bytes);
   rig.meet();
   if (rig.rank() == 0) {
-    const Lane lane;
-    const Script script = rig.script(
+    const TestStream test_stream;
+    const StepList step_list = rig.step_list(
         {{Step::put, 1, bytes}, {Step::flush, 1}, {Step::get, 1, bytes}, {Step::flush, 1}});
     void* spare = nullptr;
     EXPECT_EQ(cudaMalloc(&spare, 1), cudaSuccess);
-    launch(script, lane.status, lane.stream, obstacle == Obstacle::full_gpu);
+    launch(step_list, test_stream.status, test_stream.stream, obstacle == Obstacle::full_gpu);
     for (int behind = 0; obstacle == Obstacle::queued_kernels && behind < 8; ++behind) {
-      launch(rig.script({}), lane.status + 1, lane.stream);
-      lane.read(lane.status + 1, rig.region(outbox));
+      launch(rig.step_list({}), test_stream.status + 1, test_stream.stream);
+      test_stream.read(test_stream.status + 1, rig.region(source_region));
     }
     if (obstacle == Obstacle::blocking_copy) {
       ucc_status_t pageable{};
-      lane.read(&pageable, rig.region(outbox));
+      test_stream.read(&pageable, rig.region(source_region));
     } else if (obstacle == Obstacle::device_sync) {
       EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
     } else if (obstacle == Obstacle::free) {
       EXPECT_EQ(cudaFree(std::exchange(spare, nullptr)), cudaSuccess);
     }
-    EXPECT_EQ(lane.finish(), UCC_OK);
+    EXPECT_EQ(test_stream.finish(), UCC_OK);
     EXPECT_EQ(cudaFree(spare), cudaSuccess);
   }
   rig.meet();
-  rig.expect_inbox(rig.rank() ^ 1, round, 0, bytes, 0);
+  rig.expect_target(rig.rank() ^ 1, round, 0, bytes, 0);
 }
 
 // With one hardware queue, all streams of a context wait behind each other.
-void transfer_despite(const std::vector<Obstacle>& obstacles, Venue venue,
+void transfer_despite(const std::vector<Obstacle>& obstacles, Platform platform,
                       const MemberOptions& options) {
   on_bare_processes(2, [&](const ucc_oob_coll_t& oob) {
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", 1);
     Member member(oob, options);
-    Rig rig(member, venue);
+    Rig rig(member, platform);
     rig.open(sizes.back(), {.timeout_seconds = 10});
     std::uint32_t round = 0;
     for (const Obstacle obstacle : obstacles) {
@@ -119,7 +120,8 @@ TEST_P(Kernels, CopiesPassAKernelThatFillsTheGpu) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Kernels,
-                         testing::Values(Venue{Hardware::gpu, false}, Venue{Hardware::gpu, true}),
+                         testing::Values(Platform{Hardware::gpu, false},
+                                         Platform{Hardware::gpu, true}),
                          name_of);
 
 }  // namespace

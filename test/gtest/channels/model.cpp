@@ -11,7 +11,7 @@ namespace {
 
 std::optional<MemoryKind> model_kind;
 
-// Makes a batch's copies last first, some polls after its start.
+// A copy queue that runs each batch in reverse order, some polls after its start.
 class LateQueue final : public proxy::CopyQueue {
  public:
   void start(std::span<const Copy> batch) override {
@@ -35,12 +35,13 @@ class LateQueue final : public proxy::CopyQueue {
   std::uint64_t ended_ = 0;
 };
 
+// Host memory that poses as a device's, with late copies.
 class ModelDevice final : public proxy::Device {
  public:
   MemoryKind kind() const override { return model_kind.value(); }
   std::string pci_address() const override { return "0000:00:00.0"; }
   MemoryKind classify(ConstBytes /*region*/) const override { return kind(); }
-  std::byte* allocate(ConstBytes contents) override { return host_->allocate(contents); }
+  std::byte* allocate(ConstBytes initial) override { return host_->allocate(initial); }
   std::byte* pin(Bytes host) override { return host.data(); }
   std::byte* map(const Descriptor& slab, std::size_t bytes) override {
     return host_->map(slab, bytes);
@@ -51,21 +52,22 @@ class ModelDevice final : public proxy::Device {
   std::unique_ptr<Device> host_ = proxy::open_host_device();
 };
 
-// Holds parcels back, and delivers them in a random order.
-class ShufflingCourier final : public Courier, Courier::Recipient {
+// A transport that delays incoming messages, and delivers them in a random order.
+class ShufflingAmTransport final : public ActiveMessageTransport, ActiveMessageTransport::Handler {
  public:
-  explicit ShufflingCourier(std::unique_ptr<Courier> inner) : inner_(std::move(inner)) {
-    inner_->deliver_to(*this);
+  explicit ShufflingAmTransport(std::unique_ptr<ActiveMessageTransport> inner)
+      : inner_(std::move(inner)) {
+    inner_->set_handler(*this);
   }
 
   std::vector<std::byte> address() const override { return inner_->address(); }
-  void deliver_to(Courier::Recipient& recipient) override { recipient_ = &recipient; }
+  void set_handler(ActiveMessageTransport::Handler& handler) override { handler_ = &handler; }
   void connect(Rank peer, ConstBytes address) override { inner_->connect(peer, address); }
-  bool reaches(Rank /*peer*/, MemoryKind /*kind*/) const override { return false; }
+  bool supports_memory(Rank /*peer*/, MemoryKind /*kind*/) const override { return false; }
   void disconnect(Rank peer) override { inner_->disconnect(peer); }
-  void send(Rank to, ConstBytes label, ConstBytes contents, MemoryKind kind,
-            Errand& errand) override {
-    inner_->send(to, label, contents, kind, errand);
+  void send(Rank to, ConstBytes header, ConstBytes payload, MemoryKind kind,
+            AmRequestStatus& request_status) override {
+    inner_->send(to, header, payload, kind, request_status);
   }
 
   bool poll() override {
@@ -79,27 +81,27 @@ class ShufflingCourier final : public Courier, Courier::Recipient {
 
  private:
   struct Held {
-    std::vector<std::byte> label;
-    std::unique_ptr<Contents> contents;
+    std::vector<std::byte> header;
+    std::unique_ptr<Payload> payload;
   };
 
   void deliver_one() {
     std::swap(held_[random_.below(held_.size())], held_.back());
-    recipient_->on_parcel(held_.back().label, std::move(held_.back().contents));
+    handler_->on_message(held_.back().header, std::move(held_.back().payload));
     held_.pop_back();
   }
-  void on_parcel(ConstBytes label, std::unique_ptr<Contents> contents) override {
-    held_.push_back({{label.begin(), label.end()}, std::move(contents)});
+  void on_message(ConstBytes header, std::unique_ptr<Payload> payload) override {
+    held_.push_back({{header.begin(), header.end()}, std::move(payload)});
   }
   void on_unreachable(Rank peer, std::string_view reason) override {
     while (!held_.empty()) {
       deliver_one();
     }
-    recipient_->on_unreachable(peer, reason);
+    handler_->on_unreachable(peer, reason);
   }
 
-  std::unique_ptr<Courier> inner_;
-  Courier::Recipient* recipient_ = nullptr;
+  std::unique_ptr<ActiveMessageTransport> inner_;
+  ActiveMessageTransport::Handler* handler_ = nullptr;
   Random random_{2};
   std::vector<Held> held_;
 };
@@ -111,10 +113,10 @@ class ModelContext final : public TransportContext {
   std::unique_ptr<proxy::Device> open_proxy_device() override {
     return std::make_unique<ModelDevice>();
   }
-  std::unique_ptr<Courier> open_courier() override {
+  std::unique_ptr<ActiveMessageTransport> open_am_transport() override {
     for (const OpenTransport& open : context_.transports()) {
       if (open.transport->name() == "ucp") {
-        return std::make_unique<ShufflingCourier>(open.context->open_courier());
+        return std::make_unique<ShufflingAmTransport>(open.context->open_am_transport());
       }
     }
     return nullptr;

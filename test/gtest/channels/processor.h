@@ -7,7 +7,7 @@
 
 namespace stretto::test {
 
-// Where a rank's threads run and its regions lie.
+// The CPU or GPU that runs a rank's threads and holds its regions.
 class Processor {
  public:
   virtual ~Processor() = default;
@@ -16,7 +16,7 @@ class Processor {
   virtual std::uint8_t* allocate(std::size_t bytes) = 0;
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
 
-  virtual ucc_status_t run(const Script& script) = 0;
+  virtual ucc_status_t run(const StepList& step_list) = 0;
   // One for each thread.
   virtual std::vector<Outcome> run(const TwoWay& work) = 0;
 };
@@ -25,8 +25,8 @@ class Processor {
 int count_gpus();
 std::unique_ptr<Processor> open_gpu(unsigned rank);
 
-// Enqueues a kernel of which one thread performs the script and stores its status, in pinned
-// memory. With `hold_gpu`, other blocks spin on all remaining SMs until then.
-void launch(const Script& script, ucc_status_t* status, void* stream, bool hold_gpu = false);
+// Enqueues a kernel in which one thread runs the steps and stores its status, in pinned memory.
+// With `hold_gpu`, other blocks spin on all remaining SMs until then.
+void launch(const StepList& step_list, ucc_status_t* status, void* stream, bool hold_gpu = false);
 
 }  // namespace stretto::test

@@ -36,7 +36,7 @@ class Cpu final : public Processor {
     std::memcpy(to, from, bytes);
   }
 
-  ucc_status_t run(const Script& script) override { return perform(script); }
+  ucc_status_t run(const StepList& step_list) override { return run_steps(step_list); }
 
   std::vector<Outcome> run(const TwoWay& work) override {
     std::vector<Outcome> outcomes(std::size_t{work.blocks} * work.block_threads);
@@ -65,17 +65,17 @@ int count_gpus() { return 0; }
 std::unique_ptr<Processor> open_gpu(unsigned /*rank*/) { return nullptr; }
 #endif
 
-Rig::Rig(Member& member, Venue venue)
+Rig::Rig(Member& member, Platform platform)
     : member_(member),
-      venue_(venue),
-      processor_(venue.hardware == Hardware::gpu ? open_gpu(member.rank())
-                                                 : std::make_unique<Cpu>()) {}
+      platform_(platform),
+      processor_(platform.hardware == Hardware::gpu ? open_gpu(member.rank())
+                                                    : std::make_unique<Cpu>()) {}
 
 ucc_status_t Rig::try_open(std::size_t bytes, stretto_channels_params_t params,
                            bool library_memory) {
   close();
   const ucc_memory_type_t memory =
-      venue_.hardware == Hardware::gpu ? UCC_MEMORY_TYPE_CUDA : UCC_MEMORY_TYPE_HOST;
+      platform_.hardware == Hardware::gpu ? UCC_MEMORY_TYPE_CUDA : UCC_MEMORY_TYPE_HOST;
   for (std::uint8_t*& region : regions_) {
     if (library_memory) {
       launch::check(
@@ -88,9 +88,10 @@ ucc_status_t Rig::try_open(std::size_t bytes, stretto_channels_params_t params,
     }
   }
   const std::array<stretto_channel_region_t, 2> regions{
-      {{regions_[outbox], bytes}, {regions_[inbox], bytes}}};
+      {{regions_[source_region], bytes}, {regions_[target_region], bytes}}};
   params.struct_size = params.struct_size != 0 ? params.struct_size : sizeof params;
-  params.mem_type = venue_.hardware == Hardware::cpu ? UCC_MEMORY_TYPE_HOST : UCC_MEMORY_TYPE_CUDA;
+  params.mem_type =
+      platform_.hardware == Hardware::cpu ? UCC_MEMORY_TYPE_HOST : UCC_MEMORY_TYPE_CUDA;
   params.num_regions = params.num_regions != 0 ? params.num_regions : regions.size();
   params.regions = params.regions != nullptr ? params.regions : regions.data();
   params.timeout_seconds = params.timeout_seconds != 0 ? params.timeout_seconds : 60;
@@ -106,19 +107,25 @@ void Rig::close() {
   EXPECT_EQ(stretto_channels_destroy(std::exchange(channels_, nullptr)), UCC_OK);
 }
 
-Script Rig::script(const std::vector<Step>& steps) const {
-  Script script{.channels = handle_};
+StepList Rig::step_list(const std::vector<Step>& steps) const {
+  StepList step_list{.channels = handle_};
   for (const Step& step : steps) {
-    script.steps[script.count++ % Script::most_steps] = step;
+    step_list.steps[step_list.count++ % StepList::most_steps] = step;
   }
-  EXPECT_LE(script.count, Script::most_steps);
-  return script;
+  EXPECT_LE(step_list.count, StepList::most_steps);
+  return step_list;
 }
 
 void Rig::exchange(std::uint32_t blocks, std::uint32_t block_threads, std::size_t slice_bytes,
                    std::uint32_t rounds) {
-  const TwoWay work{handle_, regions_[outbox], regions_[inbox], slice_bytes,
-                    blocks,  block_threads,    next_round_,     rounds};
+  const TwoWay work{handle_,
+                    regions_[source_region],
+                    regions_[target_region],
+                    slice_bytes,
+                    blocks,
+                    block_threads,
+                    next_round_,
+                    rounds};
   next_round_ += rounds;
   for (const Outcome& outcome : processor_->run(work)) {
     ASSERT_EQ(outcome.status, UCC_OK);
@@ -127,23 +134,23 @@ void Rig::exchange(std::uint32_t blocks, std::uint32_t block_threads, std::size_
   }
 }
 
-void Rig::fill_outbox(std::uint32_t round, std::uint64_t offset, std::size_t bytes) const {
+void Rig::fill_source(std::uint32_t round, std::uint64_t offset, std::size_t bytes) const {
   std::vector<std::uint8_t> data(bytes);
   for (std::size_t at = 0; at < bytes; ++at) {
     data[at] = pattern(rank(), round, offset + at);
   }
-  processor_->copy(regions_[outbox] + offset, data.data(), bytes);
+  processor_->copy(regions_[source_region] + offset, data.data(), bytes);
 }
 
-std::vector<std::uint8_t> Rig::read_inbox(std::uint64_t offset, std::size_t bytes) const {
+std::vector<std::uint8_t> Rig::read_target(std::uint64_t offset, std::size_t bytes) const {
   std::vector<std::uint8_t> data(bytes);
-  processor_->copy(data.data(), regions_[inbox] + offset, bytes);
+  processor_->copy(data.data(), regions_[target_region] + offset, bytes);
   return data;
 }
 
-void Rig::expect_inbox(Rank sender, std::uint32_t round, std::uint64_t offset, std::size_t bytes,
-                       std::uint64_t from) const {
-  const std::vector<std::uint8_t> data = read_inbox(offset, bytes);
+void Rig::expect_target(Rank sender, std::uint32_t round, std::uint64_t offset, std::size_t bytes,
+                        std::uint64_t from) const {
+  const std::vector<std::uint8_t> data = read_target(offset, bytes);
   std::size_t right = 0;
   while (right < bytes && data[right] == pattern(sender, round, from + right)) {
     ++right;
@@ -152,7 +159,7 @@ void Rig::expect_inbox(Rank sender, std::uint32_t round, std::uint64_t offset, s
 }
 
 void Rig::expect_zeros(std::uint64_t offset, std::size_t bytes) const {
-  EXPECT_TRUE(read_inbox(offset, bytes) == std::vector<std::uint8_t>(bytes)) << "at " << offset;
+  EXPECT_TRUE(read_target(offset, bytes) == std::vector<std::uint8_t>(bytes)) << "at " << offset;
 }
 
 stretto_channels_counters_t Rig::counters() const {
@@ -184,7 +191,7 @@ void WithChannels::SetUp() {
       GTEST_SKIP() << "no GPU is usable";
     }
   }
-  // Neighbours can map the model's memory only if it passes for host memory.
+  // Local peers can map the model's memory only if it poses as host memory.
   use_model(GetParam().hardware != Hardware::model ? std::nullopt
             : GetParam().across_nodes              ? std::optional(MemoryKind::cuda)
                                                    : std::optional(MemoryKind::host));
@@ -208,7 +215,7 @@ void WithChannels::on_ranks(unsigned ranks, const std::function<void(Rig&)>& bod
   });
 }
 
-std::string name_of(const testing::TestParamInfo<Venue>& info) {
+std::string name_of(const testing::TestParamInfo<Platform>& info) {
   constexpr std::array names{"cpu", "model", "gpu"};
   return fmt::format("{}_{}", names[static_cast<std::size_t>(info.param.hardware)],
                      info.param.across_nodes ? "network" : "node");

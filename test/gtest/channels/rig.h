@@ -15,16 +15,18 @@ enum class Hardware : std::uint8_t {
   gpu,
 };
 
-struct Venue {
+// The hardware and the rank placement that a test runs on.
+struct Platform {
   Hardware hardware = Hardware::cpu;
   bool across_nodes = false;
 
-  bool operator==(const Venue&) const = default;
+  bool operator==(const Platform&) const = default;
 };
 
+// One rank of a test: its channels, its two regions, and the processor that runs its threads.
 class Rig : NonMovable {
  public:
-  Rig(Member& member, Venue venue);
+  Rig(Member& member, Platform platform);
   ~Rig() { close(); }
 
   // Replaces the channels by ones with two regions of `bytes`, which start as zeros unless they are
@@ -39,15 +41,17 @@ class Rig : NonMovable {
   const std::uint8_t* region(std::uint32_t index) const { return regions_.at(index); }
   void meet() const { test::meet(member_.oob()); }
 
-  Script script(const std::vector<Step>& steps) const;
-  ucc_status_t run(const std::vector<Step>& steps) const { return processor_->run(script(steps)); }
+  StepList step_list(const std::vector<Step>& steps) const;
+  ucc_status_t run(const std::vector<Step>& steps) const {
+    return processor_->run(step_list(steps));
+  }
   void exchange(std::uint32_t blocks, std::uint32_t block_threads, std::size_t slice_bytes,
                 std::uint32_t rounds);
 
-  void fill_outbox(std::uint32_t round, std::uint64_t offset, std::size_t bytes) const;
+  void fill_source(std::uint32_t round, std::uint64_t offset, std::size_t bytes) const;
   // Expects what `sender` had at `from`.
-  void expect_inbox(Rank sender, std::uint32_t round, std::uint64_t offset, std::size_t bytes,
-                    std::uint64_t from) const;
+  void expect_target(Rank sender, std::uint32_t round, std::uint64_t offset, std::size_t bytes,
+                     std::uint64_t from) const;
   void expect_zeros(std::uint64_t offset, std::size_t bytes) const;
 
   stretto_channels_counters_t counters() const;
@@ -55,10 +59,10 @@ class Rig : NonMovable {
   std::string failure(Rank peer, ucc_status_t expected) const;
 
  private:
-  std::vector<std::uint8_t> read_inbox(std::uint64_t offset, std::size_t bytes) const;
+  std::vector<std::uint8_t> read_target(std::uint64_t offset, std::size_t bytes) const;
 
   Member& member_;
-  Venue venue_;
+  Platform platform_;
   std::unique_ptr<Processor> processor_;
   std::array<std::uint8_t*, 2> regions_{};
   stretto_channels_h channels_ = nullptr;
@@ -66,8 +70,8 @@ class Rig : NonMovable {
   std::uint32_t next_round_ = 0;
 };
 
-// Skips where the hardware or tl/ucp is missing.
-class WithChannels : public testing::TestWithParam<Venue> {
+// The fixture of the channel tests. It skips where the hardware or tl/ucp is missing.
+class WithChannels : public testing::TestWithParam<Platform> {
  protected:
   void SetUp() override;
 
@@ -77,6 +81,6 @@ class WithChannels : public testing::TestWithParam<Venue> {
   static bool on_gpu() { return GetParam().hardware == Hardware::gpu; }
 };
 
-std::string name_of(const testing::TestParamInfo<Venue>& info);
+std::string name_of(const testing::TestParamInfo<Platform>& info);
 
 }  // namespace stretto::test

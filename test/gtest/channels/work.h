@@ -7,8 +7,8 @@ namespace stretto::test {
 
 using device::Place;
 
-inline constexpr std::uint32_t outbox = 0;  // Every rig has these two regions.
-inline constexpr std::uint32_t inbox = 1;
+inline constexpr std::uint32_t source_region = 0;  // Every rig has these two regions.
+inline constexpr std::uint32_t target_region = 1;
 
 STRETTO_CHANNEL_FUNCTION std::uint8_t pattern(std::uint32_t rank, std::uint32_t round,
                                               std::uint64_t offset) {
@@ -17,8 +17,8 @@ STRETTO_CHANNEL_FUNCTION std::uint8_t pattern(std::uint32_t rank, std::uint32_t 
   return static_cast<std::uint8_t>((mixed ^ mixed >> 29) * 0xbf58476d1ce4e5b9 >> 56);
 }
 
-// One call on a channel. A put goes from the outbox to the peer's inbox, and a get from the peer's
-// outbox to the inbox.
+// One call on a channel. A put goes from the source region to the peer's target region, and a get
+// from the peer's source region to this rank's target region.
 struct Step {
   enum Verb : std::uint8_t { put, get, signal, put_with_signal, wait, poll, flush, poll_to_end };
 
@@ -28,12 +28,12 @@ struct Step {
   std::uint64_t from = 0;
   std::uint64_t to = 0;
   std::uint32_t index = 0;
-  std::uint32_t to_region = inbox;
+  std::uint32_t to_region = target_region;
   std::uint64_t times = 1;
 };
 
-STRETTO_CHANNEL_FUNCTION ucc_status_t take(const device::Channel& channel, const Step& step) {
-  const Place from{outbox, step.from};
+STRETTO_CHANNEL_FUNCTION ucc_status_t run_step(const device::Channel& channel, const Step& step) {
+  const Place from{source_region, step.from};
   const Place to{step.to_region, step.to};
   switch (step.verb) {
     case Step::put:
@@ -58,6 +58,7 @@ STRETTO_CHANNEL_FUNCTION ucc_status_t take(const device::Channel& channel, const
   }
 }
 
+// The result of one thread of a two-way exchange.
 struct Outcome {
   ucc_status_t status;  // One that was not UCC_OK, if there was any.
   std::uint32_t wrong_bytes;
@@ -65,7 +66,7 @@ struct Outcome {
 };
 
 // Steps for one thread, which stops at the first that does not return UCC_OK.
-struct Script {
+struct StepList {
   static constexpr std::uint32_t most_steps = 24;
 
   stretto_channels_device_t channels;
@@ -73,12 +74,12 @@ struct Script {
   std::uint32_t count;
 };
 
-STRETTO_CHANNEL_FUNCTION ucc_status_t perform(const Script& script) {
+STRETTO_CHANNEL_FUNCTION ucc_status_t run_steps(const StepList& step_list) {
   ucc_status_t status = UCC_OK;
-  for (std::uint32_t index = 0; index < script.count && status == UCC_OK; ++index) {
-    const Step& step = script.steps[index];
+  for (std::uint32_t index = 0; index < step_list.count && status == UCC_OK; ++index) {
+    const Step& step = step_list.steps[index];
     for (std::uint64_t time = 0; time < step.times && status == UCC_OK; ++time) {
-      status = take(device::Channel(script.channels, step.peer), step);
+      status = run_step(device::Channel(step_list.channels, step.peer), step);
     }
   }
   return status;
@@ -97,6 +98,7 @@ struct TwoWay {
   std::uint32_t rounds;
 };
 
+// One thread of that exchange.
 class TwoWayThread {
  public:
   STRETTO_CHANNEL_FUNCTION TwoWayThread(const TwoWay& work, std::uint32_t thread)
@@ -110,8 +112,8 @@ class TwoWayThread {
   STRETTO_CHANNEL_FUNCTION Outcome run(Barrier sync_block) {
     const std::uint32_t arrived = 2 * thread_;
     const std::uint32_t checked = arrived + 1;
-    const Place out{outbox, start()};
-    const Place in{inbox, start()};
+    const Place out{source_region, start()};
+    const Place in{target_region, start()};
     for (std::uint32_t round = work_.first_round; round < work_.first_round + work_.rounds;
          ++round) {
       // Some slices are full, so that their puts continue each other.
@@ -120,28 +122,28 @@ class TwoWayThread {
                                       : 1 + (thread_ * 7919 + round * 104729) % work_.slice_bytes;
       fill(round);
       if (round % 3 == 0) {
-        note(channel_.put_with_signal(in, out, bytes, arrived));
-        note(channel_.wait(arrived));
+        record_status(channel_.put_with_signal(in, out, bytes, arrived));
+        record_status(channel_.wait(arrived));
       } else if (round % 3 == 1) {  // One signal covers the puts of a whole block.
-        note(channel_.put(in, out, bytes));
+        record_status(channel_.put(in, out, bytes));
         sync_block();
         if (thread_ % work_.block_threads == 0) {
-          note(channel_.signal(arrived));
-          note(channel_.wait(arrived));
+          record_status(channel_.signal(arrived));
+          record_status(channel_.wait(arrived));
         }
         sync_block();
       } else {
-        note(channel_.signal(arrived));
-        note(channel_.wait(arrived));
-        note(channel_.get(in, out, bytes));
-        note(channel_.flush());
+        record_status(channel_.signal(arrived));
+        record_status(channel_.wait(arrived));
+        record_status(channel_.get(in, out, bytes));
+        record_status(channel_.flush());
       }
       check_and_clear(round, bytes);
-      note(channel_.signal(checked));
-      note(channel_.wait(checked));
+      record_status(channel_.signal(checked));
+      record_status(channel_.wait(checked));
 #ifdef __SANITIZE_THREAD__
       // The peer's answer shows that the source has been read, but the sanitizer sees one process.
-      note(channel_.flush());
+      record_status(channel_.flush());
 #endif
     }
     return outcome_;
@@ -150,7 +152,7 @@ class TwoWayThread {
  private:
   STRETTO_CHANNEL_FUNCTION std::uint64_t start() const { return thread_ * work_.slice_bytes; }
 
-  STRETTO_CHANNEL_FUNCTION void note(ucc_status_t status) {
+  STRETTO_CHANNEL_FUNCTION void record_status(ucc_status_t status) {
     outcome_.status = outcome_.status != UCC_OK ? outcome_.status : status;
   }
 

@@ -120,7 +120,7 @@ TEST(Footprint, SharedMemoryIsALaneEachWay) {
     std::size_t mapped = 0;
     std::ifstream maps("/proc/self/maps");
     for (std::string line; std::getline(maps, line);) {
-      if (line.find("stretto-inbox") != std::string::npos) {
+      if (line.find("stretto-queues") != std::string::npos) {
         mapped += std::stoull(line.substr(line.find('-') + 1), nullptr, 16) -
                   std::stoull(line, nullptr, 16);
       }

@@ -95,7 +95,7 @@ void on_shape(ClusterRank& self, unsigned node_size, const Ranks& sizes,
   self.meet();
 }
 
-// Even runs use RC and odd ones DC. They take turns with the other options.
+// Even runs use RC and odd ones DC. The other options alternate too.
 Cluster varied(const Ranks& sizes, unsigned run) {
   Cluster cluster{sizes,
                   {{"TL_MLX5_DC_THRESHOLD", run % 2 == 0 ? "inf" : "2"},
@@ -237,9 +237,9 @@ TEST_F(Mlx5Alltoall, RegistrationsAreKeptUntilTheirPagesGo) {
   on_cluster({{2, 2}, {{"TL_MLX5_SLOTS", "1"}}}, [&](ClusterRank& self) {
     const Subteam team(self);
     const std::size_t bytes = Alltoall::storage_bytes(4, 1000);
-    const auto map = [&](void* place) {
+    const auto map = [&](void* hint) {
       return static_cast<std::uint8_t*>(
-          mmap(place, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+          mmap(hint, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     };
     std::uint8_t* pages = map(nullptr);
     const auto cost = [&](std::size_t message, std::size_t offset) {

@@ -28,6 +28,7 @@ class ClusterTest : public ModelTest {
 // Puts this process on a model node, before it opens the library.
 void enter_node(unsigned node);
 
+// The nodes, settings and faults of one test run.
 struct Cluster {
   Ranks node_sizes;
   decltype(MemberOptions::settings) settings = {};
@@ -43,6 +44,7 @@ class ClusterRank;
 // stall or leak.
 nic_model::Report on_cluster(const Cluster& cluster, const std::function<void(ClusterRank&)>& body);
 
+// One rank of a cluster, with access to the model.
 class ClusterRank : public Member {
  public:
   ClusterRank(const ucc_oob_coll_t& oob, const MemberOptions& options, nic_model::Model& model,
@@ -75,6 +77,7 @@ class Subteam {
   ucc_team_h handle;
 };
 
+// The options of one alltoall.
 struct Variant {
   bool in_place = false;
   bool persistent = false;

@@ -50,10 +50,10 @@ std::ptrdiff_t open_descriptors() {
   return std::ranges::count_if(
       std::filesystem::directory_iterator("/proc/self/fd"), [](const auto& entry) {
         const int descriptor = std::stoi(entry.path().filename());
-        int domain = AF_UNIX;
-        socklen_t bytes = sizeof domain;
-        return getsockopt(descriptor, SOL_SOCKET, SO_DOMAIN, &domain, &bytes) == 0
-                   ? domain == AF_UNIX
+        int family = AF_UNIX;
+        socklen_t bytes = sizeof family;
+        return getsockopt(descriptor, SOL_SOCKET, SO_DOMAIN, &family, &bytes) == 0
+                   ? family == AF_UNIX
                    : errno == ENOTSOCK;
       });
 }
@@ -67,7 +67,7 @@ Cluster breaking(const Ranks& sizes, const char* dc_threshold = "inf") {
           .breaks = true};
 }
 
-// For faults of a rank, whose news must end every call, however long it takes to arrive.
+// For faults of a rank, whose control message must end every call, however late it arrives.
 Cluster with_a_faulty_rank(const Ranks& sizes) {
   Cluster cluster = breaking(sizes);
   cluster.settings.emplace_back("TL_MLX5_ERROR_DELAY", "inf");

@@ -26,7 +26,7 @@ MemberOptions shm_with(Settings settings) {
   return {settings};
 }
 
-// Lengths on both sides of a cell, of one round, of a piece, and of the longest unasked message.
+// Lengths on both sides of a cell, of one round, of a piece, and of the eager limit.
 void run_every_length(const Member& member, const Allocator& allocate = {}) {
   std::uint64_t seed = 0;
   for (const std::size_t bytes : {0, 40, 41, 5000, 8192, 8193, 32768, 32769, 300'001}) {
@@ -57,7 +57,7 @@ TEST(Shm, ResultsThatBypassTheCaches) {
   });
 }
 
-TEST(Shm, EveryLengthByEveryWay) {
+TEST(Shm, EveryLengthByEveryProtocol) {
   const std::pair<const char*, const char*> ways[] = {
       {"128k", "n"}, {"128k", "y"}, {"auto", "auto"}};
   for (const auto& [ring, single_copy] : ways) {
@@ -143,9 +143,8 @@ TEST(Shm, BlockingCallsInOneRound) {
   }
 }
 
-// The receiver asks last for what was sent first, so the lane fills with messages that nobody wants
-// yet.
-TEST(Shm, AFullLaneDoesNotBlockAnotherTeam) {
+// The receiver asks last for what was sent first, so the queue fills with unexpected messages.
+TEST(Shm, AFullQueueDoesNotBlockAnotherTeam) {
   on_processes(2, shm_with({{"TL_SHM_RING_SIZE", "128k"}}), [](Member& member) {
     ucc_team_h other = member.make_team(all_ranks_with_id(2, 1));
     if (member.rank() == 1) {
@@ -221,8 +220,8 @@ TEST(Shm, AKilledPeerIsNamedAndLeavesNoFile) {
               AllOf(HasSubstr("rank 1 ("), HasSubstr("its process has exited")));
           std::ifstream maps("/proc/self/maps");
           const std::string mapped{std::istreambuf_iterator<char>(maps), {}};
-          EXPECT_THAT(mapped,
-                      AllOf(HasSubstr("memfd:stretto-inbox"), testing::Not(HasSubstr("/dev/shm"))));
+          EXPECT_THAT(mapped, AllOf(HasSubstr("memfd:stretto-queues"),
+                                    testing::Not(HasSubstr("/dev/shm"))));
           return write(verdict[1], testing::Test::HasFailure() ? "n" : "y", 1) == 1 ? 0 : 1;
         },
         {.stop_on_failure = false, .deadline_seconds = 120});

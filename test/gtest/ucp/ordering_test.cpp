@@ -25,17 +25,17 @@ TEST(UcpOrdering, MessagesMatchAsTheyWereSentInWhateverOrderTheyArrive) {
     using Numbers = std::array<std::uint32_t, 5>;
     constexpr std::uint32_t first = 0xffff'fffe;
     Team& team = *member.team()->team();
-    Site site{.worker = Worker("", "all", TcpSends::queued),
-              .self = team.peer(0),
-              .listener = team.wire().listener};
+    WorkerState state{.worker = Worker("", "all", TcpSends::queued),
+                      .self = team.peer(0),
+                      .listener = team.wire().listener};
     Numbers sent{};
     std::iota(sent.begin(), sent.end(), first);
 
     Numbers arriving = sent;
     std::ranges::sort(arriving);
     do {
-      Connection connection(site, team.peer(0).id, first);
-      connection.introduce(team.peer(0));
+      Connection connection(state, team.peer(0).id, first);
+      connection.set_peer(team.peer(0));
       ReceivingWire wire(connection);
       Channel channel(wire, team, team.everyone());
       Numbers received{};
@@ -43,7 +43,7 @@ TEST(UcpOrdering, MessagesMatchAsTheyWereSentInWhateverOrderTheyArrive) {
       channel.receive(0, bytes_of(received[0]));
       channel.receive(0, bytes_of(received[1]));
       for (std::uint32_t number : arriving) {
-        connection.arrive({.number = number, .kind = MessageKind::whole}, bytes_of(number));
+        connection.on_message({.number = number, .kind = MessageKind::eager}, bytes_of(number));
       }
       for (std::uint32_t& late : std::span(received).subspan(2)) {
         channel.receive(0, bytes_of(late));

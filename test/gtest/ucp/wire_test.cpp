@@ -172,9 +172,9 @@ TEST_P(Ucp, CarriesEveryLengthInOrderAcrossTheCounterWrap) {
       }
     }
     // Ranks start one after another, so that messages come both before and after their receives.
-    for (unsigned turn = 0; turn < member.size(); ++turn) {
+    for (unsigned step = 0; step < member.size(); ++step) {
       for (Exchange& exchange : exchanges) {
-        turn == member.rank() ? static_cast<void>(exchange.post()) : progress(member, 100);
+        step == member.rank() ? static_cast<void>(exchange.post()) : progress(member, 100);
       }
       meet(member.oob());
     }
@@ -192,12 +192,12 @@ void expect_buffers_left_alone(Member& member, Exchange& failed) {
   meet(member.oob());
   const ucc_oob_coll_t& oob = member.oob();
   std::array<char, 2> all{};
-  void* meeting = nullptr;
-  oob.allgather(all.data(), all.data(), 1, oob.coll_info, &meeting);
-  while (oob.req_test(meeting) == UCC_INPROGRESS) {
+  void* allgather_request = nullptr;
+  oob.allgather(all.data(), all.data(), 1, oob.coll_info, &allgather_request);
+  while (oob.req_test(allgather_request) == UCC_INPROGRESS) {
     progress(member, 100);
   }
-  oob.req_free(meeting);
+  oob.req_free(allgather_request);
   EXPECT_EQ(std::ranges::count(failed.dst, 0), failed.dst.size());
 }
 
@@ -214,7 +214,7 @@ TEST_P(Ucp, ALatePeerWritesNothingAfterATimeoutAndOtherTeamsGoOn) {
       } else {
         meet(member.oob());
         exchange.post(doomed, 20);
-        // A short message had already left, and may be read before the news of the timeout.
+        // A short message had already left, and may be read before the timeout is reported.
         const ucc_status_t status = exchange.finish();
         EXPECT_TRUE(status == UCC_ERR_TIMED_OUT || (status == UCC_OK && bytes == 8)) << status;
         meet(member.oob());
@@ -229,7 +229,7 @@ TEST_P(Ucp, ALatePeerWritesNothingAfterATimeoutAndOtherTeamsGoOn) {
 const MemberOptions able_to_halt{
     {{"LOG_LEVEL", "fatal"}, {"TL_UCP_LINGER", "20ms"}, {"PEER_TIMEOUT", "inf"}}};
 
-void in_turn(const ucc_oob_coll_t& oob, const auto& action) {
+void rank_by_rank(const ucc_oob_coll_t& oob, const auto& action) {
   for (Rank rank = 0; rank < oob.n_oob_eps; ++rank) {
     meet(oob);
     if (rank == oob.oob_ep) {
@@ -238,23 +238,24 @@ void in_turn(const ucc_oob_coll_t& oob, const auto& action) {
   }
 }
 
-// Posts an exchange that is too long to get through in a few turns, and takes those in lockstep.
-Exchange start_in_lockstep(Member& member, unsigned turns, double timeout) {
+// Posts an exchange that is too long to finish in a few progress calls, and makes those in
+// lockstep.
+Exchange start_in_lockstep(Member& member, unsigned steps, double timeout) {
   EXPECT_TRUE(Exchange(member, mib).succeeds());
   Exchange exchange(member, 24 * mib);
   // If both ranks ran at once, one call of UCX could stream the whole message.
-  in_turn(member.oob(), [&] { exchange.post(nullptr, timeout); });
-  for (unsigned turn = 0; turn < turns; ++turn) {
-    in_turn(member.oob(), [&] { progress(member, 1); });
+  rank_by_rank(member.oob(), [&] { exchange.post(nullptr, timeout); });
+  for (unsigned step = 0; step < steps; ++step) {
+    rank_by_rank(member.oob(), [&] { progress(member, 1); });
   }
   meet(member.oob());
   return exchange;
 }
 
-TEST_P(Ucp, APeerThatHaltsAtAnyStageWritesNothingAfterATimeout) {
-  for (const unsigned turns : {1, 3}) {
+TEST_P(Ucp, APeerThatHaltsAtAnyPointWritesNothingAfterATimeout) {
+  for (const unsigned steps : {1, 3}) {
     on_ranks(2, able_to_halt, [&](Member& member) {
-      Exchange exchange = start_in_lockstep(member, turns, member.rank() == 0 ? 0.05 : 1);
+      Exchange exchange = start_in_lockstep(member, steps, member.rank() == 0 ? 0.05 : 1);
       if (member.rank() == 0) {
         EXPECT_EQ(exchange.finish(), UCC_ERR_TIMED_OUT);
         expect_buffers_left_alone(member, exchange);
@@ -294,7 +295,7 @@ TEST_P(Ucp, ASenderThatRunsAheadDoesNotFillItsPeersMemory) {
 
       // The credit has come back, so a short message again needs no receive in order to leave.
       ASSERT_EQ(member.run(barrier), UCC_OK);
-      in_turn(member.oob(), [&] { run_calls(calls, calls + 20); });
+      rank_by_rank(member.oob(), [&] { run_calls(calls, calls + 20); });
     });
   }
 }
@@ -305,16 +306,16 @@ TEST_P(Ucp, CancellingQueuedMessagesLeavesTheConnectionWhole) {
     ucc_team_h doomed = make_second_team(member);
     ASSERT_TRUE(Exchange(member, mib).succeeds(doomed));
     Exchange exchange(member, 24 * mib);
-    in_turn(member.oob(), [&] { exchange.post(doomed); });
-    for (int turn = 0; turn < 4; ++turn) {
-      in_turn(member.oob(), [&] { progress(member, member.rank() == 0 ? 100 : 1); });
+    rank_by_rank(member.oob(), [&] { exchange.post(doomed); });
+    for (int step = 0; step < 4; ++step) {
+      rank_by_rank(member.oob(), [&] { progress(member, member.rank() == 0 ? 100 : 1); });
     }
     meet(member.oob());
     std::vector<Exchange> later(member.rank() == 0 ? 100 : 0, Exchange(member, 7 * kib));
     std::ranges::for_each(later, [&](Exchange& it) { it.post(doomed, 0.05); });
     std::ranges::for_each(later, [](Exchange& it) { EXPECT_EQ(it.finish(), UCC_ERR_TIMED_OUT); });
     later.clear();
-    in_turn(member.oob(), [&] {
+    rank_by_rank(member.oob(), [&] {
       const ucc_status_t status = exchange.finish();
       EXPECT_TRUE(status == UCC_ERR_TIMED_OUT || (status == UCC_OK && exchange.is_right()));
     });
@@ -329,7 +330,7 @@ TEST_P(Ucp, ClosingInTheMiddleOfALongMessageIsQuiet) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
     auto member = join(oob, able_to_halt);
     Exchange exchange = start_in_lockstep(*member, 2, 0.05);
-    in_turn(oob, [&] {
+    rank_by_rank(oob, [&] {
       EXPECT_NE(exchange.finish(), UCC_OK);
       EXPECT_EQ(output_of([&] { member.reset(); }), "");
     });

@@ -59,7 +59,7 @@ void measure_pushes(const Job& job, const ChannelPair& pair, std::uint32_t threa
                               1 / row.microseconds, row.choice));
 }
 
-// Puts of one size, and beside them the plainest way to move as many bytes over the same route.
+// Measures puts of one size, and as a baseline the plainest way to move as many bytes on the route.
 class Puts {
  public:
   static constexpr std::uint64_t window_bytes = 64 * mib;
@@ -143,8 +143,8 @@ class Puts {
 
   double time_copies() const {
     const double start = now();
-    for (std::uint64_t turn = 0; turn < count_ && job_.rank() == 0; ++turn) {
-      const std::uint64_t offset = turn % work_.slots * work_.slot_stride;
+    for (std::uint64_t iteration = 0; iteration < count_ && job_.rank() == 0; ++iteration) {
+      const std::uint64_t offset = iteration % work_.slots * work_.slot_stride;
       std::byte* const to = pair_.target().data() + offset;
       const std::byte* const from = pair_.source().data() + offset;
       if (job_.options().on_gpu()) {
@@ -164,14 +164,14 @@ class Puts {
     std::vector<std::byte> memory(work_.slots * work_.slot_stride, poison);
     job_.meet();
     const double start = now();
-    for (std::uint64_t turn = 0; turn < count_; ++turn) {
+    for (std::uint64_t iteration = 0; iteration < count_; ++iteration) {
       ucc_coll_args_t args{.coll_type = UCC_COLL_TYPE_BCAST};
-      args.src.info = {&memory[turn % work_.slots * work_.slot_stride], work_.bytes, UCC_DT_UINT8,
-                       UCC_MEMORY_TYPE_HOST};
+      args.src.info = {&memory[iteration % work_.slots * work_.slot_stride], work_.bytes,
+                       UCC_DT_UINT8, UCC_MEMORY_TYPE_HOST};
       launch::check(ucc_collective_init(&args, &open.emplace_back(), job_.member().team()),
                     "making a plain message");
       launch::check(ucc_collective_post(open.back()), "sending a plain message");
-      for (; open.size() > (turn + 1 < count_ ? most_open - 1 : 0); open.pop_front()) {
+      for (; open.size() > (iteration + 1 < count_ ? most_open - 1 : 0); open.pop_front()) {
         launch::check(job_.member().wait(open.front()), "sending a plain message");
         ucc_collective_finalize(open.front());
       }
@@ -186,6 +186,7 @@ class Puts {
   std::uint64_t count_;
 };
 
+// The operations channel_push and channel_put.
 class ChannelFamily final : public Family {
  public:
   std::vector<std::string> operations() const override { return {"channel_push", "channel_put"}; }

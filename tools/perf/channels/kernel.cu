@@ -3,19 +3,19 @@
 namespace stretto::perf {
 namespace {
 
-__global__ void run_laps(const __grid_constant__ ChannelWork work, ChannelLap* laps) {
+__global__ void run_timed_threads(const __grid_constant__ ChannelWork work, ThreadTiming* timings) {
   const std::uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x;
   if (thread < work.threads) {
-    laps[thread] = run_lap(work);
+    timings[thread] = run_timed(work);
   }
 }
 
 }  // namespace
 
-void launch_laps(const ChannelWork& work, ChannelLap* laps, void* stream) {
+void launch_timed_threads(const ChannelWork& work, ThreadTiming* timings, void* stream) {
   constexpr std::uint32_t block_threads = 128;
   const std::uint32_t blocks = (work.threads + block_threads - 1) / block_threads;
-  run_laps<<<blocks, block_threads, 0, static_cast<cudaStream_t>(stream)>>>(work, laps);
+  run_timed_threads<<<blocks, block_threads, 0, static_cast<cudaStream_t>(stream)>>>(work, timings);
 }
 
 }  // namespace stretto::perf

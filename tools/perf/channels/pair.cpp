@@ -23,39 +23,39 @@ ChannelPair::ChannelPair(const Job& job, std::size_t region_bytes, std::uint32_t
                 "opening channels");
 }
 
-std::vector<ChannelLap> ChannelPair::run(const ChannelWork& work) const {
+std::vector<ThreadTiming> ChannelPair::run(const ChannelWork& work) const {
 #ifdef HAVE_CUDA
   if (job_.options().on_gpu()) {
-    const Buffer laps(job_, work.threads * sizeof(ChannelLap), false);
-    laps.write(std::vector(work.threads, ChannelLap{.status = UCC_ERR_NO_RESOURCE}));
-    launch_laps(work, laps.data<ChannelLap>(), job_.stream());
+    const Buffer timings(job_, work.threads * sizeof(ThreadTiming), false);
+    timings.write(std::vector(work.threads, ThreadTiming{.status = UCC_ERR_NO_RESOURCE}));
+    launch_timed_threads(work, timings.data<ThreadTiming>(), job_.stream());
     job_.synchronize();
-    return laps.contents<ChannelLap>();
+    return timings.contents<ThreadTiming>();
   }
 #endif
-  std::vector<ChannelLap> laps(work.threads);
+  std::vector<ThreadTiming> timings(work.threads);
   std::vector<std::jthread> threads;
-  threads.reserve(laps.size());
-  for (ChannelLap& lap : laps) {
-    threads.emplace_back([&] { lap = run_lap(work); });
+  threads.reserve(timings.size());
+  for (ThreadTiming& timing : timings) {
+    threads.emplace_back([&] { timing = run_timed(work); });
   }
   threads.clear();
-  return laps;
+  return timings;
 }
 
 double ChannelPair::time(ChannelWork work) const {
   work.peer = job_.rank() ^ 1;
   launch::check(stretto_channels_device_handle(channels_, &work.channels), "reading the channels");
-  const std::vector<ChannelLap> laps = run(work);
-  for (const ChannelLap& lap : laps) {
-    if (lap.status == UCC_ERR_NOT_FOUND) {
+  const std::vector<ThreadTiming> timings = run(work);
+  for (const ThreadTiming& timing : timings) {
+    if (timing.status == UCC_ERR_NOT_FOUND) {
       fail(UCC_ERR_NO_MESSAGE, "wrong result: {} signals were sent, but not as many came",
            work.count);
     }
-    launch::check(lap.status, "using a channel");
+    launch::check(timing.status, "using a channel");
   }
-  const std::uint64_t start = std::ranges::min(laps, {}, &ChannelLap::start).start;
-  const std::uint64_t end = std::ranges::max(laps, {}, &ChannelLap::end).end;
+  const std::uint64_t start = std::ranges::min(timings, {}, &ThreadTiming::start).start;
+  const std::uint64_t end = std::ranges::max(timings, {}, &ThreadTiming::end).end;
   return static_cast<double>(end - start) / 1e3;
 }
 

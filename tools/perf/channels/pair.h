@@ -22,7 +22,7 @@ class ChannelPair : NonMovable {
   bool uses_network() const;
 
  private:
-  std::vector<ChannelLap> run(const ChannelWork& work) const;
+  std::vector<ThreadTiming> run(const ChannelWork& work) const;
 
   const Job& job_;
   Buffer source_;

@@ -5,13 +5,14 @@
 
 namespace stretto::perf {
 
+// The parameters of one timed run.
 struct ChannelWork {
   enum class Kind : std::uint8_t {
     signals,  // Pushes `count` signals, and flushes.
     receive,  // Consumes `count` signals, and expects no more.
     ping,     // With the peer's `pong`, makes `count` round trips.
     pong,
-    stream,  // Puts to the slots in turn, and flushes.
+    stream,  // Puts to each slot in rotation, and flushes.
   };
 
   stretto_channels_device_t channels;
@@ -24,8 +25,8 @@ struct ChannelWork {
   std::uint64_t slot_stride = 0;
 };
 
-// One thread's. The times are nanoseconds on the clock of its processor.
-struct ChannelLap {
+// The timing of one thread, in nanoseconds on the clock of its processor.
+struct ThreadTiming {
   std::uint64_t start;
   std::uint64_t end;
   ucc_status_t status;
@@ -34,9 +35,9 @@ struct ChannelLap {
 inline constexpr std::uint32_t source_region = 0;
 inline constexpr std::uint32_t target_region = 1;
 
-STRETTO_CHANNEL_FUNCTION ucc_status_t take_turn(const ChannelWork& work,
-                                                const device::Channel& channel,
-                                                std::uint64_t offset) {
+STRETTO_CHANNEL_FUNCTION ucc_status_t run_iteration(const ChannelWork& work,
+                                                    const device::Channel& channel,
+                                                    std::uint64_t offset) {
   const device::Place to{target_region, offset};
   const device::Place from{source_region, offset};
   switch (work.kind) {
@@ -55,27 +56,28 @@ STRETTO_CHANNEL_FUNCTION ucc_status_t take_turn(const ChannelWork& work,
   }
 }
 
-STRETTO_CHANNEL_FUNCTION ChannelLap run_lap(const ChannelWork& work) {
+STRETTO_CHANNEL_FUNCTION ThreadTiming run_timed(const ChannelWork& work) {
   const device::Channel channel(work.channels, work.peer);
   // An untimed flush wakes the proxies, which sleep between rounds.
   const ucc_status_t woken = channel.flush();
-  ChannelLap lap{fifo::nanoseconds(), 0, woken};
+  ThreadTiming timing{fifo::nanoseconds(), 0, woken};
   if (work.kind == ChannelWork::Kind::receive) {
     const bool exact = channel.poll(0, work.count) == UCC_OK && channel.poll() == UCC_INPROGRESS;
-    lap.status = exact ? UCC_OK : UCC_ERR_NOT_FOUND;
-    return lap;
+    timing.status = exact ? UCC_OK : UCC_ERR_NOT_FOUND;
+    return timing;
   }
   std::uint64_t slot = 0;
-  for (std::uint64_t turn = 0; turn < work.count && lap.status == UCC_OK; ++turn) {
-    lap.status = take_turn(work, channel, slot * work.slot_stride);
+  for (std::uint64_t iteration = 0; iteration < work.count && timing.status == UCC_OK;
+       ++iteration) {
+    timing.status = run_iteration(work, channel, slot * work.slot_stride);
     slot = slot + 1 == work.slots ? 0 : slot + 1;
   }
-  lap.status = lap.status == UCC_OK ? channel.flush() : lap.status;
-  lap.end = fifo::nanoseconds();
-  return lap;
+  timing.status = timing.status == UCC_OK ? channel.flush() : timing.status;
+  timing.end = fifo::nanoseconds();
+  return timing;
 }
 
-// Enqueues a kernel that stores a lap for each thread. Only builds with CUDA have it.
-void launch_laps(const ChannelWork& work, ChannelLap* laps, void* stream);
+// Enqueues a kernel that stores a timing for each thread. Only builds with CUDA have it.
+void launch_timed_threads(const ChannelWork& work, ThreadTiming* timings, void* stream);
 
 }  // namespace stretto::perf

@@ -4,15 +4,15 @@
 
 namespace stretto::hier {
 
-Steps allgather_gab(Tiers& tiers, const Call& call) {
+Steps allgather_gab(Levels& levels, const Call& call) {
   // Ranks may lay out an allgatherv differently, and must still agree on the number of rounds.
-  Packing packing(tiers, call.dst, 1, /*may_alias=*/call.op == Op::allgather);
-  while (packing.advance()) {
-    co_await tiers.node.gather(packing.slice_of(call.src.whole()), packing.by_neighbour());
-    if (tiers.hierarchy.is_leader()) {
-      co_await tiers.rail.allgather(packing.by_node());
+  Packing packing(levels, call.dst, 1, /*may_alias=*/call.op == Op::allgather);
+  while (packing.next_round()) {
+    co_await levels.node.gather(packing.slice_of(call.src.whole()), packing.by_local_rank());
+    if (levels.hierarchy.is_leader()) {
+      co_await levels.rail.allgather(packing.by_node());
     }
-    co_await tiers.node.bcast(packing.all());
+    co_await levels.node.bcast(packing.all());
     packing.unpack();
   }
 }

@@ -3,14 +3,14 @@
 
 namespace stretto::hier {
 
-Steps allreduce_rab(Tiers& tiers, const Call& call) {
+Steps allreduce_rab(Levels& levels, const Call& call) {
   const Bytes result = call.dst.whole();
-  co_await tiers.node.reduce(call.src.whole(), result);
-  if (tiers.hierarchy.is_leader()) {
-    co_await tiers.rail.allreduce(result);
-    tiers.finish_average(call, result);
+  co_await levels.node.reduce(call.src.whole(), result);
+  if (levels.hierarchy.is_leader()) {
+    co_await levels.rail.allreduce(result);
+    levels.finish_average(call, result);
   }
-  co_await tiers.node.bcast(result);
+  co_await levels.node.bcast(result);
 }
 
 }  // namespace stretto::hier

@@ -1,32 +1,32 @@
-// Blocks take one of three routes. Inside a node they stay there. Between nodes, short ones are
-// bundled by the leaders, and long ones go straight to their ranks. It serves alltoallv too.
+// Blocks take one of three paths. Intranode blocks use the node's sub-team. Short internode blocks
+// are aggregated by the leaders, and long ones go directly to their ranks. It serves alltoallv too.
+#include "components/tl/hier/aggregation.h"
 #include "components/tl/hier/algorithms.h"
-#include "components/tl/hier/bundles.h"
 #include "components/tl/hier/packing.h"
 #include "memory/copy.h"
 
 namespace stretto::hier {
 namespace {
 
-Steps exchange_inside_node(Tiers& tiers, const Call& call) {
-  const auto blocks_of_neighbours = [&](const Buffer& blocks) {
-    const std::span<Bytes> picked = tiers.channel.scratch_array<Bytes>(tiers.node.size());
+Steps exchange_inside_node(Levels& levels, const Call& call) {
+  const auto blocks_of_node = [&](const Buffer& blocks) {
+    const std::span<Bytes> picked = levels.channel.scratch_array<Bytes>(levels.node.size());
     for (Rank index = 0; index < picked.size(); ++index) {
-      picked[index] = blocks.block(tiers.hierarchy.neighbours.ranks[index]);
+      picked[index] = blocks.block(levels.hierarchy.node_team.ranks[index]);
     }
     return Blocks(picked);
   };
-  const Blocks src = blocks_of_neighbours(call.src);
-  return tiers.node.alltoall(src, call.in_place ? src : blocks_of_neighbours(call.dst),
-                             call.op == Op::alltoall && tiers.hierarchy.is_in_node_order);
+  const Blocks src = blocks_of_node(call.src);
+  return levels.node.alltoall(src, call.in_place ? src : blocks_of_node(call.dst),
+                              call.op == Op::alltoall && levels.hierarchy.is_in_node_order);
 }
 
-// Ranks meet in pairs, and long blocks go in pieces, so that a rank that is in place needs room for
-// only one piece. Any other rank starts all of its transfers at once.
-Steps exchange_long_blocks(Tiers& tiers, const Call& call) {
-  const Hierarchy& hierarchy = tiers.hierarchy;
-  Channel& channel = tiers.channel;
-  const std::size_t limit = bundle_limit(hierarchy);
+// A pairwise exchange. Long blocks go in pieces, so that an in-place call needs scratch for only
+// one piece. Any other call starts all of its transfers at once.
+Steps exchange_long_blocks(Levels& levels, const Call& call) {
+  const Hierarchy& hierarchy = levels.hierarchy;
+  Channel& channel = levels.channel;
+  const std::size_t limit = aggregation_limit(hierarchy);
   const std::size_t piece_bytes = hierarchy.limits.scratch_bytes;
   const auto if_long = [&](Bytes block) { return block.size() > limit ? block : Bytes(); };
   const auto next_piece = [&](Bytes& rest) {
@@ -59,16 +59,16 @@ Steps exchange_long_blocks(Tiers& tiers, const Call& call) {
   co_await channel.wait();
 }
 
-Steps exchange_through_node(Tiers& tiers, const Call& call) {
-  co_await exchange_bundles(tiers, call);
-  co_await exchange_inside_node(tiers, call);
+Steps exchange_through_node(Levels& levels, const Call& call) {
+  co_await exchange_aggregated(levels, call);
+  co_await exchange_inside_node(levels, call);
 }
 
 }  // namespace
 
-Steps alltoall_node_split(Tiers& tiers, const Call& call) {
-  Steps direct = exchange_long_blocks(tiers, call);
-  Steps local = exchange_through_node(tiers, call);
+Steps alltoall_node_split(Levels& levels, const Call& call) {
+  Steps direct = exchange_long_blocks(levels, call);
+  Steps local = exchange_through_node(levels, call);
   co_await Until([&] {
     const bool direct_ended = direct.advance();
     return local.advance() && direct_ended;

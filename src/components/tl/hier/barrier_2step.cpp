@@ -3,12 +3,12 @@
 
 namespace stretto::hier {
 
-Steps barrier_2step(Tiers& tiers, const Call& /*call*/) {
-  co_await tiers.node.fanin();
-  if (tiers.hierarchy.is_leader()) {
-    co_await tiers.rail.barrier();
+Steps barrier_2step(Levels& levels, const Call& /*call*/) {
+  co_await levels.node.fanin();
+  if (levels.hierarchy.is_leader()) {
+    co_await levels.rail.barrier();
   }
-  co_await tiers.node.fanout();
+  co_await levels.node.fanout();
 }
 
 }  // namespace stretto::hier

@@ -4,8 +4,8 @@
 
 namespace stretto::hier {
 
-// A call on device memory: kernels inside the node, and staged steps between nodes. On a stream,
-// post enqueues all of them. A plain post runs one after the other.
+// A hierarchical collective on device memory: kernels inside the node, and host-staged steps
+// between nodes. A post on a stream enqueues all steps. Any other post runs them one by one.
 class DeviceTask final : public Task {
  public:
   DeviceTask(Hierarchy& hierarchy, Call& call, HierBody body);
@@ -18,13 +18,13 @@ class DeviceTask final : public Task {
 
  private:
   Steps run() override;
-  Steps run_on_stream(std::uint64_t turn);
-  Steps run_plainly(std::uint64_t turn);
-  Steps await_turn(std::uint64_t turn);
+  Steps run_on_stream(std::uint64_t run_number);
+  Steps run_without_stream(std::uint64_t run_number);
+  Steps await_earlier_runs(std::uint64_t run_number);
   bool may_touch(const Task& step) const;
 
   Hierarchy& hierarchy_;
-  Script script_;
+  Schedule schedule_;
 };
 
 }  // namespace stretto::hier

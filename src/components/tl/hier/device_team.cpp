@@ -45,7 +45,7 @@ void DeviceTeam::set_up(const Call& call) {
 // Without a GPU transport inside the nodes every step would be staged, which costs more than
 // staging the call once.
 bool DeviceTeam::node_runs_on_device(const Call& call) {
-  Team& node = *hierarchy_->neighbours.team;
+  Team& node = *hierarchy_->node_team.team;
   if (node.staging_selector() == nullptr) {
     return false;
   }

@@ -4,13 +4,13 @@
 
 namespace stretto::hier {
 
-// tl/hier's side of a team for calls on device memory. Their steps start during post, ahead of
-// earlier host calls' steps, and so need sub-teams of their own.
+// A team's side of tl/hier for device memory. These calls start their steps during post, ahead of
+// the steps of earlier host calls, so they need sub-teams of their own.
 class DeviceTeam : NonMovable {
  public:
   explicit DeviceTeam(const Hierarchy& host) : host_(host) {}
 
-  // The first call that it could take blocks, until all ranks have made theirs.
+  // The first eligible call blocks until all ranks have made theirs.
   bool supports(const Call& call);
   std::unique_ptr<Task> make_task(Call& call, HierBody body);
 

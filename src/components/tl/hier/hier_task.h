@@ -4,22 +4,23 @@
 
 namespace stretto::hier {
 
-// What a hierarchical algorithm works with.
-struct Tiers {
+// The two levels, node and rail, on which a hierarchical algorithm runs its steps.
+struct Levels {
   const Hierarchy& hierarchy;
   Level node;
   Level rail;
   Channel channel;  // To any rank of the team. It also holds the scratch.
-  Script* script = nullptr;
+  Schedule* schedule = nullptr;
 
-  // Memory on the device that holds `sample`, for the steps of the script.
+  // Allocates scratch for the schedule's steps, on the device that holds `sample`.
   Bytes device_scratch(const void* sample, std::size_t bytes) const;
   // Turns a sum over all ranks into the call's result.
   void finish_average(const Call& call, Bytes sum) const;
 };
 
-using HierBody = Steps (*)(Tiers& tiers, const Call& call);
+using HierBody = Steps (*)(Levels& levels, const Call& call);
 
+// A hierarchical collective on host memory.
 class HierTask final : public Task {
  public:
   HierTask(Hierarchy& hierarchy, Call& call, HierBody body);
@@ -32,7 +33,7 @@ class HierTask final : public Task {
 
   Hierarchy& hierarchy_;
   HierBody body_;
-  Tiers tiers_;
+  Levels levels_;
 };
 
 }  // namespace stretto::hier

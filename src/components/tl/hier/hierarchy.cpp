@@ -19,12 +19,12 @@ Hierarchy::Hierarchy(Team& team, const Limits& limits)
       nodes(team.nodes()),
       limits(limits),
       node(nodes.group_of(team.rank())),
-      index(nodes.index_in_group(team.rank())),
+      local_rank(nodes.index_in_group(team.rank())),
       has_equal_nodes(hier::has_equal_nodes(team.shape())) {
-  neighbours.ranks.assign(nodes.members(node).begin(), nodes.members(node).end());
+  node_team.ranks.assign(nodes.members(node).begin(), nodes.members(node).end());
   if (is_leader() || has_equal_nodes) {
     for (Rank other = 0; other < nodes.count(); ++other) {
-      rail.ranks.push_back(nodes.members(other)[index]);
+      rail.ranks.push_back(nodes.members(other)[local_rank]);
     }
   }
   for (Rank rank = 1; rank < team.size(); ++rank) {
@@ -36,11 +36,11 @@ Steps Hierarchy::form(std::string_view purpose) {
   // The rail's other ranks count on this one even if its node has failed to form.
   std::exception_ptr node_failure;
   try {
-    co_await form_sub_team(neighbours, team, hash_of(team.key(), purpose, "node", node));
+    co_await form_sub_team(node_team, team, hash_of(team.key(), purpose, "node", node));
   } catch (const Error&) {
     node_failure = std::current_exception();
   }
-  co_await form_sub_team(rail, team, hash_of(team.key(), purpose, "rail", index));
+  co_await form_sub_team(rail, team, hash_of(team.key(), purpose, "rail", local_rank));
   if (node_failure) {
     std::rethrow_exception(node_failure);
   }

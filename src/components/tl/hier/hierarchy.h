@@ -6,42 +6,43 @@
 
 namespace stretto::hier {
 
+// The transport's size settings.
 struct Limits {
   std::size_t scratch_bytes;
-  std::size_t bundle_bytes;
+  std::size_t aggregation_bytes;
 };
 
-// Some ranks of a team.
+// A subset of a team's ranks, and the team that they form.
 struct SubTeam {
   std::vector<Rank> ranks;
   std::optional<Team> team;  // Absent if this rank is alone.
 };
 
-// One rank's view of a team that spans nodes.
+// One rank's node and rail sub-teams, in a team that spans nodes.
 //
-// The ranks with one index in their nodes form a rail, so a rank's number on its rail is its
-// node's. Rail 0 holds the leaders. The other rails exist only if all nodes are equally large.
+// The ranks with the same local rank form a rail, so a rank's number on its rail is that of its
+// node. Rail 0 holds the leaders. The other rails exist only if all nodes have equal sizes.
 struct Hierarchy : NonMovable {
   Hierarchy(Team& team, const Limits& limits);
 
   // Hierarchies of one team need different purposes.
   Steps form(std::string_view purpose);
 
-  bool is_leader() const { return index == 0; }
+  bool is_leader() const { return local_rank == 0; }
 
   Team& team;
   const Grouping& nodes;
   Limits limits;
-  Rank node;   // This rank's.
-  Rank index;  // This rank's, in its node.
+  Rank node;  // This rank's.
+  Rank local_rank;
   bool has_equal_nodes;
   bool is_in_node_order = true;  // Whether every node's ranks are consecutive.
-  SubTeam neighbours;
+  SubTeam node_team;
   SubTeam rail;
 
-  // Runs take turns in the order of their posts, so that all ranks start sub-calls in one order.
-  std::uint64_t turns_given = 0;
-  std::uint64_t turns_ended = 0;
+  // Runs execute in post order, so that all ranks start their sub-collectives in the same order.
+  std::uint64_t runs_started = 0;
+  std::uint64_t runs_completed = 0;
 };
 
 inline bool has_equal_nodes(const TeamShape& shape) {

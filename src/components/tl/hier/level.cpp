@@ -24,7 +24,7 @@ Buffer irregular(Blocks blocks, Bytes whole = {}) {
   return Buffer(std::move(copied), whole);
 }
 
-// The whole of any collective among one rank.
+// Any collective on a single rank.
 Steps move_locally(Bytes to, ConstBytes from) {
   copy(to, from);
   return {};
@@ -120,8 +120,8 @@ Steps Level::alltoall(Blocks src, Blocks dst, bool is_regular) {
 
 Reduction Level::partial_reduction() const {
   const Reduction& whole = outer_.reduction;
-  return whole.op() == UCC_OP_AVG && script_ == nullptr ? Reduction(whole.type(), UCC_OP_SUM)
-                                                        : whole;
+  return whole.op() == UCC_OP_AVG && schedule_ == nullptr ? Reduction(whole.type(), UCC_OP_SUM)
+                                                          : whole;
 }
 
 Steps Level::start(Call&& call) {
@@ -133,11 +133,11 @@ Steps Level::start(Call&& call) {
   call.domain = outer_.domain;
   call.init_number = outer_sequence_;
   seal_collective(call);
-  // Different outer calls can have a step in common, and must still not be taken for each other.
+  // Different outer calls can have an identical step, and must still be told apart.
   call.signature = static_cast<std::uint32_t>(mix(call.signature, outer_signature_));
-  if (script_ != nullptr) {
+  if (schedule_ != nullptr) {
     call.timeout_seconds = outer_.timeout_seconds;
-    script_->steps.push_back({sub_team_.team->make_task(std::move(call)), &sub_team_});
+    schedule_->steps.push_back({sub_team_.team->make_task(std::move(call)), &sub_team_});
     return {};
   }
   step_ = sub_team_.team->make_task(std::move(call));

@@ -8,8 +8,8 @@ namespace stretto::hier {
 // A block for each rank of a level.
 using Blocks = std::span<const Bytes>;
 
-// The steps of a call on device memory. They are made beforehand, so that one post can enqueue all.
-struct Script {
+// The steps of a call on device memory. They are built at init, so that one post can enqueue all.
+struct Schedule {
   struct Step {
     std::unique_ptr<Task> task;
     const SubTeam* sub_team;
@@ -19,18 +19,22 @@ struct Script {
   std::vector<Step> steps;
 };
 
-// The collectives of a sub-team, as steps of one outer call. Each goes through the sub-team's own
-// selection, so a node uses shared memory and a rail the network. Await one before starting the
-// next. Buffers that coincide make a step in place, and an average is only summed.
+// One level of the hierarchy: the collectives of a sub-team, as steps of an outer call. Each goes
+// through the sub-team's own selection, so a node uses shared memory and a rail the network. Await
+// one before starting the next. Identical buffers make a step in place, and an average is only
+// summed.
 //
-// With a `script` the steps are only made and appended to it, and on device memory each level
+// With a `schedule` the steps are only built and appended to it, and on device memory each level
 // takes its own average.
 class Level {
  public:
-  Level(SubTeam& sub_team, const Call& outer, Script* script = nullptr)
-      : sub_team_(sub_team), outer_(outer), script_(script), outer_signature_(outer.signature) {}
+  Level(SubTeam& sub_team, const Call& outer, Schedule* schedule = nullptr)
+      : sub_team_(sub_team),
+        outer_(outer),
+        schedule_(schedule),
+        outer_signature_(outer.signature) {}
 
-  // Makes the next steps cover the team's earlier calls, as the outer run's own messages do.
+  // Gives the next steps the outer run's call-history hash, as its own messages have.
   void begin(const Envelope& outer) {
     outer_signature_ = outer.signature;
     outer_sequence_ = outer.sequence;
@@ -71,7 +75,7 @@ class Level {
 
   SubTeam& sub_team_;
   const Call& outer_;
-  Script* script_;
+  Schedule* schedule_;
   std::uint32_t outer_signature_;
   std::uint32_t outer_sequence_ = 0;
   std::unique_ptr<Task> step_;

@@ -4,13 +4,13 @@
 
 namespace stretto::hier {
 
-Packing::Packing(Tiers& tiers, const Buffer& blocks, std::size_t unit, bool may_alias)
-    : hierarchy_(tiers.hierarchy),
+Packing::Packing(Levels& levels, const Buffer& blocks, std::size_t unit, bool may_alias)
+    : hierarchy_(levels.hierarchy),
       blocks_(blocks),
       unit_(unit),
-      by_rank_(tiers.channel.scratch_array<Bytes>(hierarchy_.team.size())),
-      by_node_(tiers.channel.scratch_array<Bytes>(hierarchy_.nodes.count())),
-      by_neighbour_(tiers.channel.scratch_array<Bytes>(tiers.node.size())) {
+      by_rank_(levels.channel.scratch_array<Bytes>(hierarchy_.team.size())),
+      by_node_(levels.channel.scratch_array<Bytes>(hierarchy_.nodes.count())),
+      by_local_rank_(levels.channel.scratch_array<Bytes>(levels.node.size())) {
   if (may_alias && hierarchy_.is_in_node_order) {
     all_ = blocks.whole();
     return;
@@ -23,10 +23,10 @@ Packing::Packing(Tiers& tiers, const Buffer& blocks, std::size_t unit, bool may_
     return bytes;
   };
   rounds_ = rounds_for(bytes_in_first_of(1), hierarchy_.limits);
-  all_ = tiers.channel.scratch(bytes_in_first_of(rounds_));
+  all_ = levels.channel.scratch(bytes_in_first_of(rounds_));
 }
 
-bool Packing::advance() {
+bool Packing::next_round() {
   if (rounds_begun_++ == rounds_) {
     return false;
   }
@@ -40,8 +40,8 @@ bool Packing::advance() {
     by_node_[node] = {node_start, end};
   }
   all_ = {all_.data(), end};
-  for (Rank index = 0; index < by_neighbour_.size(); ++index) {
-    by_neighbour_[index] = by_rank_[hierarchy_.neighbours.ranks[index]];
+  for (Rank index = 0; index < by_local_rank_.size(); ++index) {
+    by_local_rank_[index] = by_rank_[hierarchy_.node_team.ranks[index]];
   }
   return true;
 }

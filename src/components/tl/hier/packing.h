@@ -21,22 +21,22 @@ inline std::size_t rounds_for(std::size_t bytes, const Limits& limits) {
   return std::max<std::size_t>(1, divide_up(bytes, limits.scratch_bytes));
 }
 
-// A slice of every rank's block, laid out node by node, whatever the order of ranks. Each round has
-// the next slice of all blocks, so every node has work in every round.
+// A scratch buffer with one slice of every rank's block, grouped by node whatever the rank order.
+// Each round packs the next slice of all blocks, so every node has work in every round.
 class Packing {
  public:
-  // With `may_alias` the blocks themselves serve, in one round, if they lie in that order already.
-  Packing(Tiers& tiers, const Buffer& blocks, std::size_t unit, bool may_alias);
+  // With `may_alias`, blocks that are already in node order are used in place, in one round.
+  Packing(Levels& levels, const Buffer& blocks, std::size_t unit, bool may_alias);
 
   // Moves on to the first or next round. Returns false after the last.
-  bool advance();
+  bool next_round();
 
   // This round's part of a rank's block.
   Bytes slice_of(Bytes block) const { return slice(block, rounds_begun_ - 1, rounds_, unit_); }
 
   Bytes all() const { return all_; }
   Blocks by_node() const { return by_node_; }
-  Blocks by_neighbour() const { return by_neighbour_; }
+  Blocks by_local_rank() const { return by_local_rank_; }
 
   void pack() const;
   void unpack() const;
@@ -50,7 +50,7 @@ class Packing {
   Bytes all_;
   std::span<Bytes> by_rank_;
   std::span<Bytes> by_node_;
-  std::span<Bytes> by_neighbour_;
+  std::span<Bytes> by_local_rank_;
 };
 
 }  // namespace stretto::hier

@@ -5,33 +5,33 @@
 
 namespace stretto::hier {
 
-Steps reduce_2step(Tiers& tiers, const Call& call) {
-  const Hierarchy& hierarchy = tiers.hierarchy;
+Steps reduce_2step(Levels& levels, const Call& call) {
+  const Hierarchy& hierarchy = levels.hierarchy;
   const Rank root_node = hierarchy.nodes.group_of(call.root);
-  const Rank root_index = hierarchy.nodes.index_in_group(call.root);
+  const Rank root_local_rank = hierarchy.nodes.index_in_group(call.root);
   const bool is_root = call.group.rank == call.root;
   const std::size_t unit = call.reduction.element_bytes();
   const std::size_t rounds = rounds_for(call.src.size(), hierarchy.limits);
   const bool needs_scratch = hierarchy.is_leader() && !is_root;
   const Bytes scratch =
-      tiers.channel.scratch(needs_scratch ? slice(call.src.whole(), 0, rounds, unit).size() : 0);
+      levels.channel.scratch(needs_scratch ? slice(call.src.whole(), 0, rounds, unit).size() : 0);
 
   for (std::size_t round = 0; round < rounds; ++round) {
     const Bytes mine = slice(call.src.whole(), round, rounds, unit);
     const Bytes result = is_root ? slice(call.dst.whole(), round, rounds, unit) : Bytes();
     const Bytes partial = needs_scratch ? scratch.first(mine.size()) : result;
     if (hierarchy.node != root_node) {
-      co_await tiers.node.reduce(mine, partial);
+      co_await levels.node.reduce(mine, partial);
       if (hierarchy.is_leader()) {
-        co_await tiers.rail.reduce(partial, Bytes(), root_node);
+        co_await levels.rail.reduce(partial, Bytes(), root_node);
       }
     } else if (hierarchy.is_leader()) {
-      co_await tiers.rail.reduce(mine, partial, root_node);
-      co_await tiers.node.reduce(partial, result, root_index);
+      co_await levels.rail.reduce(mine, partial, root_node);
+      co_await levels.node.reduce(partial, result, root_local_rank);
     } else {
-      co_await tiers.node.reduce(mine, result, root_index);
+      co_await levels.node.reduce(mine, result, root_local_rank);
     }
-    tiers.finish_average(call, result);
+    levels.finish_average(call, result);
   }
 }
 

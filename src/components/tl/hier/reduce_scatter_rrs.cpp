@@ -5,18 +5,18 @@
 
 namespace stretto::hier {
 
-Steps reduce_scatter_rrs(Tiers& tiers, const Call& call) {
-  const Hierarchy& hierarchy = tiers.hierarchy;
-  Packing packing(tiers, call.src, call.reduction.element_bytes(), /*may_alias=*/false);
-  while (packing.advance()) {
+Steps reduce_scatter_rrs(Levels& levels, const Call& call) {
+  const Hierarchy& hierarchy = levels.hierarchy;
+  Packing packing(levels, call.src, call.reduction.element_bytes(), /*may_alias=*/false);
+  while (packing.next_round()) {
     const Bytes result = packing.slice_of(call.dst.whole());
     packing.pack();
-    co_await tiers.node.reduce(packing.all(), packing.all());
+    co_await levels.node.reduce(packing.all(), packing.all());
     if (hierarchy.is_leader()) {
-      co_await tiers.rail.reduce_scatter(packing.by_node(), packing.by_node()[hierarchy.node]);
+      co_await levels.rail.reduce_scatter(packing.by_node(), packing.by_node()[hierarchy.node]);
     }
-    co_await tiers.node.scatter(packing.by_neighbour(), result);
-    tiers.finish_average(call, result);
+    co_await levels.node.scatter(packing.by_local_rank(), result);
+    levels.finish_average(call, result);
   }
 }
 

@@ -18,11 +18,11 @@ constexpr BytesSetting scratch_size{
     "How much data a leader holds for its node at a time. Longer calls go in rounds.",
     {.least = 64, .most = 1024 * mib, .team_wide = true}};
 
-constexpr BytesSetting bundle_limit{
-    "TL_HIER_A2AV_SPLIT_NODE_THRESH",
-    "1k",
-    "The longest alltoall(v) block that the leaders bundle. Longer ones go straight to their rank.",
-    {.team_wide = true}};
+constexpr BytesSetting aggregation_limit{"TL_HIER_A2AV_SPLIT_NODE_THRESH",
+                                         "1k",
+                                         "The longest alltoall(v) block that the leaders "
+                                         "aggregate. Longer ones go straight to their rank.",
+                                         {.team_wide = true}};
 
 constexpr MemoryKinds on_device = only(MemoryKind::cuda) | only(MemoryKind::cuda_managed);
 constexpr MemoryKinds anywhere = only(MemoryKind::host) | on_device;
@@ -41,8 +41,10 @@ constexpr auto collectives = std::to_array<HierAlgorithm>({
     {{Op::allreduce, "split_rail", "each rank of a node takes a share across; for equal nodes",
       anywhere},
      allreduce_split_rail},
-    {{Op::alltoall, "node_split", "short blocks bundled per pair of nodes"}, alltoall_node_split},
-    {{Op::alltoallv, "node_split", "short blocks bundled per pair of nodes"}, alltoall_node_split},
+    {{Op::alltoall, "node_split", "short blocks aggregated per pair of nodes"},
+     alltoall_node_split},
+    {{Op::alltoallv, "node_split", "short blocks aggregated per pair of nodes"},
+     alltoall_node_split},
     {{Op::barrier, "2step", "fanin in nodes, barrier among leaders, fanout"}, barrier_2step},
     {{Op::bcast, "2step", "between nodes, then inside them", anywhere}, bcast_2step},
     {{Op::reduce, "2step", "inside nodes, then between them"}, reduce_2step},
@@ -63,6 +65,7 @@ HierBody body_of(const Algorithm& algorithm) {
   return is_collective ? static_cast<const HierAlgorithm&>(algorithm).body : nullptr;
 }
 
+// A team's side of tl/hier. It owns the sub-teams for host and for device memory.
 class HierTeam final : public TransportTeam {
  public:
   HierTeam(Team& team, const Limits& limits)
@@ -79,7 +82,7 @@ class HierTeam final : public TransportTeam {
     if (call.memory != MemoryKind::host) {
       return devices_.supports(call);
     }
-    // Runs take turns in the ordered lane, and carry numbers of their own in the other one.
+    // Runs keep post order in domain 0, and carry their own numbers in the init-order domain.
     return (call.domain == 0 || call.domain == init_order_domain) &&
            (body_of(algorithm) != allreduce_split_rail || hierarchy_.has_equal_nodes);
   }
@@ -104,7 +107,7 @@ class HierTeam final : public TransportTeam {
 class HierContext final : public TransportContext {
  public:
   explicit HierContext(const Config& config)
-      : limits_{config.get(scratch_size), config.get(bundle_limit)} {}
+      : limits_{config.get(scratch_size), config.get(aggregation_limit)} {}
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
     return std::make_unique<HierTeam>(team, limits_);
@@ -117,7 +120,9 @@ class HierContext final : public TransportContext {
 class HierTransport final : public Transport {
  public:
   std::string_view name() const override { return "hier"; }
-  std::vector<const Setting*> settings() const override { return {&scratch_size, &bundle_limit}; }
+  std::vector<const Setting*> settings() const override {
+    return {&scratch_size, &aggregation_limit};
+  }
   std::uint32_t score() const override { return 20; }
 
   std::vector<const Algorithm*> algorithms() const override {

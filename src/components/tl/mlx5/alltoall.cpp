@@ -6,7 +6,7 @@
 
 namespace stretto::mlx5 {
 
-AlltoallTask::AlltoallTask(Team& team, Call& call, Offload& offload, const Plan& plan)
+AlltoallTask::AlltoallTask(Team& team, Call& call, OffloadResources& offload, const Plan& plan)
     : Task(team, call),
       offload_(offload),
       node_(*offload.node),
@@ -22,13 +22,13 @@ AlltoallTask::AlltoallTask(Team& team, Call& call, Offload& offload, const Plan&
 }
 
 Steps AlltoallTask::run() {
-  const Turn& turn = turn_.emplace(node_.take_turn(
+  const CallId& call_id = call_id_.emplace(node_.next_call_id(
       hash_of(envelope().signature, envelope().sequence, plan_.message, plan_.transposes)));
   std::optional<Error> fault;
   try {
-    const Buffers buffers = plan_.message != 0 ? register_buffers() : Buffers{};
+    const RankBuffers buffers = plan_.message != 0 ? register_buffers() : RankBuffers{};
     pack();
-    co_await node_.alltoall(turn, plan_, buffers);
+    co_await node_.alltoall(call_id, plan_, buffers);
   } catch (const Error& error) {
     offload_.abandon(Error(error.status(),
                            fmt::format("on {}: {}", team().describe(team().rank()), error.what())));
@@ -37,23 +37,23 @@ Steps AlltoallTask::run() {
   if (fault) {
     if (fault->status() == UCC_ERR_NO_MESSAGE) {
       team().context().log().info("{}: looking for the cause of: {}", describe(), fault->what());
-      co_await node_.await_cause(turn);
+      co_await node_.await_cause(call_id);
     }
     throw Error(*fault);
   }
   unpack();
-  turn_.reset();
+  call_id_.reset();
 }
 
-Buffers AlltoallTask::register_buffers() {
+RankBuffers AlltoallTask::register_buffers() {
   const bool packs_send = packed_send_.size() != 0;
   const bool nic_fills_send = packs_send && !on_host();
   if (!receive_) {
-    Registrations& registrations = node_.registrations();
+    RegistrationCache& registrations = node_.registrations();
     send_ =
-        registrations.lease(packs_send ? packed_send_.span() : call().src.whole(),
-                            nic_fills_send ? write_access : read_access, packs_send || on_host());
-    receive_ = registrations.lease(
+        registrations.acquire(packs_send ? packed_send_.span() : call().src.whole(),
+                              nic_fills_send ? write_access : read_access, packs_send || on_host());
+    receive_ = registrations.acquire(
         packed_receive_.size() != 0 ? packed_receive_.span() : call().dst.whole(), write_access,
         on_host());
   }
@@ -75,7 +75,7 @@ void AlltoallTask::unpack() {
 }
 
 bool AlltoallTask::close() noexcept {
-  if (const Error* failure = team().failure(); turn_ || failure != nullptr) {
+  if (const Error* failure = team().failure(); call_id_ || failure != nullptr) {
     offload_.abandon(failure != nullptr
                          ? *failure
                          : Error(UCC_ERR_NO_MESSAGE, fmt::format("{} gave up an alltoall",
@@ -89,8 +89,8 @@ bool AlltoallTask::close() noexcept {
 }
 
 void AlltoallTask::list_awaited(std::vector<Rank>& ranks) const {
-  if (turn_) {
-    node_.list_awaited(*turn_, ranks);
+  if (call_id_) {
+    node_.list_awaited(*call_id_, ranks);
   }
 }
 

@@ -5,18 +5,18 @@
 
 namespace stretto::mlx5 {
 
-// One request. It gives the NIC the caller's own buffers, unless the call is in place or the ranks
-// of a node are not consecutive.
+// The task of one offloaded alltoall. It gives the NIC the caller's own buffers, unless the call is
+// in place or the ranks of a node are not consecutive.
 class AlltoallTask final : public Task {
  public:
-  AlltoallTask(Team& team, Call& call, Offload& offload, const Plan& plan);
+  AlltoallTask(Team& team, Call& call, OffloadResources& offload, const Plan& plan);
 
   bool close() noexcept override;
   void list_awaited(std::vector<Rank>& ranks) const override;
 
  private:
   Steps run() override;
-  Buffers register_buffers();
+  RankBuffers register_buffers();
   void pack();
   void unpack();
 
@@ -25,15 +25,15 @@ class AlltoallTask final : public Task {
     return packed.span().subspan(position * plan_.message, plan_.message);
   }
 
-  Offload& offload_;
-  Node& node_;
+  OffloadResources& offload_;
+  NodeCoordinator& node_;
   std::span<const Rank> packed_order_;
   Plan plan_;
-  std::optional<Turn> turn_;  // Set from a run's start until it has succeeded.
+  std::optional<CallId> call_id_;  // Set from a run's start until it has succeeded.
   PooledArray<std::byte> packed_send_;
   PooledArray<std::byte> packed_receive_;
-  Registrations::Lease send_;
-  Registrations::Lease receive_;
+  RegistrationCache::Reference send_;
+  RegistrationCache::Reference receive_;
 };
 
 }  // namespace stretto::mlx5

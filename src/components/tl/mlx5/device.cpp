@@ -100,10 +100,11 @@ std::optional<Port> active_port(ibv_context* context, std::uint8_t number,
 bool has_peer_memory_driver(const ibv_device& nic) {
   const std::string_view path = nic.ibdev_path;
   const std::string_view sysfs = path.substr(0, path.rfind("/class/"));
-  return std::ranges::any_of(
-      std::array{"module/nvidia_peermem", "kernel/mm/memory_peers/nv_mem"}, [&](const char* place) {
-        return access(fmt::format("{}/{}/version", sysfs, place).c_str(), F_OK) == 0;
-      });
+  return std::ranges::any_of(std::array{"module/nvidia_peermem", "kernel/mm/memory_peers/nv_mem"},
+                             [&](const char* module) {
+                               return access(fmt::format("{}/{}/version", sysfs, module).c_str(),
+                                             F_OK) == 0;
+                             });
 }
 
 Capabilities query_capabilities(ibv_context* context, const ibv_device_attr_ex& attributes) {
@@ -123,7 +124,7 @@ Capabilities query_capabilities(ibv_context* context, const ibv_device_attr_ex& 
       .device_memory_bytes = attributes.max_dm_size,
       .key_entries = std::size_t{1} << (general[0x23] & 0x3f)};
   // How a unit larger than ConnectX-7's pads its rows is not known.
-  found.transpose.narrow({128, 64, 64, 8192});
+  found.transpose.intersect({128, 64, 64, 8192});
   return found;
 }
 
@@ -141,7 +142,7 @@ Device open_nic(ibv_device* nic, const Settings& settings) {
         is_allowed(settings, name) ? active_port(context.get(), number, settings) : std::nullopt;
     if (port) {
       const Capabilities capabilities = query_capabilities(context.get(), attributes);
-      return {name, Domain(std::move(context)), *port, capabilities};
+      return {name, ProtectionDomain(std::move(context)), *port, capabilities};
     }
   }
   fail(UCC_ERR_NO_RESOURCE, "it has no active port that may be used");
@@ -169,13 +170,13 @@ Owned<ibv_context> import_device(const Descriptor& descriptor) {
 
 bool machine_has_nic() { return !NicList().nics.empty(); }
 
-Domain::Domain(Owned<ibv_context> context)
+ProtectionDomain::ProtectionDomain(Owned<ibv_context> context)
     : context_(std::move(context)),
-      domain_(own(ibv_alloc_pd(context_.get()), "allocating a protection domain")) {}
+      pd_(own(ibv_alloc_pd(context_.get()), "allocating a protection domain")) {}
 
-Domain::Domain(const Descriptor& descriptor, std::uint32_t handle)
+ProtectionDomain::ProtectionDomain(const Descriptor& descriptor, std::uint32_t handle)
     : context_(import_device(descriptor)),
-      domain_(own(ibv_import_pd(context_.get(), handle), "importing the protection domain")) {}
+      pd_(own(ibv_import_pd(context_.get(), handle), "importing the protection domain")) {}
 
 Device Device::open(const Settings& settings, unsigned cpu) {
   NicList found;

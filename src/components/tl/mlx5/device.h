@@ -12,25 +12,25 @@ namespace stretto::mlx5 {
 // Looks at the list of devices, and opens none.
 bool machine_has_nic();
 
-// An open device and a protection domain. The ranks of a node share one, so that a key made by any
-// of them is valid on the leader's queues.
-class Domain {
+// An open device context and its protection domain. The ranks of a node share one, so that a memory
+// key made by any of them is valid on the leader's queue pairs.
+class ProtectionDomain {
  public:
-  explicit Domain(Owned<ibv_context> context);
-  // Joins another process's domain, given a copy of its `descriptor` and its `handle`.
-  Domain(const Descriptor& descriptor, std::uint32_t handle);
+  explicit ProtectionDomain(Owned<ibv_context> context);
+  // Imports another process's PD, given a copy of its `descriptor` and its `handle`.
+  ProtectionDomain(const Descriptor& descriptor, std::uint32_t handle);
 
   ibv_context* context() const { return context_.get(); }
-  ibv_pd* get() const { return domain_.get(); }
+  ibv_pd* get() const { return pd_.get(); }
   int descriptor() const { return context_->cmd_fd; }
-  std::uint32_t handle() const { return domain_->handle; }
+  std::uint32_t handle() const { return pd_->handle; }
 
  private:
   Owned<ibv_context> context_;
-  Owned<ibv_pd> domain_;
+  Owned<ibv_pd> pd_;
 };
 
-// Nodes exchange it as bytes.
+// The address and MTU of a NIC's port. Nodes exchange it as bytes.
 struct Port {
   ibv_gid gid{};
   std::uint16_t lid = 0;
@@ -40,6 +40,7 @@ struct Port {
   ibv_mtu mtu = IBV_MTU_256;
 };
 
+// What one NIC can do.
 struct Capabilities {
   TransposeLimits transpose;
   bool wait_on_data = false;
@@ -48,13 +49,13 @@ struct Capabilities {
   std::size_t key_entries = 0;
 };
 
-// The NIC as a node's leader has it.
+// The NIC that a node's leader has opened.
 struct Device {
   // Takes a NIC that the settings allow and that has an active port, one near `cpu` if it can.
   static Device open(const Settings& settings, unsigned cpu);
 
   std::string name;  // Such as "mlx5_0:1".
-  Domain domain;
+  ProtectionDomain pd;
   Port port;
   Capabilities capabilities;
 };

@@ -15,9 +15,9 @@ std::atomic_ref<std::uint64_t> word_at(std::byte* address) {
 
 }  // namespace
 
-Owned<ibv_mr> register_range(const Domain& domain, ConstBytes range, unsigned access) {
+Owned<ibv_mr> register_range(const ProtectionDomain& pd, ConstBytes range, unsigned access) {
   auto* start = const_cast<std::byte*>(range.data());
-  ibv_mr* region = ibv_reg_mr(domain.get(), start, range.size(), access);
+  ibv_mr* region = ibv_reg_mr(pd.get(), start, range.size(), access);
   if (region == nullptr) {
     const int error = errno;
     fail(UCC_ERR_NO_RESOURCE, "registering {} bytes with the NIC: {}{}", range.size(),
@@ -26,13 +26,13 @@ Owned<ibv_mr> register_range(const Domain& domain, ConstBytes range, unsigned ac
   return Owned<ibv_mr>(region);
 }
 
-HostMemory::HostMemory(const Domain& domain, std::size_t bytes, unsigned access)
+HostMemory::HostMemory(const ProtectionDomain& pd, std::size_t bytes, unsigned access)
     : pages_(static_cast<std::byte*>(std::aligned_alloc(page_bytes, round_up(bytes, page_bytes)))) {
   if (pages_ == nullptr) {
     throw std::bad_alloc();
   }
   std::memset(pages_.get(), 0, bytes);
-  region_ = register_range(domain, {pages_.get(), bytes}, access);
+  region_ = register_range(pd, {pages_.get(), bytes}, access);
 }
 
 std::uint64_t HostMemory::load(std::size_t offset) const {
@@ -50,11 +50,11 @@ std::optional<DeviceMemory> DeviceMemory::allocate(const Device& device, std::si
   }
   ibv_alloc_dm_attr request{.length = bytes};
   DeviceMemory result;
-  result.memory_.reset(ibv_alloc_dm(device.domain.context(), &request));
+  result.memory_.reset(ibv_alloc_dm(device.pd.context(), &request));
   if (result.memory_ == nullptr) {
     return std::nullopt;
   }
-  result.region_ = own(ibv_reg_dm_mr(device.domain.get(), result.memory_.get(), 0, bytes,
+  result.region_ = own(ibv_reg_dm_mr(device.pd.get(), result.memory_.get(), 0, bytes,
                                      access | IBV_ACCESS_ZERO_BASED),
                        "registering device memory");
   return result;
@@ -78,21 +78,21 @@ IndirectKey::IndirectKey(const Device& device, Rank buffers, bool writable, bool
   if (entries > std::min<std::size_t>(device.capabilities.key_entries, UINT16_MAX)) {
     fail(UCC_ERR_NOT_SUPPORTED, "a key of this NIC cannot span {} ranks", buffers);
   }
-  mlx5dv_mkey_init_attr request{.pd = device.domain.get(),
+  mlx5dv_mkey_init_attr request{.pd = device.pd.get(),
                                 .create_flags = MLX5DV_MKEY_INIT_ATTR_FLAGS_INDIRECT,
                                 .max_entries = static_cast<std::uint16_t>(entries)};
   key_ = own(mlx5dv_create_mkey(&request), "creating an indirect key");
   if (!inline_table || table_bytes > Wqe::most_inline_table_bytes) {
-    table_.emplace(device.domain, table_bytes, read_access);
+    table_.emplace(device.pd, table_bytes, read_access);
   }
 }
 
-Wqe IndirectKey::lay_out(const KeyTable& table) {
+Wqe IndirectKey::configure(const KeyTable& table) {
   if (!table_) {
     return Wqe::umr(key_->lkey, writable_, table, std::nullopt);
   }
   table.encode(table_->bytes());
-  return Wqe::umr(key_->lkey, writable_, table, table_->place());
+  return Wqe::umr(key_->lkey, writable_, table, table_->keyed_address());
 }
 
 }  // namespace stretto::mlx5

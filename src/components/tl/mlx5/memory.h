@@ -12,15 +12,17 @@ inline constexpr unsigned read_access = 0;
 inline constexpr unsigned write_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
 inline constexpr unsigned atomic_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 
-Owned<ibv_mr> register_range(const Domain& domain, ConstBytes range, unsigned access);
+Owned<ibv_mr> register_range(const ProtectionDomain& pd, ConstBytes range, unsigned access);
 
-// Registered pages of zeros.
+// Zeroed host pages, registered with the NIC.
 class HostMemory {
  public:
-  HostMemory(const Domain& domain, std::size_t bytes, unsigned access);
+  HostMemory(const ProtectionDomain& pd, std::size_t bytes, unsigned access);
 
   Bytes bytes() const { return {pages_.get(), region_->length}; }
-  Place place() const { return {reinterpret_cast<std::uintptr_t>(pages_.get()), region_->lkey}; }
+  KeyedAddress keyed_address() const {
+    return {reinterpret_cast<std::uintptr_t>(pages_.get()), region_->lkey};
+  }
 
   std::uint64_t load(std::size_t offset) const;
   void store(std::size_t offset, std::uint64_t word);
@@ -41,7 +43,7 @@ class DeviceMemory {
   static std::optional<DeviceMemory> allocate(const Device& device, std::size_t bytes,
                                               unsigned access);
 
-  Place place() const { return {0, region_->lkey}; }
+  KeyedAddress keyed_address() const { return {0, region_->lkey}; }
 
   // Both move 4 bytes at a time.
   std::uint64_t load(std::size_t offset) const;
@@ -52,16 +54,16 @@ class DeviceMemory {
   Owned<ibv_mr> region_;
 };
 
-// A key over one buffer of each of a node's ranks. Its number never changes, so peers learn it
-// once.
+// An indirect memory key over one buffer of each rank of a node. Its number never changes, so peers
+// learn it once.
 class IndirectKey {
  public:
   IndirectKey(const Device& device, Rank buffers, bool writable, bool inline_table);
 
-  Place place() const { return {0, key_->lkey}; }
+  KeyedAddress keyed_address() const { return {0, key_->lkey}; }
 
-  // The key is laid out once this WQE has completed. Nothing may use it until then.
-  Wqe lay_out(const KeyTable& table);
+  // Returns the UMR that configures the key. Nothing may use the key until that has completed.
+  Wqe configure(const KeyTable& table);
 
  private:
   Owned<mlx5dv_mkey> key_;

@@ -18,22 +18,23 @@ std::vector<Rank> sizes_of(const Grouping& nodes) {
   return sizes;
 }
 
-// What ranks agree on after each stage.
-struct Verdict {
+// What the ranks agree on after each set-up step.
+struct StepResult {
   static constexpr Rank nobody = ~Rank{0};
 
-  static void merge(Verdict& mine, const Verdict& theirs) {
-    mine.abilities.narrow(theirs.abilities);
+  static void merge(StepResult& mine, const StepResult& theirs) {
+    mine.capabilities.intersect(theirs.capabilities);
     mine.failed = std::min(mine.failed, theirs.failed);
   }
 
-  Abilities abilities;
+  TeamCapabilities capabilities;
   Rank failed = nobody;
 };
 
+// One rank's side of the collective set-up.
 class SetUp : NonMovable {
  public:
-  SetUp(Team& team, const Settings& settings, Offload& offload)
+  SetUp(Team& team, const Settings& settings, OffloadResources& offload)
       : team_(team),
         settings_(settings),
         offload_(offload),
@@ -42,28 +43,28 @@ class SetUp : NonMovable {
         members_(team.nodes().members(own_node_)) {}
 
   Steps run() {
-    co_await stage(&SetUp::open_device);
-    co_await stage(&SetUp::make_queues);
-    if (all_well_) {
-      co_await swap_addresses();
+    co_await run_step(&SetUp::open_device);
+    co_await run_step(&SetUp::make_queues);
+    if (all_succeeded_) {
+      co_await exchange_addresses();
     }
-    co_await stage(&SetUp::connect);
-    co_await stage(&SetUp::join_node);
-    co_await stage(&SetUp::test);
-    offload_.tested = all_well_;
+    co_await run_step(&SetUp::connect);
+    co_await run_step(&SetUp::join_node);
+    co_await run_step(&SetUp::test);
+    offload_.tested = all_succeeded_;
   }
 
  private:
-  bool leads() const { return team_.rank() == members_[0]; }
+  bool is_leader() const { return team_.rank() == members_[0]; }
 
-  // Runs a part that sends no set-up messages, and then lets all ranks know how it went.
-  Steps stage(Steps (SetUp::*part)()) {
-    if (!all_well_) {
+  // Runs a step that sends no set-up messages, and then agrees on its result with all ranks.
+  Steps run_step(Steps (SetUp::*step)()) {
+    if (!all_succeeded_) {
       co_return;
     }
     std::optional<Error> error;
     try {
-      Steps steps = (this->*part)();
+      Steps steps = (this->*step)();
       const double deadline = now() + settings_.self_test_seconds;
       bool ended = false;
       co_await Until([&] { return (ended = steps.advance()) || now() > deadline; });
@@ -77,22 +78,22 @@ class SetUp : NonMovable {
     if (error && offload_.node) {
       offload_.abandon(*error);
     }
-    Verdict verdict{offload_.abilities, error ? team_.rank() : Verdict::nobody};
-    co_await agree(channel_, verdict, Verdict::merge);
-    offload_.abilities = verdict.abilities;
-    all_well_ = verdict.failed == Verdict::nobody;
-    if (verdict.failed == team_.rank()) {
+    StepResult result{offload_.capabilities, error ? team_.rank() : StepResult::nobody};
+    co_await agree(channel_, result, StepResult::merge);
+    offload_.capabilities = result.capabilities;
+    all_succeeded_ = result.failed == StepResult::nobody;
+    if (result.failed == team_.rank()) {
       throw Error(*error);
     }
   }
 
   Steps open_device() {
-    if (leads()) {
+    if (is_leader()) {
       const Device& device = offload_.device.emplace(
           Device::open(settings_, team_.peer(team_.rank()).location.first_cpu));
-      offload_.abilities.mtu = device.port.mtu;
-      offload_.abilities.gpu_memory = device.capabilities.gpu_memory;
-      board_ = Board::make_file(settings_.slots, members_.size());
+      offload_.capabilities.mtu = device.port.mtu;
+      offload_.capabilities.gpu_memory = device.capabilities.gpu_memory;
+      control_block_ = ControlBlock::make_file(settings_.slots, members_.size());
     } else {
       socket_.emplace();
     }
@@ -100,18 +101,18 @@ class SetUp : NonMovable {
   }
 
   Steps make_queues() {
-    if (leads()) {
-      offload_.leader.emplace(team_, offload_.geometry, *offload_.device, settings_,
-                              offload_.abilities.mtu);
-      offload_.abilities.transpose = offload_.leader->transpose_limits();
+    if (is_leader()) {
+      offload_.leader.emplace(team_, offload_.node_layout, *offload_.device, settings_,
+                              offload_.capabilities.mtu);
+      offload_.capabilities.transpose = offload_.leader->transpose_limits();
     }
     co_return;
   }
 
   // Leaders learn each other's queues, and the sockets of their own ranks.
-  Steps swap_addresses() {
+  Steps exchange_addresses() {
     sockets_ = channel_.scratch_array<std::uint64_t>(members_.size());
-    if (!leads()) {
+    if (!is_leader()) {
       sockets_[0] = socket_->name();
       channel_.send(members_[0], bytes_of(sockets_[0]));
       co_await channel_.wait();
@@ -120,9 +121,9 @@ class SetUp : NonMovable {
     for (std::size_t local = 1; local < members_.size(); ++local) {
       channel_.receive(members_[local], bytes_of(sockets_[local]));
     }
-    const Rank nodes = offload_.geometry.nodes();
-    const std::span outgoing = channel_.scratch_array<Leader::Address>(nodes);
-    addresses_ = channel_.scratch_array<Leader::Address>(nodes);
+    const Rank nodes = offload_.node_layout.nodes();
+    const std::span outgoing = channel_.scratch_array<NodeLeader::Address>(nodes);
+    addresses_ = channel_.scratch_array<NodeLeader::Address>(nodes);
     for (Rank node = 0; node < nodes; ++node) {
       if (node != own_node_) {
         outgoing[node] = offload_.leader->address_for(node);
@@ -134,15 +135,15 @@ class SetUp : NonMovable {
   }
 
   Steps connect() {
-    if (!leads()) {
+    if (!is_leader()) {
       co_return;
     }
-    const Domain& domain = offload_.device->domain;
-    const std::uint32_t handle = domain.handle();
+    const ProtectionDomain& pd = offload_.device->pd;
+    const std::uint32_t handle = pd.handle();
     for (const std::uint64_t name : sockets_.subspan(1)) {
-      const DescriptorSocket sender;  // Unread notes count against the socket that sent them.
-      if (!sender.send(name, bytes_of(handle), domain.descriptor()) ||
-          !sender.send(name, bytes_of(handle), board_.get())) {
+      const DescriptorSocket sender;  // Unread messages count against the sending socket.
+      if (!sender.send(name, bytes_of(handle), pd.descriptor()) ||
+          !sender.send(name, bytes_of(handle), control_block_.get())) {
         fail(UCC_ERR_NO_RESOURCE, "a rank's socket has no room for the NIC's descriptor");
       }
     }
@@ -152,58 +153,58 @@ class SetUp : NonMovable {
       }
     }
     co_await offload_.leader->start_counters();
-    if (offload_.abilities.transpose.bytes != 0) {
+    if (offload_.capabilities.transpose.bytes != 0) {
       co_await test_transpose_unit(*offload_.device, settings_);
     }
   }
 
   Steps join_node() {
-    if (leads()) {
-      offload_.node.emplace(team_, settings_, offload_.device->domain, board_, &*offload_.leader,
-                            offload_.mapped);
+    if (is_leader()) {
+      offload_.node.emplace(team_, settings_, offload_.device->pd, control_block_,
+                            &*offload_.leader, offload_.mapped);
       co_return;
     }
     const std::optional device = socket_->receive();
-    const std::optional board = socket_->receive();
+    const std::optional control_block = socket_->receive();
     std::uint32_t handle = 0;
-    if (!board || !board->descriptor || device->note.size() != sizeof handle) {
+    if (!control_block || !control_block->descriptor || device->note.size() != sizeof handle) {
       fail(UCC_ERR_NO_RESOURCE, "the leader's descriptors did not arrive");
     }
     std::memcpy(&handle, device->note.data(), sizeof handle);
     offload_.imported.emplace(device->descriptor, handle);
-    offload_.node.emplace(team_, settings_, *offload_.imported, board->descriptor, nullptr,
+    offload_.node.emplace(team_, settings_, *offload_.imported, control_block->descriptor, nullptr,
                           offload_.mapped);
   }
 
   Steps test() {
     return test_alltoalls(
-        *offload_.node, offload_.geometry, offload_.abilities.transpose,
-        offload_.geometry.first(own_node_) + team_.nodes().index_in_group(team_.rank()));
+        *offload_.node, offload_.node_layout, offload_.capabilities.transpose,
+        offload_.node_layout.first(own_node_) + team_.nodes().index_in_group(team_.rank()));
   }
 
   Team& team_;
   const Settings& settings_;
-  Offload& offload_;
+  OffloadResources& offload_;
   Channel channel_;
   Rank own_node_;
   std::span<const Rank> members_;
-  bool all_well_ = true;
-  Descriptor board_;
+  bool all_succeeded_ = true;
+  Descriptor control_block_;
   std::optional<DescriptorSocket> socket_;
   std::span<std::uint64_t> sockets_;
-  std::span<Leader::Address> addresses_;
+  std::span<NodeLeader::Address> addresses_;
 };
 
 }  // namespace
 
-void Abilities::narrow(const Abilities& other) {
-  transpose.narrow(other.transpose);
+void TeamCapabilities::intersect(const TeamCapabilities& other) {
+  transpose.intersect(other.transpose);
   mtu = std::min(mtu, other.mtu);
   gpu_memory &= other.gpu_memory;
 }
 
-Offload::Offload(const Grouping& nodes, MappedRanges& mapped)
-    : mapped(mapped), geometry(sizes_of(nodes)) {
+OffloadResources::OffloadResources(const Grouping& nodes, MappedRanges& mapped)
+    : mapped(mapped), node_layout(sizes_of(nodes)) {
   for (Rank node = 0; node < nodes.count(); ++node) {
     packed_order.insert(packed_order.end(), nodes.members(node).begin(), nodes.members(node).end());
   }
@@ -212,7 +213,7 @@ Offload::Offload(const Grouping& nodes, MappedRanges& mapped)
   }
 }
 
-Steps set_up(Team& team, const Settings& settings, Offload& offload) {
+Steps set_up(Team& team, const Settings& settings, OffloadResources& offload) {
   SetUp set_up(team, settings, offload);
   co_await set_up.run();
 }

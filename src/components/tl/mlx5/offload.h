@@ -1,23 +1,24 @@
 #pragma once
 
-#include "components/tl/mlx5/node.h"
+#include "components/tl/mlx5/node_coordinator.h"
 
 namespace stretto::mlx5 {
 
 // What the NICs of all a team's nodes can do.
-struct Abilities {
-  void narrow(const Abilities& other);
+struct TeamCapabilities {
+  void intersect(const TeamCapabilities& other);
 
   TransposeLimits transpose{~0U, ~0U, ~0U, ~0U};
   ibv_mtu mtu = IBV_MTU_4096;
   bool gpu_memory = true;
 };
 
-// All that one rank holds for one team. Only a leader has a device, and only the others import it.
-struct Offload : NonMovable {
-  Offload(const Grouping& nodes, MappedRanges& mapped);
+// One rank's NIC resources for one team. Only a leader opens the device, and the others import its
+// protection domain.
+struct OffloadResources : NonMovable {
+  OffloadResources(const Grouping& nodes, MappedRanges& mapped);
 
-  // Gives up for good. A dead leader's queues would go on answering probes for as long as any rank
+  // Fails permanently. A dead leader's queues would go on answering probes for as long as any rank
   // held its device open.
   void abandon(const Error& cause) noexcept {
     node->abandon(cause);
@@ -25,19 +26,19 @@ struct Offload : NonMovable {
   }
 
   MappedRanges& mapped;
-  Geometry geometry;
-  // Team ranks in the order of `geometry`. Empty if that is their own order.
+  NodeLayout node_layout;
+  // Team ranks in the order of `node_layout`. Empty if that is their own order.
   std::vector<Rank> packed_order;
-  Abilities abilities;
+  TeamCapabilities capabilities;
   std::optional<Device> device;
-  std::optional<Domain> imported;
-  std::optional<Leader> leader;
-  std::optional<Node> node;
+  std::optional<ProtectionDomain> imported;
+  std::optional<NodeLeader> leader;
+  std::optional<NodeCoordinator> node;
   bool tested = false;
 };
 
 // Fills in `offload` and tests it. All ranks of `team` run this. If any fails, all stop together,
-// and the lowest that failed throws: that is its vote against the transport, and the one message.
-Steps set_up(Team& team, const Settings& settings, Offload& offload);
+// and only the lowest failed rank throws, which disables the transport with a single message.
+Steps set_up(Team& team, const Settings& settings, OffloadResources& offload);
 
 }  // namespace stretto::mlx5

@@ -21,21 +21,21 @@ bool TransposeLimits::admit(Rank block_rows, Rank block_columns, std::size_t mes
          block_rows * padded_row <= bytes;
 }
 
-void TransposeLimits::narrow(const TransposeLimits& other) {
+void TransposeLimits::intersect(const TransposeLimits& other) {
   *this = {std::min(element, other.element), std::min(rows, other.rows),
            std::min(columns, other.columns), std::min(bytes, other.bytes)};
 }
 
-Geometry::Geometry(std::span<const Rank> node_sizes) {
+NodeLayout::NodeLayout(std::span<const Rank> node_sizes) {
   for (const Rank size : node_sizes) {
     firsts_.push_back(firsts_.back() + size);
     common_divisor_ = std::gcd(common_divisor_, size);
   }
 }
 
-std::optional<Plan> Plan::transposing(const Geometry& geometry, std::size_t message,
+std::optional<Plan> Plan::transposing(const NodeLayout& node_layout, std::size_t message,
                                       const TransposeLimits& limits) {
-  const Rank divisor = geometry.common_divisor();
+  const Rank divisor = node_layout.common_divisor();
   // Of equal areas the squarest is best, since its shorter side sets the smallest DMA.
   const auto merit = [](Rank rows, Rank columns) {
     return std::pair(rows * columns, std::min(rows, columns));
@@ -45,46 +45,48 @@ std::optional<Plan> Plan::transposing(const Geometry& geometry, std::size_t mess
     for (Rank columns = 2; divisor % rows == 0 && columns <= divisor; ++columns) {
       if (divisor % columns == 0 && limits.admit(rows, columns, message) &&
           (!best || merit(rows, columns) > merit(best->rows, best->columns))) {
-        best = Plan{&geometry, message, true, rows, columns, columns, rows};
+        best = Plan{&node_layout, message, true, rows, columns, columns, rows};
       }
     }
   }
   return best;
 }
 
-Plan Plan::key_to_key(const Geometry& geometry, std::size_t message) {
-  const Rank everyone = geometry.ranks();
-  const Rank node_size = geometry.size(0);
-  if (geometry.uniform() && node_size * message <= longest_run_bytes) {
-    return {&geometry, message, false, node_size, node_size, node_size, 1};
+Plan Plan::key_to_key(const NodeLayout& node_layout, std::size_t message) {
+  const Rank everyone = node_layout.ranks();
+  const Rank node_size = node_layout.size(0);
+  if (node_layout.uniform() && node_size * message <= longest_run_bytes) {
+    return {&node_layout, message, false, node_size, node_size, node_size, 1};
   }
   if (message <= longest_run_bytes) {
-    return {&geometry, message, false, 1, whole_node, everyone, 1};
+    return {&node_layout, message, false, 1, whole_node, everyone, 1};
   }
-  return {&geometry, message, false, 1, 1, everyone, everyone};
+  return {&node_layout, message, false, 1, 1, everyone, everyone};
 }
 
-Pieces::Pieces(const Plan& plan, Rank from, Rank to)
+BlockList::BlockList(const Plan& plan, Rank from, Rank to)
     : plan_(plan),
       from_(from),
       to_(to),
-      columns_(plan.columns == Plan::whole_node ? plan.geometry->size(to) : plan.columns),
-      per_row_(plan.geometry->size(to) / columns_),
+      columns_(plan.columns == Plan::whole_node ? plan.node_layout->size(to) : plan.columns),
+      per_row_(plan.node_layout->size(to) / columns_),
       count_(plan.message == 0 ? 0
-                               : std::size_t{per_row_} * plan.geometry->size(from) / plan.rows) {}
-
-std::uint64_t Pieces::send_offset(std::size_t piece) const {
-  return offset(from_, plan_.send_run, sender(piece), plan_.geometry->first(to_) + receiver(piece));
+                               : std::size_t{per_row_} * plan.node_layout->size(from) / plan.rows) {
 }
 
-std::uint64_t Pieces::receive_offset(std::size_t piece) const {
-  return offset(to_, plan_.receive_run, receiver(piece),
-                plan_.geometry->first(from_) + sender(piece));
+std::uint64_t BlockList::send_offset(std::size_t block) const {
+  return offset(from_, plan_.send_run, sender(block),
+                plan_.node_layout->first(to_) + receiver(block));
 }
 
-std::uint64_t Pieces::offset(Rank node, Rank run, Rank local, Rank peer) const {
+std::uint64_t BlockList::receive_offset(std::size_t block) const {
+  return offset(to_, plan_.receive_run, receiver(block),
+                plan_.node_layout->first(from_) + sender(block));
+}
+
+std::uint64_t BlockList::offset(Rank node, Rank run, Rank local, Rank peer) const {
   const std::uint64_t round = peer / run;
-  return ((round * plan_.geometry->size(node) + local) * run + peer % run) * plan_.message;
+  return ((round * plan_.node_layout->size(node) + local) * run + peer % run) * plan_.message;
 }
 
 }  // namespace stretto::mlx5

@@ -1,10 +1,10 @@
 // The arithmetic of an alltoall between nodes. It touches no device.
 //
-// Ranks are numbered node by node here. A node has one key over the send buffers of all its ranks,
-// and one over their receive buffers. Such a key takes a run of messages from its first rank, the
-// same run from the next, and so on around. What one node owes another is cut into pieces, each the
-// messages from some consecutive ranks (rows) to some others (columns), chosen so that a piece is
-// contiguous in both keys.
+// Ranks are numbered node by node here. A node has one memory key over the send buffers of all its
+// ranks, and one over their receive buffers. Such a key takes a run of messages from its first
+// rank, the same run from the next, and so on around. The data from one node to another is cut into
+// blocks, each the messages from some consecutive ranks (rows) to some others (columns), chosen so
+// that a block is contiguous in both keys.
 #pragma once
 
 #include <optional>
@@ -15,11 +15,11 @@
 
 namespace stretto::mlx5 {
 
-// All zero for a NIC that cannot transpose.
+// The largest block that a NIC can transpose. All zero if it has no transpose unit.
 struct TransposeLimits {
   bool admit(Rank block_rows, Rank block_columns, std::size_t message) const;
   // Keeps only what `other` allows too.
-  void narrow(const TransposeLimits& other);
+  void intersect(const TransposeLimits& other);
 
   std::uint32_t element = 0;
   std::uint32_t rows = 0;
@@ -27,9 +27,10 @@ struct TransposeLimits {
   std::uint32_t bytes = 0;
 };
 
-class Geometry {
+// The number of ranks on each node.
+class NodeLayout {
  public:
-  explicit Geometry(std::span<const Rank> node_sizes);
+  explicit NodeLayout(std::span<const Rank> node_sizes);
 
   Rank nodes() const { return static_cast<Rank>(firsts_.size() - 1); }
   Rank ranks() const { return firsts_.back(); }
@@ -44,7 +45,7 @@ class Geometry {
   Rank common_divisor_ = 0;
 };
 
-// A key takes `run_bytes` from each rank, `rounds` times.
+// The stride pattern of an indirect key: `run_bytes` from each rank, `rounds` times.
 struct KeyShape {
   std::uint64_t run_bytes = 0;
   std::uint32_t rounds = 0;
@@ -52,20 +53,23 @@ struct KeyShape {
   bool operator==(const KeyShape&) const = default;
 };
 
+// How one alltoall is cut into blocks, and how its keys are strided.
 struct Plan {
-  // Pieces that the NIC transposes: the largest block that fits, or nothing if none has two rows
-  // and two columns.
-  static std::optional<Plan> transposing(const Geometry& geometry, std::size_t message,
+  // A plan whose blocks the NIC transposes. It takes the largest block that fits, and is absent if
+  // none has two rows and two columns.
+  static std::optional<Plan> transposing(const NodeLayout& node_layout, std::size_t message,
                                          const TransposeLimits& limits);
-  // Pieces that are in the same order in both keys, and so go straight from one to the other.
-  static Plan key_to_key(const Geometry& geometry, std::size_t message);
+  // A plan whose blocks have the same order in both keys, and so go directly from one to the other.
+  static Plan key_to_key(const NodeLayout& node_layout, std::size_t message);
 
-  KeyShape send_key() const { return {send_run * message, geometry->ranks() / send_run}; }
-  KeyShape receive_key() const { return {receive_run * message, geometry->ranks() / receive_run}; }
+  KeyShape send_key() const { return {send_run * message, node_layout->ranks() / send_run}; }
+  KeyShape receive_key() const {
+    return {receive_run * message, node_layout->ranks() / receive_run};
+  }
 
   static constexpr Rank whole_node = 0;
 
-  const Geometry* geometry;
+  const NodeLayout* node_layout;
   std::size_t message;  // The bytes from one rank to one rank.
   bool transposes;
   Rank rows;
@@ -74,19 +78,20 @@ struct Plan {
   Rank receive_run;
 };
 
-// What node `from` owes node `to`. In a transposing plan, consecutive pieces are adjacent at `to`.
-class Pieces {
+// The blocks that node `from` sends to node `to`. In a transposing plan, consecutive blocks are
+// adjacent at `to`.
+class BlockList {
  public:
-  Pieces(const Plan& plan, Rank from, Rank to);
+  BlockList(const Plan& plan, Rank from, Rank to);
 
   std::size_t count() const { return count_; }
   std::size_t bytes() const { return plan_.message * plan_.rows * columns_; }
-  std::uint64_t send_offset(std::size_t piece) const;
-  std::uint64_t receive_offset(std::size_t piece) const;
+  std::uint64_t send_offset(std::size_t block) const;
+  std::uint64_t receive_offset(std::size_t block) const;
 
  private:
-  Rank sender(std::size_t piece) const { return piece / per_row_ * plan_.rows; }
-  Rank receiver(std::size_t piece) const { return piece % per_row_ * columns_; }
+  Rank sender(std::size_t block) const { return block / per_row_ * plan_.rows; }
+  Rank receiver(std::size_t block) const { return block % per_row_ * columns_; }
   // Where, in `node`'s key, the message between its `local` rank and `peer` lies.
   std::uint64_t offset(Rank node, Rank run, Rank local, Rank peer) const;
 

@@ -40,7 +40,7 @@ Owned<ibv_qp> create_send_queue(const Device& device, ibv_cq* completions, SendQ
       .cap = {.max_send_wr = SendQueue::depth, .max_send_sge = 1, .max_inline_data = 8},
       .qp_type = dc ? IBV_QPT_DRIVER : IBV_QPT_RC,
       .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-      .pd = device.domain.get(),
+      .pd = device.pd.get(),
       .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD};
   mlx5dv_qp_init_attr special{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS |
                                            MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS,
@@ -55,7 +55,7 @@ Owned<ibv_qp> create_send_queue(const Device& device, ibv_cq* completions, SendQ
     common.cap.max_inline_data = Wqe::most_bytes - umr_overhead;
     special.send_ops_flags |= MLX5DV_QP_EX_WITH_MR_INTERLEAVED | MLX5DV_QP_EX_WITH_MR_LIST;
   }
-  return own(mlx5dv_create_qp(device.domain.context(), &common, &special), "creating a queue pair");
+  return own(mlx5dv_create_qp(device.pd.context(), &common, &special), "creating a queue pair");
 }
 
 }  // namespace
@@ -66,8 +66,8 @@ std::string CompletionQueue::Fault::describe() const {
 
 CompletionQueue::CompletionQueue(const Device& device, std::size_t send_queues)
     : queue_(
-          own(ibv_create_cq(device.domain.context(),
-                            static_cast<int>(send_queues * SendQueue::depth), nullptr, nullptr, 0),
+          own(ibv_create_cq(device.pd.context(), static_cast<int>(send_queues * SendQueue::depth),
+                            nullptr, nullptr, 0),
               "creating a completion queue")) {}
 
 std::optional<CompletionQueue::Fault> CompletionQueue::poll() {
@@ -124,7 +124,7 @@ void SendQueue::connect(const Port& port, std::uint32_t peer_number) {
               IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-Receipt SendQueue::post(Wqe& wqe, Rank node) {
+Completion SendQueue::post(Wqe& wqe, Rank node) {
   if (!std::exchange(building_, true)) {
     ibv_wr_start(builder_);
   }
@@ -139,7 +139,7 @@ Receipt SendQueue::post(Wqe& wqe, Rank node) {
   return {this, posted_};
 }
 
-void SendQueue::ring() {
+void SendQueue::ring_doorbell() {
   if (std::exchange(building_, false)) {
     check(ibv_wr_complete(builder_), "posting to the NIC");
   }
@@ -153,17 +153,17 @@ void SendQueue::halt() noexcept {
 DcTarget::DcTarget(const Device& device, const CompletionQueue& completions,
                    const Settings& settings, ibv_mtu mtu, std::uint64_t access_key) {
   ibv_srq_init_attr smallest{.attr = {.max_wr = 1, .max_sge = 1}};
-  receives_ = own(ibv_create_srq(device.domain.get(), &smallest), "creating a receive queue");
+  receives_ = own(ibv_create_srq(device.pd.get(), &smallest), "creating a receive queue");
   ibv_qp_init_attr_ex common{.send_cq = completions.get(),
                              .recv_cq = completions.get(),
                              .srq = receives_.get(),
                              .qp_type = IBV_QPT_DRIVER,
                              .comp_mask = IBV_QP_INIT_ATTR_PD,
-                             .pd = device.domain.get()};
+                             .pd = device.pd.get()};
   mlx5dv_qp_init_attr special{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC};
   special.dc_init_attr.dc_type = MLX5DV_DCTYPE_DCT;
   special.dc_init_attr.dct_access_key = access_key;
-  pair_ = own(mlx5dv_create_qp(device.domain.context(), &common, &special), "creating a DC target");
+  pair_ = own(mlx5dv_create_qp(device.pd.context(), &common, &special), "creating a DC target");
 
   const ibv_qp_attr attributes{.path_mtu = mtu,
                                .qp_access_flags = remote_access,
@@ -177,7 +177,7 @@ DcTarget::DcTarget(const Device& device, const CompletionQueue& completions,
 DcAddress::DcAddress(const Device& device, const Settings& settings, const Port& port,
                      std::uint32_t target, std::uint64_t access_key) {
   ibv_ah_attr path = path_to(port, device.port, settings);
-  handle_ = own(ibv_create_ah(device.domain.get(), &path), "resolving a node's address");
+  handle_ = own(ibv_create_ah(device.pd.get(), &path), "resolving a node's address");
   mlx5dv_ah exposed{};
   mlx5dv_obj object{.ah = {handle_.get(), &exposed}};
   check(mlx5dv_init_obj(&object, MLX5DV_OBJ_AH), "reading a node's address");

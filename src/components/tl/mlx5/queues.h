@@ -10,14 +10,15 @@ namespace stretto::mlx5 {
 
 class SendQueue;
 
-// Stands for a signalled WQE and all before it on its queue. An empty one is done.
-struct Receipt {
+// A handle on the completion of a signalled WQE, and so of all before it. An empty one is done.
+struct Completion {
   bool done() const;
 
   const SendQueue* queue = nullptr;
   std::uint64_t posted = 0;
 };
 
+// The CQ that a set of send queues share.
 class CompletionQueue : NonMovable {
  public:
   struct Fault {
@@ -42,6 +43,7 @@ class CompletionQueue : NonMovable {
   std::vector<SendQueue*> members_;
 };
 
+// A queue pair, on which WQEs are posted raw.
 class SendQueue : NonMovable {
  public:
   enum class Kind : std::uint8_t { loopback, rc, dc };
@@ -61,16 +63,16 @@ class SendQueue : NonMovable {
   // libmlx5 refuses a raw WQE on a full queue only after overwriting the one before it.
   bool has_room(std::size_t wqes) const { return posted_ - retired_ + wqes <= depth; }
 
-  // Nothing may suspend between a post and the `ring` that hands it to the NIC.
-  Receipt post(Wqe& wqe, Rank node = 0);
-  void ring();
+  // Nothing may suspend between a post and `ring_doorbell`.
+  Completion post(Wqe& wqe, Rank node = 0);
+  void ring_doorbell();
 
   // Flushes what is queued. From then on the NIC ignores the peer.
   void halt() noexcept;
 
  private:
   friend class CompletionQueue;
-  friend struct Receipt;
+  friend struct Completion;
 
   const Device& device_;
   const Settings& settings_;
@@ -86,9 +88,9 @@ class SendQueue : NonMovable {
   std::uint64_t retired_ = 0;
 };
 
-inline bool Receipt::done() const { return queue == nullptr || queue->retired_ >= posted; }
+inline bool Completion::done() const { return queue == nullptr || queue->retired_ >= posted; }
 
-// What the DC queues of all other nodes send to.
+// The DC target (DCT) to which the DC initiators of all other nodes send.
 class DcTarget {
  public:
   DcTarget(const Device& device, const CompletionQueue& completions, const Settings& settings,
@@ -101,7 +103,7 @@ class DcTarget {
   Owned<ibv_qp> pair_;
 };
 
-// How a WQE on a DC queue names a target.
+// The address vector by which a WQE on a DC queue names a target.
 class DcAddress {
  public:
   DcAddress(const Device& device, const Settings& settings, const Port& port, std::uint32_t target,

@@ -10,21 +10,21 @@ std::byte pattern(Rank from, Rank to, std::size_t byte, std::size_t message) {
 }
 
 Steps complete(CompletionQueue& completions, SendQueue& queue, Wqe& wqe) {
-  const Receipt receipt = queue.post(wqe.signalled());
-  queue.ring();
+  const Completion completion = queue.post(wqe.signalled());
+  queue.ring_doorbell();
   co_await Until([&] {
     if (const std::optional fault = completions.poll()) {
       fail(UCC_ERR_NO_MESSAGE, "testing the transpose unit ended in {}", fault->describe());
     }
-    return receipt.done();
+    return completion.done();
   });
 }
 
-std::vector<Plan> plans_in_use(const Geometry& geometry, const TransposeLimits& limits) {
-  std::vector<Plan> plans{Plan::key_to_key(geometry, 3)};
+std::vector<Plan> plans_in_use(const NodeLayout& node_layout, const TransposeLimits& limits) {
+  std::vector<Plan> plans{Plan::key_to_key(node_layout, 3)};
   // The unit pads elements to powers of two, and the largest for a shape tries its limits hardest.
   for (std::size_t message = limits.element; message >= 8; message /= 2) {
-    const std::optional plan = Plan::transposing(geometry, message, limits);
+    const std::optional plan = Plan::transposing(node_layout, message, limits);
     const Plan& last = plans.back();
     if (plan && (!last.transposes || plan->rows != last.rows || plan->columns != last.columns)) {
       plans.push_back(*plan);
@@ -39,10 +39,10 @@ Steps test_transpose_unit(const Device& device, const Settings& settings) {
   constexpr Rank rows = 2;
   constexpr Rank columns = 4;
   constexpr std::size_t pitch = 64;
-  const HostMemory memory(device.domain, (rows + 1) * pitch, write_access);
-  std::array<Place, rows> buffers;
+  const HostMemory memory(device.pd, (rows + 1) * pitch, write_access);
+  std::array<KeyedAddress, rows> buffers;
   for (Rank row = 0; row < rows; ++row) {
-    buffers[row] = memory.place() + row * pitch;
+    buffers[row] = memory.keyed_address() + row * pitch;
     for (Rank column = 0; column < columns; ++column) {
       memory.bytes()[row * pitch + columns + column] =
           static_cast<std::byte>(1 + column * rows + row);
@@ -52,10 +52,10 @@ Steps test_transpose_unit(const Device& device, const Settings& settings) {
   CompletionQueue completions(device, 1);
   SendQueue queue(device, completions, settings, SendQueue::Kind::loopback, device.port.mtu);
 
-  Wqe umr = key.lay_out({{columns, 2}, buffers});
+  Wqe umr = key.configure({{columns, 2}, buffers});
   co_await complete(completions, queue, umr);
-  Wqe second_round = Wqe::transpose(key.place() + std::size_t{rows} * columns,
-                                    memory.place() + rows * pitch, rows, columns, 1);
+  Wqe second_round = Wqe::transpose(key.keyed_address() + std::size_t{rows} * columns,
+                                    memory.keyed_address() + rows * pitch, rows, columns, 1);
   co_await complete(completions, queue, second_round);
   for (unsigned element = 0; element < rows * columns; ++element) {
     if (memory.bytes()[rows * pitch + element] != static_cast<std::byte>(1 + element)) {
@@ -65,26 +65,26 @@ Steps test_transpose_unit(const Device& device, const Settings& settings) {
   }
 }
 
-Steps test_alltoalls(Node& node, const Geometry& geometry, const TransposeLimits& limits,
-                     Rank position) {
-  const std::vector<Plan> plans = plans_in_use(geometry, limits);
-  const std::size_t room = std::size_t{geometry.ranks()} * std::max(limits.element, 8U);
+Steps test_alltoalls(NodeCoordinator& node, const NodeLayout& node_layout,
+                     const TransposeLimits& limits, Rank position) {
+  const std::vector<Plan> plans = plans_in_use(node_layout, limits);
+  const std::size_t room = std::size_t{node_layout.ranks()} * std::max(limits.element, 8U);
   std::vector<std::byte> send(room);
   std::vector<std::byte> receive(room);
-  const auto send_lease = node.registrations().lease(send, read_access, false);
-  const auto receive_lease = node.registrations().lease(receive, write_access, false);
-  const Buffers buffers{send_lease.buffer(), receive_lease.buffer()};
+  const auto send_reference = node.registrations().acquire(send, read_access, false);
+  const auto receive_reference = node.registrations().acquire(receive, write_access, false);
+  const RankBuffers buffers{send_reference.buffer(), receive_reference.buffer()};
 
   // Wrong data is reported last, so that no other rank is left waiting.
   const Plan* failed = nullptr;
   for (const Plan& plan : plans) {
     const std::size_t message = plan.message;
-    for (std::size_t byte = 0; byte < geometry.ranks() * message; ++byte) {
+    for (std::size_t byte = 0; byte < node_layout.ranks() * message; ++byte) {
       send[byte] = pattern(position, byte / message, byte % message, message);
     }
-    const Turn turn = node.take_turn(message);
-    co_await node.alltoall(turn, plan, buffers);
-    for (std::size_t byte = 0; byte < geometry.ranks() * message; ++byte) {
+    const CallId call_id = node.next_call_id(message);
+    co_await node.alltoall(call_id, plan, buffers);
+    for (std::size_t byte = 0; byte < node_layout.ranks() * message; ++byte) {
       const bool right =
           receive[byte] == pattern(byte / message, position, byte % message, message);
       failed = right ? failed : &plan;

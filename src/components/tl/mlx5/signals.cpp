@@ -8,8 +8,7 @@ Signals::Signals(const Device& device, const Settings& settings, Rank nodes, Ran
       nodes_(nodes),
       own_node_(own_node),
       start_(counter_start),
-      on_host_(device.domain, flags_offset() + flag_offset(slots_, 0),
-               write_access | atomic_access) {
+      on_host_(device.pd, flags_offset() + flag_offset(slots_, 0), write_access | atomic_access) {
   if (settings.wait_on_data && device.capabilities.wait_on_data) {
     on_nic_ = DeviceMemory::allocate(device, result_offset(), atomic_access);
   }
@@ -19,21 +18,22 @@ Signals::Signals(const Device& device, const Settings& settings, Rank nodes, Ran
       on_host_.store(flags_offset() + flag_offset(slot, node), flag(0, 0));
     }
   }
-  set_counter(trial_counter(), 0);
+  set_counter(self_test_counter(), 0);
 }
 
 Signals::Address Signals::address() const {
-  return {on_host_.place() + flags_offset(), on_nic_ ? on_nic_->place() : on_host_.place()};
+  return {on_host_.keyed_address() + flags_offset(),
+          on_nic_ ? on_nic_->keyed_address() : on_host_.keyed_address()};
 }
 
-Wqe Signals::trial_addition() const {
-  return Wqe::fetch_add(nullptr, address().counters + trial_counter() * word, 1,
-                        on_host_.place() + result_offset());
+Wqe Signals::self_test_addition() const {
+  return Wqe::fetch_add(nullptr, address().counters + self_test_counter() * word, 1,
+                        on_host_.keyed_address() + result_offset());
 }
 
 void Signals::start_counters() {
-  swapped_ = counter(trial_counter()) != 1;
-  if (const std::uint64_t sum = counter(trial_counter()); sum != 1) {
+  swapped_ = counter(self_test_counter()) != 1;
+  if (const std::uint64_t sum = counter(self_test_counter()); sum != 1) {
     fail(UCC_ERR_NO_MESSAGE, "the NIC added 1 to 0 and got {:#x}", in_nic_order(sum));
   }
   for (std::size_t slot = 0; slot < slots_; ++slot) {
@@ -41,35 +41,37 @@ void Signals::start_counters() {
   }
 }
 
-Wqe Signals::trial_wait(std::uint64_t sum) const {
-  return Wqe::wait_for(address().counters + trial_counter() * word, in_nic_order(sum));
+Wqe Signals::self_test_wait(std::uint64_t sum) const {
+  return Wqe::wait_for(address().counters + self_test_counter() * word, in_nic_order(sum));
 }
 
-Wqe Signals::ready_flag(const Turn& turn, const Link& link, const Address& peer) const {
-  return Wqe::write_word(link.dc, flag(turn.round, turn.stamp),
-                         peer.flags + flag_offset(turn.slot, own_node_));
+Wqe Signals::ready_flag(const CallId& call_id, const Connection& connection,
+                        const Address& peer) const {
+  return Wqe::write_word(connection.dc, flag(call_id.epoch, call_id.signature),
+                         peer.flags + flag_offset(call_id.slot, own_node_));
 }
 
-Signals::Readiness Signals::readiness(const Turn& turn, Rank node) const {
-  const std::uint64_t seen = on_host_.load(flags_offset() + flag_offset(turn.slot, node));
-  const std::uint64_t difference = seen ^ flag(turn.round, turn.stamp);
+Signals::Readiness Signals::readiness(const CallId& call_id, Rank node) const {
+  const std::uint64_t seen = on_host_.load(flags_offset() + flag_offset(call_id.slot, node));
+  const std::uint64_t difference = seen ^ flag(call_id.epoch, call_id.signature);
   if (difference >> 32 != 0) {
     return Readiness::not_yet;
   }
   return difference == 0 ? Readiness::ready : Readiness::for_another_call;
 }
 
-Wqe Signals::arrival(const Turn& turn, const Link& link, const Address& peer) const {
-  return Wqe::fetch_add(link.dc, peer.counters + turn.slot * word, weight(own_node_),
-                        on_host_.place() + result_offset());
+Wqe Signals::arrival(const CallId& call_id, const Connection& connection,
+                     const Address& peer) const {
+  return Wqe::fetch_add(connection.dc, peer.counters + call_id.slot * word, weight(own_node_),
+                        on_host_.keyed_address() + result_offset());
 }
 
-Wqe Signals::wait_for_arrivals(const Turn& turn) const {
-  return Wqe::wait_for(address().counters + turn.slot * word, in_nic_order(goal(turn)));
+Wqe Signals::wait_for_arrivals(const CallId& call_id) const {
+  return Wqe::wait_for(address().counters + call_id.slot * word, in_nic_order(goal(call_id)));
 }
 
-bool Signals::arrival_is_missing(const Turn& turn, Rank node) const {
-  return weights_name_nodes() && ((goal(turn) - counter(turn.slot)) & weight(node)) != 0;
+bool Signals::arrival_is_missing(const CallId& call_id, Rank node) const {
+  return weights_name_nodes() && ((goal(call_id) - counter(call_id.slot)) & weight(node)) != 0;
 }
 
 std::uint64_t Signals::counter(std::size_t slot) const {

@@ -1,26 +1,26 @@
 #pragma once
 
-#include "components/tl/mlx5/links.h"
+#include "components/tl/mlx5/connections.h"
 #include "components/tl/mlx5/memory.h"
 
 namespace stretto::mlx5 {
 
-// One alltoall's place in its team's order. It is the same on every rank.
-struct Turn {
-  std::uint64_t ticket = 0;  // Counts from zero.
-  std::size_t slot = 0;      // Whose keys, flags and counter it uses.
-  std::uint64_t round = 0;   // How many have used that slot, this one included.
-  std::uint32_t stamp = 0;   // A hash of the call.
+// Identifies one alltoall of a team. It is the same on every rank.
+struct CallId {
+  std::uint64_t sequence = 0;   // Counts from zero.
+  std::size_t slot = 0;         // Whose keys, flags and counter it uses.
+  std::uint64_t epoch = 0;      // How many have used that slot, this one included.
+  std::uint32_t signature = 0;  // A hash of the call.
 };
 
-// The two things that leaders tell each other. A ready flag says that a node's keys are set for a
-// turn, and an addition to an arrival counter that all of a node's data has landed. Neither is ever
-// reset, so no message can overtake a reset.
+// The ready flags and arrival counters by which leaders synchronize. A ready flag says that a
+// node's keys are set for a call. An atomic add to an arrival counter says that all of a node's
+// data has been written. Neither is ever reset, so no message can overtake a reset.
 class Signals : NonMovable {
  public:
   struct Address {
-    Place flags;
-    Place counters;
+    KeyedAddress flags;
+    KeyedAddress counters;
   };
 
   enum class Readiness : std::uint8_t { not_yet, ready, for_another_call };
@@ -31,27 +31,27 @@ class Signals : NonMovable {
   Address address() const;
   bool nic_waits() const { return on_nic_.has_value(); }
 
-  // Firmware decides in which byte order atomics work. Once `trial_addition` has completed on the
-  // loopback queue, `start_counters` sees which it is.
-  Wqe trial_addition() const;
+  // Firmware decides in which byte order atomics work. Once `self_test_addition` has completed on
+  // the loopback queue, `start_counters` sees which it is.
+  Wqe self_test_addition() const;
   void start_counters();
-  Wqe trial_wait(std::uint64_t sum) const;
+  Wqe self_test_wait(std::uint64_t sum) const;
 
-  Wqe ready_flag(const Turn& turn, const Link& link, const Address& peer) const;
-  Readiness readiness(const Turn& turn, Rank node) const;
+  Wqe ready_flag(const CallId& call_id, const Connection& connection, const Address& peer) const;
+  Readiness readiness(const CallId& call_id, Rank node) const;
 
-  Wqe arrival(const Turn& turn, const Link& link, const Address& peer) const;
-  Wqe wait_for_arrivals(const Turn& turn) const;
-  bool all_arrived(const Turn& turn) const { return counter(turn.slot) == goal(turn); }
-  // False if it cannot be told, which is so beyond 64 nodes.
-  bool arrival_is_missing(const Turn& turn, Rank node) const;
+  Wqe arrival(const CallId& call_id, const Connection& connection, const Address& peer) const;
+  Wqe wait_for_arrivals(const CallId& call_id) const;
+  bool all_arrived(const CallId& call_id) const { return counter(call_id.slot) == goal(call_id); }
+  // Always false beyond 64 nodes, where the counter cannot identify them.
+  bool arrival_is_missing(const CallId& call_id, Rank node) const;
 
  private:
   static constexpr std::size_t word = sizeof(std::uint64_t);
 
   // The host's memory holds the counters (one more than there are slots), a word for the results
   // of additions, and then the flags.
-  std::size_t trial_counter() const { return slots_; }
+  std::size_t self_test_counter() const { return slots_; }
   std::size_t result_offset() const { return (slots_ + 1) * word; }
   std::size_t flags_offset() const { return round_up(result_offset() + word, cache_line); }
   std::size_t flag_offset(std::size_t slot, Rank node) const {
@@ -60,10 +60,12 @@ class Signals : NonMovable {
 
   bool weights_name_nodes() const { return nodes_ <= 64; }
   std::uint64_t weight(Rank node) const { return weights_name_nodes() ? 1ULL << node : 1; }
-  std::uint64_t flag(std::uint64_t round, std::uint32_t stamp) const {
-    return (start_ + round) << 32 | stamp;
+  std::uint64_t flag(std::uint64_t epoch, std::uint32_t signature) const {
+    return (start_ + epoch) << 32 | signature;
   }
-  std::uint64_t goal(const Turn& turn) const { return start_ + turn.round * weight_of_others_; }
+  std::uint64_t goal(const CallId& call_id) const {
+    return start_ + call_id.epoch * weight_of_others_;
+  }
   std::uint64_t in_nic_order(std::uint64_t value) const {
     return swapped_ ? __builtin_bswap64(value) : value;
   }

@@ -18,6 +18,7 @@ constexpr Algorithm key_to_key{
 // The NIC's longest message, which a rank's whole buffer may have to fit.
 constexpr std::size_t longest_buffer = 1024 * mib;
 
+// A team's side of tl/mlx5.
 class Mlx5Team final : public TransportTeam {
  public:
   Mlx5Team(Team& team, const Settings& settings, const Logger& log, MappedRanges& mapped)
@@ -35,8 +36,8 @@ class Mlx5Team final : public TransportTeam {
 
   bool supports(const Algorithm& algorithm, const Call& call) const override {
     const bool reachable = call.memory == MemoryKind::host ||
-                           (offload_.abilities.gpu_memory && offload_.packed_order.empty());
-    // Turns are taken in the order of posts, which ranks share only in the team's own lane.
+                           (offload_.capabilities.gpu_memory && offload_.packed_order.empty());
+    // Calls are numbered in post order, which all ranks share only in ordering domain 0.
     return offload_.tested && reachable && call.domain == 0 &&
            message_of(call) <= settings_.largest_message && call.dst.size() <= longest_buffer &&
            plan_for(algorithm, call).has_value();
@@ -51,15 +52,15 @@ class Mlx5Team final : public TransportTeam {
   std::size_t message_of(const Call& call) const { return call.dst.size() / team_.size(); }
 
   std::optional<Plan> plan_for(const Algorithm& algorithm, const Call& call) const {
-    return &algorithm == &transpose ? Plan::transposing(offload_.geometry, message_of(call),
-                                                        offload_.abilities.transpose)
-                                    : Plan::key_to_key(offload_.geometry, message_of(call));
+    return &algorithm == &transpose ? Plan::transposing(offload_.node_layout, message_of(call),
+                                                        offload_.capabilities.transpose)
+                                    : Plan::key_to_key(offload_.node_layout, message_of(call));
   }
 
   Team& team_;
   const Settings& settings_;
   const Logger& log_;
-  Offload offload_;
+  OffloadResources offload_;
 };
 
 class Mlx5Context final : public TransportContext, public Registrar {
@@ -97,8 +98,9 @@ class Mlx5Transport final : public Transport {
     if (!context.raises_score(*this) || !machine_has_nic()) {
       return nullptr;
     }
-    if (const char* obstacle = Unmappings::obstacle()) {
-      log.info("registrations are not kept, for want of UCX's memory events: {}", obstacle);
+    if (const char* unavailable_reason = UnmapEvents::unavailable_reason()) {
+      log.info("registrations are not kept, for want of UCX's memory events: {}",
+               unavailable_reason);
     }
     return std::make_unique<Mlx5Context>(context.config(), log);
   }

@@ -22,7 +22,7 @@ struct Release {
   void operator()(ibv_qp* pair) const { ibv_destroy_qp(pair); }
   void operator()(ibv_ah* address) const { ibv_destroy_ah(address); }
   // No rank waits for another to leave a shared domain. The kernel frees it with the last close.
-  void operator()(ibv_pd* domain) const { ibv_unimport_pd(domain); }
+  void operator()(ibv_pd* pd) const { ibv_unimport_pd(pd); }
 };
 
 template <class T>

@@ -41,8 +41,8 @@ void put(Bytes& rest, const Segment& segment) {
   rest = rest.subspan(sizeof segment);
 }
 
-mlx5_wqe_data_seg data_segment(Place place, std::size_t bytes) {
-  return {htobe32(bytes), htobe32(place.key), htobe64(place.address)};
+mlx5_wqe_data_seg data_segment(KeyedAddress at, std::size_t bytes) {
+  return {htobe32(bytes), htobe32(at.key), htobe64(at.address)};
 }
 
 }  // namespace
@@ -57,7 +57,7 @@ void KeyTable::encode(Bytes to) const {
                                             .repeat_count = htobe32(shape.rounds),
                                             .num_ent = htobe16(buffers.size())});
   }
-  for (const Place& buffer : buffers) {
+  for (const KeyedAddress& buffer : buffers) {
     if (repeats) {
       const __be16 run = htobe16(shape.run_bytes);
       put(rest,
@@ -81,30 +81,31 @@ Wqe::Wqe(std::uint8_t opcode, std::uint8_t modifier, std::uint32_t immediate) {
                            .imm = htobe32(immediate)});
 }
 
-void Wqe::append_data(Place place, std::size_t bytes) { append(data_segment(place, bytes)); }
+void Wqe::append_data(KeyedAddress at, std::size_t bytes) { append(data_segment(at, bytes)); }
 
-void Wqe::append_target(const mlx5_wqe_av* dc, Place place) {
+void Wqe::append_target(const mlx5_wqe_av* dc, KeyedAddress at) {
   if (dc != nullptr) {
     append(*dc);
   }
-  append(mlx5_wqe_raddr_seg{htobe64(place.address), htobe32(place.key)});
+  append(mlx5_wqe_raddr_seg{htobe64(at.address), htobe32(at.key)});
 }
 
-Wqe Wqe::write(const mlx5_wqe_av* dc, Place from, Place to, std::size_t bytes) {
+Wqe Wqe::write(const mlx5_wqe_av* dc, KeyedAddress from, KeyedAddress to, std::size_t bytes) {
   Wqe wqe(MLX5_OPCODE_RDMA_WRITE);
   wqe.append_target(dc, to);
   wqe.append_data(from, bytes);
   return wqe;
 }
 
-Wqe Wqe::write_word(const mlx5_wqe_av* dc, std::uint64_t word, Place to) {
+Wqe Wqe::write_word(const mlx5_wqe_av* dc, std::uint64_t word, KeyedAddress to) {
   Wqe wqe(MLX5_OPCODE_RDMA_WRITE);
   wqe.append_target(dc, to);
   wqe.append(InlineWordSegment{htobe32(MLX5_INLINE_SEG | sizeof word), word});
   return wqe;
 }
 
-Wqe Wqe::fetch_add(const mlx5_wqe_av* dc, Place counter, std::uint64_t addend, Place result) {
+Wqe Wqe::fetch_add(const mlx5_wqe_av* dc, KeyedAddress counter, std::uint64_t addend,
+                   KeyedAddress result) {
   Wqe wqe(MLX5_OPCODE_ATOMIC_FA);
   wqe.append_target(dc, counter);
   wqe.append(mlx5_wqe_atomic_seg{.swap_add = htobe64(addend)});
@@ -112,7 +113,8 @@ Wqe Wqe::fetch_add(const mlx5_wqe_av* dc, Place counter, std::uint64_t addend, P
   return wqe;
 }
 
-Wqe Wqe::transpose(Place from, Place to, Rank rows, Rank columns, std::size_t element) {
+Wqe Wqe::transpose(KeyedAddress from, KeyedAddress to, Rank rows, Rank columns,
+                   std::size_t element) {
   Wqe wqe(transpose_opcode);
   wqe.append(TransposeSegment{htobe32(element), htobe16(columns), htobe16(rows)});
   wqe.append_data(from, element * rows * columns);
@@ -121,16 +123,16 @@ Wqe Wqe::transpose(Place from, Place to, Rank rows, Rank columns, std::size_t el
 }
 
 // Equality under a full mask is the one test that means the same in either byte order.
-Wqe Wqe::wait_for(Place place, std::uint64_t word) {
+Wqe Wqe::wait_for(KeyedAddress at, std::uint64_t word) {
   constexpr std::uint8_t on_data = 1;
   constexpr std::uint32_t equal = 1;
   Wqe wqe(wait_opcode, on_data);
-  wqe.append(WaitSegment{htobe32(equal), htobe32(place.key), htobe64(place.address), word, ~0ULL});
+  wqe.append(WaitSegment{htobe32(equal), htobe32(at.key), htobe64(at.address), word, ~0ULL});
   return wqe;
 }
 
 Wqe Wqe::umr(std::uint32_t key, bool writable, const KeyTable& table,
-             std::optional<Place> encoded) {
+             std::optional<KeyedAddress> encoded) {
   constexpr std::uint64_t changed_fields =
       MLX5_WQE_UMR_CTRL_MKEY_MASK_LEN | MLX5_WQE_UMR_CTRL_MKEY_MASK_MKEY |
       MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_LOCAL_WRITE |

@@ -10,13 +10,13 @@
 
 namespace stretto::mlx5 {
 
-// An address in a key's own address space. On these NICs a key has one number, near and far.
-struct Place {
+// An address and the memory key that it belongs to. On these NICs the lkey equals the rkey.
+struct KeyedAddress {
   std::uint64_t address = 0;
   std::uint32_t key = 0;
 
-  Place operator+(std::uint64_t offset) const { return {address + offset, key}; }
-  bool operator==(const Place&) const = default;
+  KeyedAddress operator+(std::uint64_t offset) const { return {address + offset, key}; }
+  bool operator==(const KeyedAddress&) const = default;
 };
 
 // The table of an indirect key over one buffer of each rank.
@@ -31,25 +31,28 @@ struct KeyTable {
   void encode(Bytes to) const;
 
   KeyShape shape;
-  std::span<const Place> buffers;
+  std::span<const KeyedAddress> buffers;
 };
 
+// One work queue entry, built in host memory.
 class Wqe {
  public:
   static constexpr std::size_t most_bytes = 512;
   static constexpr std::size_t most_inline_table_bytes = most_bytes - 128;
 
   // `dc` addresses the peer on a DC queue, and is null on any other.
-  static Wqe write(const mlx5_wqe_av* dc, Place from, Place to, std::size_t bytes);
-  static Wqe write_word(const mlx5_wqe_av* dc, std::uint64_t word, Place to);
-  static Wqe fetch_add(const mlx5_wqe_av* dc, Place counter, std::uint64_t addend, Place result);
+  static Wqe write(const mlx5_wqe_av* dc, KeyedAddress from, KeyedAddress to, std::size_t bytes);
+  static Wqe write_word(const mlx5_wqe_av* dc, std::uint64_t word, KeyedAddress to);
+  static Wqe fetch_add(const mlx5_wqe_av* dc, KeyedAddress counter, std::uint64_t addend,
+                       KeyedAddress result);
   // `from` holds `rows` rows of `columns` elements.
-  static Wqe transpose(Place from, Place to, Rank rows, Rank columns, std::size_t element);
-  // Holds its queue until the 8 bytes at `place` are those of `word`.
-  static Wqe wait_for(Place place, std::uint64_t word);
-  // Lays `key` out. The table goes inside the WQE, unless `encoded` says where it already is.
+  static Wqe transpose(KeyedAddress from, KeyedAddress to, Rank rows, Rank columns,
+                       std::size_t element);
+  // Holds its queue until the 8 bytes at `at` are those of `word`.
+  static Wqe wait_for(KeyedAddress at, std::uint64_t word);
+  // Configures `key`. The table goes inside the WQE, unless `encoded` says where it already is.
   static Wqe umr(std::uint32_t key, bool writable, const KeyTable& table,
-                 std::optional<Place> encoded);
+                 std::optional<KeyedAddress> encoded);
 
   Wqe& signalled() { return flag(MLX5_WQE_CTRL_CQ_UPDATE); }
   // Starts only after the queue's earlier transposes have ended.
@@ -65,8 +68,8 @@ class Wqe {
   Wqe& flag(std::uint8_t bit);
   template <class Segment>
   void append(const Segment& segment);
-  void append_data(Place place, std::size_t bytes);
-  void append_target(const mlx5_wqe_av* dc, Place place);
+  void append_data(KeyedAddress at, std::size_t bytes);
+  void append_target(const mlx5_wqe_av* dc, KeyedAddress at);
 
   alignas(16) std::array<std::byte, most_bytes> bytes_;
   std::size_t size_ = 0;

@@ -6,6 +6,7 @@
 namespace stretto::self {
 namespace {
 
+// Runs any collective on one rank, as a local copy or as nothing.
 class CopyTask : public Task {
  public:
   using Task::Task;

@@ -1,4 +1,3 @@
-// Where one rank leaves notices for another. It is apart from their messages, which may be held up.
 #pragma once
 
 #include <array>
@@ -8,11 +7,14 @@
 
 namespace stretto::shm {
 
-enum class Presence : std::uint8_t { unknown, at_work, said_farewell, closed };
+// The state of a context, as its local peers see it. `leaving` means that it may exit cleanly.
+enum class ContextState : std::uint8_t { unknown, active, leaving, closed };
 
+// A ring of control messages from one rank to another. It is separate from the data queue, which
+// may be full.
 class ControlQueue {
  public:
-  // The writer's half. One that can be dropped never takes the room of one that must arrive.
+  // For the writer. A message that may be dropped never takes the room of one that must arrive.
   bool try_post(const ControlMessage& control) {
     const std::uint64_t posted = posted_.load(std::memory_order_relaxed);
     const std::uint64_t unread = posted - read_.load(std::memory_order_acquire);
@@ -24,22 +26,22 @@ class ControlQueue {
     posted_.store(posted + 1, std::memory_order_release);
     return true;
   }
-  void show(Presence presence) { presence_ = presence; }
+  void publish_state(ContextState state) { state_ = state; }
 
-  // The reader's half.
-  void read_out(ControlListener& listener) {
+  // For the reader.
+  void drain_to(ControlListener& listener) {
     std::uint64_t read = read_.load(std::memory_order_relaxed);
     for (; read != posted_.load(std::memory_order_acquire);
          read_.store(++read, std::memory_order_release)) {
       listener.hear(control_messages_[read % control_messages_.size()]);
     }
   }
-  Presence presence() const { return presence_; }
+  ContextState state() const { return state_; }
 
  private:
   std::atomic<std::uint64_t> posted_;
   std::atomic<std::uint64_t> read_;
-  std::atomic<Presence> presence_;
+  std::atomic<ContextState> state_;
   std::array<ControlMessage, 32> control_messages_;
 };
 

@@ -11,16 +11,17 @@ namespace {
 constexpr std::size_t most_bytes = 8 * kib;
 
 // A few microseconds, for a caller that blocks anyway.
-constexpr int patient_polls = 2000;
+constexpr int spin_polls = 2000;
 
 // The same for one that calls progress. After these the wire takes over, which also notices faults.
-constexpr int patient_progress_calls = 200;
+constexpr int spin_progress_calls = 200;
 
 struct PooledChannel : Channel, Pooled {
   using Channel::Channel;
 };
 
-// The operation is a template parameter so that each one's choices below are made at compile time.
+// The task of a one-round collective. It falls back to a Channel if a queue is full or a peer is
+// late. The operation is a template parameter, so that its branches resolve at compile time.
 template <Op Operation>
 class OneRoundTask final : public Task {
  public:
@@ -45,14 +46,14 @@ class OneRoundTask final : public Task {
     return Operation != Op::bcast || call.root == call.group.rank;
   }
 
-  bool close() noexcept override { return !detour_ || detour_->close(); }
+  bool close() noexcept override { return !fallback_ || fallback_->close(); }
   void list_awaited(std::vector<Rank>& ranks) const override {
-    if (detour_) {
-      detour_->list_awaited(ranks);
+    if (fallback_) {
+      fallback_->list_awaited(ranks);
     }
-    if (watches_lanes_) {
+    if (polls_queues_) {
       for_each_source([&](Rank member) {
-        if (receiver_of(member).is_silent()) {
+        if (receiver_of(member).has_no_message()) {
           ranks.push_back(member);
         }
       });
@@ -72,7 +73,7 @@ class OneRoundTask final : public Task {
     return gets_blocks ? call().dst.block(member) : call().dst.whole();
   }
 
-  Receiver& receiver_of(Rank member) const { return owner_.links[member]->receiver(); }
+  Receiver& receiver_of(Rank member) const { return owner_.connections[member]->receiver(); }
 
   // Each rank starts with its right-hand neighbour.
   template <class Visit>
@@ -94,12 +95,13 @@ class OneRoundTask final : public Task {
   }
 
   [[gnu::flatten]] Steps run() override {
-    const Envelope label = envelope();
+    const Envelope call_envelope = envelope();
     bool has_sent = true;
     if (sends(call())) {
       for_each_other([&](Rank member) {
-        if (!owner_.links[member]->sender().send_at_once(label, part_for(member))) [[unlikely]] {
-          send_by_detour(member);
+        if (!owner_.connections[member]->sender().send_at_once(call_envelope, part_for(member)))
+            [[unlikely]] {
+          send_by_fallback(member);
           has_sent = false;
         }
       });
@@ -108,21 +110,22 @@ class OneRoundTask final : public Task {
     draft_success();
 
     if (!has_sent) [[unlikely]] {
-      return finish_by_detour();
+      return finish_by_fallback();
     }
     const bool may_spin = !team().shape().crowded;
-    if (finish_from_lanes(may_spin && call().poll_in_post ? patient_polls : 0)) [[likely]] {
+    if (finish_from_queues(may_spin && call().poll_in_post ? spin_polls : 0)) [[likely]] {
       return end_as_drafted();
     }
-    return may_spin && !call().poll_in_post ? finish_in_progress() : finish_by_detour();
+    return may_spin && !call().poll_in_post ? finish_in_progress() : finish_by_fallback();
   }
 
-  // Returns false, having taken nothing, unless each lane's next message is this call's.
-  bool finish_from_lanes(int polls_left) {
-    const Envelope label = envelope();
+  // Returns false, having consumed nothing, unless each queue's next message is this call's.
+  bool finish_from_queues(int polls_left) {
+    const Envelope call_envelope = envelope();
     bool has_all = true;
     for_each_source([&](Rank member) {
-      parts_[member] = receiver_of(member).peek_next(label, place_for(member).size(), polls_left);
+      parts_[member] =
+          receiver_of(member).peek_next(call_envelope, place_for(member).size(), polls_left);
       has_all = has_all && parts_[member] != nullptr;
     });
     if (has_all) [[likely]] {
@@ -133,16 +136,16 @@ class OneRoundTask final : public Task {
   }
 
   [[gnu::noinline]] Steps finish_in_progress() {
-    int calls_left = patient_progress_calls;
-    watches_lanes_ = true;
+    int calls_left = spin_progress_calls;
+    polls_queues_ = true;
     co_await Until([this, &calls_left] {
       bool misses_one = false;
-      for_each_source([&](Rank member) { misses_one |= receiver_of(member).is_silent(); });
+      for_each_source([&](Rank member) { misses_one |= receiver_of(member).has_no_message(); });
       return !misses_one || --calls_left == 0 || was_seen_waiting();
     });
-    watches_lanes_ = false;
-    if (!finish_from_lanes(0)) {
-      co_await finish_by_detour();
+    polls_queues_ = false;
+    if (!finish_from_queues(0)) {
+      co_await finish_by_fallback();
     }
   }
 
@@ -166,23 +169,23 @@ class OneRoundTask final : public Task {
     }
   }
 
-  Channel& detour() {
-    if (!detour_) {
-      detour_ = std::make_unique<PooledChannel>(owner_.wire, team(), call().group);
+  Channel& fallback_channel() {
+    if (!fallback_) {
+      fallback_ = std::make_unique<PooledChannel>(owner_.wire, team(), call().group);
     }
-    detour_->begin(envelope());
-    return *detour_;
+    fallback_->begin(envelope());
+    return *fallback_;
   }
 
   // From a copy, since a call in place overwrites the original before the send has ended.
-  [[gnu::noinline]] void send_by_detour(Rank member) {
-    const Bytes saved = detour().scratch(part_for(member).size());
+  [[gnu::noinline]] void send_by_fallback(Rank member) {
+    const Bytes saved = fallback_channel().scratch(part_for(member).size());
     copy(saved, part_for(member));
-    detour().send(member, saved);
+    fallback_channel().send(member, saved);
   }
 
-  [[gnu::noinline]] Steps finish_by_detour() {
-    Channel& channel = detour();
+  [[gnu::noinline]] Steps finish_by_fallback() {
+    Channel& channel = fallback_channel();
     for_each_source(
         [&](Rank member) { channel.borrow(member, place_for(member).size(), parts_[member]); });
     co_await channel.arrivals();
@@ -191,8 +194,8 @@ class OneRoundTask final : public Task {
   }
 
   const ShmTeam& owner_;
-  std::unique_ptr<PooledChannel> detour_;
-  bool watches_lanes_ = false;
+  std::unique_ptr<PooledChannel> fallback_;
+  bool polls_queues_ = false;
   std::array<const std::byte*, ShmTeam::most_one_round_ranks> parts_;
 };
 
@@ -206,9 +209,9 @@ std::unique_ptr<Task> make_task(ShmTeam& owner, const Algorithm& algorithm, Call
     return owner.ChannelTeam::make_task(algorithm, call);
   }
   if (call.poll_in_post && OneRoundTask<Operation>::sends(call)) {
-    for (Link* link : std::span(owner.links).first(call.group.size)) {
-      if (link != nullptr) {
-        link->sender().expect_send();
+    for (Connection* connection : std::span(owner.connections).first(call.group.size)) {
+      if (connection != nullptr) {
+        connection->sender().prefetch_for_send();
       }
     }
   }
@@ -249,8 +252,8 @@ std::vector<const Algorithm*> one_round_algorithms() {
 
 ShmTeam::ShmTeam(Team& team, ShmWire& wire, const Tuning& tuning)
     : ChannelTeam(team, wire, tuning), team(team), wire(wire) {
-  for (Rank rank = 0; rank < team.size() && team.size() <= links.size(); ++rank) {
-    links[rank] = rank == team.rank() ? nullptr : &wire.link_to(team.peer(rank));
+  for (Rank rank = 0; rank < team.size() && team.size() <= connections.size(); ++rank) {
+    connections[rank] = rank == team.rank() ? nullptr : &wire.connection_to(team.peer(rank));
   }
 }
 

@@ -5,14 +5,14 @@
 
 namespace stretto::shm {
 
-// The algorithm named "one_round", for each operation that has it: every rank writes straight to
-// those that need its data, and reads or reduces what it gets where it lies in their lanes.
+// The "one_round" algorithm of each operation that has one. Every rank writes directly to the ranks
+// that need its data, and reads or reduces its input in place in the queues.
 //
-// When peers are on time, the call needs no Transfer, and one whose caller blocks ends inside post.
-// A call with too many ranks or bytes for that runs a portable algorithm.
+// When peers are on time the call needs no Transfer, and a blocking call completes inside post. A
+// call with too many ranks or bytes runs a portable algorithm instead.
 std::vector<const Algorithm*> one_round_algorithms();
 
-// Serves a team with those algorithms and the portable ones.
+// A team's side of tl/shm. It runs the one-round and the portable algorithms.
 class ShmTeam final : public ChannelTeam {
  public:
   static constexpr Rank most_one_round_ranks = 16;
@@ -23,7 +23,8 @@ class ShmTeam final : public ChannelTeam {
 
   Team& team;
   ShmWire& wire;
-  std::array<Link*, most_one_round_ranks> links{};  // By team rank, if the team is that small.
+  std::array<Connection*, most_one_round_ranks>
+      connections{};  // By team rank, if the team is that small.
 };
 
 }  // namespace stretto::shm

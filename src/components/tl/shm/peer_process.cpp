@@ -24,20 +24,20 @@ bool PeerProcess::read(std::uint64_t address, Bytes into) const {
   return into.empty();
 }
 
-const std::byte* PeerProcess::view(const Offer& offer) {
-  if (offer.slab_file == Offer::private_memory) {
+const std::byte* PeerProcess::view(const Rts& rts) {
+  if (rts.slab_file == Rts::private_memory) {
     return nullptr;
   }
-  auto slab = slabs_.find(offer.slab_file);
+  auto slab = slabs_.find(rts.slab_file);
   if (slab == slabs_.end()) {
     try {
-      const Descriptor file = Descriptor::of_process(pid_, offer.slab_file);
-      slab = slabs_.try_emplace(offer.slab_file, file, 0, offer.slab_bytes).first;
+      const Descriptor file = Descriptor::of_process(pid_, rts.slab_file);
+      slab = slabs_.try_emplace(rts.slab_file, file, 0, rts.slab_bytes).first;
     } catch (const Error&) {
       return nullptr;
     }
   }
-  return slab->second.bytes().data() + offer.address;
+  return slab->second.bytes().data() + rts.address;
 }
 
 }  // namespace stretto::shm

@@ -4,11 +4,11 @@
 
 #include "base/descriptor.h"
 #include "base/process.h"
-#include "components/tl/shm/lane.h"
+#include "components/tl/shm/shm_queue.h"
 
 namespace stretto::shm {
 
-// What this process can do to a local peer without the peer's help.
+// Single-copy access to the memory of a local peer, by cross-memory attach or by mapping its heap.
 class PeerProcess {
  public:
   // Probes whether its private memory can be read: containers and Yama often forbid it.
@@ -19,8 +19,8 @@ class PeerProcess {
   // Copies from its private memory. Returns false if that is not possible.
   bool read(std::uint64_t address, Bytes into) const;
 
-  // The offered bytes, if they lie in its heap and that can be mapped. Otherwise null.
-  const std::byte* view(const Offer& offer);
+  // The data of an RTS, if it is in the peer's heap and that can be mapped. Otherwise null.
+  const std::byte* view(const Rts& rts);
 
   bool has_exited() const { return stretto::has_exited(pid_); }
 

@@ -5,33 +5,33 @@
 namespace stretto::shm {
 namespace {
 
-// A peer that runs ahead may leave this much with a rank before its sends have to wait.
+// Beyond this many unexpected bytes, the peer's sends have to wait for their receives.
 constexpr std::int64_t most_unexpected_bytes = 2 * mib;
 
 }  // namespace
 
 Receiver::~Receiver() {
-  Queue<Arrival> all;
-  unexpected_.take_all([](const Arrival&) { return true; }, all);
-  while (const Arrival* arrival = all.pop()) {
-    delete arrival;
+  Queue<PendingMessage> all;
+  unexpected_.take_all([](const PendingMessage&) { return true; }, all);
+  while (const PendingMessage* message = all.pop()) {
+    delete message;
   }
 }
 
 void Receiver::receive(Transfer& transfer) {
-  if (Arrival* arrival = unexpected_.take(transfer.envelope)) {
-    count_unexpected(*arrival, -1);
-    deliver(*arrival, transfer);
+  if (PendingMessage* message = unexpected_.take(transfer.envelope)) {
+    count_unexpected(*message, -1);
+    deliver(*message, transfer);
   } else {
     posted_.push(transfer);
   }
 }
 
-void Receiver::on_message(const Cell& cell) {
+void Receiver::on_eager(const Cell& cell) {
   const std::uint64_t position = in_.payload_position();
-  const bool in_cell = cell.label.bytes <= sizeof cell.body;
-  const ConstBytes data =
-      in_cell ? ConstBytes(cell.body).first(cell.label.bytes) : in_.take_payload(cell.label.bytes);
+  const bool in_cell = cell.header.bytes <= sizeof cell.body;
+  const ConstBytes data = in_cell ? ConstBytes(cell.body).first(cell.header.bytes)
+                                  : in_.take_payload(cell.header.bytes);
   Transfer* transfer = posted_.take(cell.envelope);
 
   if (transfer != nullptr && (in_cell || transfer->kind == Transfer::Kind::receive)) [[likely]] {
@@ -45,27 +45,27 @@ void Receiver::on_message(const Cell& cell) {
     return;
   }
 
-  Arrival& arrival = *new Arrival{.envelope = cell.envelope, .data = data};
+  PendingMessage& message = *new PendingMessage{.envelope = cell.envelope, .data = data};
   if (in_cell) {
-    move_out_of_ring(arrival);
+    move_out_of_ring(message);
   } else {
-    arrival.ring_position = position;
-    in_ring_.push(arrival);
+    message.ring_position = position;
+    in_ring_.push(message);
   }
-  transfer != nullptr ? deliver(arrival, *transfer) : keep_unexpected(arrival);
+  transfer != nullptr ? deliver(message, *transfer) : keep_unexpected(message);
 }
 
-void Receiver::on_offer(const Cell& cell) {
-  in_.note_bulk();
-  Arrival& arrival = *new Arrival{.envelope = cell.envelope, .offer = Offer{}};
-  copy(bytes_of(*arrival.offer), ConstBytes(cell.body).first(sizeof(Offer)));
+void Receiver::on_rts(const Cell& cell) {
+  in_.on_bulk_transfer();
+  PendingMessage& message = *new PendingMessage{.envelope = cell.envelope, .rts = Rts{}};
+  copy(bytes_of(*message.rts), ConstBytes(cell.body).first(sizeof(Rts)));
   Transfer* transfer = posted_.take(cell.envelope);
-  transfer != nullptr ? deliver(arrival, *transfer) : keep_unexpected(arrival);
+  transfer != nullptr ? deliver(message, *transfer) : keep_unexpected(message);
 }
 
 // An unknown token belongs to a receive that was cancelled.
 void Receiver::on_fragment(const Cell& cell) {
-  const std::size_t bytes = cell.label.bytes;
+  const std::size_t bytes = cell.header.bytes;
   const ConstBytes data = in_.take_payload(bytes);
   if (Transfer* transfer = take_by_token(streaming_, cell)) {
     transfer->land(data, transfer->moved);
@@ -75,64 +75,63 @@ void Receiver::on_fragment(const Cell& cell) {
   release_ring();
 }
 
-void Receiver::keep_unexpected(Arrival& arrival) {
-  unexpected_.push(arrival);
-  count_unexpected(arrival, 1);
+void Receiver::keep_unexpected(PendingMessage& message) {
+  unexpected_.push(message);
+  count_unexpected(message, 1);
 }
 
-void Receiver::count_unexpected(const Arrival& arrival, int sign) {
-  unexpected_bytes_ += sign * static_cast<std::int64_t>(sizeof arrival + arrival.data.size());
-  in_.set_swamped(unexpected_bytes_ > most_unexpected_bytes);
+void Receiver::count_unexpected(const PendingMessage& message, int sign) {
+  unexpected_bytes_ += sign * static_cast<std::int64_t>(sizeof message + message.data.size());
+  in_.set_eager_paused(unexpected_bytes_ > most_unexpected_bytes);
 }
 
-void Receiver::deliver(Arrival& arrival, Transfer& transfer) {
-  transfer.wire_state = &arrival;
-  if (!transfer.admit(arrival.envelope,
-                      arrival.offer ? arrival.offer->bytes : arrival.data.size())) {
-    discard(arrival);  // The sender hears of it when the team fails, and then also hears why.
-  } else if (arrival.offer) {
+void Receiver::deliver(PendingMessage& message, Transfer& transfer) {
+  transfer.wire_state = &message;
+  if (!transfer.admit(message.envelope, message.rts ? message.rts->bytes : message.data.size())) {
+    discard(message);  // The sender learns of it, and why, when the team fails.
+  } else if (message.rts) {
     matched_.push(transfer);
   } else if (transfer.kind == Transfer::Kind::borrow) {
-    arrival.borrower = &transfer;
-    transfer.lend(arrival.data.data());
+    message.borrower = &transfer;
+    transfer.lend(message.data.data());
   } else {
-    transfer.land(arrival.data);
+    transfer.land(message.data);
     transfer.complete();
-    discard(arrival);
+    discard(message);
   }
 }
 
-// A receive ends only once its answer is written, since its rank may never make progress again.
-void Receiver::serve_offers() {
-  while (!matched_.empty() && answers_.has_room()) {
+// A receive completes only once its reply is written, since its rank may never call progress again.
+void Receiver::reply_to_matched() {
+  while (!matched_.empty() && replies_.has_room()) {
     Transfer& transfer = *matched_.pop();
-    serve(transfer, arrival_of(transfer));
+    reply_to_rts(transfer, message_of(transfer));
   }
 }
 
-void Receiver::serve(Transfer& transfer, Arrival& arrival) {
-  const Offer offer = *arrival.offer;
-  const std::byte* shared = process_.view(offer);
-  if (shared != nullptr && transfer.kind == Transfer::Kind::borrow && answers_.reserve()) {
+void Receiver::reply_to_rts(Transfer& transfer, PendingMessage& message) {
+  const Rts rts = *message.rts;
+  const std::byte* shared = process_.view(rts);
+  if (shared != nullptr && transfer.kind == Transfer::Kind::borrow && replies_.reserve()) {
     transfer.lend(shared);
     return;
   }
-  discard(arrival);
+  discard(message);
 
-  bool taken = shared != nullptr || offer.bytes == 0;
+  bool was_read = shared != nullptr || rts.bytes == 0;
   if (shared != nullptr) {
-    transfer.land({shared, offer.bytes});
-  } else if (offer.slab_file == Offer::private_memory && prefers_single_copy()) {
-    taken = process_.read(offer.address, transfer.landing());
+    transfer.land({shared, rts.bytes});
+  } else if (rts.slab_file == Rts::private_memory && prefers_single_copy()) {
+    was_read = process_.read(rts.address, transfer.landing());
   }
-  if (was_withdrawn(transfer, offer)) {
-    transfer.fail(peer_gave_up());
+  if (was_withdrawn(transfer, rts)) {
+    transfer.fail(peer_failed_error());
     return;
   }
-  answers_.write(taken ? Cell::Kind::taken : Cell::Kind::wanted, transfer.envelope,
-                 bytes_of(offer.token));
-  set_token(transfer, offer.token);
-  taken ? transfer.complete() : streaming_.push(transfer);
+  replies_.write(was_read ? Cell::Kind::fin : Cell::Kind::cts, transfer.envelope,
+                 bytes_of(rts.token));
+  set_token(transfer, rts.token);
+  was_read ? transfer.complete() : streaming_.push(transfer);
 }
 
 // The kernel's copy pins every page, and two cores copying through a ring are faster. The exception
@@ -140,26 +139,26 @@ void Receiver::serve(Transfer& transfer, Arrival& arrival) {
 // other.
 bool Receiver::prefers_single_copy() const {
   return single_copy_ == SingleCopy::automatic
-             ? !in_.writer_is_far() && in_.payload_capacity() < largest_ring
+             ? !in_.writer_is_distant() && in_.payload_capacity() < largest_ring
              : single_copy_ == SingleCopy::always;
 }
 
-void Receiver::end_loan(Transfer& transfer) {
-  Arrival& arrival = arrival_of(transfer);
-  if (arrival.offer) {
-    if (was_withdrawn(transfer, *arrival.offer)) {
-      transfer.report(peer_gave_up());
+void Receiver::release_borrowed(Transfer& transfer) {
+  PendingMessage& message = message_of(transfer);
+  if (message.rts) {
+    if (was_withdrawn(transfer, *message.rts)) {
+      transfer.report(peer_failed_error());
     }
-    answers_.end_reservation();
-    answers_.write(Cell::Kind::taken, arrival.envelope, bytes_of(arrival.offer->token));
+    replies_.end_reservation();
+    replies_.write(Cell::Kind::fin, message.envelope, bytes_of(message.rts->token));
   }
-  discard(arrival);
+  discard(message);
 }
 
-// Ask after reading an offer's bytes: a sender that gave up may have reused its buffer meanwhile.
-bool Receiver::was_withdrawn(const Transfer& transfer, const Offer& offer) const {
-  return in_.failures().hold(transfer.envelope.domain_key) ||
-         in_.failures().has_forgotten_since(offer.failures_before);
+// Call this after reading the data: a sender that cancelled may have reused its buffer meanwhile.
+bool Receiver::was_withdrawn(const Transfer& transfer, const Rts& rts) const {
+  return in_.failed_domains().contains(transfer.envelope.domain_key) ||
+         in_.failed_domains().has_forgotten_since(rts.failures_before);
 }
 
 bool Receiver::withdraw(Transfer& transfer) {
@@ -168,41 +167,41 @@ bool Receiver::withdraw(Transfer& transfer) {
   }
   const bool was_matched = matched_.remove(transfer);
   if (was_matched) {
-    discard(arrival_of(transfer));
+    discard(message_of(transfer));
   }
   return was_matched;
 }
 
-void Receiver::relieve_ring() {
+void Receiver::evict_from_ring() {
   const std::uint64_t oldest = in_ring_.empty() ? unlimited : *in_ring_.front()->ring_position;
-  if (std::exchange(oldest_when_last_relieved_, oldest) != oldest || in_ring_.empty() ||
+  if (std::exchange(oldest_at_last_eviction_, oldest) != oldest || in_ring_.empty() ||
       !in_.would_block_writer(oldest)) {
     return;
   }
-  while (Arrival* arrival = in_ring_.pop()) {
-    arrival->ring_position.reset();
-    if (arrival->borrower != nullptr) {
-      arrival->borrower->land(arrival->data);
-      delete arrival;
+  while (PendingMessage* message = in_ring_.pop()) {
+    message->ring_position.reset();
+    if (message->borrower != nullptr) {
+      message->borrower->land(message->data);
+      delete message;
     } else {
-      move_out_of_ring(*arrival);
+      move_out_of_ring(*message);
     }
   }
   release_ring();
 }
 
-void Receiver::move_out_of_ring(Arrival& arrival) {
-  arrival.own_copy = PooledArray<std::byte>(arrival.data.size());
-  copy(arrival.own_copy.span(), arrival.data);
-  arrival.data = arrival.own_copy.span();
+void Receiver::move_out_of_ring(PendingMessage& message) {
+  message.bounce_buffer = PooledArray<std::byte>(message.data.size());
+  copy(message.bounce_buffer.span(), message.data);
+  message.data = message.bounce_buffer.span();
 }
 
-void Receiver::discard(Arrival& arrival) {
-  if (arrival.ring_position) {
-    in_ring_.remove(arrival);
+void Receiver::discard(PendingMessage& message) {
+  if (message.ring_position) {
+    in_ring_.remove(message);
     release_ring();
   }
-  delete &arrival;
+  delete &message;
 }
 
 }  // namespace stretto::shm

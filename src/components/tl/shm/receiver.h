@@ -1,29 +1,29 @@
 #pragma once
 
-#include "components/tl/shm/lane_ends.h"
 #include "components/tl/shm/limits.h"
 #include "components/tl/shm/peer_process.h"
+#include "components/tl/shm/queue_ends.h"
 
 namespace stretto::shm {
 
-inline Error peer_gave_up() { return {UCC_ERR_IO_ERROR, "its side of the call has failed"}; }
+inline Error peer_failed_error() { return {UCC_ERR_IO_ERROR, "its side of the call has failed"}; }
 
-// The receives from one peer, and what has come from it that no receive has used up.
+// The receive side of a connection: the posted receives and the unexpected messages of one peer.
 class Receiver : NonMovable {
  public:
-  Receiver(LaneReader& in, LaneWriter& answers, PeerProcess& process, SingleCopy single_copy)
-      : in_(in), answers_(answers), process_(process), single_copy_(single_copy) {}
+  Receiver(QueueReader& in, QueueWriter& replies, PeerProcess& process, SingleCopy single_copy)
+      : in_(in), replies_(replies), process_(process), single_copy_(single_copy) {}
   ~Receiver();
 
   bool busy() const { return !posted_.empty() || !matched_.empty() || !streaming_.empty(); }
 
   void receive(Transfer& transfer);
-  void end_loan(Transfer& transfer);
+  void release_borrowed(Transfer& transfer);
 
-  bool is_silent() const { return unexpected_bytes_ == 0 && in_.peek() == nullptr; }
+  bool has_no_message() const { return unexpected_bytes_ == 0 && in_.peek() == nullptr; }
 
-  // A shortcut that needs no Transfer. Waits for the lane's next cell while `polls_left` lasts, and
-  // returns its bytes if it is just the expected message. They stay there until `drop_next`.
+  // A fast path that needs no Transfer. Polls for the next cell while `polls_left` lasts, and
+  // returns its data if it is exactly the expected message. The data stays valid until `drop_next`.
   const std::byte* peek_next(const Envelope& envelope, std::size_t bytes, int& polls_left) const {
     if (unexpected_bytes_ != 0) {
       return nullptr;
@@ -32,7 +32,7 @@ class Receiver : NonMovable {
     for (; cell == nullptr && polls_left > 0; --polls_left) {
       cell = in_.peek();
     }
-    if (cell == nullptr || cell->label.kind != Cell::Kind::message || cell->label.bytes != bytes ||
+    if (cell == nullptr || cell->header.kind != Cell::Kind::eager || cell->header.bytes != bytes ||
         cell->envelope != envelope) {
       return nullptr;
     }
@@ -40,31 +40,31 @@ class Receiver : NonMovable {
   }
 
   void drop_next() {
-    if (const std::size_t bytes = in_.peek()->label.bytes; bytes > sizeof(Cell::Body)) {
+    if (const std::size_t bytes = in_.peek()->header.bytes; bytes > sizeof(Cell::Body)) {
       in_.take_payload(bytes);
       release_ring();
     }
     in_.pop();
   }
 
-  void on_message(const Cell& cell);
-  void on_offer(const Cell& cell);
+  void on_eager(const Cell& cell);
+  void on_rts(const Cell& cell);
   void on_fragment(const Cell& cell);
 
-  // Acts on the matched offers, as far as there is room for the answers.
-  void serve_offers();
+  // Handles the matched RTSs, as far as there is room for the replies.
+  void reply_to_matched();
 
-  // Copies out what has lain in a full ring since the last call, so that the peer can go on.
-  void relieve_ring();
+  // Copies out messages that have kept the ring full since the last call, to unblock the writer.
+  void evict_from_ring();
 
-  // Drops the messages that no receive has asked for, if their envelopes match.
+  // Drops the unexpected messages whose envelopes match.
   template <class Predicate>
   void drop_unexpected(Predicate matches) {
-    Queue<Arrival> dropped;
-    unexpected_.take_all([&](const Arrival& one) { return matches(one.envelope); }, dropped);
-    while (Arrival* arrival = dropped.pop()) {
-      count_unexpected(*arrival, -1);
-      discard(*arrival);
+    Queue<PendingMessage> dropped;
+    unexpected_.take_all([&](const PendingMessage& one) { return matches(one.envelope); }, dropped);
+    while (PendingMessage* message = dropped.pop()) {
+      count_unexpected(*message, -1);
+      discard(*message);
     }
   }
 
@@ -76,7 +76,7 @@ class Receiver : NonMovable {
     for (auto matched = std::exchange(matched_, {}); Transfer* transfer = matched.pop();) {
       const bool is_withdrawn = matches(*transfer);
       if (is_withdrawn) {
-        discard(arrival_of(*transfer));
+        discard(message_of(*transfer));
       }
       (is_withdrawn ? withdrawn : matched_).push(*transfer);
     }
@@ -85,46 +85,46 @@ class Receiver : NonMovable {
   }
 
  private:
-  // A message that waits for its receive, or is on loan to one.
-  struct Arrival : Pooled {
+  // A message that is unexpected, or that a receive has borrowed in place.
+  struct PendingMessage : Pooled {
     Envelope envelope;
-    std::optional<Offer> offer;
-    ConstBytes data;                             // In the ring, or in `own_copy`.
+    std::optional<Rts> rts;
+    ConstBytes data;                             // In the ring, or in `bounce_buffer`.
     std::optional<std::uint64_t> ring_position;  // Set while it keeps the ring from being reused.
-    PooledArray<std::byte> own_copy;
+    PooledArray<std::byte> bounce_buffer;
     Transfer* borrower = nullptr;
-    Arrival* next = nullptr;
-    Arrival* next_in_ring = nullptr;
+    PendingMessage* next = nullptr;
+    PendingMessage* next_in_ring = nullptr;
   };
 
-  static Arrival& arrival_of(const Transfer& transfer) {
-    return *static_cast<Arrival*>(transfer.wire_state);
+  static PendingMessage& message_of(const Transfer& transfer) {
+    return *static_cast<PendingMessage*>(transfer.wire_state);
   }
 
-  void keep_unexpected(Arrival& arrival);
-  void count_unexpected(const Arrival& arrival, int sign);
-  void deliver(Arrival& arrival, Transfer& transfer);
-  void serve(Transfer& transfer, Arrival& arrival);
-  bool was_withdrawn(const Transfer& transfer, const Offer& offer) const;
+  void keep_unexpected(PendingMessage& message);
+  void count_unexpected(const PendingMessage& message, int sign);
+  void deliver(PendingMessage& message, Transfer& transfer);
+  void reply_to_rts(Transfer& transfer, PendingMessage& message);
+  bool was_withdrawn(const Transfer& transfer, const Rts& rts) const;
   bool prefers_single_copy() const;
-  void move_out_of_ring(Arrival& arrival);
-  void discard(Arrival& arrival);
+  void move_out_of_ring(PendingMessage& message);
+  void discard(PendingMessage& message);
   void release_ring() {
     in_.release_payload_before(in_ring_.empty() ? in_.payload_position()
                                                 : *in_ring_.front()->ring_position);
   }
 
-  LaneReader& in_;
-  LaneWriter& answers_;
+  QueueReader& in_;
+  QueueWriter& replies_;
   PeerProcess& process_;
   SingleCopy single_copy_;
   MatchQueue<Transfer> posted_;
-  Queue<Transfer> matched_;         // With an offer that has not been answered.
+  Queue<Transfer> matched_;         // Matched with an RTS, but not yet answered.
   MatchQueue<Transfer> streaming_;  // Waiting for fragments.
-  MatchQueue<Arrival> unexpected_;
-  Queue<Arrival, &Arrival::next_in_ring> in_ring_;
-  std::int64_t unexpected_bytes_ = 0;  // Each arrival counts for some.
-  std::uint64_t oldest_when_last_relieved_ = unlimited;
+  MatchQueue<PendingMessage> unexpected_;
+  Queue<PendingMessage, &PendingMessage::next_in_ring> in_ring_;
+  std::int64_t unexpected_bytes_ = 0;  // Includes an overhead for each message.
+  std::uint64_t oldest_at_last_eviction_ = unlimited;
 };
 
 }  // namespace stretto::shm

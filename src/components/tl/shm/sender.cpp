@@ -22,25 +22,25 @@ bool Sender::try_start(Transfer& transfer) {
     unsent_.pop()->complete();
     return true;
   }
-  if ((is_short(data) && !out_.reader_is_swamped()) || !out_.has_room()) {
+  if ((is_eager(data) && !out_.is_eager_paused()) || !out_.has_room()) {
     return false;
   }
 
-  Offer offer{.token = ++offers_made_,
-              .bytes = data.size(),
-              .address = reinterpret_cast<std::uintptr_t>(data.data()),
-              .failures_before = out_.failures().count(),
-              .slab_file = Offer::private_memory};
+  Rts rts{.token = ++rts_count_,
+          .bytes = data.size(),
+          .address = reinterpret_cast<std::uintptr_t>(data.data()),
+          .failures_before = out_.failed_domains().count(),
+          .slab_file = Rts::private_memory};
   if (const auto place = heap_.locate(data)) {
     const Slab& slab = heap_.slab(place->slab);
-    offer.address = place->offset;
-    offer.slab_bytes = slab.bytes.size();
-    offer.slab_file = slab.file.get();
+    rts.address = place->offset;
+    rts.slab_bytes = slab.bytes.size();
+    rts.slab_file = slab.file.get();
   }
-  out_.note_bulk();
-  out_.write(Cell::Kind::offer, transfer.envelope, bytes_of(offer));
-  set_token(transfer, offer.token);
-  offered_.push(*unsent_.pop());
+  out_.on_bulk_transfer();
+  out_.write(Cell::Kind::rts, transfer.envelope, bytes_of(rts));
+  set_token(transfer, rts.token);
+  awaiting_reply_.push(*unsent_.pop());
   return true;
 }
 
@@ -60,14 +60,14 @@ bool Sender::try_stream(Transfer& transfer) {
 }
 
 // An unknown token belongs to a send that was cancelled.
-void Sender::on_taken(const Cell& cell) {
-  if (Transfer* transfer = take_by_token(offered_, cell)) {
+void Sender::on_fin(const Cell& cell) {
+  if (Transfer* transfer = take_by_token(awaiting_reply_, cell)) {
     transfer->complete();
   }
 }
 
-void Sender::on_wanted(const Cell& cell) {
-  if (Transfer* transfer = take_by_token(offered_, cell)) {
+void Sender::on_cts(const Cell& cell) {
+  if (Transfer* transfer = take_by_token(awaiting_reply_, cell)) {
     streaming_.push(*transfer);
   }
 }

@@ -1,34 +1,35 @@
 #pragma once
 
-#include "components/tl/shm/lane_ends.h"
 #include "components/tl/shm/limits.h"
+#include "components/tl/shm/queue_ends.h"
 #include "memory/heap.h"
 
 namespace stretto::shm {
 
-// The sends to one peer. A short message is copied into the lane. A long one is offered, and the
-// peer then either takes it or asks for it in fragments.
+// The send side of a connection. A short message is copied eagerly into the queue. For a long one
+// it sends an RTS, and the peer then either reads the data directly or asks for fragments.
 class Sender {
  public:
-  Sender(LaneWriter& out, const Heap& heap) : out_(out), heap_(heap) {}
+  Sender(QueueWriter& out, const Heap& heap) : out_(out), heap_(heap) {}
 
-  bool busy() const { return !unsent_.empty() || !offered_.empty() || !streaming_.empty(); }
+  bool busy() const { return !unsent_.empty() || !awaiting_reply_.empty() || !streaming_.empty(); }
 
   bool send_at_once(const Envelope& envelope, ConstBytes data) {
     return unsent_.empty() && try_copy(envelope, data);
   }
-  void expect_send() const { out_.expect_write(); }
+  void prefetch_for_send() const { out_.prefetch_next_cell(); }
   void send(Transfer& transfer);
 
-  void on_taken(const Cell& cell);
-  void on_wanted(const Cell& cell);
+  void on_fin(const Cell& cell);
+  void on_cts(const Cell& cell);
 
   // Writes what was waiting for room.
   void flush();
 
   // Returns whether it was an open send.
   bool withdraw(const Transfer& transfer) {
-    return offered_.remove(transfer) || streaming_.remove(transfer) || unsent_.remove(transfer);
+    return awaiting_reply_.remove(transfer) || streaming_.remove(transfer) ||
+           unsent_.remove(transfer);
   }
   // Moves the open sends that match to `withdrawn`.
   template <class Predicate>
@@ -38,7 +39,7 @@ class Sender {
         (matches(*transfer) ? withdrawn : *queue).push(*transfer);
       }
     }
-    offered_.take_all(matches, withdrawn);
+    awaiting_reply_.take_all(matches, withdrawn);
   }
 
  private:
@@ -46,40 +47,40 @@ class Sender {
     if (data.size() > sizeof(Cell::Body)) {
       return try_copy_to_ring(envelope, data);
     }
-    if (!out_.has_room() || out_.reader_is_swamped()) {
+    if (!out_.has_room() || out_.is_eager_paused()) {
       return false;
     }
-    out_.write(Cell::Kind::message, envelope, data);
+    out_.write(Cell::Kind::eager, envelope, data);
     return true;
   }
 
-  // Peers read the heap where it lies, which beats a copy once that takes longer than an answer.
-  bool is_short(ConstBytes data) const {
+  // Peers read the heap in place, which is faster once a copy takes longer than a round trip.
+  bool is_eager(ConstBytes data) const {
     constexpr std::size_t worth_a_round_trip = 8 * kib;
-    return data.size() <= longest_unasked(out_.payload_capacity()) &&
+    return data.size() <= eager_limit(out_.payload_capacity()) &&
            (data.size() < worth_a_round_trip || !heap_.locate(data));
   }
 
   bool try_copy_to_ring(const Envelope& envelope, ConstBytes data) {
-    if (!is_short(data) || !out_.has_room(data.size()) || out_.reader_is_swamped()) {
+    if (!is_eager(data) || !out_.has_room(data.size()) || out_.is_eager_paused()) {
       return false;
     }
-    out_.write_with_payload(Cell::Kind::message, envelope, {}, data);
+    out_.write_with_payload(Cell::Kind::eager, envelope, {}, data);
     return true;
   }
 
   bool try_start(Transfer& transfer);
   bool try_stream(Transfer& transfer);
 
-  LaneWriter& out_;
+  QueueWriter& out_;
   const Heap& heap_;
   Queue<Transfer> unsent_;
-  MatchQueue<Transfer> offered_;
+  MatchQueue<Transfer> awaiting_reply_;
   Queue<Transfer> streaming_;
-  std::uint64_t offers_made_ = 0;
+  std::uint64_t rts_count_ = 0;
 };
 
-// The token of an offer is kept in the transfer that it belongs to, at both ends.
+// Both ends keep the token of an RTS in its transfer.
 inline std::uint64_t token_of(const Transfer& transfer) {
   return reinterpret_cast<std::uintptr_t>(transfer.wire_state);
 }

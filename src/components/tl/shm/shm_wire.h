@@ -4,36 +4,39 @@
 #include <memory>
 #include <vector>
 
-#include "components/tl/shm/inbox.h"
-#include "components/tl/shm/link.h"
+#include "components/tl/shm/connection.h"
+#include "components/tl/shm/segment.h"
 #include "core/context.h"
 
 namespace stretto::shm {
 
-// Messages between the contexts of one node. All teams share it, so a team costs no shared memory.
+// The Wire over shared memory, between the contexts of one node. All teams share it, so a team
+// costs no shared memory.
 class ShmWire final : public Wire {
  public:
   // Zero `ring_bytes` sizes each ring by the number of ranks on the node.
   ShmWire(Context& context, std::size_t ring_bytes, SingleCopy single_copy);
-  ~ShmWire() override { show(Presence::closed); }
+  ~ShmWire() override { publish_state(ContextState::closed); }
 
-  InboxAddress address() const;
+  SegmentAddress address() const;
   // Returns whether the peer's private memory can be read.
-  bool connect(const Peer& peer, const InboxAddress& address);
+  bool connect(const Peer& peer, const SegmentAddress& address);
   void tend();
 
   // Every member of a team has connected to every other before the team sends anything.
-  Link& link_to(const Peer& peer) { return by_peer_index_[peer.index]->link; }
+  Connection& connection_to(const Peer& peer) { return by_peer_index_[peer.index]->connection; }
 
   bool send_at_once(const Peer& to, const Envelope& envelope, ConstBytes data) override {
-    return link_to(to).sender().send_at_once(envelope, data);
+    return connection_to(to).sender().send_at_once(envelope, data);
   }
   void send(Transfer& transfer) override;
   void receive(Transfer& transfer) override;
   void end_loan(Transfer& transfer) noexcept override {
-    link_to(*transfer.peer).receiver().end_loan(transfer);
+    connection_to(*transfer.peer).receiver().release_borrowed(transfer);
   }
-  void cancel(Transfer& transfer) noexcept override { link_to(*transfer.peer).cancel(transfer); }
+  void cancel(Transfer& transfer) noexcept override {
+    connection_to(*transfer.peer).cancel(transfer);
+  }
   void poll() override;
   std::size_t piece_bytes() const override { return piece_size; }
 
@@ -41,35 +44,36 @@ class ShmWire final : public Wire {
   void collect_control_messages() override;
   void sift() override;
   void show_farewell(bool said) noexcept override {
-    show(said ? Presence::said_farewell : Presence::at_work);
+    publish_state(said ? ContextState::leaving : ContextState::active);
   }
 
  private:
-  struct Neighbour : NonMovable {
-    Neighbour(const ShmWire& wire, const Peer& peer, const InboxAddress& address);
+  // The mappings and the connection for one peer.
+  struct LocalPeer : NonMovable {
+    LocalPeer(const ShmWire& wire, const Peer& peer, const SegmentAddress& address);
 
-    ControlQueue& own_board() const { return outgoing.memory().lane->board; }
+    ControlQueue& outgoing_control() const { return outgoing.memory().queue->control_queue; }
 
     std::uint64_t id;
-    MappedLane incoming;
-    MappedLane outgoing;
+    MappedQueue incoming;
+    MappedQueue outgoing;
     PeerProcess process;
-    Link link;
-    Presence last_seen = Presence::unknown;
+    Connection connection;
+    ContextState last_seen = ContextState::unknown;
     std::deque<ControlMessage> unposted;
   };
 
-  void show(Presence presence) noexcept;
-  void note_if_busy(Link& link);
+  void publish_state(ContextState state) noexcept;
+  void list_if_busy(Connection& connection);
 
   Context& context_;
   std::size_t ring_bytes_;
   SingleCopy single_copy_;
-  Descriptor inbox_ = create_inbox();
-  std::vector<std::unique_ptr<Neighbour>> neighbours_;
-  std::vector<Neighbour*> by_peer_index_;
-  Queue<Link, &Link::next_busy> busy_;
-  std::atomic<Presence> presence_ = Presence::at_work;
+  Descriptor segment_ = create_segment();
+  std::vector<std::unique_ptr<LocalPeer>> local_peers_;
+  std::vector<LocalPeer*> by_peer_index_;
+  Queue<Connection, &Connection::next_busy> busy_;
+  std::atomic<ContextState> state_ = ContextState::active;
   double next_exit_check_ = 0;
 };
 

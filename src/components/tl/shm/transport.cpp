@@ -27,6 +27,7 @@ constexpr ChoiceSetting single_copy{
     "copied through the ring. auto goes by the measured distance between the cores.",
     {.choices = "auto,y,n"}};
 
+// A context's side of tl/shm. It owns the wire, and connects it to each local peer.
 class ShmContext : public TransportContext {
  public:
   ShmContext(Context& context, const Logger& log, const TuningSettings& tuning)
@@ -37,7 +38,7 @@ class ShmContext : public TransportContext {
               static_cast<SingleCopy>(context.config().get(single_copy))) {}
 
   std::vector<std::byte> address() const override {
-    const InboxAddress address = wire_.address();
+    const SegmentAddress address = wire_.address();
     return {bytes_of(address).begin(), bytes_of(address).end()};
   }
 
@@ -45,7 +46,7 @@ class ShmContext : public TransportContext {
     if (peer.location.node != node_) {
       return;
     }
-    InboxAddress address{};
+    SegmentAddress address{};
     copy(bytes_of(address), peer.address("shm").value());
     if (!wire_.connect(peer, address)) {
       log_.info("the memory of {} cannot be read, so its long messages are copied twice",

@@ -6,12 +6,12 @@
 namespace stretto::ucp {
 namespace {
 
-// Credit goes back in amounts that make the messages for it rare.
+// Credit is returned in large amounts, so that credit messages are rare.
 constexpr std::int64_t least_credit_returned = initial_credit / 4;
 
-constexpr auto every_one = [](const auto&) { return true; };
+constexpr auto match_all = [](const auto&) { return true; };
 
-// The transfer whose offer the message follows.
+// Takes the transfer whose RTS the message refers to.
 Transfer* take_numbered(MatchQueue<Transfer>& transfers, const Header& header) {
   return transfers.take(header.envelope,
                         [&](const Transfer& it) { return it.offer_number == header.number; });
@@ -19,30 +19,30 @@ Transfer* take_numbered(MatchQueue<Transfer>& transfers, const Header& header) {
 
 }  // namespace
 
-Connection::Arrival::Arrival(const Header& header, ConstBytes payload)
+Connection::BufferedMessage::BufferedMessage(const Header& header, ConstBytes payload)
     : header(header), payload(payload.size()) {
   copy(this->payload.span(), payload);
 }
 
 Connection::~Connection() {
-  unmatched_.take_all(every_one, out_of_turn_);
-  while (const Arrival* arrival = out_of_turn_.pop()) {
-    delete arrival;
+  unexpected_.take_all(match_all, out_of_order_);
+  while (const BufferedMessage* message = out_of_order_.pop()) {
+    delete message;
   }
 }
 
-void Connection::introduce(const Peer& peer) {
-  if (peer.location.node == site_.self.location.node) {
+void Connection::set_peer(const Peer& peer) {
+  if (peer.location.node == state_.self.location.node) {
     local_process_ = peer.location.pid;
   }
 }
 
 void Connection::check_for_exit() {
-  const bool is_awaited = !receives_.empty() || !offered_.empty() || !accepted_.empty() ||
-                          (endpoint_ && !endpoint_->is_idle());
+  const bool is_awaited = !posted_receives_.empty() || !awaiting_cts_.empty() ||
+                          !awaiting_data_.empty() || (endpoint_ && !endpoint_->is_idle());
   if (is_awaited && local_process_ && !exit_ && has_exited(*local_process_)) {
     exit_.emplace(UCC_ERR_IO_ERROR, "its process has exited");
-    site_.troubled = true;
+    state_.has_pending_failures = true;
     if (endpoint_) {
       endpoint_->fail(exit_->what());
     }
@@ -50,12 +50,12 @@ void Connection::check_for_exit() {
 }
 
 Endpoint& Connection::endpoint_to(const Peer& peer) {
-  return endpoint_ ? *endpoint_ : endpoint_.emplace(site_, peer);
+  return endpoint_ ? *endpoint_ : endpoint_.emplace(state_, peer);
 }
 
 const Error* Connection::failure() const {
-  if (site_.lost_message) {
-    return &*site_.lost_message;
+  if (state_.lost_message) {
+    return &*state_.lost_message;
   }
   if (exit_) {
     return &*exit_;
@@ -64,18 +64,18 @@ const Error* Connection::failure() const {
 }
 
 void Connection::end_with_failure(Transfer& transfer) const {
-  site_.lost_message ? transfer.fail(*site_.lost_message) : transfer.lose(failure()->what());
+  state_.lost_message ? transfer.fail(*state_.lost_message) : transfer.lose(failure()->what());
 }
 
 Header Connection::header_for(MessageKind kind, std::uint32_t number,
                               const Envelope& envelope) const {
-  return {.envelope = envelope, .sender = site_.self.id, .number = number, .kind = kind};
+  return {.envelope = envelope, .sender = state_.self.id, .number = number, .kind = kind};
 }
 
 bool Connection::send_at_once(const Peer& peer, const Envelope& envelope, ConstBytes data) {
   Endpoint& endpoint = endpoint_to(peer);
   if (data.size() > endpoint.eager_limit() || credit_ <= 0 ||
-      !endpoint.send_at_once(header_for(MessageKind::whole, next_sent_, envelope), data)) {
+      !endpoint.send_at_once(header_for(MessageKind::eager, next_sent_, envelope), data)) {
     return false;
   }
   ++next_sent_;
@@ -86,125 +86,128 @@ bool Connection::send_at_once(const Peer& peer, const Envelope& envelope, ConstB
 void Connection::send(Transfer& transfer) {
   Endpoint& endpoint = endpoint_to(*transfer.peer);
   if (credit_ <= 0) {
-    site_.progress();  // A rank that only sends may not have read what was returned.
+    state_.progress();  // A rank that only sends may not have read what was returned.
   }
   if (failure() != nullptr) {
-    offered_.push(transfer);  // `settle` ends it, once all news has been read.
-    site_.troubled = true;
+    awaiting_cts_.push(transfer);  // Fails later, once control messages have been read.
+    state_.has_pending_failures = true;
   } else if (transfer.bytes <= endpoint.eager_limit() && credit_ > 0) {
     credit_ -= cost_of(transfer.bytes);
-    endpoint.send_message(header_for(MessageKind::whole, next_sent_++, transfer.envelope),
+    endpoint.send_message(header_for(MessageKind::eager, next_sent_++, transfer.envelope),
                           {transfer.data, transfer.bytes}, &transfer);
   } else {
     transfer.offer_number = next_sent_;
-    offered_.push(transfer);
-    const Offer offer{transfer.bytes};
-    send_note(header_for(MessageKind::offer, next_sent_++, transfer.envelope), bytes_of(offer));
+    awaiting_cts_.push(transfer);
+    const RtsPayload rts{transfer.bytes};
+    send_protocol_message(header_for(MessageKind::rts, next_sent_++, transfer.envelope),
+                          bytes_of(rts));
   }
 }
 
 void Connection::notify(const Peer& peer, const ControlMessage& control) {
   endpoint_to(peer);
-  send_note(header_for(MessageKind::control, 0), bytes_of(control));
+  send_protocol_message(header_for(MessageKind::control, 0), bytes_of(control));
 }
 
 void Connection::sift() {
-  const auto is_rejected = [this](const Arrival& it) {
-    return site_.listener->rejects(peer_id_, it.envelope);
+  const auto is_rejected = [this](const BufferedMessage& it) {
+    return state_.listener->rejects(peer_id_, it.envelope);
   };
-  Queue<Arrival> rejected;
-  unmatched_.take_all(is_rejected, rejected);
-  while (const std::unique_ptr<Arrival> arrival{rejected.pop()}) {
+  Queue<BufferedMessage> rejected;
+  unexpected_.take_all(is_rejected, rejected);
+  while (const std::unique_ptr<BufferedMessage> message{rejected.pop()}) {
     credit_owed_ +=
-        arrival->header.kind == MessageKind::whole ? cost_of(arrival->payload.size()) : 0;
+        message->header.kind == MessageKind::eager ? cost_of(message->payload.size()) : 0;
   }
   return_credit(nullptr);
 }
 
-// Without the peer, it waits for a later message unless there is an endpoint already.
+// With no `peer` and no endpoint yet, the credit waits for a later message.
 void Connection::return_credit(const Peer* peer) {
   if (credit_owed_ >= least_credit_returned && (endpoint_ || peer != nullptr)) [[unlikely]] {
     if (!endpoint_) {
       endpoint_to(*peer);
     }
-    send_note(header_for(MessageKind::credit, std::exchange(credit_owed_, 0)));
+    send_protocol_message(header_for(MessageKind::credit, std::exchange(credit_owed_, 0)));
   }
 }
 
-void Connection::send_note(const Header& header, ConstBytes note) {
-  if (!endpoint_->send_at_once(header, note) && endpoint_->failure() == nullptr) {
-    endpoint_->send_message(header, note, nullptr);
+void Connection::send_protocol_message(const Header& header, ConstBytes payload) {
+  if (!endpoint_->send_at_once(header, payload) && endpoint_->failure() == nullptr) {
+    endpoint_->send_message(header, payload, nullptr);
   }
 }
 
 void Connection::receive(Transfer& transfer) {
-  // What a peer sent before it left still counts.
-  if (const std::unique_ptr<Arrival> arrival{unmatched_.take(transfer.envelope)}) {
-    deliver(transfer, arrival->header, arrival->payload.span());
+  // A message that the peer sent before it left is still delivered.
+  if (const std::unique_ptr<BufferedMessage> message{unexpected_.take(transfer.envelope)}) {
+    deliver(transfer, message->header, message->payload.span());
     return;
   }
   if (!local_process_) {
     endpoint_to(*transfer.peer);  // Only an endpoint can tell that the peer has died.
   }
-  receives_.push(transfer);
-  site_.troubled |= failure() != nullptr;
+  posted_receives_.push(transfer);
+  state_.has_pending_failures |= failure() != nullptr;
 }
 
-void Connection::arrive(const Header& header, Bytes payload) {
-  if (!has_been_heard_) [[unlikely]] {
-    has_been_heard_ = true;
-    site_.sockets.note_new_socket();
+void Connection::on_message(const Header& header, Bytes payload) {
+  if (!has_received_) [[unlikely]] {
+    has_received_ = true;
+    state_.sockets.note_new_socket();
   }
   if (endpoint_) {
-    endpoint_->note_arrival();
+    endpoint_->on_peer_message();
   }
   switch (header.kind) {
-    case MessageKind::whole:
-    case MessageKind::offer:
-      return take_in_turn(header, payload);
-    case MessageKind::acceptance:
-    case MessageKind::refusal:
-      return follow_answer(header);
-    case MessageKind::body:
-    case MessageKind::withdrawal:
-      return follow_acceptance(header, payload.data());
+    case MessageKind::eager:
+    case MessageKind::rts:
+      return receive_in_order(header, payload);
+    case MessageKind::cts:
+    case MessageKind::reject:
+      return on_rts_reply(header);
+    case MessageKind::rndv_data:
+    case MessageKind::cancel:
+      return on_rndv_data(header, payload.data());
     case MessageKind::control:
-      return site_.listener->hear(decode<ControlMessage>(payload.data()));
+      return state_.listener->hear(decode<ControlMessage>(payload.data()));
     case MessageKind::credit:
       credit_ += header.number;
       return;
     case MessageKind::fragment:
-      return take_fragment(header, payload);
+      return on_fragment(header, payload);
     case MessageKind::trailer:
       return;
   }
 }
 
-void Connection::take_in_turn(const Header& header, ConstBytes payload) {
+void Connection::receive_in_order(const Header& header, ConstBytes payload) {
   if (header.number != next_expected_) {
-    out_of_turn_.push(*new Arrival(header, payload));
+    out_of_order_.push(*new BufferedMessage(header, payload));
     return;
   }
   match(header, payload);
-  const auto is_next = [this](const Arrival& it) { return it.header.number == next_expected_; };
-  while (const std::unique_ptr<Arrival> arrival{out_of_turn_.take_first(is_next)}) {
-    match(arrival->header, arrival->payload.span());
+  const auto is_next = [this](const BufferedMessage& it) {
+    return it.header.number == next_expected_;
+  };
+  while (const std::unique_ptr<BufferedMessage> message{out_of_order_.take_first(is_next)}) {
+    match(message->header, message->payload.span());
   }
 }
 
 void Connection::match(const Header& header, ConstBytes payload) {
   ++next_expected_;
-  if (Transfer* receive = receives_.take(header.envelope)) {
+  if (Transfer* receive = posted_receives_.take(header.envelope)) {
     deliver(*receive, header, payload);
   } else {
-    unmatched_.push(*new Arrival(header, payload));
+    unexpected_.push(*new BufferedMessage(header, payload));
   }
 }
 
 void Connection::deliver(Transfer& receive, const Header& header, ConstBytes payload) {
   const Peer* peer = receive.peer;
-  if (header.kind == MessageKind::offer) {
-    answer(receive, header, decode<Offer>(payload.data()));
+  if (header.kind == MessageKind::rts) {
+    reply_to_rts(receive, header, decode<RtsPayload>(payload.data()));
   } else {
     credit_owed_ += cost_of(payload.size());
     if (receive.admit(header.envelope, payload.size())) {
@@ -215,27 +218,28 @@ void Connection::deliver(Transfer& receive, const Header& header, ConstBytes pay
   return_credit(peer);
 }
 
-void Connection::answer(Transfer& receive, const Header& header, const Offer& offer) {
+void Connection::reply_to_rts(Transfer& receive, const Header& header, const RtsPayload& rts) {
   endpoint_to(*receive.peer);
-  const bool is_admitted = receive.admit(header.envelope, offer.bytes);
+  const bool is_admitted = receive.admit(header.envelope, rts.bytes);
   if (is_admitted) {
     receive.offer_number = header.number;
-    accepted_.push(receive);
-    site_.troubled |= failure() != nullptr;
+    awaiting_data_.push(receive);
+    state_.has_pending_failures |= failure() != nullptr;
   }
-  send_note(header_for(is_admitted ? MessageKind::acceptance : MessageKind::refusal, header.number,
-                       header.envelope));
+  send_protocol_message(header_for(is_admitted ? MessageKind::cts : MessageKind::reject,
+                                   header.number, header.envelope));
 }
 
-void Connection::follow_answer(const Header& answer) {
+void Connection::on_rts_reply(const Header& reply) {
   if (failure() != nullptr) {
     return;
   }
-  Transfer* send = take_numbered(offered_, answer);
+  Transfer* send = take_numbered(awaiting_cts_, reply);
   if (send == nullptr) {
-    send_note(header_for(MessageKind::withdrawal, answer.number, answer.envelope));
-  } else if (answer.kind == MessageKind::acceptance) {
-    endpoint_->send_body(header_for(MessageKind::body, answer.number, answer.envelope), *send);
+    send_protocol_message(header_for(MessageKind::cancel, reply.number, reply.envelope));
+  } else if (reply.kind == MessageKind::cts) {
+    endpoint_->send_rndv_data(header_for(MessageKind::rndv_data, reply.number, reply.envelope),
+                              *send);
   } else {
     send->fail(
         {UCC_ERR_INVALID_PARAM,
@@ -243,55 +247,55 @@ void Connection::follow_answer(const Header& answer) {
   }
 }
 
-// UCX drops a body that is not asked for.
-void Connection::follow_acceptance(const Header& sequel, void* announcement) {
-  Transfer* receive = failure() == nullptr ? take_numbered(accepted_, sequel) : nullptr;
+// UCX drops rendezvous data that is not received.
+void Connection::on_rndv_data(const Header& header, void* rndv_descriptor) {
+  Transfer* receive = failure() == nullptr ? take_numbered(awaiting_data_, header) : nullptr;
   if (receive == nullptr) {
     return;
   }
-  if (sequel.kind == MessageKind::body) {
-    endpoint_->receive_body(announcement, *receive);
+  if (header.kind == MessageKind::rndv_data) {
+    endpoint_->receive_rndv_data(rndv_descriptor, *receive);
   } else {
     receive->fail({UCC_ERR_NO_MESSAGE, "it has given up the call"});
   }
 }
 
-// An unknown one belongs to a receive that was cancelled.
-void Connection::take_fragment(const Header& header, ConstBytes payload) {
-  if (Transfer* receive = take_numbered(accepted_, header)) {
+// A fragment with no receive belongs to one that was cancelled.
+void Connection::on_fragment(const Header& header, ConstBytes payload) {
+  if (Transfer* receive = take_numbered(awaiting_data_, header)) {
     receive->land(payload, header.fragment * fragment_bytes);
     receive->moved += payload.size();
-    receive->moved == receive->bytes ? receive->complete() : accepted_.push(*receive);
+    receive->moved == receive->bytes ? receive->complete() : awaiting_data_.push(*receive);
   }
 }
 
 void Connection::cancel(Transfer& transfer) noexcept {
   if (transfer.wire_state != nullptr) {
-    endpoint_->cancel(*static_cast<Flight*>(transfer.wire_state));
+    endpoint_->cancel(*static_cast<UcxRequest*>(transfer.wire_state));
     return;
   }
-  if (!receives_.remove(transfer) && !offered_.remove(transfer) && !accepted_.remove(transfer) &&
-      endpoint_) {
+  if (!posted_receives_.remove(transfer) && !awaiting_cts_.remove(transfer) &&
+      !awaiting_data_.remove(transfer) && endpoint_) {
     endpoint_->withdraw(transfer);
   }
   transfer.fail(cancellation());
 }
 
-bool Connection::settle() {
+bool Connection::process_failures() {
   if (const Error* error = failure()) {
     Queue<Transfer> ended;
-    for (MatchQueue<Transfer>* waiting : {&receives_, &offered_, &accepted_}) {
-      waiting->take_all(every_one, ended);
+    for (MatchQueue<Transfer>* waiting : {&posted_receives_, &awaiting_cts_, &awaiting_data_}) {
+      waiting->take_all(match_all, ended);
     }
     while (Transfer* transfer = ended.pop()) {
       end_with_failure(*transfer);
     }
-    if (site_.listener != nullptr && !site_.lost_message &&
+    if (state_.listener != nullptr && !state_.lost_message &&
         !std::exchange(failure_is_reported_, true)) {
-      site_.listener->hear_of_broken_connection(peer_id_, error->what());
+      state_.listener->hear_of_broken_connection(peer_id_, error->what());
     }
   }
-  return !endpoint_ || endpoint_->settle();
+  return !endpoint_ || endpoint_->process_failures();
 }
 
 }  // namespace stretto::ucp

@@ -5,20 +5,21 @@
 namespace stretto::ucp {
 namespace {
 
-// A flight as UCX's calls take it.
-struct Operands {
-  Operands(Flight& flight, const MovableDatatype& movable)
-      : buffer(flight.is_movable ? static_cast<void*>(&flight) : flight.data.data()),
-        count(flight.is_movable ? 1 : flight.data.size()),
-        parameters{.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
-                                   UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_DATATYPE |
-                                   UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-                   .datatype = flight.is_movable ? movable.get() : ucp_dt_make_contig(1),
-                   .user_data = &flight,
-                   .memory_type = UCS_MEMORY_TYPE_HOST} {
-    if (flight.region) {
+// The arguments that UCX's send and receive calls need for one request.
+struct RequestArgs {
+  RequestArgs(UcxRequest& request, const IndirectDatatype& indirect_datatype)
+      : buffer(request.is_indirect ? static_cast<void*>(&request) : request.data.data()),
+        count(request.is_indirect ? 1 : request.data.size()),
+        parameters{
+            .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                            UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_DATATYPE |
+                            UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+            .datatype = request.is_indirect ? indirect_datatype.get() : ucp_dt_make_contig(1),
+            .user_data = &request,
+            .memory_type = UCS_MEMORY_TYPE_HOST} {
+    if (request.region) {
       parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
-      parameters.memh = flight.region.get();
+      parameters.memh = request.region.get();
     }
   }
 
@@ -27,7 +28,7 @@ struct Operands {
   ucp_request_param_t parameters;
 };
 
-// An offer costs one round trip over TCP and two elsewhere, where it saves two copies.
+// A rendezvous costs one round trip over TCP and two elsewhere, where it saves two copies.
 std::size_t default_eager_limit(bool is_remote, Medium medium) {
   if (!is_remote) {
     return 8 * kib;
@@ -39,7 +40,7 @@ std::size_t default_eager_limit(bool is_remote, Medium medium) {
 
 Error cancellation() { return {UCC_ERR_NO_MESSAGE, "the transfer was cancelled"}; }
 
-std::vector<std::byte> Site::address() const {
+std::vector<std::byte> WorkerState::address() const {
   std::vector<std::uint64_t> words = worker.listeners();
   words.insert(words.begin(), words.size());
   const ConstBytes prefix = std::as_bytes(std::span(words));
@@ -48,20 +49,20 @@ std::vector<std::byte> Site::address() const {
   return address;
 }
 
-void Site::advance_send_queues() {
-  std::erase_if(backlogged, [](Endpoint* endpoint) { return endpoint->advance_send_queue(); });
+void WorkerState::progress_send_queues() {
+  std::erase_if(backlogged, [](Endpoint* endpoint) { return endpoint->progress_send_queue(); });
 }
 
-Endpoint::Endpoint(Site& site, const Peer& peer)
-    : site_(site),
-      is_remote_(peer.location.node != site.self.location.node),
-      progress_calls_at_creation_(site.progress_calls) {
+Endpoint::Endpoint(WorkerState& state, const Peer& peer)
+    : state_(state),
+      is_remote_(peer.location.node != state.self.location.node),
+      progress_calls_at_creation_(state.progress_calls) {
   const std::byte* address = peer.address("ucp").value().data();
   const auto take_word = [&] {
     return decode<std::uint64_t>(std::exchange(address, address + sizeof(std::uint64_t)));
   };
   for (std::uint64_t listeners = take_word(); listeners > 0; --listeners) {
-    site.sockets.add_peer_listener(take_word());
+    state.sockets.add_peer_listener(take_word());
   }
 
   const auto on_error = [](void* self, ucp_ep_h, ucs_status_t status) {
@@ -73,7 +74,7 @@ Endpoint::Endpoint(Site& site, const Peer& peer)
       .address = reinterpret_cast<const ucp_address_t*>(address),
       .err_mode = is_remote_ ? UCP_ERR_HANDLING_MODE_PEER : UCP_ERR_HANDLING_MODE_NONE,
       .err_handler = {on_error, this}};
-  if (const ucs_status_t status = ucp_ep_create(site.worker.get(), &params, &handle_);
+  if (const ucs_status_t status = ucp_ep_create(state.worker.get(), &params, &handle_);
       status != UCS_OK) {
     handle_ = nullptr;
     fail(ucs_status_string(status));
@@ -81,19 +82,19 @@ Endpoint::Endpoint(Site& site, const Peer& peer)
   }
   medium_ = medium_of(handle_);
   eager_limit_ =
-      site.eager_limit != 0 ? site.eager_limit : default_eager_limit(is_remote_, medium_);
+      state.eager_limit != 0 ? state.eager_limit : default_eager_limit(is_remote_, medium_);
   if (medium_ == Medium::tcp) {
     eager_limit_ = std::min(eager_limit_, fragment_bytes);
-    sends_segments_at_once_ = site.worker.sends_segments_at_once();
+    sends_segments_at_once_ = state.worker.sends_segments_at_once();
   }
-  site.sockets.note_new_socket();
+  state.sockets.note_new_socket();
 }
 
-// The worker has gone or been abandoned by now, and with it every use of these flights.
+// The worker is destroyed or abandoned by now, so UCX no longer uses these requests.
 Endpoint::~Endpoint() {
-  for (Queue<Flight>* flights : {&flights_, &crashed_}) {
-    while (const Flight* flight = flights->pop()) {
-      delete flight;
+  for (Queue<UcxRequest>* requests : {&requests_, &failed_requests_}) {
+    while (const UcxRequest* request = requests->pop()) {
+      delete request;
     }
   }
 }
@@ -101,7 +102,7 @@ Endpoint::~Endpoint() {
 void Endpoint::fail(std::string_view reason) noexcept {
   if (!failure_) {
     failure_.emplace(UCC_ERR_IO_ERROR, fmt::format("the UCX connection failed: {}", reason));
-    site_.troubled = true;
+    state_.has_pending_failures = true;
   }
 }
 
@@ -130,37 +131,38 @@ bool Endpoint::try_send(const Header& header, ConstBytes payload) {
 void Endpoint::send_message(const Header& header, ConstBytes payload, Transfer* transfer) {
   if (uses_send_queue()) {
     enqueue(header, payload, transfer);
-    queue_.advance(*this);
+    queue_.progress(*this);
     return;
   }
-  Flight& flight = launch(transfer, {const_cast<std::byte*>(payload.data()), payload.size()});
-  flight.copy_aside();
-  send(flight, header, UCP_AM_SEND_FLAG_EAGER);
+  UcxRequest& request =
+      new_request(transfer, {const_cast<std::byte*>(payload.data()), payload.size()});
+  request.use_bounce_buffer();
+  send(request, header, UCP_AM_SEND_FLAG_EAGER);
 }
 
-void Endpoint::send_body(Header header, Transfer& transfer) {
+void Endpoint::send_rndv_data(Header header, Transfer& transfer) {
   if (medium_ == Medium::tcp) {
     header.kind = MessageKind::fragment;
     enqueue(header, {transfer.data, transfer.bytes}, &transfer);
     return;
   }
-  Flight& flight = launch(&transfer, {transfer.data, transfer.bytes});
-  flight.is_movable = !is_remote_;
-  flight.region = flight.is_movable ? nullptr : site_.regions.around(flight.data);
-  send(flight, header, UCP_AM_SEND_FLAG_RNDV);
+  UcxRequest& request = new_request(&transfer, {transfer.data, transfer.bytes});
+  request.is_indirect = !is_remote_;
+  request.region = request.is_indirect ? nullptr : state_.registrations.find_covering(request.data);
+  send(request, header, UCP_AM_SEND_FLAG_RNDV);
 }
 
 void Endpoint::enqueue(const Header& header, ConstBytes payload, Transfer* transfer) {
   if (!is_backlogged_) {
-    site_.backlogged.push_back(this);
+    state_.backlogged.push_back(this);
     is_backlogged_ = true;
   }
   queue_.push(header, payload, transfer);
 }
 
-bool Endpoint::advance_send_queue() noexcept {
+bool Endpoint::progress_send_queue() noexcept {
   try {
-    queue_.advance(*this);
+    queue_.progress(*this);
   } catch (...) {
     fail(current_error().what());
   }
@@ -177,7 +179,7 @@ void Endpoint::withdraw(const Transfer& transfer) noexcept {
 }
 
 bool Endpoint::send_segment(const Header& header, ConstBytes payload, Transfer* transfer) {
-  if (!flights_.empty() || is_new()) {
+  if (!requests_.empty() || is_new()) {
     return false;
   }
   if (try_send(header, payload)) {
@@ -191,149 +193,152 @@ bool Endpoint::send_segment(const Header& header, ConstBytes payload, Transfer* 
   }
   // The datatype keeps UCX from sending without a copy.
   PooledArray<std::byte> spare(payload.size());
-  Flight& flight = launch(transfer, {const_cast<std::byte*>(payload.data()), payload.size()});
-  flight.is_movable = true;
-  flight.own_data = std::move(spare);
-  send(flight, header, UCP_AM_SEND_FLAG_EAGER);
-  if (Flight* pending = flights_.front()) {
-    pending->copy_aside();
+  UcxRequest& request =
+      new_request(transfer, {const_cast<std::byte*>(payload.data()), payload.size()});
+  request.is_indirect = true;
+  request.bounce_buffer = std::move(spare);
+  send(request, header, UCP_AM_SEND_FLAG_EAGER);
+  if (UcxRequest* pending = requests_.front()) {
+    pending->use_bounce_buffer();
   }
   return true;
 }
 
-void Endpoint::send(Flight& flight, const Header& header, std::uint32_t protocol) {
-  flight.header = header;
-  Operands operands(flight, site_.movable);
-  operands.parameters.flags = protocol;
-  operands.parameters.cb.send = on_ended;
-  track(flight, ucp_am_send_nbx(handle_, active_message_id, &flight.header, sizeof header,
-                                operands.buffer, operands.count, &operands.parameters));
+void Endpoint::send(UcxRequest& request, const Header& header, std::uint32_t protocol) {
+  request.header = header;
+  RequestArgs args(request, state_.indirect_datatype);
+  args.parameters.flags = protocol;
+  args.parameters.cb.send = on_complete;
+  track(request, ucp_am_send_nbx(handle_, active_message_id, &request.header, sizeof header,
+                                 args.buffer, args.count, &args.parameters));
 }
 
-void Endpoint::receive_body(void* announcement, Transfer& transfer) {
-  Flight& flight = launch(&transfer, transfer.landing());
-  flight.is_receive = true;
-  flight.header.kind = MessageKind::body;
-  flight.is_movable = !is_remote_ || medium_ != Medium::rdma;
-  flight.region = flight.is_movable ? nullptr : site_.regions.around(flight.data);
-  Operands operands(flight, site_.movable);
-  operands.parameters.cb.recv_am = [](void* request, ucs_status_t status, std::size_t,
-                                      void* ended) { on_ended(request, status, ended); };
-  track(flight, ucp_am_recv_data_nbx(site_.worker.get(), announcement, operands.buffer,
-                                     operands.count, &operands.parameters));
+void Endpoint::receive_rndv_data(void* rndv_descriptor, Transfer& transfer) {
+  UcxRequest& request = new_request(&transfer, transfer.landing());
+  request.is_receive = true;
+  request.header.kind = MessageKind::rndv_data;
+  request.is_indirect = !is_remote_ || medium_ != Medium::rdma;
+  request.region = request.is_indirect ? nullptr : state_.registrations.find_covering(request.data);
+  RequestArgs args(request, state_.indirect_datatype);
+  args.parameters.cb.recv_am = [](void* ucx_handle, ucs_status_t status, std::size_t,
+                                  void* user_data) { on_complete(ucx_handle, status, user_data); };
+  track(request, ucp_am_recv_data_nbx(state_.worker.get(), rndv_descriptor, args.buffer, args.count,
+                                      &args.parameters));
 }
 
-Flight& Endpoint::launch(Transfer* transfer, Bytes data) {
-  Flight& flight = *new Flight(*this, transfer, data);
-  flights_.push(flight);
+UcxRequest& Endpoint::new_request(Transfer* transfer, Bytes data) {
+  UcxRequest& request = *new UcxRequest(*this, transfer, data);
+  requests_.push(request);
   if (transfer != nullptr) {
-    transfer->wire_state = &flight;
+    transfer->wire_state = &request;
   }
-  return flight;
+  return request;
 }
 
-void Endpoint::track(Flight& flight, ucs_status_ptr_t started) {
+void Endpoint::track(UcxRequest& request, ucs_status_ptr_t started) {
   if (!UCS_PTR_IS_PTR(started)) {
-    land(flight, UCS_PTR_RAW_STATUS(started));
+    complete_request(request, UCS_PTR_RAW_STATUS(started));
   }
 }
 
-void Endpoint::on_ended(void* request, ucs_status_t status, void* flight) {
-  Flight& ended = *static_cast<Flight*>(flight);
-  ended.endpoint.land(ended, status);
-  ucp_request_free(request);
+void Endpoint::on_complete(void* ucx_handle, ucs_status_t status, void* user_data) {
+  UcxRequest& request = *static_cast<UcxRequest*>(user_data);
+  request.endpoint.complete_request(request, status);
+  ucp_request_free(ucx_handle);
 }
 
-void Endpoint::land(Flight& flight, ucs_status_t status) noexcept {
-  flights_.remove(flight);
+void Endpoint::complete_request(UcxRequest& request, ucs_status_t status) noexcept {
+  requests_.remove(request);
   if (status != UCS_OK) {
-    // The peer may have gone because the team had failed, and that news may still be unread.
+    // The peer may have left because the team failed, and that control message may still be unread.
     fail(ucs_status_string(status));
-    flight.has_landed = true;
-    crashed_.push(flight);
-    site_.troubled = true;
+    request.is_complete = true;
+    failed_requests_.push(request);
+    state_.has_pending_failures = true;
     return;
   }
-  if (flight.transfer != nullptr) {
-    flight.transfer->complete();
+  if (request.transfer != nullptr) {
+    request.transfer->complete();
   }
-  delete &flight;
+  delete &request;
 }
 
-bool Endpoint::take_buffer_back(Flight& flight) const noexcept {
-  if (!flight.is_movable) {
-    return flight.header.kind == MessageKind::whole || (handle_ == nullptr && closing_.ended());
+bool Endpoint::reclaim_buffer(UcxRequest& request) const noexcept {
+  if (!request.is_indirect) {
+    return request.header.kind == MessageKind::eager ||
+           (handle_ == nullptr && closing_.is_complete());
   }
   try {
-    flight.copy_aside();
+    request.use_bounce_buffer();
     return true;
   } catch (const std::bad_alloc&) {
     return false;
   }
 }
 
-// Ends the flight's transfer, if UCX can be kept from its buffer.
-bool Endpoint::let_go(Flight& flight) noexcept {
-  if (!flight.has_landed && !take_buffer_back(flight)) {
+// Fails the request's transfer, if UCX can be kept from its buffer.
+bool Endpoint::release_transfer(UcxRequest& request) noexcept {
+  if (!request.is_complete && !reclaim_buffer(request)) {
     return false;
   }
-  Transfer* transfer = std::exchange(flight.transfer, nullptr);
+  Transfer* transfer = std::exchange(request.transfer, nullptr);
   failure_ ? transfer->lose(failure_->what()) : transfer->fail(cancellation());
   return true;
 }
 
-// A direct transfer between nodes ends by itself if the peer is there, and the connection then
-// stays good for other teams. So it gets some time before the connection is cut.
-void Endpoint::cancel(Flight& flight) noexcept {
-  if (!flight.is_cancelled && !let_go(flight)) {
-    flight.is_cancelled = true;
-    give_up_at_ = now() + site_.linger_seconds;
-    site_.troubled = true;
+// A zero-copy transfer between nodes completes by itself if the peer is alive, and the connection
+// then stays usable for other teams. So it gets some time before the connection is closed.
+void Endpoint::cancel(UcxRequest& request) noexcept {
+  if (!request.is_cancelled && !release_transfer(request)) {
+    request.is_cancelled = true;
+    give_up_at_ = now() + state_.linger_seconds;
+    state_.has_pending_failures = true;
   }
 }
 
-bool Endpoint::settle() {
+bool Endpoint::process_failures() {
   if (failure_) {
-    hang_up();
+    force_close();
     queue_.abandon(failure_->what());
   }
-  while (const std::unique_ptr<Flight> flight{crashed_.pop()}) {
-    if (flight->transfer != nullptr) {
-      let_go(*flight);
+  while (const std::unique_ptr<UcxRequest> request{failed_requests_.pop()}) {
+    if (request->transfer != nullptr) {
+      release_transfer(*request);
     }
   }
-  bool settled = closing_.ended();
-  for (Flight& flight : flights_) {
-    if (flight.transfer != nullptr && (failure_ || flight.is_cancelled) && !let_go(flight)) {
-      settled = false;
+  bool is_done = closing_.is_complete();
+  for (UcxRequest& request : requests_) {
+    if (request.transfer != nullptr && (failure_ || request.is_cancelled) &&
+        !release_transfer(request)) {
+      is_done = false;
     }
   }
-  if (!settled && now() > give_up_at_) {
+  if (!is_done && now() > give_up_at_) {
     fail("a cancelled transfer did not end in time");
   }
-  return settled;
+  return is_done;
 }
 
-bool Endpoint::has_open_body() const {
+bool Endpoint::has_open_rendezvous() const {
   bool found = false;
-  for (const Flight& flight : flights_) {
-    found |= flight.header.kind == MessageKind::body;
+  for (const UcxRequest& request : requests_) {
+    found |= request.header.kind == MessageKind::rndv_data;
   }
   return found;
 }
 
-Request Endpoint::flush() const {
+PolledRequest Endpoint::flush() const {
   const ucp_request_param_t parameters{};
-  return failure_ ? Request() : Request(ucp_ep_flush_nbx(handle_, &parameters));
+  return failure_ ? PolledRequest() : PolledRequest(ucp_ep_flush_nbx(handle_, &parameters));
 }
 
-void Endpoint::hang_up() {
+void Endpoint::force_close() {
   fail("it was closed");
   // UCX can force a close only in peer-error mode. The others close with the worker.
   if (handle_ != nullptr && is_remote_) {
     const ucp_request_param_t force{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                     .flags = UCP_EP_CLOSE_FLAG_FORCE};
-    closing_ = Request(ucp_ep_close_nbx(std::exchange(handle_, nullptr), &force));
+    closing_ = PolledRequest(ucp_ep_close_nbx(std::exchange(handle_, nullptr), &force));
   }
 }
 

@@ -1,12 +1,12 @@
-// What tl/ucp sends. Everything is an active message.
+// The wire protocol of tl/ucp. Everything is an active message.
 //
-// A short transfer is one message. A long one is offered first, and its body follows by UCX's
-// rendezvous once the receiver has accepted. UCX cannot take back a rendezvous, so this keeps a
-// user's buffer from it until both sides are there. Over TCP the body goes in fragments instead:
-// see send_queue.h.
+// A short transfer is one eager message. For a long one the sender sends an RTS (ready to send),
+// the receiver replies with a CTS (clear to send), and the data follows by UCX's own rendezvous.
+// UCX cannot cancel that, so the handshake keeps user buffers from it until both sides have posted.
+// Over TCP the data goes in fragments instead: see send_queue.h.
 //
-// Short messages cost credit, which their receiver returns once it has used them. A sender with
-// none left offers them too, so that it cannot fill the memory of a slower peer.
+// Eager messages cost credit, which the receiver returns once it has consumed them. A sender with
+// no credit uses rendezvous for them too, so that it cannot fill the memory of a slower peer.
 #pragma once
 
 #include <cstring>
@@ -18,26 +18,27 @@ namespace stretto::ucp {
 inline constexpr unsigned active_message_id = 0;
 
 enum class MessageKind : std::uint8_t {
-  whole,
-  offer,  // Its payload is an Offer.
-  acceptance,
-  refusal,
-  body,
-  withdrawal,  // In place of the body, if the sender has given up since it made the offer.
-  control,     // Its payload is a ControlMessage. It has no number, and waits for no turn.
-  credit,      // Its number is the credit returned.
-  fragment,    // A part of a body.
-  trailer,     // Its receiver ignores it.
+  eager,
+  rts,  // Its payload is an RtsPayload.
+  cts,
+  reject,
+  rndv_data,
+  cancel,    // Replaces the data, if the sender has cancelled since its RTS.
+  control,   // Its payload is a ControlMessage. It has no number and is unordered.
+  credit,    // Its number is the credit returned.
+  fragment,  // A part of the rendezvous data.
+  trailer,   // Its receiver ignores it.
 };
 
+// The active-message header of every message.
 struct Header {
   Envelope envelope;
   std::uint64_t sender;  // Its Peer::id.
-  // A connection counts its wholes and offers, which UCX may reorder. The count wraps. What
-  // follows an offer bears its number and its envelope.
+  // A connection numbers its eager messages and RTSs, which UCX may reorder. The count wraps. The
+  // later messages of a rendezvous carry the number and the envelope of its RTS.
   std::uint32_t number;
   MessageKind kind : 8;
-  std::uint32_t fragment : 24;  // Its place in the body.
+  std::uint32_t fragment : 24;  // Its index in the data.
 };
 
 inline constexpr std::size_t fragment_bytes = 128 * kib;
@@ -45,12 +46,12 @@ inline constexpr std::size_t fragment_bytes = 128 * kib;
 // What a sender starts with. It may overdraw by one message.
 inline constexpr std::int64_t initial_credit = 2 * mib;
 
-// The excess stands for the receiver's record of the message.
+// The overhead covers the receiver's bookkeeping for the message.
 constexpr std::int64_t cost_of(std::size_t message_bytes) {
   return static_cast<std::int64_t>(message_bytes) + 256;
 }
 
-struct Offer {
+struct RtsPayload {
   std::uint64_t bytes;
 };
 

@@ -4,14 +4,14 @@
 
 namespace stretto::ucp {
 
-void SendQueue::Entry::copy_aside() {
-  own_payload = PooledArray<std::byte>(rest.size());
-  copy(own_payload.span(), rest);
-  rest = own_payload.span();
+void SendQueue::Entry::use_bounce_buffer() {
+  bounce_buffer = PooledArray<std::byte>(rest.size());
+  copy(bounce_buffer.span(), rest);
+  rest = bounce_buffer.span();
 }
 
 SendQueue::~SendQueue() {
-  for (Queue<Entry>* entries : {&messages_, &bodies_}) {
+  for (Queue<Entry>* entries : {&messages_, &fragmented_}) {
     while (const Entry* entry = entries->pop()) {
       delete entry;
     }
@@ -24,21 +24,21 @@ void SendQueue::push(const Header& header, ConstBytes payload, Transfer* transfe
   const bool needs_trailer = is_long && unanswered_bytes_ > socket_room;
   auto entry = std::make_unique<Entry>(Entry{{}, header, payload, transfer, needs_trailer});
   if (transfer == nullptr) {
-    entry->copy_aside();
+    entry->use_bounce_buffer();
   }
-  (header.kind == MessageKind::fragment ? bodies_ : messages_).push(*entry.release());
+  (header.kind == MessageKind::fragment ? fragmented_ : messages_).push(*entry.release());
 }
 
-void SendQueue::advance(Endpoint& endpoint) {
+void SendQueue::progress(Endpoint& endpoint) {
   while (!messages_.empty()) {
     if (!send_next(endpoint, messages_)) {
       return;
     }
   }
-  // A fast reader would otherwise keep this rank from its own receives for a whole body.
+  // A fast reader would otherwise keep this rank from its own receives for a whole transfer.
   constexpr int most_fragments = 8;
-  for (int sent = 0; sent < most_fragments && !bodies_.empty(); ++sent) {
-    if (!send_next(endpoint, bodies_)) {
+  for (int sent = 0; sent < most_fragments && !fragmented_.empty(); ++sent) {
+    if (!send_next(endpoint, fragmented_)) {
       return;
     }
   }
@@ -67,27 +67,27 @@ bool SendQueue::send_next(Endpoint& endpoint, Queue<Entry>& entries) {
   return true;
 }
 
-// A whole message still goes, from a copy, as it would have if the socket had had room.
+// An eager message is still sent, from a copy, as it would have been if the socket had had room.
 void SendQueue::withdraw(const Transfer& transfer) {
-  for (const Queue<Entry>* entries : {&messages_, &bodies_}) {
+  for (const Queue<Entry>* entries : {&messages_, &fragmented_}) {
     for (Entry& entry : *entries) {
       if (entry.transfer != &transfer) {
         continue;
       }
       entry.transfer = nullptr;
       if (entry.header.kind == MessageKind::fragment) {
-        entry.header.kind = MessageKind::withdrawal;
+        entry.header.kind = MessageKind::cancel;
         entry.rest = {};
       }
       entry.needs_trailer = false;
-      entry.copy_aside();
+      entry.use_bounce_buffer();
       return;
     }
   }
 }
 
 void SendQueue::abandon(std::string_view reason) {
-  for (Queue<Entry>* entries : {&messages_, &bodies_}) {
+  for (Queue<Entry>* entries : {&messages_, &fragmented_}) {
     while (const std::unique_ptr<Entry> entry{entries->pop()}) {
       if (entry->transfer != nullptr) {
         entry->transfer->lose(reason);

@@ -17,9 +17,9 @@ struct Listener {
 
 std::vector<Listener> find_listeners();
 
-// The sockets of one worker. UCX does not name them, so they are found by their addresses: each has
-// at one end a listener of the worker's or of a peer's. A child of `fork` closes them at once. They
-// are also marked close-on-exec, since `posix_spawn` and `system` run no fork handlers.
+// The TCP sockets of one worker. UCX does not expose them, so they are found by address: each has a
+// listener of this worker or of a peer at one end. A child of `fork` closes them at once. They are
+// also marked close-on-exec, since `posix_spawn` and `system` run no fork handlers.
 class TcpSockets : NonMovable {
  public:
   explicit TcpSockets(const std::vector<std::uint64_t>& own_listeners);

@@ -3,7 +3,7 @@
 
 #include "algorithms/channel_transport.h"
 #include "algorithms/split_wire.h"
-#include "components/tl/ucp/one_sided/ucp_courier.h"
+#include "components/tl/ucp/one_sided/ucp_am_transport.h"
 #include "components/tl/ucp/ucp_wire.h"
 #include "config/core_settings.h"
 #include "core/context.h"
@@ -31,6 +31,7 @@ Worker open_worker(const Config& config, TcpSends tcp_sends) {
           config.get(settings::net_devices), tcp_sends};
 }
 
+// A team's side of tl/ucp: the portable algorithms, with shared memory inside nodes if available.
 class UcpTeam final : public TransportTeam {
  public:
   UcpTeam(Team& team, Wire& network, const Tuning& tuning)
@@ -45,6 +46,7 @@ class UcpTeam final : public TransportTeam {
   ChannelTeam channels_;
 };
 
+// A context's side of tl/ucp. It owns the wire, and with it the UCX worker.
 class UcpContext final : public TransportContext, public Registrar {
  public:
   UcpContext(Context& context, const Logger& log, const TuningSettings& tuning)
@@ -77,8 +79,8 @@ class UcpContext final : public TransportContext, public Registrar {
     }
   }
 
-  std::unique_ptr<Courier> open_courier() override {
-    return ucp::open_courier(open_worker(context_.config(), TcpSends::direct));
+  std::unique_ptr<ActiveMessageTransport> open_am_transport() override {
+    return ucp::open_am_transport(open_worker(context_.config(), TcpSends::direct));
   }
 
   std::unique_ptr<TransportTeam> join(Team& team) override {

@@ -11,49 +11,50 @@ namespace stretto::ucp {
 UcpWire::UcpWire(Worker worker, const Peer& self, std::size_t eager_limit, double linger_seconds,
                  std::uint32_t first_number)
     : first_number_(first_number),
-      site_{.worker = std::move(worker),
-            .self = self,
-            .eager_limit = eager_limit,
-            .linger_seconds = linger_seconds,
-            .listener = listener} {
-  site_.worker.on_message(active_message_id, on_message, this);
+      state_{.worker = std::move(worker),
+             .self = self,
+             .eager_limit = eager_limit,
+             .linger_seconds = linger_seconds,
+             .listener = listener} {
+  state_.worker.on_message(active_message_id, on_message, this);
 }
 
 UcpWire::~UcpWire() {
-  double deadline = now() + site_.linger_seconds;
+  double deadline = now() + state_.linger_seconds;
   const auto linger_until = [&](auto done) {
     while (!done() && now() < deadline) {
-      if (!site_.progress()) {
+      if (!state_.progress()) {
         sched_yield();
       }
     }
   };
-  tend();  // UCX complains of a flush whose connection turns out to have ended.
-  linger_until([&] { return std::ranges::all_of(site_.backlogged, &Endpoint::failure); });
+  tend();  // UCX warns about a flush on a connection that has failed.
+  linger_until([&] { return std::ranges::all_of(state_.backlogged, &Endpoint::failure); });
   std::vector<Endpoint*> endpoints;
-  std::vector<Request> flushes;
+  std::vector<PolledRequest> flushes;
   for (auto& [id, connection] : connections_) {
     if (Endpoint* endpoint = connection.endpoint()) {
       endpoints.push_back(endpoint);
       flushes.push_back(endpoint->flush());
     }
   }
-  linger_until([&] { return std::ranges::all_of(flushes, &Request::ended); });
+  linger_until([&] { return std::ranges::all_of(flushes, &PolledRequest::is_complete); });
 
   // UCX 1.13 aborts if an endpoint is closed while its connection is only half made.
   std::vector<Endpoint*> closing;
   for (std::size_t index = 0; index < endpoints.size(); ++index) {
-    if (flushes[index].ended() || endpoints[index]->has_open_body()) {
+    if (flushes[index].is_complete() || endpoints[index]->has_open_rendezvous()) {
       closing.push_back(endpoints[index]);
     }
   }
-  std::ranges::for_each(closing, &Endpoint::hang_up);
-  deadline = now() + site_.linger_seconds;
-  linger_until([&] { return std::ranges::all_of(closing, &Endpoint::settle); });
+  std::ranges::for_each(closing, &Endpoint::force_close);
+  deadline = now() + state_.linger_seconds;
+  linger_until([&] { return std::ranges::all_of(closing, &Endpoint::process_failures); });
 
-  // UCX cannot end a rendezvous with a local peer that has halted, and would complain of it.
-  if (closing.size() < endpoints.size() || std::ranges::any_of(closing, &Endpoint::has_open_body)) {
-    site_.worker.abandon();
+  // UCX cannot complete a rendezvous with a stopped local peer, and would warn about it.
+  if (closing.size() < endpoints.size() ||
+      std::ranges::any_of(closing, &Endpoint::has_open_rendezvous)) {
+    state_.worker.abandon();
   }
 }
 
@@ -64,13 +65,13 @@ Connection& UcpWire::connection_to(const Peer& peer) {
   Connection*& connection = by_peer_index_[peer.index];
   if (connection == nullptr) [[unlikely]] {
     connection = &connection_to(peer.id);
-    connection->introduce(peer);
+    connection->set_peer(peer);
   }
   return *connection;
 }
 
 Connection& UcpWire::connection_to(std::uint64_t peer_id) {
-  return connections_.try_emplace(peer_id, site_, peer_id, first_number_).first->second;
+  return connections_.try_emplace(peer_id, state_, peer_id, first_number_).first->second;
 }
 
 ucs_status_t UcpWire::on_message(void* wire, const void* header, std::size_t /*header_bytes*/,
@@ -80,19 +81,19 @@ ucs_status_t UcpWire::on_message(void* wire, const void* header, std::size_t /*h
   const auto decoded = decode<Header>(header);
   try {
     self.connection_to(decoded.sender)
-        .arrive(decoded, {static_cast<std::byte*>(payload), payload_bytes});
+        .on_message(decoded, {static_cast<std::byte*>(payload), payload_bytes});
   } catch (...) {
     // An exception must not unwind through UCX.
-    self.site_.lost_message = current_error();
-    self.site_.troubled = true;
+    self.state_.lost_message = current_error();
+    self.state_.has_pending_failures = true;
   }
   return UCS_OK;
 }
 
 void UcpWire::poll() {
-  // A peer's last messages may be right behind the news that it has left, so they go first.
-  if (!site_.progress() && site_.troubled) [[unlikely]] {
-    settle();
+  // A peer's last messages may be right behind its disconnect event, so they are read first.
+  if (!state_.progress() && state_.has_pending_failures) [[unlikely]] {
+    process_failures();
   }
 }
 
@@ -103,11 +104,11 @@ void UcpWire::tend() {
     for (auto& [id, connection] : connections_) {
       connection.check_for_exit();
     }
-    site_.sockets.tend();
+    state_.sockets.tend();
   }
-  // A ping may lie behind much data, while only the progress thread looks in now and then.
+  // A ping may be queued behind much data, and the progress thread polls only now and then.
   constexpr int most_events = 256;
-  for (int events = 0; events < most_events && site_.progress(); ++events) {
+  for (int events = 0; events < most_events && state_.progress(); ++events) {
   }
   poll();
 }
@@ -118,11 +119,11 @@ void UcpWire::sift() {
   }
 }
 
-void UcpWire::settle() {
-  site_.troubled = false;
+void UcpWire::process_failures() {
+  state_.has_pending_failures = false;
   for (auto& [id, connection] : connections_) {
-    if (!connection.settle()) {
-      site_.troubled = true;
+    if (!connection.process_failures()) {
+      state_.has_pending_failures = true;
     }
   }
 }

@@ -6,7 +6,7 @@
 
 namespace stretto::ucp {
 
-// One context's connections. Each is made when it is first needed.
+// The Wire over UCX: one context's connections, each created on first use.
 class UcpWire final : public Wire, NonMovable {
  public:
   UcpWire(Worker worker, const Peer& self, std::size_t eager_limit, double linger_seconds,
@@ -14,9 +14,9 @@ class UcpWire final : public Wire, NonMovable {
   // Waits at most `linger_seconds` for what it has sent to leave, and needs no peer.
   ~UcpWire() override;
 
-  std::vector<std::byte> address() const { return site_.address(); }
+  std::vector<std::byte> address() const { return state_.address(); }
   std::shared_ptr<void> register_memory(Bytes range) {
-    return site_.regions.add(site_.worker, range);
+    return state_.registrations.add(state_.worker, range);
   }
 
   bool send_at_once(const Peer& to, const Envelope& envelope, ConstBytes data) override {
@@ -43,14 +43,14 @@ class UcpWire final : public Wire, NonMovable {
 
   Connection& connection_to(const Peer& peer);
   Connection& connection_to(std::uint64_t peer_id);
-  void settle();
+  void process_failures();
 
-  // Declared before the site, since destroying the worker calls back into them.
+  // Declared before `state_`, since destroying the worker calls back into them.
   std::unordered_map<std::uint64_t, Connection> connections_;
   std::vector<Connection*> by_peer_index_;
   std::uint32_t first_number_;
   double next_exit_check_ = 0;
-  Site site_;
+  WorkerState state_;
 };
 
 }  // namespace stretto::ucp

@@ -26,7 +26,7 @@ bool ucx_is_older_than(unsigned major, unsigned minor) {
 // Later releases choose by a cost model whether a message can be sent at once.
 bool has_fixed_protocols() { return ucx_is_older_than(1, 16); }
 
-// UCX 1.13 tells its transports only in print.
+// UCX 1.13 reports its transports only as text.
 template <class Handle>
 std::string printed(void (*print)(Handle, std::FILE*), Handle handle) {
   std::string text(32 * kib, '\0');
@@ -112,7 +112,7 @@ void check(ucs_status_t status, std::string_view action) {
   }
 }
 
-// There is a line for each lane, which names its transport and then its uses.
+// UCX prints a line for each transport of the endpoint, with its name and then its uses.
 Medium medium_of(ucp_ep_h endpoint) {
   const std::string text = printed(ucp_ep_print_info, endpoint);
   if (names_rdma(text)) {

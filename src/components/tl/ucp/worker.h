@@ -14,18 +14,18 @@ namespace stretto::ucp {
 // Fails with UCX's reason after `action`, unless `status` is UCS_OK.
 void check(ucs_status_t status, std::string_view action);
 
-// What carries an endpoint's messages. Over `rdma` an adapter moves the data.
+// The kind of UCX transport under an endpoint. Over `rdma` the NIC moves the data.
 enum class Medium : std::uint8_t { tcp, rdma, other };
 Medium medium_of(ucp_ep_h endpoint);
 
-// A request that has no callback, such as a flush.
-class Request {
+// A UCX request that has no callback and is polled, such as a flush.
+class PolledRequest {
  public:
-  Request() = default;
-  explicit Request(ucs_status_ptr_t started)
+  PolledRequest() = default;
+  explicit PolledRequest(ucs_status_ptr_t started)
       : request_(UCS_PTR_IS_PTR(started) ? started : nullptr, ucp_request_free) {}
 
-  bool ended() const {
+  bool is_complete() const {
     return !request_ || ucp_request_check_status(request_.get()) != UCS_INPROGRESS;
   }
 
@@ -50,7 +50,7 @@ class Worker {
   // The Listener::key of each socket on which it accepts TCP connections.
   const std::vector<std::uint64_t>& listeners() const { return listeners_; }
 
-  // A bit for each ucs_memory_type_t that it can tell.
+  // A bit for each ucs_memory_type_t that it can detect.
   std::uint64_t memory_types() const;
   // Whether every segment for TCP can be sent at once, as soon as the socket has room.
   bool sends_segments_at_once() const;
@@ -60,7 +60,7 @@ class Worker {
 
   void on_message(unsigned id, ucp_am_recv_callback_t handler, void* argument) const;
 
-  // Leaves UCX's objects to the end of the process. Unless polled, they do nothing.
+  // Leaks UCX's objects until the process exits. They do nothing unless polled.
   void abandon() {
     static_cast<void>(worker_.release());
     std::get_deleter<Cleanup>(context_)->is_abandoned = true;

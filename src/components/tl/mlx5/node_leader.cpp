@@ -1,0 +1,292 @@
+#include "components/tl/mlx5/node_leader.h"
+
+#include "base/clock.h"
+#include "core/context.h"
+
+namespace stretto::mlx5 {
+namespace {
+
+std::size_t wanted_chunks(const NodeLayout& node_layout, const Device& device,
+                          const Settings& settings) {
+  const bool transposes =
+      settings.transpose && Plan::transposing(node_layout, 1, device.capabilities.transpose);
+  return transposes ? settings.chunks : 0;
+}
+
+}  // namespace
+
+NodeLeader::NodeLeader(const Team& team, const NodeLayout& node_layout, const Device& device,
+                       const Settings& settings, ibv_mtu mtu)
+    : team_(team),
+      device_(device),
+      settings_(settings),
+      nodes_(node_layout.nodes()),
+      own_node_(team.nodes().group_of(team.rank())),
+      signals_(device, settings, nodes_, own_node_, team.context().counter_start()),
+      chunks_(device, settings.chunk_bytes, wanted_chunks(node_layout, device, settings)),
+      connections_(device, settings, {nodes_, own_node_, mtu, team.key()}),
+      peers_(nodes_) {
+  const Rank ranks = node_layout.size(own_node_);
+  for (std::size_t slot = 0; slot < settings.slots; ++slot) {
+    slots_.push_back({{device, settings, ranks, false}, {device, settings, ranks, true}});
+  }
+  peers_[own_node_] = address_for(own_node_);
+}
+
+NodeLeader::Address NodeLeader::address_for(Rank node) const {
+  Address address{connections_.address_for(node), signals_.address()};
+  std::ranges::transform(slots_, address.receive_keys.begin(),
+                         [](const Slot& slot) { return slot.receive.key.keyed_address(); });
+  return address;
+}
+
+void NodeLeader::connect(Rank node, const Address& address) {
+  connections_.connect(node, address.connection);
+  peers_[node] = address;
+}
+
+Steps NodeLeader::start_counters() {
+  co_await add_to_self_test_counter();
+  signals_.start_counters();
+  if (signals_.nic_waits()) {
+    co_await test_wait();
+  }
+}
+
+Steps NodeLeader::add_to_self_test_counter() {
+  const Connection& loopback = connections_.to(own_node_);
+  const Completion added = loopback.post(signals_.self_test_addition().signalled());
+  loopback.queue->ring_doorbell();
+  co_await Until([&] { return poll(), added.done(); });
+}
+
+// The self-test counter is at 1. A wait for 4 must outlast two additions, with a pause in which it
+// could end wrongly, and must end after the third.
+Steps NodeLeader::test_wait() {
+  constexpr double pause_seconds = 1e-3;
+  const Connection& waits = connections_.for_waits();
+  const Completion waited = waits.post(signals_.self_test_wait(4).signalled());
+  waits.queue->ring_doorbell();
+  co_await add_to_self_test_counter();
+  const double pause_end = now() + pause_seconds;
+  co_await Until([&] { return now() >= pause_end; });
+  co_await add_to_self_test_counter();
+  if (waited.done()) {
+    fail(UCC_ERR_NO_MESSAGE,
+         "{} ended a wait before its counter was full; UCC_TL_MLX5_WAIT_ON_DATA=n avoids waits",
+         device_.name);
+  }
+  co_await add_to_self_test_counter();
+  co_await Until([&] { return poll(), waited.done(); });
+}
+
+TransposeLimits NodeLeader::transpose_limits() const {
+  TransposeLimits limits = device_.capabilities.transpose;
+  limits.bytes = std::min<std::size_t>(limits.bytes, settings_.chunk_bytes);
+  return chunks_.count() != 0 ? limits : TransposeLimits{};
+}
+
+std::string NodeLeader::describe() const {
+  return fmt::format("{} by {}, with {} chunks of device memory and {}", device_.name,
+                     connections_.uses_dc() ? "DC" : "RC", chunks_.count(),
+                     signals_.nic_waits() ? "wait-on-data" : "CPU polling");
+}
+
+Steps NodeLeader::exchange(const CallId& call_id, const Plan& plan,
+                           std::span<const ControlBlock::RankEntry> entries) {
+  slots_[call_id.slot].next_probe = std::numeric_limits<double>::infinity();
+  if (plan.message != 0) {
+    co_await set_keys(call_id, plan, entries);
+  }
+  co_await send_ready_flags(call_id);
+  slots_[call_id.slot].next_probe = now() + settings_.probe_seconds;
+
+  // Calls send in order, or a later call's wait WQE could block an earlier call's.
+  co_await until(call_id, [&] { return sending_sequence_ == call_id.sequence; });
+  co_await send_to_nodes(call_id, plan);
+  if (signals_.nic_waits()) {
+    Wqe wait = signals_.wait_for_arrivals(call_id);
+    co_await post_awaited(call_id, connections_.for_waits(), wait);
+  }
+  ++sending_sequence_;
+  // The CPU checks the counter too, so that a wait which ends early cannot look like success.
+  co_await until(call_id, [&] { return all_completed(call_id) && signals_.all_arrived(call_id); });
+}
+
+bool NodeLeader::NodeKey::update(KeyShape new_shape,
+                                 std::span<const ControlBlock::RankEntry> entries,
+                                 RegisteredBuffer RankBuffers::* side) {
+  bool changed = std::exchange(shape, new_shape) != new_shape;
+  for (std::size_t local = 0; local < entries.size(); ++local) {
+    const RegisteredBuffer& buffer = entries[local].buffers.*side;
+    changed |= std::exchange(keyed_addresses[local], buffer.keyed_address) != buffer.keyed_address;
+    changed |= std::exchange(serials[local], buffer.serial) != buffer.serial;
+  }
+  return changed;
+}
+
+Steps NodeLeader::set_keys(const CallId& call_id, const Plan& plan,
+                           std::span<const ControlBlock::RankEntry> entries) {
+  Slot& slot = slots_[call_id.slot];
+  const Connection& loopback = connections_.to(own_node_);
+  const std::array changed{slot.send.update(plan.send_key(), entries, &RankBuffers::send),
+                           slot.receive.update(plan.receive_key(), entries, &RankBuffers::receive)};
+  for (std::size_t side = 0; side < changed.size(); ++side) {
+    if (NodeKey& key = side == 0 ? slot.send : slot.receive; changed[side]) {
+      Wqe umr = key.key.configure({key.shape, key.keyed_addresses});
+      co_await post_awaited(call_id, loopback, umr);
+    }
+  }
+  for (const ControlBlock::RankEntry& entry : entries) {
+    if (const RankBuffers& buffers = entry.buffers; buffers.nic_fills_send) {
+      Wqe copy = Wqe::write(nullptr, buffers.receive.keyed_address, buffers.send.keyed_address,
+                            plan.message * plan.node_layout->ranks());
+      co_await post_awaited(call_id, loopback, copy);
+    }
+  }
+  co_await until(call_id, [&] { return all_completed(call_id); });
+}
+
+Steps NodeLeader::send_ready_flags(const CallId& call_id) {
+  for (Rank step = 1; step < nodes_; ++step) {
+    const Connection& connection = connections_.to((own_node_ + nodes_ - step) % nodes_);
+    co_await until(call_id, [&] { return connection.queue->has_room(1); });
+    connection.post(signals_.ready_flag(call_id, connection, peers_[connection.node].signals));
+    connection.queue->ring_doorbell();
+  }
+}
+
+Steps NodeLeader::send_to_nodes(const CallId& call_id, const Plan& plan) {
+  // Each node starts with itself and goes on upwards, so that they do not all send to one.
+  std::vector<Rank>& unsent = slots_[call_id.slot].unsent;
+  for (Rank step = nodes_ - 1; step != 0; --step) {
+    unsent.push_back((own_node_ + step) % nodes_);
+  }
+  co_await send_blocks(call_id, plan, own_node_);
+  while (!unsent.empty()) {
+    Rank node = 0;
+    co_await until(call_id, [&] { return take_ready_node(call_id, node); });
+    Steps sends = plan.transposes ? send_through_chunks(call_id, plan, node)
+                                  : send_blocks(call_id, plan, node);
+    co_await sends;
+    const Connection& connection = connections_.to(node);
+    Wqe arrival = signals_.arrival(call_id, connection, peers_[node].signals);
+    co_await post_awaited(call_id, connection, arrival);
+  }
+}
+
+bool NodeLeader::take_ready_node(const CallId& call_id, Rank& node) {
+  std::vector<Rank>& unsent = slots_[call_id.slot].unsent;
+  for (auto it = unsent.end(); it != unsent.begin();) {
+    node = *--it;
+    const Signals::Readiness readiness = signals_.readiness(call_id, node);
+    if (readiness == Signals::Readiness::for_another_call) {
+      fail(UCC_ERR_INVALID_PARAM, "{} made a call that differs from this one", describe_node(node));
+    }
+    if (readiness == Signals::Readiness::ready) {
+      unsent.erase(it);
+      return true;
+    }
+  }
+  return false;
+}
+
+// Sends directly from key to key. Within the node, a transpose can do that too.
+Steps NodeLeader::send_blocks(const CallId& call_id, const Plan& plan, Rank node) {
+  Slot& slot = slots_[call_id.slot];
+  const Connection& connection = connections_.to(node);
+  const BlockList blocks(plan, own_node_, node);
+  for (std::size_t block = 0; block < blocks.count();) {
+    const std::size_t end = std::min(block + SendQueue::longest_batch, blocks.count());
+    co_await until(call_id, [&] { return connection.queue->has_room(end - block); });
+    for (; block < end; ++block) {
+      const KeyedAddress from = slot.send.key.keyed_address() + blocks.send_offset(block);
+      const KeyedAddress to =
+          peers_[node].receive_keys[call_id.slot] + blocks.receive_offset(block);
+      Wqe wqe = plan.transposes ? Wqe::transpose(from, to, plan.rows, plan.columns, plan.message)
+                                : Wqe::write(connection.dc, from, to, blocks.bytes());
+      // For another node, the completion of the atomic add that follows covers these.
+      if (node == own_node_ && block + 1 == blocks.count()) {
+        slot.pending.push_back(connection.post(wqe.signalled()));
+      } else {
+        connection.post(wqe);
+      }
+    }
+    connection.queue->ring_doorbell();
+  }
+}
+
+Steps NodeLeader::send_through_chunks(const CallId& call_id, const Plan& plan, Rank node) {
+  const Connection& connection = connections_.to(node);
+  const BlockList blocks(plan, own_node_, node);
+  for (std::size_t first = 0; first < blocks.count();) {
+    const std::size_t count = std::min(
+        {settings_.chunk_bytes / blocks.bytes(), SendQueue::longest_batch, blocks.count() - first});
+    co_await until(call_id, [&] {
+      return connection.queue->has_room(count + 1) && chunks_.find_free() != nullptr;
+    });
+    ChunkPool::Chunk& chunk = *chunks_.find_free();
+    for (std::size_t block = 0; block < count; ++block) {
+      connection.post(Wqe::transpose(
+          slots_[call_id.slot].send.key.keyed_address() + blocks.send_offset(first + block),
+          chunk.keyed_address + block * blocks.bytes(), plan.rows, plan.columns, plan.message));
+    }
+    const KeyedAddress to = peers_[node].receive_keys[call_id.slot] + blocks.receive_offset(first);
+    chunk.last_write =
+        connection.post(Wqe::write(connection.dc, chunk.keyed_address, to, count * blocks.bytes())
+                            .fenced()
+                            .signalled());
+    connection.queue->ring_doorbell();
+    first += count;
+  }
+}
+
+Steps NodeLeader::post_awaited(const CallId& call_id, const Connection& connection, Wqe& wqe) {
+  co_await until(call_id, [&] { return connection.queue->has_room(1); });
+  slots_[call_id.slot].pending.push_back(connection.post(wqe.signalled()));
+  connection.queue->ring_doorbell();
+}
+
+bool NodeLeader::all_completed(const CallId& call_id) {
+  std::vector<Completion>& pending = slots_[call_id.slot].pending;
+  while (!pending.empty() && pending.back().done()) {
+    pending.pop_back();
+  }
+  return pending.empty();
+}
+
+bool NodeLeader::awaits(const CallId& call_id, Rank node) const {
+  return node != own_node_ && (signals_.readiness(call_id, node) == Signals::Readiness::not_yet ||
+                               signals_.arrival_is_missing(call_id, node));
+}
+
+// A node that has died or given up sends nothing, and only a message to it shows that. The probe
+// is the ready flag again.
+void NodeLeader::poll_and_probe(const CallId& call_id) {
+  poll();
+  double& next_probe = slots_[call_id.slot].next_probe;
+  if (now() < next_probe) {
+    return;
+  }
+  next_probe = now() + settings_.probe_seconds;
+  for (Rank node = 0; node < nodes_; ++node) {
+    if (const Connection& connection = connections_.to(node);
+        awaits(call_id, node) && connection.queue->has_room(1)) {
+      connection.post(signals_.ready_flag(call_id, connection, peers_[node].signals));
+      connection.queue->ring_doorbell();
+    }
+  }
+}
+
+void NodeLeader::poll() {
+  if (const std::optional fault = connections_.poll()) [[unlikely]] {
+    fail(UCC_ERR_NO_MESSAGE, "{} reported {} for {}", device_.name, fault->describe(),
+         fault->node == own_node_ ? "work within this node" : describe_node(fault->node));
+  }
+}
+
+std::string NodeLeader::describe_node(Rank node) const {
+  return fmt::format("the node of {}", team_.describe(team_.nodes().members(node).front()));
+}
+
+}  // namespace stretto::mlx5

@@ -1,0 +1,106 @@
+#pragma once
+
+#include "base/steps.h"
+#include "components/tl/mlx5/chunk_pool.h"
+#include "components/tl/mlx5/control_block.h"
+#include "core/team.h"
+
+namespace stretto::mlx5 {
+
+// The work of a node's first rank, which alone posts to the NIC. For each alltoall it
+//   1. points the slot's two indirect keys at the buffers of the node's ranks, if those changed;
+//   2. tells the other nodes that it is ready;
+//   3. sends its blocks to each node that is ready, and then adds to that node's counter;
+//   4. waits until its sends have completed and its own counter is full.
+class NodeLeader : NonMovable {
+ public:
+  // What one leader tells another.
+  struct Address {
+    Connections::Address connection;
+    Signals::Address signals;
+    std::array<KeyedAddress, most_slots> receive_keys;
+  };
+
+  NodeLeader(const Team& team, const NodeLayout& node_layout, const Device& device,
+             const Settings& settings, ibv_mtu mtu);
+
+  Address address_for(Rank node) const;
+  void connect(Rank node, const Address& address);
+  // Must complete before the first exchange. Fails if the NIC's atomics or waits misbehave.
+  Steps start_counters();
+
+  TransposeLimits transpose_limits() const;
+  // Such as "mlx5_0:1 by RC, with 4 chunks of device memory and wait-on-data".
+  std::string describe() const;
+
+  Steps exchange(const CallId& call_id, const Plan& plan,
+                 std::span<const ControlBlock::RankEntry> entries);
+  // Whether this call is known to be waiting for `node`.
+  bool awaits(const CallId& call_id, Rank node) const;
+  // Stops the NIC. Other nodes find out at their next message or probe.
+  void halt() noexcept { connections_.halt(); }
+
+ private:
+  // An indirect key, and the buffers that it last covered.
+  struct NodeKey {
+    NodeKey(const Device& device, const Settings& settings, Rank ranks, bool writable)
+        : key(device, ranks, writable, settings.inline_umr),
+          keyed_addresses(ranks),
+          serials(ranks) {}
+
+    // Returns whether anything changed.
+    bool update(KeyShape new_shape, std::span<const ControlBlock::RankEntry> entries,
+                RegisteredBuffer RankBuffers::* side);
+
+    IndirectKey key;
+    KeyShape shape;
+    std::vector<KeyedAddress> keyed_addresses;
+    std::vector<std::uint64_t> serials;
+  };
+
+  // The resources of one alltoall in flight.
+  struct Slot {
+    NodeKey send;
+    NodeKey receive;
+    std::vector<Rank> unsent;         // The nodes that have not been sent to yet.
+    std::vector<Completion> pending;  // What the call must wait for.
+    double next_probe = 0;
+  };
+
+  Steps add_to_self_test_counter();
+  Steps test_wait();
+  Steps set_keys(const CallId& call_id, const Plan& plan,
+                 std::span<const ControlBlock::RankEntry> entries);
+  Steps send_ready_flags(const CallId& call_id);
+  Steps send_to_nodes(const CallId& call_id, const Plan& plan);
+  Steps send_blocks(const CallId& call_id, const Plan& plan, Rank node);
+  Steps send_through_chunks(const CallId& call_id, const Plan& plan, Rank node);
+  // Posts one signalled WQE that the call must wait for.
+  Steps post_awaited(const CallId& call_id, const Connection& connection, Wqe& wqe);
+  bool take_ready_node(const CallId& call_id, Rank& node);
+  bool all_completed(const CallId& call_id);
+
+  template <class Condition>
+  auto until(const CallId& call_id, Condition condition) {
+    return Until([this, &call_id, condition] {
+      return condition() || (poll_and_probe(call_id), condition());
+    });
+  }
+  void poll_and_probe(const CallId& call_id);
+  void poll();
+  std::string describe_node(Rank node) const;
+
+  const Team& team_;
+  const Device& device_;
+  const Settings& settings_;
+  Rank nodes_;
+  Rank own_node_;
+  Signals signals_;  // Before the chunks, which may take all the device memory that is left.
+  ChunkPool chunks_;
+  std::vector<Slot> slots_;
+  Connections connections_;  // Last, so that the NIC stops before any memory goes.
+  std::vector<Address> peers_;
+  std::uint64_t sending_sequence_ = 0;
+};
+
+}  // namespace stretto::mlx5

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "components/tl/ucp/worker.h"
+
+namespace stretto::ucp {
+
+// The host ranges that the user has mapped, and their UCX memory handles. An RDMA transfer within
+// one needs neither a registration nor a lookup in UCX's cache.
+class RegistrationTable : NonMovable {
+ public:
+  using Handle = std::shared_ptr<ucp_mem>;
+
+  // The range is found until the result is dropped, and stays registered while a Handle is held.
+  std::shared_ptr<void> add(const Worker& worker, Bytes range);
+  // Null unless one region holds all of `part`.
+  Handle find_covering(ConstBytes part) const;
+
+ private:
+  struct Region {
+    std::size_t bytes;
+    Handle handle;
+  };
+
+  std::multimap<const std::byte*, Region> by_start_;
+};
+
+}  // namespace stretto::ucp

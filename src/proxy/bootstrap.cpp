@@ -1,0 +1,222 @@
+#include "proxy/bootstrap.h"
+
+#include <algorithm>
+
+#include "core/context.h"
+#include "core/service.h"
+
+namespace stretto::proxy {
+namespace {
+
+// What the ranks allgather after each bootstrap step.
+struct RankInfo {
+  ucc_status_t status = UCC_OK;
+  MemoryKind kind = MemoryKind::host;
+  bool can_be_mapped = false;
+  std::uint64_t regions = 0;
+  std::uint64_t signals = 0;
+  std::uint64_t staging_bytes = 0;
+  std::uint64_t socket_name = 0;
+  std::uint64_t address_bytes = 0;
+};
+
+std::unique_ptr<ActiveMessageTransport> open_best_am_transport(const Context& context) {
+  for (const OpenTransport& open : context.transports()) {
+    if (std::unique_ptr<ActiveMessageTransport> am_transport = open.context->open_am_transport()) {
+      return am_transport;
+    }
+  }
+  fail(UCC_ERR_NOT_SUPPORTED,
+       "channels need tl/ucp to reach other nodes, or regions that are not from stretto_mem_alloc");
+}
+
+// One rank's side of the bootstrap. A rank whose step fails still joins the allgather that follows,
+// so that all ranks fail together.
+class ChannelBootstrap : NonMovable {
+ public:
+  ChannelBootstrap(Team& team, const Options& options)
+      : team_(team), options_(options), rank_infos_(team.size()) {}
+
+  Steps run();
+  ProxyResources take_resources();
+
+ private:
+  void try_step(void (ChannelBootstrap::*step)());
+  Steps allgather(ConstBytes mine, Bytes all);
+  Steps exchange_rank_infos();
+  void prepare();
+  void open_network();
+  void open_routes();
+  void require_equal(std::uint64_t RankInfo::* field, std::string_view name) const;
+  bool has_channel(Rank peer) const;
+  bool is_ipc_peer(Rank peer) const;
+
+  Team& team_;
+  const Options& options_;
+  RankInfo own_info_;
+  std::vector<RankInfo> rank_infos_;
+  std::uint32_t round_ = 0;
+  std::optional<Error> failure_;
+  ProxyResources resources_;
+  std::optional<IpcHandleExchange> ipc_exchange_;
+  std::vector<std::byte> own_address_;
+  std::vector<std::byte> addresses_;  // By rank, padded to one length.
+};
+
+Steps ChannelBootstrap::run() {
+  try_step(&ChannelBootstrap::prepare);
+  co_await exchange_rank_infos();
+  if (failure_) {
+    co_return;
+  }
+  try_step(&ChannelBootstrap::open_network);
+  co_await exchange_rank_infos();
+  if (failure_) {
+    co_return;
+  }
+  ProxyState& state = *resources_.state;
+  std::vector<std::uint64_t> sizes;
+  for (const Region& region : state.regions) {
+    sizes.push_back(region.bytes.size());
+  }
+  state.region_sizes.resize(sizes.size() * team_.size());
+  co_await allgather(std::as_bytes(std::span(sizes)),
+                     std::as_writable_bytes(std::span(state.region_sizes)));
+  own_address_.resize(std::ranges::max(rank_infos_, {}, &RankInfo::address_bytes).address_bytes);
+  addresses_.resize(own_address_.size() * team_.size());
+  co_await allgather(own_address_, addresses_);
+  co_await Until([this] { return ipc_exchange_->progress(); });
+  try_step(&ChannelBootstrap::open_routes);
+  co_await exchange_rank_infos();
+}
+
+ProxyResources ChannelBootstrap::take_resources() {
+  if (failure_) {
+    throw Error(*failure_);
+  }
+  return std::move(resources_);
+}
+
+void ChannelBootstrap::try_step(void (ChannelBootstrap::*step)()) {
+  try {
+    (this->*step)();
+  } catch (...) {
+    failure_ = current_error();
+    own_info_.status = failure_->status();
+  }
+}
+
+Steps ChannelBootstrap::allgather(ConstBytes mine, Bytes all) {
+  if (team_.size() == 1 || mine.empty()) {
+    std::ranges::copy(mine, all.begin());
+    co_return;
+  }
+  Channel channel = team_.service_channel("device channels", round_++);
+  co_await share(channel, mine, all);
+}
+
+Steps ChannelBootstrap::exchange_rank_infos() {
+  co_await allgather(bytes_of(own_info_), std::as_writable_bytes(std::span(rank_infos_)));
+  for (Rank peer = 0; peer < team_.size() && !failure_; ++peer) {
+    if (rank_infos_[peer].status != UCC_OK) {
+      failure_.emplace(
+          rank_infos_[peer].status,
+          fmt::format("{} could not open its channels, and logs why", team_.describe(peer)));
+    }
+  }
+}
+
+void ChannelBootstrap::prepare() {
+  resources_.state = create_proxy_state(team_, options_);
+  ProxyState& state = *resources_.state;
+  own_info_ = {.kind = state.device->kind(),
+               .can_be_mapped = can_be_mapped(state),
+               .regions = options_.regions.size(),
+               .signals = options_.signals,
+               .staging_bytes = options_.staging_bytes,
+               .socket_name = ipc_exchange_.emplace(state).socket_name()};
+}
+
+void ChannelBootstrap::require_equal(std::uint64_t RankInfo::* field, std::string_view name) const {
+  for (Rank peer = 1; peer < team_.size(); ++peer) {
+    require(rank_infos_[peer].*field == rank_infos_[0].*field, "{} is {} on {}, but {} on {}", name,
+            rank_infos_[0].*field, team_.describe(0), rank_infos_[peer].*field,
+            team_.describe(peer));
+  }
+}
+
+bool ChannelBootstrap::has_channel(Rank peer) const {
+  return !options_.other_nodes_only ||
+         team_.peer(peer).location.node != team_.peer(team_.rank()).location.node;
+}
+
+bool ChannelBootstrap::is_ipc_peer(Rank peer) const {
+  return peer == team_.rank() ||
+         (team_.peer(peer).location.node == team_.peer(team_.rank()).location.node &&
+          own_info_.can_be_mapped && rank_infos_[peer].can_be_mapped &&
+          own_info_.kind == rank_infos_[peer].kind);
+}
+
+void ChannelBootstrap::open_network() {
+  require_equal(&RankInfo::regions, "num_regions");
+  require_equal(&RankInfo::signals, "num_signals");
+  require_equal(&RankInfo::staging_bytes, "staging_bytes");
+  bool needs_network = false;
+  for (Rank peer = 0; peer < team_.size(); ++peer) {
+    if (has_channel(peer) && is_ipc_peer(peer)) {
+      ipc_exchange_->add(peer, rank_infos_[peer].socket_name);
+    } else if (has_channel(peer)) {
+      needs_network = true;
+    }
+  }
+  if (!needs_network) {
+    return;
+  }
+  ProxyState& state = *resources_.state;
+  const std::size_t bytes = round_up(options_.staging_bytes, 128 * kib);
+  state.staging = Mapping(Descriptor::anonymous_file("stretto-staging", bytes), 0, bytes);
+  state.device->pin(state.staging.bytes());
+  std::unique_ptr<ActiveMessageTransport> am_transport = open_best_am_transport(team_.context());
+  own_address_ = am_transport->address();
+  own_info_.address_bytes = own_address_.size();
+  resources_.network = std::make_unique<NetworkRoute>(state, std::move(am_transport));
+}
+
+void ChannelBootstrap::open_routes() {
+  if (!options_.other_nodes_only) {
+    resources_.ipc =
+        std::make_unique<IpcRoute>(*resources_.state, ipc_exchange_->take_mapped_peers());
+  }
+  resources_.route_to.resize(team_.size());
+  for (Rank peer = 0; peer < team_.size(); ++peer) {
+    if (!has_channel(peer)) {
+      continue;
+    }
+    team_.context().log().debug("the channel to rank {} uses {}", peer,
+                                is_ipc_peer(peer) ? "direct copies" : "the network");
+    if (is_ipc_peer(peer)) {
+      resources_.route_to[peer] = resources_.ipc.get();
+    } else {
+      resources_.route_to[peer] = resources_.network.get();
+      resources_.network->connect(
+          peer, std::span(addresses_)
+                    .subspan(peer * own_address_.size(), rank_infos_[peer].address_bytes));
+    }
+  }
+}
+
+}  // namespace
+
+ProxyResources bootstrap_channels(Team& team, const Options& options) {
+  team.check();
+  ChannelBootstrap bootstrap(team, options);
+  try {
+    team.context().run_to_end(bootstrap.run(), "opening device channels");
+  } catch (const Error& error) {
+    team.fail(error);  // Ranks may now disagree about the outcome.
+    throw;
+  }
+  return bootstrap.take_resources();
+}
+
+}  // namespace stretto::proxy

@@ -1,0 +1,21 @@
+// The collective set-up of a team's device channels.
+#pragma once
+
+#include "proxy/channels.h"
+#include "proxy/ipc_route.h"
+#include "proxy/network_route.h"
+
+namespace stretto::proxy {
+
+// The state and the routes that bootstrap creates and a proxy then owns.
+struct ProxyResources {
+  std::unique_ptr<ProxyState> state;
+  std::unique_ptr<IpcRoute> ipc;
+  std::unique_ptr<NetworkRoute> network;
+  std::vector<Route*> route_to;  // By rank. Null where there is no channel.
+};
+
+// Blocks until all ranks have called it, and throws on all or on none.
+ProxyResources bootstrap_channels(Team& team, const Options& options);
+
+}  // namespace stretto::proxy

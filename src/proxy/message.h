@@ -1,0 +1,69 @@
+// The format of the messages between proxies.
+//
+// A message's header lists operations, and its payload is their data, back to back. The receiver
+// writes data in whatever order messages arrive. It executes the other operations in send order,
+// and only after all earlier data has been written.
+#pragma once
+
+#include <array>
+
+#include "core/am_transport.h"
+#include "proxy/control_block.h"
+
+namespace stretto::proxy {
+
+enum class OperationKind : std::uint8_t {
+  put,
+  get_response,  // A put that completes a get.
+  get,
+  signal,
+  flush,
+  flush_ack,  // Follows the responses to earlier gets.
+  disconnect,
+};
+
+// One operation in a message's header.
+struct Operation {
+  bool has_payload() const {
+    return kind == OperationKind::put || kind == OperationKind::get_response;
+  }
+
+  OperationKind kind;
+  std::uint8_t sender_region = 0;
+  std::uint8_t receiver_region = 0;
+  std::uint8_t unused = 0;
+  std::uint32_t signal = 0;
+  Word sender_offset = 0;
+  Word receiver_offset = 0;
+  Word amount = 0;  // Bytes, what a signal adds, or the position of a flush.
+};
+
+// The fixed part of a message's header.
+struct HeaderPrefix {
+  Rank sender;
+  std::uint32_t operation_count;  // With none, the message is only an ack and has no number.
+  std::uint64_t number;           // Counts from zero for each pair of ranks.
+  std::uint64_t ack;              // How many of the receiver's messages the sender has processed.
+};
+
+// A message's whole header. Only the operations in use are sent.
+struct MessageHeader {
+  static constexpr std::size_t max_operations =
+      (ActiveMessageTransport::max_header_bytes - sizeof(HeaderPrefix)) / sizeof(Operation);
+
+  bool is_full() const { return prefix.operation_count == max_operations; }
+  std::span<const Operation> operations() const {
+    return std::span(storage).first(prefix.operation_count);
+  }
+  ConstBytes bytes() const {
+    return bytes_of(*this).first(sizeof prefix + operations().size_bytes());
+  }
+
+  HeaderPrefix prefix;
+  std::array<Operation, max_operations> storage;
+};
+
+// The most unacknowledged messages from one rank to another.
+inline constexpr std::uint64_t send_window = 64;
+
+}  // namespace stretto::proxy
