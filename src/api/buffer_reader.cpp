@@ -107,10 +107,10 @@ MemoryKind BufferReader::common_kind(const Context& context, MemoryKind one, Mem
 
 Bytes BufferReader::add_packing(Call& call, Datatype type, void* buffer, std::uint64_t count,
                                 Use use) {
-  if (!call.staging) {
-    call.staging = std::make_unique<Packing>();
+  if (!call.conversion) {
+    call.conversion = std::make_unique<Packing>();
   }
-  return static_cast<Packing&>(*call.staging)
+  return static_cast<Packing&>(*call.conversion)
       .add(*type.generic(), buffer, count, use != Use::write, use != Use::read);
 }
 

@@ -1,13 +1,14 @@
 // Device channels.
 #include "proxy/channels.h"
 
-#include "api/mortal.h"
+#include "api/handle_quarantine.h"
 #include "api/sized_struct.h"
 
 using namespace stretto;
 using namespace stretto::api;
 
-struct stretto_channels : proxy::Channels, Mortal<stretto_channels> {
+// The object behind a handle of device channels.
+struct stretto_channels : proxy::Channels, QuarantinedHandle<stretto_channels> {
   using Channels::Channels;
 };
 
@@ -62,7 +63,7 @@ STRETTO_EXPORT ucc_status_t stretto_channels_create(const stretto_channels_param
       not_null(channels, "channels");
       options = options_from(read_sized(params, "params"), members.context());
     } catch (const Error& error) {
-      // The other ranks are waiting, and hear of it through the meeting.
+      // The other ranks are waiting, and hear of it in the bootstrap.
       options.open_device = [error]() -> std::unique_ptr<proxy::Device> { throw Error(error); };
     }
     auto* const made = new stretto_channels(members, options);

@@ -47,8 +47,8 @@ STRETTO_EXPORT ucc_status_t ucc_context_create(ucc_lib_h lib, const ucc_context_
       made->type = params->type;
     }
     if (has_oob) {
-      Steps meeting = made->bootstrap().meet(params->oob, made->bootstrap().world);
-      while (!meeting.advance()) {
+      Steps exchange = made->bootstrap().exchange(params->oob, made->bootstrap().world);
+      while (!exchange.advance()) {
         sched_yield();
       }
     }

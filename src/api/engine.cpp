@@ -7,7 +7,8 @@
 using namespace stretto;
 using namespace stretto::api;
 
-struct ucc_ee : Engine, Mortal<ucc_ee> {
+// The object behind the handle of an execution engine.
+struct ucc_ee : Engine, QuarantinedHandle<ucc_ee> {
   using Engine::Engine;
 };
 

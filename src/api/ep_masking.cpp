@@ -24,7 +24,7 @@ STRETTO_EXPORT ucc_status_t stretto_ep_mask_rank(ucc_team_h team, uint32_t rank)
     require(rank < ranks.size(), "rank is {}, but the team has {} ranks", rank, ranks.size());
     require(rank != ranks.rank(), "rank is {}, but a rank cannot mask itself", rank);
     ranks.lose(rank, fmt::format("{} has masked it", ranks.describe(ranks.rank())));
-    ranks.context().watchdog().spread_news();  // The very next kernel must know.
+    ranks.context().watchdog().broadcast_faults();  // The very next kernel must know.
   });
 }
 

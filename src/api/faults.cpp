@@ -36,7 +36,7 @@ STRETTO_EXPORT ucc_status_t stretto_team_abort(ucc_team_h team, const char* reas
     if (context.locks() && context.mutex().try_lock()) {
       const std::lock_guard held(context.mutex(), std::adopt_lock);
       const Context::Entered entered(context);
-      context.watchdog().spread_news();
+      context.watchdog().broadcast_faults();
     }
   });
 }
@@ -54,8 +54,9 @@ STRETTO_EXPORT ucc_status_t stretto_team_note_refusal(ucc_team_h team, const ucc
   });
 }
 
-// A replayed graph may have failed since the last patrol. A context that uses a GPU has a lock, and
-// a thread that keeps it for long is waiting in the library, and so patrols by itself.
+// A replayed graph may have failed since the last fault check. A context that uses a GPU has a
+// lock, and a thread that keeps it for long is waiting in the library, and so checks for faults
+// itself.
 STRETTO_EXPORT ucc_status_t stretto_team_status(ucc_team_h team, const char** message) {
   return guarded(__func__, [&] {
     constexpr double seconds_to_wait_for_lock = 0.1;

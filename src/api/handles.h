@@ -5,23 +5,23 @@
 #include <unordered_set>
 
 #include "api/boundary.h"
+#include "api/handle_quarantine.h"
 #include "api/mappings.h"
-#include "api/mortal.h"
 #include "api/newer_versions.h"
 #include "api/request_order.h"
 #include "core/library.h"
 #include "core/team_maker.h"
 
-struct ucc_lib_config : stretto::Config, stretto::api::Mortal<ucc_lib_config> {};
-struct ucc_context_config : stretto::Config, stretto::api::Mortal<ucc_context_config> {};
+struct ucc_lib_config : stretto::Config, stretto::api::QuarantinedHandle<ucc_lib_config> {};
+struct ucc_context_config : stretto::Config, stretto::api::QuarantinedHandle<ucc_context_config> {};
 
-struct ucc_lib_info : stretto::Library, stretto::api::Mortal<ucc_lib_info> {
+struct ucc_lib_info : stretto::Library, stretto::api::QuarantinedHandle<ucc_lib_info> {
   using Library::Library;
 
   stretto::api::CallerVersion version;
 };
 
-struct ucc_context : stretto::Context, stretto::api::Mortal<ucc_context> {
+struct ucc_context : stretto::Context, stretto::api::QuarantinedHandle<ucc_context> {
   using Context::Context;
 
   // Frees the destroyed teams that nothing uses any more, and then a destroyed context that has no
@@ -38,7 +38,7 @@ struct ucc_context : stretto::Context, stretto::api::Mortal<ucc_context> {
   std::vector<std::unique_ptr<ucc_team>> destroyed_teams;
 };
 
-struct ucc_team : stretto::TeamMaker, stretto::api::Mortal<ucc_team> {
+struct ucc_team : stretto::TeamMaker, stretto::api::QuarantinedHandle<ucc_team> {
   explicit ucc_team(ucc_context& owner) : TeamMaker(owner), owner(owner) {
     const stretto::Context::Entered entered(owner);
     owner.teams.insert(this);

@@ -91,7 +91,7 @@ const Mappings::Mapping* Mappings::named_in(const ucc_coll_args_t& args, Side si
 }
 
 void Mappings::check_buffers(const ucc_coll_args_t& args, const Call& call, Rank rank) const {
-  if (call.staging) {
+  if (call.conversion) {
     return;  // The call's buffers are packed copies.
   }
   // A call in place, and a bcast, have one buffer.

@@ -9,6 +9,7 @@ using namespace stretto::api;
 
 namespace {
 
+// The process's exported memory handles.
 // ucc_mem_unmap is given no context, and must tell an exported handle from a copy of it.
 struct Exports {
   static Exports& instance() {

@@ -17,6 +17,7 @@ inline constexpr std::uint64_t call_flags =
     (2 * UCC_COLL_ARGS_FLAG_DST_MEMH_GLOBAL - 1) |
     ~(std::uint64_t{UCC_COLL_ARGS_HINT_OPTIMIZE_OVERLAP_CPU} - 1);
 
+// The release of UCC that the calling program was built for.
 // Later minor releases add fields and flags, each behind a bit of a mask. In a program that was
 // built for this release or an earlier one, such bits mean nothing, and are not looked at.
 class CallerVersion {

@@ -58,7 +58,8 @@ void RequestOrder::label(Call& call, bool has_tag, Team& team) const {
   if (match == Match::by_init) {
     call.domain = domain_of(call, has_tag);
     if (call.domain == init_order_domain) {
-      // As in the ordered lane, a difference in a call that only sent shows in the next one.
+      // As in the default ordering domain, a difference in a call that only sent shows in the next
+      // one.
       call.signature = static_cast<std::uint32_t>(mix(latest_signature_, call.signature));
     }
     call.init_number = team.counters_of(call.domain).call;

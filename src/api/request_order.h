@@ -34,7 +34,7 @@ class RequestOrder {
   std::uint64_t matching() const;
 
   std::uint64_t domain_of(const Call& call, bool has_tag) const;
-  // Sets the lane, number and signature by which `call` is matched. `count` follows once its task
+  // Sets the domain, number and signature by which `call` is matched. `count` follows once its task
   // has been made, since a refused call takes no number. A call that is not persistent needs
   // neither if `posts_in_order`.
   void label(Call& call, bool has_tag, Team& team) const;

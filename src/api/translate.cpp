@@ -10,6 +10,7 @@
 namespace stretto::api {
 namespace {
 
+// Fills in a Call from a collective's C arguments.
 class Translator {
  public:
   Translator(const ucc_coll_args_t& args, const Team& team, Call& call)

@@ -5,6 +5,7 @@
 
 namespace stretto::api {
 
+// A Call as it was read from C arguments.
 struct Translation {
   std::unique_ptr<Call> call;
   bool kind_is_known;  // False if no buffer has bytes or a memory type.
@@ -18,7 +19,7 @@ Translation translate(const ucc_coll_args_t& args, const Team& team, const Reque
 Translation translate_one_sided(const ucc_coll_args_t& args, const Team& team,
                                 const RequestOrder& order, Bytes segment);
 
-// The lane that a call would have had, as far as its bad arguments tell.
+// The domain that a call would have had, as far as its bad arguments tell.
 [[gnu::cold, gnu::noinline]] std::uint64_t domain_of_refused(const ucc_coll_args_t& args,
                                                              const Team& team,
                                                              const RequestOrder& order);

@@ -13,6 +13,7 @@ namespace stretto {
 // The longest file that this process may make (`ulimit -f`). Shared memory counts as a file.
 STRETTO_EXPORT std::size_t file_size_limit();
 
+// An open file descriptor, which it closes.
 class STRETTO_EXPORT Descriptor {
  public:
   Descriptor() = default;
@@ -43,6 +44,7 @@ class STRETTO_EXPORT Descriptor {
   int number_ = -1;
 };
 
+// A shared mapping of a file, which it unmaps.
 class STRETTO_EXPORT Mapping {
  public:
   Mapping() = default;

@@ -13,6 +13,7 @@
 
 namespace stretto {
 
+// An exception with a UCC status and a message.
 class STRETTO_EXPORT Error : public std::runtime_error {
  public:
   Error(ucc_status_t status, const std::string& message)

@@ -22,7 +22,8 @@ bool is_mapped(ConstBytes range);
 // Whether the address is, but the CPU may not read there.
 STRETTO_EXPORT bool is_only_reserved(const void* address);
 
-// As `has_exited`, to be asked again and again. It is not misled when the process id is reused.
+// Watches one process of this node for its exit.
+// Unlike `has_exited`, it is not misled when the process id is reused.
 class ProcessWatch {
  public:
   explicit ProcessWatch(pid_t process) : process_(process) {}

@@ -85,6 +85,7 @@ class [[nodiscard]] Steps {
   Handle frame_;
 };
 
+// An awaitable condition.
 // `co_await Until([&] { return flag.load(); });` suspends until the condition holds.
 // The condition may throw, and the exception then comes out of the `co_await`.
 template <class Condition>

@@ -37,7 +37,7 @@ auto bytes_of(T& value) {
   }
 }
 
-// A base for objects that others point at.
+// A base that forbids copying and moving, for objects that others point at.
 struct NonMovable {
   NonMovable() = default;
   NonMovable(const NonMovable&) = delete;

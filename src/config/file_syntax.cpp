@@ -44,6 +44,7 @@ void refuse_lookalikes(std::string_view text) {
   }
 }
 
+// Reads the text of a ucc.conf, line by line.
 class FileParser {
  public:
   void parse_line(std::string_view line, std::string place) {

@@ -8,6 +8,7 @@
 
 namespace stretto {
 
+// One assignment in ucc.conf.
 struct FileLine {
   TeamFilter teams;    // Of its section.
   std::string prefix;  // Such as "OMPI", if one stands before UCC_.
@@ -16,6 +17,7 @@ struct FileLine {
   std::string origin;  // Such as "/etc/ucc.conf:12: UCC_TLS".
 };
 
+// A parsed ucc.conf.
 struct ConfigFile {
   std::vector<FileLine> lines;
   std::vector<std::string> warnings;

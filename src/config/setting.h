@@ -11,6 +11,7 @@ namespace stretto {
 
 enum class ValueKind : std::uint8_t { flag, number, bytes, seconds, choice, text };
 
+// The values that a setting accepts, and where it applies.
 struct SettingRules {
   std::uint64_t least = 0;
   std::uint64_t most = unlimited;
@@ -23,6 +24,7 @@ struct SettingRules {
   bool environment_only = false;  // It is needed before any file is read.
 };
 
+// The declaration of one UCC_* variable.
 struct Setting {
   std::string_view name;  // Without UCC_, such as "TL_SHM_RING_SIZE".
   std::string_view fallback;
@@ -31,6 +33,7 @@ struct Setting {
   SettingRules rules;
 };
 
+// A setting whose value has a known type.
 template <ValueKind Kind>
 struct SettingOf : Setting {
   constexpr SettingOf(std::string_view name, std::string_view fallback, std::string_view help,

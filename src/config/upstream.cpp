@@ -9,6 +9,7 @@
 namespace stretto {
 namespace {
 
+// Upstream UCC's variables that share a prefix.
 struct Family {
   std::string_view prefix;
   std::string_view names;

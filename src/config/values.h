@@ -9,6 +9,7 @@
 
 namespace stretto {
 
+// A range of numbers.
 // Both ends are inside it.
 struct Interval {
   std::uint64_t first = 0;

@@ -8,11 +8,13 @@
 namespace stretto {
 namespace {
 
+// The start of an address.
 struct Header {
   std::uint64_t id;
   Location location;
 };
 
+// The header of one transport's part of an address.
 struct Section {
   std::uint64_t transport;  // A hash of its name. Zero in padding, and once withdrawn.
   std::uint64_t length;

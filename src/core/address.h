@@ -1,4 +1,4 @@
-// The bytes by which a context introduces itself: a header, then a section for each transport.
+// A context's address: a header, then a section for each transport.
 #pragma once
 
 #include <vector>

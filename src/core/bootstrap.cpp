@@ -17,7 +17,8 @@
 namespace stretto {
 namespace {
 
-struct Greeting {
+// What ranks exchange before their addresses.
+struct Handshake {
   std::uint64_t build = hash_of(std::string_view(STRETTO_BUILD_ID));
   std::uint64_t key = random_id();
   std::uint64_t address_bytes = 0;  // Zero from a rank that declines.
@@ -94,8 +95,8 @@ Bootstrap::Bootstrap(Context& context)
 
 // The frame will be released into the context's pool, which would only grow if it came from
 // elsewhere.
-Steps Bootstrap::meet(ucc_oob_coll_t oob, std::shared_ptr<const AddressTable>& result,
-                      std::uint64_t matching) {
+Steps Bootstrap::exchange(ucc_oob_coll_t oob, std::shared_ptr<const AddressTable>& result,
+                          std::uint64_t matching) {
   const Context::Entered entered(context_);
   return exchange_addresses(oob, result, matching);
 }
@@ -103,30 +104,30 @@ Steps Bootstrap::meet(ucc_oob_coll_t oob, std::shared_ptr<const AddressTable>& r
 Steps Bootstrap::exchange_addresses(ucc_oob_coll_t oob, std::shared_ptr<const AddressTable>& result,
                                     std::uint64_t matching) {
   const double timeout = context_.setup_timeout();
-  Greeting greeting{.address_bytes = own_address_.size(), .matching = matching};
-  std::vector<Greeting> greetings(oob.n_oob_eps, greeting);
-  co_await allgather(oob, timeout, bytes_of(greeting), greetings.data());
+  Handshake handshake{.address_bytes = own_address_.size(), .matching = matching};
+  std::vector<Handshake> handshakes(oob.n_oob_eps, handshake);
+  co_await allgather(oob, timeout, bytes_of(handshake), handshakes.data());
   std::size_t longest = 0;
-  for (std::size_t rank = 0; rank < greetings.size(); ++rank) {
-    require(greetings[rank].build == greeting.build,
+  for (std::size_t rank = 0; rank < handshakes.size(); ++rank) {
+    require(handshakes[rank].build == handshake.build,
             "rank {} runs another build of the library than rank {}", rank, oob.oob_ep);
-    if (greetings[rank].address_bytes == 0) {
+    if (handshakes[rank].address_bytes == 0) {
       fail(UCC_ERR_NO_RESOURCE, "rank {} could not create its context, and has logged why", rank);
     }
-    require(greetings[rank].matching == matching, "rank {} and rank {} {}", rank, oob.oob_ep,
+    require(handshakes[rank].matching == matching, "rank {} and rank {} {}", rank, oob.oob_ep,
             TeamKeys::orderings_differ);
-    longest = std::max(longest, greetings[rank].address_bytes);
+    longest = std::max(longest, handshakes[rank].address_bytes);
   }
 
   auto address_table = std::make_shared<AddressTable>();
-  address_table->key = greetings[0].key;
+  address_table->key = handshakes[0].key;
   address_table->storage.resize(longest * oob.n_oob_eps);
   std::vector<std::byte> padded = own_address_;
   padded.resize(longest);
   co_await allgather(oob, timeout, padded, address_table->storage.data());
-  enrol(*address_table, oob.n_oob_eps);
+  index_peers(*address_table, oob.n_oob_eps);
 
-  std::uint64_t withdrawn = introduce(address_table);
+  std::uint64_t withdrawn = connect_transports(address_table);
   std::vector<std::uint64_t> withdrawals(oob.n_oob_eps);
   co_await allgather(oob, timeout, bytes_of(withdrawn), withdrawals.data());
   for (std::size_t rank = 0; rank < withdrawals.size(); ++rank) {
@@ -138,9 +139,10 @@ Steps Bootstrap::exchange_addresses(ucc_oob_coll_t oob, std::shared_ptr<const Ad
 void Bootstrap::decline(const ucc_oob_coll_t& oob) noexcept {
   constexpr double seconds_of_patience = 10;
   try {
-    Greeting greeting;
-    std::vector<Greeting> greetings(oob.n_oob_eps, greeting);
-    for (Steps exchange = allgather(oob, seconds_of_patience, bytes_of(greeting), greetings.data());
+    Handshake handshake;
+    std::vector<Handshake> handshakes(oob.n_oob_eps, handshake);
+    for (Steps exchange =
+             allgather(oob, seconds_of_patience, bytes_of(handshake), handshakes.data());
          !exchange.advance();) {
       sched_yield();
     }
@@ -152,12 +154,12 @@ void Bootstrap::decline(const ucc_oob_coll_t& oob) noexcept {
 std::shared_ptr<const AddressTable> Bootstrap::alone() {
   auto address_table =
       std::make_shared<AddressTable>(AddressTable{.key = random_id(), .storage = own_address_});
-  enrol(*address_table, 1);
-  introduce(address_table);
+  index_peers(*address_table, 1);
+  connect_transports(address_table);
   return address_table;
 }
 
-void Bootstrap::enrol(AddressTable& address_table, std::size_t count) {
+void Bootstrap::index_peers(AddressTable& address_table, std::size_t count) {
   const Context::Entered entered(context_);
   const std::size_t each = address_table.storage.size() / count;
   address_table.peers.reserve(count);
@@ -174,7 +176,8 @@ void Bootstrap::enrol(AddressTable& address_table, std::size_t count) {
 }
 
 // Returns a bit for each transport that could not reach some peer.
-std::uint64_t Bootstrap::introduce(const std::shared_ptr<const AddressTable>& address_table) {
+std::uint64_t Bootstrap::connect_transports(
+    const std::shared_ptr<const AddressTable>& address_table) {
   const Context::Entered entered(context_);
   std::uint64_t withdrawn = 0;
   std::uint64_t bit = 1;
@@ -193,7 +196,7 @@ std::uint64_t Bootstrap::introduce(const std::shared_ptr<const AddressTable>& ad
     }
     bit <<= 1;
   }
-  context_.watchdog().peers().meet(address_table);
+  context_.watchdog().peers().add_peers(address_table);
   return withdrawn;
 }
 

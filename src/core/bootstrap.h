@@ -15,13 +15,15 @@ namespace stretto {
 
 class Context;
 
-// The members of one OOB, in its order. All of them hold the same roster, and it never changes.
+// The members of one OOB, in its order. All of them hold the same address table, and it never
+// changes.
 struct AddressTable {
-  std::uint64_t key = 0;  // Drawn for this meeting.
+  std::uint64_t key = 0;  // Drawn for this exchange.
   std::vector<Peer> peers;
   std::vector<std::byte> storage;
 };
 
+// A context's exchanges of addresses over OOBs, and the peers that it knows from them.
 class Bootstrap : NonMovable {
  public:
   // The context's transports are open.
@@ -29,27 +31,27 @@ class Bootstrap : NonMovable {
 
   ConstBytes own_address() const { return own_address_; }
 
-  // Exchanges addresses over `oob`, and introduces the others to each transport. Advance it without
-  // entering the context: OOB callbacks may block, and may call ucc_context_progress.
-  // It fails on all ranks if they differ in `matching`, which tells how a team matches requests.
-  Steps meet(ucc_oob_coll_t oob, std::shared_ptr<const AddressTable>& result,
-             std::uint64_t matching = 0);
+  // Exchanges addresses over `oob`, and has each transport connect to the others. Advance it
+  // without entering the context: OOB callbacks may block, and may call ucc_context_progress. It
+  // fails on all ranks if they differ in `matching`, which tells how a team matches requests.
+  Steps exchange(ucc_oob_coll_t oob, std::shared_ptr<const AddressTable>& result,
+                 std::uint64_t matching = 0);
 
-  // For a rank that has no context to bring to the meeting, so that the others do not wait for it.
+  // For a rank that has no context to bring to the exchange, so that the others do not wait for it.
   static void decline(const ucc_oob_coll_t& oob) noexcept;
 
-  // A roster of this context alone.
+  // An address table of this context alone.
   std::shared_ptr<const AddressTable> alone();
 
-  // The roster of the context's own OOB, if it has one.
+  // The address table of the context's own OOB, if it has one.
   std::shared_ptr<const AddressTable> world;
   TeamKeys team_keys;
 
  private:
   Steps exchange_addresses(ucc_oob_coll_t oob, std::shared_ptr<const AddressTable>& result,
                            std::uint64_t matching);
-  void enrol(AddressTable& address_table, std::size_t count);
-  std::uint64_t introduce(const std::shared_ptr<const AddressTable>& address_table);
+  void index_peers(AddressTable& address_table, std::size_t count);
+  std::uint64_t connect_transports(const std::shared_ptr<const AddressTable>& address_table);
 
   Context& context_;
   std::vector<std::byte> own_address_;

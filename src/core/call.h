@@ -62,8 +62,8 @@ struct STRETTO_EXPORT CallDetails : Pooled {
 };
 
 // Brings a call's data into the form that `src` and `dst` describe, and back, around each run.
-struct STRETTO_EXPORT Staging : Pooled {
-  virtual ~Staging() = default;
+struct STRETTO_EXPORT Conversion : Pooled {
+  virtual ~Conversion() = default;
   virtual void before_run() = 0;
   virtual void after_run() = 0;
 };
@@ -74,11 +74,13 @@ struct OneSidedCall : CallDetails {
   PooledArray<std::uint64_t> offsets;  // In bytes, into each rank's segment.
 };
 
-// Odd lanes, and lane zero, match calls in the order of their posts. The others match them in the
-// order of their inits, and this is the one for a whole team.
+// Odd domains, and domain zero, match calls in the order of their posts. The others match them in
+// the order of their inits, and this is the one for a whole team.
 inline constexpr std::uint64_t init_order_domain = 2;
 constexpr bool matches_by_init(std::uint64_t domain) { return domain != 0 && domain % 2 == 0; }
 
+// One operation's checked arguments.
+//
 // What `src` and `dst` hold. "Blocks" means that `block(rank)` is valid; a side that a rank does
 // not use is empty. A v-collective's blocks have no `whole()`, except reduce_scatterv's.
 //
@@ -111,11 +113,11 @@ struct Call : Pooled {
   std::uint64_t agreed_size = 0;
   // A hash of all that ranks must agree on. Every message carries it.
   std::uint32_t signature = 0;
-  // Its number in a lane that matches by init. All its runs have that number, and stay apart
-  // because messages between two ranks match in order.
+  // Its number in an ordering domain that matches by init. All its runs have that number, and stay
+  // apart because messages between two ranks match in order.
   std::uint32_t init_number = 0;
-  // Calls match within a lane. Zero is the team's ordered lane; each active set, and each tag, has
-  // another.
+  // Calls match within an ordering domain. Zero is the team's default; each active set, and each
+  // tag, has another.
   std::uint64_t domain = 0;
 
   std::optional<void*> stream;        // Set if this run is ordered on a CUDA stream.
@@ -125,7 +127,7 @@ struct Call : Pooled {
 
   const TransportTeam* bound_to = nullptr;  // If set, no other transport is considered.
   std::unique_ptr<CallDetails> details;
-  std::unique_ptr<Staging> staging;
+  std::unique_ptr<Conversion> conversion;
 };
 
 // Fills in `agreed_size` and `signature` for a UCC collective, from the fields above them.

@@ -18,7 +18,7 @@ void Transfer::fail(const Error& error) {
 // The peer may have gone because the team had failed, and it then said why.
 void Transfer::lose(std::string_view how) {
   Team& team = channel_->team_;
-  team.context().watchdog().read_news();
+  team.context().watchdog().read_control_messages();
   if (team.failure() == nullptr) {
     team.lose(team_rank_, how);
   }
@@ -28,7 +28,7 @@ void Transfer::lose(std::string_view how) {
 void Transfer::report(const Error& error) {
   if (channel_->skips_lost_ranks_) {
     // A rank that hears of its own mask passes that on, and then withdraws from its transfers.
-    channel_->team_.context().watchdog().read_news();
+    channel_->team_.context().watchdog().read_control_messages();
   }
   if (!channel_->error_ && !(channel_->skips_lost_ranks_ && channel_->team_.has_lost(team_rank_))) {
     channel_->error_ = std::make_unique<Error>(
@@ -80,11 +80,11 @@ Channel::~Channel() {
 void Channel::poll() {
   wire_.poll();
   if (team_.is_troubled() && !error_) [[unlikely]] {
-    face_trouble();
+    throw_team_error();
   }
 }
 
-void Channel::face_trouble() {
+void Channel::throw_team_error() {
   team_.check(skips_lost_ranks_);
   for (const auto* queue : {&transfers_, &borrows_}) {
     for (Transfer& transfer : *queue) {

@@ -10,7 +10,7 @@ namespace stretto {
 
 class Team;
 
-// What an algorithm sees of the world: numbered peers, messages, waits and scratch.
+// What an algorithm communicates through: numbered peers, messages, waits and scratch.
 //
 // Sends and receives only start a transfer. Between two ranks they match in the order they were
 // started, and must be of equal length. Their buffers are in use until a wait covers them.
@@ -93,7 +93,7 @@ class STRETTO_EXPORT Channel : NonMovable {
   }
 
   void poll();
-  [[gnu::cold, gnu::noinline]] void face_trouble();
+  [[gnu::cold, gnu::noinline]] void throw_team_error();
   Transfer& open(Transfer::Kind kind, Rank member, ConstBytes data);
   void drop_ended();
   void cancel_open_transfers() noexcept;

@@ -25,6 +25,7 @@ class Context;
 class Copier;
 class Wire;
 
+// A loadable plug-in: a transport, or support for a kind of memory.
 // Components are never unloaded or destroyed.
 class STRETTO_EXPORT Component : NonMovable {
  public:
@@ -46,10 +47,11 @@ class STRETTO_EXPORT TeamWatcher : NonMovable {
   virtual void on_failure() noexcept {}
   // Only on a team that outlives losses.
   virtual void on_loss(Rank /*rank*/) noexcept {}
-  // Tells the team, by `fail` or `lose`, what those waits have found. Each patrol calls it.
+  // Tells the team, by `fail` or `lose`, what those waits have found. Each fault check calls it.
   virtual void report_faults() {}
 };
 
+// A transport's state for one team. It makes the tasks.
 class STRETTO_EXPORT TransportTeam : public TeamWatcher {
  public:
   // Set-up that needs the other ranks, or that can fail on one of them. It runs on all, if
@@ -68,6 +70,7 @@ class STRETTO_EXPORT TransportTeam : public TeamWatcher {
   virtual std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) = 0;
 };
 
+// A transport's state for one context: its connections and its address.
 class STRETTO_EXPORT TransportContext : NonMovable {
  public:
   virtual ~TransportContext() = default;
@@ -100,6 +103,7 @@ class STRETTO_EXPORT TransportContext : NonMovable {
   virtual std::unique_ptr<TransportTeam> join(Team& team) = 0;
 };
 
+// A transport layer (TL): its algorithms, default scores and settings.
 class STRETTO_EXPORT Transport : public Component {
  public:
   // The default score. The highest one that supports a call gets it.

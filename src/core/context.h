@@ -23,6 +23,7 @@ class Selector;
 class Stager;
 struct KnownTransport;
 
+// A transport that a context has opened.
 struct OpenTransport {
   const Transport* transport;
   Logger log;

@@ -23,11 +23,12 @@ void note_capture_of_empty(const Task& task) {
   team.counters_of(task.call().domain).empty_calls.lose_count();
 }
 
+// The request that runs a barrier on a stream.
 // A barrier has no buffer that could tell init of the GPU. On a stream, a second request runs in
 // its place, and hands on its status.
-struct StandIn {
+struct StreamBarrier {
   static void finish(void* address, ucc_status_t status) {
-    auto* self = static_cast<StandIn*>(address);
+    auto* self = static_cast<StreamBarrier*>(address);
     Task& principal = self->principal;
     const ucc_coll_callback_t callback = principal.call().callback;
     {
@@ -40,7 +41,7 @@ struct StandIn {
     }
   }
 
-  explicit StandIn(Task& for_task) : principal(for_task) {
+  explicit StreamBarrier(Task& for_task) : principal(for_task) {
     const Call& asked = principal.call();
     task = principal.team().make_task({.op = asked.op,
                                        .memory = MemoryKind::cuda,
@@ -103,7 +104,7 @@ void Engine::start_stand_in(Task& task) {
   Task* substitute = nullptr;
   {
     const Context::Entered entered(context_);
-    auto stand_in = std::make_unique<StandIn>(task);
+    auto stand_in = std::make_unique<StreamBarrier>(task);
     order_on_stream(*stand_in->task);
     substitute = stand_in.release()->task.get();
   }

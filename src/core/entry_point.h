@@ -4,6 +4,7 @@
 #include "core/build_id.h"
 #include "core/component.h"
 
+// What a component shows to the loader.
 struct StrettoEntryPoint {
   const char* build_id;  // The interface is C++, so the loader accepts only its own.
   stretto::Component* (*make)();

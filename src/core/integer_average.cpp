@@ -74,6 +74,7 @@ Encoding encoding_for(Datatype type, Rank ranks) {
   return encodings[type.index()](ranks);
 }
 
+// An exact average of integers, run as a sum of quotients and remainders.
 class AverageTask final : public Task {
  public:
   AverageTask(Team& team, Call& call)

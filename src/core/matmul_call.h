@@ -7,6 +7,7 @@
 
 namespace stretto {
 
+// The arguments of a fused matmul.
 struct MatmulCall : CallDetails {
   stretto_matmul_reduce_scatter_args_t args{};
 };

@@ -1,13 +1,14 @@
-// How the calls of a lane are counted, so that ranks can tell which of them belong together.
+// How the calls of an ordering domain are counted, so that ranks can tell which of them belong
+// together.
 #pragma once
 
 #include <cstdint>
 
 namespace stretto {
 
-// The calls without data since a lane's latest envelope. They send nothing, so the next envelope
-// carries their count in the top bits of its signature. A rank whose count was zero by mistake
-// would otherwise have its next call taken for the one that it left out.
+// The calls without data since an ordering domain's latest envelope. They send nothing, so the next
+// envelope carries their count in the top bits of its signature. A rank whose count was zero by
+// mistake would otherwise have its next call taken for the one that it left out.
 class EmptyCalls {
  public:
   EmptyCalls() = default;
@@ -48,8 +49,8 @@ class EmptyCalls {
   std::uint32_t count_ = 0;
 };
 
-// The numbers that a lane's next call will take. The host does not see a graph's replays, so only
-// the envelopes stay the same on all ranks once one has captured a call.
+// The numbers that an ordering domain's next call will take. The host does not see a graph's
+// replays, so only the envelopes stay the same on all ranks once one has captured a call.
 struct DomainCounters {
   std::uint32_t call = 0;
   std::uint32_t envelope = 0;

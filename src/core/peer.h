@@ -9,7 +9,7 @@
 
 namespace stretto {
 
-// Another context, or this one, as it introduced itself.
+// Another context, or this one, as its address describes it.
 struct STRETTO_EXPORT Peer {
   // What its TransportContext::address returned, unaligned, or nothing if it lacks that transport.
   std::optional<ConstBytes> address(std::string_view transport) const;

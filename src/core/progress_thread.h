@@ -12,6 +12,7 @@ namespace stretto {
 
 class Context;
 
+// A context's background thread.
 class ProgressThread : NonMovable {
  public:
   explicit ProgressThread(Context& context);

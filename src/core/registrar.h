@@ -6,6 +6,7 @@
 
 namespace stretto {
 
+// The interface for registering mapped memory with a transport.
 // A TransportContext also derives from this if it gains from hearing of ucc_mem_map.
 class STRETTO_EXPORT Registrar {
  public:

@@ -25,6 +25,7 @@ struct KnownTransport : NonMovable {
   std::vector<const Setting*> settings() const;
 };
 
+// The loaded components.
 class STRETTO_EXPORT Registry : NonMovable {
  public:
   // The first call loads every component from the folder ucc/ beside the library, and

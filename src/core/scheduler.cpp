@@ -127,12 +127,12 @@ void Scheduler::progress() {
     if (++calls_ % calls_per_tending == 0 || fault_check_is_due()) {
       tend();
     }
-    if (running_.empty() && errands_.empty()) {
+    if (running_.empty() && setups_.empty()) {
       return;
     }
     ended = advance_tasks();
     const bool errand_ended =
-        errands_.take_first([this](Errand& errand) { return advance(errand); }) != nullptr;
+        setups_.take_first([this](SetupStep& setup) { return advance(setup); }) != nullptr;
     fruitless_calls_ = ended.empty() && !errand_ended ? fruitless_calls_ + 1 : 0;
     gives_way = fruitless_calls_ > (context_.crowded() ? 0 : fruitless_calls_before_yielding);
   }
@@ -174,29 +174,29 @@ bool Scheduler::keep_unattended_tasks_going() {
   return has_work;
 }
 
-void Scheduler::start(Errand& errand) {
-  errand.deadline = now() + context_.setup_timeout();
-  if (!advance(errand)) {
-    errands_.push(errand);
+void Scheduler::start(SetupStep& setup) {
+  setup.deadline = now() + context_.setup_timeout();
+  if (!advance(setup)) {
+    setups_.push(setup);
   }
 }
 
-// Returns whether the errand has ended.
-bool Scheduler::advance(Errand& errand) {
+// Returns whether the set-up has ended.
+bool Scheduler::advance(SetupStep& setup) {
   try {
-    if (!errand.steps.advance()) {
-      if (now() < errand.deadline) {
+    if (!setup.steps.advance()) {
+      if (now() < setup.deadline) {
         return false;
       }
       fail(UCC_ERR_TIMED_OUT, "some rank did not take part within UCC_SETUP_TIMEOUT");
     }
-    errand.status = UCC_OK;
+    setup.status = UCC_OK;
   } catch (...) {
     const Error error = current_error();
-    context_.log().error("{} failed: {}", errand.activity, error.what());
-    errand.status = error.status();
+    context_.log().error("{} failed: {}", setup.activity, error.what());
+    setup.status = error.status();
   }
-  errand.steps = {};
+  setup.steps = {};
   return true;
 }
 

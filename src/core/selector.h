@@ -10,6 +10,7 @@
 
 namespace stretto {
 
+// A context's choice of transports, and its cache of score tables.
 class STRETTO_EXPORT Selector : NonMovable {
  public:
   // Fails if a TUNE rule or a list of transports is bad. `config` must outlive it.

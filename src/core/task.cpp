@@ -21,8 +21,8 @@ std::uint32_t extend(std::uint32_t history_hash, std::uint32_t signature) {
 [[gnu::flatten]] Task::~Task() {
   mark_ = 0;
   team_.live_tasks_ -= owned_call_ ? 1 : 0;
-  if (notes_ != nullptr) [[unlikely]] {
-    drop_notes();
+  if (fault_state_ != nullptr) [[unlikely]] {
+    drop_fault_state();
   }
 }
 
@@ -80,8 +80,8 @@ void Task::begin() noexcept {
   ends_as_drafted_ = false;
   seen_waiting_at_ = 0;
   try {
-    if (notes_ != nullptr) [[unlikely]] {
-      drop_notes();
+    if (fault_state_ != nullptr) [[unlikely]] {
+      drop_fault_state();
     }
     if (!is_local(call_.op)) [[likely]] {
       take_place_in_domain();
@@ -92,8 +92,8 @@ void Task::begin() noexcept {
     if (call_.timeout_seconds > 0) [[unlikely]] {
       deadline_ = now() + call_.timeout_seconds;
     }
-    if (call_.staging) [[unlikely]] {
-      call_.staging->before_run();
+    if (call_.conversion) [[unlikely]] {
+      call_.conversion->before_run();
     }
     steps_ = team_.has_slow_start_ ? start_slowly() : start();
   } catch (...) {
@@ -105,7 +105,7 @@ ucc_status_t Task::advance() noexcept {
   if (result_ == UCC_INPROGRESS) [[likely]] {
     try {
       if (team_.is_troubled()) [[unlikely]] {
-        face_trouble();
+        throw_team_error();
       }
       if (!steps_.advance()) {
         if (deadline_ == 0 || now() < deadline_) {
@@ -114,8 +114,8 @@ ucc_status_t Task::advance() noexcept {
         fail(UCC_ERR_TIMED_OUT, "timed out after {} s{}", call_.timeout_seconds,
              describe_awaited());
       }
-      if (call_.staging) [[unlikely]] {
-        call_.staging->after_run();
+      if (call_.conversion) [[unlikely]] {
+        call_.conversion->after_run();
       }
       result_ = UCC_OK;
       if (!ends_as_drafted_) {

@@ -13,7 +13,7 @@
 namespace stretto {
 
 class StagingSelector;
-struct TaskNotes;
+struct TaskFaultState;
 class Team;
 class Transport;
 class TransportTeam;
@@ -31,13 +31,13 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, NonMovable {
 
   Team& team() const { return team_; }
   const Call& call() const { return call_; }
-  // This run's number in its lane, and in the ordered lane a hash of the calls up to it. They are
-  // the same on every rank until one captures a call, since replays are not counted.
+  // This run's number in its domain, and in the default ordering domain a hash of the calls up to
+  // it. They are the same on every rank until one captures a call, since replays are not counted.
   std::uint32_t sequence() const { return sequence_; }
   std::uint32_t history_hash() const { return history_hash_; }
   std::uint64_t domain_key() const { return domain_key_; }
   // The label for this run's messages, which leaves out the calls that a device runs alone. In the
-  // ordered lane its signature covers the earlier calls too, so that a difference in a call that
+  // ordered domain its signature covers the earlier calls too, so that a difference in a call that
   // only sent comes to light in the next one.
   Envelope envelope() const { return envelope_; }
 
@@ -94,11 +94,11 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, NonMovable {
     return {};
   }
 
-  // For a task of the ordered lane that follows a stream, when its turn to use the wire comes.
-  // Other tasks are given their envelopes.
+  // For a task of the default ordering domain that follows a stream, when its turn to use the wire
+  // comes. Other tasks are given their envelopes.
   void take_envelope();
 
-  // Whether a patrol has found this run waiting.
+  // Whether a fault check has found this run waiting.
   bool was_seen_waiting() const { return seen_waiting_at_ != 0; }
 
  private:
@@ -109,12 +109,12 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, NonMovable {
 
   static constexpr std::uint32_t live_mark = 0x6b736154;
 
-  [[gnu::cold, gnu::noinline]] void face_trouble() const;
+  [[gnu::cold, gnu::noinline]] void throw_team_error() const;
   [[gnu::cold, gnu::noinline]] Steps start_slowly();
   Steps compare_and_run();
-  [[gnu::cold, gnu::noinline]] void drop_notes();
+  [[gnu::cold, gnu::noinline]] void drop_fault_state();
   bool is_behind_held_task() const;
-  TaskNotes& notes();
+  TaskFaultState& fault_state();
   std::vector<Rank> awaited() const;
   void take_place_in_domain();
   void begin() noexcept;
@@ -138,11 +138,11 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, NonMovable {
   std::uint32_t sequence_ = 0;
   std::uint32_t history_hash_ = 0;
   Envelope envelope_;
-  double seen_waiting_at_ = 0;  // By a patrol. Zero until then.
+  double seen_waiting_at_ = 0;  // By a fault check. Zero until then.
   ucc_status_t result_ = UCC_INPROGRESS;
   bool ends_as_drafted_ = false;
   double deadline_ = 0;
-  TaskNotes* notes_ = nullptr;  // Owned. Few tasks ever need them.
+  TaskFaultState* fault_state_ = nullptr;  // Owned. Few tasks ever need them.
   Task* next_ = nullptr;
 };
 

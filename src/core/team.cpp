@@ -50,7 +50,7 @@ Team::Team(Context& context, std::shared_ptr<const AddressTable> address_table,
   shape_.crowded =
       std::any_of(members_.begin(), members_.end(), [](const Peer* peer) { return peer->crowded; });
   find_common_transports();
-  context.watchdog().enrol(*this);
+  context.watchdog().add_team(*this);
 }
 
 Team::Team(Team& parent, std::span<const Rank> ranks)
@@ -60,7 +60,7 @@ Team::Team(Team& parent, std::span<const Rank> ranks)
 }
 
 Team::~Team() {
-  context_.watchdog().retire(*this);
+  context_.watchdog().remove_team(*this);
   transports_.clear();  // They may still ask for the failure.
   delete failure_.load();
 }

@@ -101,7 +101,7 @@ class STRETTO_EXPORT Team : NonMovable {
   void watch(TeamWatcher& watcher) { watchers_.push_back(&watcher); }
   void unwatch(TeamWatcher& watcher) { std::erase(watchers_, &watcher); }
   bool is_in_use() const { return live_tasks_ > 0 || !watchers_.empty(); }
-  // Asks the watchers at once what the next patrol would.
+  // Asks the watchers at once what the next fault check would.
   void collect_faults();
 
   void log_history_once();
@@ -124,7 +124,7 @@ class STRETTO_EXPORT Team : NonMovable {
   bool is_subteam() const { return root_ != this; }
   // The caller's team, of which this one may be a part.
   Team& root() const { return *root_; }
-  // A lane that has counters is cleared if the team fails.
+  // An ordering domain that has counters is cleared if the team fails.
   [[gnu::noinline]] DomainCounters& counters_of(std::uint64_t domain);
 
   // Once this rank has captured a call in a graph, its calls' numbers may differ from its peers'.
@@ -150,7 +150,7 @@ class STRETTO_EXPORT Team : NonMovable {
 
   [[gnu::noinline]] std::unique_ptr<Task> make_average_task(std::unique_ptr<Call> owned_call);
   void find_common_transports();
-  bool all_favour(const OpenTransport& open) const;
+  bool all_accept(const OpenTransport& open) const;
   Steps prepare(Member& member);
   Steps vote_on_prepared();
   void build_score_table();
@@ -181,7 +181,7 @@ class STRETTO_EXPORT Team : NonMovable {
   std::uint32_t history_hash_ = 0;
   DomainCounters next_in_order_;
   std::uint32_t envelope_history_hash_ = 0;
-  std::uint32_t late_starters_ = 0;  // The router counts them.
+  std::uint32_t late_starters_ = 0;  // The staging selector counts them.
   std::unordered_map<std::uint64_t, DomainCounters> next_in_domain_;
   std::size_t live_tasks_ = 0;
   const ScoreTable* scores_ = nullptr;

@@ -22,7 +22,7 @@ std::string describe_id(std::uint64_t id) {
   return id == TeamKeys::no_id ? "no id" : fmt::format("id {}", id);
 }
 
-// The same members in the roster's order. It is never formed, and serves only to name them.
+// The same members in the address table's order. It is never formed, and serves only to name them.
 std::unique_ptr<Team> in_table_order(const Team& team) {
   std::vector<const Peer*> members(team.size());
   for (Rank rank = 0; rank < team.size(); ++rank) {
@@ -56,10 +56,11 @@ Steps pass_down(Team& relay, Envelope envelope, TeamKeys::Terms& terms) {
   if (channel.rank() > 0) {
     const auto parent = static_cast<Rank>((channel.rank() - 1) / fan_out);
     channel.receive(parent, bytes_of(terms));
-    // Without a key this rank hears no news of the team, so it must notice a silent node itself.
+    // Without a key this rank gets no fault report of the team, so it must notice a silent node
+    // itself.
     if (const Peer& peer = relay.peer(parent);
         peer.location.node != relay.context().self().location.node) {
-      relay.context().watchdog().peers().keep_eye_on(peer);
+      relay.context().watchdog().peers().monitor(peer);
     }
     co_await channel.wait();
   }
@@ -82,56 +83,58 @@ TeamKeys::TeamKeys(const Context& context)
 }
 
 // A team that waits for its announcement.
-struct TeamKeys::Seeker : NonMovable {
-  Seeker(Circle& circle, Team& team, std::uint64_t caller_id)
-      : circle(circle), team(team), caller_id(caller_id) {
-    circle.seekers.push_back(this);
+struct TeamKeys::PendingTeam : NonMovable {
+  PendingTeam(MemberList& list, Team& team, std::uint64_t caller_id)
+      : list(list), team(team), caller_id(caller_id) {
+    list.pending_teams.push_back(this);
   }
-  ~Seeker() { std::erase(circle.seekers, this); }
+  ~PendingTeam() { std::erase(list.pending_teams, this); }
 
-  Circle& circle;
+  MemberList& list;
   Team& team;
   std::uint64_t caller_id;
   double began_at = now();
   bool has_warned = false;
 };
 
-TeamKeys::Unnamed::Unnamed(TeamKeys& keys, const Team& team)
+TeamKeys::TeamWithoutId::TeamWithoutId(TeamKeys& keys, const Team& team)
     : keys_(keys), members_(hash_of_members(team)) {
-  std::vector<Unnamed*>& others = keys.circles_[members_].unnamed;
-  for (Unnamed* other : others) {
+  std::vector<TeamWithoutId*>& others = keys.member_lists_[members_].without_id;
+  for (TeamWithoutId* other : others) {
     if (other->thread_ != thread_) {
-      has_rival_ = other->has_rival_ = true;
+      has_race_ = other->has_race_ = true;
     }
   }
   others.push_back(this);
 }
 
-TeamKeys::Unnamed::~Unnamed() { std::erase(keys_.circles_.at(members_).unnamed, this); }
+TeamKeys::TeamWithoutId::~TeamWithoutId() {
+  std::erase(keys_.member_lists_.at(members_).without_id, this);
+}
 
 Steps TeamKeys::find_key(Team& team, Terms terms, std::uint64_t& key) {
   const std::uint64_t members = hash_of_members(team);
   const Rank leader = leader_of(team);
-  Circle& circle = circles_[members];
+  MemberList& list = member_lists_[members];
 
   if (leader == team.rank()) {
-    const Envelope envelope{members, circle.rounds++};
+    const Envelope envelope{members, list.rounds++};
     key = mix(members, envelope.sequence);
     const std::unique_ptr<Team> relay = in_table_order(team);
     co_await pass_down(*relay, envelope, terms);
     co_return;
   }
 
-  Seeker seeker(circle, team, terms.caller_id);
+  PendingTeam pending(list, team, terms.caller_id);
   std::optional<Announcement> own;
   co_await Until([&] {
     while (true) {
-      const bool is_idle = circle.listening.advance();
-      own = claim(seeker);
+      const bool is_idle = list.listening.advance();
+      own = claim(pending);
       if (own || !is_idle) {
         return own.has_value();
       }
-      circle.listening = listen(circle, in_table_order(team), members);
+      list.listening = listen(list, in_table_order(team), members);
     }
   });
   key = mix(members, own->round);
@@ -141,36 +144,37 @@ Steps TeamKeys::find_key(Team& team, Terms terms, std::uint64_t& key) {
   }
 }
 
-Steps TeamKeys::listen(Circle& circle, std::unique_ptr<Team> team, std::uint64_t members) {
+Steps TeamKeys::listen(MemberList& list, std::unique_ptr<Team> team, std::uint64_t members) {
   // A parameter would last as long as the frame.
   const std::unique_ptr<Team> relay = std::move(team);
-  const Envelope envelope{members, circle.rounds++};
+  const Envelope envelope{members, list.rounds++};
   Terms terms{};
   co_await pass_down(*relay, envelope, terms);
-  circle.unclaimed.push_back({envelope.sequence, terms.caller_id, terms.matching, now()});
+  list.unclaimed.push_back({envelope.sequence, terms.caller_id, terms.matching, now()});
 }
 
-bool TeamKeys::Circle::has_seeker(std::uint64_t id) const {
-  return std::any_of(seekers.begin(), seekers.end(),
-                     [&](const Seeker* one) { return one->caller_id == id; });
+bool TeamKeys::MemberList::has_pending_team(std::uint64_t id) const {
+  return std::any_of(pending_teams.begin(), pending_teams.end(),
+                     [&](const PendingTeam* one) { return one->caller_id == id; });
 }
 
 // Null if none has come, or if an older team has the same id.
-const TeamKeys::Announcement* TeamKeys::Circle::with_id_of(const Seeker& seeker) const {
-  const auto has_the_id = [&](const auto& one) { return one.caller_id == seeker.caller_id; };
+const TeamKeys::Announcement* TeamKeys::MemberList::with_id_of(const PendingTeam& pending) const {
+  const auto has_the_id = [&](const auto& one) { return one.caller_id == pending.caller_id; };
   const auto heard = std::find_if(unclaimed.begin(), unclaimed.end(), has_the_id);
-  const Seeker* oldest = *std::find_if(seekers.begin(), seekers.end(),
-                                       [&](const Seeker* one) { return has_the_id(*one); });
-  return heard != unclaimed.end() && oldest == &seeker ? &*heard : nullptr;
+  const PendingTeam* oldest =
+      *std::find_if(pending_teams.begin(), pending_teams.end(),
+                    [&](const PendingTeam* one) { return has_the_id(*one); });
+  return heard != unclaimed.end() && oldest == &pending ? &*heard : nullptr;
 }
 
 // The clock runs only while the leader has a team that no team here has the id of.
-const TeamKeys::Announcement* TeamKeys::give_up_when_due(Seeker& seeker) const {
-  const Circle& circle = seeker.circle;
+const TeamKeys::Announcement* TeamKeys::give_up_when_due(PendingTeam& pending) const {
+  const MemberList& list = pending.list;
   const auto left_over =
-      std::find_if(circle.unclaimed.begin(), circle.unclaimed.end(),
-                   [&](const Announcement& one) { return !circle.has_seeker(one.caller_id); });
-  if (left_over == circle.unclaimed.end()) {
+      std::find_if(list.unclaimed.begin(), list.unclaimed.end(),
+                   [&](const Announcement& one) { return !list.has_pending_team(one.caller_id); });
+  if (left_over == list.unclaimed.end()) {
     return nullptr;
   }
   const auto describe = [&] {
@@ -178,35 +182,34 @@ const TeamKeys::Announcement* TeamKeys::give_up_when_due(Seeker& seeker) const {
         "a new team has {} on {}, and its leader has made one with {} instead. Give a team one id "
         "on all ranks. Or set UCC_TEAM_ID_PATIENCE to 0 if ids are process-local and teams are "
         "made in one order, or to inf if they are made in different orders and far apart",
-        describe_id(seeker.caller_id), seeker.team.describe(seeker.team.rank()),
+        describe_id(pending.caller_id), pending.team.describe(pending.team.rank()),
         describe_id(left_over->caller_id));
   };
-  const double waited = now() - std::max(left_over->heard_at, seeker.began_at);
+  const double waited = now() - std::max(left_over->heard_at, pending.began_at);
   if (waited >= patience_seconds_) {
-    seeker.team.fail({UCC_ERR_INVALID_PARAM, describe()});
+    pending.team.fail({UCC_ERR_INVALID_PARAM, describe()});
     return &*left_over;
   }
-  if (waited >= usual_patience_seconds && !std::exchange(seeker.has_warned, true)) {
+  if (waited >= usual_patience_seconds && !std::exchange(pending.has_warned, true)) {
     log_.warn("still waiting: {}", describe());
   }
   return nullptr;
 }
 
-std::optional<TeamKeys::Announcement> TeamKeys::claim(Seeker& seeker) const {
-  Circle& circle = seeker.circle;
-  const bool is_oldest = circle.seekers.front() == &seeker;
+std::optional<TeamKeys::Announcement> TeamKeys::claim(PendingTeam& pending) const {
+  MemberList& list = pending.list;
+  const bool is_oldest = list.pending_teams.front() == &pending;
   const Announcement* own = nullptr;
   if (patience_seconds_ == 0) {
-    own = is_oldest && !circle.unclaimed.empty() ? circle.unclaimed.data() : nullptr;
-  } else if (own = circle.with_id_of(seeker); own == nullptr && is_oldest) {
-    own = give_up_when_due(seeker);
+    own = is_oldest && !list.unclaimed.empty() ? list.unclaimed.data() : nullptr;
+  } else if (own = list.with_id_of(pending); own == nullptr && is_oldest) {
+    own = give_up_when_due(pending);
   }
   if (own == nullptr) {
     return std::nullopt;
   }
   const Announcement taken = *own;
-  std::erase_if(circle.unclaimed,
-                [&](const Announcement& one) { return one.round == taken.round; });
+  std::erase_if(list.unclaimed, [&](const Announcement& one) { return one.round == taken.round; });
   return taken;
 }
 

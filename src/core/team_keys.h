@@ -17,14 +17,15 @@ class Team;
 
 // Finds the key of a team that has no OOB of its own.
 //
-// The member that is first in the roster leads. It makes the key from the members and from how many
-// teams of those members it began before, and announces the caller's id of each such team down a
-// tree. The others take the oldest announcement with their own id. An announcement with another id
-// may be for a team that they have yet to begin, so they never take that one instead, unless the
-// user has said that ids are process-local (UCC_TEAM_ID_PATIENCE=0).
+// The member that is first in the address table leads. It makes the key from the members and from
+// how many teams of those members it began before, and announces the caller's id of each such team
+// down a tree. The others take the oldest announcement with their own id. An announcement with
+// another id may be for a team that they have yet to begin, so they never take that one instead,
+// unless the user has said that ids are process-local (UCC_TEAM_ID_PATIENCE=0).
 //
-// A rank waits only for ranks before it in the roster. Open MPI forms one team at a time in each
-// process, in orders that differ when it has threads, and any wait in both directions can deadlock.
+// A rank waits only for ranks before it in the address table. Open MPI forms one team at a time in
+// each process, in orders that differ when it has threads, and any wait in both directions can
+// deadlock.
 class TeamKeys {
  public:
   // The id of teams that were given none. They match each other in order.
@@ -41,19 +42,19 @@ class TeamKeys {
 
   // Stands for a team without an id, until its caller has seen its creation end. Such teams are
   // matched in order, which threads that make them at once leave to chance.
-  class Unnamed : NonMovable {
+  class TeamWithoutId : NonMovable {
    public:
-    Unnamed(TeamKeys& keys, const Team& team);
-    ~Unnamed();
+    TeamWithoutId(TeamKeys& keys, const Team& team);
+    ~TeamWithoutId();
 
     // Whether another thread has meanwhile had one of the same members.
-    bool has_rival() const { return has_rival_; }
+    bool has_race() const { return has_race_; }
 
    private:
     TeamKeys& keys_;
     std::uint64_t members_;
     std::thread::id thread_ = std::this_thread::get_id();
-    bool has_rival_ = false;
+    bool has_race_ = false;
   };
 
   explicit TeamKeys(const Context& context);
@@ -71,28 +72,28 @@ class TeamKeys {
     double heard_at;
   };
 
-  struct Seeker;
+  struct PendingTeam;
 
   // The teams of one list of members.
-  struct Circle {
-    bool has_seeker(std::uint64_t id) const;
-    const Announcement* with_id_of(const Seeker& seeker) const;
+  struct MemberList {
+    bool has_pending_team(std::uint64_t id) const;
+    const Announcement* with_id_of(const PendingTeam& pending) const;
 
     std::uint32_t rounds = 0;
-    std::vector<const Seeker*> seekers;  // Oldest first.
+    std::vector<const PendingTeam*> pending_teams;  // Oldest first.
     std::vector<Announcement> unclaimed;
-    std::vector<Unnamed*> unnamed;
+    std::vector<TeamWithoutId*> without_id;
     // Listening outlasts the team that began it if that team takes an earlier announcement.
     Steps listening;
   };
 
-  static Steps listen(Circle& circle, std::unique_ptr<Team> team, std::uint64_t members);
-  std::optional<Announcement> claim(Seeker& seeker) const;
-  const Announcement* give_up_when_due(Seeker& seeker) const;
+  static Steps listen(MemberList& list, std::unique_ptr<Team> team, std::uint64_t members);
+  std::optional<Announcement> claim(PendingTeam& pending) const;
+  const Announcement* give_up_when_due(PendingTeam& pending) const;
 
   const Logger& log_;
   double patience_seconds_;
-  std::unordered_map<std::uint64_t, Circle> circles_;
+  std::unordered_map<std::uint64_t, MemberList> member_lists_;
 };
 
 }  // namespace stretto

@@ -12,15 +12,15 @@ namespace stretto {
 
 TeamMaker::~TeamMaker() {
   const Context::Entered entered(context_);
-  context_.scheduler().cancel(errand_);
-  errand_.steps = {};
-  unnamed_.reset();
+  context_.scheduler().cancel(setup_);
+  setup_.steps = {};
+  without_id_.reset();
   team_.reset();
 }
 
 void TeamMaker::start(const ucc_oob_coll_t& oob, std::uint64_t matching) {
-  meeting_rank_ = oob.oob_ep;
-  meeting_ = context_.bootstrap().meet(oob, address_table_, matching);
+  oob_rank_ = oob.oob_ep;
+  exchange_ = context_.bootstrap().exchange(oob, address_table_, matching);
 }
 
 void TeamMaker::start(std::shared_ptr<const AddressTable> address_table,
@@ -44,7 +44,7 @@ void TeamMaker::start(std::shared_ptr<const AddressTable> address_table,
   const Context::Entered entered(context_);
   team_ = std::make_shared<Team>(context_, std::move(address_table), std::move(members), *own_rank);
   if (terms.caller_id == TeamKeys::no_id && context_.thread_safe() && team_->size() > 1) {
-    unnamed_.emplace(context_.bootstrap().team_keys, *team_);
+    without_id_.emplace(context_.bootstrap().team_keys, *team_);
   }
   launch(form_by_id(terms));
 }
@@ -72,62 +72,62 @@ Steps TeamMaker::unless_failed(Steps forming) {
 }
 
 void TeamMaker::launch(Steps steps) {
-  errand_.steps = unless_failed(std::move(steps));
-  context_.scheduler().start(errand_);
+  setup_.steps = unless_failed(std::move(steps));
+  context_.scheduler().start(setup_);
 }
 
 ucc_status_t TeamMaker::test() {
-  if (meeting_rank_) {
+  if (oob_rank_) {
     try {
-      if (!meeting_.advance()) {
+      if (!exchange_.advance()) {
         return UCC_INPROGRESS;
       }
     } catch (...) {
-      meeting_rank_.reset();
-      errand_.status = current_error().status();
+      oob_rank_.reset();
+      setup_.status = current_error().status();
       throw;
     }
     const Context::Entered entered(context_);
-    launch(form_after_meeting(*std::exchange(meeting_rank_, std::nullopt)));
+    launch(form_after_exchange(*std::exchange(oob_rank_, std::nullopt)));
   }
   context_.scheduler().progress();
   const Context::Entered entered(context_);
-  if (errand_.status == UCC_ERR_TIMED_OUT && team_) {
+  if (setup_.status == UCC_ERR_TIMED_OUT && team_) {
     team_->fail({UCC_ERR_TIMED_OUT,
                  fmt::format("its creation timed out on {}", team_->describe(team_->rank()))});
   }
-  if (unnamed_ && errand_.status != UCC_INPROGRESS) {
-    if (errand_.status == UCC_OK && unnamed_->has_rival()) {
-      fail_for_rival();
+  if (without_id_ && setup_.status != UCC_INPROGRESS) {
+    if (setup_.status == UCC_OK && without_id_->has_race()) {
+      fail_for_race();
     }
-    unnamed_.reset();
+    without_id_.reset();
   }
-  if (errand_.status < 0) {
-    context_.watchdog().spread_news();
+  if (setup_.status < 0) {
+    context_.watchdog().broadcast_faults();
   }
-  return errand_.status;
+  return setup_.status;
 }
 
 // Only once the team has formed, so that it uses up its key and the other ranks are told under it.
-void TeamMaker::fail_for_rival() {
+void TeamMaker::fail_for_race() {
   const Error error(UCC_ERR_INVALID_PARAM,
                     fmt::format("two threads of {} made teams of the same ranks at once, and "
                                 "nothing tells them apart. Give each team an id",
                                 team_->describe(team_->rank())));
-  context_.log().error("{} failed: {}", errand_.activity, error.what());
+  context_.log().error("{} failed: {}", setup_.activity, error.what());
   team_->fail(error);
   usable_ = nullptr;
-  errand_.status = error.status();
+  setup_.status = error.status();
 }
 
 void TeamMaker::close() {
-  context_.scheduler().cancel(errand_);
+  context_.scheduler().cancel(setup_);
   if (usable_ != nullptr) {
     std::exchange(usable_, nullptr)->close();
   }
 }
 
-Steps TeamMaker::form_after_meeting(Rank rank) {
+Steps TeamMaker::form_after_exchange(Rank rank) {
   std::vector<const Peer*> members;
   members.reserve(address_table_->peers.size());
   for (const Peer& peer : address_table_->peers) {

@@ -41,14 +41,14 @@ class TeamMaker : NonMovable {
   bool is_in_use() const { return team_.use_count() > 1 || (team_ && team_->is_in_use()); }
 
  private:
-  Steps form_after_meeting(Rank rank);
+  Steps form_after_exchange(Rank rank);
   Steps form_by_id(TeamKeys::Terms terms);
   Steps form_from(std::shared_ptr<Team> parent, std::uint32_t round, std::uint64_t label,
                   bool included);
   Steps form(std::uint64_t key);
   Steps unless_failed(Steps forming);
   void launch(Steps steps);
-  void fail_for_rival();
+  void fail_for_race();
 
   Context& context_;
   std::shared_ptr<const AddressTable> address_table_;
@@ -56,10 +56,10 @@ class TeamMaker : NonMovable {
   Team* usable_ = nullptr;
   std::vector<std::uint64_t> labels_;
   std::uint32_t children_ = 0;
-  std::optional<Rank> meeting_rank_;  // Set while the OOB exchange is under way.
-  Steps meeting_;
-  std::optional<TeamKeys::Unnamed> unnamed_;
-  Errand errand_{.activity = "team creation"};
+  std::optional<Rank> oob_rank_;  // Set while the OOB exchange is under way.
+  Steps exchange_;
+  std::optional<TeamKeys::TeamWithoutId> without_id_;
+  SetupStep setup_{.activity = "team creation"};
 };
 
 }  // namespace stretto

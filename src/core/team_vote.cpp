@@ -12,6 +12,7 @@
 namespace stretto {
 namespace {
 
+// A wire with no peers.
 // Lets set-up code be the same for a team of one, which never sends.
 class NoWire : public Wire {
   void send(Transfer& transfer) override { cancel(transfer); }
@@ -58,7 +59,7 @@ Steps Team::form(std::uint64_t key) {
     has_slow_start_ = compares_arguments_ = size() > 1 && context_.compares_arguments();
     context_.watchdog().note_key(*this);
   }
-  std::erase_if(transports_, [this](const Member& member) { return !all_favour(*member.open); });
+  std::erase_if(transports_, [this](const Member& member) { return !all_accept(*member.open); });
   for (Member& member : transports_) {
     member.team = member.open->context->join(*this);
   }
@@ -78,9 +79,9 @@ Steps Team::form(std::uint64_t key) {
   }
 }
 
-// The first vote needs no message, since each member's stance came with its address. What UCC_TLS
+// The first vote needs no message, since each member's own vote came with its address. What UCC_TLS
 // excludes may still serve the sub-teams of a transport that it allows.
-bool Team::all_favour(const OpenTransport& open) const {
+bool Team::all_accept(const OpenTransport& open) const {
   bool all_allow = true;
   for (Rank rank = 0; rank < size(); ++rank) {
     const TransportVote vote = vote_of(peer(rank), open.transport->name()).value();

@@ -15,9 +15,10 @@ namespace stretto {
 
 class Channel;
 
-// Travels with every message.
+// A message's matching information, as in MPI.
+// It travels with every message.
 struct Envelope {
-  std::uint64_t domain_key = 0;  // The team's key, mixed with the call's lane.
+  std::uint64_t domain_key = 0;  // The team's key, mixed with the call's domain.
   std::uint32_t sequence = 0;    // Only ever compared for equality, so it may wrap.
   std::uint32_t signature = 0;
 
@@ -92,6 +93,7 @@ class STRETTO_EXPORT Transfer : public Pooled {
   bool bypasses_caches_ = false;
 };
 
+// A transport's point-to-point messaging.
 // Messages between two peers match in the order they were sent. They may be of any length, zero
 // too. A send need not complete before its receive is posted. A peer never sends to itself.
 // A wire reports trouble by failing transfers, and throws nothing.
@@ -120,10 +122,10 @@ class STRETTO_EXPORT Wire {
 
   // The rest is about faults, and only for a wire that TransportContext::wire returns.
 
-  // Hands a notice to the peer's listener, even if this rank's messages to it are held up.
+  // Hands a control message to the peer's listener, even if this rank's messages to it are held up.
   // Returns false if this wire does not reach that peer.
   virtual bool notify(const Peer& /*to*/, const ControlMessage& /*notice*/) { return false; }
-  // Passes on the notices that have come, and touches no transfer.
+  // Passes on the control messages that have come, and touches no transfer.
   virtual void collect_control_messages() {}
   // Shows the listener each message that no receive has asked for.
   virtual void sift() {}

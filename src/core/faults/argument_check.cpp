@@ -11,21 +11,22 @@ namespace {
 
 constexpr std::size_t most_listed = 4;
 
-struct Statement {
+// What one rank tells the others of its arguments.
+struct ArgumentSummary {
   std::uint64_t fingerprint;
   std::array<char, 120> text;
 };
 
-std::string who_passed_what(const Task& task, std::span<const Statement> statements) {
+std::string who_passed_what(const Task& task, std::span<const ArgumentSummary> summaries) {
   std::string text;
   std::vector<std::uint64_t> listed;
-  for (Rank member = 0; member < statements.size() && listed.size() < most_listed; ++member) {
-    const Statement& own = statements[member];
+  for (Rank member = 0; member < summaries.size() && listed.size() < most_listed; ++member) {
+    const ArgumentSummary& own = summaries[member];
     if (std::find(listed.begin(), listed.end(), own.fingerprint) != listed.end()) {
       continue;
     }
     listed.push_back(own.fingerprint);
-    const auto alike = std::count_if(statements.begin(), statements.end(), [&](const auto& other) {
+    const auto alike = std::count_if(summaries.begin(), summaries.end(), [&](const auto& other) {
       return other.fingerprint == own.fingerprint;
     });
     text += fmt::format("{}rank {}{} passed {}", text.empty() ? "" : "; ",
@@ -81,12 +82,13 @@ Steps ArgumentCheck::run() {
 }
 
 Steps ArgumentCheck::compare_arguments() {
-  Statement mine{.fingerprint = fingerprint_without_counts(task_.record())};
+  ArgumentSummary mine{.fingerprint = fingerprint_without_counts(task_.record())};
   describe_arguments(task_.record()).copy(mine.text.data(), mine.text.size() - 1);
-  const std::span<Statement> all = channel_.scratch_array<Statement>(channel_.size());
+  const std::span<ArgumentSummary> all = channel_.scratch_array<ArgumentSummary>(channel_.size());
   co_await share(channel_, bytes_of(mine), std::as_writable_bytes(all));
-  if (std::any_of(all.begin(), all.end(),
-                  [&](const Statement& one) { return one.fingerprint != mine.fingerprint; })) {
+  if (std::any_of(all.begin(), all.end(), [&](const ArgumentSummary& one) {
+        return one.fingerprint != mine.fingerprint;
+      })) {
     fail(UCC_ERR_INVALID_PARAM, "the ranks' arguments differ: {}", who_passed_what(task_, all));
   }
 }

@@ -6,6 +6,7 @@
 
 namespace stretto {
 
+// The comparison of one call's arguments among its ranks.
 class ArgumentCheck : NonMovable {
  public:
   explicit ArgumentCheck(const Task& task);

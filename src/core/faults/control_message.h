@@ -11,6 +11,7 @@ namespace stretto {
 
 struct Envelope;
 
+// A fault report, a heartbeat or a question about a stalled call.
 // It travels as bytes.
 struct ControlMessage {
   enum class Kind : std::uint8_t {
@@ -42,8 +43,8 @@ struct ControlMessage {
   std::uint32_t envelope = 0;
   EmptyCalls empty_calls = {};         // Those that the stalled call's envelope counts.
   std::uint32_t live_requests = 0;     // At the time of the refusal.
-  std::uint32_t refusals = 0;          // In a row, at that place in the lane.
-  std::uint64_t refusals_in_team = 0;  // In all lanes but the ordered one.
+  std::uint32_t refusals = 0;          // In a row, at that place in the domain.
+  std::uint64_t refusals_in_team = 0;  // In all domains but the ordered one.
   std::uint64_t domain = 0;
   std::uint64_t fingerprint = 0;
   std::array<char, 464> text{};  // Ends with a zero.

@@ -14,6 +14,7 @@ namespace {
 
 constexpr double seconds_to_wait_for_lock = 0.2;
 
+// The contexts that are alive, for the exit handler.
 struct ExitList {
   std::mutex mutex;
   std::vector<Context*> contexts;
@@ -38,7 +39,7 @@ void take_leave(Context& context) {
   // A signal handler that calls exit may have interrupted the library.
   if (!Pool::is_any_current()) {
     const Context::Entered entered(context);
-    context.watchdog().spread_news();
+    context.watchdog().broadcast_faults();
     context.watchdog().peers().set_at_work(false);
   }
 }

@@ -24,7 +24,7 @@ bool stream_failures_are_fatal(const Team& team) {
 }
 
 void end_process(Team& team, std::string_view cause) {
-  team.context().watchdog().spread_news();
+  team.context().watchdog().broadcast_faults();
   team.root().log_history_once();
   end_process(team.context().log(), cause);
 }

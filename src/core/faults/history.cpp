@@ -81,7 +81,7 @@ std::string history_as_text(const Team& team) {
   for (const Record& record : records_of(team)) {
     text += fmt::format(
         "\n  #{}{} {}: {}", record.sequence,
-        record.domain == 0 ? "" : fmt::format(" of lane {:04x}", record.domain & 0xffff),
+        record.domain == 0 ? "" : fmt::format(" of domain {:04x}", record.domain & 0xffff),
         describe_arguments(record), ucc_status_string(record.status));
   }
   return text;

@@ -33,6 +33,7 @@ struct Record {
   ucc_status_t status;
 };
 
+// A flight recorder: a ring of a team's latest operations.
 class History {
  public:
   void add(const Record& record) {
@@ -64,7 +65,7 @@ std::uint64_t fingerprint_of(const Record& record);
 bool is_about(const ControlMessage& stall, const Record& record, bool has_captured);
 // Whether the peer's call is one that this rank has yet to post. The same goes for this.
 bool lies_ahead(const ControlMessage& stall, const DomainCounters& next, bool has_captured);
-// Whether the calls of the notice's lane are told by their envelopes alone.
+// Whether the calls of the control message's domain are told by their envelopes alone.
 bool goes_by_envelopes(const ControlMessage& control, bool has_captured);
 
 // The team's history and then its open tasks.

@@ -22,7 +22,7 @@ PeerWatch::PeerWatch(Context& context)
       last_ping_at_(now()),
       last_check_at_(last_ping_at_) {}
 
-void PeerWatch::meet(const std::shared_ptr<const AddressTable>& address_table) {
+void PeerWatch::add_peers(const std::shared_ptr<const AddressTable>& address_table) {
   const Location& here = context_.self().location;
   for (const Peer& peer : address_table->peers) {
     Known& known = known_[peer.id];
@@ -55,7 +55,7 @@ void PeerWatch::reply_to(const ControlMessage& question, const ControlMessage& a
   tell(*known_.at(question.sender).peer, answer);
 }
 
-void PeerWatch::keep_eye_on(const Peer& peer) {
+void PeerWatch::monitor(const Peer& peer) {
   Known& known = known_.at(peer.id);
   if (std::exchange(known.is_pinged, true) || !tell(peer, {.kind = ControlMessage::Kind::ping})) {
     return;
@@ -73,7 +73,7 @@ void PeerWatch::add_watcher(Known& known) {
   }
 }
 
-// The sender may be ahead of this rank in the meeting that introduces them.
+// The sender may be ahead of this rank in the bootstrap that makes them peers.
 void PeerWatch::hear(const ControlMessage& control) {
   Known& known = known_[control.sender];
   known.silent_seconds = 0;
@@ -88,7 +88,7 @@ void PeerWatch::hear(const ControlMessage& control) {
   }
   known.owes_farewell = true;
   if (known.absence) {
-    known.absence->is_death = true;  // Its last words came after the news of its end.
+    known.absence->is_death = true;  // Its last message was read after its exit was seen.
   }
 }
 

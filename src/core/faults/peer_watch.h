@@ -15,6 +15,7 @@ namespace stretto {
 class Context;
 struct AddressTable;
 
+// A context's failure detector.
 // Every peer on this node is watched through its process, and chosen ones elsewhere by pings.
 class PeerWatch : NonMovable {
  public:
@@ -28,15 +29,15 @@ class PeerWatch : NonMovable {
 
   explicit PeerWatch(Context& context);
 
-  void meet(const std::shared_ptr<const AddressTable>& address_table);
+  void add_peers(const std::shared_ptr<const AddressTable>& address_table);
 
   // Sends by the best wire that reaches the peer, and returns whether there was one.
   bool tell(const Peer& peer, ControlMessage control);
   void reply_to(const ControlMessage& question, const ControlMessage& answer);
 
   // Asks a peer for its farewell, and goes on pinging it if it is on another node.
-  void keep_eye_on(const Peer& peer);
-  // It sends nothing: the next patrol answers.
+  void monitor(const Peer& peer);
+  // It sends nothing: the next fault check answers.
   void hear(const ControlMessage& control);
   void note_broken_connection(std::uint64_t id, std::string_view reason);
   void check_faults();
@@ -51,7 +52,7 @@ class PeerWatch : NonMovable {
 
  private:
   struct Known {
-    std::shared_ptr<const Peer> peer;  // It keeps its roster alive.
+    std::shared_ptr<const Peer> peer;  // It keeps its address table alive.
     std::optional<ProcessWatch> process;
     std::optional<Absence> absence;
     double silent_seconds = 0;

@@ -67,7 +67,8 @@ std::optional<ControlMessage> Refusals::answer(const ControlMessage& stall,
 }
 
 bool Refusals::lacks(const ControlMessage& refusal, bool has_captured) const {
-  // Where all ranks refuse an exchange of messages, each does so in the lane of its own first one.
+  // Where all ranks refuse an exchange of messages, each does so in the domain of its own first
+  // one.
   if (refusal.domain != 0 && outside_ordered_domain_ >= refusal.refusals_in_team) {
     return false;
   }

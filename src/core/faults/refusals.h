@@ -10,6 +10,7 @@
 
 namespace stretto {
 
+// The calls that this rank has refused at init, by ordering domain.
 // A refused init takes no number, and harms nothing if all ranks refuse it or a retry follows. So
 // the refuser only answers a peer that waits, and that peer looks whether it refused the call too.
 class Refusals {
@@ -17,7 +18,7 @@ class Refusals {
   // `live_requests` may yet be posted ahead of the refused call.
   void add(std::uint64_t domain, const DomainCounters& next, std::uint32_t live_requests,
            const Error& cause);
-  // A later init in the lane has succeeded.
+  // A later init in the domain has succeeded.
   void settle(std::uint64_t domain);
   bool any_pending() const { return pending_ != 0; }
 

@@ -7,7 +7,7 @@
 #include "base/hash.h"
 #include "config/core_settings.h"
 #include "core/context.h"
-#include "core/faults/task_notes.h"
+#include "core/faults/task_fault_state.h"
 
 namespace stretto {
 namespace {
@@ -45,16 +45,16 @@ bool StallWatch::check_faults() {
     if (waited < first_question_seconds) {
       continue;
     }
-    TaskNotes& notes = task.notes();
+    TaskFaultState& fault_state = task.fault_state();
     const bool is_first = stalled.insert(&task.team()).second;
-    if (time >= notes.next_question_at && (is_first || task.call().domain != 0)) {
-      notes.next_question_at = time + std::min(waited, longest_between_questions);
+    if (time >= fault_state.next_question_at && (is_first || task.call().domain != 0)) {
+      fault_state.next_question_at = time + std::min(waited, longest_between_questions);
       ask_around(task);
       found = true;
     }
     // One that awaits no rank is behind other work on its stream.
     if (is_first && waited >= warning_seconds_ && !task.awaited().empty() &&
-        !std::exchange(notes.stall_is_logged, true)) {
+        !std::exchange(fault_state.stall_is_logged, true)) {
       context_.log().warn("{}: stalled for {} s{}", task.describe(), warning_seconds_,
                           task.describe_awaited());
     }
@@ -67,7 +67,7 @@ void StallWatch::ask_around(const Task& task) {
   const Team& team = task.team();
   const Record record = task.record();
   ControlMessage stall{.kind = ControlMessage::Kind::stall,
-                       .is_held_back = task.notes_->is_held_back,
+                       .is_held_back = task.fault_state_->is_held_back,
                        .has_captured = team.has_captured(),
                        .has_envelope = record.has_envelope,
                        .team = team.key(),
@@ -88,7 +88,7 @@ void StallWatch::ask_around(const Task& task) {
   }
   for (const Rank rank : ranks) {
     if (rank != team.rank() && !team.has_lost(rank)) {
-      peers_.keep_eye_on(team.peer(rank));
+      peers_.monitor(team.peer(rank));
       peers_.tell(team.peer(rank), stall);
     }
   }

@@ -6,6 +6,7 @@
 
 namespace stretto {
 
+// Finds stalled requests, and compares their arguments with those of the awaited ranks.
 class StallWatch : NonMovable {
  public:
   StallWatch(Context& context, PeerWatch& peers);

@@ -4,7 +4,7 @@
 
 #include "core/context.h"
 #include "core/faults/fail_stop.h"
-#include "core/faults/task_notes.h"
+#include "core/faults/task_fault_state.h"
 #include "core/faults/watchdog.h"
 
 namespace stretto {
@@ -23,17 +23,17 @@ bool current_error_is() {
 
 }  // namespace
 
-TaskNotes& Task::notes() {
-  if (notes_ == nullptr) {
-    notes_ = new TaskNotes;
+TaskFaultState& Task::fault_state() {
+  if (fault_state_ == nullptr) {
+    fault_state_ = new TaskFaultState;
   }
-  return *notes_;
+  return *fault_state_;
 }
 
-void Task::drop_notes() { delete std::exchange(notes_, nullptr); }
+void Task::drop_fault_state() { delete std::exchange(fault_state_, nullptr); }
 
 const Error* Task::error() const {
-  return notes_ != nullptr && notes_->error ? &*notes_->error : nullptr;
+  return fault_state_ != nullptr && fault_state_->error ? &*fault_state_->error : nullptr;
 }
 
 Steps Task::start_slowly() {
@@ -56,11 +56,11 @@ Steps Task::compare_and_run() {
     running = start();
     running.advance();
   }
-  notes().is_held_back = !follows_stream();
-  co_await notes().check.emplace(*this).run();
-  if (notes().is_held_back) {
+  fault_state().is_held_back = !follows_stream();
+  co_await fault_state().check.emplace(*this).run();
+  if (fault_state().is_held_back) {
     co_await Until([this] { return !is_behind_held_task(); });
-    notes().is_held_back = false;
+    fault_state().is_held_back = false;
     running = start();
   }
   co_await running;
@@ -75,14 +75,14 @@ bool Task::is_behind_held_task() const {
       break;
     }
     if (other.domain_key_ == domain_key_ && other.result_ == UCC_INPROGRESS &&
-        other.notes_ != nullptr && other.notes_->is_held_back) {
+        other.fault_state_ != nullptr && other.fault_state_->is_held_back) {
       return true;
     }
   }
   return false;
 }
 
-void Task::face_trouble() const {
+void Task::throw_team_error() const {
   try {
     team_.check(is_expert(call_.op));
   } catch (const Error& error) {
@@ -98,16 +98,16 @@ void Task::record_failure() noexcept {
   Watchdog& watchdog = team_.context().watchdog();
   // A peer that has given up or gone may have said why.
   if (ends_team && (cause.status() == UCC_ERR_IO_ERROR || cause.status() == UCC_ERR_NO_MESSAGE)) {
-    watchdog.read_news();
+    watchdog.read_control_messages();
     const Error* reason = team_.failure();
     if (reason != nullptr && std::strstr(cause.what(), reason->what()) == nullptr) {
       cause = {reason->status(), fmt::format("the team has failed: {}", reason->what())};
     }
   }
   const Error& error =
-      notes().error.emplace(cause.status(), fmt::format("{}: {}", describe(), cause.what()));
+      fault_state().error.emplace(cause.status(), fmt::format("{}: {}", describe(), cause.what()));
   result_ = error.status();
-  notes().check.reset();
+  fault_state().check.reset();
   team_.history_.add(record());
   if (current_error_is<RunRefused>()) {
     team_.refusals_.add_run(record());
@@ -118,7 +118,7 @@ void Task::record_failure() noexcept {
   }
   team_.fail({result_, fmt::format("{} #{} on {}: {}", name_of(call_.op), sequence_,
                                    team_.describe(team_.rank()), cause.what())});
-  watchdog.spread_news();
+  watchdog.broadcast_faults();
   if (!team_.is_subteam() && !team_.failure_is_logged_) {
     team_.context().log().error("{}", error.what());
     team_.log_history_once();
@@ -134,10 +134,10 @@ void Task::stop_if_on_stream() const {
 
 std::vector<Rank> Task::awaited() const {
   std::vector<Rank> ranks;
-  if (notes_ != nullptr && notes_->check) {
-    notes_->check->channel().list_awaited(ranks);
+  if (fault_state_ != nullptr && fault_state_->check) {
+    fault_state_->check->channel().list_awaited(ranks);
   }
-  if (ranks.empty() && (notes_ == nullptr || !notes_->is_held_back)) {
+  if (ranks.empty() && (fault_state_ == nullptr || !fault_state_->is_held_back)) {
     list_awaited(ranks);
   }
   std::sort(ranks.begin(), ranks.end());

@@ -1,4 +1,4 @@
-// What a team knows of its own faults. The context's Watchdog spreads the news.
+// What a team knows of its own faults. The context's Watchdog tells the other ranks.
 #include <algorithm>
 
 #include "config/core_settings.h"
@@ -21,7 +21,7 @@ void Team::fail(const Error& error) {
 }
 
 void Team::fail_unless_told(const Error& error) {
-  context_.watchdog().read_news();
+  context_.watchdog().read_control_messages();
   fail(error);
 }
 

@@ -16,8 +16,8 @@ constexpr double seconds_of_grace = 0.3;
 constexpr std::size_t most_control_messages_kept = 256;
 constexpr std::size_t most_dead_domain_keys = 16'384;
 
-// News goes straight to the members this near in rank, and to those a power of two away. All who
-// hear it pass it on, so it reaches a large team in few steps and gets round dead ranks.
+// A fault report goes straight to the members this near in rank, and to those a power of two away.
+// All who hear it pass it on, so it reaches a large team in few steps and gets round dead ranks.
 constexpr Rank near_distance = 32;
 
 bool is_told(Rank distance, Rank size) {
@@ -45,7 +45,7 @@ bool is_loss_among_members(const ControlMessage& control, const Team& team) {
 Watchdog::Watchdog(Context& context)
     : context_(context), peers_(context), stalls_(context, peers_) {}
 
-void Watchdog::enrol(Team& team) {
+void Watchdog::add_team(Team& team) {
   teams_.push_back(&team);
   if (peers_.misses_any()) {
     context_.scheduler().alert();
@@ -66,12 +66,12 @@ void Watchdog::note_key(Team& team) {
 // The ring of pings is broken wherever a node dies or is cut off.
 void Watchdog::watch_neighbours(const Team& team) {
   if (team.size() > 1) {
-    peers_.keep_eye_on(team.peer((team.rank() + 1) % team.size()));
-    peers_.keep_eye_on(team.peer((team.rank() + team.size() - 1) % team.size()));
+    peers_.monitor(team.peer((team.rank() + 1) % team.size()));
+    peers_.monitor(team.peer((team.rank() + team.size() - 1) % team.size()));
   }
 }
 
-void Watchdog::retire(Team& team) {
+void Watchdog::remove_team(Team& team) {
   if (team.is_troubled()) {
     if (!team.is_subteam()) {
       announce(team);
@@ -126,8 +126,9 @@ void Watchdog::reject_all(std::uint64_t domain_key) {
 
 void Watchdog::check_faults() {
   peers_.check_faults();
-  read_news();  // After that, so that a farewell is read before its sender's end is judged.
-  spread_news();
+  read_control_messages();  // After that, so that a farewell is read before its sender's end is
+                            // judged.
+  broadcast_faults();
   for (Team* team : teams_) {
     team->collect_faults();
     if (team->key() == 0 && !team->is_subteam()) {
@@ -144,7 +145,7 @@ void Watchdog::check_faults() {
     }
   }
   answer_for_destroyed_teams();
-  spread_news();
+  broadcast_faults();
 }
 
 bool Watchdog::never_made(const Destroyed& team, const ControlMessage& stall) const {
@@ -188,7 +189,7 @@ void Watchdog::count_absences(Team& team, double grace_seconds) {
 
 // Losses that follow no failure come first: what a masked rank says of its own failure must not
 // fail the others.
-void Watchdog::read_news() {
+void Watchdog::read_control_messages() {
   for (Wire* wire : context_.wires()) {
     wire->collect_control_messages();
   }
@@ -246,7 +247,7 @@ void Watchdog::apply(Team& team, const ControlMessage& control) {
   }
 }
 
-void Watchdog::spread_news() {
+void Watchdog::broadcast_faults() {
   for (Team* team : teams_) {
     if (!team->is_subteam() && team->is_troubled()) {
       announce(*team);
@@ -298,7 +299,7 @@ void Watchdog::announce_losses(Team& team, bool after_failure) {
     control.set_text(loss.how);
     tell_members(team, control);
     if (loss.rank != team.rank()) {
-      peers_.keep_eye_on(peer);  // Its other teams go by what this rank finds.
+      peers_.monitor(peer);  // Its other teams go by what this rank finds.
     }
     for_each_watcher(team, [&](const Team& part, TeamWatcher& watcher) {
       if (const std::optional<Rank> rank = part.rank_of(peer.id);
@@ -315,7 +316,7 @@ void Watchdog::tell_members(const Team& team, const ControlMessage& control) {
     const Peer& peer = team.peer((team.rank() + distance) % team.size());
     if (is_told(distance, team.size()) || peer.location.node == context_.self().location.node) {
       peers_.tell(peer, control);
-      peers_.keep_eye_on(peer);
+      peers_.monitor(peer);
     }
   }
 }

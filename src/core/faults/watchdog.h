@@ -10,6 +10,7 @@
 
 namespace stretto {
 
+// A context's fault handling: it runs the periodic checks, and exchanges fault reports with peers.
 // The caller has entered the context.
 class Watchdog final : public ControlListener, NonMovable {
  public:
@@ -18,14 +19,14 @@ class Watchdog final : public ControlListener, NonMovable {
   PeerWatch& peers() { return peers_; }
 
   // A team calls these when it is made, when it has its key, and when it is destroyed.
-  void enrol(Team& team);
+  void add_team(Team& team);
   void note_key(Team& team);
-  void retire(Team& team);
+  void remove_team(Team& team);
 
   void check_faults();
-  // These two are parts of a patrol. Neither touches a transfer, and the first sends nothing.
-  void read_news();
-  void spread_news();
+  // These two are parts of a fault check. Neither touches a transfer, and the first sends nothing.
+  void read_control_messages();
+  void broadcast_faults();
 
   void hear(const ControlMessage& control) override;
   void hear_of_broken_connection(std::uint64_t peer_id, std::string_view reason) override;

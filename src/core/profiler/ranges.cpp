@@ -11,6 +11,7 @@
 namespace stretto::profiler {
 namespace {
 
+// The NVTX ranges of the running tasks.
 // Kept apart from the tasks, so that they pay nothing for it. A run may end on another thread.
 struct OpenRanges {
   nvtxDomainHandle_t domain = nvtxDomainCreateA("Stretto");

@@ -8,6 +8,7 @@
 
 namespace stretto {
 
+// One copy between host and device memory.
 struct Move {
   Bytes to;
   ConstBytes from;

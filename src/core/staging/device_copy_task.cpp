@@ -7,6 +7,7 @@
 namespace stretto {
 namespace {
 
+// A collective of one rank, run as a copy on its device.
 class DeviceCopyTask final : public Task {
  public:
   DeviceCopyTask(Team& team, Call& call) : Task(team, call) {

@@ -16,6 +16,7 @@ namespace {
 
 constexpr double postponed_seconds = 0.05;
 
+// The pending jobs, and the count of holds on them.
 struct Queue {
   // Jobs also wait for `postponed_until` to pass, which nothing announces.
   bool has_turn() const { return holds == 0 && !jobs.empty() && !ReleaseQueue::is_postponed(); }

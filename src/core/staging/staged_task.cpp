@@ -2,7 +2,7 @@
 //
 // On a caller's stream, post enqueues the copies in both directions with a hold between them. The
 // progress thread runs the host's part once the first have ended, and then lifts the hold. A plain
-// post holds nothing, since calls in different lanes and teams share its stream in any order.
+// post holds nothing, since calls in different domains and teams share its stream in any order.
 #include "core/context.h"
 #include "core/faults/exit_list.h"
 #include "core/staging/bounce_buffers.h"
@@ -12,6 +12,7 @@
 namespace stretto {
 namespace {
 
+// Copies the input to the host, runs the host call, and copies the output back.
 class StagedTask final : public Task {
  public:
   StagedTask(Team& team, Call& call, std::unique_ptr<Call> twin)

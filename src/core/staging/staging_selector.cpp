@@ -12,7 +12,7 @@ namespace {
 // A lone logical term still becomes 0 or 1.
 bool is_mere_copy(const Call& call) {
   const ucc_reduction_op_t op = call.reduction.op();
-  return op != UCC_OP_LAND && op != UCC_OP_LOR && op != UCC_OP_LXOR && !call.staging;
+  return op != UCC_OP_LAND && op != UCC_OP_LOR && op != UCC_OP_LXOR && !call.conversion;
 }
 
 }  // namespace
@@ -40,7 +40,8 @@ std::unique_ptr<Task> StagingSelector::make_task(std::unique_ptr<Call> call, boo
   if (may_hide_kind(call->op) && !kind_is_known) {
     return stage(std::move(call));  // It copies nothing, but can follow a stream as its peers' do.
   }
-  // Outside the ordered lane no round can tell an idle rank, and it will take the host's way.
+  // Outside the default ordering domain no round can tell an idle rank, and it will take the host's
+  // way.
   const bool peers_may_be_on_host = mixes_memory_ || (may_hide_kind(call->op) && call->domain != 0);
   return peers_may_be_on_host && can_stage(*call) ? stage(std::move(call))
                                                   : team_.make_task(std::move(call));

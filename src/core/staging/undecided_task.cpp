@@ -7,6 +7,7 @@
 namespace stretto {
 namespace {
 
+// A task that wraps the host's or the device's, whichever the peers turn out to use.
 class UndecidedTask final : public Task {
  public:
   UndecidedTask(Team& team, Call& call, std::shared_ptr<KindRound> round)

@@ -4,6 +4,7 @@
 
 namespace stretto {
 
+// A scope in which the context's lock is released.
 // Held around driver calls that may block behind a caller's stream, as enqueueing on a full one
 // does. That stream may be waiting for the progress thread, which needs the context. It is for init
 // and post alone, and for code that touches nothing else of the context.

@@ -7,7 +7,8 @@
 
 namespace stretto {
 
-struct TaskNotes {
+// A task's error and the state of its checks.
+struct TaskFaultState {
   std::optional<Error> error;
   std::optional<ArgumentCheck> check;
   bool is_held_back = false;  // The check is under way, and the run has not begun.

@@ -8,21 +8,22 @@
 
 namespace stretto::api {
 
+// A base for the objects behind handles.
 // The memory of the latest destroyed handles of a type is kept, with its mark cleared.
 template <class Handle>
-class Mortal {
+class QuarantinedHandle {
  public:
-  ~Mortal() { mark_destroyed(); }
+  ~QuarantinedHandle() { mark_destroyed(); }
 
   [[gnu::noinline]] static void* operator new(std::size_t bytes) { return ::operator new(bytes); }
   [[gnu::noinline]] static void operator delete(void* memory) {
     constexpr std::size_t most_kept = 256;
-    static auto& graveyard = *new Graveyard;
-    const std::lock_guard held(graveyard.mutex);
-    graveyard.remains.push_back(memory);
-    if (graveyard.remains.size() > most_kept) {
-      ::operator delete(graveyard.remains.front());
-      graveyard.remains.pop_front();
+    static auto& quarantine = *new Quarantine;
+    const std::lock_guard held(quarantine.mutex);
+    quarantine.blocks.push_back(memory);
+    if (quarantine.blocks.size() > most_kept) {
+      ::operator delete(quarantine.blocks.front());
+      quarantine.blocks.pop_front();
     }
   }
 
@@ -30,9 +31,9 @@ class Mortal {
   bool is_live() const { return is_live_; }
 
  private:
-  struct Graveyard {
+  struct Quarantine {
     std::mutex mutex;
-    std::deque<void*> remains;
+    std::deque<void*> blocks;
   };
 
   volatile bool is_live_ = true;  // A plain store would be dropped from the destructor.
