@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs the commands in the manual. A page's `sh` blocks are one script. An `ini` block is the file
-# that its first line names, and each line of a `text` block but "..." must be printed.
+# Runs the commands in the manual. A page's `sh` blocks are one script. A block whose first line names a
+# file is that file. Each line of a `text` block must be printed, with anything in place of "...".
 # `bash` blocks need hardware or time and are not run, but ucc_perftest must take their GPU flags.
 source "$(dirname "$0")/pages.sh"
 if is_sanitized; then skip "a sanitized library takes only sanitized components"; fi
@@ -16,26 +16,34 @@ if [[ -x ${STRETTO_MPI:-}/bin/mpirun ]] && "$STRETTO_MPI/bin/ompi_info" | grep '
       --mca pml ob1 --mca btl self,sm --mca mpi_yield_when_idle 1 "$@"
   }
   export -f mpirun
+  PKG_CONFIG_PATH+=:$STRETTO_MPI/lib/pkgconfig
 fi
+if find_torch; then has_torch=true; else has_torch=false; fi
 
 can_run() {
   { [[ -x $scratch/app ]] || ! grep -q mpirun script; } &&
+    { $has_torch || ! grep -q torchrun script; } &&
     { ! grep -q nic_model script || "$STRETTO_BUILD/test/nic_model/nic_model" -- true; }
 }
 
+# An extended regular expression for a line of a `text` block.
+pattern_of() { # LINE
+  sed 's/[][\\.*+?^$(){}|]/\\&/g; s/\\\.\\\.\\\./.*/g' <<<"$1"
+}
+
 run_script() {
-  local file line
+  local block file line
   mkdir build
   ln -s "$STRETTO_SOURCE"/{contrib,tools} "$scratch/app" .
   ln -s "$STRETTO_PREFIX" build/install
   ln -s "$STRETTO_BUILD/test" build/test
-  for file in [0-9]*.ini; do
-    if [[ -f $file ]]; then cp "$file" "$(sed -n '1s/^# //p' "$file")"; fi
+  for block in [0-9]*.{ini,python}; do
+    if [[ -f $block ]] && file=$(file_name_of "$block") && [[ -n $file ]]; then cp "$block" "$file"; fi
   done
   succeeds env HOME="$PWD" bash -eo pipefail script
   prints_times 0 ' WARN: '
   while IFS= read -r line; do
-    sed "s|$PWD|~|g" "$output" | grep -xF -- "$line" >/dev/null || fail "$name.md shows '$line'"
+    sed "s|$PWD|~|g" "$output" | grep -xE -- "$(pattern_of "$line")" >/dev/null || fail "$name.md shows '$line'"
   done < <(blocks text | grep -vxF ...)
 }
 
@@ -54,4 +62,4 @@ for page in "${pages[@]}"; do
   if can_run; then run_script; else left_out+=("$name.md"); fi
   try_gpu_flags
 done
-((${#left_out[@]} == 0)) || skip "${left_out[*]} need Open MPI with UCC or the NIC's model; the rest passed"
+((${#left_out[@]} == 0)) || skip "${left_out[*]} need Open MPI with UCC, STRETTO_PYTHON or the NIC's model; the rest passed"

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import torch
 import torch.distributed as dist
 
-import stretto
+import stretto  # noqa: F401  # It registers the backend.
 
 dist.init_process_group("stretto")
 x = torch.rand(5, 16)
@@ -19,10 +19,6 @@ names = {
 exec(Path("1.python").read_text(), names)
 torch.testing.assert_close(names["y"], x * 2 + 1)
 
-exec(Path("3.python").read_text())
-assert __import__("deep_ep").Buffer is stretto.deep_ep.Buffer
-
-# These need a GPU.
-for block in ["2.python", "4.python"]:
-    compile(Path(block).read_text(), block, "exec")
+# This needs a GPU.
+compile(Path("2.python").read_text(), "2.python", "exec")
 dist.destroy_process_group()
