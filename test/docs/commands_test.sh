@@ -28,7 +28,7 @@ can_run() {
 
 # An extended regular expression for a line of a `text` block.
 pattern_of() { # LINE
-  sed 's/[][\\.*+?^$(){}|]/\\&/g; s/\\\.\\\.\\\./.*/g' <<<"$1"
+  sed 's/[][\\.*+?^(){}|$]/\\&/g; s/\\\.\\\.\\\./.*/g' <<<"$1"
 }
 
 run_script() {
