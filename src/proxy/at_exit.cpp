@@ -11,6 +11,7 @@
 namespace stretto::proxy {
 namespace {
 
+// The running proxies, each with the process that started it.
 struct Running {
   std::mutex mutex;
   std::map<Proxy*, pid_t> owners;  // A forked child inherits the list, but not the threads.

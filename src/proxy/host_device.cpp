@@ -8,6 +8,7 @@
 namespace stretto::proxy {
 namespace {
 
+// A copy queue that copies synchronously.
 class HostQueue final : public CopyQueue {
  public:
   void start(std::span<const Copy> batch) override {

@@ -26,6 +26,7 @@ class Counter {
   std::atomic<std::uint64_t> total_ = 0;
 };
 
+// The fields of stretto_channels_counters_t.
 struct Counters {
   Counter commands, copied_bytes, sent_bytes, received_bytes, staged_bytes, sleeps;
 };

@@ -102,6 +102,7 @@ struct Wait {
   std::array<std::uint8_t, 8> mask{};
 };
 
+// A decoded work queue entry.
 struct Wqe {
   bool signalled = false;
   bool fenced = false;

@@ -6,6 +6,7 @@
 namespace stretto::mlx5 {
 namespace {
 
+// A misuse of the NIC, and the error that it must cause.
 struct Violation {
   const char* reason;  // Part of what the model must say.
   ibv_wc_status status;

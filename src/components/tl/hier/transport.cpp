@@ -104,6 +104,7 @@ class HierTeam final : public TransportTeam {
   ChannelTeam experts_;
 };
 
+// A context's side of tl/hier. It holds only the settings.
 class HierContext final : public TransportContext {
  public:
   explicit HierContext(const Config& config)
@@ -117,6 +118,7 @@ class HierContext final : public TransportContext {
   Limits limits_;
 };
 
+// The component: its algorithms, settings and default selection.
 class HierTransport final : public Transport {
  public:
   std::string_view name() const override { return "hier"; }

@@ -63,6 +63,7 @@ class Mlx5Team final : public TransportTeam {
   OffloadResources offload_;
 };
 
+// A context's side of tl/mlx5: the settings, and the ranges that the user has mapped.
 class Mlx5Context final : public TransportContext, public Registrar {
  public:
   Mlx5Context(const Config& config, Logger log) : settings_(config), log_(std::move(log)) {}
@@ -81,6 +82,7 @@ class Mlx5Context final : public TransportContext, public Registrar {
   MappedRanges mapped_;
 };
 
+// The component: its algorithms, settings and default selection.
 class Mlx5Transport final : public Transport {
  public:
   std::string_view name() const override { return "mlx5"; }

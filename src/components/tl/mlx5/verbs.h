@@ -11,6 +11,7 @@
 
 namespace stretto::mlx5 {
 
+// The deleter for every kind of verbs object.
 struct Release {
   void operator()(ibv_device** list) const { ibv_free_device_list(list); }
   void operator()(ibv_context* context) const { ibv_close_device(context); }

@@ -68,6 +68,7 @@ class ShmContext : public TransportContext {
   ShmWire wire_;
 };
 
+// The component: its algorithms, settings and default selection.
 class ShmTransport : public Transport {
  public:
   std::string_view name() const override { return "shm"; }

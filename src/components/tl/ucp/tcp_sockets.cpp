@@ -18,6 +18,7 @@
 namespace stretto::ucp {
 namespace {
 
+// All TcpSockets of the process, for the fork handlers.
 struct Registry {
   std::mutex mutex;  // Held across a fork, and while a member's listeners change.
   std::vector<const TcpSockets*> members;

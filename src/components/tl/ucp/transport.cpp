@@ -94,6 +94,7 @@ class UcpContext final : public TransportContext, public Registrar {
   const TuningSettings& tuning_;
 };
 
+// The component: its algorithms, settings and default selection.
 class UcpTransport final : public Transport {
  public:
   std::string_view name() const override { return "ucp"; }
