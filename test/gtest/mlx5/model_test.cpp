@@ -1,7 +1,7 @@
 // The model must refuse what a NIC would, or passing on it would show nothing.
 #include <deque>
 
-#include "bench.h"
+#include "loopback_nic.h"
 
 namespace stretto::mlx5 {
 namespace {

@@ -1,7 +1,7 @@
 // The transport's WQEs, against rdma-core's and on the model, and the arithmetic behind them.
 #include <algorithm>
 
-#include "bench.h"
+#include "loopback_nic.h"
 
 namespace stretto::mlx5 {
 namespace {
