@@ -70,7 +70,7 @@ step_times() {
     time_sizes "${long[@]}" $operation
   done
   time_sizes "${short[@]}" allreduce --replay 20 -n 20
-  echo "Staged:"
+  echo "Through the window:"
   UCC_TL_CUDA_MAPPINGS=0 time_sizes "${long[@]}" allreduce
   UCC_TL_CUDA_MAPPINGS=0 time_sizes "${long[@]}" alltoall
   UCC_TL_CUDA_TUNE=alltoall:@copy_engine time_sizes "${long[@]}" alltoall
@@ -92,14 +92,14 @@ step_puts() {
   done
 }
 
-# cross NODE_MAP FLAG...: an expert call between nodes.
-cross() {
+# internode_call NODE_MAP FLAG...: an expert call between nodes.
+internode_call() {
   local commas=${1//[^,]/}
   UCX_TLS=tcp,self UCC_NODE_MAP=$1 perftest --np $((${#commas} + 1)) --sms 16 --tokens 4096 -w 1 "${@:2}"
 }
 
-measure_crossing() {
-  cross "$@" || return
+measure_internode() {
+  internode_call "$@" || return
   awk -v flags="$*" '/^Plain messages/ { share = $(NF - 2) } NF { median = $2 }
     END { printf "%9.0f %9s  %s\n", median / 1000, share, flags }' "$scratch/output"
 }
@@ -116,11 +116,11 @@ step_rails() {
 step_nodes() {
   echo "Median ms, and the share of the rate of plain messages"
   for nodes in $two_nodes 0,0,0,1; do
-    measure_crossing "$nodes" -c dispatch -n 7
-    measure_crossing "$nodes" -c combine -n 7
+    measure_internode "$nodes" -c dispatch -n 7
+    measure_internode "$nodes" -c combine -n 7
   done
-  measure_crossing 0,0,1,1,2,2,3,3 -c dispatch --payload fp8 -n 3
-  measure_crossing 0,0,1,1,2,2,3,3 -c combine -n 3
+  measure_internode 0,0,1,1,2,2,3,3 -c dispatch --payload fp8 -n 3
+  measure_internode 0,0,1,1,2,2,3,3 -c combine -n 3
 }
 
 loopback_bytes() { awk -F'[: ]+' '/ lo:/ { print $3 }' /proc/net/dev; }
@@ -130,7 +130,7 @@ measure_overhead() {
   local calls before grown=()
   for calls in 1 7; do
     before=$(loopback_bytes)
-    cross $two_nodes "$@" -n $calls || return
+    internode_call $two_nodes "$@" -n $calls || return
     grown+=($(($(loopback_bytes) - before)))
   done
   awk -v each=$(((grown[1] - grown[0]) / 6)) -v flags="$*" \
@@ -138,7 +138,7 @@ measure_overhead() {
 }
 
 step_wire() {
-  echo "Bytes on the loopback device beyond one crossing per token and node"
+  echo "Bytes on the loopback device beyond one transfer per token and node"
   measure_overhead -c dispatch --payload fp8
   measure_overhead -c combine
 }

@@ -39,7 +39,7 @@ void check(CUresult result, std::string_view action) {
   }
 }
 
-std::optional<PointerFacts> inspect(const void* pointer) {
+std::optional<PointerAttributes> inspect(const void* pointer) {
   unsigned type = 0;
   unsigned managed = 0;
   int device = 0;
@@ -52,9 +52,10 @@ std::optional<PointerFacts> inspect(const void* pointer) {
     return std::nullopt;
   }
   if (managed != 0) {
-    return PointerFacts{MemoryKind::cuda_managed, device};
+    return PointerAttributes{MemoryKind::cuda_managed, device};
   }
-  return PointerFacts{type == CU_MEMORYTYPE_DEVICE ? MemoryKind::cuda : MemoryKind::host, device};
+  return PointerAttributes{type == CU_MEMORYTYPE_DEVICE ? MemoryKind::cuda : MemoryKind::host,
+                           device};
 }
 
 std::optional<Allocation> shareable_allocation_at(const void* pointer) {
@@ -81,8 +82,8 @@ int current_device() {
 }
 
 int device_for(const void* pointer) {
-  const std::optional<PointerFacts> facts = inspect(pointer);
-  return facts && facts->kind == MemoryKind::cuda ? facts->device : current_device();
+  const std::optional<PointerAttributes> info = inspect(pointer);
+  return info && info->kind == MemoryKind::cuda ? info->device : current_device();
 }
 
 }  // namespace stretto::gpu

@@ -14,6 +14,7 @@
 
 namespace stretto::gpu {
 
+// The CUDA driver's entry points, looked up with dlsym.
 class Driver {
   void* find(const char* symbol);
 
@@ -56,32 +57,34 @@ class Driver {
   STRETTO_DRIVER_FUNCTION(set_access, cuMemSetAccess);
 };
 
-// Neither of these initialises the driver. The second needs the first to be true.
+// Neither of these initialises the driver. `driver` may be called only if `has_driver` is true.
 bool has_driver();
 const Driver& driver();
 
-// Fails with the driver's words after `action`, such as "mapping GPU memory".
+// Throws on an error, with the driver's message after `action`, such as "mapping GPU memory".
 void check(CUresult result, std::string_view action);
 
-struct PointerFacts {
+// What the driver reports about a pointer.
+struct PointerAttributes {
   MemoryKind kind;  // Pinned host memory is `host`.
   int device;
 };
 
-// Nothing for memory that CUDA does not know. It creates no context, and until the program has
-// initialised the driver it returns at once.
-std::optional<PointerFacts> inspect(const void* pointer);
+// Returns nothing for memory that CUDA does not know. It creates no context, and returns at once if
+// the program has not initialised the driver.
+std::optional<PointerAttributes> inspect(const void* pointer);
 
-// What one cudaMalloc returned. No two of a process ever have the same `id`.
+// The range that one cudaMalloc returned. Its `id` is never reused within a process.
 struct Allocation {
   std::uint64_t id;
   ConstBytes range;
 };
 
-// Nothing for memory that CUDA IPC cannot share, such as managed memory or an expandable segment.
+// Returns nothing for memory that CUDA IPC cannot share, such as managed memory or an expandable
+// segment.
 std::optional<Allocation> shareable_allocation_at(const void* pointer);
 
-// The device of the calling thread, which is the first one if it has picked none.
+// The calling thread's device, or device 0 if it has selected none.
 int current_device();
 // The device that holds `pointer`, or else the current one.
 int device_for(const void* pointer);

@@ -4,7 +4,8 @@
 
 namespace stretto::gpu {
 
-// Makes a context current, and then leaves the thread as it found it, even with no context.
+// A guard that makes a CUDA context current, and then restores the previous one, even if that is
+// none.
 class ContextSwitch : NonMovable {
  public:
   explicit ContextSwitch(CUcontext context) : inner_(context) {
@@ -24,10 +25,11 @@ class ContextSwitch : NonMovable {
   CUcontext outer_ = nullptr;
 };
 
-// Holds a device's primary context, which is the one that the program's runtime uses.
+// A reference to a device's primary context, which is the one that the program's CUDA runtime uses.
 class PrimaryContext : NonMovable {
  public:
-  // Held around CUDA calls. It also keeps them from spoiling a graph that the program is capturing.
+  // A guard held around CUDA calls. It also keeps them from invalidating a graph capture in
+  // progress.
   class Entered : ContextSwitch {
    public:
     explicit Entered(const PrimaryContext& primary) : ContextSwitch(primary.context_) {

@@ -10,7 +10,7 @@ constexpr auto by_descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 CUmemLocation location_of(int device) { return {CU_MEM_LOCATION_TYPE_DEVICE, device}; }
 
-// With other processes, and with a NIC where the GPU allows that.
+// Memory that other processes can import, and that a NIC can access where the GPU allows it.
 CUmemAllocationProp shareable_on(int device) {
   int for_nics = 0;
   check(driver().device_attribute(
@@ -42,7 +42,7 @@ AddressRange::AddressRange(int device, std::size_t bytes) : device_(device) {
   bytes_ = {reinterpret_cast<std::byte*>(start), bytes};
 }
 
-// Errors are ignored, since at exit the driver may have gone first.
+// Errors are ignored, since at exit the driver may already have shut down.
 AddressRange::~AddressRange() {
   while (!mapped_.empty()) {
     unmap(mapped_.begin()->first);

@@ -1,4 +1,5 @@
-// GPU memory that processes share by descriptor. It lasts as long as any descriptor or mapping.
+// GPU memory that processes share by file descriptor. It lasts as long as any descriptor or
+// mapping.
 #pragma once
 
 #include <map>
@@ -7,10 +8,10 @@
 
 namespace stretto::gpu {
 
-// Sizes and offsets here are multiples of this.
+// The allocation granularity. Sizes and offsets in this file are multiples of it.
 std::size_t page_bytes(int device);
 
-// Reserved addresses, into which memory is mapped for one device to use.
+// A reserved range of virtual addresses, into which memory is mapped for one device.
 class AddressRange : NonMovable {
  public:
   AddressRange(int device, std::size_t bytes);
@@ -20,7 +21,7 @@ class AddressRange : NonMovable {
   // Maps new memory, or another process's.
   void create(std::size_t offset, std::size_t bytes);
   void map(const Descriptor& memory, std::size_t offset, std::size_t bytes);
-  // For what `create` mapped there.
+  // Exports the memory that `create` mapped at `offset`.
   Descriptor share(std::size_t offset) const;
   // It does not wait for kernels.
   void unmap(std::size_t offset);

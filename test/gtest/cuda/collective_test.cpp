@@ -5,8 +5,8 @@
 #include <set>
 
 #include "algorithms/harness/run_case.h"
-#include "cuda/mirror.h"
-#include "cuda/occupier.h"
+#include "cuda/sm_filler.h"
+#include "cuda/trial_runner.h"
 
 namespace stretto::test {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 using CudaCollectives = WithGpu;
 using Choices = std::set<std::string>;
 
-constexpr std::size_t mirror_bytes = 12 * mib;
+constexpr std::size_t runner_bytes = 12 * mib;
 
 // A window this small makes the longer calls take many rounds.
 MemberOptions with_small_window(
@@ -40,19 +40,19 @@ bool moves_data(const Case& test) {
   return total != 0 && test.op != Op::barrier && test.op != Op::fanin && test.op != Op::fanout;
 }
 
-// Each collective with each count. Types, reductions, roots, alignments and being in place are
-// drawn from the seed.
+// Checks each collective with each count. The seed chooses types, reductions, roots, alignments and
+// whether the call is in place.
 Choices check_every_collective(const Member& member, Memory memory, std::uint64_t seed,
                                std::initializer_list<std::size_t> counts = {0, 3, 1500, 70'001},
                                unsigned postings = 3) {
-  Mirror mirror(member, use_gpu(member), memory, mirror_bytes);
+  GpuTrialRunner runner(member, use_gpu(member), memory, runner_bytes);
   Choices choices;
   for (const std::size_t count : counts) {
     for (const Op op : all_collectives) {
       ++seed;
       const auto posting = static_cast<Posting>(hash_of(seed) % postings);
       const Case test = gpu_case(op, member, seed, count);
-      const std::string choice = mirror.check(test, posting);
+      const std::string choice = runner.check(test, posting);
       if (moves_data(test)) {
         choices.insert(choice);
       }
@@ -80,7 +80,7 @@ INSTANTIATE_TEST_SUITE_P(, CudaRanks, testing::Values(1, 2, 3, 8),
 
 TEST_F(CudaCollectives, EveryReductionOfEveryType) {
   on_processes(3, {}, [](Member& member) {
-    Mirror mirror(member, use_gpu(member), Memory::ordinary, mirror_bytes);
+    GpuTrialRunner runner(member, use_gpu(member), Memory::ordinary, runner_bytes);
     std::uint64_t seed = 0;
     for (const ucc_datatype_t type :
          {UCC_DT_INT8, UCC_DT_INT16, UCC_DT_INT32, UCC_DT_INT64, UCC_DT_UINT8, UCC_DT_UINT16,
@@ -94,14 +94,14 @@ TEST_F(CudaCollectives, EveryReductionOfEveryType) {
                           .datatype = type,
                           .reduction = static_cast<ucc_reduction_op_t>(op),
                           .seed = seed};
-          EXPECT_TRUE(mirror.check(test, Posting::triggered).starts_with("cuda/"));
+          EXPECT_TRUE(runner.check(test, Posting::triggered).starts_with("cuda/"));
         }
       }
     }
   });
 }
 
-TEST_F(CudaCollectives, LongKernelsTakeShortCallsAndAmperesPath) {
+TEST_F(CudaCollectives, BulkKernelsRunShortCallsWithoutHopperFeatures) {
   const MemberOptions options =
       with_small_window({{"TL_CUDA_HOPPER", "n"},
                          {"TL_CUDA_TUNE",
@@ -148,13 +148,13 @@ TEST_F(CudaCollectives, CopyEnginesWaitOnNoSmAndRefuseCapture) {
     const Alltoall call(member, {4 * mib, Memory::ordinary});
     call.check(0, stream);
     call.fill(1, stream);
-    ASSERT_TRUE(Occupier::runs_briefly(stream));  // Loading it later would wait for the call.
+    ASSERT_TRUE(SmFiller::runs_briefly(stream));  // Loading it later would wait for the call.
     ucc_coll_req_h request = call.init(call.args());
     meet(member.oob());
     if (member.rank() == 0) {
       launch::check(ucc_collective_post(request), "post");
-      const Occupier occupier(stream);
-      EXPECT_TRUE(occupier.holds_every_sm());
+      const SmFiller filler(stream);
+      EXPECT_TRUE(filler.holds_every_sm());
       meet(member.oob());
     } else {
       meet(member.oob());

@@ -12,7 +12,7 @@ namespace {
 using CudaEngines = WithGpu;
 
 // Rank 0's stream must stay behind the call until rank 1 has posted its own.
-TEST_F(CudaEngines, ABarrierHoldsItsStreamAlsoInAGraph) {
+TEST_F(CudaEngines, ABarrierBlocksItsStreamAlsoInAGraph) {
   on_processes(2, {}, [](Member& member) {
     cudaStream_t stream = use_gpu(member);
     const StreamEngine engine(member, stream);
@@ -39,8 +39,9 @@ TEST_F(CudaEngines, ABarrierHoldsItsStreamAlsoInAGraph) {
   });
 }
 
-// Init and post on the caller's thread, with an event taken at once; progress and finalize on
-// another; three engines, which outlive their team; and junk in every field that is not used.
+// Makes calls as PyTorch's UCC process group does. The caller's thread inits, posts and takes the
+// event at once, and another thread progresses and finalizes. Its three engines outlive their team,
+// and every unused field holds junk.
 class ProcessGroup {
  public:
   explicit ProcessGroup(const Member& member) : member_(member) {
@@ -155,9 +156,10 @@ struct List {
   std::array<std::uint64_t, ranks> bytes{};
 };
 
-class Script {
+// One rank's calls through a ProcessGroup, with checks of their results.
+class CallSequence {
  public:
-  explicit Script(const Member& member) : self_(member.rank()), group_(member) {}
+  explicit CallSequence(const Member& member) : self_(member.rank()), group_(member) {}
 
   void barrier_and_empty_call() {
     group_.post(ProcessGroup::blank(UCC_COLL_TYPE_BARRIER));
@@ -257,12 +259,12 @@ class Script {
 
 TEST_F(CudaEngines, ServePyTorchsOwnProcessGroup) {
   on_processes(ranks, {.thread_mode = UCC_THREAD_MULTIPLE}, [](Member& member) {
-    Script script(member);
-    script.barrier_and_empty_call();
-    script.reductions();
-    script.lists();
-    script.ring();
-    script.barrier_and_empty_call();
+    CallSequence calls(member);
+    calls.barrier_and_empty_call();
+    calls.reductions();
+    calls.lists();
+    calls.ring();
+    calls.barrier_and_empty_call();
   });
 }
 

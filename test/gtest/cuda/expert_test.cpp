@@ -12,7 +12,7 @@ namespace {
 
 using CudaExperts = WithGpu;
 
-// One token on each rank, for expert 0.
+// A plan and a dispatch of one token on each rank, for expert 0.
 class Exchange : NonMovable {
  public:
   explicit Exchange(const Member& member) : member_(member), stream_(use_gpu(member)) {
@@ -168,7 +168,7 @@ TEST_F(CudaExperts, ADirectBufferIsNotReusedAfterAMasking) {
     Exchange exchange(member);
     const auto next_allocation = [&] { return allocate(member, Memory::library, kib).get(); };
     std::shared_ptr<void> rows = allocate(member, Memory::library, kib);
-    const std::shared_ptr<void> bystander = allocate(member, Memory::library, kib);
+    const std::shared_ptr<void> neighbour = allocate(member, Memory::library, kib);
     const void* place = exchange.dispatch_args.recv_x = rows.get();
     ASSERT_EQ(exchange.init(), UCC_OK);
     ASSERT_EQ(exchange.plan(), UCC_OK);

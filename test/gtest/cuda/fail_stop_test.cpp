@@ -9,7 +9,7 @@ namespace {
 
 using CudaFailStop = WithGpu;
 
-// Two ranks that have made one good call.
+// One of two ranks that have made one successful call.
 struct Pair {
   Pair(const ucc_oob_coll_t& oob, const MemberOptions& options) : member(oob, options) {
     call.check(0, stream);
@@ -59,7 +59,7 @@ void leave(const Pair& /*pair*/) { std::exit(EXIT_SUCCESS); }
 void stall(const Pair& /*pair*/) { stay_until_rank_0_ends(); }
 void synchronize(const Pair& pair) { must(cudaStreamSynchronize(pair.stream)); }
 
-const MemberOptions impatient{{{"TL_CUDA_WAIT_TIMEOUT", "2s"}}};
+const MemberOptions short_timeout{{{"TL_CUDA_WAIT_TIMEOUT", "2s"}}};
 
 TEST_F(CudaFailStop, ADeadRankIsNamed) {
   expect_end({}, Post::eager, "rank 1 (", die, synchronize);
@@ -69,11 +69,11 @@ TEST_F(CudaFailStop, ADeadRankIsNamed) {
 }
 
 TEST_F(CudaFailStop, AStalledRankIsNamed) {
-  expect_end(impatient, Post::replayed, "timed out waiting for rank 1 (", stall, synchronize);
+  expect_end(short_timeout, Post::replayed, "timed out waiting for rank 1 (", stall, synchronize);
 }
 
-// Freeing keeps the library's other threads out of the driver.
-TEST_F(CudaFailStop, AlsoWhileTheProgramFreesMemory) {
+// cudaFree keeps the library's other threads out of the driver.
+TEST_F(CudaFailStop, ADeadRankIsNamedWhileTheProgramFreesMemory) {
   expect_end({}, Post::replayed, "rank 1 (", die,
              [](const Pair& pair) { allocate(pair.member, Memory::ordinary, 64 * mib); });
 }
@@ -83,7 +83,7 @@ TEST_F(CudaFailStop, AnExitDoesNotHideACallThatAPeerSkipped) {
   expect_end({}, Post::replayed, "rank 1 (", leave, leave);
 }
 
-TEST_F(CudaFailStop, NorDoesDestroyingTheTeam) {
+TEST_F(CudaFailStop, DestroyingTheTeamDoesNotHideACallThatAPeerSkipped) {
   expect_end({}, Post::replayed, "rank 1 (", leave, [](const Pair& pair) {
     ucc_team_destroy(pair.member.team());
     _exit(EXIT_SUCCESS);

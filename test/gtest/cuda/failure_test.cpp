@@ -1,5 +1,5 @@
-// In a program that handles failures, kernels that wait in vain end with an error, and leave the
-// GPU usable.
+// In a program that handles failures, kernels whose peer never comes end with an error, and leave
+// the GPU usable.
 #include <fmt/core.h>
 #include <stretto/faults.h>
 #include <unistd.h>
@@ -7,15 +7,16 @@
 #include <array>
 
 #include "base/clock.h"
-#include "cuda/occupier.h"
 #include "cuda/rig.h"
+#include "cuda/sm_filler.h"
 
 namespace stretto::test {
 namespace {
 
 using CudaFailure = WithGpu;
 
-// Runs `body` on three ranks, after a call that went well. Each that is left can then use its GPU.
+// Runs `body` on three ranks, after a successful call. Each survivor must then be able to use its
+// GPU.
 void after_a_good_call(
     const MemberOptions& extra,
     const std::function<void(const Member&, const Alltoall&, LogFile&, cudaStream_t)>& body) {
@@ -28,11 +29,11 @@ void after_a_good_call(
     cudaStream_t stream = use_gpu(member);
     const Alltoall call(member, {128 * kib});
     call.check(0, stream);
-    log.news();
+    log.new_text();
     meet(oob);
     body(member, call, log, stream);
     EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
-    EXPECT_TRUE(Occupier::runs_briefly(stream));
+    EXPECT_TRUE(SmFiller::runs_briefly(stream));
   });
 }
 
@@ -42,11 +43,11 @@ void expect_cause(const Member& member, std::string_view words) {
   EXPECT_NE(std::string_view(cause).find(words), std::string_view::npos) << cause;
 }
 
-const MemberOptions patient{{{"TL_CUDA_WAIT_TIMEOUT", "inf"}}};
+const MemberOptions no_timeout{{{"TL_CUDA_WAIT_TIMEOUT", "inf"}}};
 const std::pair<std::string, std::string> copy_engine{"TL_CUDA_TUNE", "alltoall:@copy_engine"};
-const MemberOptions impatient{{{"TL_CUDA_WAIT_TIMEOUT", "2s"}}};
+const MemberOptions short_timeout{{{"TL_CUDA_WAIT_TIMEOUT", "2s"}}};
 
-// Kernels, and then copy engines.
+// Runs `body` with kernels, and then with copy engines.
 void with_either_method(MemberOptions options, const auto& body) {
   after_a_good_call(options, body);
   options.settings.push_back(copy_engine);
@@ -54,7 +55,7 @@ void with_either_method(MemberOptions options, const auto& body) {
 }
 
 TEST_F(CudaFailure, TheDeadlineNamesAStalledRankAndStopsItLater) {
-  with_either_method(impatient, [](auto& member, auto& call, LogFile&, cudaStream_t) {
+  with_either_method(short_timeout, [](auto& member, auto& call, LogFile&, cudaStream_t) {
     if (member.rank() == 2) {
       meet(member.oob());
     }
@@ -88,19 +89,19 @@ void outlive(void (*leave)(int), const Member& member, const Alltoall& call, cud
 }
 
 TEST_F(CudaFailure, ADeadRankEndsItsPeersWaits) {
-  with_either_method(patient, [](auto& member, auto& call, LogFile&, cudaStream_t stream) {
+  with_either_method(no_timeout, [](auto& member, auto& call, LogFile&, cudaStream_t stream) {
     outlive(_exit, member, call, stream);
   });
 }
 
 TEST_F(CudaFailure, ARankThatExitsEndsItsPeersWaits) {
-  with_either_method(patient, [](auto& member, auto& call, LogFile&, cudaStream_t stream) {
+  with_either_method(no_timeout, [](auto& member, auto& call, LogFile&, cudaStream_t stream) {
     outlive(std::exit, member, call, stream);
   });
 }
 
 TEST_F(CudaFailure, AbortEndsAReplayedGraphOnEveryRank) {
-  after_a_good_call(patient, [](auto& member, auto& call, LogFile&, cudaStream_t stream) {
+  after_a_good_call(no_timeout, [](auto& member, auto& call, LogFile&, cudaStream_t stream) {
     const StreamEngine engine(member, stream);
     const auto graph = capture(stream, [&] {
       ucc_coll_req_h request = call.init(call.args());
@@ -112,7 +113,7 @@ TEST_F(CudaFailure, AbortEndsAReplayedGraphOnEveryRank) {
     }
     meet(member.oob());
     if (member.rank() == 2) {
-      stretto_team_abort(member.team(), "out of patience");
+      stretto_team_abort(member.team(), "on purpose");
     }
     must(cudaStreamSynchronize(stream));
     expect_cause(member, "rank 2");
@@ -122,7 +123,7 @@ TEST_F(CudaFailure, AbortEndsAReplayedGraphOnEveryRank) {
 
 // Only rank 0 has a timeout. Rank 1 would wait for ever if nobody told it.
 TEST_F(CudaFailure, OneRequestsTimeoutEndsEveryWait) {
-  with_either_method(patient, [](auto& member, auto& call, LogFile&, cudaStream_t) {
+  with_either_method(no_timeout, [](auto& member, auto& call, LogFile&, cudaStream_t) {
     ucc_coll_args_t args = call.args();
     if (member.rank() == 0) {
       args.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT;
@@ -174,14 +175,14 @@ TEST_F(CudaFailure, AStalledStreamIsLoggedOnce) {
     ucc_coll_req_h request = call.init(call.args());
     if (member.rank() == 0) {
       engine.post(request);
-      std::string news;
+      std::string new_text;
       for (const double end = now() + 30;
-           news.find("has stalled") == std::string::npos && now() < end; usleep(10'000)) {
-        news += log.news();
+           new_text.find("has stalled") == std::string::npos && now() < end; usleep(10'000)) {
+        new_text += log.new_text();
       }
-      EXPECT_PRED_FORMAT2(testing::IsSubstring, "waiting for rank 1 (", news);
+      EXPECT_PRED_FORMAT2(testing::IsSubstring, "waiting for rank 1 (", new_text);
       usleep(700'000);
-      EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "stalled", log.news());
+      EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "stalled", log.new_text());
     }
     meet(member.oob());
     if (member.rank() != 0) {
@@ -192,8 +193,8 @@ TEST_F(CudaFailure, AStalledStreamIsLoggedOnce) {
   });
 }
 
-TEST_F(CudaFailure, ACallsTimeoutOutranksTheSetting) {
-  with_either_method(impatient, [](auto& member, auto& call, LogFile&, cudaStream_t) {
+TEST_F(CudaFailure, ACallsTimeoutOverridesTheSetting) {
+  with_either_method(short_timeout, [](auto& member, auto& call, LogFile&, cudaStream_t) {
     ucc_coll_args_t args = call.args();
     args.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT;
     args.timeout = 60;

@@ -1,4 +1,5 @@
-// Which way a source goes, as the log tells it, and what becomes of its mapping.
+// Whether a source is read directly or through the window, as the log reports, and when it is
+// unmapped.
 #include "cuda/rig.h"
 
 namespace stretto::test {
@@ -8,16 +9,17 @@ using CudaMappings = WithGpu;
 
 constexpr std::size_t block_bytes = mib;
 
-class Party {
+// A rank with a GPU and a debug log.
+class TestRank {
  public:
-  Party(const ucc_oob_coll_t& oob, const char* mappings) : member(oob, options(mappings)) {}
+  TestRank(const ucc_oob_coll_t& oob, const char* mappings) : member(oob, options(mappings)) {}
 
   // Checks calls until every rank's log has had `words`.
   void call_until(const Alltoall& call, std::string_view words) {
     bool seen = false;
     for (unsigned tries = 0; tries < 500; ++tries) {
       call.check(round++, stream);
-      seen = seen || log.news().find(words) != std::string::npos;
+      seen = seen || log.new_text().find(words) != std::string::npos;
       if (on_all_ranks(seen)) {
         return;
       }
@@ -51,90 +53,90 @@ class Party {
   }
 };
 
-void with_mappings(const char* mappings, const std::function<void(Party&)>& body) {
+void with_mappings(const char* mappings, const std::function<void(TestRank&)>& body) {
   on_bare_processes(3, [&](const ucc_oob_coll_t& oob) {
-    Party party(oob, mappings);
-    body(party);
+    TestRank test_rank(oob, mappings);
+    body(test_rank);
   });
 }
 
 // CUDA hands out the freed addresses again. A stale mapping would bring an earlier round's data.
 TEST_F(CudaMappings, SurviveFreeAndReallocation) {
-  with_mappings("2", [](Party& party) {
+  with_mappings("2", [](TestRank& test_rank) {
     for (const std::size_t bytes :
          {block_bytes, block_bytes, 3 * block_bytes, block_bytes / 8, block_bytes / 8}) {
-      const Alltoall call(party.member, {bytes, Memory::ordinary});
-      call.check(party.round++, party.stream);
-      party.log.expect("staged");
-      party.call_until(call, "direct");
-      call.check(party.round++, party.stream);
-      party.log.news();
+      const Alltoall call(test_rank.member, {bytes, Memory::ordinary});
+      call.check(test_rank.round++, test_rank.stream);
+      test_rank.log.expect("staged");
+      test_rank.call_until(call, "direct");
+      call.check(test_rank.round++, test_rank.stream);
+      test_rank.log.new_text();
     }
   });
 }
 
-TEST_F(CudaMappings, PeersLetGoOfFreedMemory) {
-  with_mappings("2", [](Party& party) {
-    const Alltoall other(party.member, {kib, Memory::ordinary});
-    party.call_until(Alltoall(party.member, {block_bytes, Memory::ordinary}), "direct");
-    party.call_until(other, "unmapped");
+TEST_F(CudaMappings, PeersUnmapFreedMemory) {
+  with_mappings("2", [](TestRank& test_rank) {
+    const Alltoall other(test_rank.member, {kib, Memory::ordinary});
+    test_rank.call_until(Alltoall(test_rank.member, {block_bytes, Memory::ordinary}), "direct");
+    test_rank.call_until(other, "unmapped");
   });
 }
 
-TEST_F(CudaMappings, AFullCacheStagesAndThenEvictsAllButWhatAGraphUses) {
-  with_mappings("2", [](Party& party) {
+TEST_F(CudaMappings, AFullCacheUsesTheWindowAndThenEvictsAllButWhatAGraphUses) {
+  with_mappings("2", [](TestRank& test_rank) {
     const Shape shape{block_bytes / 8, Memory::ordinary};
     const std::array<Alltoall, 3> calls{
-        {{party.member, shape}, {party.member, shape}, {party.member, shape}}};
-    const StreamEngine engine(party.member, party.stream);
-    const auto graph = capture(party.stream, [&] {
+        {{test_rank.member, shape}, {test_rank.member, shape}, {test_rank.member, shape}}};
+    const StreamEngine engine(test_rank.member, test_rank.stream);
+    const auto graph = capture(test_rank.stream, [&] {
       ucc_coll_req_h request = calls[0].init(calls[0].args());
       engine.post(request);
       launch::check(ucc_collective_finalize(request), "finalize");
     });
-    party.log.expect("staged: not all peers have mapped");
-    party.call_until(calls[1], "direct");
-    calls[2].check(party.round++, party.stream);
-    party.log.expect("staged: all of UCC_TL_CUDA_MAPPINGS are in use");
-    party.call_until(calls[2], "direct");
+    test_rank.log.expect("staged: not all peers have mapped");
+    test_rank.call_until(calls[1], "direct");
+    calls[2].check(test_rank.round++, test_rank.stream);
+    test_rank.log.expect("staged: all of UCC_TL_CUDA_MAPPINGS are in use");
+    test_rank.call_until(calls[2], "direct");
 
-    calls[1].check(party.round++, party.stream);
-    party.log.expect("staged");
-    calls[0].check(party.round++, party.stream);
-    party.log.expect("direct");
-    calls[0].fill(party.round, party.stream);
-    must(cudaGraphLaunch(graph.get(), party.stream));
-    calls[0].verify(party.round, party.stream);
+    calls[1].check(test_rank.round++, test_rank.stream);
+    test_rank.log.expect("staged");
+    calls[0].check(test_rank.round++, test_rank.stream);
+    test_rank.log.expect("direct");
+    calls[0].fill(test_rank.round, test_rank.stream);
+    must(cudaGraphLaunch(graph.get(), test_rank.stream));
+    calls[0].verify(test_rank.round, test_rank.stream);
   });
 }
 
-TEST_F(CudaMappings, OtherMemoryIsStagedAndTheLogSaysWhy) {
-  with_mappings("2", [](Party& party) {
+TEST_F(CudaMappings, OtherMemoryUsesTheWindowAndTheLogSaysWhy) {
+  with_mappings("2", [](TestRank& test_rank) {
     for (const Memory memory : {Memory::segments, Memory::managed}) {
-      Alltoall(party.member, {memory == Memory::managed ? 128 * kib : block_bytes, memory})
-          .check(0, party.stream);
-      party.log.expect("source staged: it is not one allocation of cudaMalloc");
+      Alltoall(test_rank.member, {memory == Memory::managed ? 128 * kib : block_bytes, memory})
+          .check(0, test_rank.stream);
+      test_rank.log.expect("source staged: it is not one allocation of cudaMalloc");
     }
-    Alltoall(party.member, {block_bytes, Memory::ordinary, true}).check(0, party.stream);
-    party.log.expect("staged: in place");
+    Alltoall(test_rank.member, {block_bytes, Memory::ordinary, true}).check(0, test_rank.stream);
+    test_rank.log.expect("staged: in place");
   });
 }
 
-TEST_F(CudaMappings, ALateSlabIsStagedUntilEveryPeerHasMappedIt) {
-  with_mappings("0", [](Party& party) {
-    Alltoall(party.member, {block_bytes, Memory::ordinary}).check(0, party.stream);
-    party.log.expect("staged");
-    party.call_until(Alltoall(party.member, {block_bytes}), "direct");
+TEST_F(CudaMappings, ALateSlabUsesTheWindowUntilEveryPeerHasMappedIt) {
+  with_mappings("0", [](TestRank& test_rank) {
+    Alltoall(test_rank.member, {block_bytes, Memory::ordinary}).check(0, test_rank.stream);
+    test_rank.log.expect("staged");
+    test_rank.call_until(Alltoall(test_rank.member, {block_bytes}), "direct");
   });
 }
 
 TEST_F(CudaMappings, SlabsFromBeforeTheFirstCallAreDirectAtOnce) {
-  with_mappings("0", [](Party& party) {
-    const Alltoall small(party.member, {128 * kib});
-    const Alltoall large(party.member, {8 * mib});
+  with_mappings("0", [](TestRank& test_rank) {
+    const Alltoall small(test_rank.member, {128 * kib});
+    const Alltoall large(test_rank.member, {8 * mib});
     for (const Alltoall* call : {&large, &small}) {
-      call->check(0, party.stream);
-      party.log.expect("direct");
+      call->check(0, test_rank.stream);
+      test_rank.log.expect("direct");
     }
   });
 }

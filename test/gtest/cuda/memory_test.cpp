@@ -23,7 +23,7 @@ std::int64_t free_bytes() {
 
 constexpr std::int64_t slack_bytes = 64 * mib;
 
-// It makes no call of the library's.
+// Polls the free memory, without calling the library.
 bool free_bytes_return_to(std::int64_t before) {
   for (const double end = now() + 20; now() < end; usleep(10'000)) {
     if (free_bytes() > before - slack_bytes) {
@@ -37,7 +37,7 @@ bool free_bytes_return_to(std::int64_t before) {
 void use_until_mapped(const Member& member, LogFile& log, Memory memory, cudaStream_t stream) {
   const Alltoall call(member, {128 * mib, memory});
   for (int round = 0; round < 3; ++round) {
-    log.news();
+    log.new_text();
     launch::check(member.run(call.args()), "alltoall");
     usleep(300'000);
   }
@@ -136,7 +136,7 @@ TEST_F(CudaMemory, OutlastsAReplayThatIsRunningWhenItsTeamIsDestroyed) {
   });
 }
 
-TEST_F(CudaMemory, ATeamGetsAWholeWindowOnlyOnceItStagesMuch) {
+TEST_F(CudaMemory, ATeamGetsAWholeWindowOnlyAfterALargeWindowCopy) {
   for (const char* windows : {"0", "1"}) {
     on_bare_processes(3, [&](const ucc_oob_coll_t& oob) {
       LogFile log;
@@ -149,7 +149,7 @@ TEST_F(CudaMemory, ATeamGetsAWholeWindowOnlyOnceItStagesMuch) {
           call.check(round, stream);
           usleep(200'000);
         }
-        return log.news().find("whole window") != std::string::npos;
+        return log.new_text().find("whole window") != std::string::npos;
       };
       EXPECT_FALSE(has_window_after({member, {2 * mib, Memory::ordinary}}));
       const Memory memory = member.rank() == 0 ? Memory::segments : Memory::ordinary;

@@ -45,7 +45,7 @@ MemberOptions LogFile::options() const {
   return {{{"LOG_FILE", path_}, {"TL_CUDA_LOG_LEVEL", "debug"}}};
 }
 
-std::string LogFile::news() {
+std::string LogFile::new_text() {
   std::ifstream file(path_);
   file.seekg(static_cast<std::streamoff>(read_));
   std::string text(std::istreambuf_iterator<char>(file), {});
@@ -54,7 +54,7 @@ std::string LogFile::news() {
 }
 
 void LogFile::expect(std::string_view words) {
-  const std::string text = news();
+  const std::string text = new_text();
   EXPECT_NE(text.find(words), std::string::npos) << "no '" << words << "' in:\n" << text;
 }
 

@@ -14,7 +14,7 @@
 
 namespace stretto::test {
 
-// Skips the test where no GPU is usable.
+// A fixture that skips the test where no GPU is usable.
 class WithGpu : public testing::Test {
   void SetUp() override;
 };
@@ -30,8 +30,8 @@ class LogFile : NonMovable {
 
   MemberOptions options() const;
   // What has been logged since the last call.
-  std::string news();
-  // Fails the test unless the news hold `words`.
+  std::string new_text();
+  // Fails the test unless the new text contains `words`.
   void expect(std::string_view words);
 
  private:
@@ -44,6 +44,7 @@ enum class Memory : std::uint8_t { library, ordinary, managed, segments };
 // `segments` are mappings in a row, like the expandable ones of PyTorch.
 std::shared_ptr<void> allocate(const Member& member, Memory memory, std::size_t bytes);
 
+// The size and placement of an alltoall's buffers.
 struct Shape {
   std::size_t block_bytes;
   Memory memory = Memory::library;
@@ -51,6 +52,7 @@ struct Shape {
   std::size_t shift = 0;  // Of the buffers from their alignment.
 };
 
+// The buffers of one rank's alltoall, with guard bytes and a check of every byte.
 class Alltoall : NonMovable {
  public:
   Alltoall(const Member& member, Shape shape);
@@ -79,7 +81,7 @@ class Alltoall : NonMovable {
   std::shared_ptr<void> input_;
 };
 
-// Posts requests behind the work in a stream.
+// An execution engine that posts requests behind the work in a stream.
 class StreamEngine : NonMovable {
  public:
   StreamEngine(const Member& member, cudaStream_t stream);
@@ -92,7 +94,7 @@ class StreamEngine : NonMovable {
   ucc_ee_h engine_ = nullptr;
 };
 
-// What `body` enqueues on `stream`, ready to replay.
+// Captures what `body` enqueues on `stream`, and returns the graph.
 std::shared_ptr<CUgraphExec_st> capture(cudaStream_t stream, const std::function<void()>& body);
 
 }  // namespace stretto::test

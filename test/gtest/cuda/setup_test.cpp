@@ -1,4 +1,4 @@
-// Telling memory apart, and binding to a GPU.
+// Detecting memory types, and a team's first use of a GPU.
 #include <cuda.h>
 #include <dlfcn.h>
 #include <stretto/memory.h>
@@ -35,7 +35,7 @@ TEST(WithoutCudaDriver, HostCallsWorkInSilenceAndGpuMemoryIsRefused) {
     LogFile log;
     const Member member(oob, log.options());
     check_host_alltoall(member);
-    EXPECT_EQ(log.news(), "");
+    EXPECT_EQ(log.new_text(), "");
     void* memory = nullptr;
     EXPECT_EQ(stretto_mem_alloc(member.context(), 1, UCC_MEMORY_TYPE_CUDA, &memory),
               UCC_ERR_NOT_SUPPORTED);
@@ -61,7 +61,7 @@ TEST_F(CudaSetup, HostCallsNeitherStartTheDriverNorMakeAContext) {
   });
 }
 
-TEST_F(CudaSetup, OneRankWithoutAGpuTakesTheTransportFromAll) {
+TEST_F(CudaSetup, OneRankWithoutAGpuDisablesTheTransportOnAll) {
   on_processes(3, {{{"TLS", "cuda,shm"}}}, [](Member& member) {
     void* memory = &member;
     if (member.rank() == 1) {

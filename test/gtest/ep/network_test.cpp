@@ -5,7 +5,7 @@
 
 #include "algorithms/harness/forcing.h"
 #include "algorithms/harness/job.h"
-#include "components/tl/cuda/across/atlas.h"
+#include "components/tl/cuda/ep/internode/relay_map_builder.h"
 #include "perf/ep/batch.h"
 
 namespace stretto::test {
@@ -144,32 +144,35 @@ TEST(TestNetwork, ATokenCrossesOnceToEachRankAndNode) {
 }
 
 // Kernels follow these tables blindly, and no machine without a GPU runs them.
-TEST(Atlas, GivesBothEndsOfEveryDock) {
+TEST(RelayMapBuilder, GivesBothEndsOfEveryQueue) {
   using Labels = std::vector<std::uint64_t>;
-  Labels one_beside_many(gpu::most_ranks);
+  Labels one_beside_many(gpu::max_ranks);
   one_beside_many[5] = 1;
-  Labels each_alone(gpu::most_ranks);
+  Labels each_alone(gpu::max_ranks);
   std::iota(each_alone.begin(), each_alone.end(), 0);
   for (const Labels& labels : {Labels{0, 0, 0, 1}, Labels{0, 0, 1, 1, 2, 2, 3, 3},
                                Labels{0, 1, 0, 2, 1, 0, 0}, one_beside_many, each_alone}) {
     const Grouping nodes(labels);
-    const gpu::Atlas atlas(nodes, labels.size());
-    std::vector<gpu::Geography> views;
+    const gpu::RelayMapBuilder builder(nodes, labels.size());
+    std::vector<gpu::RelayMap> views;
     for (Rank rank = 0; rank < labels.size(); ++rank) {
-      views.push_back(atlas.seen_from(rank));
+      views.push_back(builder.build_for(rank));
     }
-    for (const gpu::Geography& view : views) {
-      EXPECT_LE(view.berths, views[0].most_berths);
-      for (std::uint32_t dock = 0; dock < view.dock_of_berth(view.berths); ++dock) {
-        const gpu::Dock back = views[view.docks[dock].peer].docks[view.docks[dock].peers_dock];
+    for (const gpu::RelayMap& view : views) {
+      EXPECT_LE(view.recv_queues, views[0].max_recv_queues);
+      for (std::uint32_t queue = 0; queue < view.index_of_recv_queue(view.recv_queues); ++queue) {
+        const gpu::QueueEndpoint back =
+            views[view.endpoints[queue].peer].endpoints[view.endpoints[queue].peer_queue];
         EXPECT_EQ(back.peer, view.rank);
-        EXPECT_EQ(back.peers_dock, dock);
+        EXPECT_EQ(back.peer_queue, queue);
       }
-      for (Rank home = 0; home < view.ranks; ++home) {
-        if (view.is_far(home)) {
-          const gpu::Dock exit = views[home].docks[views[home].exit_to(view.node)];
-          EXPECT_EQ(exit.peer, nodes.members(view.node)[view.of[home].relay]);
-          EXPECT_EQ(exit.peers_dock, view.dock_of_berth(view.of[home].berth));
+      for (Rank source_rank = 0; source_rank < view.ranks; ++source_rank) {
+        if (view.is_remote(source_rank)) {
+          const gpu::QueueEndpoint send_queue =
+              views[source_rank].endpoints[views[source_rank].send_queue_to(view.node)];
+          EXPECT_EQ(send_queue.peer, nodes.members(view.node)[view.locations[source_rank].relay]);
+          EXPECT_EQ(send_queue.peer_queue,
+                    view.index_of_recv_queue(view.locations[source_rank].recv_queue));
         }
       }
     }

@@ -174,7 +174,7 @@ TEST_F(Matmul, GraphsReplayAmongOtherCalls) {
 }
 
 // The check itself must be able to fail.
-TEST_F(Matmul, AnAverageIsNoSum) {
+TEST_F(Matmul, VerificationRejectsAnAverageForASum) {
   on_processes(2, {}, [](Member& member) {
     Trial trial({64, 64, 64}, member.rank(), member.size(), use_gpu(member));
     trial.load(0);

@@ -1,4 +1,4 @@
-// mc/cuda: tells GPU pointers from host ones, supplies the heap with GPU memory, and copies it.
+// mc/cuda: tells GPU pointers from host pointers, allocates the heap's GPU memory, and copies it.
 #include "components/mc/cuda/copier.h"
 #include "components/mc/cuda/device_slab.h"
 #include "core/entry_point.h"
@@ -6,6 +6,7 @@
 namespace stretto::gpu {
 namespace {
 
+// The memory component for CUDA.
 class CudaMemory : public MemoryComponent {
  public:
   std::string_view name() const override { return "cuda"; }
@@ -13,8 +14,8 @@ class CudaMemory : public MemoryComponent {
   bool available() override { return has_driver(); }
 
   std::optional<MemoryKind> classify(const void* pointer) override {
-    const std::optional<PointerFacts> facts = inspect(pointer);
-    return facts && facts->kind != MemoryKind::host ? std::optional(facts->kind) : std::nullopt;
+    const std::optional<PointerAttributes> info = inspect(pointer);
+    return info && info->kind != MemoryKind::host ? std::optional(info->kind) : std::nullopt;
   }
 
   int current_device() override { return gpu::current_device(); }

@@ -12,6 +12,7 @@ namespace {
 CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 CUstream as_stream(void* stream) { return static_cast<CUstream>(stream); }
 
+// A slab of pinned host memory that every GPU can access.
 struct PinnedSlab : Slab {
   PinnedSlab(int ordinal, std::size_t size) : context(ordinal) {
     const PrimaryContext::Entered entered(context);
@@ -28,21 +29,23 @@ struct PinnedSlab : Slab {
   PrimaryContext context;
 };
 
-template <class Made>
-class SlabsOf : public SlabSource {
+// A source of slabs of one type for one GPU.
+template <class SlabType>
+class SlabFactory : public SlabSource {
  public:
-  explicit SlabsOf(int device) : device_(device) {}
+  explicit SlabFactory(int device) : device_(device) {}
 
   // Pinned memory serves every GPU.
-  int current_device() override { return std::is_same_v<Made, PinnedSlab> ? 0 : device_; }
+  int current_device() override { return std::is_same_v<SlabType, PinnedSlab> ? 0 : device_; }
   std::unique_ptr<Slab> make_slab(std::size_t least_bytes) override {
-    return std::make_unique<Made>(device_, least_bytes);
+    return std::make_unique<SlabType>(device_, least_bytes);
   }
 
  private:
   int device_;
 };
 
+// The copier of one GPU. It enqueues copies, writes and waits on streams through the driver API.
 class CudaCopier final : public Copier, NonMovable {
  public:
   explicit CudaCopier(int device) : context_(device), pinned_slabs_(device), device_slabs_(device) {
@@ -92,8 +95,8 @@ class CudaCopier final : public Copier, NonMovable {
   }
 
   PrimaryContext context_;
-  SlabsOf<PinnedSlab> pinned_slabs_;
-  SlabsOf<DeviceSlab> device_slabs_;
+  SlabFactory<PinnedSlab> pinned_slabs_;
+  SlabFactory<DeviceSlab> device_slabs_;
   CUstream stream_ = nullptr;
 };
 

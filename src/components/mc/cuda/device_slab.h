@@ -6,6 +6,7 @@
 
 namespace stretto::gpu {
 
+// A slab of GPU memory that other processes can map by file descriptor.
 class DeviceSlab : public Slab {
  public:
   DeviceSlab(int ordinal, std::size_t least_bytes) : context_(ordinal) {
@@ -22,7 +23,8 @@ class DeviceSlab : public Slab {
 
   Descriptor share() const override { return range_->share(0); }
 
-  // Unpinning waits for all kernels. So would synchronising, but that spoils a capture.
+  // Freeing pinned memory waits for all kernels. So would synchronising, but that invalidates a
+  // capture.
   void await_kernels() const override {
     const PrimaryContext::Entered entered(context_);
     if (void* page = nullptr; driver().pin(&page, 1, 0) == CUDA_SUCCESS) {

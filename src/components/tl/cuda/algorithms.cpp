@@ -10,7 +10,7 @@ namespace {
 constexpr MemoryKinds on_gpu = only(MemoryKind::cuda);
 constexpr MemoryKinds also_managed = on_gpu | only(MemoryKind::cuda_managed);
 
-// The first of an operation takes any call, and so stands behind the others.
+// An operation's first algorithm accepts any call, and so is the fallback for the others.
 void add_collective(Op op, std::vector<CudaAlgorithm>& all) {
   const auto add = [&](std::string_view name, std::string_view summary, Method method) {
     all.push_back({{op, name, summary, also_managed}, method});
@@ -68,7 +68,7 @@ std::span<const CudaAlgorithm> cuda_algorithms() {
   return all;
 }
 
-// A bcast in two shots spares the root's link, and costs a barrier.
+// A two-shot bcast takes load off the root's link, and costs a barrier.
 std::string default_cuda_tuning(const TeamShape& shape) {
   constexpr std::uint64_t one_shot_block = 64 * kib;
   return fmt::format(

@@ -10,6 +10,7 @@ namespace stretto::gpu {
 
 enum class Method : std::uint8_t { usual, low_latency, one_shot, two_shot, copy_engine };
 
+// An algorithm, and the method that implements it.
 struct CudaAlgorithm : Algorithm {
   Method method = Method::usual;
 };

@@ -1,7 +1,7 @@
-// tl/cuda: kernels that move data between the GPUs of one node, ordered on the caller's stream.
+// tl/cuda: kernels that move data between GPUs, ordered on the caller's stream.
 #include "base/clock.h"
-#include "components/tl/cuda/across/far_team.h"
-#include "components/tl/cuda/channels/proxy_device.h"
+#include "components/tl/cuda/ep/internode/team.h"
+#include "components/tl/cuda/proxy/proxy_device.h"
 #include "components/tl/cuda/team.h"
 #include "core/context.h"
 #include "core/entry_point.h"
@@ -10,36 +10,37 @@
 namespace stretto::gpu {
 namespace {
 
+// tl/cuda's state for one context: its settings and the IPC handle exchange.
 class CudaContext : public TransportContext {
  public:
   CudaContext(const Transport& transport, Context& context, const Logger& log)
       : transport_(transport), context_(context), settings_(context.config()), log_(log) {}
 
   std::vector<std::byte> address() const override {
-    const std::uint64_t name = postbox_.name();
+    const std::uint64_t name = ipc_.name();
     return {bytes_of(name).begin(), bytes_of(name).end()};
   }
 
   void tend() override {
-    // A round takes a microsecond or two, which a short call would otherwise meet several times.
+    // Polling takes a microsecond or two, which a short call would otherwise pay several times.
     constexpr double seconds_between_rounds = 250e-6;
     if (now() < next_round_) {
       return;
     }
     next_round_ = now() + seconds_between_rounds;
-    // Mapping memory can block behind a call of the program's that waits for that stream.
+    // Mapping memory can block behind a call of the program that waits for the held stream.
     if (context_.on_progress_thread() && Stager::holds_a_stream(context_)) {
       return;
     }
     try {
-      postbox_.pump();
+      ipc_.progress();
     } catch (const Error& error) {
       log_.warn("{}", error.what());
     }
   }
 
-  void unmap_freed_memory() override { postbox_.unmap_freed_memory(); }
-  bool awaits_unmapping() const override { return postbox_.awaits_unmapping(); }
+  void unmap_freed_memory() override { ipc_.unmap_freed_memory(); }
+  bool awaits_unmapping() const override { return ipc_.awaits_unmapping(); }
 
   std::unique_ptr<proxy::Device> open_proxy_device() override {
     return gpu::open_proxy_device(current_device());
@@ -47,9 +48,9 @@ class CudaContext : public TransportContext {
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
     if (team.shape().nodes > 1) {
-      return std::make_unique<FarTeam>(team, postbox_, settings_, log_);
+      return std::make_unique<InternodeTeam>(team, ipc_, settings_, log_);
     }
-    return std::make_unique<CudaTeam>(team, transport_, postbox_, settings_, log_);
+    return std::make_unique<CudaTeam>(team, transport_, ipc_, settings_, log_);
   }
 
  private:
@@ -57,20 +58,20 @@ class CudaContext : public TransportContext {
   Context& context_;
   Settings settings_;
   Logger log_;
-  Postbox postbox_;
+  IpcHandleExchange ipc_;
   double next_round_ = 0;
 };
 
+// The component's entry point, which lists its settings and algorithms.
 class CudaTransport : public Transport {
  public:
   std::string_view name() const override { return "cuda"; }
   std::uint32_t score() const override { return 40; }
 
   std::vector<const Setting*> settings() const override {
-    return {&sm_budget_setting,      &window_size_setting,  &windows_setting,
-            &ring_size_setting,      &mappings_setting,     &wait_timeout_setting,
-            &hopper_setting,         &links_setting,        &parcel_size_setting,
-            &parcels_on_gpu_setting, &matmul_window_setting};
+    return {&sm_budget_setting,  &window_size_setting,   &windows_setting,      &ring_size_setting,
+            &mappings_setting,   &wait_timeout_setting,  &hopper_setting,       &links_setting,
+            &chunk_size_setting, &chunks_on_gpu_setting, &matmul_window_setting};
   }
 
   std::vector<const Algorithm*> algorithms() const override {
@@ -85,7 +86,7 @@ class CudaTransport : public Transport {
     return default_cuda_tuning(shape);
   }
 
-  bool serves(const TeamShape& shape) const override { return shape.size <= most_ranks; }
+  bool serves(const TeamShape& shape) const override { return shape.size <= max_ranks; }
 
   std::unique_ptr<TransportContext> open(Context& context, const Logger& log) const override {
     return has_driver() ? std::make_unique<CudaContext>(*this, context, log) : nullptr;

@@ -14,15 +14,15 @@ inline constexpr NumberSetting sm_budget_setting{
 inline constexpr BytesSetting window_size_setting{
     "TL_CUDA_WINDOW_SIZE",
     "64M",
-    "GPU memory that each rank of a team holds for staging, once its calls need it. Larger calls "
-    "take several rounds.",
+    "GPU memory that each rank of a team holds for data that peers cannot address directly, once "
+    "its calls need it. Larger calls take several rounds.",
     {.least = 64 * kib, .most = 2048 * mib, .team_wide = true}};
 
 inline constexpr NumberSetting windows_setting{
     "TL_CUDA_WINDOWS",
     "2",
     "How many teams of a process get a whole window for collectives on memory that peers cannot "
-    "map. Others stage in about 2 MiB. Expert calls and copy_engine always get one.",
+    "map. Others use about 2 MiB. Expert calls and copy_engine always get one.",
     {}};
 
 inline constexpr BytesSetting ring_size_setting{
@@ -35,7 +35,8 @@ inline constexpr BytesSetting ring_size_setting{
 inline constexpr NumberSetting mappings_setting{
     "TL_CUDA_MAPPINGS",
     "128",
-    "How many cudaMalloc allocations of a rank its peers in a team keep mapped. Others are staged.",
+    "How many cudaMalloc allocations of a rank its peers in a team keep mapped. Others are copied "
+    "through the window.",
     {.most = 4096}};
 
 inline constexpr SecondsSetting wait_timeout_setting{
@@ -56,6 +57,7 @@ inline constexpr TextSetting links_setting{
     "commas between, has a letter for its link to each: n for NVLink, p for PCIe, x for none.",
     {.team_wide = true, .hidden = true}};
 
+// The values of the settings above, read once for each context.
 struct Settings {
   explicit Settings(const Config& config)
       : sm_budget(config.get(sm_budget_setting)),

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "components/tl/cuda/kernel_task.h"
-#include "components/tl/cuda/transfers.h"
-#include "components/tl/cuda/vote.h"
+#include "components/tl/cuda/collectives/transfers.h"
+#include "components/tl/cuda/runtime/connect.h"
+#include "components/tl/cuda/runtime/kernel_task.h"
 #include "core/context.h"
 #include "core/matmul_call.h"
 #include "core/selector.h"
@@ -26,12 +26,12 @@ const void* sample_of_collective(const Call& call) {
   return nullptr;
 }
 
-bool is_message(const Call& call) {
+bool is_send_recv(const Call& call) {
   return call.domain != 0 && !matches_by_init(call.domain) && call.op == Op::bcast &&
          call.group.size == 2;
 }
 
-// A buffer of a call that may be the team's first. It is null on a rank with nothing to move.
+// A buffer from which to tell the call's GPU. It is null on a rank with nothing to move.
 const void* sample_buffer(const Call& call) {
   switch (call.op) {
     case Op::count:
@@ -51,7 +51,7 @@ CudaTeam::~CudaTeam() {
   if (context_) {
     Stager::release_streams(team_.context());
     const PrimaryContext::Entered entered(*context_);
-    binding_.reset();
+    comm_.reset();
     matmuls_.close();
     device_.reset();
     release_empty_slabs(team_.context(), Heap::never);
@@ -67,56 +67,56 @@ void CudaTeam::open_device(const Call& call) const {
   }
 }
 
-void CudaTeam::open_binding(const Call& call) const {
-  if (std::exchange(tried_binding_, true)) {
+void CudaTeam::open_communicator(const Call& call) const {
+  if (std::exchange(tried_communicator_, true)) {
     return;
   }
   try {
     open_device(call);
     const PrimaryContext::Entered entered(*context_);
-    binding_.emplace(team_, *device_, postbox_, settings_, log_);
+    comm_.emplace(team_, *device_, ipc_, settings_, log_);
   } catch (const Error& error) {
     log_.warn("rank {} cannot use its GPU: {}", team_.rank(), error.what());
-    postbox_.close(team_);
+    ipc_.close(team_);
   }
 }
 
-bool CudaTeam::vote(std::optional<bool>& outcome, const std::function<bool()>& ballot) const {
+bool CudaTeam::vote(std::optional<bool>& outcome, const std::function<bool()>& run_vote) const {
   std::optional<PrimaryContext::Entered> entered;
-  if (binding_) {
+  if (comm_) {
     entered.emplace(*context_);
   }
   outcome = false;
   try {
-    outcome = ballot();
+    outcome = run_vote();
   } catch (const Error& error) {
-    team_.fail(error);  // Ranks may now differ in what they think of the vote.
+    team_.fail(error);  // Ranks may now disagree on the vote's result.
     throw;
   }
   return *outcome;
 }
 
-// A binding outlasts a lost vote, since pairs of ranks may still reach each other.
-bool CudaTeam::is_bound(const Call& call) const {
-  if (!binding_vote_) {
-    open_binding(call);
-    if (!vote(binding_vote_,
-              [this] { return vote_on_binding(team_, binding_ ? &*binding_ : nullptr); })) {
+// The communicator is kept after a failed vote, since pairs of ranks may still reach each other.
+bool CudaTeam::is_connected(const Call& call) const {
+  if (!comm_vote_) {
+    open_communicator(call);
+    if (!vote(comm_vote_,
+              [this] { return vote_on_communicator(team_, comm_ ? &*comm_ : nullptr); })) {
       log_.info("some rank cannot share its GPU, so the team's collectives do without tl/cuda");
     }
   }
-  return *binding_vote_;
+  return *comm_vote_;
 }
 
-bool CudaTeam::has_signboard() const {
-  return signboard_vote_
-             ? *signboard_vote_
-             : vote(signboard_vote_, [this] { return vote_on_signboard(team_, *binding_); });
+bool CudaTeam::has_semaphores() const {
+  return semaphores_vote_
+             ? *semaphores_vote_
+             : vote(semaphores_vote_, [this] { return vote_on_semaphores(team_, *comm_); });
 }
 
-bool CudaTeam::is_paired(const Call& call) const {
-  open_binding(call);
-  return binding_ && connect_pair(team_, *binding_, other_of_pair(call.group));
+bool CudaTeam::is_pair_connected(const Call& call) const {
+  open_communicator(call);
+  return comm_ && connect_pair(team_, *comm_, other_of_pair(call.group));
 }
 
 bool CudaTeam::user_asks_for(const Algorithm& algorithm) const {
@@ -128,16 +128,17 @@ bool CudaTeam::user_asks_for(const Algorithm& algorithm) const {
   });
 }
 
-// Defaults are set before the links are known, so here one steps back where they speak against it.
+// Default rules are set before the links are known, so an algorithm declines here if the links do
+// not suit it.
 bool CudaTeam::suits(const CudaAlgorithm& algorithm, const Call& call) const {
   switch (algorithm.method) {
     case Method::one_shot: {
       const std::uint64_t block = agreed_longest_block(call);
       return block <= longest_one_shot_block(team_.size()) &&
-             (packets_pay(binding_->worst_link(), block) || user_asks_for(algorithm));
+             (prefers_packets(comm_->worst_link(), block) || user_asks_for(algorithm));
     }
     case Method::copy_engine:
-      return has_signboard();
+      return has_semaphores();
     default:
       return true;
   }
@@ -148,8 +149,8 @@ bool CudaTeam::supports(const Algorithm& algorithm, const Call& call) const {
   if (is_local(call.op)) {
     return true;
   }
-  if (is_message(call)) {
-    return own.method == Method::usual && is_paired(call);
+  if (is_send_recv(call)) {
+    return own.method == Method::usual && is_pair_connected(call);
   }
   if (call.domain != 0) {
     return false;  // Kernels match in the order of their launches.
@@ -158,7 +159,7 @@ bool CudaTeam::supports(const Algorithm& algorithm, const Call& call) const {
   if (reduces(call.op) && (type.generic() != nullptr || !kernels_can_reduce(type.handle()))) {
     return false;
   }
-  return is_bound(call) && suits(own, call);
+  return is_connected(call) && suits(own, call);
 }
 
 std::unique_ptr<Task> CudaTeam::make_task(const Algorithm& algorithm, Call& call) {
@@ -169,48 +170,48 @@ std::unique_ptr<Task> CudaTeam::make_task(const Algorithm& algorithm, Call& call
     case Op::count:
       return make_count(team_, call, *device_);
     case Op::plan:
-      connect_windows(team_, *binding_);
-      return make_plan(team_, call, *binding_, method == Method::low_latency);
+      connect_windows(team_, *comm_);
+      return make_plan(team_, call, *comm_, method == Method::low_latency);
     case Op::dispatch:
-      return make_dispatch(team_, call, *binding_, method == Method::low_latency);
+      return make_dispatch(team_, call, *comm_, method == Method::low_latency);
     case Op::combine:
-      return make_combine(team_, call, *binding_);
+      return make_combine(team_, call, *comm_);
     case Op::matmul_reduce_scatter:
-      return matmuls_.make_task(team_, call, *binding_);
+      return matmuls_.make_task(team_, call, *comm_);
     default:
       return make_collective(method, call);
   }
 }
 
 std::unique_ptr<Task> CudaTeam::make_collective(Method method, Call& call) {
-  if (is_message(call)) {
-    return make_message(team_, call, *binding_);
+  if (is_send_recv(call)) {
+    return make_send_recv(team_, call, *comm_);
   }
   if (method == Method::one_shot) {
-    return make_one_shot(team_, call, *binding_);
+    return make_one_shot(team_, call, *comm_);
   }
   if (method == Method::copy_engine) {
-    connect_windows(team_, *binding_);
-    return make_copy_engine(team_, call, *binding_);
+    connect_windows(team_, *comm_);
+    return make_copy_engine(team_, call, *comm_);
   }
-  return make_bulk(team_, call, *binding_, method == Method::two_shot);
+  return make_bulk(team_, call, *comm_, method == Method::two_shot);
 }
 
 void CudaTeam::on_failure() noexcept {
-  if (binding_) {
-    binding_->abort();
+  if (comm_) {
+    comm_->abort();
   }
 }
 
 void CudaTeam::on_loss(Rank rank) noexcept {
-  if (binding_) {
-    binding_->lose(rank);
+  if (comm_) {
+    comm_->lose(rank);
   }
 }
 
 void CudaTeam::report_faults() {
-  if (binding_) {
-    binding_->report_faults();
+  if (comm_) {
+    comm_->report_faults();
   }
 }
 

@@ -14,6 +14,7 @@
 namespace stretto::gpu {
 namespace {
 
+// cuBLASLt's entry points, looked up with dlsym.
 class Blas {
   static void* open() {
     const std::string name = fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR);
@@ -121,21 +122,22 @@ void Gemm::describe() {
 
 void Gemm::choose_kernel() {
   constexpr std::uint32_t alignment = 16;
-  cublasLtMatmulPreferenceOpaque_t wishes{};
-  check(blas().init_preference(&wishes, sizeof wishes), "describing a matmul");
-  set(blas().set_preference, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
+  cublasLtMatmulPreferenceOpaque_t preferences{};
+  check(blas().init_preference(&preferences, sizeof preferences), "describing a matmul");
+  set(blas().set_preference, preferences, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+      workspace_bytes);
   // The other ways of splitting k add in BF16, or in no fixed order.
-  set(blas().set_preference, wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+  set(blas().set_preference, preferences, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
       CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
   for (const auto matrix :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-    set(blas().set_preference, wishes, matrix, alignment);
+    set(blas().set_preference, preferences, matrix, alignment);
   }
   cublasLtMatmulHeuristicResult_t best{};
   int found = 0;
   const cublasStatus_t status =
-      blas().suggest(handle_, &operation_, &b_, &a_, &out_, &out_, &wishes, 1, &best, &found);
+      blas().suggest(handle_, &operation_, &b_, &a_, &out_, &out_, &preferences, 1, &best, &found);
   if (status != CUBLAS_STATUS_SUCCESS || found == 0) {
     fail(UCC_ERR_NOT_SUPPORTED, "cuBLASLt has no kernel for {} x {} x {} in {} on this GPU: {}",
          shape_.rows, shape_.columns, shape_.k,

@@ -7,8 +7,8 @@
 
 namespace stretto::gpu {
 
-// `batch` products of `rows` vectors of A each with the same `columns` vectors of B, into row-major
-// BF16. Strides count elements.
+// The shape of a batched product: `batch` times, `rows` vectors of A with the same `columns`
+// vectors of B, into row-major BF16. Strides count elements.
 struct GemmShape {
   cudaDataType_t input;
   std::uint64_t rows;
@@ -26,7 +26,8 @@ struct GemmShape {
   bool operator==(const GemmShape&) const = default;
 };
 
-// Make it and use it with its GPU current. All pointers are aligned to 16 bytes.
+// One cuBLASLt product of a fixed shape, with its kernel chosen. Construct and use it with its GPU
+// current. All pointers are aligned to 16 bytes.
 class Gemm {
  public:
   static constexpr std::size_t workspace_bytes = 32 * mib;

@@ -1,7 +1,7 @@
-// What follows the products of each round of a fused matmul: the handover, and the owner's sum.
+// The kernels that follow each round's GEMMs in a fused matmul: the signal, and the owner's sum.
 #include <cuda_bf16.h>
 
-#include "components/tl/cuda/kernels/session.cuh"
+#include "components/tl/cuda/device/kernel_context.cuh"
 #include "components/tl/cuda/matmul/kernels.h"
 
 namespace stretto::gpu {
@@ -18,15 +18,15 @@ __device__ float* scales_in(const RoundParams& params, Rank owner, Rank sender) 
 // A warp serves an owner at a time, so that its loads are independent of each other.
 __device__ void send_scales(const RoundParams& params) {
   const Chunk& chunk = params.chunk;
-  const Rank ranks = params.fabric.ranks;
+  const Rank ranks = params.dev_comm.ranks;
   for (std::uint32_t job = warp_in_block(); job < 2 * ranks; job += warps_in_block()) {
-    const Rank owner = (params.fabric.rank + job / 2) % ranks;
+    const Rank owner = (params.dev_comm.rank + job / 2) % ranks;
     const bool of_rows = job % 2 == 1;
     const Scales scales = of_rows ? params.row_scales : params.column_scales;
     const std::uint32_t first =
         of_rows ? params.shares.first(owner) + chunk.first_row : chunk.first_column;
     const std::uint32_t count = of_rows ? chunk.rows_of(params.shares, owner) : chunk.columns;
-    float* to = scales_in(params, owner, params.fabric.rank) + (of_rows ? chunk.columns : 0);
+    float* to = scales_in(params, owner, params.dev_comm.rank) + (of_rows ? chunk.columns : 0);
     constexpr std::uint32_t in_flight = 16;
     for (std::uint32_t start = lane(); start < count; start += in_flight * warp_size) {
       float values[in_flight];
@@ -44,42 +44,44 @@ __device__ void send_scales(const RoundParams& params) {
   }
 }
 
-__device__ void note(const RoundParams& params, std::uint64_t stretto_matmul_timeline_t::* stage) {
+__device__ void record_time(const RoundParams& params,
+                            std::uint64_t stretto_matmul_timeline_t::* field) {
   if (params.timeline != nullptr && threadIdx.x == 0) {
-    params.timeline->*stage = ptx::nanoseconds();
+    params.timeline->*field = ptx::nanoseconds();
     params.timeline->rounds = params.rounds_done;
   }
 }
 
-// A rank's greeting says that its products for the others are in place, and that it has summed the
-// round before. Having heard all of them, a rank may thus write the next round into the other half.
-__global__ __launch_bounds__(handover_threads) void hand_over(
+// A rank's handshake says that its products for the others are written, and that it has summed the
+// previous round. After receiving all handshakes, a rank may write the next round to the other
+// half.
+__global__ __launch_bounds__(signal_threads) void signal_and_wait(
     const __grid_constant__ RoundParams params) {
   using Timeline = stretto_matmul_timeline_t;
-  __shared__ Attendee attendees[most_ranks];
-  __shared__ NoPort ports[most_ranks];
-  Session session(params.fabric, attendees);
-  note(params, &Timeline::computed);
-  if (params.announces) {
-    note(params, &Timeline::delivered);
+  __shared__ PeerInfo peer_infos[max_ranks];
+  __shared__ NoPeerArgs peer_args[max_ranks];
+  KernelContext ctx(params.dev_comm, peer_infos);
+  record_time(params, &Timeline::computed);
+  if (params.signals) {
+    record_time(params, &Timeline::delivered);
     if (params.rounds_done > 0) {
       send_scales(params);
       __syncthreads();
       __threadfence_system();
     }
-    session.greet(params.offer);
+    ctx.send_handshake(params.handshake);
   }
   if (!params.awaits) {
     return;
   }
-  session.hear_greetings(params.offer, ports);
-  if (session.all_well()) {
-    session.end();
+  ctx.receive_handshakes(params.handshake, peer_args);
+  if (ctx.sync_ok_and_fence()) {
+    ctx.end();
     if (params.rounds_done == 0) {
-      note(params, &Timeline::begun);
+      record_time(params, &Timeline::begun);
     }
-    note(params, &Timeline::arrived);
-    note(params, &Timeline::summed);
+    record_time(params, &Timeline::arrived);
+    record_time(params, &Timeline::summed);
   }
 }
 
@@ -112,10 +114,10 @@ __device__ uint4 rounded(const Sums& sums, float divisor) {
 __device__ void sum_rows(const RoundParams& params, std::uint32_t first_row, std::uint32_t rows,
                          std::uint32_t column) {
   const Chunk& chunk = params.chunk;
-  const Rank self = params.fabric.rank;
+  const Rank self = params.dev_comm.rank;
   Sums sums[sum_rows_per_warp] = {};
 #pragma unroll 2
-  for (Rank sender = 0; sender < params.fabric.ranks; ++sender) {
+  for (Rank sender = 0; sender < params.dev_comm.ranks; ++sender) {
     const auto* products = reinterpret_cast<const std::uint16_t*>(params.slot(self, sender));
     const float* scales = scales_in(params, self, sender);
     const float4 low = __ldg(reinterpret_cast<const float4*>(scales + column));
@@ -141,16 +143,16 @@ __device__ void sum_rows(const RoundParams& params, std::uint32_t first_row, std
 
 __global__ __launch_bounds__(sum_warps* warp_size,
                              2) void sum_chunk(const __grid_constant__ RoundParams params) {
-  const Fabric& fabric = params.fabric;
-  const std::uint32_t blocks_across = divide_up(params.chunk.columns, sum_block_columns);
+  const DeviceCommunicator& dev_comm = params.dev_comm;
+  const std::uint32_t blocks_per_row = divide_up(params.chunk.columns, sum_block_columns);
   const std::uint32_t row =
-      blockIdx.x / blocks_across * sum_block_rows + warp_in_block() * sum_rows_per_warp;
+      blockIdx.x / blocks_per_row * sum_block_rows + warp_in_block() * sum_rows_per_warp;
   const std::uint32_t column =
-      blockIdx.x % blocks_across * sum_block_columns + lane() * columns_per_vector;
-  const std::uint32_t rows = params.chunk.rows_of(params.shares, fabric.rank);
-  if (fabric.mailbox(fabric.rank).failure != 0) {
+      blockIdx.x % blocks_per_row * sum_block_columns + lane() * columns_per_vector;
+  const std::uint32_t rows = params.chunk.rows_of(params.shares, dev_comm.rank);
+  if (dev_comm.signal_pad(dev_comm.rank).failure != 0) {
     if (lane() == 0) {
-      give_up(fabric, Cause::aborted, fabric.rank);
+      fail_call(dev_comm, Cause::aborted, dev_comm.rank);
     }
   } else if (row < rows && column < params.chunk.columns) {
     sum_rows(params, row, rows, column);
@@ -166,7 +168,9 @@ __global__ __launch_bounds__(sum_warps* warp_size,
 
 }  // namespace
 
-Kernel<RoundParams> handover_kernel() { return {reinterpret_cast<const void*>(hand_over)}; }
+Kernel<RoundParams> signal_and_wait_kernel() {
+  return {reinterpret_cast<const void*>(signal_and_wait)};
+}
 Kernel<RoundParams> chunk_sum_kernel() { return {reinterpret_cast<const void*>(sum_chunk)}; }
 
 }  // namespace stretto::gpu

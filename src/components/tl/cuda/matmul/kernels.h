@@ -2,33 +2,34 @@
 
 #include <stretto/matmul.h>
 
-#include "components/tl/cuda/kernels/fabric.h"
+#include "components/tl/cuda/device/communicator.h"
 #include "components/tl/cuda/matmul/tiling.h"
 
 namespace stretto::gpu {
 
+// The scales of an operand's rows or columns.
 struct Scales {
   const float* values;  // Null for ones.
   std::uint32_t step;   // Zero if the first serves the whole tensor.
 };
 
-// One round of a fused matmul, or with no rounds done, its opening.
+// The parameters of one round of a fused matmul, or of its opening handshake if no round is done.
 struct RoundParams {
   STRETTO_HOST_DEVICE std::byte* slot(Rank owner, Rank sender) const {
     const Rank half = rounds_done % 2 == 1 ? 0 : 1;
-    return windows + owner * window_stride + (half * fabric.ranks + sender) * slot_bytes;
+    return windows + owner * window_stride + (half * dev_comm.ranks + sender) * slot_bytes;
   }
 
-  Fabric fabric;
-  Offer<NoPort> offer;
-  bool announces;  // A handover may do these two in separate kernels.
+  DeviceCommunicator dev_comm;
+  Handshake<NoPeerArgs> handshake;
+  bool signals;  // Signalling and waiting may be separate launches.
   bool awaits;
   std::byte* windows;
   std::uint64_t window_stride;
   RowShares shares;
   Chunk chunk;
   std::uint64_t slot_bytes;
-  std::uint64_t rounds_done;  // With this one.
+  std::uint64_t rounds_done;  // Including this one.
   Scales row_scales;
   Scales column_scales;
   float divisor;
@@ -37,7 +38,7 @@ struct RoundParams {
   stretto_matmul_timeline_t* timeline;
 };
 
-inline constexpr std::uint32_t handover_threads = 512;
+inline constexpr std::uint32_t signal_threads = 512;
 
 // A block of the sum covers this much of a chunk.
 inline constexpr std::uint32_t sum_warps = 8;
@@ -45,8 +46,9 @@ inline constexpr std::uint32_t sum_rows_per_warp = 4;
 inline constexpr std::uint32_t sum_block_rows = sum_warps * sum_rows_per_warp;
 inline constexpr std::uint32_t sum_block_columns = warp_size * columns_per_vector;
 
-// One block sends the chunk's scales and announces its products, and awaits those of all ranks.
-Kernel<RoundParams> handover_kernel();
+// One block sends the chunk's scales, signals that its products are written, and waits for the
+// signals of all ranks.
+Kernel<RoundParams> signal_and_wait_kernel();
 // Sums the chunk. It waits for nothing, so it may be as wide as the GPU.
 Kernel<RoundParams> chunk_sum_kernel();
 

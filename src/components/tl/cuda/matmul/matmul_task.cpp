@@ -1,11 +1,11 @@
 // The fused matmul reduce-scatter. In each round cuBLASLt writes a chunk of the product straight
-// into the window of each owner, a handover waits for the peers' chunks, and the owner sums them.
-// Scales travel beside the products, so that any mix of them needs only the plainest GEMM.
+// into the window of each owner, a kernel waits for the peers' chunks, and the owner sums them.
+// Scales are sent beside the products, so that any mix of scales needs only an unscaled GEMM.
 #include "components/tl/cuda/matmul/matmul_task.h"
 
-#include "components/tl/cuda/kernel_task.h"
 #include "components/tl/cuda/matmul/gemm.h"
 #include "components/tl/cuda/matmul/kernels.h"
+#include "components/tl/cuda/runtime/kernel_task.h"
 #include "core/matmul_call.h"
 #include "core/staging/unlocked.h"
 
@@ -16,10 +16,11 @@ Scales scales_of(const stretto_matmul_operand_t& operand) {
   return {operand.num_scales != 0 ? operand.scales : nullptr, operand.num_scales > 1 ? 1U : 0U};
 }
 
+// One fused matmul reduce-scatter.
 class MatmulTask final : public KernelTask {
  public:
-  MatmulTask(Team& team, Call& call, Binding& binding, const MatmulWindows& windows)
-      : KernelTask(team, call, binding),
+  MatmulTask(Team& team, Call& call, GpuCommunicator& comm, const MatmulWindows& windows)
+      : KernelTask(team, call, comm),
         args_(matmul_args(call)),
         windows_(windows),
         tiling_(args_.m, args_.n, team.size(), windows.window_bytes()) {
@@ -28,14 +29,14 @@ class MatmulTask final : public KernelTask {
     const auto choose = [this](Rank /*owner*/, const GemmShape& shape) { gemm_for(shape); };
     for (std::uint64_t round = 0; round < tiling_.rounds(); ++round) {
       const Chunk chunk = tiling_.chunk(round);
-      for_each_batch(chunk, 0, owners_before_announcing(chunk), choose);
-      for_each_batch(chunk, owners_before_announcing(chunk), team.size(), choose);
+      for_each_batch(chunk, 0, owners_before_signal(chunk), choose);
+      for_each_batch(chunk, owners_before_signal(chunk), team.size(), choose);
     }
   }
 
  private:
   void enqueue() override {
-    RoundParams params{.fabric = binding().fabric_for(call()),
+    RoundParams params{.dev_comm = comm().dev_comm_for(call()),
                        .windows = windows_.base(),
                        .window_stride = windows_.stride(),
                        .shares = tiling_.shares(),
@@ -46,7 +47,7 @@ class MatmulTask final : public KernelTask {
                        .n = static_cast<std::uint32_t>(args_.n),
                        .out = static_cast<std::uint16_t*>(args_.out),
                        .timeline = args_.timeline};
-    hand_over(params, true, true);  // Once all have begun, their windows are free.
+    signal_and_wait(params, true, true);  // Once all have begun, their windows are free.
     while (params.rounds_done < tiling_.rounds()) {
       params.chunk = tiling_.chunk(params.rounds_done++);
       enqueue_round(params);
@@ -54,31 +55,32 @@ class MatmulTask final : public KernelTask {
   }
 
   void enqueue_round(RoundParams& params) {
-    const Rank early = owners_before_announcing(params.chunk);
+    const Rank early = owners_before_signal(params.chunk);
     const bool ends_with_own = early < team().size();
     enqueue_products(params, 0, early);
     if (ends_with_own) {
-      hand_over(params, true, false);
+      signal_and_wait(params, true, false);
       enqueue_products(params, early, team().size());
     }
-    hand_over(params, !ends_with_own, true);
+    signal_and_wait(params, !ends_with_own, true);
     const auto blocks =
         static_cast<std::uint32_t>(divide_up(params.chunk.rows, sum_block_rows) *
                                    divide_up(params.chunk.columns, sum_block_columns));
     launch(chunk_sum_kernel(), params, {blocks, sum_warps * warp_size});
   }
 
-  void hand_over(RoundParams& params, bool announces, bool awaits) {
-    params.announces = announces;
+  void signal_and_wait(RoundParams& params, bool signals, bool awaits) {
+    params.signals = signals;
     params.awaits = awaits;
-    launch(handover_kernel(), params, {1, handover_threads});
+    launch(signal_and_wait_kernel(), params, {1, signal_threads});
   }
 
-  // A rank's own product hides the handover and its peers' lateness, if it is worth two launches.
-  Rank owners_before_announcing(const Chunk& chunk) const {
-    constexpr double least_multiplications = 4e9;
+  // A rank's own product hides the signal's latency and late peers, if it is long enough to be
+  // worth a second launch.
+  Rank owners_before_signal(const Chunk& chunk) const {
+    constexpr double min_multiplications = 4e9;
     const bool is_long =
-        1.0 * chunk.rows * chunk.columns * static_cast<double>(args_.k) >= least_multiplications;
+        1.0 * chunk.rows * chunk.columns * static_cast<double>(args_.k) >= min_multiplications;
     return is_long && team().size() > 1 ? team().size() - 1 : team().size();
   }
 
@@ -96,9 +98,9 @@ class MatmulTask final : public KernelTask {
     });
   }
 
-  // Visits places `from` to `to` of this rank's order of owners. It starts with the next rank and
-  // ends with itself, which spreads the load on the links. Neighbours with equally many rows share
-  // a GEMM.
+  // Visits positions `from` to `to` of this rank's order of owners. The order starts with the next
+  // rank and ends with this one, which spreads the load on the links. Neighbours with equally many
+  // rows share a GEMM.
   template <class Visit>
   void for_each_batch(const Chunk& chunk, Rank from, Rank to, Visit visit) const {
     const RowShares& shares = tiling_.shares();
@@ -146,12 +148,12 @@ void check_buffers(const Device& device, const stretto_matmul_reduce_scatter_arg
 
 }  // namespace
 
-std::unique_ptr<Task> Matmuls::make_task(Team& team, Call& call, Binding& binding) {
+std::unique_ptr<Task> MatmulTaskFactory::make_task(Team& team, Call& call, GpuCommunicator& comm) {
   if (!windows_) {
-    windows_.emplace(team, binding.device(), attempts_++);
+    windows_.emplace(team, comm.device(), attempts_++);
   }
-  check_buffers(binding.device(), matmul_args(call));
-  return std::make_unique<MatmulTask>(team, call, binding, *windows_);
+  check_buffers(comm.device(), matmul_args(call));
+  return std::make_unique<MatmulTask>(team, call, comm, *windows_);
 }
 
 }  // namespace stretto::gpu

@@ -1,15 +1,16 @@
 #pragma once
 
-#include "components/tl/cuda/binding.h"
 #include "components/tl/cuda/matmul/window.h"
+#include "components/tl/cuda/runtime/communicator.h"
 
 namespace stretto::gpu {
 
-// A team's fused matmuls. The first one's init blocks until all ranks have made theirs.
-class Matmuls {
+// Creates a team's fused matmul tasks, and owns their windows. The first task's init blocks until
+// all ranks have allocated theirs.
+class MatmulTaskFactory {
  public:
-  std::unique_ptr<Task> make_task(Team& team, Call& call, Binding& binding);
-  // With the device's context entered, once the team's kernels have ended.
+  std::unique_ptr<Task> make_task(Team& team, Call& call, GpuCommunicator& comm);
+  // Call it with the device's context entered, after the team's kernels have ended.
   void close() { windows_.reset(); }
 
  private:

@@ -1,4 +1,4 @@
-// How a product is cut so that what the ranks send one owner in a round fits its window.
+// How a product is split so that what the ranks send one owner in a round fits its window.
 #pragma once
 
 #include <algorithm>
@@ -42,24 +42,25 @@ struct Chunk {
   std::uint32_t columns;
 };
 
+// The division of a product into chunks, one for each round.
 class Tiling {
  public:
-  // A lone round has the whole window. Several use its halves in turn.
+  // A single round uses the whole window. Several rounds alternate between its halves.
   Tiling(std::uint32_t m, std::uint32_t n, Rank ranks, std::uint64_t window_bytes)
       : shares_{m / ranks, m % ranks}, n_(n) {
-    cut_for(window_bytes / ranks);
+    split_for(window_bytes / ranks);
     if (rounds() > 1) {
-      cut_for(window_bytes / ranks / 2);
+      split_for(window_bytes / ranks / 2);
     }
   }
 
   const RowShares& shares() const { return shares_; }
   std::uint64_t slot_bytes() const { return slot_bytes_; }
-  std::uint64_t rounds() const { return divide_up(shares_.count(0), rows_) * chunks_across(); }
+  std::uint64_t rounds() const { return divide_up(shares_.count(0), rows_) * chunks_per_row(); }
 
   Chunk chunk(std::uint64_t round) const {
-    const auto row = static_cast<std::uint32_t>(round / chunks_across() * rows_);
-    const auto column = static_cast<std::uint32_t>(round % chunks_across() * columns_);
+    const auto row = static_cast<std::uint32_t>(round / chunks_per_row() * rows_);
+    const auto column = static_cast<std::uint32_t>(round % chunks_per_row() * columns_);
     return {row, std::min(rows_, shares_.count(0) - row), column, std::min(columns_, n_ - column)};
   }
 
@@ -67,15 +68,15 @@ class Tiling {
   static constexpr std::uint64_t slot_alignment = 256;
   static constexpr std::uint64_t widest_gemm_tile = 256;
 
-  void cut_for(std::uint64_t room) {
+  void split_for(std::uint64_t room) {
     slot_bytes_ = room / slot_alignment * slot_alignment;
     // A square chunk reads the least of A and B for its size.
     const auto side = static_cast<std::uint64_t>(std::sqrt(slot_bytes_ / sizeof(std::uint16_t)));
-    rows_ = even_cut(shares_.count(0), std::max(side, longest_side_beside(n_)), 1);
-    columns_ = even_cut(n_, longest_side_beside(rows_), columns_per_vector);
+    rows_ = even_split(shares_.count(0), std::max(side, longest_side_beside(n_)), 1);
+    columns_ = even_split(n_, longest_side_beside(rows_), columns_per_vector);
   }
 
-  std::uint64_t chunks_across() const { return divide_up(n_, columns_); }
+  std::uint64_t chunks_per_row() const { return divide_up(n_, columns_); }
 
   std::uint64_t longest_side_beside(std::uint64_t side) const {
     const std::uint64_t room = slot_bytes_ - std::min(slot_bytes_, side * sizeof(float));
@@ -83,7 +84,7 @@ class Tiling {
   }
 
   // The length of the fewest nearly equal pieces, in whole GEMM tiles where there is room for one.
-  static std::uint32_t even_cut(std::uint64_t total, std::uint64_t most, std::uint64_t unit) {
+  static std::uint32_t even_split(std::uint64_t total, std::uint64_t most, std::uint64_t unit) {
     if (total <= most) {
       return std::max(total, unit);
     }

@@ -13,7 +13,7 @@ namespace {
 
 constexpr Rank nobody = ~Rank{0};
 
-// Leaves all ranks with the lowest one that has failed.
+// Sets `failed` on all ranks to the lowest rank that has failed.
 Steps find_failed_rank(Channel& channel, bool has_failed, Rank& failed) {
   failed = has_failed ? channel.rank() : nobody;
   co_await agree(channel, failed, [](Rank& mine, Rank theirs) { mine = std::min(mine, theirs); });
@@ -43,8 +43,8 @@ MatmulWindows::MatmulWindows(Team& team, Device& device, std::uint32_t attempt)
 void MatmulWindows::allocate(Device& device) {
   Stager::release_streams(team_.context());
   Gemm::open_library();
-  // A kernel that was loaded on first use could wait for one that is waiting for it.
-  for (const void* kernel : {handover_kernel().function, chunk_sum_kernel().function}) {
+  // Lazy loading of a kernel could wait for a running kernel that is waiting for it.
+  for (const void* kernel : {signal_and_wait_kernel().function, chunk_sum_kernel().function}) {
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, kernel), "loading the matmul's kernels");
   }

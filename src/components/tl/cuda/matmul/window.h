@@ -4,7 +4,7 @@
 
 #include "base/descriptor_socket.h"
 #include "components/cuda/virtual_memory.h"
-#include "components/tl/cuda/device.h"
+#include "components/tl/cuda/runtime/device.h"
 #include "core/team.h"
 
 namespace stretto::gpu {
@@ -16,12 +16,12 @@ inline constexpr BytesSetting matmul_window_setting{
     "on. A result of more than this, as BF16, takes several rounds, which is slower.",
     {.least = 64 * kib, .most = 4096 * mib, .team_wide = true}};
 
-// The memory of a team's fused matmuls. Each rank maps all windows at equal distances, so that one
-// batched GEMM can write to many owners. It outlives every graph.
+// The receive windows of a team's fused matmuls. Each rank maps all windows at a fixed stride, so
+// that one batched GEMM can write to many owners. They outlive every graph.
 class MatmulWindows : NonMovable {
  public:
-  // Blocks until all ranks have made theirs, and fails on all of them or on none. `attempt` tells
-  // it from the team's earlier tries.
+  // Blocks until all ranks have allocated theirs, and fails on all or on none. `attempt` tells it
+  // from the team's earlier attempts.
   MatmulWindows(Team& team, Device& device, std::uint32_t attempt);
 
   std::byte* base() const { return range_->bytes().data(); }

@@ -1,0 +1,205 @@
+// The device communicator, and the layout of the memory through which a team's kernels synchronise.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/types.h"
+#include "ep/host_device.h"
+
+namespace stretto::gpu {
+
+inline constexpr std::uint32_t warp_size = 32;
+inline constexpr std::uint32_t vector_bytes = 16;
+inline constexpr std::uint32_t line_bytes = 128;
+inline constexpr std::uint32_t max_ranks = 64;
+inline constexpr std::uint32_t max_blocks = 256;
+inline constexpr std::uint32_t max_experts = 4096;
+inline constexpr std::uint32_t max_plan_blocks = 32;
+inline constexpr std::uint32_t max_counters = max_experts + max_ranks + 4;
+inline constexpr std::uint32_t max_peer_arg_words = 8;
+inline constexpr std::uint32_t packet_sets = 4;
+inline constexpr std::uint32_t payload_packets = 64 * kib;
+inline constexpr std::uint32_t ring_slots = 32;
+
+// A bit for each rank.
+using RankSet = std::uint64_t;
+
+constexpr RankSet only_rank(Rank rank) { return RankSet{1} << rank; }
+constexpr RankSet all_ranks(Rank ranks) { return ~RankSet{0} >> (max_ranks - ranks); }
+
+// Eight bytes of data with a flag, as in a low-latency protocol. It is written and read in one
+// access, so it needs no fence: the payload is valid once `call` matches.
+struct alignas(16) Packet {
+  std::uint64_t payload;
+  std::uint64_t call;
+};
+
+// How many calls and barriers the team has completed. It is equal on all ranks between calls, lives
+// on the device so that graphs can replay, and is wide enough never to wrap.
+struct alignas(16) Epoch {
+  std::uint64_t calls;
+  std::uint64_t barriers;
+};
+
+// Why a kernel has failed.
+enum class Cause : std::uint8_t {
+  none,
+  timed_out,
+  aborted,
+  mismatch,
+  no_buffer,
+  masked,
+  no_free_ring,
+  earlier_mismatch,
+  exited,
+  still_writing,
+  overflow,
+  bad_index
+};
+
+// How waits and failures identify a rank by its global number, where the communicator covers one
+// node of a team. Ids below `max_ranks` are node-local ranks.
+constexpr Rank global_rank_id(Rank global_rank) { return max_ranks + global_rank; }
+
+// Why a team's kernels have stopped, as one word.
+struct alignas(4) Failure {
+  Cause cause;
+  std::uint8_t reporter;  // The rank whose kernel failed.
+  std::uint8_t culprit;
+  std::uint8_t unused;
+};
+
+// The progress of one direction of a pair's messages.
+struct RingEnd {
+  std::uint64_t chunks;
+  std::uint32_t finished_blocks;
+};
+
+// A rank's flags and counters for the two point-to-point rings between it and one peer.
+struct RingState {
+  Packet filled[ring_slots];          // Local slots: the signature, and the chunk's number plus 1.
+  std::uint64_t emptied[ring_slots];  // The peer's slots.
+  RingEnd ends[2];                    // Sending, receiving.
+};
+
+// Which parts of a rank's arena all peers have mapped, as its host last published.
+struct Advertised {
+  std::uint64_t slabs;  // Those up to this serial number.
+  std::uint64_t has_whole_window;
+};
+
+// The flags and counters at the start of each rank's arena. Peers write here, and only the owner
+// polls. A rank's handshakes are at most three calls ahead of those that another is reading, so
+// packets rotate through four sets.
+struct SignalPad {
+  Epoch epoch;
+  Advertised advertised;
+  std::uint32_t failure;
+  std::uint32_t finished_blocks;
+  std::uint8_t has_failed[max_ranks];              // With masking, failures are posted here.
+  alignas(128) std::uint32_t writers[max_blocks];  // Only a failing peer reads these.
+  alignas(128) Packet handshakes[packet_sets][max_ranks][1 + max_peer_arg_words];
+  Packet present_flags[packet_sets][max_ranks];  // These two are for the membership agreement.
+  Packet missing_sets[packet_sets][max_ranks];
+  std::uint64_t arrivals[max_ranks][max_blocks];  // The latest barrier of each block of a rank.
+  std::uint32_t block_counters[max_plan_blocks][max_counters];
+  RingState rings[max_ranks];
+  alignas(128) Packet payload[2][payload_packets];
+  Packet counts[max_ranks][packet_sets][max_counters / 2];  // Only the team's ranks have one.
+};
+
+// The window follows the signal pad.
+constexpr std::uint32_t window_offset(Rank ranks) {
+  return round_up(offsetof(SignalPad, counts) + ranks * sizeof(SignalPad::counts[0]), 4 * kib);
+}
+
+// Flags that kernels share with the host, in pinned memory. Kernels read them only during a long
+// wait.
+struct HostStatus {
+  std::uint64_t completion_counter;  // The host sees this sooner than it would an event.
+  std::uint32_t abort;
+  std::uint32_t failure;
+  std::uint32_t halted;  // Why a kernel waits for the process to be ended.
+  std::uint8_t exited[global_rank_id(max_ranks)];
+  std::uint8_t awaited[global_rank_id(max_ranks)];
+  std::uint8_t
+      lost[global_rank_id(max_ranks)];  // Set by the host, and by kernels that mask a rank.
+};
+
+// The first word of a rank's handshake.
+struct alignas(8) PeerInfo {
+  std::uint32_t signature;
+  std::uint16_t blocks;      // Zero for a masked rank.
+  std::uint8_t visible;      // Peers can address the buffers in its arguments.
+  std::uint8_t accepts : 4;  // They can store to a collective's destination.
+  std::uint8_t has_whole_window : 4;
+};
+
+// The arguments that a rank sends to its peers at the start of a call. `PeerArgs` has
+// `PeerArgs::pointers` addresses, and then plain values. Peers receive `words`, in which arena
+// offsets replace the addresses.
+template <class PeerArgs>
+struct Handshake {
+  static constexpr std::uint32_t word_count = sizeof(PeerArgs) / sizeof(std::uint64_t);
+  static_assert(sizeof(PeerArgs) % sizeof(std::uint64_t) == 0 && word_count <= max_peer_arg_words);
+
+  PeerArgs args;
+  std::uint64_t words[word_count];
+  std::uint64_t needed_slabs;  // The buffers are visible once this slab is advertised.
+};
+
+// The arguments of a call whose peers need none.
+struct NoPeerArgs {
+  static constexpr std::uint32_t pointers = 0;
+
+  std::uint64_t unused;
+};
+
+// A kernel's view of its team within a node: the ranks' arenas, and the settings of one call. It is
+// passed by value to every kernel that communicates.
+struct DeviceCommunicator {
+  STRETTO_HOST_DEVICE std::byte* arena(Rank owner) const { return arenas + owner * arena_stride; }
+  STRETTO_HOST_DEVICE SignalPad& signal_pad(Rank owner) const {
+    return *reinterpret_cast<SignalPad*>(arena(owner));
+  }
+  // Rounds alternate between the halves of a window.
+  STRETTO_HOST_DEVICE std::byte* window(Rank owner, std::uint64_t round) const {
+    return arena(owner) + window_offset + round % 2 * half_window_bytes;
+  }
+
+  std::byte* arenas;
+  std::uint64_t arena_stride;
+  std::uint32_t window_offset;
+  std::uint32_t half_window_bytes;
+  HostStatus* status;
+  RankSet mapped_ranks;      // Only sends and receives run without all.
+  std::uint64_t timeout_ns;  // For one wait.
+  Rank rank;
+  Rank ranks;
+  std::uint32_t signature;
+  std::uint32_t tile_bytes;
+  bool bulk_copies;
+  bool masks;                 // The call goes on without ranks that are lost or too late.
+  bool halts;                 // The kernel halts if the call fails.
+  bool halts_at_faulty_plan;  // Even with masking.
+  bool writes_to_peers;
+  bool is_written_by_peers;
+};
+
+// A copy kernel has this many warps. Its shared memory holds a tile for each, then their
+// transaction barriers, and then each rank's handshake.
+inline constexpr std::uint32_t copy_warps = 16;
+inline constexpr std::uint32_t copy_threads = copy_warps * warp_size;
+
+constexpr std::uint32_t bytes_after_tiles(Rank ranks) {
+  return sizeof(std::uint64_t) * (copy_warps + ranks * (1 + max_peer_arg_words));
+}
+
+// A __global__ function with one parameter.
+template <class Params>
+struct Kernel {
+  const void* function;
+};
+
+}  // namespace stretto::gpu

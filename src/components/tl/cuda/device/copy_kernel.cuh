@@ -1,0 +1,73 @@
+// The base class of the kernels that move bulk data. It holds the kernel context, the arguments of
+// all ranks, and a tile for each warp.
+#pragma once
+
+#include "components/tl/cuda/device/kernel_context.cuh"
+#include "components/tl/cuda/device/tile.cuh"
+
+namespace stretto::gpu {
+
+template <class PeerArgs>
+class CopyKernel {
+ protected:
+  // `plan_id` is loaded before the tile's fence, behind which it would be a second cache miss.
+  __device__ explicit CopyKernel(const DeviceCommunicator& dev_comm, std::uint32_t plan_id = 0)
+      : dev_comm_(dev_comm),
+        ctx_(dev_comm, reinterpret_cast<PeerInfo*>(after_tiles() + copy_warps)),
+        tile_(shared_memory() + warp_in_block() * dev_comm.tile_bytes,
+              after_tiles() + warp_in_block(), dev_comm.bulk_copies),
+        peer_args_(reinterpret_cast<PeerArgs*>(after_tiles() + copy_warps + dev_comm.ranks)) {
+    ctx_.follow_plan(plan_id);
+  }
+
+  __device__ bool receive_handshakes(const Handshake<PeerArgs>& handshake) {
+    ctx_.receive_handshakes(handshake, peer_args_);
+    return ctx_.sync_ok_and_fence();
+  }
+
+  // Copies one buffer to each lane's `to`, which may be null.
+  __device__ void copy_via_tile(std::byte* to, const std::byte* from, std::uint32_t bytes) {
+#pragma unroll 1
+    for (std::uint32_t at = 0; at < bytes; at += dev_comm_.tile_bytes) {
+      const std::uint32_t part = std::min(dev_comm_.tile_bytes, bytes - at);
+      tile_.fill(from + at, part);
+      tile_.await_loads();
+      tile_.store(to != nullptr ? to + at : nullptr, part);
+    }
+  }
+
+  __device__ void arrive() {
+    Tile::await_stores();
+    ctx_.arrive();
+  }
+
+  __device__ bool barrier() {
+    arrive();
+    return ctx_.await_all();
+  }
+
+  // Ends a call with a barrier, for which only block 0 keeps its SM.
+  __device__ void end_with_barrier() {
+    arrive();
+    if (blockIdx.x == 0 && ctx_.await_all()) {
+      ctx_.end();
+    }
+  }
+
+  const DeviceCommunicator& dev_comm_;
+  KernelContext ctx_;
+  Tile tile_;
+  PeerArgs* peer_args_;
+
+ private:
+  __device__ static std::byte* shared_memory() {
+    extern __shared__ __align__(128) std::byte copy_kernel_memory[];
+    return copy_kernel_memory;
+  }
+
+  __device__ std::uint64_t* after_tiles() const {
+    return reinterpret_cast<std::uint64_t*>(shared_memory() + copy_warps * dev_comm_.tile_bytes);
+  }
+};
+
+}  // namespace stretto::gpu

@@ -1,0 +1,120 @@
+// The dispatch and combine tasks of a team that spans nodes.
+#include "components/tl/cuda/ep/intranode/exchange_tasks.h"
+
+#include "base/hash.h"
+#include "components/tl/cuda/ep/internode/routes.h"
+#include "components/tl/cuda/ep/internode/team.h"
+
+namespace stretto::gpu {
+namespace {
+
+// How many tokens with `rows` rows each fit `room`. It depends only on what ranks agree on.
+std::uint64_t tokens_within(std::uint64_t room, const ChunkFormat& format, std::uint32_t rows,
+                            std::string_view setting, std::uint32_t shares_in_setting) {
+  const std::uint64_t per_token = format.top_k * sizeof(SlotRecord) +
+                                  format.items * sizeof(std::uint32_t) +
+                                  std::uint64_t{rows} * format.row_stride;
+  const std::uint64_t least = ChunkFormat::max_overhead + per_token;
+  require(least <= room, "rows of {} bytes need a {} of at least {} between these nodes",
+          format.row_stride, setting, shares_in_setting * round_up(least, line_bytes));
+  return (room - ChunkFormat::max_overhead) / per_token;
+}
+
+// Extends an intranode task: its kernel runs between the two phases of the internode kernel.
+template <class IntranodeTask, class IntranodeParams>
+class InternodeTask : public IntranodeTask {
+ protected:
+  InternodeTask(Team& team, Call& call, InternodeCommunicator& internode_comm,
+                Kernel<InternodeParams<IntranodeParams>> kernel)
+      : IntranodeTask(team, call, internode_comm.comm()),
+        internode_comm_(internode_comm),
+        kernel_(kernel) {}
+
+  void lay_out(std::uint32_t items, std::uint32_t rows_in_window) {
+    const ep::RowFormat& row = this->details_.format;
+    const ChunkFormat format{this->top_k_, items,
+                             static_cast<std::uint32_t>(round_up(row.bytes, vector_bytes))};
+    const std::uint32_t recv_queues = internode_comm_.relay_map().max_recv_queues;
+    const std::uint64_t window_share_bytes =
+        this->exchange_.dev_comm.half_window_bytes / recv_queues / line_bytes * line_bytes;
+    const std::uint64_t tokens = std::min(
+        tokens_within(internode_comm_.chunk_bytes(), format, 1, "UCC_TL_CUDA_PARCEL_SIZE", 1),
+        tokens_within(window_share_bytes, format, rows_in_window, "UCC_TL_CUDA_WINDOW_SIZE",
+                      2 * recv_queues));
+    internode_ = {.format = format,
+                  .tokens = this->tokens_,
+                  .tokens_per_round = static_cast<std::uint32_t>(tokens),
+                  .payload_bytes = static_cast<std::uint32_t>(row.payload_bytes()),
+                  .window_share_bytes = static_cast<std::uint32_t>(window_share_bytes),
+                  .rows_in_window = rows_in_window};
+  }
+
+ private:
+  void enqueue_exchange(DeviceRoutes& intranode_routes, LaunchShape shape) final {
+    auto& routes = static_cast<InternodeRoutes&>(intranode_routes);
+    IntranodeParams intranode = this->params();
+    // The receive phase synchronises with this node's ranks, which also ends the intranode part.
+    intranode.exchange.sends_only = true;
+
+    const std::uint32_t signature = intranode.exchange.dev_comm.signature;
+    InternodeParams<IntranodeParams> call_params{intranode, internode_};
+    call_params.intranode.exchange.dev_comm.bulk_copies = false;  // Chunks may be behind PCIe.
+    call_params.intranode.exchange.dev_comm.writes_to_peers = false;
+    call_params.internode.queues = internode_comm_.queue_params_for(routes.state(), signature);
+    call_params.internode.routes = routes.all_routes();
+    call_params.internode.token_offsets = routes.token_offsets();
+    call_params.intranode.exchange.dev_comm.signature = hash_of(signature, "send phase");
+    this->launch(kernel_, call_params, shape);
+    this->launch(IntranodeTask::kernel(), intranode, shape);
+
+    call_params.internode.recv_phase = true;
+    call_params.intranode.exchange.dev_comm.signature = hash_of(signature, "receive phase");
+    routes.recv_phase = call_params;
+    if (!this->exchange_.sends_only) {
+      enqueue_receive(routes);
+    }
+  }
+
+  void enqueue_receive(DeviceRoutes& routes) final {
+    this->launch(kernel_,
+                 std::get<InternodeParams<IntranodeParams>>(
+                     static_cast<InternodeRoutes&>(routes).recv_phase),
+                 this->comm().copy_kernel_shape(routes.blocks()));
+  }
+
+  InternodeCommunicator& internode_comm_;
+  Kernel<InternodeParams<IntranodeParams>> kernel_;
+  InternodeExchangeParams internode_{};
+};
+
+// An internode dispatch. A token's items are its index and its scales.
+class InternodeDispatchTask final : public InternodeTask<DispatchTask, DispatchParams> {
+ public:
+  InternodeDispatchTask(Team& team, Call& call, InternodeCommunicator& internode_comm)
+      : InternodeTask(team, call, internode_comm, internode_dispatch_kernel()) {
+    lay_out(1 + details_.format.scale_items, 1);
+  }
+};
+
+// An internode combine. A token has the same rows and items in the window as within a node.
+class InternodeCombineTask final : public InternodeTask<CombineTask, CombineParams> {
+ public:
+  InternodeCombineTask(Team& team, Call& call, InternodeCommunicator& internode_comm)
+      : InternodeTask(team, call, internode_comm, internode_combine_kernel()) {
+    lay_out(exchange_.window.items_per_token, exchange_.window.rows_per_token);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_internode_dispatch(Team& team, Call& call,
+                                              InternodeCommunicator& internode_comm) {
+  return std::make_unique<InternodeDispatchTask>(team, call, internode_comm);
+}
+
+std::unique_ptr<Task> make_internode_combine(Team& team, Call& call,
+                                             InternodeCommunicator& internode_comm) {
+  return std::make_unique<InternodeCombineTask>(team, call, internode_comm);
+}
+
+}  // namespace stretto::gpu

@@ -1,0 +1,92 @@
+// The count and plan tasks of a team that spans nodes. The node layout kernel follows each.
+#include "components/tl/cuda/ep/intranode/plan_tasks.h"
+
+#include "components/tl/cuda/ep/internode/relay_map_builder.h"
+#include "components/tl/cuda/ep/internode/routes.h"
+#include "components/tl/cuda/ep/internode/team.h"
+
+namespace stretto::gpu {
+namespace {
+
+// The node layout kernel writes `tokens_per_node`, so the kernel before it must not.
+NodeLayoutParams node_layout_of(const RelayMap& relay_map, const PartitionedRouting& routing,
+                                stretto_ep_send_counts_t& counts) {
+  return {.relay_map = relay_map,
+          .routing = routing,
+          .experts_per_rank = routing.experts_per_rank,
+          .tokens_per_node = std::exchange(counts.tokens_per_node, nullptr)};
+}
+
+// A count that also counts the tokens for each node.
+class InternodeCountTask final : public CountTask {
+ public:
+  InternodeCountTask(Team& team, Call& call, Device& device)
+      : CountTask(team, call, device),
+        relay_map_(RelayMapBuilder(team.nodes(), team.size()).build_for(team.rank())) {}
+
+ private:
+  void enqueue_count(const CountParams& given, const LaunchShape& shape) override {
+    CountParams params = given;
+    const NodeLayoutParams node_layout =
+        node_layout_of(relay_map_, params.routing, params.send_counts);
+    launch(count_kernel(), params, shape);
+    if (node_layout.tokens_per_node != nullptr) {
+      launch(node_layout_kernel(), node_layout, {1, node_layout_threads});
+    }
+  }
+
+  RelayMap relay_map_;
+};
+
+// A plan whose counts are exchanged between nodes.
+class InternodePlanTask final : public PlanTask {
+ public:
+  InternodePlanTask(Team& team, Call& call, InternodeCommunicator& internode_comm, bool low_latency)
+      : PlanTask(team, call, internode_comm.comm(), low_latency,
+                 std::make_unique<InternodeRoutes>(
+                     internode_comm, checked_handle(call, internode_comm.comm().device()))),
+        internode_comm_(internode_comm) {
+    if (handle_.masks) {
+      fail(UCC_ERR_NOT_SUPPORTED, "masking is enabled, but GPU memory has it only within a node");
+    }
+    const std::uint64_t needed =
+        std::uint64_t{2} * (1 + internode_comm.relay_map().max_recv_queues) *
+        counts_chunk_bytes({handle_.plan.routing.num_experts, team.size()});
+    require(needed <= std::uint64_t{2} * comm().dev_comm_for(call).half_window_bytes,
+            "{} experts need a UCC_TL_CUDA_WINDOW_SIZE of at least {}",
+            handle_.plan.routing.num_experts, round_up(needed, 2 * line_bytes));
+  }
+
+ private:
+  void enqueue_plan(const PlanParams& intranode, LaunchShape shape) override {
+    const auto& routes = static_cast<const InternodeRoutes&>(*handle_.routes);
+    const RelayMap& relay_map = internode_comm_.relay_map();
+    InternodePlanParams params{
+        intranode, internode_comm_.queue_params_for(routes.state(), intranode.dev_comm.signature)};
+    params.plan.table.routes = routes.all_routes();
+    NodeLayoutParams node_layout =
+        node_layout_of(relay_map, intranode.routing, params.plan.plan.send_counts);
+    node_layout.routes = routes.all_routes();
+    node_layout.intranode_routes = intranode.table.routes;
+    node_layout.token_offsets = routes.token_offsets();
+    node_layout.state = routes.state();
+    launch(internode_plan_kernel(intranode.table.by_rank), params, shape);
+    launch(node_layout_kernel(), node_layout,
+           {std::min(relay_map.nodes, routes.blocks()), node_layout_threads});
+  }
+
+  InternodeCommunicator& internode_comm_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_internode_count(Team& team, Call& call, Device& device) {
+  return std::make_unique<InternodeCountTask>(team, call, device);
+}
+
+std::unique_ptr<Task> make_internode_plan(Team& team, Call& call,
+                                          InternodeCommunicator& internode_comm, bool low_latency) {
+  return std::make_unique<InternodePlanTask>(team, call, internode_comm, low_latency);
+}
+
+}  // namespace stretto::gpu

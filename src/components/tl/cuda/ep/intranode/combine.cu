@@ -1,0 +1,137 @@
+// Intranode combine, in rounds (only one if no row can go through the window):
+//   request  Each source rank writes the routes of the round's tokens to its window.
+//   presum   After a barrier, each rank sums its indirect rows of a token into that window.
+//   gather   After another, the source rank loads one row for each rank of a token, directly or
+//            from the window, and adds them in rank order.
+// Requests run one round ahead, so that a round costs one barrier.
+#include "components/tl/cuda/ep/combine_params.h"
+#include "components/tl/cuda/ep/intranode/exchange.cuh"
+#include "components/tl/cuda/ep/row_sum.cuh"
+
+namespace stretto::gpu {
+namespace {
+
+// How many of the token's ranks are below this slot's. Masked ranks have a row in the window too,
+// since ranks may learn of a mask at different barriers.
+__device__ std::uint32_t index_among_ranks(const Slot& slot, bool with_masked = true) {
+  return index_among(slot.rank, with_masked ? slot.rank != max_ranks : slot.live);
+}
+
+// One block's part of an intranode combine.
+class Combine : Exchange<CombinePeerArgs> {
+ public:
+  __device__ explicit Combine(const CombineParams& params)
+      : Exchange(params.exchange, /*sums_rows=*/true), params_(params) {}
+
+  __device__ void run() {
+    send_handshake(params_.handshake);
+    if (!begin(params_.handshake)) {
+      return;
+    }
+    if (uses_window_) {
+      request(0);
+      if (!barrier()) {
+        return;
+      }
+    }
+    for (std::uint32_t round = 0; round < rounds_; ++round) {
+      if (uses_window_) {
+        request(round + 1);
+        presum(round);
+        if (!barrier()) {
+          return;
+        }
+      }
+      for_own_pieces(round, [&](Piece piece) { gather(round, piece); });
+    }
+    finish();
+    // A rank that has failed may have reused its rows while this one was loading them.
+    if (blockIdx.x == 0 && threadIdx.x == 0 && !has_no_failure(dev_comm_)) {
+      fail_call(dev_comm_, Cause::aborted, dev_comm_.rank);
+    }
+  }
+
+ private:
+  __device__ void request(std::uint32_t round) const {
+    SlotRecord* records = window_token(dev_comm_.rank, round, 0).records;
+    const std::uint32_t slots = tokens_in(round, dev_comm_.rank) * table_.top_k;
+    for (auto i = warp_in_grid() * warp_size + lane(); i < slots;
+         i += warps_in_grid() * warp_size) {
+      records[i] = record_of(first_token(round) * table_.top_k + i);
+    }
+  }
+
+  __device__ void presum(std::uint32_t round) {
+    for_window_tokens(round, [&](const BufferedToken& entry, const Slot& slot, bool here,
+                                 Rank /*home*/, std::uint32_t /*token*/) {
+      const bool adds = here && slot.owns_row;
+      const LaneMask adders = lanes_where(adds);
+      const Term term{adds ? expert_row(slot) : nullptr, slot.weight, count_before(adders)};
+      std::byte* sum = entry.row(from_lane(first_of(adders), index_among_ranks(slot)));
+      if (table_.by_rank) {
+        copy_via_tile(lane() == 0 ? sum : nullptr, from_lane(first_of(adders), term.row),
+                      params_.row_bytes);
+      } else {
+        add_rows(term, {}, /*round_each=*/false, sum, 0, params_.row_bytes);
+      }
+      if (params_.returns_weights && here) {
+        entry.items[lane()] = __float_as_uint(row_weight(slot));
+      }
+    });
+  }
+
+  __device__ void gather(std::uint32_t round, Piece piece) {
+    const std::uint32_t token = first_token(round) + piece.row;
+    const std::uint64_t token_offset = std::uint64_t{token} * params_.row_bytes;
+    const Slot slot = classify(own_record(token), dev_comm_.rank);
+    const BufferedToken sums = window_token(dev_comm_.rank, round, piece.row);
+    const std::uint32_t position = index_among_ranks(slot);
+    const std::uint32_t turn = dev_comm_.masks ? index_among_ranks(slot, false) : position;
+    Term term;
+    if (slot.leads) {
+      term = {slot.direct ? expert_row(slot) : sums.row(position), slot.direct ? slot.weight : 1,
+              params_.bias_count + turn};
+    }
+    Term bias;
+    if (lane() < params_.bias_count) {
+      bias = {params_.biases[lane()] + token_offset, 1, lane()};
+    }
+    add_rows(term, bias, /*round_each=*/exchange_.topk_weights != nullptr,
+             params_.out + token_offset, piece.offset, piece.offset + piece.bytes);
+    count_remote_bytes(slot, term.row != nullptr, piece.bytes);
+    if (params_.returns_weights && piece.offset == 0 && has_slot()) {
+      float weight = 0;
+      if (slot.live) {
+        weight = slot.direct ? row_weight(slot) : __uint_as_float(sums.items[lane()]);
+      }
+      params_.out_weights[token * table_.top_k + lane()] = weight;
+    }
+  }
+
+  __device__ const std::byte* expert_row(const Slot& slot) const {
+    return peer_args_[slot.rank].rows + std::uint64_t{slot.row} * params_.row_bytes;
+  }
+
+  __device__ float row_weight(const Slot& slot) const {
+    const std::uint64_t row = slot.row;
+    return peer_args_[slot.rank].weights[table_.by_rank ? row * table_.top_k + lane() : row];
+  }
+
+  __device__ void add_rows(const Term& term, const Term& bias, bool round_each, std::byte* to,
+                           std::uint32_t first, std::uint32_t end) {
+    gpu::add_rows(params_, tile_, term, bias, round_each, to, first, end);
+  }
+
+  const CombineParams& params_;
+};
+
+__global__ __launch_bounds__(copy_threads,
+                             1) void combine(const __grid_constant__ CombineParams params) {
+  Combine(params).run();
+}
+
+}  // namespace
+
+Kernel<CombineParams> combine_kernel() { return {reinterpret_cast<const void*>(combine)}; }
+
+}  // namespace stretto::gpu

@@ -1,0 +1,191 @@
+// Intranode dispatch, in rounds (only one if no row can go through the window):
+//   scatter  A warp loads a piece of a token once, casts it if asked, and stores it to each direct
+//            row. If the token has indirect rows too, one more store goes to this rank's window.
+//   fetch    After a barrier, each rank loads its tokens from the peers' windows, and stores each
+//            to all of its rows here.
+#include <utility>
+
+#include "components/tl/cuda/ep/intranode/exchange.cuh"
+#include "components/tl/cuda/ep/row_target.cuh"
+
+namespace stretto::gpu {
+namespace {
+
+__device__ __noinline__ void zero_row(const DispatchPeerArgs& args, const ep::RowFormat& format,
+                                      std::uint64_t row) {
+  std::byte* data = args.rows + row * format.bytes;
+  const std::uint32_t vectors = is_aligned(data, vector_bytes) ? format.bytes / vector_bytes : 0;
+  for (std::uint32_t at = lane(); at < vectors; at += warp_size) {
+    reinterpret_cast<uint4*>(data)[at] = {};
+  }
+  for (std::uint32_t at = vectors * vector_bytes + lane(); at < format.bytes; at += warp_size) {
+    data[at] = {};
+  }
+  for (std::uint32_t column = lane(); column < format.scale_items; column += warp_size) {
+    args.scales[row * args.scale_row_stride + column * args.scale_column_stride] = 0;
+  }
+  if (lane() == 0) {
+    write_source(args, row, -1, -1);
+    if (args.weights != nullptr) {
+      args.weights[row] = 0;
+    }
+  }
+}
+
+// One block's part of an intranode dispatch.
+class Dispatch : Exchange<DispatchPeerArgs> {
+ public:
+  __device__ explicit Dispatch(const DispatchParams& params)
+      : Exchange(params.exchange, /*sums_rows=*/false), params_(params), format_(params.format) {}
+
+  __device__ void run() {
+    move_rows();
+    ctx_.end_writing();
+  }
+
+ private:
+  __device__ void move_rows() {
+    if (!start()) {
+      tile_.await_loads();  // Shared memory must outlast the loads.
+      return;
+    }
+    for (std::uint32_t round = 0; round < rounds_; ++round) {
+      for_own_pieces(round, [&](Piece piece) { scatter(round, piece); });
+      if (uses_window_) {
+        if (!barrier()) {
+          return;
+        }
+        fetch(round);
+      }
+    }
+    table_.by_rank ? mark_unused_rows() : zero_padding();
+    finish();
+  }
+
+  __device__ bool casts() const { return params_.cast != STRETTO_EP_CAST_NONE; }
+
+  // A warp loads its first piece during the handshake, if that piece comes first with or without
+  // rounds. All of that may overlap the plan, whose routes are needed only afterwards.
+  __device__ bool start() {
+    send_handshake(params_.handshake);
+    const Piece piece = exchange_.split.piece(warp_in_grid());
+    loaded_ahead_ = piece.row < std::min(params_.handshake.args.tokens, exchange_.window.tokens);
+    if (loaded_ahead_) {
+      prefetch_extras(piece.row);
+      load(piece.row, piece);
+    }
+    ctx_.begin_writing();
+    if (!begin(params_.handshake)) {
+      return false;
+    }
+    ctx_.await_earlier_call();
+    if (loaded_ahead_) {
+      record_ = own_record(piece.row);
+    }
+    return ctx_.sync_ok_and_fence();
+  }
+
+  __device__ void load(std::uint32_t token, Piece piece) {
+    tile_.fill(params_.x + token * format_.source_bytes + piece.offset, piece.bytes);
+  }
+
+  __device__ void prefetch_extras(std::uint32_t token) const {
+    if (has_slot() && exchange_.topk_weights != nullptr) {
+      ptx::prefetch(&exchange_.topk_weights[token * table_.top_k + lane()]);
+    }
+    if (!casts() && 2 * lane() < format_.scale_items) {
+      ptx::prefetch(&ep::scale_at(params_.scales, token, 2 * lane()));
+    }
+  }
+
+  __device__ void scatter(std::uint32_t round, Piece piece) {
+    const std::uint32_t token = first_token(round) + piece.row;
+    const bool is_first = piece.offset == 0;
+    if (!std::exchange(loaded_ahead_, false)) {
+      load(token, piece);
+      record_ = own_record(token);
+    }
+
+    const Slot slot = classify(record_, dev_comm_.rank);
+    const BufferedToken copy = window_token(dev_comm_.rank, round, piece.row);
+    RowTarget target = target_of(slot, slot.direct);
+    const bool stores_or_is_fetched = target.row != nullptr || (slot.leads && !slot.direct);
+    if (first_of(lanes_where(slot.live && !slot.direct)) == lane()) {
+      target = {copy.row(0), copy.items, 1};
+    }
+
+    tile_.await_loads();
+    const ScaleRun scales = finish_piece(params_, tile_, token, piece);
+    tile_.store(target.at(piece.offset), piece.bytes);
+    write_scales(target, scales);
+    count_remote_bytes(slot, stores_or_is_fetched,
+                       piece.bytes + scales.count * sizeof(ep::ScaleItem));
+    if (is_first) {
+      write_metadata(slot, slot.direct, dev_comm_.rank, token);
+      if (uses_window_ && has_slot()) {
+        copy.records[lane()] = slot;
+      }
+    }
+  }
+
+  __device__ void fetch(std::uint32_t round) {
+    for_window_tokens(round, [&](const BufferedToken& entry, const Slot& slot, bool here,
+                                 Rank source_rank, std::uint32_t token) {
+      const RowTarget target = target_of(slot, here);
+      copy_via_tile(target.row, entry.row(0), format_.bytes);
+      write_scales(target, {entry.items, 1, 0, format_.scale_items});
+      write_metadata(slot, here, source_rank, token);
+    });
+  }
+
+  __device__ RowTarget target_of(const Slot& slot, bool delivered) const {
+    return delivered && slot.owns_row ? target_in(peer_args_[slot.rank], slot.row, format_)
+                                      : RowTarget{};
+  }
+
+  __device__ void write_metadata(const Slot& slot, bool delivered, Rank source_rank,
+                                 std::uint32_t token) const {
+    gpu::write_metadata(table_, slot, delivered, params_.sources[source_rank], token,
+                        [&](Rank rank) -> const DispatchPeerArgs& { return peer_args_[rank]; });
+  }
+
+  __device__ void mark_unused_rows() const {
+    const DispatchPeerArgs& args = params_.handshake.args;
+    if (args.experts == nullptr) {
+      return;
+    }
+    const Gap unused = table_.gaps[0];
+    const std::uint64_t top_k = table_.top_k;
+    for (std::uint64_t at = unused.first * top_k + warp_in_grid() * warp_size + lane();
+         at < unused.end * top_k; at += warps_in_grid() * warp_size) {
+      write_expert(args, at, ep::no_expert);
+    }
+  }
+
+  __device__ void zero_padding() const {
+    const std::uint32_t longest = params_.longest_padding;
+    for (auto i = warp_in_grid(); i < table_.experts_per_rank * longest; i += warps_in_grid()) {
+      const Gap gap = table_.gaps[i / longest];
+      const std::uint32_t row = gap.first + i % longest;
+      if (row < gap.end) {
+        zero_row(params_.handshake.args, format_, row);
+      }
+    }
+  }
+
+  const DispatchParams& params_;
+  const ep::RowFormat& format_;
+  SlotRecord record_{};  // This lane's slot of the token in the tile.
+  bool loaded_ahead_ = false;
+};
+
+__global__ __launch_bounds__(copy_threads,
+                             1) void dispatch(const __grid_constant__ DispatchParams params) {
+  Dispatch(params).run();
+}
+
+}  // namespace
+
+Kernel<DispatchParams> dispatch_kernel() { return {reinterpret_cast<const void*>(dispatch)}; }
+
+}  // namespace stretto::gpu

@@ -1,0 +1,173 @@
+// What intranode dispatch and combine share. A warp handles one token at a time, with a lane for
+// each top-k slot.
+//
+// A token's row on another rank is direct if it is the token's only row there and that rank's
+// buffers are mapped. The source rank then writes or reads it in place. Every other row is
+// indirect: it goes through the source rank's window, from which the expert's rank fetches it, or
+// to which it writes its sum. Either way a token moves to a rank once. Rows on the source rank
+// itself are direct, unless several must be summed. A call that may use the window runs in rounds
+// of as many tokens as half a window holds.
+#pragma once
+
+#include "components/tl/cuda/device/copy_kernel.cuh"
+#include "components/tl/cuda/ep/slot.cuh"
+#include "ep/routing.h"
+
+namespace stretto::gpu {
+
+// The base class of the intranode dispatch and combine kernels.
+template <class PeerArgs>
+class Exchange : protected CopyKernel<PeerArgs> {
+ protected:
+  using CopyKernel<PeerArgs>::dev_comm_;
+  using CopyKernel<PeerArgs>::peer_args_;
+  using CopyKernel<PeerArgs>::ctx_;
+
+  __device__ Exchange(const ExchangeParams& params, bool sums_rows)
+      : CopyKernel<PeerArgs>(params.dev_comm, as_volatile(*params.table.plan_id)),
+        exchange_(params),
+        table_(params.table),
+        buffers_own_rows_(sums_rows && !table_.by_rank) {}
+
+  __device__ void send_handshake(const Handshake<PeerArgs>& handshake) {
+    if (exchange_.lacks_buffers && *table_.rows != 0) [[unlikely]] {
+      ctx_.fail(Cause::no_buffer, dev_comm_.rank);
+    }
+    ctx_.send_handshake(handshake);
+  }
+
+  // Receives the handshakes, and computes the number of rounds.
+  __device__ bool begin(const Handshake<PeerArgs>& handshake) {
+    if (!this->receive_handshakes(handshake)) {
+      return false;
+    }
+    uses_window_ = !table_.by_rank || !ctx_.all_visible();
+    if (uses_window_) {
+      std::uint32_t max_tokens = 1;
+#pragma unroll 1
+      for (Rank peer = lane(); peer < dev_comm_.ranks; peer += warp_size) {
+        max_tokens = std::max(max_tokens, peer_args_[peer].tokens);
+      }
+      rounds_ = pieces_in(__reduce_max_sync(all_lanes, max_tokens), exchange_.window.tokens);
+    }
+    return true;
+  }
+
+  // Ends the call with a barrier. A SEND only arrives at it, and its RECEIVE waits.
+  __device__ void finish() {
+    if (lane() == 0) {
+      table_.remote_bytes[warp_in_grid()] = remote_bytes_;
+    }
+    if (!exchange_.sends_only) {
+      this->end_with_barrier();
+      return;
+    }
+    this->arrive();
+    if (blockIdx.x == 0 && ctx_.await_own_blocks()) {
+      if (threadIdx.x < dev_comm_.ranks) {
+        table_.pending_call->blocks[threadIdx.x] = ctx_.peer_info(threadIdx.x).blocks;
+        table_.pending_call->barrier = ctx_.barriers();
+      }
+      ctx_.end();
+    }
+  }
+
+  __device__ std::uint32_t first_token(std::uint32_t round) const {
+    return round * exchange_.window.tokens;
+  }
+
+  __device__ std::uint32_t tokens_in(std::uint32_t round, Rank source_rank) const {
+    const std::uint32_t tokens = peer_args_[source_rank].tokens;
+    return uses_window_
+               ? std::min(tokens - std::min(tokens, first_token(round)), exchange_.window.tokens)
+               : tokens;
+  }
+
+  template <class Visit>
+  __device__ void for_own_pieces(std::uint32_t round, Visit visit) const {
+    const std::uint32_t pieces = tokens_in(round, dev_comm_.rank) * exchange_.split.pieces_per_row;
+    for (std::uint32_t piece = warp_in_grid(); piece < pieces; piece += warps_in_grid()) {
+      visit(exchange_.split.piece(piece));
+    }
+  }
+
+  __device__ BufferedToken window_token(Rank source_rank, std::uint32_t round,
+                                        std::uint64_t index) const {
+    const WindowLayout& layout = exchange_.window;
+    std::byte* half = dev_comm_.window(source_rank, round);
+    return {half + index * layout.rows_per_token * layout.row_stride, layout.row_stride,
+            reinterpret_cast<SlotRecord*>(half + layout.records_offset) + index * table_.top_k,
+            reinterpret_cast<std::uint32_t*>(half + layout.items_offset) +
+                index * layout.items_per_token};
+  }
+
+  __device__ bool has_slot() const { return lane() < table_.top_k; }
+
+  // `slot` counts across this rank's tokens.
+  __device__ SlotRecord record_of(std::uint32_t slot) const {
+    const Route route = table_.routes[slot];
+    return {route.expert, route.row,
+            exchange_.topk_weights != nullptr ? exchange_.topk_weights[slot] : 1.0F};
+  }
+
+  __device__ SlotRecord own_record(std::uint32_t token) const {
+    return has_slot() ? record_of(token * table_.top_k + lane()) : empty();
+  }
+
+  __device__ Slot classify(SlotRecord record, Rank source_rank) const {
+    const bool routed = record.expert != ep::no_expert;
+    const Rank rank =
+        routed ? static_cast<std::uint32_t>(record.expert) / table_.experts_per_rank : max_ranks;
+    const bool live = routed && !ctx_.is_masked(rank);
+    const LaneMask siblings = lanes_sharing(rank);
+    const bool leads = live && first_of(siblings) == lane();
+    const bool one_row = table_.by_rank || __popc(siblings) == 1;
+    const bool direct = rank == source_rank ? one_row || !buffers_own_rows_
+                                            : live && one_row && ctx_.peer_info(rank).visible != 0;
+    return {record, rank, live, leads, table_.by_rank ? leads : live, direct};
+  }
+
+  // Visits each token of the round, from any source rank, that has indirect rows on this rank.
+  template <class Visit>
+  __device__ void for_window_tokens(std::uint32_t round, Visit visit) const {
+    if (table_.by_rank && ctx_.peer_info(dev_comm_.rank).visible != 0) {
+      return;
+    }
+    std::uint32_t skipped = 0;
+    for (Rank turn = 0; turn < dev_comm_.ranks; ++turn) {
+      // Ranks start at different sources, and each source's tokens continue at the next idle warp.
+      const Rank source_rank = (dev_comm_.rank + 1 + turn) % dev_comm_.ranks;
+      const bool all_direct = source_rank == dev_comm_.rank && !buffers_own_rows_;
+      const std::uint32_t tokens =
+          all_direct || ctx_.is_masked(source_rank) ? 0 : tokens_in(round, source_rank);
+      std::uint32_t index = (warp_in_grid() + warps_in_grid() - skipped) % warps_in_grid();
+      for (; index < tokens; index += warps_in_grid()) {
+        const BufferedToken entry = window_token(source_rank, round, index);
+        const Slot slot = classify(has_slot() ? entry.records[lane()] : empty(), source_rank);
+        const bool here = slot.rank == dev_comm_.rank && !slot.direct;
+        if (lanes_where(here) != 0) {
+          visit(entry, slot, here, source_rank, first_token(round) + index);
+        }
+      }
+      skipped = (skipped + tokens) % warps_in_grid();
+    }
+  }
+
+  // Counts `bytes` for each lane that copies them to or from another rank.
+  __device__ void count_remote_bytes(const Slot& slot, bool copies, std::uint64_t bytes) {
+    remote_bytes_ += bytes * __popc(lanes_where(copies && slot.rank != dev_comm_.rank));
+  }
+
+  const ExchangeParams& exchange_;
+  const RouteTable& table_;
+  bool uses_window_ = false;
+  std::uint32_t rounds_ = 1;
+
+ private:
+  __device__ static SlotRecord empty() { return {ep::no_expert, 0, 0}; }
+
+  bool buffers_own_rows_;
+  std::uint64_t remote_bytes_ = 0;
+};
+
+}  // namespace stretto::gpu

@@ -1,0 +1,137 @@
+#include "components/tl/cuda/ep/intranode/plan_tasks.h"
+
+#include <algorithm>
+
+#include "ep/routing.h"
+
+namespace stretto::gpu {
+namespace {
+
+void check_routing(const stretto_ep_routing_t& routing, const stretto_ep_send_counts_t& counts,
+                   const Device& device) {
+  require(routing.num_experts <= max_experts, "num_experts is {}, but at most {} fit on a GPU",
+          routing.num_experts, max_experts);
+  if (routing.num_tokens != 0) {
+    device.require_reachable(routing.topk_idx, "topk_idx");
+    device.require_reachable(counts.token_in_rank, "token_in_rank");
+  }
+  device.require_reachable(counts.tokens_per_rank, "tokens_per_rank");
+  device.require_reachable(counts.tokens_per_node, "tokens_per_node");
+  device.require_reachable(counts.tokens_per_expert, "tokens_per_expert");
+}
+
+void check_plan(const stretto_ep_plan_args_t& plan, const Device& device, Rank ranks) {
+  const stretto_ep_routing_t& routing = plan.routing;
+  check_routing(routing, plan.send_counts, device);
+  device.require_reachable(plan.tokens_per_source, "tokens_per_source");
+  device.require_reachable(plan.rows_per_expert, "rows_per_expert");
+  device.require_reachable(plan.expert_offsets, "expert_offsets");
+  device.require_reachable(plan.expert_load, "expert_load");
+  const std::uint64_t max_slots = ep::most_rows / ranks;
+  require(routing.num_tokens * routing.top_k <= max_slots,
+          "num_tokens * top_k is {}, but a GPU team of {} ranks takes at most {}",
+          routing.num_tokens * routing.top_k, ranks, max_slots);
+}
+
+}  // namespace
+
+CountTask::CountTask(Team& team, Call& call, Device& device) : KernelTask(team, call, device) {
+  check_routing(args_.routing, args_.send_counts, device);
+}
+
+void CountTask::enqueue() {
+  // A graph may outlive this task, so it gets no report.
+  const CountParams params{{args_.routing, team().size(), plan_warps},
+                           args_.send_counts,
+                           is_captured() ? nullptr : report()};
+  const std::uint32_t counter_bytes = params.routing.index.size() * sizeof(std::uint32_t);
+  enqueue_count(params, {1, plan_threads, counter_bytes});
+}
+
+void CountTask::enqueue_count(const CountParams& params, const LaunchShape& shape) {
+  launch(count_kernel(), params, shape);
+}
+
+void CountTask::check_report() const {
+  if (const auto plan_error = index_error(*report(), args_.routing)) {
+    throw RequestError(*plan_error);
+  }
+}
+
+const ep::Handle& checked_handle(const Call& call, const Device& device) {
+  const ep::Handle& handle = ep::details_of<ep::HandleCall>(call).handle;
+  check_plan(handle.plan, device, handle.team.size());
+  return handle;
+}
+
+PlanTask::PlanTask(Team& team, Call& call, GpuCommunicator& comm, bool low_latency,
+                   std::unique_ptr<DeviceRoutes> routes)
+    : KernelTask(team, call, comm),
+      unposted_(std::move(routes)),
+      routes_(*unposted_),
+      low_latency_(low_latency) {}
+
+void PlanTask::enqueue() {
+  routes_.require_pending(std::nullopt);
+  if (handle_.plan.capacity == 0 && is_captured()) {
+    throw RunRefused(UCC_ERR_INVALID_PARAM,
+                     "a captured plan needs a capacity, since a replay may bring more rows");
+  }
+  if (unposted_) {
+    handle_.routes = std::move(unposted_);
+  }
+  keep_for_graph(routes_.memory());
+
+  const RouteTable& table = routes_.table();
+  const CounterLayout index{handle_.plan.routing.num_experts, team().size()};
+  const std::uint32_t counters = index.size();
+  const std::uint32_t buckets = table.by_rank ? index.ranks : index.experts;
+  const std::uint32_t sent = counts_sent(index, table.experts_per_rank, table.by_rank);
+  std::uint32_t warps = plan_warps;
+  while (plan_static_shared_bytes + plan_shared_bytes(counters, buckets, warps) >
+         device().shared_bytes()) {
+    --warps;
+  }
+  PlanParams params{.dev_comm = comm().dev_comm_for(call()),
+                    .handshake = comm().slabs().make_handshake(PlanPeerArgs{handle_.plan.capacity}),
+                    .table = table,
+                    .routing = {handle_.plan.routing, team().size(), blocks() * warps},
+                    .plan = handle_.plan,
+                    .report = routes_.report(),
+                    .sorting_warps = warps,
+                    .copy_warps_in_grid = routes_.blocks() * copy_warps,
+                    .packets_per_peer = Divisor(pieces_in(sent, 2))};
+  params.dev_comm.masks = handle_.masks;
+  enqueue_plan(params, {blocks(), plan_threads, plan_shared_bytes(counters, buckets, warps)});
+}
+
+void PlanTask::enqueue_plan(const PlanParams& params, LaunchShape shape) {
+  shape.allows_overlap = shape.blocks == 1;
+  launch(plan_kernel(params.table.by_rank, shape.blocks == 1), params, shape);
+}
+
+// A single block needs no grid barrier, and leaves the other SMs to a dispatch that follows.
+std::uint32_t PlanTask::blocks() const {
+  const stretto_ep_routing_t& routing = handle_.plan.routing;
+  const std::uint64_t filled = routing.num_tokens * routing.top_k / plan_threads;
+  return low_latency_
+             ? 1
+             : std::clamp<std::uint64_t>(filled, 1, std::min(routes_.blocks(), max_plan_blocks));
+}
+
+void PlanTask::check_report() const {
+  if (const auto plan_error = routes_.plan_error()) {
+    throw RequestError(*plan_error);
+  }
+}
+
+std::unique_ptr<Task> make_count(Team& team, Call& call, Device& device) {
+  return std::make_unique<CountTask>(team, call, device);
+}
+
+std::unique_ptr<Task> make_plan(Team& team, Call& call, GpuCommunicator& comm, bool low_latency) {
+  auto routes = std::make_unique<DeviceRoutes>(comm, checked_handle(call, comm.device()));
+  return std::make_unique<PlanTask>(team, call, comm, low_latency, std::move(routes));
+}
+
+}  // namespace stretto::gpu

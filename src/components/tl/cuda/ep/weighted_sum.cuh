@@ -1,0 +1,129 @@
+// Weighted sums of rows that lie side by side in a warp's tile, in float32 and in a fixed order.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <bit>
+
+#include "components/tl/cuda/device/tile.cuh"
+#include "components/tl/cuda/ep/combine_params.h"
+
+namespace stretto::gpu {
+
+// Each codec turns 32 bits into `width` floats, and back with rounding to nearest.
+struct Bfloat16 {
+  static constexpr std::uint32_t width = 2;
+
+  __device__ static void unpack(std::uint32_t word, float* values) {
+    values[0] = __uint_as_float(word << 16);
+    values[1] = __uint_as_float(word & 0xffff0000);
+  }
+  __device__ static std::uint32_t pack(const float* values) {
+    const __nv_bfloat162_raw pair = __floats2bfloat162_rn(values[0], values[1]);
+    return pair.x | std::uint32_t{pair.y} << 16;
+  }
+};
+
+struct Float16 {
+  static constexpr std::uint32_t width = 2;
+
+  __device__ static void unpack(std::uint32_t word, float* values) {
+    values[0] = __half2float(__ushort_as_half(word & 0xffff));
+    values[1] = __half2float(__ushort_as_half(word >> 16));
+  }
+  __device__ static std::uint32_t pack(const float* values) {
+    const __half2_raw pair = __floats2half2_rn(values[0], values[1]);
+    return pair.x | std::uint32_t{pair.y} << 16;
+  }
+};
+
+struct Float32 {
+  static constexpr std::uint32_t width = 1;
+
+  __device__ static void unpack(std::uint32_t word, float* values) {
+    values[0] = __uint_as_float(word);
+  }
+  __device__ static std::uint32_t pack(const float* values) { return __float_as_uint(values[0]); }
+};
+
+// The rows of one sum, and their weights.
+struct WeightedRows {
+  const std::byte* first;
+  const float* weights;
+  std::uint32_t stride;
+  std::uint32_t count;
+  bool round_each;  // As the expert's rank would have, had it applied the weight.
+};
+
+template <class Codec>
+__device__ uint4 sum_vector(const WeightedRows& terms, std::uint32_t offset) {
+  constexpr std::uint32_t words = vector_bytes / sizeof(std::uint32_t);
+  float sums[words][Codec::width] = {};
+#pragma unroll 1
+  for (std::uint32_t term = 0; term < terms.count; ++term) {
+    const uint4 vector =
+        *reinterpret_cast<const uint4*>(terms.first + term * terms.stride + offset);
+    const std::uint32_t packed[words] = {vector.x, vector.y, vector.z, vector.w};
+    float weight = terms.weights[term];
+    float values[words][Codec::width];
+#pragma unroll
+    for (std::uint32_t word = 0; word < words; ++word) {
+      Codec::unpack(packed[word], values[word]);
+    }
+    if (terms.round_each) {
+#pragma unroll
+      for (auto& group : values) {
+#pragma unroll
+        for (float& value : group) {
+          value = __fmul_rn(weight, value);
+        }
+        Codec::unpack(Codec::pack(group), group);
+      }
+      weight = 1;
+    }
+#pragma unroll
+    for (std::uint32_t i = 0; i < words * Codec::width; ++i) {
+      float& sum = sums[i / Codec::width][i % Codec::width];
+      sum = __fmaf_rn(weight, values[i / Codec::width][i % Codec::width], sum);
+    }
+  }
+  return {Codec::pack(sums[0]), Codec::pack(sums[1]), Codec::pack(sums[2]), Codec::pack(sums[3])};
+}
+
+// For an output that is aligned only as its elements are, or ends within a vector.
+__device__ __noinline__ inline void store_ragged(std::byte* to, uint4 vector, std::uint32_t bytes) {
+  const std::uint32_t words[] = {vector.x, vector.y, vector.z, vector.w};
+#pragma unroll
+  for (std::uint32_t half = 0; half < vector_bytes / 2; ++half) {
+    if (2 * half < bytes) {
+      reinterpret_cast<std::uint16_t*>(to)[half] = words[half / 2] >> (half % 2 * 16);
+    }
+  }
+}
+
+template <class Codec>
+__device__ void sum_as(const WeightedRows& terms, std::byte* to, std::uint32_t bytes) {
+  for (std::uint32_t at = lane() * vector_bytes; at < bytes; at += warp_size * vector_bytes) {
+    const uint4 sum = sum_vector<Codec>(terms, at);
+    if (is_aligned(to, vector_bytes) && at + vector_bytes <= bytes) [[likely]] {
+      *reinterpret_cast<uint4*>(to + at) = sum;
+    } else {
+      store_ragged(to + at, sum, bytes - at);
+    }
+  }
+}
+
+__device__ inline void sum_terms(Element element, const WeightedRows& terms, std::byte* to,
+                                 std::uint32_t bytes) {
+  switch (element) {
+    case Element::bfloat16:
+      return sum_as<Bfloat16>(terms, to, bytes);
+    case Element::float16:
+      return sum_as<Float16>(terms, to, bytes);
+    case Element::float32:
+      return sum_as<Float32>(terms, to, bytes);
+  }
+}
+
+}  // namespace stretto::gpu

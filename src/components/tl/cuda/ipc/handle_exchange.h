@@ -1,0 +1,107 @@
+#pragma once
+
+#include <driver_types.h>
+
+#include <list>
+#include <unordered_map>
+
+#include "base/descriptor_socket.h"
+#include "core/team.h"
+
+namespace stretto::gpu {
+
+// A request or reply about memory that ranks share.
+struct IpcMessage {
+  enum class Kind : std::uint32_t {
+    // About a region of an arena. `map` carries the region's file descriptor.
+    map,
+    mapped,
+    refused,
+    unmap,
+    unmapped,
+    // About memory from cudaMalloc.
+    open,
+    opened,
+    close,
+    closed,
+    delayed,  // The close must wait for a kernel that is waiting for some rank.
+    // The sender has destroyed the team, and its memory is no longer needed.
+    leave,
+    // From rank 0, with the file descriptor of the stream semaphores.
+    semaphores,
+  };
+
+  Kind kind;
+  std::uint64_t subject;  // A region's offset, or an allocation's id.
+  std::uint64_t bytes = 0;
+  std::uint64_t address = 0;  // Where the sender has opened it, or zero if it could not.
+  cudaIpcMemHandle_t handle{};
+  cudaUUID_t gpu{};
+  // IpcHandleExchange fills these in.
+  std::uint64_t team_key = 0;
+  std::uint64_t reply_to = 0;
+  Rank sender = 0;
+};
+
+// Sends memory handles and their replies between the processes of a node, over a Unix socket. One
+// serves all teams of a context.
+class IpcHandleExchange : NonMovable {
+ public:
+  // The receiver of one team's messages.
+  class Listener {
+   public:
+    virtual void handle_message(const IpcMessage& message, const Descriptor& memory) = 0;
+    // Called before each round of deliveries.
+    virtual void progress() = 0;
+    // As in TransportContext.
+    virtual void unmap_freed_memory() = 0;
+    virtual bool awaits_unmapping() const = 0;
+
+   protected:
+    ~Listener() = default;
+  };
+
+  using Memory = std::shared_ptr<const Descriptor>;
+
+  std::uint64_t name() const { return socket_.name(); }
+
+  // Messages are kept until their team has a listener, since a send may be a peer's first GPU call.
+  void add_listener(std::uint64_t team_key, Listener& listener) {
+    listeners_[team_key] = &listener;
+  }
+  // Drops the team's unsent messages, and replies to later requests on its behalf.
+  void close(const Team& team);
+
+  void send(const Team& team, Rank to, IpcMessage message, const Memory& memory = {});
+  void send_to_others(const Team& team, const IpcMessage& message, const Memory& memory = {});
+  // Delivers received messages, and retries those that found the socket full.
+  void progress();
+
+  // These forward to all listeners.
+  void unmap_freed_memory();
+  bool awaits_unmapping() const;
+
+ private:
+  struct Outgoing {
+    std::uint64_t to;
+    IpcMessage message;
+    Memory memory;
+  };
+
+  struct Arrival {
+    IpcMessage message;
+    Descriptor memory;
+  };
+
+  bool deliver(const Arrival& arrival);
+  void post(const Outgoing& outgoing);
+  bool try_send(const Outgoing& outgoing) const;
+
+  DescriptorSocket socket_;
+  std::unordered_map<std::uint64_t, Listener*> listeners_;
+  std::unordered_map<std::uint64_t, Rank> closed_teams_;  // With this process's rank in each.
+  std::list<Arrival> unread_;
+  std::list<Outgoing> unsent_;
+};
+
+}  // namespace stretto::gpu

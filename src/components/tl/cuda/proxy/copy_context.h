@@ -1,0 +1,27 @@
+#pragma once
+
+#include "components/tl/cuda/runtime/wrappers.h"
+
+namespace stretto::gpu {
+
+// A CUDA context that is used only for the copies of this process's proxies.
+//
+// In the program's context a copy can be blocked by the kernel that waits for it: streams share a
+// few hardware queues, and calls such as cudaFree hold the context's lock while they wait. The
+// driver still sends copies of cudaMalloc's memory through the context that allocated it.
+class CopyContext : NonMovable {
+ public:
+  // Returns that GPU's context. It lasts as long as the process, since creating one takes 0.1 s.
+  static const CopyContext& of(int ordinal);
+
+  explicit CopyContext(int ordinal);
+
+  ContextSwitch enter() const { return ContextSwitch(context_); }
+  // Makes it current on the calling thread, and leaves it so.
+  void make_current() const;
+
+ private:
+  CUcontext context_ = nullptr;
+};
+
+}  // namespace stretto::gpu

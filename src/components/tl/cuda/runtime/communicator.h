@@ -1,0 +1,153 @@
+#pragma once
+
+#include "base/queue.h"
+#include "components/tl/cuda/ipc/arenas.h"
+#include "components/tl/cuda/ipc/exported_buffers.h"
+#include "components/tl/cuda/ipc/imported_buffers.h"
+#include "components/tl/cuda/ipc/shared_slabs.h"
+#include "components/tl/cuda/ipc/stream_semaphores.h"
+#include "components/tl/cuda/p2p/peer_streams.h"
+#include "components/tl/cuda/runtime/graph_resources.h"
+#include "components/tl/cuda/runtime/topology.h"
+
+namespace stretto::gpu {
+
+class KernelTask;
+
+// A list entry for a task whose work is still on a stream.
+struct PendingKernel {
+  KernelTask& task;
+  PendingKernel* next = nullptr;
+};
+
+// The host state that connects a team's GPUs within a node: the peer mappings, the links, and the
+// status of its kernels. It gives each kernel a DeviceCommunicator.
+class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
+ public:
+  // Does not block. The communicator is usable once the ranks have voted for it. If `team` is one
+  // node of `full_team`, errors name ranks as in `full_team`.
+  GpuCommunicator(Team& team, Device& device, IpcHandleExchange& ipc, const Settings& settings,
+                  const Logger& log, Team* full_team = nullptr);
+  ~GpuCommunicator();
+
+  // The slowest link to a peer known so far. After the vote, the slowest in the team.
+  Link worst_link() const { return worst_link_; }
+  void agree_on_worst_link(Link link) { worst_link_ = link; }
+
+  Device& device() const { return device_; }
+  Arenas& arenas() { return arenas_; }
+  SharedSlabs& slabs() { return slabs_; }
+  GraphResources& graph_resources() { return graph_resources_; }
+  Queue<PendingKernel>& pending_kernels() { return pending_kernels_; }
+  PeerStreams& peer_streams() { return peer_streams_; }
+  const Settings& settings() const { return settings_; }
+  const Logger& log() const { return log_; }
+
+  // Rank 0 creates the stream semaphores and sends them to the others. Any rank may fail to map
+  // them.
+  void create_semaphores();
+  bool received_semaphores() const { return received_semaphores_; }
+  StreamSemaphores* semaphores() { return semaphores_.get(); }
+
+  void before_post() { is_polled_ = true; }
+
+  // A collective's kernel ends by writing its id to the completion counter. Ids rise in launch
+  // order.
+  std::uint64_t take_completion_id() { return ++last_completion_id_; }
+  bool has_finished(std::uint64_t completion_id) const {
+    return completion_counter() >= completion_id;
+  }
+  // Returns how peers can address `buffer` in the kernel with that id, which is zero under capture.
+  PeerMapping map_to_peers(ConstBytes buffer, std::string_view role, std::uint64_t completion_id);
+  // Starts to map `buffer` on the peers, and returns whether that is still in progress.
+  bool is_mapping(ConstBytes buffer);
+  // Notes that `bytes` will be copied through the window, which may justify a full one.
+  void expect_window_copy(std::size_t bytes);
+
+  DeviceCommunicator dev_comm_for(const Call& call) const;
+  LaunchShape copy_kernel_shape(std::uint32_t blocks) const;
+  // A call's blocks wait for each other, so those of all ranks on a GPU must fit it at once.
+  std::uint32_t blocks_for(std::uint32_t sm_budget) const;
+  bool shares_gpu() const { return ranks_on_gpu_ > 1; }
+  // Whether ranks can each hold one SM more than that without keeping another rank from starting.
+  bool may_start_early() const;
+
+  // The rest is in communicator_faults.cpp.
+
+  // Ends this rank's waits, and through them those of its peers. The team is unusable afterwards.
+  void abort();
+  // Ends the waits for one rank: calls that mask go on without it, and others fail.
+  void lose(Rank rank);
+  bool has_failed() const;
+  // Whether a kernel of this call halts if it fails.
+  bool halts(const Call& call) const;
+  // Why the team's kernels have stopped, if they have.
+  std::optional<Error> failure() const;
+  // Reports kernel failures to the team. A replayed graph has no request that could do so.
+  void report_faults();
+  // The ranks for which a kernel has been waiting for a long time.
+  std::vector<Rank> awaited() const;
+  // The same, for a request that the core polls, and whose stall it logs itself.
+  void list_awaited(std::vector<Rank>& ranks);
+  // Ends the process if a kernel has halted. The kernel watchdog calls it without entering the
+  // context.
+  void watch_kernels();
+  // Waits for the graphs that are running.
+  void await_replays() const;
+  // The same, if their failure would end the process.
+  void before_exit() const;
+
+ private:
+  static bool is_on_stream(const Call& call) { return call.stream || call.named_stream; }
+
+  void handle_message(const IpcMessage& message, const Descriptor& memory) override;
+  void progress() override;
+  void unmap_freed_memory() override;
+  bool awaits_unmapping() const override;
+  void drop_holds();
+  BufferPath find_path(ConstBytes buffer, std::optional<std::uint64_t> completion_id,
+                       PeerMapping& mapping);
+  bool shares_buffers() const;
+  void progress_buffers(bool checks_all);
+  HostStatus& status() const { return *reinterpret_cast<HostStatus*>(status_.get()); }
+  std::uint32_t tile_bytes() const;
+  std::uint64_t completion_counter() const;
+  void open_semaphores(const Descriptor& file);
+  void record_link(const IpcMessage& request);
+  Rank to_global_rank(Rank named) const;
+  Error error_of(std::uint32_t failure_word) const;
+  [[noreturn]] void end_halted_process(std::uint32_t failure_word);
+  void check_waits();
+  void check_for_stall(const std::vector<Rank>& ranks);
+  void check_for_departed(const std::vector<Rank>& ranks);
+
+  Team& team_;
+  Team& full_team_;
+  Device& device_;
+  IpcHandleExchange& ipc_;
+  const Settings& settings_;
+  const Logger& log_;
+  Arenas arenas_;
+  SharedSlabs slabs_;
+  ExportedBuffers exports_;
+  ImportedBuffers imports_;
+  GraphResources graph_resources_;
+  Queue<PendingKernel> pending_kernels_;
+  PeerStreams peer_streams_;
+  Stager::Block status_;
+  std::unique_ptr<StreamSemaphores> semaphores_;
+  bool received_semaphores_ = false;
+  GpuTopology topology_;
+  std::vector<Link> links_;
+  std::uint64_t last_completion_id_ = 0;
+  std::vector<double> exited_at_;  // For each rank. Only the kernel watchdog uses it.
+  double next_check_ = 0;
+  std::vector<Rank> departed_;  // Awaited and exited at the last check.
+  std::vector<Rank> stalled_on_;
+  double warn_at_ = 0;
+  bool is_polled_ = false;  // A request was posted or polled since the last check.
+  Rank ranks_on_gpu_ = 1;
+  Link worst_link_ = Link::same_gpu;
+};
+
+}  // namespace stretto::gpu

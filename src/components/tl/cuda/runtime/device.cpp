@@ -1,0 +1,58 @@
+#include "components/tl/cuda/runtime/device.h"
+
+#include <algorithm>
+
+#include "base/process.h"
+#include "components/tl/cuda/collectives/params.h"
+#include "components/tl/cuda/ep/combine_params.h"
+#include "components/tl/cuda/ep/dispatch_params.h"
+#include "components/tl/cuda/ep/plan_params.h"
+#include "components/tl/cuda/p2p/send_recv.h"
+
+namespace stretto::gpu {
+
+Device::Device(int ordinal, const PrimaryContext& context, const Settings& settings, Stager& stager)
+    : ordinal_(ordinal), context_(context), hopper_(settings.hopper), stager_(stager) {
+  constexpr std::size_t min_ampere_shared_bytes = 99 * kib;
+  check(cudaGetDeviceProperties(&properties_, ordinal), "reading the GPU's properties");
+  shared_bytes_ = settings.hopper ? properties_.sharedMemPerBlockOptin : min_ampere_shared_bytes;
+  // Lazy loading of a kernel could wait for a running kernel that is waiting for it.
+  for (const void* kernel :
+       {one_shot_kernel(1).function, one_shot_kernel(max_ranks).function, bulk_kernel().function,
+        send_recv_kernel().function, count_kernel().function, dispatch_kernel().function,
+        combine_kernel().function, receive_kernel().function}) {
+    load(kernel);
+  }
+  for (const bool by_rank : {false, true}) {
+    load(plan_kernel(by_rank, false).function);
+    load(plan_kernel(by_rank, true).function);
+  }
+}
+
+void Device::load(const void* kernel) {
+  constexpr int hopper_version = 90;
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel),
+        fmt::format("loading kernels for the {}", properties_.name));
+  hopper_ = hopper_ && attributes.ptxVersion >= hopper_version;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             static_cast<int>(shared_bytes_ - attributes.sharedSizeBytes)),
+        "raising a kernel's shared memory");
+}
+
+void Device::require_reachable(const void* pointer, std::string_view name) const {
+  if (pointer == nullptr) {
+    return;
+  }
+  const std::optional<PointerAttributes> info = inspect(pointer);
+  // What cudaMallocAsync gives a graph is only a reservation until the graph runs.
+  if (!info && is_only_reserved(pointer)) {
+    return;
+  }
+  require(info.has_value(), "{} is {}, which is not CUDA memory", name, pointer);
+  require(info->kind != MemoryKind::cuda || info->device == ordinal_,
+          "{} is on GPU {}, but this rank's first GPU call bound the team to GPU {}", name,
+          info->device, ordinal_);
+}
+
+}  // namespace stretto::gpu

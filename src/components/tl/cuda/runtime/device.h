@@ -1,0 +1,51 @@
+#pragma once
+
+#include "components/tl/cuda/runtime/launcher.h"
+#include "components/tl/cuda/settings.h"
+#include "core/staging/stager.h"
+
+namespace stretto::gpu {
+
+// A rank's GPU, with the streams and launcher that one team uses on it. Construct, use and destroy
+// it with its context entered.
+class Device : NonMovable {
+ public:
+  Device(int ordinal, const PrimaryContext& context, const Settings& settings, Stager& stager);
+
+  int ordinal() const { return ordinal_; }
+  const PrimaryContext& context() const { return context_; }
+  const cudaUUID_t& uuid() const { return properties_.uuid; }
+  std::uint32_t sm_count() const { return properties_.multiProcessorCount; }
+  std::size_t memory_bytes() const { return properties_.totalGlobalMem; }
+  std::uint32_t shared_bytes() const { return shared_bytes_; }
+  bool is_hopper() const { return hopper_; }
+
+  // For calls that name no stream.
+  cudaStream_t own_stream() const { return own_stream_.get(); }
+  // For short copies, which must not queue behind a kernel that waits.
+  cudaStream_t side_stream() const { return side_stream_.get(); }
+
+  Launcher& launcher() { return launcher_; }
+  Stager::Block take_memory(std::size_t bytes) { return stager_.take_on_device(copier_, bytes); }
+  Stager::Block take_pinned(std::size_t bytes) { return stager_.take_pinned(copier_, bytes); }
+
+  // Refuses memory that a kernel would fault on, since a fault ends the program's use of the GPU.
+  void require_reachable(const void* pointer, std::string_view name) const;
+
+  // Loads a kernel. Call it before any kernel of the team runs.
+  void load(const void* kernel);
+
+ private:
+  int ordinal_;
+  const PrimaryContext& context_;
+  cudaDeviceProp properties_{};
+  std::uint32_t shared_bytes_ = 0;
+  bool hopper_;
+  Stream own_stream_ = make_stream();
+  Stream side_stream_ = make_stream();
+  Launcher launcher_;
+  Stager& stager_;
+  Copier& copier_ = stager_.copier_for(nullptr);
+};
+
+}  // namespace stretto::gpu

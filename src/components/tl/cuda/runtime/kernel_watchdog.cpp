@@ -1,0 +1,82 @@
+#include "components/tl/cuda/runtime/kernel_watchdog.h"
+
+#include <unistd.h>
+
+#include <condition_variable>
+#include <cstdlib>
+#include <mutex>
+
+#include "base/thread.h"
+#include "components/tl/cuda/runtime/communicator.h"
+#include "core/faults/exit_list.h"
+
+namespace stretto::gpu {
+namespace {
+
+constexpr std::chrono::milliseconds poll_interval{20};
+
+// The watchdog's thread, and the communicators that it checks.
+class KernelWatchdog {
+ public:
+  // Never destroyed: its thread lasts as long as the process.
+  static KernelWatchdog& instance() {
+    static auto* const watchdog = new KernelWatchdog;
+    return *watchdog;
+  }
+
+  void add(GpuCommunicator& comm) {
+    const std::lock_guard lock(mutex_);
+    comms_.push_back(&comm);
+    added_.notify_one();
+  }
+
+  void remove(GpuCommunicator& comm) {
+    const std::lock_guard lock(mutex_);
+    std::erase(comms_, &comm);
+  }
+
+ private:
+  KernelWatchdog() {
+    start_thread("stretto-watch", [this] { run(); }).detach();
+    on_exit([](int status, void* self) { static_cast<KernelWatchdog*>(self)->before_exit(status); },
+            this);
+    finish_stream_calls_at_exit();
+  }
+
+  [[noreturn]] void run() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      added_.wait(lock, [this] { return !comms_.empty(); });
+      for (GpuCommunicator* comm : comms_) {
+        comm->watch_kernels();
+      }
+      added_.wait_for(lock, poll_interval);
+    }
+  }
+
+  // Waits for running replays, so that one that is about to fail is not taken for a success.
+  void before_exit(int status) {
+    if (status != EXIT_SUCCESS || getpid() != process_) {
+      return;
+    }
+    std::unique_lock lock(mutex_);
+    const std::vector<GpuCommunicator*> comms = comms_;
+    lock.unlock();
+    for (GpuCommunicator* comm : comms) {
+      comm->before_exit();
+    }
+  }
+
+  pid_t process_ = getpid();
+  std::mutex mutex_;
+  std::condition_variable added_;
+  std::vector<GpuCommunicator*> comms_;
+};
+
+}  // namespace
+
+void start_watching(GpuCommunicator& comm) { KernelWatchdog::instance().add(comm); }
+
+void stop_watching(GpuCommunicator& comm) { KernelWatchdog::instance().remove(comm); }
+
+}  // namespace stretto::gpu

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "components/tl/cuda/runtime/wrappers.h"
+
+namespace stretto::gpu {
+
+// A kernel's grid, its shared memory, and its use of programmatic dependent launch.
+struct LaunchShape {
+  std::uint32_t blocks;
+  std::uint32_t threads;
+  std::uint32_t shared_bytes = 0;
+  bool allows_overlap = false;  // The team's next kernel can overlap this one.
+  bool starts_early = false;    // This kernel overlaps the previous one.
+};
+
+// The state of a stream capture in progress.
+struct Capture {
+  unsigned long long id;
+  cudaGraph_t graph;
+  cudaGraphNode_t last_node;  // Null unless the stream's next work would depend on exactly one.
+};
+
+std::optional<Capture> capture_of(cudaStream_t stream);
+
+void launch_kernel(const void* kernel, const void* params, const LaunchShape& shape,
+                   cudaStream_t stream);
+
+// Serialises work across streams with events. Eager work and each capture are ordered separately.
+// `capture` is that of `stream`.
+class StreamOrder {
+ public:
+  void before_work(cudaStream_t stream, const std::optional<Capture>& capture) const;
+  // Outside a capture it records `done`, if given, which must not be destroyed before this object.
+  void after_work(cudaStream_t stream, const std::optional<Capture>& capture,
+                  cudaEvent_t done = nullptr);
+  void await_latest() const;
+
+ private:
+  struct Latest {
+    unsigned long long capture = 0;
+    cudaStream_t stream = nullptr;
+    cudaEvent_t event = nullptr;
+    Event own_event;
+  };
+
+  Latest eager_;
+  Latest captured_;
+};
+
+// A pool of events. They outlive their tasks, since a StreamOrder may still wait for one. So only
+// work of that same StreamOrder may record it again.
+class EventPool {
+ public:
+  Event take();
+  void give_back(Event event) { idle_.push_back(std::move(event)); }
+
+ private:
+  std::vector<Event> idle_;
+};
+
+// Launches a team's kernels one after another, since they share a signal pad and a window.
+class Launcher : NonMovable {
+ public:
+  // Returns false if the stream is being captured. Otherwise `done` is recorded after the kernel.
+  bool launch(const void* kernel, const void* params, const LaunchShape& shape, cudaStream_t stream,
+              cudaEvent_t done);
+
+  // For work other than a kernel, outside any capture.
+  template <class Enqueue>
+  void enqueue(cudaStream_t stream, Enqueue work) {
+    const std::lock_guard held(mutex_);
+    order_.before_work(stream, std::nullopt);
+    work();
+    order_.after_work(stream, std::nullopt);
+  }
+  void await_latest() const { order_.await_latest(); }
+
+  // Whether the stream's next kernel would directly follow one that allows overlap. Only a capture
+  // can tell.
+  bool follows_overlappable_kernel(cudaStream_t stream) const;
+
+  EventPool& events() { return events_; }
+
+ private:
+  EventPool events_;
+  mutable std::mutex mutex_;  // Launches release the context's lock.
+  StreamOrder order_;
+  std::optional<Capture> overlappable_;  // The latest captured kernel, if it allows overlap.
+};
+
+}  // namespace stretto::gpu

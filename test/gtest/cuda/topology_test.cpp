@@ -1,0 +1,110 @@
+// Link discovery on simulated machines of eight GPUs, and the algorithms that a team then selects.
+#include "components/tl/cuda/runtime/topology.h"
+
+#include "cuda/trial_runner.h"
+
+namespace stretto::test {
+namespace {
+
+using gpu::GpuTopology;
+using gpu::Link;
+
+constexpr Rank gpus = 8;
+
+// The text of TL_CUDA_LINKS.
+std::string describe(char (*letter)(Rank from, Rank to)) {
+  std::string rows;
+  for (Rank from = 0; from < gpus; ++from) {
+    rows += from == 0 ? "" : ",";
+    for (Rank to = 0; to < gpus; ++to) {
+      rows += letter(from, to);
+    }
+  }
+  return rows;
+}
+
+const std::string nvswitch = describe([](Rank, Rank) { return 'n'; });
+const std::string bridged_pairs =
+    describe([](Rank from, Rank to) { return from / 2 == to / 2 ? 'n' : 'p'; });
+const std::string two_sockets =
+    describe([](Rank from, Rank to) { return from / 4 == to / 4 ? 'p' : 'x'; });
+const std::string one_way =
+    describe([](Rank from, Rank to) { return from == 6 && to == 1 ? 'x' : 'n'; });
+
+// Of the ordered pairs of GPUs, how many have each kind of link.
+std::array<int, 5> count_links(const std::string& rows) {
+  const GpuTopology topology = GpuTopology::parse(rows, gpus);
+  std::array<int, 5> counts{};
+  for (Rank from = 0; from < gpus; ++from) {
+    for (Rank to = 0; to < gpus; ++to) {
+      ++counts[static_cast<std::size_t>(topology.link(from, to))];
+    }
+  }
+  return counts;
+}
+
+TEST(Links, AreToldApartByAccessAndAtomicsInBothDirections) {
+  EXPECT_EQ(count_links(nvswitch), (std::array{8, 56, 0, 0, 0}));
+  EXPECT_EQ(count_links(bridged_pairs), (std::array{8, 8, 48, 0, 0}));
+  EXPECT_EQ(count_links(two_sockets), (std::array{8, 0, 24, 0, 32}));
+  EXPECT_EQ(count_links(one_way), (std::array{8, 54, 0, 0, 2}));
+}
+
+TEST(Links, AGpuIsFoundByItsUuidOrElseHidden) {
+  GpuTopology topology = GpuTopology::parse("np,pn", 2);
+  topology.uuids = {{{1}}, {{2}}};
+  EXPECT_EQ(topology.link(0, topology.find({{1}})), Link::same_gpu);
+  EXPECT_EQ(topology.link(0, topology.find({{2}})), Link::pcie);
+  EXPECT_EQ(topology.link(0, topology.find({{3}})), Link::hidden);
+}
+
+TEST(Links, ABadDescriptionIsRefused) {
+  for (const char* rows : {"nn,n", "nq,qn", "n"}) {
+    EXPECT_THROW(GpuTopology::parse(rows, 2), Error) << rows;
+  }
+}
+
+using CudaLinks = WithGpu;
+
+// The data still moves within one card.
+TEST_F(CudaLinks, DecideTheVoteAndTheAlgorithm) {
+  const Case long_bcast{.op = Op::bcast, .size = gpus, .root = 3, .count = 400'003};
+  on_bare_processes(gpus, [&](const ucc_oob_coll_t& oob) {
+    for (const std::string& rows : {nvswitch, bridged_pairs, two_sockets, one_way}) {
+      LogFile log;
+      MemberOptions options = log.options();
+      options.settings.emplace_back("TL_CUDA_LINKS", rows);
+      const Member member(oob, options);
+      GpuTrialRunner runner(member, use_gpu(member), Memory::ordinary, 4 * mib);
+      const std::string choice = runner.check(long_bcast, Posting::plain);
+      if (rows == nvswitch || rows == bridged_pairs) {
+        EXPECT_EQ(choice, "cuda/two_shot");
+        EXPECT_EQ(runner.check({.size = gpus, .count = 8000}, Posting::plain),
+                  rows == nvswitch ? "cuda/one_shot" : "cuda/two_shot");
+        log.expect(fmt::format("rank {} is reached through {}", member.rank() ^ 2,
+                               rows == nvswitch ? "NVLink" : "PCIe"));
+      } else {
+        EXPECT_FALSE(choice.starts_with("cuda/")) << choice;
+      }
+      // Neighbours reach each other on all of these machines.
+      const Case message{
+          .op = Op::bcast, .size = 2, .active_set = ActiveSet{member.rank() / 2 * 2, 1}};
+      EXPECT_EQ(runner.init(message, member.rank() % 2)->choice(), "cuda/linear");
+      meet(member.oob());
+    }
+  });
+}
+
+TEST_F(CudaLinks, ALongBcastIsRelayedAmongThreeRanksOrMore) {
+  for (const Rank ranks : {2, 3}) {
+    on_bare_processes(ranks, [&](const ucc_oob_coll_t& oob) {
+      const Member member(oob, {});
+      GpuTrialRunner runner(member, use_gpu(member), Memory::ordinary, mib);
+      EXPECT_EQ(runner.check({.op = Op::bcast, .size = ranks, .count = 100'003}, Posting::plain),
+                ranks == 2 ? "cuda/linear" : "cuda/two_shot");
+    });
+  }
+}
+
+}  // namespace
+}  // namespace stretto::test
