@@ -23,7 +23,7 @@ void add_collective(Op op, std::vector<CudaAlgorithm>& all) {
     add("linear",
         op == Op::bcast ? "each rank loads the root's data; also send and receive"
                         : "each block goes straight to its rank",
-        Method::usual);
+        Method::standard);
   }
   if (is_vector_reduction || op == Op::bcast) {
     add("two_shot", "each rank gets one slice, and passes it on", Method::two_shot);
@@ -52,7 +52,7 @@ std::vector<CudaAlgorithm> list_algorithms() {
       {{Op::dispatch, "low_latency", "the same; in a graph it meets its peers during the plan",
         on_gpu},
        Method::low_latency},
-      {{Op::combine, "pull", "a token's home loads one row from each of its ranks", on_gpu}},
+      {{Op::combine, "pull", "a token's source loads one row from each of its ranks", on_gpu}},
       {{Op::matmul_reduce_scatter, "push", "GEMMs write chunks straight to their owners", on_gpu}},
   };
   for (std::size_t op = 0; op < collective_count; ++op) {

@@ -8,11 +8,11 @@
 
 namespace stretto::gpu {
 
-enum class Method : std::uint8_t { usual, low_latency, one_shot, two_shot, copy_engine };
+enum class Method : std::uint8_t { standard, low_latency, one_shot, two_shot, copy_engine };
 
 // An algorithm, and the method that implements it.
 struct CudaAlgorithm : Algorithm {
-  Method method = Method::usual;
+  Method method = Method::standard;
 };
 
 std::span<const CudaAlgorithm> cuda_algorithms();

@@ -46,7 +46,7 @@ inline constexpr SecondsSetting wait_timeout_setting{
 inline constexpr FlagSetting hopper_setting{
     "TL_CUDA_HOPPER",
     "y",
-    "With n, a Hopper GPU runs as the smallest Ampere does: no bulk copies, no early start, and "
+    "With n, a Hopper GPU runs as the smallest Ampere does: no TMA copies, no early start, and "
     "99 KiB of shared memory.",
     {.hidden = true}};
 

@@ -150,7 +150,7 @@ bool CudaTeam::supports(const Algorithm& algorithm, const Call& call) const {
     return true;
   }
   if (is_send_recv(call)) {
-    return own.method == Method::usual && is_pair_connected(call);
+    return own.method == Method::standard && is_pair_connected(call);
   }
   if (call.domain != 0) {
     return false;  // Kernels match in the order of their launches.

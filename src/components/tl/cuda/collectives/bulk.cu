@@ -38,7 +38,7 @@ class Bulk : CopyKernel<BulkPeerArgs> {
     if (!receive_handshakes(params_.handshake) || !ranks_agree()) {
       return;
     }
-    pushes_ = ctx_.all_peers([](const PeerInfo& rank) { return rank.accepts != 0; });
+    pushes_ = ctx_.all_peers([](const PeerInfo& rank) { return rank.accepts_stores != 0; });
     const bool pushes_own_block = pushes_ && !params_.two_shots;
     const bool uses_window = !pushes_own_block && !ctx_.all_visible();
     plan_rounds(uses_window);
@@ -69,15 +69,16 @@ class Bulk : CopyKernel<BulkPeerArgs> {
   __device__ void send_handshake() const {
     const bool has_whole_window = from_lane(0, ctx_.own_pad().advertised.has_whole_window) != 0;
     const bool visible = is_mapped(params_.source);
-    const bool accepts = is_mapped(params_.destination);
+    const bool accepts_stores = is_mapped(params_.destination);
 #pragma unroll 1
     for (Rank peer = lane(); peer < dev_comm_.ranks; peer += warp_size) {
       ctx_.send_handshake_to(
-          peer, visible, accepts, has_whole_window,
-          BulkPeerArgs{visible ? encode_address(transfer(peer).from, params_.source, peer) : 0,
-                       accepts ? encode_address(transfer(peer).to, params_.destination, peer) : 0,
-                       transfer(peer).sent_bytes, transfers_.longest_block,
-                       params_.handshake.args.history_hash});
+          peer, visible, accepts_stores, has_whole_window,
+          BulkPeerArgs{
+              visible ? encode_address(transfer(peer).from, params_.source, peer) : 0,
+              accepts_stores ? encode_address(transfer(peer).to, params_.destination, peer) : 0,
+              transfer(peer).sent_bytes, transfers_.longest_block,
+              params_.handshake.args.history_hash});
     }
   }
 

@@ -16,6 +16,7 @@ struct PeerTransfer {
   std::uint64_t received_bytes;
 };
 
+// A reduction's element type and operator.
 struct ReduceSpec {
   ucc_datatype_t type;
   ucc_reduction_op_t op;
@@ -91,7 +92,7 @@ struct BulkParams {
   Rank senders;
   std::uint32_t piece_shift;
   std::uint32_t shot_bytes;  // The most of a slice that passes through the window in a round.
-  std::uint32_t small_half_window_bytes;  // Until all ranks have their full windows.
+  std::uint32_t small_half_window_bytes;  // Until all ranks have their whole windows.
   Transfers transfers;
 };
 

@@ -123,16 +123,16 @@ struct HostStatus {
   std::uint32_t halted;  // Why a kernel waits for the process to be ended.
   std::uint8_t exited[global_rank_id(max_ranks)];
   std::uint8_t awaited[global_rank_id(max_ranks)];
-  std::uint8_t
-      lost[global_rank_id(max_ranks)];  // Set by the host, and by kernels that mask a rank.
+  // Set by the host, and by kernels that mask a rank.
+  std::uint8_t lost[global_rank_id(max_ranks)];
 };
 
 // The first word of a rank's handshake.
 struct alignas(8) PeerInfo {
   std::uint32_t signature;
-  std::uint16_t blocks;      // Zero for a masked rank.
-  std::uint8_t visible;      // Peers can address the buffers in its arguments.
-  std::uint8_t accepts : 4;  // They can store to a collective's destination.
+  std::uint16_t blocks;             // Zero for a masked rank.
+  std::uint8_t visible;             // Peers can address the buffers in its arguments.
+  std::uint8_t accepts_stores : 4;  // They can store to a collective's destination.
   std::uint8_t has_whole_window : 4;
 };
 
@@ -179,7 +179,7 @@ struct DeviceCommunicator {
   Rank ranks;
   std::uint32_t signature;
   std::uint32_t tile_bytes;
-  bool bulk_copies;
+  bool use_tma;
   bool masks;                 // The call goes on without ranks that are lost or too late.
   bool halts;                 // The kernel halts if the call fails.
   bool halts_at_faulty_plan;  // Even with masking.

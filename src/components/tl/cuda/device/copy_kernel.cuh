@@ -1,5 +1,3 @@
-// The base class of the kernels that move bulk data. It holds the kernel context, the arguments of
-// all ranks, and a tile for each warp.
 #pragma once
 
 #include "components/tl/cuda/device/kernel_context.cuh"
@@ -7,6 +5,8 @@
 
 namespace stretto::gpu {
 
+// The base class of the kernels that move data through tiles. It holds the kernel context, the
+// arguments of all ranks, and a tile for each warp.
 template <class PeerArgs>
 class CopyKernel {
  protected:
@@ -15,9 +15,9 @@ class CopyKernel {
       : dev_comm_(dev_comm),
         ctx_(dev_comm, reinterpret_cast<PeerInfo*>(after_tiles() + copy_warps)),
         tile_(shared_memory() + warp_in_block() * dev_comm.tile_bytes,
-              after_tiles() + warp_in_block(), dev_comm.bulk_copies),
+              after_tiles() + warp_in_block(), dev_comm.use_tma),
         peer_args_(reinterpret_cast<PeerArgs*>(after_tiles() + copy_warps + dev_comm.ranks)) {
-    ctx_.follow_plan(plan_id);
+    ctx_.set_plan_id(plan_id);
   }
 
   __device__ bool receive_handshakes(const Handshake<PeerArgs>& handshake) {

@@ -37,7 +37,7 @@ class KernelContext {
   __device__ std::uint32_t packet_set() const { return epoch_.calls % packet_sets; }
 
   // Call it before the handshake, which then also checks that ranks use the same run of a plan.
-  __device__ void follow_plan(std::uint32_t id) { plan_id_ = id; }
+  __device__ void set_plan_id(std::uint32_t id) { plan_id_ = id; }
 
   // Call it before receiving handshakes, in a kernel that may write to its peers' buffers. The last
   // warp does it, since it is idle then.
@@ -87,7 +87,7 @@ class KernelContext {
     return ok;
   }
 
-  // As `sync_ok`, for a block that goes on to bulk copies.
+  // As `sync_ok`, for a block that goes on to TMA copies.
   __device__ bool sync_ok_and_fence() const {
     const bool ok = sync_ok();
     ptx::fence_global_proxy();
@@ -113,10 +113,10 @@ class KernelContext {
 
   // Replaces `send_handshake` where each peer gets different arguments. A single thread calls it.
   template <class PeerArgs>
-  __device__ void send_handshake_to(Rank peer, bool visible, bool accepts, bool has_whole_window,
-                                    const PeerArgs& args) const {
+  __device__ void send_handshake_to(Rank peer, bool visible, bool accepts_stores,
+                                    bool has_whole_window, const PeerArgs& args) const {
     const PeerInfo self{dev_comm_.signature, static_cast<std::uint16_t>(gridDim.x), visible,
-                        accepts, has_whole_window};
+                        accepts_stores, has_whole_window};
     Packet* packets = dev_comm_.signal_pad(peer).handshakes[packet_set()][dev_comm_.rank];
     send(packets[0], std::bit_cast<std::uint64_t>(self));
     for (std::uint32_t word = 0; word < Handshake<PeerArgs>::word_count; ++word) {

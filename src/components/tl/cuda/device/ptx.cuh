@@ -57,7 +57,7 @@ __device__ inline void load_16_async(void* shared, const void* from) {
 
 __device__ inline void await_async_loads() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-// Bulk (TMA) copies go through the async proxy, which ordinary fences do not cover.
+// TMA copies go through the async proxy, which ordinary fences do not cover.
 __device__ inline void fence_shared_proxy() {
   STRETTO_HOPPER_ASM("fence.proxy.async.shared::cta;" :: : "memory");
 }
@@ -71,8 +71,8 @@ __device__ inline void init_transaction_barrier(std::uint64_t* barrier) {
       "mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(barrier)) : "memory");
 }
 
-__device__ inline void bulk_load(void* shared, const void* from, std::uint32_t bytes,
-                                 std::uint64_t* barrier) {
+__device__ inline void tma_load(void* shared, const void* from, std::uint32_t bytes,
+                                std::uint64_t* barrier) {
   STRETTO_HOPPER_ASM(
       "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2;"
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
@@ -94,20 +94,20 @@ __device__ inline bool has_passed(std::uint64_t* barrier, std::uint32_t parity) 
   return passed != 0;
 }
 
-__device__ inline void bulk_store(void* to, const void* shared, std::uint32_t bytes) {
+__device__ inline void tma_store(void* to, const void* shared, std::uint32_t bytes) {
   STRETTO_HOPPER_ASM("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to),
                      "r"(shared_address(shared)), "r"(bytes) : "memory");
 }
 
-__device__ inline void commit_bulk_stores() {
+__device__ inline void commit_tma_stores() {
   STRETTO_HOPPER_ASM("cp.async.bulk.commit_group;" :: : "memory");
 }
 
-__device__ inline void await_bulk_store_reads() {
+__device__ inline void await_tma_store_reads() {
   STRETTO_HOPPER_ASM("cp.async.bulk.wait_group.read 0;" :: : "memory");
 }
 
-__device__ inline void await_bulk_stores() {
+__device__ inline void await_tma_stores() {
   STRETTO_HOPPER_ASM("cp.async.bulk.wait_group 0;" :: : "memory");
 }
 

@@ -46,8 +46,8 @@ __device__ __noinline__ inline void copy_by_warp(std::byte* to, const std::byte*
 // lane may pass a buffer of its own, or null for none.
 class Tile {
  public:
-  __device__ Tile(std::byte* data, std::uint64_t* barrier, bool bulk_copies)
-      : data_(data), barrier_(barrier), bulk_copies_(bulk_copies) {
+  __device__ Tile(std::byte* data, std::uint64_t* barrier, bool use_tma)
+      : data_(data), barrier_(barrier), use_tma_(use_tma) {
     if (lane() == 0) {
       ptx::init_transaction_barrier(barrier_);
     }
@@ -58,15 +58,15 @@ class Tile {
 
   // `offset` is a multiple of `vector_bytes`.
   __device__ void load(const std::byte* from, std::uint32_t bytes, std::uint32_t offset = 0) {
-    ptx::await_bulk_store_reads();
+    ptx::await_tma_store_reads();
     __syncwarp();
-    const bool in_bulk = suits_bulk_copy(from, bytes);
-    if (in_bulk) {
+    const bool by_tma = suits_tma(from, bytes);
+    if (by_tma) {
       for_each_page(from, bytes, [&](std::uint32_t at, std::uint32_t part) {
-        ptx::bulk_load(data_ + offset + at, from + at, part, barrier_);
+        ptx::tma_load(data_ + offset + at, from + at, part, barrier_);
       });
     }
-    for_each_lane(lanes_where(from != nullptr && !in_bulk), [&](std::uint32_t owner) {
+    for_each_lane(lanes_where(from != nullptr && !by_tma), [&](std::uint32_t owner) {
       load_by_warp(data_ + from_lane(owner, offset), from_lane(owner, from), bytes);
     });
   }
@@ -79,7 +79,7 @@ class Tile {
   __device__ void await_loads() {
     ptx::await_async_loads();
     __syncwarp();
-    if (bulk_copies_) {
+    if (use_tma_) {
       if (lane() == 0) {
         ptx::arrive(barrier_);
       }
@@ -92,18 +92,18 @@ class Tile {
   __device__ void store(std::byte* to, std::uint32_t bytes) {
     ptx::fence_shared_proxy();
     __syncwarp();
-    const bool in_bulk = suits_bulk_copy(to, bytes);
-    if (in_bulk) {
+    const bool by_tma = suits_tma(to, bytes);
+    if (by_tma) {
       for_each_page(to, bytes, [&](std::uint32_t at, std::uint32_t part) {
-        ptx::bulk_store(to + at, data_ + at, part);
+        ptx::tma_store(to + at, data_ + at, part);
       });
     }
-    ptx::commit_bulk_stores();
-    for_each_lane(lanes_where(to != nullptr && !in_bulk),
+    ptx::commit_tma_stores();
+    for_each_lane(lanes_where(to != nullptr && !by_tma),
                   [&](std::uint32_t owner) { copy_by_warp(from_lane(owner, to), data_, bytes); });
   }
 
-  __device__ static void await_stores() { ptx::await_bulk_stores(); }
+  __device__ static void await_stores() { ptx::await_tma_stores(); }
 
  private:
   __device__ static bool is_vectors(const std::byte* location, std::uint32_t bytes) {
@@ -111,7 +111,7 @@ class Tile {
   }
 
   // A buffer may be several mappings in a row, as PyTorch's expandable segments are, and
-  // compute-sanitizer reports a bulk copy that spans two as out of bounds.
+  // compute-sanitizer reports a TMA copy that spans two as out of bounds.
   template <class Copy>
   __device__ static void for_each_page(const std::byte* location, std::uint32_t bytes, Copy copy) {
     constexpr std::uint32_t page = 2 * mib;
@@ -125,8 +125,8 @@ class Tile {
     } while (at < bytes);
   }
 
-  __device__ bool suits_bulk_copy(const std::byte* location, std::uint32_t bytes) const {
-    return bulk_copies_ && location != nullptr && is_vectors(location, bytes);
+  __device__ bool suits_tma(const std::byte* location, std::uint32_t bytes) const {
+    return use_tma_ && location != nullptr && is_vectors(location, bytes);
   }
 
   __device__ static void load_by_warp(std::byte* to, const std::byte* from, std::uint32_t bytes) {
@@ -143,7 +143,7 @@ class Tile {
   std::byte* data_;
   std::uint64_t* barrier_;
   std::uint32_t parity_ = 0;
-  bool bulk_copies_;
+  bool use_tma_;
 };
 
 }  // namespace stretto::gpu

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::size_t min_small_window_bytes = 2 * mib;
 
-// How many full windows this process holds only for collectives.
+// How many whole windows this process holds only for collectives.
 std::atomic<std::uint64_t> counted_windows = 0;
 
 std::array<std::size_t, 4> lay_out(Rank ranks, const Settings& settings, std::size_t page) {

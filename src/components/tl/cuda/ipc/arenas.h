@@ -35,7 +35,7 @@ class Arenas : NonMovable {
   std::size_t slabs_offset() const { return bounds_.back(); }
   // The size of the parts that this rank has allocated.
   std::size_t workspace_bytes() const;
-  // Of the small window for `signal_pad`, and of the full one for `window`.
+  // Of the small window for `signal_pad`, and of the whole one for `window`.
   std::uint32_t half_window_bytes(WorkspacePart part) const;
 
   void allocate(WorkspacePart part);
@@ -50,10 +50,10 @@ class Arenas : NonMovable {
   bool shares_with_all(WorkspacePart part) const;
   std::uint64_t mapped_ranks() const { return state_of(WorkspacePart::signal_pad).mapped; }
 
-  // Asks for the full window for collectives, which also work without it. It is granted if
+  // Asks for the whole window for collectives, which also work without it. It is granted if
   // UCC_TL_CUDA_WINDOWS allows.
   void request_window() { wants_window_ = true; }
-  // Allocates the full window for calls that need it. It does not count against that setting.
+  // Allocates the whole window for calls that need it. It does not count against that setting.
   void require_window();
   void progress();
 

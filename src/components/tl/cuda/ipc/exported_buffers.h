@@ -30,6 +30,7 @@ class ExportedBuffers : NonMovable {
  private:
   enum class State : std::uint8_t { unused, pending, exported, closing };
 
+  // One allocation, and the state of its mapping on the peers.
   struct Entry {
     State state = State::unused;
     Allocation allocation{};

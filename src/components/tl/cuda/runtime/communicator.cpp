@@ -52,10 +52,10 @@ GpuCommunicator::~GpuCommunicator() {
 }
 
 // Kernels use node-local ranks for this node, and `global_rank_id` for other nodes.
-Rank GpuCommunicator::to_global_rank(Rank named) const {
+Rank GpuCommunicator::to_global_rank(Rank rank_id) const {
   const Grouping& nodes = full_team_.nodes();
-  return named >= global_rank_id(0) ? named - global_rank_id(0)
-                                    : nodes.members(nodes.group_of(full_team_.rank()))[named];
+  return rank_id >= global_rank_id(0) ? rank_id - global_rank_id(0)
+                                      : nodes.members(nodes.group_of(full_team_.rank()))[rank_id];
 }
 
 void GpuCommunicator::record_link(const IpcMessage& request) {
@@ -142,7 +142,7 @@ DeviceCommunicator GpuCommunicator::dev_comm_for(const Call& call) const {
           .ranks = team_.size(),
           .signature = call.signature,
           .tile_bytes = tile_bytes(),
-          .bulk_copies = device_.is_hopper() && worst_link_ <= Link::nvlink,
+          .use_tma = device_.is_hopper() && worst_link_ <= Link::nvlink,
           .halts = halts(call),
           .halts_at_faulty_plan = is_on_stream(call) && !handles_failures(team_.context())};
 }
@@ -207,8 +207,8 @@ void GpuCommunicator::progress() {
 }
 
 void GpuCommunicator::drop_holds() {
-  for (PendingKernel* open = pending_kernels_.front(); open != nullptr;) {
-    std::exchange(open, open->next)->task.has_ended();
+  for (PendingKernel* kernel = pending_kernels_.front(); kernel != nullptr;) {
+    std::exchange(kernel, kernel->next)->task.has_ended();
   }
 }
 

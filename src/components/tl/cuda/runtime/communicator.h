@@ -24,8 +24,8 @@ struct PendingKernel {
 // status of its kernels. It gives each kernel a DeviceCommunicator.
 class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
  public:
-  // Does not block. The communicator is usable once the ranks have voted for it. If `team` is one
-  // node of `full_team`, errors name ranks as in `full_team`.
+  // Involves no other rank. The communicator is usable once the ranks have voted for it. If `team`
+  // is one node of `full_team`, errors name ranks as in `full_team`.
   GpuCommunicator(Team& team, Device& device, IpcHandleExchange& ipc, const Settings& settings,
                   const Logger& log, Team* full_team = nullptr);
   ~GpuCommunicator();
@@ -61,7 +61,7 @@ class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
   PeerMapping map_to_peers(ConstBytes buffer, std::string_view role, std::uint64_t completion_id);
   // Starts to map `buffer` on the peers, and returns whether that is still in progress.
   bool is_mapping(ConstBytes buffer);
-  // Notes that `bytes` will be copied through the window, which may justify a full one.
+  // Notes that `bytes` will be copied through the window, which may justify a whole one.
   void expect_window_copy(std::size_t bytes);
 
   DeviceCommunicator dev_comm_for(const Call& call) const;
@@ -114,7 +114,7 @@ class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
   std::uint64_t completion_counter() const;
   void open_semaphores(const Descriptor& file);
   void record_link(const IpcMessage& request);
-  Rank to_global_rank(Rank named) const;
+  Rank to_global_rank(Rank rank_id) const;
   Error error_of(std::uint32_t failure_word) const;
   [[noreturn]] void end_halted_process(std::uint32_t failure_word);
   void check_waits();

@@ -98,20 +98,20 @@ void GpuCommunicator::watch_kernels() {
     end_halted_process(word);
   }
   const bool has_stopped = std::atomic_ref(status().failure).load() != 0;
-  for (Rank named = 0; named < std::size(status().awaited); ++named) {
-    if (std::atomic_ref(status().awaited[named]).load() == 0) {
+  for (Rank rank_id = 0; rank_id < std::size(status().awaited); ++rank_id) {
+    if (std::atomic_ref(status().awaited[rank_id]).load() == 0) {
       continue;
     }
     if (!has_stopped) {
       ReleaseQueue::postpone();
     }
-    if (named < team_.size() && exited_at_[named] == 0 &&
-        has_exited(team_.peer(named).location.pid)) {
-      exited_at_[named] = now();
+    if (rank_id < team_.size() && exited_at_[rank_id] == 0 &&
+        has_exited(team_.peer(rank_id).location.pid)) {
+      exited_at_[rank_id] = now();
     }
-    if (named < team_.size() && exited_at_[named] != 0 &&
-        now() > exited_at_[named] + grace_seconds) {
-      std::atomic_ref(status().exited[named]).store(1);
+    if (rank_id < team_.size() && exited_at_[rank_id] != 0 &&
+        now() > exited_at_[rank_id] + grace_seconds) {
+      std::atomic_ref(status().exited[rank_id]).store(1);
     }
   }
 }
@@ -220,10 +220,11 @@ void GpuCommunicator::check_for_departed(const std::vector<Rank>& ranks) {
 }
 
 void GpuCommunicator::report_faults() {
-  for (Rank named = 0; full_team_.outlives_losses() && named < std::size(status().lost); ++named) {
-    if (std::atomic_ref(status().lost[named]).load() != 0 &&
-        !full_team_.has_lost(to_global_rank(named))) {
-      full_team_.lose(to_global_rank(named), "a kernel waited too long for it");
+  for (Rank rank_id = 0; full_team_.outlives_losses() && rank_id < std::size(status().lost);
+       ++rank_id) {
+    if (std::atomic_ref(status().lost[rank_id]).load() != 0 &&
+        !full_team_.has_lost(to_global_rank(rank_id))) {
+      full_team_.lose(to_global_rank(rank_id), "a kernel waited too long for it");
     }
   }
   if (team_.failure() != nullptr) {

@@ -18,8 +18,8 @@ bool connect_pair(Team& team, GpuCommunicator& comm, Rank peer);
 // the window may cost a time slice.
 void await_mapping(Team& team, GpuCommunicator& comm, ConstBytes buffer);
 
-// Gives all ranks of a connected team their full windows. The first call blocks until each peer has
-// replied from its progress loop.
+// Gives all ranks of a connected team their whole windows. The first call blocks until each peer
+// has replied from its progress loop.
 void connect_windows(Team& team, GpuCommunicator& comm);
 
 }  // namespace stretto::gpu

@@ -51,7 +51,7 @@ Steps KernelTask::run() {
     co_return;
   }
   if (hold_ && !std::exchange(is_listed_, true)) {
-    comm_->pending_kernels().push(open_);
+    comm_->pending_kernels().push(pending_);
   }
   co_await std::suspend_always();  // A kernel's error is never the result of its post.
   co_await Until([this] { return has_ended(); });
@@ -78,7 +78,7 @@ void KernelTask::hold_releases() {
 void KernelTask::drop_hold() {
   hold_.reset();
   if (std::exchange(is_listed_, false)) {
-    comm_->pending_kernels().remove(open_);
+    comm_->pending_kernels().remove(pending_);
   }
 }
 

@@ -70,7 +70,7 @@ class KernelTask : public Task {
   EventPool& events_;
   Event done_;
   std::optional<ReleaseQueue::Hold> hold_;
-  PendingKernel open_{*this};
+  PendingKernel pending_{*this};
   bool is_listed_ = false;  // In the communicator's pending kernels.
   bool running_ = false;
   std::uint64_t completion_id_ = 0;

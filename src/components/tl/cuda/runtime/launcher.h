@@ -39,6 +39,7 @@ class StreamOrder {
   void await_latest() const;
 
  private:
+  // The most recent work, and the event recorded after it.
   struct Latest {
     unsigned long long capture = 0;
     cudaStream_t stream = nullptr;

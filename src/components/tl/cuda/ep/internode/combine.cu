@@ -73,7 +73,7 @@ class InternodeCombine : public InternodeExchange {
     if (!barrier()) {
       return false;
     }
-    for_relayed_tokens(round, [&](const BufferedToken& entry, const Slot& slot, Rank /*home*/) {
+    for_relayed_tokens(round, [&](const BufferedToken& entry, const Slot& slot, Rank /*source*/) {
       sum_for_rank(entry, slot);
     });
     if (!barrier()) {

@@ -49,7 +49,7 @@ class InternodeExchange : protected CopyKernel<NoPeerArgs> {
         relay_map_(params.queues.relay_map),
         format_(params.format),
         queues_(params.queues, exchange.dev_comm, ctx_) {
-    ctx_.follow_plan(*table_.plan_id);
+    ctx_.set_plan_id(*table_.plan_id);
   }
 
   __device__ bool begin() {

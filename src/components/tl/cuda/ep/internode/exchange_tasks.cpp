@@ -58,7 +58,7 @@ class InternodeTask : public IntranodeTask {
 
     const std::uint32_t signature = intranode.exchange.dev_comm.signature;
     InternodeParams<IntranodeParams> call_params{intranode, internode_};
-    call_params.intranode.exchange.dev_comm.bulk_copies = false;  // Chunks may be behind PCIe.
+    call_params.intranode.exchange.dev_comm.use_tma = false;  // Chunks may be behind PCIe.
     call_params.intranode.exchange.dev_comm.writes_to_peers = false;
     call_params.internode.queues = internode_comm_.queue_params_for(routes.state(), signature);
     call_params.internode.routes = routes.all_routes();
@@ -69,7 +69,7 @@ class InternodeTask : public IntranodeTask {
 
     call_params.internode.recv_phase = true;
     call_params.intranode.exchange.dev_comm.signature = hash_of(signature, "receive phase");
-    routes.recv_phase = call_params;
+    routes.recv_phase_params = call_params;
     if (!this->exchange_.sends_only) {
       enqueue_receive(routes);
     }
@@ -78,7 +78,7 @@ class InternodeTask : public IntranodeTask {
   void enqueue_receive(DeviceRoutes& routes) final {
     this->launch(kernel_,
                  std::get<InternodeParams<IntranodeParams>>(
-                     static_cast<InternodeRoutes&>(routes).recv_phase),
+                     static_cast<InternodeRoutes&>(routes).recv_phase_params),
                  this->comm().copy_kernel_shape(routes.blocks()));
   }
 

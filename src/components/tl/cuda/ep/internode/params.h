@@ -93,6 +93,7 @@ struct InternodeParams {
   InternodeExchangeParams internode;
 };
 
+// The internode plan kernel's parameters.
 struct InternodePlanParams {
   PlanParams plan;
   QueueParams queues;

@@ -1,4 +1,3 @@
-// Builds the RelayMap of any rank from the nodes of its team.
 #pragma once
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 
 namespace stretto::gpu {
 
+// Builds the RelayMap of any rank from the nodes of its team.
 class RelayMapBuilder {
  public:
   RelayMapBuilder(const Grouping& nodes, Rank ranks)

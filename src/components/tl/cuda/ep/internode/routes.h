@@ -42,7 +42,7 @@ class InternodeRoutes final : public DeviceRoutes {
   }
 
   // The parameters that a SEND leaves for its RECEIVE to launch with.
-  std::variant<InternodeParams<DispatchParams>, InternodeParams<CombineParams>> recv_phase;
+  std::variant<InternodeParams<DispatchParams>, InternodeParams<CombineParams>> recv_phase_params;
 
  private:
   const InternodeCommunicator& internode_comm_;

@@ -63,7 +63,7 @@ class Combine : Exchange<CombinePeerArgs> {
 
   __device__ void presum(std::uint32_t round) {
     for_window_tokens(round, [&](const BufferedToken& entry, const Slot& slot, bool here,
-                                 Rank /*home*/, std::uint32_t /*token*/) {
+                                 Rank /*source*/, std::uint32_t /*token*/) {
       const bool adds = here && slot.owns_row;
       const LaneMask adders = lanes_where(adds);
       const Term term{adds ? expert_row(slot) : nullptr, slot.weight, count_before(adders)};
