@@ -95,7 +95,7 @@ __device__ std::uint64_t reduce_integers(ucc_reduction_op_t op, bool is_signed, 
   }
 }
 
-__device__ __noinline__ inline std::uint64_t reduce_any(ReduceSpec reduce_spec, Terms terms) {
+__device__ __noinline__ inline std::uint64_t reduce_op(ReduceSpec reduce_spec, Terms terms) {
   const auto [type, op] = reduce_spec;
   switch (op) {
     case UCC_OP_BAND:
@@ -138,7 +138,7 @@ __device__ inline std::uint64_t reduce_word(ReduceSpec reduce_spec, Terms terms)
   if (reduce_spec.op == UCC_OP_SUM && reduce_spec.type == UCC_DT_BFLOAT16) {
     return reduce_as<arithmetic::Sum, __nv_bfloat16, float>(terms);
   }
-  return reduce_any(reduce_spec, terms);
+  return reduce_op(reduce_spec, terms);
 }
 
 }  // namespace stretto::gpu

@@ -149,7 +149,7 @@ class KernelContext {
   template <class PeerArgs>
   __device__ void receive_handshakes(const Handshake<PeerArgs>& handshake, PeerArgs* peer_args) {
     if (dev_comm_.masks) [[unlikely]] {
-      absent_ = agree_on_membership(dev_comm_, epoch_.calls);
+      absent_ = vote_mask(dev_comm_, epoch_.calls);
       healthy_ = healthy_ && has_no_failure(dev_comm_);
     }
     constexpr std::uint32_t words = 1 + Handshake<PeerArgs>::word_count;

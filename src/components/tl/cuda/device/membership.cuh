@@ -80,8 +80,8 @@ class MembershipAgreement {
 
 // Returns the absent ranks. The whole block calls it, after block 0 has sent all of the call's
 // packets. The present ranks have then sent theirs too.
-__device__ __noinline__ inline RankSet agree_on_membership(const DeviceCommunicator& dev_comm,
-                                                           std::uint64_t earlier_calls) {
+__device__ __noinline__ inline RankSet vote_mask(const DeviceCommunicator& dev_comm,
+                                                 std::uint64_t earlier_calls) {
   const MembershipAgreement agreement(dev_comm, earlier_calls);
   __syncthreads();
   if (blockIdx.x == 0 && warp_in_block() == 0) {
