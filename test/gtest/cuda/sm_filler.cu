@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "occupier.h"
+#include "sm_filler.h"
 
 namespace stretto::test {
 namespace {
