@@ -10,7 +10,7 @@ namespace {
 constexpr MemoryKinds on_gpu = only(MemoryKind::cuda);
 constexpr MemoryKinds also_managed = on_gpu | only(MemoryKind::cuda_managed);
 
-// The first of an operation takes any call, and so stands behind the others.
+// An operation's first algorithm accepts any call, and so is the fallback for the others.
 void add_collective(Op op, std::vector<CudaAlgorithm>& all) {
   const auto add = [&](std::string_view name, std::string_view summary, Method method) {
     all.push_back({{op, name, summary, also_managed}, method});
@@ -23,7 +23,7 @@ void add_collective(Op op, std::vector<CudaAlgorithm>& all) {
     add("linear",
         op == Op::bcast ? "each rank loads the root's data; also send and receive"
                         : "each block goes straight to its rank",
-        Method::usual);
+        Method::standard);
   }
   if (is_vector_reduction || op == Op::bcast) {
     add("two_shot", "each rank gets one slice, and passes it on", Method::two_shot);
@@ -52,7 +52,7 @@ std::vector<CudaAlgorithm> list_algorithms() {
       {{Op::dispatch, "low_latency", "the same; in a graph it meets its peers during the plan",
         on_gpu},
        Method::low_latency},
-      {{Op::combine, "pull", "a token's home loads one row from each of its ranks", on_gpu}},
+      {{Op::combine, "pull", "a token's source loads one row from each of its ranks", on_gpu}},
       {{Op::matmul_reduce_scatter, "push", "GEMMs write chunks straight to their owners", on_gpu}},
   };
   for (std::size_t op = 0; op < collective_count; ++op) {
@@ -68,7 +68,7 @@ std::span<const CudaAlgorithm> cuda_algorithms() {
   return all;
 }
 
-// A bcast in two shots spares the root's link, and costs a barrier.
+// A two-shot bcast takes load off the root's link, and costs a barrier.
 std::string default_cuda_tuning(const TeamShape& shape) {
   constexpr std::uint64_t one_shot_block = 64 * kib;
   return fmt::format(
