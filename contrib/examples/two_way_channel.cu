@@ -11,7 +11,7 @@
 constexpr unsigned threads = 256;
 constexpr unsigned rounds = 100;
 
-enum : unsigned { outbox, inbox, regions };
+enum : unsigned { send_buffer, recv_buffer, regions };
 enum : unsigned { data_has_come, data_was_read, signals };
 
 __device__ unsigned wrong_values;
@@ -20,27 +20,29 @@ __device__ int value_of(unsigned rank, unsigned round) {
   return (round * threads + threadIdx.x) * 2 + rank;
 }
 
-// All threads write and check. The first one speaks for the block.
+// All threads write and check. The first one makes the block's channel calls.
 __global__ void exchange(stretto_channels_device_t channels, int* out, const int* in) {
   const unsigned peer = channels.rank ^ 1;
   const stretto::device::Channel channel(channels, peer);
-  const bool speaks = threadIdx.x == 0;
+  const bool is_leader = threadIdx.x == 0;
   for (unsigned round = 0; round < rounds; ++round) {
     out[threadIdx.x] = value_of(channels.rank, round);
     __syncthreads();
-    if (speaks) {
-      channel.put_with_signal({inbox, 0}, {outbox, 0}, threads * sizeof(int), data_has_come);
+    if (is_leader) {
+      channel.put_with_signal({recv_buffer, 0}, {send_buffer, 0}, threads * sizeof(int),
+                              data_has_come);
     }
-    if (__syncthreads_or(speaks && channel.wait(data_has_come) != UCC_OK)) {
+    if (__syncthreads_or(is_leader && channel.wait(data_has_come) != UCC_OK)) {
       return;
     }
     atomicAdd(&wrong_values, in[threadIdx.x] != value_of(peer, round));
     __syncthreads();
-    // The peer's answer frees both its inbox and this rank's outbox for the next round.
-    if (speaks) {
+    // The peer's answer frees both its receive buffer and this rank's send buffer for the next
+    // round.
+    if (is_leader) {
       channel.signal(data_was_read);
     }
-    if (__syncthreads_or(speaks && channel.wait(data_was_read) != UCC_OK)) {
+    if (__syncthreads_or(is_leader && channel.wait(data_was_read) != UCC_OK)) {
       return;
     }
   }
@@ -72,8 +74,8 @@ int main() {
   stretto_channels_device_t handle;
   check(stretto_channels_device_handle(channels, &handle));
 
-  exchange<<<1, threads>>>(handle, static_cast<int*>(memory[outbox].address),
-                           static_cast<int*>(memory[inbox].address));
+  exchange<<<1, threads>>>(handle, static_cast<int*>(memory[send_buffer].address),
+                           static_cast<int*>(memory[recv_buffer].address));
   unsigned wrong = 0;
   const bool ran = cudaGetLastError() == cudaSuccess && cudaDeviceSynchronize() == cudaSuccess &&
                    cudaMemcpyFromSymbol(&wrong, wrong_values, sizeof wrong) == cudaSuccess;

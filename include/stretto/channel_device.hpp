@@ -26,7 +26,7 @@ struct Place {
   std::uint64_t offset;
 };
 
-// It holds no state of its own, so make one wherever it is needed.
+// This rank's channel to one peer. It holds no state of its own, so make one wherever it is needed.
 class Channel {
  public:
   STRETTO_CHANNEL_FUNCTION Channel(const stretto_channels_device_t& channels, std::uint32_t peer)

@@ -148,6 +148,7 @@ STRETTO_CHANNEL_FUNCTION ucc_status_t await(const Handle& handle, std::uint32_t 
 
 enum class Verb : std::uint8_t { put, get, signal, put_with_signal, flush };
 
+// One request to the proxy, as it is before it is packed into a FIFO slot.
 struct Command {
   Verb verb;
   std::uint32_t peer;

@@ -1,4 +1,4 @@
-/* Expert parallelism: send each token to the ranks of its experts, and bring the results home.
+/* Expert parallelism: send each token to the ranks of its experts, and bring the results back.
  *
  * A plan turns the router's choices into a handle. Dispatch and combine then use that handle, any
  * number of times and in any order, which covers both backward passes.
@@ -112,7 +112,7 @@ typedef struct stretto_ep_handle_info {
                                  other ranks in the latest dispatch or combine. */
   uint64_t workspace_bytes; /**< What the library holds for this handle and its team. */
   int32_t* rows_per_expert; /**< Optional: a host array [L] to fill. */
-  uint64_t network_bytes;   /**< As remote_bytes, but counting each crossing between nodes. */
+  uint64_t network_bytes;   /**< As remote_bytes, but counting each transfer between nodes. */
 } stretto_ep_handle_info_t;
 
 /** Describes the latest plan. Call it after the request, or the replayed graph, has ended. */
@@ -176,12 +176,13 @@ ucc_status_t stretto_ep_dispatch_init(const stretto_ep_dispatch_args_t* args,
                                       ucc_coll_req_h* request, stretto_ep_handle_h handle);
 
 /** A rank first sums its rows of a token in slot order, in float32 (by fused multiply-add when
- *  weighted), and rounds to `datatype`. The token's home then adds, in float32, the biases and
- *  those sums in rank order, and rounds once more. Both sums start from zero, so a token with no
- *  expert gets its biases.
+ *  weighted), and rounds to `datatype`. The token's source rank then adds, in float32, the biases
+ *  and those sums in rank order, and rounds once more. Both sums start from zero, so a token with
+ *  no expert gets its biases.
  *
- *  On GPUs of several nodes, that covers the ranks of the home's node. Each other node adds its
- *  ranks' sums and rounds, and the home adds those to its result, in node order, and rounds. */
+ *  On GPUs of several nodes, that covers the ranks of the source rank's node. Each other node adds
+ *  its ranks' sums and rounds, and the source rank adds those to its result, in node order, and
+ *  rounds. */
 typedef struct stretto_ep_combine_args {
   size_t struct_size;
   void* stream;
@@ -189,10 +190,10 @@ typedef struct stretto_ep_combine_args {
   uint32_t weighted;       /**< Nonzero to scale rows by `topk_weights`. Not for BY_RANK. */
   ucc_datatype_t datatype; /**< BFLOAT16, FLOAT16 or FLOAT32. */
   uint64_t hidden;
-  uint32_t return_weights;   /**< Nonzero to carry `row_weights` home. These four are equal on all
+  uint32_t return_weights;   /**< Nonzero to carry `row_weights` back. These four are equal on all
                                   ranks. */
   const void* x;             /**< [N, hidden], in the plan's layout. */
-  const float* topk_weights; /**< [T, K], on the token's home rank. */
+  const float* topk_weights; /**< [T, K], on the token's source rank. */
   const void* bias[2];       /**< Optional: [T, hidden] each. */
   const float* row_weights;  /**< Shaped as dispatch's recv_topk_weights. */
   void* out;                 /**< [T, hidden] */

@@ -31,8 +31,8 @@ ucc_status_t stretto_team_note_refusal(ucc_team_h team, const ucc_coll_args_t* a
 ucc_status_t stretto_team_status(ucc_team_h team, const char** message);
 
 /** The ranks that are known to have died, become unreachable or been masked, in rising order.
- *  Sets `*count` to their number, and stores at most `capacity` of them. The list grows as news
- *  comes in, so two ranks may see different ones for a moment. */
+ *  Sets `*count` to their number, and stores at most `capacity` of them. The list grows as failures
+ *  are reported, so two ranks may see different ones for a moment. */
 ucc_status_t stretto_team_lost_ranks(ucc_team_h team, uint32_t* ranks, uint32_t capacity,
                                      uint32_t* count);
 

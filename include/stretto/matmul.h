@@ -33,7 +33,7 @@ typedef struct stretto_matmul_operand {
   uint64_t num_scales; /**< 0 for none, 1 for the whole tensor, or one for each vector. */
 } stretto_matmul_operand_t;
 
-/** When a run reached each stage on this rank, in nanoseconds of the GPU's clock. */
+/** When a run reached each point on this rank, in nanoseconds of the GPU's clock. */
 typedef struct stretto_matmul_timeline {
   uint64_t rounds;    /**< How many chunks each rank sent each owner. */
   uint64_t begun;     /**< All ranks had begun. */

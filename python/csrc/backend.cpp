@@ -92,7 +92,9 @@ void Backend::shutdown() {
     return;
   }
   ProgressThread::instance().wait_until([&] {
-    return ending->open_jobs(Job::Kind::collective) + ending->open_jobs(Job::Kind::send) == 0;
+    return ending->open_operations(CallBuilder::Kind::collective) +
+               ending->open_operations(CallBuilder::Kind::send) ==
+           0;
   });
   lock.lock();
   group_.reset();

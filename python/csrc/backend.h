@@ -91,19 +91,19 @@ class Backend : public c10d::Backend {
  private:
   // Throws once the group has been shut down.
   std::shared_ptr<Group> group() const;
-  // Launches what `fill` adds to a job, or keeps it for the end of the open batch. `label` is
+  // Launches the calls that `fill` adds, or keeps it for the end of the open batch. `match_args` is
   // for a message.
-  WorkPointer submit(Manner manner, c10::function_ref<void(Job&)> fill,
-                     const ucc_coll_args_t* label = nullptr);
+  WorkPointer submit(LaunchMode mode, c10::function_ref<void(CallBuilder&)> fill,
+                     const ucc_coll_args_t* match_args = nullptr);
   // Tells the library if `checked` throws, since peers may wait in the call.
-  void noting_refusal(const ucc_coll_args_t* label, c10::function_ref<void()> checked) const;
-  WorkPointer launch(Job job, Manner manner);
+  void noting_refusal(const ucc_coll_args_t* match_args, c10::function_ref<void()> checked) const;
+  WorkPointer launch(CallBuilder builder, LaunchMode mode);
   void finish_earlier_work(const c10d::BarrierOptions& options);
 
   c10::intrusive_ptr<c10d::Store> store_;
   c10::intrusive_ptr<Options> options_;
   Launcher launcher_;
-  std::optional<Job> batch_;
+  std::optional<CallBuilder> batch_;
   std::atomic<std::uint64_t> collectives_ = 0;
 
   mutable std::mutex mutex_;  // `abort` comes from any thread.

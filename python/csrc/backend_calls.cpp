@@ -4,8 +4,8 @@
 
 #include "csrc/backend.h"
 #include "csrc/collectives.h"
-#include "csrc/messages.h"
 #include "csrc/progress_thread.h"
+#include "csrc/send_recv.h"
 #include "csrc/work.h"
 
 namespace stretto::python {
@@ -15,7 +15,7 @@ using c10d::OpType;
 using WorkPointer = Backend::WorkPointer;
 
 template <class Options>
-Manner manner_of(OpType type, const Options& options) {
+LaunchMode mode_of(OpType type, const Options& options) {
   return {type, options.asyncOp, options.timeout};
 }
 
@@ -40,42 +40,42 @@ void check_paired(const Backend::Tensors& outputs, const Backend::Tensors& input
 
 }  // namespace
 
-void Backend::noting_refusal(const ucc_coll_args_t* label,
+void Backend::noting_refusal(const ucc_coll_args_t* match_args,
                              c10::function_ref<void()> checked) const {
   try {
     checked();
   } catch (const c10::Error& error) {
-    stretto_team_note_refusal(group()->team().handle(), label, UCC_ERR_INVALID_PARAM,
+    stretto_team_note_refusal(group()->team().handle(), match_args, UCC_ERR_INVALID_PARAM,
                               error.what_without_backtrace());
     throw;
   }
 }
 
-WorkPointer Backend::submit(Manner manner, c10::function_ref<void(Job&)> fill,
-                            const ucc_coll_args_t* label) {
+WorkPointer Backend::submit(LaunchMode mode, c10::function_ref<void(CallBuilder&)> fill,
+                            const ucc_coll_args_t* match_args) {
   const at::AutoDispatchBelowADInplaceOrView untracked;
   // A batch is dropped if one of its calls is refused, since torch will not end it then.
-  std::optional<Job> job = std::exchange(batch_, std::nullopt);
-  const bool is_batched = job.has_value();
-  noting_refusal(label, [&] { fill(is_batched ? *job : job.emplace(rank_, size_)); });
+  std::optional<CallBuilder> builder = std::exchange(batch_, std::nullopt);
+  const bool is_batched = builder.has_value();
+  noting_refusal(match_args, [&] { fill(is_batched ? *builder : builder.emplace(rank_, size_)); });
   if (is_batched) {
-    batch_ = std::move(job);
+    batch_ = std::move(builder);
     return nullptr;
   }
-  return launch(std::move(*job), manner);
+  return launch(std::move(*builder), mode);
 }
 
-WorkPointer Backend::launch(Job job, Manner manner) {
-  const ucc_coll_args_t to_itself = label_of_message(rank_, rank_, 0, true);
-  noting_refusal(job.calls.empty() ? &to_itself : job.calls.data(),
-                 [&] { pair_own_messages(job); });
-  if (manner.timeout == c10d::kUnsetTimeout) {
-    manner.timeout = options_->timeout;
+WorkPointer Backend::launch(CallBuilder builder, LaunchMode mode) {
+  const ucc_coll_args_t to_itself = message_args(rank_, rank_, 0, true);
+  noting_refusal(builder.calls.empty() ? &to_itself : builder.calls.data(),
+                 [&] { pair_own_messages(builder); });
+  if (mode.timeout == c10d::kUnsetTimeout) {
+    mode.timeout = options_->timeout;
   }
-  if (job.kind == Job::Kind::collective) {
+  if (builder.kind == CallBuilder::Kind::collective) {
     ++collectives_;
   }
-  return launcher_.launch(group(), std::move(job), manner);
+  return launcher_.launch(group(), std::move(builder), mode);
 }
 
 void Backend::startCoalescing() { batch_.emplace(rank_, size_); }
@@ -83,117 +83,121 @@ void Backend::startCoalescing() { batch_.emplace(rank_, size_); }
 WorkPointer Backend::endCoalescing() {
   TORCH_CHECK(batch_, "no batch is open: none was started, or one of its calls was refused");
   const at::AutoDispatchBelowADInplaceOrView untracked;
-  Job job = *std::exchange(batch_, std::nullopt);
+  CallBuilder builder = *std::exchange(batch_, std::nullopt);
   // torch aborts the world inside an empty batch, which must then end without an error.
-  if (job.calls.empty() && job.own_sends.empty() && job.own_receives.empty()) {
-    const auto nothing = std::make_shared<Operation>(group(), job, options_->timeout);
+  if (builder.calls.empty() && builder.own_sends.empty() && builder.own_receives.empty()) {
+    const auto nothing = std::make_shared<Operation>(group(), builder, options_->timeout);
     nothing->test();
     return c10::make_intrusive<Work>(rank_, OpType::COALESCED, nothing, Tensors());
   }
-  return launch(std::move(job), {OpType::COALESCED, true, c10d::kUnsetTimeout});
+  return launch(std::move(builder), {OpType::COALESCED, true, c10d::kUnsetTimeout});
 }
 
 WorkPointer Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
-  return submit(manner_of(OpType::ALLREDUCE, options),
-                [&](Job& job) { add_allreduce(job, only(tensors), options.reduceOp); });
+  return submit(mode_of(OpType::ALLREDUCE, options), [&](CallBuilder& builder) {
+    add_allreduce(builder, only(tensors), options.reduceOp);
+  });
 }
 
 WorkPointer Backend::allreduce_coalesced(Tensors& tensors,
                                          const c10d::AllreduceCoalescedOptions& options) {
-  return submit(manner_of(OpType::ALLREDUCE_COALESCED, options), [&](Job& job) {
+  return submit(mode_of(OpType::ALLREDUCE_COALESCED, options), [&](CallBuilder& builder) {
     for (const at::Tensor& tensor : tensors) {
-      add_allreduce(job, tensor, options.reduceOp);
+      add_allreduce(builder, tensor, options.reduceOp);
     }
   });
 }
 
 WorkPointer Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
-  return submit(manner_of(OpType::REDUCE, options), [&](Job& job) {
-    add_reduce(job, only(tensors), options.reduceOp, options.rootRank);
+  return submit(mode_of(OpType::REDUCE, options), [&](CallBuilder& builder) {
+    add_reduce(builder, only(tensors), options.reduceOp, options.rootRank);
   });
 }
 
 WorkPointer Backend::reduce_scatter(Tensors& outputs, TensorLists& inputs,
                                     const c10d::ReduceScatterOptions& options) {
-  return submit(manner_of(OpType::REDUCE_SCATTER, options), [&](Job& job) {
-    add_reduce_scatter(job, only(outputs), only(inputs), options.reduceOp);
+  return submit(mode_of(OpType::REDUCE_SCATTER, options), [&](CallBuilder& builder) {
+    add_reduce_scatter(builder, only(outputs), only(inputs), options.reduceOp);
   });
 }
 
 WorkPointer Backend::_reduce_scatter_base(at::Tensor& output, at::Tensor& input,
                                           const c10d::ReduceScatterOptions& options) {
-  return submit(manner_of(OpType::_REDUCE_SCATTER_BASE, options),
-                [&](Job& job) { add_reduce_scatter(job, output, input, options.reduceOp); });
+  return submit(mode_of(OpType::_REDUCE_SCATTER_BASE, options), [&](CallBuilder& builder) {
+    add_reduce_scatter(builder, output, input, options.reduceOp);
+  });
 }
 
 WorkPointer Backend::reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                                      const c10d::ReduceScatterOptions& options) {
-  return submit(manner_of(OpType::COALESCED, options), [&](Job& job) {
+  return submit(mode_of(OpType::COALESCED, options), [&](CallBuilder& builder) {
     check_paired(outputs, inputs);
     for (std::size_t index = 0; index < inputs.size(); ++index) {
-      add_reduce_scatter(job, outputs[index], inputs[index], options.reduceOp);
+      add_reduce_scatter(builder, outputs[index], inputs[index], options.reduceOp);
     }
   });
 }
 
 WorkPointer Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
-  return submit(manner_of(OpType::BROADCAST, options),
-                [&](Job& job) { add_broadcast(job, only(tensors), options.rootRank); });
+  return submit(mode_of(OpType::BROADCAST, options), [&](CallBuilder& builder) {
+    add_broadcast(builder, only(tensors), options.rootRank);
+  });
 }
 
 WorkPointer Backend::allgather(TensorLists& outputs, Tensors& inputs,
                                const c10d::AllgatherOptions& options) {
-  return submit(manner_of(OpType::ALLGATHER, options),
-                [&](Job& job) { add_allgather(job, only(outputs), only(inputs)); });
+  return submit(mode_of(OpType::ALLGATHER, options),
+                [&](CallBuilder& builder) { add_allgather(builder, only(outputs), only(inputs)); });
 }
 
 WorkPointer Backend::_allgather_base(at::Tensor& output, at::Tensor& input,
                                      const c10d::AllgatherOptions& options) {
-  return submit(manner_of(OpType::_ALLGATHER_BASE, options),
-                [&](Job& job) { add_allgather(job, output, input); });
+  return submit(mode_of(OpType::_ALLGATHER_BASE, options),
+                [&](CallBuilder& builder) { add_allgather(builder, output, input); });
 }
 
 WorkPointer Backend::allgather_coalesced(TensorLists& outputs_by_rank, Tensors& inputs,
                                          const c10d::AllgatherOptions& options) {
-  return submit(manner_of(OpType::ALLGATHER_COALESCED, options), [&](Job& job) {
+  return submit(mode_of(OpType::ALLGATHER_COALESCED, options), [&](CallBuilder& builder) {
     for (std::size_t index = 0; index < inputs.size(); ++index) {
       Tensors outputs;
       for (const Tensors& of_rank : outputs_by_rank) {
         check_paired(of_rank, inputs);
         outputs.push_back(of_rank[index]);
       }
-      add_allgather(job, outputs, inputs[index]);
+      add_allgather(builder, outputs, inputs[index]);
     }
   });
 }
 
 WorkPointer Backend::allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
                                                      const c10d::AllgatherOptions& options) {
-  return submit(manner_of(OpType::COALESCED, options), [&](Job& job) {
+  return submit(mode_of(OpType::COALESCED, options), [&](CallBuilder& builder) {
     check_paired(outputs, inputs);
     for (std::size_t index = 0; index < inputs.size(); ++index) {
-      add_allgather(job, outputs[index], inputs[index]);
+      add_allgather(builder, outputs[index], inputs[index]);
     }
   });
 }
 
 WorkPointer Backend::gather(TensorLists& outputs, Tensors& inputs,
                             const c10d::GatherOptions& options) {
-  return submit(manner_of(OpType::GATHER, options), [&](Job& job) {
-    add_gather(job, roots_list(outputs), only(inputs), options.rootRank);
+  return submit(mode_of(OpType::GATHER, options), [&](CallBuilder& builder) {
+    add_gather(builder, roots_list(outputs), only(inputs), options.rootRank);
   });
 }
 
 WorkPointer Backend::gather_into_tensor(at::Tensor& output, at::Tensor& input,
                                         const c10d::GatherOptions& options) {
-  return submit(manner_of(OpType::GATHER, options),
-                [&](Job& job) { add_gather(job, output, input, options.rootRank); });
+  return submit(mode_of(OpType::GATHER, options), [&](CallBuilder& builder) {
+    add_gather(builder, output, input, options.rootRank);
+  });
 }
 
 WorkPointer Backend::scatter(Tensors& outputs, TensorLists& inputs,
                              const c10d::ScatterOptions& options) {
-  return submit(manner_of(OpType::SCATTER, options), [&](Job& job) {
-    add_scatter(job, only(outputs), roots_list(inputs), options.rootRank);
+  return submit(mode_of(OpType::SCATTER, options), [&](CallBuilder& builder) {
+    add_scatter(builder, only(outputs), roots_list(inputs), options.rootRank);
   });
 }
 
@@ -201,23 +205,24 @@ WorkPointer Backend::alltoall_base(at::Tensor& output, at::Tensor& input,
                                    std::vector<std::int64_t>& output_rows,
                                    std::vector<std::int64_t>& input_rows,
                                    const c10d::AllToAllOptions& options) {
-  return submit(manner_of(OpType::ALLTOALL_BASE, options),
-                [&](Job& job) { add_alltoall(job, output, input, output_rows, input_rows); });
+  return submit(mode_of(OpType::ALLTOALL_BASE, options), [&](CallBuilder& builder) {
+    add_alltoall(builder, output, input, output_rows, input_rows);
+  });
 }
 
 WorkPointer Backend::alltoall(Tensors& outputs, Tensors& inputs,
                               const c10d::AllToAllOptions& options) {
-  return submit(manner_of(OpType::ALLTOALL, options),
-                [&](Job& job) { add_alltoall(job, outputs, inputs); });
+  return submit(mode_of(OpType::ALLTOALL, options),
+                [&](CallBuilder& builder) { add_alltoall(builder, outputs, inputs); });
 }
 
 // Always on the host, since ranks may disagree on whether they have a GPU to wait for.
 WorkPointer Backend::barrier(const c10d::BarrierOptions& options) {
-  return submit(manner_of(OpType::BARRIER, options), [&](Job& job) {
+  return submit(mode_of(OpType::BARRIER, options), [&](CallBuilder& builder) {
     if (!options.asyncOp) {
       finish_earlier_work(options);
     }
-    add_barrier(job);
+    add_barrier(builder);
   });
 }
 
@@ -231,29 +236,30 @@ void Backend::finish_earlier_work(const c10d::BarrierOptions& options) {
   }
   const std::shared_ptr<Group> ours = group();
   ProgressThread::instance().wait_until([&] {
-    return ours->open_jobs(Job::Kind::collective) == 0 && (!stream_end || stream_end->query());
+    return ours->open_operations(CallBuilder::Kind::collective) == 0 &&
+           (!stream_end || stream_end->query());
   });
 }
 
 WorkPointer Backend::send(Tensors& tensors, int receiver, int tag) {
-  const ucc_coll_args_t label = label_of_message(rank_, receiver, tag, is_on_host(tensors));
+  const ucc_coll_args_t match_args = message_args(rank_, receiver, tag, is_on_host(tensors));
   return submit(
       {OpType::SEND, true, c10d::kUnsetTimeout},
-      [&](Job& job) { add_send(job, only(tensors), receiver, tag); }, &label);
+      [&](CallBuilder& builder) { add_send(builder, only(tensors), receiver, tag); }, &match_args);
 }
 
 WorkPointer Backend::recv(Tensors& tensors, int sender, int tag) {
-  const ucc_coll_args_t label = label_of_message(sender, rank_, tag, is_on_host(tensors));
+  const ucc_coll_args_t match_args = message_args(sender, rank_, tag, is_on_host(tensors));
   return submit(
       {OpType::RECV, true, c10d::kUnsetTimeout},
-      [&](Job& job) { add_receive(job, only(tensors), sender, tag); }, &label);
+      [&](CallBuilder& builder) { add_receive(builder, only(tensors), sender, tag); }, &match_args);
 }
 
 WorkPointer Backend::recvAnysource(Tensors& /*tensors*/, int /*tag*/) {
-  const ucc_coll_args_t from_nobody = label_of_message(rank_, rank_, 0, true);
+  const ucc_coll_args_t from_nobody = message_args(rank_, rank_, 0, true);
   return submit(
       {OpType::RECVANYSOURCE, true, c10d::kUnsetTimeout},
-      [](Job& /*job*/) {
+      [](CallBuilder& /*builder*/) {
         C10_THROW_ERROR(NotImplementedError,
                         "Stretto cannot receive from any rank: name the sender");
       },

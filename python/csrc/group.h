@@ -5,12 +5,13 @@
 #include <exception>
 #include <mutex>
 
-#include "csrc/job.h"
+#include "csrc/call_builder.h"
 #include "csrc/team.h"
 
 namespace stretto::python {
 
-// A process group's team, and what its operations report to. They keep it alive.
+// A process group's shared state: its team, its open operations and any failure that has not been
+// raised. Operations keep it alive.
 class Group {
  public:
   // `global_ranks` is empty for the default group.
@@ -19,7 +20,9 @@ class Group {
 
   const Team& team() const { return team_; }
 
-  std::atomic<int>& open_jobs(Job::Kind kind) { return open_jobs_[static_cast<int>(kind)]; }
+  std::atomic<int>& open_operations(CallBuilder::Kind kind) {
+    return open_operations_[static_cast<int>(kind)];
+  }
 
   // The library names ranks by their place in the team. This adds which ones those are.
   [[noreturn]] void throw_failure(const char* cause) const;
@@ -34,7 +37,7 @@ class Group {
  private:
   Team team_;
   std::string membership_;
-  std::array<std::atomic<int>, 3> open_jobs_{};
+  std::array<std::atomic<int>, 3> open_operations_{};
   std::mutex mutex_;
   std::exception_ptr unraised_;
   bool has_raised_ = false;

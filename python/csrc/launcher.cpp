@@ -10,46 +10,48 @@
 
 namespace stretto::python {
 
-c10::intrusive_ptr<c10d::Work> Launcher::launch(const std::shared_ptr<Group>& group, Job job,
-                                                const Manner& manner) {
+c10::intrusive_ptr<c10d::Work> Launcher::launch(const std::shared_ptr<Group>& group,
+                                                CallBuilder builder, const LaunchMode& mode) {
   group->check_health();
-  if (job.device().is_cuda()) {
-    return launch_on_gpu(group, std::move(job), manner);
+  if (builder.device().is_cuda()) {
+    return launch_on_gpu(group, std::move(builder), mode);
   }
   ProgressThread& progress = ProgressThread::instance();
-  const auto operation = std::make_shared<Operation>(group, job, manner.timeout);
+  const auto operation = std::make_shared<Operation>(group, builder, mode.timeout);
   // Also after Ctrl-C: peers may be in the middle of it.
   const auto hand_over = c10::make_scope_exit([&] { progress.watch(operation); });
   operation->post();
-  if (manner.is_async) {
-    return c10::make_intrusive<Work>(job.rank(), manner.type, operation, std::move(job.results));
+  if (mode.is_async) {
+    return c10::make_intrusive<Work>(builder.rank(), mode.type, operation,
+                                     std::move(builder.results));
   }
   progress.wait_until([&] { return operation->test(); });
   operation->raise_failure();
   return nullptr;
 }
 
-c10::intrusive_ptr<c10d::Work> Launcher::launch_on_gpu(const std::shared_ptr<Group>& group, Job job,
-                                                       const Manner& manner) {
-  // The library's first GPU collective blocks until all ranks come, and is deaf to Ctrl-C.
-  if (job.kind == Job::Kind::collective && !has_met_for_gpu_.exchange(true)) {
-    Job meeting(job.rank(), job.size());
-    add_barrier(meeting);
-    launch(group, std::move(meeting), {c10d::OpType::BARRIER, false, manner.timeout});
+c10::intrusive_ptr<c10d::Work> Launcher::launch_on_gpu(const std::shared_ptr<Group>& group,
+                                                       CallBuilder builder,
+                                                       const LaunchMode& mode) {
+  // The library's first GPU collective blocks until all ranks come, and ignores Ctrl-C.
+  if (builder.kind == CallBuilder::Kind::collective && !did_gpu_barrier_.exchange(true)) {
+    CallBuilder barrier(builder.rank(), builder.size());
+    add_barrier(barrier);
+    launch(group, std::move(barrier), {c10d::OpType::BARRIER, false, mode.timeout});
   }
   if (!gpu()) {
-    prepare_gpu(job.device().index());
+    prepare_gpu(builder.device().index());
   }
-  const c10::Stream current = c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(job.device());
+  const c10::Stream current = c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(builder.device());
   c10::StreamGuard guard(current);
-  const auto operation = std::make_shared<Operation>(group, job, manner.timeout);
+  const auto operation = std::make_shared<Operation>(group, builder, mode.timeout);
   const auto hand_over = c10::make_scope_exit([&] { ProgressThread::instance().watch(operation); });
   {
     const std::lock_guard lock(mutex_);
-    gpu_ = job.device();
+    gpu_ = builder.device();
   }
-  const c10::Stream stream = manner.is_async ? lanes_.admit(job, operation) : current;
-  if (manner.is_async) {
+  const c10::Stream stream = mode.is_async ? streams_.assign(builder, operation) : current;
+  if (mode.is_async) {
     guard.reset_stream(stream);
     c10::Event ready(c10::kCUDA);
     ready.record(current);
@@ -59,9 +61,9 @@ c10::intrusive_ptr<c10d::Work> Launcher::launch_on_gpu(const std::shared_ptr<Gro
   if (operation->test()) {
     operation->raise_failure();
   }
-  if (manner.is_async) {
-    return c10::make_intrusive<Work>(job.rank(), manner.type, operation, std::move(job.results),
-                                     stream, current);
+  if (mode.is_async) {
+    return c10::make_intrusive<Work>(builder.rank(), mode.type, operation,
+                                     std::move(builder.results), stream, current);
   }
   operation->release_tensors();
   return nullptr;

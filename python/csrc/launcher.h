@@ -3,37 +3,40 @@
 #include <mutex>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
+#include "csrc/call_builder.h"
+#include "csrc/comm_streams.h"
 #include "csrc/group.h"
-#include "csrc/job.h"
-#include "csrc/lanes.h"
 
 namespace stretto::python {
 
-struct Manner {
+// The options of a torch call that say how to launch it.
+struct LaunchMode {
   c10d::OpType type;
   bool is_async;
   std::chrono::milliseconds timeout;
 };
 
-// Starts a group's jobs, with the stream semantics of torch's NCCL backend.
+// The part of the backend that posts a group's operations, with the stream semantics of torch's
+// NCCL backend.
 class Launcher {
  public:
-  // A synchronous job returns no work. On the host it has ended, and on CUDA it is in the current
-  // stream. An asynchronous CUDA job follows the current stream on that of its lane.
-  c10::intrusive_ptr<c10d::Work> launch(const std::shared_ptr<Group>& group, Job job,
-                                        const Manner& manner);
+  // A synchronous call returns no work. On the host it has ended, and on CUDA it is in the current
+  // stream. An asynchronous CUDA call runs on one of the group's streams, after the current
+  // stream's work.
+  c10::intrusive_ptr<c10d::Work> launch(const std::shared_ptr<Group>& group, CallBuilder builder,
+                                        const LaunchMode& mode);
 
-  // The GPU of the latest CUDA job, if there has been one.
+  // The GPU of the latest CUDA call, if there has been one.
   std::optional<c10::Device> gpu() const;
 
  private:
-  c10::intrusive_ptr<c10d::Work> launch_on_gpu(const std::shared_ptr<Group>& group, Job job,
-                                               const Manner& manner);
+  c10::intrusive_ptr<c10d::Work> launch_on_gpu(const std::shared_ptr<Group>& group,
+                                               CallBuilder builder, const LaunchMode& mode);
 
   mutable std::mutex mutex_;
   std::optional<c10::Device> gpu_;
-  Lanes lanes_;
-  std::atomic<bool> has_met_for_gpu_ = false;
+  CommStreams streams_;
+  std::atomic<bool> did_gpu_barrier_ = false;
 };
 
 }  // namespace stretto::python

@@ -1,6 +1,7 @@
 // torch's dispatcher replaces a lazily conjugated or negated view by a resolved copy before a c10d
 // operator sees it. Those operators do not declare what they write, so a result would be left in
-// the copy. Views that are bound for this backend are passed on as they are, and Job resolves them.
+// the copy. Views that are bound for this backend are passed on as they are, and CallBuilder
+// resolves them.
 #include <torch/library.h>
 
 #include <span>

@@ -9,14 +9,15 @@
 
 namespace stretto::python {
 
-Operation::Operation(std::shared_ptr<Group> group, Job& job, std::chrono::milliseconds timeout)
+Operation::Operation(std::shared_ptr<Group> group, CallBuilder& builder,
+                     std::chrono::milliseconds timeout)
     : group_(std::move(group)),
-      kind_(job.kind),
-      is_on_host_(job.device().is_cpu()),
-      copies_(std::move(job.copies)),
-      held_(std::move(job.held)) {
-  requests_.reserve(job.calls.size());
-  for (ucc_coll_args_t& call : job.calls) {
+      kind_(builder.kind),
+      is_on_host_(builder.device().is_cpu()),
+      copies_(std::move(builder.copies)),
+      held_(std::move(builder.held)) {
+  requests_.reserve(builder.calls.size());
+  for (ucc_coll_args_t& call : builder.calls) {
     call.mask |= UCC_COLL_ARGS_FIELD_FLAGS;
     call.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT | UCC_COLL_ARGS_FLAG_COUNT_64BIT |
                   UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
@@ -25,7 +26,7 @@ Operation::Operation(std::shared_ptr<Group> group, Job& job, std::chrono::millis
     check(ucc_collective_init(&call, &request, group_->team().handle()));
     requests_.emplace_back(request);
   }
-  ++group_->open_jobs(kind_);
+  ++group_->open_operations(kind_);
 }
 
 void Operation::post() {
@@ -66,16 +67,16 @@ bool Operation::test() {
       return false;
     }
   }
-  conclude();
+  record_outcome();
   const c10::intrusive_ptr<c10::ivalue::Future> future = std::move(future_);
   lock.unlock();
   if (future) {
-    settle(*future, std::move(value_));
+    complete_future(*future, std::move(value_));
   }
   return true;
 }
 
-void Operation::conclude() {
+void Operation::record_outcome() {
   try {
     for (const Request& request : requests_) {
       if (ucc_collective_test(request.get()) < UCC_OK) {
@@ -93,13 +94,13 @@ void Operation::conclude() {
   }
   requests_.clear();
   has_ended_ = true;
-  --group_->open_jobs(kind_);
+  --group_->open_operations(kind_);
 }
 
-// Like the library's own writes, these are no business of autograd's.
+// Like the library's own writes, these are hidden from autograd.
 void Operation::run_copies() const {
   const at::AutoDispatchBelowADInplaceOrView untracked;
-  for (const Job::Copy& copy : copies_) {
+  for (const CallBuilder::Copy& copy : copies_) {
     copy.to.copy_(copy.from);
   }
 }
@@ -117,10 +118,10 @@ void Operation::complete(c10::intrusive_ptr<c10::ivalue::Future> future, c10::IV
     value_ = std::move(value);
     return;
   }
-  settle(*future, std::move(value));
+  complete_future(*future, std::move(value));
 }
 
-void Operation::settle(c10::ivalue::Future& future, c10::IValue value) const {
+void Operation::complete_future(c10::ivalue::Future& future, c10::IValue value) const {
   if (failure_) {
     future.setError(failure_);
   } else {
@@ -131,14 +132,14 @@ void Operation::settle(c10::ivalue::Future& future, c10::IValue value) const {
 std::vector<at::Tensor> Operation::tensors_in_use() const {
   const std::lock_guard lock(mutex_);
   std::vector<at::Tensor> tensors = held_;
-  for (const Job::Copy& copy : copies_) {
+  for (const CallBuilder::Copy& copy : copies_) {
     tensors.insert(tensors.end(), {copy.to, copy.from});
   }
   return tensors;
 }
 
 void Operation::release_tensors() {
-  std::vector<Job::Copy> copies;
+  std::vector<CallBuilder::Copy> copies;
   std::vector<at::Tensor> held;
   const std::lock_guard lock(mutex_);
   copies.swap(copies_);

@@ -6,17 +6,17 @@
 #include <memory>
 #include <mutex>
 
+#include "csrc/call_builder.h"
 #include "csrc/group.h"
-#include "csrc/job.h"
 
 namespace stretto::python {
 
-// A job in flight: its requests, and the tensors that they use. Once it is posted, somebody must
-// hold it until `test` has returned true. Any thread may call it.
+// A torch call in flight: its UCC requests, and the tensors that they use. Once it is posted,
+// somebody must hold it until `test` has returned true. Any thread may call it.
 class Operation {
  public:
-  // Takes the job's calls and tensors, but not its results. Nothing has started if it throws.
-  Operation(std::shared_ptr<Group> group, Job& job, std::chrono::milliseconds timeout);
+  // Takes the builder's calls and tensors, but not its results. Nothing has started if it throws.
+  Operation(std::shared_ptr<Group> group, CallBuilder& builder, std::chrono::milliseconds timeout);
 
   bool is_on_host() const { return is_on_host_; }
 
@@ -24,7 +24,7 @@ class Operation {
   // Enqueues the calls and the copies that follow them. `stream` is current.
   void post_on(c10::Stream stream);
 
-  // Returns whether it has ended, for better or worse. This makes no progress.
+  // Returns whether it has ended, with or without an error. This makes no progress.
   bool test();
   // Null unless it has ended badly.
   std::exception_ptr failure() const { return has_ended_ ? failure_ : nullptr; }
@@ -43,12 +43,12 @@ class Operation {
   };
   using Request = std::unique_ptr<ucc_coll_req, Finalize>;
 
-  void conclude();
+  void record_outcome();
   void run_copies() const;
-  void settle(c10::ivalue::Future& future, c10::IValue value) const;
+  void complete_future(c10::ivalue::Future& future, c10::IValue value) const;
 
   std::shared_ptr<Group> group_;
-  Job::Kind kind_;
+  CallBuilder::Kind kind_;
   bool is_on_host_;
   std::atomic<bool> has_ended_ = false;
   std::exception_ptr failure_;
@@ -56,7 +56,7 @@ class Operation {
   // Nothing that may take the GIL happens under it: no callback runs, and no tensor is dropped.
   mutable std::mutex mutex_;
   std::vector<Request> requests_;
-  std::vector<Job::Copy> copies_;
+  std::vector<CallBuilder::Copy> copies_;
   std::vector<at::Tensor> held_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
   c10::IValue value_;

@@ -13,11 +13,11 @@ namespace {
 using namespace std::chrono_literals;
 
 // The program computes meanwhile, perhaps on this core, so the thread spins only briefly.
-constexpr auto patience = 200us;
+constexpr auto spin_time = 200us;
 // Kernels run by themselves, and a caller that waits polls by itself.
-constexpr auto idle_rest = 1ms;
+constexpr auto idle_sleep = 1ms;
 // Polling asks CUDA about every queued kernel, and holds up posts while it does.
-constexpr int rest_per_poll = 10;
+constexpr int sleep_per_poll = 10;
 
 thread_local bool is_polling = false;
 
@@ -35,7 +35,7 @@ void ProgressThread::watch(std::shared_ptr<Operation> operation) {
   }
   const bool is_urgent = operation->is_on_host();
   const std::lock_guard lock(mutex_);
-  arrivals_.push_back(std::move(operation));
+  incoming_.push_back(std::move(operation));
   if (!thread_.joinable() && !is_stopping_) {
     thread_ = std::thread([this] { run(); });
   } else if (is_urgent || is_asleep_) {
@@ -76,22 +76,22 @@ void ProgressThread::run() {
   c10::setThreadName("stretto");
   is_polling = true;
   std::optional<Poller> poller;
-  Clock::duration rest{};
-  while (take_arrivals(rest)) {
+  Clock::duration sleep_time{};
+  while (take_incoming(sleep_time)) {
     const bool moves_data = std::any_of(open_.begin(), open_.end(),
                                         [](const auto& open) { return open->is_on_host(); });
     if (moves_data && waiters_ == 0) {
-      (poller ? *poller : poller.emplace(context(), patience)).poll();
-      rest = {};
+      (poller ? *poller : poller.emplace(context(), spin_time)).poll();
+      sleep_time = {};
     } else {
       poller.reset();
       const Clock::time_point start = Clock::now();
       if (waiters_ == 0) {
         ucc_context_progress(context());
       }
-      rest = moves_data ? Clock::duration(patience)
-                        : idle_rest + std::min<Clock::duration>(
-                                          (Clock::now() - start) * rest_per_poll, 50ms);
+      sleep_time = moves_data ? Clock::duration(spin_time)
+                              : idle_sleep + std::min<Clock::duration>(
+                                                 (Clock::now() - start) * sleep_per_poll, 50ms);
     }
     if (std::erase_if(open_, [](const auto& open) { return open->test(); }) > 0) {
       poller.reset();
@@ -100,18 +100,18 @@ void ProgressThread::run() {
 }
 
 // Returns false when it is time to stop.
-bool ProgressThread::take_arrivals(Clock::duration rest) {
+bool ProgressThread::take_incoming(Clock::duration sleep_time) {
   std::unique_lock lock(mutex_);
-  if (rest > Clock::duration::zero() && !is_stopping_ &&
-      std::none_of(arrivals_.begin(), arrivals_.end(),
-                   [](const auto& arrival) { return arrival->is_on_host(); })) {
-    wake_.wait_for(lock, rest);
+  if (sleep_time > Clock::duration::zero() && !is_stopping_ &&
+      std::none_of(incoming_.begin(), incoming_.end(),
+                   [](const auto& operation) { return operation->is_on_host(); })) {
+    wake_.wait_for(lock, sleep_time);
   }
   is_asleep_ = true;
-  wake_.wait(lock, [&] { return is_stopping_ || !arrivals_.empty() || !open_.empty(); });
+  wake_.wait(lock, [&] { return is_stopping_ || !incoming_.empty() || !open_.empty(); });
   is_asleep_ = false;
-  std::move(arrivals_.begin(), arrivals_.end(), std::back_inserter(open_));
-  arrivals_.clear();
+  std::move(incoming_.begin(), incoming_.end(), std::back_inserter(open_));
+  incoming_.clear();
   return !is_stopping_;
 }
 

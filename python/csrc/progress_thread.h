@@ -12,8 +12,8 @@
 
 namespace stretto::python {
 
-// Sees to their end the operations that no caller is waiting for, and runs their futures'
-// callbacks.
+// The background thread that progresses the operations that no caller is waiting for, and runs
+// their futures' callbacks.
 class ProgressThread {
  public:
   static ProgressThread& instance();
@@ -32,11 +32,11 @@ class ProgressThread {
   using Operations = std::vector<std::shared_ptr<Operation>>;
 
   void run();
-  bool take_arrivals(Clock::duration rest);
+  bool take_incoming(Clock::duration sleep_time);
 
   std::mutex mutex_;
   std::condition_variable wake_;
-  Operations arrivals_;
+  Operations incoming_;
   bool is_asleep_ = false;
   bool is_stopping_ = false;
   std::thread thread_;

@@ -88,18 +88,18 @@ std::uint64_t Reduction::count_of(const at::Tensor& tensor) const {
   return tensor.numel() * (tensor.is_complex() ? 2 : 1);
 }
 
-at::Tensor Reduction::terms(const at::Tensor& input) const {
-  at::Tensor terms = input.scalar_type() == working_type_ ? input : input.to(working_type_);
+at::Tensor Reduction::operands(const at::Tensor& input) const {
+  at::Tensor operands = input.scalar_type() == working_type_ ? input : input.to(working_type_);
   if (factor_ != nullptr) {
     const at::Tensor& tensor = factor_->tensor_factor;
-    terms = tensor.defined() ? terms.mul(tensor.reshape({})).to(working_type_)
-                             : terms.mul(factor_->double_factor);
+    operands = tensor.defined() ? operands.mul(tensor.reshape({})).to(working_type_)
+                                : operands.mul(factor_->double_factor);
   }
-  return terms;
+  return operands;
 }
 
-ucc_coll_buffer_info_t Reduction::whole(Job& job, const at::Tensor& flat) const {
-  return job.whole(flat, datatype_, c10::elementSize(c10::toRealValueType(working_type_)));
+ucc_coll_buffer_info_t Reduction::whole(CallBuilder& builder, const at::Tensor& flat) const {
+  return builder.whole(flat, datatype_, c10::elementSize(c10::toRealValueType(working_type_)));
 }
 
 }  // namespace stretto::python

@@ -5,11 +5,11 @@
 
 #include <torch/csrc/distributed/c10d/Types.hpp>
 
-#include "csrc/job.h"
+#include "csrc/call_builder.h"
 
 namespace stretto::python {
 
-// A reduction of torch's on one dtype, in the library's terms.
+// The translation of a torch ReduceOp and dtype into a UCC operator and datatype.
 class Reduction {
  public:
   Reduction(const c10d::ReduceOp& op, at::ScalarType dtype);
@@ -22,8 +22,8 @@ class Reduction {
   std::uint64_t count_of(const at::Tensor& tensor) const;
 
   // What the library reduces for a contiguous `input`: that tensor itself if it can be.
-  at::Tensor terms(const at::Tensor& input) const;
-  ucc_coll_buffer_info_t whole(Job& job, const at::Tensor& flat) const;
+  at::Tensor operands(const at::Tensor& input) const;
+  ucc_coll_buffer_info_t whole(CallBuilder& builder, const at::Tensor& flat) const;
 
  private:
   at::ScalarType working_type_;

@@ -5,7 +5,7 @@
 
 #include "csrc/context.h"
 #include "csrc/error.h"
-#include "csrc/store_exchange.h"
+#include "csrc/store_oob.h"
 #include "csrc/waiting.h"
 #include "gpu/memory.h"
 
@@ -15,7 +15,7 @@ Team::Team(c10::intrusive_ptr<c10d::Store> store, const std::string& name, int r
            std::chrono::milliseconds timeout, const Team* parent)
     : rank_(rank), size_(size), timeout_(timeout) {
   ucc_context_h owner = context();
-  StoreExchange exchange(std::move(store), name, rank, size, timeout);
+  StoreOob exchange(std::move(store), name, rank, size, timeout);
   const ucc_team_params_t params{.mask = UCC_TEAM_PARAM_FIELD_OOB, .oob = exchange.as_oob()};
   ucc_team_h forming = nullptr;
   check(ucc_team_create_post(&owner, 1, &params, &forming));

@@ -16,13 +16,14 @@ using namespace std::chrono_literals;
 
 // Progress does not say whether it moved data, but an idle call is much shorter than this.
 constexpr auto busy_poll = 20us;
-// A busy call earns this many times its length in spinning, so a patrol for faults earns little.
+// A busy call earns this many times its length in spinning, so a fault check earns little.
 constexpr int spin_per_work = 20;
-constexpr auto shortest_nap = 50us;
-constexpr auto longest_nap = 250us;
-constexpr int idleness_per_nap = 100;
-// A peer's usual lateness is spun through. One that writes a checkpoint does not cost a core.
-constexpr auto waiter_patience = 20ms;
+constexpr auto shortest_sleep = 50us;
+constexpr auto longest_sleep = 250us;
+constexpr int idleness_per_sleep = 100;
+// A waiter spins through a peer's usual lateness. One that writes a checkpoint does not cost a
+// core.
+constexpr auto waiter_spin_time = 20ms;
 constexpr auto between_signal_checks = 50ms;
 
 // Since an arbitrary moment. It takes a system call.
@@ -49,7 +50,7 @@ void run_signal_handlers() {
 void Poller::poll() {
   if (last_poll_ > spins_until_) {
     std::this_thread::sleep_for(std::clamp<Clock::duration>(
-        (last_poll_ - spins_until_) / idleness_per_nap, shortest_nap, longest_nap));
+        (last_poll_ - spins_until_) / idleness_per_sleep, shortest_sleep, longest_sleep));
     time_off_cpu_ = time_off_cpu();
   }
   const Clock::time_point start = Clock::now();
@@ -61,7 +62,8 @@ void Poller::poll() {
   if (const auto before = std::exchange(time_off_cpu_, time_off_cpu())) {
     const Clock::duration work = last_poll_ - start - (*time_off_cpu_ - *before);
     if (work > busy_poll) {
-      spins_until_ = std::max(spins_until_, last_poll_ + std::min(patience_, work * spin_per_work));
+      spins_until_ =
+          std::max(spins_until_, last_poll_ + std::min(spin_time_, work * spin_per_work));
     }
   }
 }
@@ -71,7 +73,7 @@ void wait_until(ucc_context_h context, c10::function_ref<bool()> is_done) {
   if (PyGILState_Check() != 0) {
     released.emplace();
   }
-  Poller poller(context, waiter_patience);
+  Poller poller(context, waiter_spin_time);
   Clock::time_point last_check = poller.last_poll();
   while (!is_done()) {
     poller.poll();

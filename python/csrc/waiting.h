@@ -11,20 +11,21 @@ namespace stretto::python {
 
 using Clock = std::chrono::steady_clock;
 
-// Progresses a context: flat out while data moves, and with naps once it has stood still a while.
+// A progress loop with back-off. It spins while data moves, and sleeps between polls once the
+// context has been idle for `spin_time`.
 class Poller {
  public:
-  Poller(ucc_context_h context, Clock::duration patience)
-      : context_(context), patience_(patience) {}
+  Poller(ucc_context_h context, Clock::duration spin_time)
+      : context_(context), spin_time_(spin_time) {}
 
   void poll();
   Clock::time_point last_poll() const { return last_poll_; }
 
  private:
   ucc_context_h context_;
-  Clock::duration patience_;
+  Clock::duration spin_time_;
   Clock::time_point last_poll_ = Clock::now();
-  Clock::time_point spins_until_ = last_poll_ + patience_;
+  Clock::time_point spins_until_ = last_poll_ + spin_time_;
   std::optional<Clock::duration> time_off_cpu_;  // As last read. A short wait never reads it.
 };
 

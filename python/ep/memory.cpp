@@ -17,8 +17,8 @@ namespace {
 
 using Range = std::span<std::uint8_t>;
 
-// The library returns freed host pages to the system, and touching them anew costs ten times as
-// much as filling them. So the latest blocks are kept for the next step. The GIL guards this.
+// A cache of freed host blocks. The library returns freed pages to the system, and touching them
+// anew costs ten times as much as filling them. The GIL guards this.
 class SpareBlocks {
  public:
   Range take(ucc_context_h context, std::size_t bytes) {

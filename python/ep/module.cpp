@@ -17,6 +17,7 @@ namespace {
 
 using TeamRef = std::shared_ptr<BorrowedTeam>;
 
+// The owner of a stretto_ep_handle_h, which keeps its team alive.
 struct Handle {
   Handle(TeamRef team, std::size_t local_experts)
       : team(std::move(team)), local_experts(local_experts) {}
@@ -35,6 +36,7 @@ struct Handle {
 
 using HandleRef = std::shared_ptr<Handle>;
 
+// The result of stretto_ep_handle_query, for Python.
 struct Report {
   int status;
   std::uint64_t num_rows;

@@ -12,6 +12,7 @@
 
 namespace stretto::python {
 
+// A team that belongs to the Python object `owner`, which this keeps alive.
 struct BorrowedTeam {
   ucc_context_h context;
   ucc_team_h team;

@@ -55,7 +55,7 @@ void place_sentinel(c10::DeviceIndex device) {
   sentinels[device].compare_exchange_strong(state, Sentinel::missing);
 }
 
-// Torch runs it at each miss in its cache, and so before it can run out of memory.
+// A callback that torch runs at each miss in its cache, and so before it can run out of memory.
 struct BeforeNewSegment : c10::FreeMemoryCallback {
   bool Execute() override {
     place_sentinel(c10::cuda::current_device());

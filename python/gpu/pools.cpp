@@ -27,26 +27,30 @@ constexpr std::size_t allowance_bytes = std::size_t{256} << 20;
 // Torch's own ids have a zero in one half.
 constexpr c10::CaptureId_t own_id_mark = 0x53747265;
 
-// Large tensors have a pool for each power of two, so that none keeps a much larger segment alive.
+// One pool of torch's allocator. Large tensors have a pool for each power of two, so that none
+// keeps a much larger segment alive.
 struct Pool {
   c10::DeviceIndex device;
   int size_class;
   c10::MempoolId_t id{};
 };
 
+// A thread's state between enter_pool and leave_pool.
 struct Scope {
   std::optional<Pool> pool;
   // They keep a pool that is closed in the middle of an allocation from vanishing under it.
   std::vector<void*> anchors;
 };
 
+// The bytes in the pools of one GPU.
 struct Usage {
   std::atomic<std::size_t> held = 0;
   std::atomic<std::size_t> live = 0;
   std::atomic<std::size_t> peak = 0;
 };
 
-// Torch lets one thread at a time into a pool. The mutex is never held around a call of torch's.
+// The process's pools. Torch lets one thread at a time into a pool. The mutex is never held around
+// a call of torch's.
 struct Pools {
   std::mutex mutex;
   std::vector<Pool> vacant;

@@ -1,4 +1,4 @@
-"""What torch's compiler must know of every call in which the ranks meet."""
+"""What torch's compiler must know of every call that all ranks make together."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +13,11 @@ Function = Callable[..., object]
 
 
 class _EarlierEffects(dict[str, OrderedSet[str]]):
-    """Inductor files what an op with an effect must follow under the name of its buffer, and looks
-    it up under that of its operation. It then reorders such ops, and not alike on all ranks."""
+    """Inductor's table of the ops that each op with an effect must follow, found by either name.
+
+    Inductor stores an entry under the name of the op's buffer, and looks it up under that of its
+    operation. It then reorders such ops, and differently on different ranks.
+    """
 
     def __init__(self, graph: Any) -> None:
         super().__init__(graph.additional_star_deps)

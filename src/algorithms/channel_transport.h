@@ -13,7 +13,8 @@ namespace stretto {
 
 using AlgorithmBody = Steps (*)(Channel& channel, const Call& call, const Tuning& tuning);
 
-// A body has waited for all of its transfers by the time it returns.
+// An algorithm that is a coroutine over a Channel. Its body has waited for all of its transfers by
+// the time it returns.
 struct ChannelAlgorithm : Algorithm {
   AlgorithmBody body;
 };
@@ -24,6 +25,7 @@ std::vector<const Algorithm*> portable_collectives();
 // Those, and count, plan, dispatch and combine on host memory.
 std::vector<const Algorithm*> portable_algorithms();
 
+// The task that runs one ChannelAlgorithm over a wire.
 class ChannelTask : public Task {
  public:
   ChannelTask(Team& team, Call& call, Wire& wire, AlgorithmBody body, const Tuning& tuning);
@@ -39,7 +41,7 @@ class ChannelTask : public Task {
   const Tuning& tuning_;
 };
 
-// Serves a team with algorithms that are all ChannelAlgorithms.
+// The per-team state of a transport whose algorithms are all ChannelAlgorithms.
 class ChannelTeam : public TransportTeam {
  public:
   ChannelTeam(Team& team, Wire& wire, const Tuning& tuning);

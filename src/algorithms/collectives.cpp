@@ -20,7 +20,8 @@ constexpr ChannelAlgorithm alias(Op op, std::string_view name, AlgorithmBody bod
 using enum Op;
 
 constexpr std::array catalogue{
-    entry(allgather, "knomial", allgather_knomial, "circles of ranks trade all they hold"),
+    entry(allgather, "knomial", allgather_knomial,
+          "k-nomial groups exchange all the blocks they have"),
     entry(allgather, "ring", allgather_ring, "blocks go round a ring"),
     alias(allgather, "neighbor", allgather_ring, "ring"),
     entry(allgather, "bruck", allgather_bruck, "each round doubles the blocks that a rank holds"),
@@ -29,17 +30,18 @@ constexpr std::array catalogue{
     entry(allgather, "batched", allgather_batched, "linear, with a window of peers"),
 
     entry(allgatherv, "ring", allgather_ring, "blocks go round a ring"),
-    entry(allgatherv, "knomial", allgatherv_knomial, "circles of ranks trade all they hold"),
+    entry(allgatherv, "knomial", allgatherv_knomial,
+          "k-nomial groups exchange all the blocks they have"),
     entry(allgatherv, "linear", allgather_linear, "every rank sends to all others at once"),
 
-    entry(allreduce, "knomial", allreduce_knomial, "circles of ranks fold whole vectors"),
+    entry(allreduce, "knomial", allreduce_knomial, "k-nomial groups reduce whole vectors"),
     entry(allreduce, "sra_knomial", allreduce_sra_knomial, "k-nomial scatter-reduce and allgather"),
     alias(allreduce, "sliding_window", allreduce_ring, "ring"),
     entry(allreduce, "dbt", allreduce_double_tree, "pieces go up and down two binary trees"),
     entry(allreduce, "ring", allreduce_ring, "reduce-scatter and allgather round a ring"),
-    entry(allreduce, "direct", allreduce_direct, "every rank folds every vector, in one round"),
+    entry(allreduce, "direct", allreduce_direct, "every rank reduces every vector, in one round"),
     entry(allreduce, "direct_two_shot", allreduce_direct_two_shot,
-          "every rank folds one block, and sends it to all"),
+          "every rank reduces one block, and sends it to all"),
 
     entry(alltoall, "pairwise", alltoall_pairwise, "pairs swap blocks, a window at a time"),
     entry(alltoall, "bruck", alltoall_bruck, "blocks travel together, in log2(size) rounds"),
@@ -70,15 +72,16 @@ constexpr std::array catalogue{
     entry(reduce, "knomial", reduce_knomial, "pieces go up a k-nomial tree"),
     entry(reduce, "dbt", reduce_double_tree, "pieces go up two binary trees"),
     entry(reduce, "srg", reduce_srg_knomial, "k-nomial scatter-reduce and gather"),
-    entry(reduce, "direct", reduce_direct, "the root folds every vector, in one round"),
+    entry(reduce, "direct", reduce_direct, "the root reduces every vector, in one round"),
 
     entry(reduce_scatter, "ring", reduce_scatter_ring, "partial results go round a ring"),
-    entry(reduce_scatter, "knomial", reduce_scatter_knomial, "circles of ranks split the work"),
-    entry(reduce_scatter, "direct", reduce_scatter_direct, "every rank folds its block at once"),
+    entry(reduce_scatter, "knomial", reduce_scatter_knomial, "k-nomial groups split the reduction"),
+    entry(reduce_scatter, "direct", reduce_scatter_direct, "every rank reduces its block at once"),
 
     entry(reduce_scatterv, "ring", reduce_scatter_ring, "partial results go round a ring"),
-    entry(reduce_scatterv, "knomial", reduce_scatter_knomial, "circles of ranks split the work"),
-    entry(reduce_scatterv, "direct", reduce_scatter_direct, "every rank folds its block at once"),
+    entry(reduce_scatterv, "knomial", reduce_scatter_knomial,
+          "k-nomial groups split the reduction"),
+    entry(reduce_scatterv, "direct", reduce_scatter_direct, "every rank reduces its block at once"),
 
     entry(scatter, "knomial", scatter_knomial, "subtrees' blocks go down a k-nomial tree"),
     entry(scatter, "linear", scatter_linear, "the root sends to every rank"),

@@ -6,35 +6,37 @@
 
 #include "algorithms/collectives.h"
 #include "algorithms/patterns/blocks.h"
-#include "algorithms/patterns/terms.h"
+#include "algorithms/patterns/reduce_operands.h"
 
 namespace stretto {
 namespace {
 
-enum class Flow : std::uint8_t { down, up, up_then_down };
+enum class Direction : std::uint8_t { down, up, up_then_down };
 
-// One half of the vector on its way through one tree.
+// The pipeline that moves one half of the vector through one of the two trees.
 class Pipeline {
  public:
-  Pipeline(Channel& channel, const Call& call, Flow flow, Rank root, Rank half)
+  Pipeline(Channel& channel, const Call& call, Direction direction, Rank root, Rank half)
       : channel_(channel),
         tree_(channel.rank(), channel.size(), root, /*second=*/half == 1),
         height_(BinaryTree::height(channel.size())),
-        flow_(flow),
-        element_bytes_(flow == Flow::down ? 1 : call.reduction.element_bytes()),
+        direction_(direction),
+        element_bytes_(direction == Direction::down ? 1 : call.reduction.element_bytes()),
         src_(Partition(call.src.whole(), 2, element_bytes_)(half)),
         dst_(Partition(call.dst.whole(), 2, element_bytes_)(half)),
         pieces_(src_.size(), channel.piece_bytes(), element_bytes_),
-        spares_(channel.scratch(flow != Flow::down && is_inner() ? 2 * pieces_.bytes() : 0), 2),
-        terms_(channel, call.reduction, 3) {}
+        spares_(
+            channel.scratch(direction != Direction::down && is_inner() ? 2 * pieces_.bytes() : 0),
+            2),
+        operands_(channel, call.reduction, 3) {}
 
   std::size_t ticks() const { return pieces_.count() + std::size_t{2} * height_; }
 
   void start_transfers(std::size_t tick) {
-    if (flow_ != Flow::down) {
+    if (direction_ != Direction::down) {
       move_up(tick);
     }
-    if (flow_ != Flow::up) {
+    if (direction_ != Direction::up) {
       move_down(tick);
     }
   }
@@ -42,8 +44,8 @@ class Pipeline {
   void reduce_arrivals() {
     if (reducing_) {
       const bool is_root = !tree_.parent();
-      terms_.reduce_keeping_loans(is_root ? pieces_.of(dst_, *reducing_) : partial(*reducing_),
-                                  is_root);
+      operands_.reduce_keeping_loans(is_root ? pieces_.of(dst_, *reducing_) : partial(*reducing_),
+                                     is_root);
       reducing_.reset();
     }
   }
@@ -57,7 +59,7 @@ class Pipeline {
     return in_range ? std::optional(tick - start) : std::nullopt;
   }
 
-  // What this rank sends up. Two spares take turns: one is sent while the other is folded.
+  // What this rank sends up. Two spare buffers take turns: one is sent while the other is reduced.
   Bytes partial(std::size_t piece) const {
     const Bytes own = pieces_.of(src_, piece);
     return is_inner() ? spares_(piece % 2).first(own.size()) : own;
@@ -70,16 +72,16 @@ class Pipeline {
     }
     if (const auto piece = due(tick, start); piece && (is_inner() || !tree_.parent())) {
       const Bytes own = pieces_.of(src_, *piece);
-      terms_.add(own);
+      operands_.add(own);
       for (const Rank child : tree_.children()) {
-        terms_.borrow(child, own.size());
+        operands_.borrow(child, own.size());
       }
       reducing_ = piece;
     }
   }
 
   void move_down(std::size_t tick) {
-    const std::size_t start = (flow_ == Flow::down ? 0 : height_) + tree_.depth();
+    const std::size_t start = (direction_ == Direction::down ? 0 : height_) + tree_.depth();
     if (const auto piece = due(tick, start + 1)) {
       for (const Rank child : tree_.children()) {
         channel_.send(child, pieces_.of(dst_, *piece));
@@ -93,19 +95,19 @@ class Pipeline {
   Channel& channel_;
   BinaryTree tree_;
   Rank height_;
-  Flow flow_;
+  Direction direction_;
   std::size_t element_bytes_;
   Bytes src_;
   Bytes dst_;
   Pieces pieces_;
   Partition spares_;
-  Terms terms_;
+  ReduceOperands operands_;
   std::optional<std::size_t> reducing_;
 };
 
-Steps run_pipelines(Channel& channel, const Call& call, Flow flow, Rank root) {
-  Pipeline first(channel, call, flow, root, 0);
-  Pipeline second(channel, call, flow, root, 1);
+Steps run_pipelines(Channel& channel, const Call& call, Direction direction, Rank root) {
+  Pipeline first(channel, call, direction, root, 0);
+  Pipeline second(channel, call, direction, root, 1);
   // The first half is never the shorter one.
   for (std::size_t tick = 0; tick < first.ticks(); ++tick) {
     first.start_transfers(tick);
@@ -120,15 +122,15 @@ Steps run_pipelines(Channel& channel, const Call& call, Flow flow, Rank root) {
 }  // namespace
 
 Steps allreduce_double_tree(Channel& channel, const Call& call, const Tuning& /*tuning*/) {
-  return run_pipelines(channel, call, Flow::up_then_down, 0);
+  return run_pipelines(channel, call, Direction::up_then_down, 0);
 }
 
 Steps bcast_double_tree(Channel& channel, const Call& call, const Tuning& /*tuning*/) {
-  return run_pipelines(channel, call, Flow::down, call.root);
+  return run_pipelines(channel, call, Direction::down, call.root);
 }
 
 Steps reduce_double_tree(Channel& channel, const Call& call, const Tuning& /*tuning*/) {
-  return run_pipelines(channel, call, Flow::up, call.root);
+  return run_pipelines(channel, call, Direction::up, call.root);
 }
 
 }  // namespace stretto

@@ -7,9 +7,9 @@
 
 namespace stretto {
 
-// Reaches a team's other nodes through `network`, and this node's ranks through the best wire that
-// they all have, which is usually shared memory. A team on one node keeps to `network`, since that
-// can only have been chosen on purpose.
+// A wire that combines an intranode and an internode wire. It reaches other nodes through
+// `network`, and this node's ranks through the best wire that they all have, usually shared memory.
+// A team on one node uses only `network`, since that can only have been chosen on purpose.
 class SplitWire final : public Wire {
  public:
   SplitWire(const Team& team, Wire& network)

@@ -3,16 +3,16 @@
 namespace stretto {
 namespace {
 
-constexpr SettingRules knob_rules{
+constexpr SettingRules setting_rules{
     .most = 65535, .automatic = true, .team_wide = true, .per_team = true};
 
 }  // namespace
 
-TuningSettings::Knob::Knob(std::string_view prefix, std::string_view suffix, std::string_view help,
-                           Rank fallback)
+TuningSettings::OwnedSetting::OwnedSetting(std::string_view prefix, std::string_view suffix,
+                                           std::string_view help, Rank fallback)
     : name(fmt::format("{}_{}", prefix, suffix)),
       fallback_text(std::to_string(fallback)),
-      setting(name, fallback_text, help, knob_rules) {}
+      setting(name, fallback_text, help, setting_rules) {}
 
 TuningSettings::TuningSettings(std::string_view prefix, const Tuning& defaults)
     : defaults_(defaults),
@@ -32,8 +32,8 @@ std::vector<const Setting*> TuningSettings::with(std::vector<const Setting*> oth
 }
 
 Tuning TuningSettings::read(const Config& config) const {
-  const auto value_of = [&](const Knob& knob, Rank least, Rank fallback) {
-    const auto value = static_cast<Rank>(config.get(knob.setting));
+  const auto value_of = [&](const OwnedSetting& owned, Rank least, Rank fallback) {
+    const auto value = static_cast<Rank>(config.get(owned.setting));
     return value < least ? fallback : value;
   };
   return {.radix = value_of(radix_, 2, defaults_.radix),

@@ -11,7 +11,7 @@
 
 namespace stretto {
 
-// The knobs of the portable algorithms. All ranks of a team have the same values.
+// The parameters of the portable algorithms. All ranks of a team have the same values.
 struct Tuning {
   Rank radix = 4;          // Of k-nomial trees and exchanges.
   Rank barrier_radix = 8;  // Of barrier, fanin and fanout.
@@ -29,8 +29,8 @@ struct Tuning {
   }
 };
 
-// Declares a transport's TL_<NAME>_KN_RADIX, _BARRIER_KN_RADIX and _ALLTOALL_PAIRWISE_NUM_POSTS.
-// Keep it as a member of the Transport.
+// The settings behind a transport's Tuning: TL_<NAME>_KN_RADIX, _BARRIER_KN_RADIX and
+// _ALLTOALL_PAIRWISE_NUM_POSTS. Keep it as a member of the Transport.
 class TuningSettings : NonMovable {
  public:
   // `prefix` is such as "TL_UCP".
@@ -42,8 +42,10 @@ class TuningSettings : NonMovable {
   Tuning read(const Config& config) const;
 
  private:
-  struct Knob : NonMovable {
-    Knob(std::string_view prefix, std::string_view suffix, std::string_view help, Rank fallback);
+  // A setting that owns its name and default text, which are built at run time.
+  struct OwnedSetting : NonMovable {
+    OwnedSetting(std::string_view prefix, std::string_view suffix, std::string_view help,
+                 Rank fallback);
 
     const std::string name;
     const std::string fallback_text;
@@ -51,9 +53,9 @@ class TuningSettings : NonMovable {
   };
 
   Tuning defaults_;
-  Knob radix_;
-  Knob barrier_radix_;
-  Knob window_;
+  OwnedSetting radix_;
+  OwnedSetting barrier_radix_;
+  OwnedSetting window_;
 };
 
 // The selection that upstream's tl/ucp makes, as TUNE rules, for Transport::default_tuning.

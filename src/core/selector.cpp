@@ -111,15 +111,15 @@ const Config& Selector::config_for(const TeamShape& shape) {
              : team_configs_.emplace(shape, config_.for_team(shape)).first->second;
 }
 
-Offer Selector::offer_of(const Transport& transport, const TeamShape& shape) {
+TransportScores Selector::scores_of(const Transport& transport, const TeamShape& shape) {
   const TextSetting& tune = Registry::instance().find_transport(transport.name())->tune;
-  Offer offer{.transport = transport.name(),
-              .score = transport.score(),
-              .algorithms = transport.algorithms(),
-              .user_rules = rules_of(config_for(shape).entry(tune), transport)};
-  offer.default_rules = parse_tuning(transport.default_tuning(shape), offer.algorithms,
-                                     fmt::format("the defaults of tl/{}", offer.transport));
-  return offer;
+  TransportScores tl{.transport = transport.name(),
+                     .score = transport.score(),
+                     .algorithms = transport.algorithms(),
+                     .user_rules = rules_of(config_for(shape).entry(tune), transport)};
+  tl.default_rules = parse_tuning(transport.default_tuning(shape), tl.algorithms,
+                                  fmt::format("the defaults of tl/{}", tl.transport));
+  return tl;
 }
 
 const ScoreTable& Selector::table_for(const std::vector<const Transport*>& transports,
@@ -128,21 +128,21 @@ const ScoreTable& Selector::table_for(const std::vector<const Transport*>& trans
   if (const auto found = tables.find(transports); found != tables.end()) {
     return found->second;
   }
-  std::vector<Offer> offers;
-  offers.reserve(transports.size());
+  std::vector<TransportScores> tls;
+  tls.reserve(transports.size());
   for (const Transport* transport : transports) {
-    offers.push_back(offer_of(*transport, shape));
+    tls.push_back(scores_of(*transport, shape));
   }
-  return tables.try_emplace(transports, offers, shape.size).first->second;
+  return tables.try_emplace(transports, tls, shape.size).first->second;
 }
 
 const Transport* Selector::asks_for_one_sided(const TeamShape& shape, MemoryKind memory) {
   const auto [asker, is_new] = one_sided_askers_[shape].try_emplace(memory, nullptr);
   if (is_new) {
     for (const auto& [transport, choice] : choices_) {
-      const Offer offer = offer_of(*transport, shape);
-      const Bid bid = bid_of(offer, {Op::alltoallv, memory, 0, shape.size});
-      if (bid.one_sided != nullptr && bid.score > 0) {
+      const TransportScores tl = scores_of(*transport, shape);
+      const CallScore scored = score_call(tl, {Op::alltoallv, memory, 0, shape.size});
+      if (scored.one_sided != nullptr && scored.score > 0) {
         asker->second = transport;
       }
     }

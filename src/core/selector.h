@@ -29,7 +29,7 @@ class STRETTO_EXPORT Selector : NonMovable {
   }
 
   const Config& config_for(const TeamShape& shape);
-  Offer offer_of(const Transport& transport, const TeamShape& shape);
+  TransportScores scores_of(const Transport& transport, const TeamShape& shape);
 
   // Teams of one shape with the same transports share a table, which keeps creating them cheap.
   const ScoreTable& table_for(const std::vector<const Transport*>& transports,

@@ -84,7 +84,7 @@ std::unique_ptr<Task> Team::make_task(std::unique_ptr<Call> owned_call) {
     return make_average_task(std::move(owned_call));
   }
   for (const Candidate& candidate : scores_->candidates(call.op, call.memory, call.agreed_size)) {
-    const Member& member = transports_[candidate.offer];
+    const Member& member = transports_[candidate.transport_index];
     if ((call.bound_to == nullptr || call.bound_to == member.team.get()) &&
         member.team->supports(*candidate.algorithm, call)) [[likely]] {
       return make_task(candidate, std::move(owned_call));
@@ -98,7 +98,7 @@ std::unique_ptr<Task> Team::make_task(std::unique_ptr<Call> owned_call) {
 }
 
 std::unique_ptr<Task> Team::make_task(const Candidate& choice, std::unique_ptr<Call> owned_call) {
-  const Member& member = transports_[choice.offer];
+  const Member& member = transports_[choice.transport_index];
   std::unique_ptr<Task> task = member.team->make_task(*choice.algorithm, *owned_call);
   task->owned_call_ = std::move(owned_call);
   ++live_tasks_;

@@ -16,6 +16,7 @@ inline constexpr std::uint32_t exponents_per_item = 4;
 inline constexpr float largest_fp8 = 448;
 inline constexpr float least_amax = 1e-4F;
 
+// The FP8 scale of one group of channels.
 struct GroupScale {
   // For a UE8M0 item.
   STRETTO_HOST_DEVICE std::uint32_t exponent() const { return bits >> 23; }

@@ -15,7 +15,8 @@ class Team;
 
 namespace stretto::ep {
 
-// What one transport knows about a plan. It is made with the plan's task or during its first run.
+// The base of a transport's result of a plan, which tells where each token goes. It is made with
+// the plan's task, or during its first run.
 class Routes {
  public:
   virtual ~Routes() = default;
@@ -26,6 +27,7 @@ class Routes {
 
 }  // namespace stretto::ep
 
+// The object behind a stretto_ep_handle_h: a plan's arguments, and its result.
 struct stretto_ep_handle : stretto::Pooled {
   stretto_ep_handle(ucc_team_h owner, stretto::Team& team, const stretto_ep_plan_args_t& plan)
       : owner(owner), team(team), plan(plan) {}
@@ -41,7 +43,7 @@ struct stretto_ep_handle : stretto::Pooled {
   const stretto::TransportTeam* transport = nullptr;
   std::unique_ptr<stretto::ep::Routes> routes;
   std::size_t live_calls = 0;
-  std::uint64_t queried_rows = 0;  // N, as the caller last heard it.
+  std::uint64_t queried_rows = 0;  // N, as the caller last queried it.
 
  private:
   static constexpr std::uint32_t live_mark = 0x6c646e48;
@@ -66,14 +68,16 @@ struct HandleCall : CallDetails, NonMovable {
   Handle& handle;
 };
 
-// Zero strides of scales have been replaced by the row-major ones. With exact sizing, the buffers
-// of N rows may be null although rows arrive: the transport must then fail the call.
+// Call::details for Op::dispatch. Zero strides of scales have been replaced by the row-major ones.
+// With exact sizing, the buffers of N rows may be null although rows arrive: the transport must
+// then fail the call.
 struct DispatchCall : HandleCall {
   using HandleCall::HandleCall;
   stretto_ep_dispatch_args_t args{};
   RowFormat format;
 };
 
+// Call::details for Op::combine.
 struct CombineCall : HandleCall {
   using HandleCall::HandleCall;
   stretto_ep_combine_args_t args{};

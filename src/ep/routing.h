@@ -26,8 +26,8 @@ STRETTO_HOST_DEVICE inline std::int64_t index_at(const stretto_ep_routing_t& rou
 }
 
 // The division of the experts among the ranks.
-struct Placement {
-  STRETTO_HOST_DEVICE Placement(std::uint32_t experts, std::uint32_t ranks)
+struct ExpertPlacement {
+  STRETTO_HOST_DEVICE ExpertPlacement(std::uint32_t experts, std::uint32_t ranks)
       : experts(experts), per_rank(experts / ranks) {}
 
   STRETTO_HOST_DEVICE bool names_expert(std::int64_t index) const {
@@ -55,8 +55,8 @@ struct RowGroup {
   std::uint64_t dropped;  // This group's share of stretto_ep_handle_info_t::dropped_rows.
 };
 
-// How one rank arranges what it receives.
-struct Arrangement {
+// The layout of one rank's receive buffer: its grouping, padding and capacity.
+struct RecvLayout {
   // The first row that the buffers do not hold.
   STRETTO_HOST_DEVICE std::uint64_t limit() const { return capacity == 0 ? UINT64_MAX : capacity; }
 
@@ -86,8 +86,8 @@ struct Arrangement {
   std::uint64_t capacity;
 };
 
-STRETTO_HOST_DEVICE inline Arrangement arrangement_of(const stretto_ep_plan_args_t& plan,
-                                                      std::uint32_t ranks) {
+STRETTO_HOST_DEVICE inline RecvLayout recv_layout_of(const stretto_ep_plan_args_t& plan,
+                                                     std::uint32_t ranks) {
   return {plan.layout, plan.routing.num_experts / ranks, plan.expert_alignment, plan.capacity};
 }
 

@@ -14,15 +14,16 @@ using ScaleItem = std::uint32_t;
 // The C layer enforces it, for a row and for its scales.
 inline constexpr std::uint64_t most_row_bytes = 1 << 26;
 
+// The sizes of one token's row and scales in a dispatch or combine.
 struct RowFormat {
-  // What one crossing of a row adds to remote_bytes.
+  // What each transfer of a row adds to remote_bytes.
   STRETTO_HOST_DEVICE std::uint64_t payload_bytes() const {
     return bytes + scale_items * sizeof(ScaleItem);
   }
 
   std::uint64_t source_bytes = 0;  // Of a row of x.
-  std::uint64_t bytes = 0;         // Of a row as it travels and lands, which is after any cast.
-  std::uint32_t scale_items = 0;   // That travel with it, whether carried along or made by a cast.
+  std::uint64_t bytes = 0;         // Of a row as it is sent and received, which is after any cast.
+  std::uint32_t scale_items = 0;  // That are sent with it, whether carried along or made by a cast.
 };
 
 STRETTO_HOST_DEVICE inline RowFormat format_of(const stretto_ep_dispatch_args_t& args,

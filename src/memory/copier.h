@@ -4,7 +4,7 @@
 
 namespace stretto {
 
-// Moves bytes between one device and the host, in the order of a stream. No call waits for the
+// The interface for stream-ordered copies between one device and the host. No call waits for the
 // stream, though one may wait for room in its queue. Any thread may use it.
 class STRETTO_EXPORT Copier {
  public:

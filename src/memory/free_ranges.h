@@ -6,7 +6,7 @@
 
 namespace stretto {
 
-// The unused parts of a range of offsets, handed out by first fit.
+// A first-fit free list over a range of offsets.
 class FreeRanges {
  public:
   FreeRanges(std::size_t offset, std::size_t bytes) : lengths_{{offset, bytes}} {}

@@ -23,11 +23,12 @@ constexpr std::size_t allowance_bytes = 64 * mib;
 
 constexpr std::size_t largest_allocation = std::size_t{1} << 46;
 
-std::unique_ptr<Slab> make_slab(SlabSource& source, std::size_t bytes, std::size_t roomy_bytes) {
+std::unique_ptr<Slab> make_slab(SlabSource& source, std::size_t bytes,
+                                std::size_t preferred_bytes) {
   try {
-    return source.make_slab(std::max(bytes, roomy_bytes));
+    return source.make_slab(std::max(bytes, preferred_bytes));
   } catch (const Error& error) {
-    if (error.status() != UCC_ERR_NO_MEMORY || bytes >= roomy_bytes) {
+    if (error.status() != UCC_ERR_NO_MEMORY || bytes >= preferred_bytes) {
       throw;
     }
     return source.make_slab(bytes);
@@ -48,7 +49,7 @@ std::byte* Heap::allocate(SlabSource& source, MemoryKind kind, std::size_t bytes
   std::byte* place = reuse(kind, source.current_device(), bytes, wants_own_slab);
   if (place == nullptr) {
     std::unique_ptr<Slab> slab =
-        make_slab(source, bytes, wants_own_slab ? 0 : roomy_slab_bytes(is_permanent));
+        make_slab(source, bytes, wants_own_slab ? 0 : preferred_slab_bytes(is_permanent));
     const Bytes whole = slab->bytes;
     by_address_.emplace(whole.data(), next_number_);
     Entry& entry =
@@ -101,7 +102,7 @@ std::byte* Heap::reuse(MemoryKind kind, int device, std::size_t bytes, bool want
   return spare == 0 || stuck_bytes + spare <= peak_bytes_ ? best->take(bytes) : nullptr;
 }
 
-std::size_t Heap::roomy_slab_bytes(bool is_permanent) const {
+std::size_t Heap::preferred_slab_bytes(bool is_permanent) const {
   if (!is_permanent) {
     return divided_slab_bytes;
   }

@@ -30,7 +30,7 @@ struct STRETTO_EXPORT Slab : NonMovable {
   int device = 0;
 };
 
-// Makes slabs of one kind of memory.
+// The interface of an allocator of slabs, for one kind of memory.
 class STRETTO_EXPORT SlabSource {
  public:
   virtual ~SlabSource() = default;
@@ -45,12 +45,13 @@ class STRETTO_EXPORT SlabSource {
 
 SlabSource& host_slab_source();
 
-// A place in a heap, in a form that means the same to its peers.
+// An address in a heap, in a form that is valid in peer processes too.
 struct HeapAddress {
   std::uint32_t slab;
   std::uint64_t offset;
 };
 
+// A suballocator that takes slabs from their sources, divides them, and caches empty ones.
 class STRETTO_EXPORT Heap : NonMovable {
  public:
   static constexpr std::size_t alignment = 256;
@@ -76,6 +77,7 @@ class STRETTO_EXPORT Heap : NonMovable {
   std::uint64_t version() const { return version_; }
 
  private:
+  // A slab, with its free and allocated ranges.
   struct Entry {
     std::byte* take(std::size_t bytes);
 
@@ -88,7 +90,7 @@ class STRETTO_EXPORT Heap : NonMovable {
   };
 
   std::byte* reuse(MemoryKind kind, int device, std::size_t bytes, bool wants_own_slab);
-  std::size_t roomy_slab_bytes(bool is_permanent) const;
+  std::size_t preferred_slab_bytes(bool is_permanent) const;
   void keep_within_bound(std::size_t new_bytes);
 
   std::map<std::uint32_t, Entry> entries_;

@@ -9,6 +9,7 @@
 namespace stretto {
 namespace {
 
+// A slab of host memory that peers can map.
 struct HostSlab : Slab {
   explicit HostSlab(std::size_t size) {
     file = Descriptor::anonymous_file("stretto-heap", size);
@@ -29,6 +30,7 @@ struct HostSlab : Slab {
   Mapping mapping;
 };
 
+// The allocator of host slabs, which last as long as their heap.
 struct HostSlabSource : SlabSource {
   bool makes_permanent_slabs() const override { return true; }
 

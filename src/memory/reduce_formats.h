@@ -38,6 +38,7 @@ struct LongDouble : Plain<long double> {
   }
 };
 
+// A complex number whose two parts have the format `Part`.
 template <class Part>
 struct Complex {
   using Value = std::complex<typename Part::Value>;

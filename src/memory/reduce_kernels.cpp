@@ -15,7 +15,7 @@ namespace stretto {
 namespace {
 
 using namespace arithmetic;
-using Terms = std::span<const std::byte* const>;
+using Operands = std::span<const std::byte* const>;
 
 template <class Format, std::size_t Count>
 constexpr bool converts_in_groups = requires { requires Count % Format::group == 0; };
@@ -50,18 +50,18 @@ void write_all(std::byte* to, const typename Format::Value (&values)[Count]) {
   }
 }
 
-// Folds blocks of `Count` elements from `at` on, and returns where the last whole one ended.
-// A block's totals stay in registers while all terms pass, so memory is crossed once, and `out` is
-// written only after every term has been read. The fixed count is what lets compilers vectorise.
+// Reduces blocks of `Count` elements from `at` on, and returns where the last whole one ended.
+// A block's totals stay in registers while all operands pass, so memory is read once, and `out` is
+// written only after every operand has been read. The fixed count is what lets compilers vectorise.
 template <class Format, class Op, std::size_t Count>
-std::size_t reduce_blocks(std::byte* out, Terms terms, std::size_t at, std::size_t end,
+std::size_t reduce_blocks(std::byte* out, Operands operands, std::size_t at, std::size_t end,
                           Rank divisor) {
   for (; end - at >= Count * Format::bytes; at += Count * Format::bytes) {
     typename Format::Value totals[Count];
-    read_all<Format>(totals, terms[0] + at);
-    for (const std::byte* term : terms.subspan(1)) {
+    read_all<Format>(totals, operands[0] + at);
+    for (const std::byte* operand : operands.subspan(1)) {
       typename Format::Value values[Count];
-      read_all<Format>(values, term + at);
+      read_all<Format>(values, operand + at);
 #pragma GCC unroll 4
       for (std::size_t i = 0; i < Count; ++i) {
         totals[i] = Op::combine(totals[i], values[i]);
@@ -77,54 +77,54 @@ std::size_t reduce_blocks(std::byte* out, Terms terms, std::size_t at, std::size
 }
 
 template <class Format, class Op>
-void reduce_singly(std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
-  reduce_blocks<Format, Op, 1>(out, terms, 0, bytes, divisor);
+void reduce_singly(std::byte* out, Operands operands, std::size_t bytes, Rank divisor) {
+  reduce_blocks<Format, Op, 1>(out, operands, 0, bytes, divisor);
 }
 
 template <class Integer>
-void average_integers(std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
+void average_integers(std::byte* out, Operands operands, std::size_t bytes, Rank divisor) {
   for (std::size_t at = 0; at < bytes; at += sizeof(Integer)) {
     IntegerAverage<Integer> average;
-    for (const std::byte* term : terms) {
-      average.add(Plain<Integer>::read(term + at), divisor);
+    for (const std::byte* operand : operands) {
+      average.add(Plain<Integer>::read(operand + at), divisor);
     }
     Plain<Integer>::write(out + at, average.result(divisor));
   }
 }
 
 template <class Format, class Op, std::size_t VectorBytes>
-void reduce_vectors(std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
-  constexpr std::size_t lanes = VectorBytes / sizeof(typename Format::Value);
-  std::size_t at = reduce_blocks<Format, Op, 4 * lanes>(out, terms, 0, bytes, divisor);
+void reduce_vectors(std::byte* out, Operands operands, std::size_t bytes, Rank divisor) {
+  constexpr std::size_t width = VectorBytes / sizeof(typename Format::Value);
+  std::size_t at = reduce_blocks<Format, Op, 4 * width>(out, operands, 0, bytes, divisor);
   if constexpr (VectorBytes > 16) {
-    at = reduce_blocks<Format, Op, 32 / sizeof(typename Format::Value)>(out, terms, at, bytes,
+    at = reduce_blocks<Format, Op, 32 / sizeof(typename Format::Value)>(out, operands, at, bytes,
                                                                         divisor);
   }
-  reduce_blocks<Format, Op, 1>(out, terms, at, bytes, divisor);
+  reduce_blocks<Format, Op, 1>(out, operands, at, bytes, divisor);
 }
 
 struct Baseline {
   template <class Format, class Op>
-  [[gnu::flatten]] static void kernel(std::byte* out, Terms terms, std::size_t bytes,
+  [[gnu::flatten]] static void kernel(std::byte* out, Operands operands, std::size_t bytes,
                                       Rank divisor) {
-    reduce_vectors<Format, Op, 16>(out, terms, bytes, divisor);
+    reduce_vectors<Format, Op, 16>(out, operands, bytes, divisor);
   }
 };
 
 #ifdef __x86_64__
 struct Avx2 {
   template <class Format, class Op>
-  [[gnu::flatten, gnu::target("avx2,f16c")]] static void kernel(std::byte* out, Terms terms,
+  [[gnu::flatten, gnu::target("avx2,f16c")]] static void kernel(std::byte* out, Operands operands,
                                                                 std::size_t bytes, Rank divisor) {
-    reduce_vectors<Format, Op, 32>(out, terms, bytes, divisor);
+    reduce_vectors<Format, Op, 32>(out, operands, bytes, divisor);
   }
 };
 
 struct Avx512 {
   template <class Format, class Op>
   [[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl,f16c")]] static void kernel(
-      std::byte* out, Terms terms, std::size_t bytes, Rank divisor) {
-    reduce_vectors<Format, Op, 64>(out, terms, bytes, divisor);
+      std::byte* out, Operands operands, std::size_t bytes, Rank divisor) {
+    reduce_vectors<Format, Op, 64>(out, operands, bytes, divisor);
   }
 };
 #else

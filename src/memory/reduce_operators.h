@@ -23,6 +23,7 @@ constexpr auto wrapping(T value) {
   }
 }
 
+// The base of the reduction operators.
 struct Operator {
   // What is done to a total before it is stored.
   static constexpr auto finish(auto total, Rank /*divisor*/) { return total; }
@@ -35,7 +36,7 @@ struct Sum : Operator {
   }
 };
 
-// Of floating-point numbers.
+// The average of floating-point numbers.
 struct Average : Sum {
   template <class T>
   static constexpr T finish(T total, Rank divisor) {
@@ -43,17 +44,18 @@ struct Average : Sum {
   }
 };
 
-// The exact average of integers, rounded towards zero. Each term is divided first, so nothing needs
-// a wider type: the sum of the quotients may wrap, but the average is in range and wraps back.
+// The exact average of integers, rounded towards zero. Each operand is divided first, so nothing
+// needs a wider type: the sum of the quotients may wrap, but the average is in range and wraps
+// back.
 template <class T>
 struct IntegerAverage {
   using Promoted = decltype(+T{});
   static constexpr bool is_signed = static_cast<T>(-1) < T{1};
 
-  constexpr void add(T term, Rank divisor) {
+  constexpr void add(T operand, Rank divisor) {
     const auto by = static_cast<Promoted>(divisor);
-    const Promoted quotient = term / by;
-    auto remainder = static_cast<std::int64_t>(term - quotient * by);
+    const Promoted quotient = operand / by;
+    auto remainder = static_cast<std::int64_t>(operand - quotient * by);
     quotients += wrapping(quotient);
     if (remainder < 0) {
       --quotients;

@@ -19,14 +19,14 @@ void check_generic(const Datatype& type) {
   }
 }
 
-void apply_callback(const Datatype& type, Bytes total, Bytes term) {
+void apply_callback(const Datatype& type, Bytes total, Bytes operand) {
   const auto& reduce = type.generic()->ops.reduce;
   const ucc_reduce_cb_params_t params{.src1 = total.data(),
-                                      .src2 = term.data(),
+                                      .src2 = operand.data(),
                                       .dst = total.data(),
                                       .n_vectors = 1,
                                       .count = total.size() / type.bytes(),
-                                      .stride = term.size(),
+                                      .stride = operand.size(),
                                       .dt = type.generic(),
                                       .cb_ctx = reduce.cb_ctx};
   if (const ucc_status_t status = reduce.cb(&params); status != UCC_OK) {
@@ -36,23 +36,23 @@ void apply_callback(const Datatype& type, Bytes total, Bytes term) {
 }
 
 // The callback is shown only copies, so that it may count on aligned elements, and so that `out`
-// may be any of the terms. They are short enough to stay in the first-level cache.
-void reduce_generic(const Datatype& type, Bytes out, std::span<const std::byte* const> terms) {
+// may be any of the operands. They are short enough to stay in the first-level cache.
+void reduce_generic(const Datatype& type, Bytes out, std::span<const std::byte* const> operands) {
   const std::size_t step = std::min(out.size(), round_up(8 * kib, type.bytes()));
   const PooledArray<std::byte> total(step);
-  const PooledArray<std::byte> staged(step);
+  const PooledArray<std::byte> aligned_copy(step);
   for (std::size_t at = 0; at < out.size(); at += step) {
     const std::size_t bytes = std::min(step, out.size() - at);
-    copy(total.span(), {terms[0] + at, bytes});
-    for (const std::byte* term : terms.subspan(1)) {
-      copy(staged.span(), {term + at, bytes});
-      apply_callback(type, total.span().first(bytes), staged.span().first(bytes));
+    copy(total.span(), {operands[0] + at, bytes});
+    for (const std::byte* operand : operands.subspan(1)) {
+      copy(aligned_copy.span(), {operand + at, bytes});
+      apply_callback(type, total.span().first(bytes), aligned_copy.span().first(bytes));
     }
     copy(out.subspan(at), total.span().first(bytes));
   }
 }
 
-bool changes_a_lone_term(ucc_reduction_op_t op) {
+bool changes_a_lone_operand(ucc_reduction_op_t op) {
   return op == UCC_OP_AVG || op == UCC_OP_LAND || op == UCC_OP_LOR || op == UCC_OP_LXOR;
 }
 
@@ -81,21 +81,22 @@ Reduction::Reduction(Datatype type, ucc_reduction_op_t op, InstructionSet instru
   }
 }
 
-void Reduction::reduce(Bytes out, std::span<const std::byte* const> terms) const {
-  if (terms.size() == 1) {
-    copy(out, {terms[0], out.size()});
+void Reduction::reduce(Bytes out, std::span<const std::byte* const> operands) const {
+  if (operands.size() == 1) {
+    copy(out, {operands[0], out.size()});
   } else if (kernel_ != nullptr) {
-    kernel_(out.data(), terms, out.size(), 1);
+    kernel_(out.data(), operands, out.size(), 1);
   } else if (!out.empty()) {
-    reduce_generic(type_, out, terms);
+    reduce_generic(type_, out, operands);
   }
 }
 
-void Reduction::reduce_last(Bytes out, std::span<const std::byte* const> terms, Rank ranks) const {
-  if (changes_a_lone_term(op_)) {
-    kernel_(out.data(), terms, out.size(), ranks);
+void Reduction::reduce_last(Bytes out, std::span<const std::byte* const> operands,
+                            Rank ranks) const {
+  if (changes_a_lone_operand(op_)) {
+    kernel_(out.data(), operands, out.size(), ranks);
   } else {
-    reduce(out, terms);
+    reduce(out, operands);
   }
 }
 

@@ -18,11 +18,11 @@ enum class InstructionSet : std::uint8_t { baseline, avx2, avx512 };
 
 STRETTO_EXPORT InstructionSet best_instruction_set();
 
-// Folds `bytes` of each term into `out`. Only an average reads `divisor`.
-using ReduceKernel = void (*)(std::byte* out, std::span<const std::byte* const> terms,
+// Reduces `bytes` of each operand into `out`. Only an average reads `divisor`.
+using ReduceKernel = void (*)(std::byte* out, std::span<const std::byte* const> operands,
                               std::size_t bytes, Rank divisor);
 
-// An operator on a datatype, applied to host memory. Buffers may have any alignment.
+// A local reduction on host memory, for one operator and datatype. Buffers may have any alignment.
 class STRETTO_EXPORT Reduction {
  public:
   Reduction() = default;
@@ -35,19 +35,19 @@ class STRETTO_EXPORT Reduction {
   ucc_reduction_op_t op() const { return op_; }
   std::size_t element_bytes() const { return type_.bytes(); }
 
-  // out = terms[0] op terms[1] op ..., from the left, each term as long as `out`. A term may be
-  // `out` itself, but must not overlap it otherwise. One term is a copy. Half-precision types are
-  // summed in float32 and rounded once. An average is only summed here.
-  void reduce(Bytes out, std::span<const std::byte* const> terms) const;
+  // out = operands[0] op operands[1] op ..., from the left, each operand as long as `out`. An
+  // operand may be `out` itself, but must not overlap it otherwise. One operand is a copy.
+  // Half-precision types are summed in float32 and rounded once. An average is only summed here.
+  void reduce(Bytes out, std::span<const std::byte* const> operands) const;
 
   void reduce(Bytes out, const std::byte* left, const std::byte* right) const {
-    const std::array terms{left, right};
-    reduce(out, terms);
+    const std::array operands{left, right};
+    reduce(out, operands);
   }
 
-  // The last fold of a result to which `ranks` ranks contributed. It is `reduce`, except that an
-  // average is divided before it is rounded, and that a lone logical term becomes 0 or 1.
-  void reduce_last(Bytes out, std::span<const std::byte* const> terms, Rank ranks) const;
+  // The last reduction of a result to which `ranks` ranks contributed. It is `reduce`, except that
+  // an average is divided before it is rounded, and that a lone logical operand becomes 0 or 1.
+  void reduce_last(Bytes out, std::span<const std::byte* const> operands, Rank ranks) const;
 
  private:
   Datatype type_;

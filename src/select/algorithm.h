@@ -9,8 +9,9 @@
 
 namespace stretto {
 
-// A transport derives from this to attach the code. Both names are string literals.
-// An algorithm's number in a TUNE rule is its place among the transport's algorithms for `op`.
+// The description of one algorithm of a transport. The transport derives from this to attach the
+// code. Both names are string literals. An algorithm's number in a TUNE rule is its index among the
+// transport's algorithms for `op`.
 struct Algorithm {
   Op op;
   std::string_view name;

@@ -7,7 +7,8 @@
 
 namespace stretto {
 
-// Everything that the selector routes. A collective's value is its bit in ucc_coll_type_t.
+// Every operation that the selector chooses an algorithm for. A collective's value is its bit in
+// ucc_coll_type_t.
 enum class Op : std::uint8_t {
   allgather,
   allgatherv,

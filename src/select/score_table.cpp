@@ -8,10 +8,10 @@ namespace stretto {
 namespace {
 
 // The sizes after which some rule starts or stops applying, ending with `unlimited`.
-std::vector<std::uint64_t> band_ends(std::span<const Offer> offers, Op op) {
+std::vector<std::uint64_t> range_ends(std::span<const TransportScores> tls, Op op) {
   std::vector<std::uint64_t> ends{unlimited};
-  for (const Offer& offer : offers) {
-    for (const auto* rules : {&offer.default_rules, &offer.user_rules}) {
+  for (const TransportScores& tl : tls) {
+    for (const auto* rules : {&tl.default_rules, &tl.user_rules}) {
       for (const TuneRule& rule : *rules) {
         for (const Interval& sizes : rule.sizes) {
           if ((rule.ops >> static_cast<unsigned>(op) & 1) != 0) {
@@ -26,61 +26,63 @@ std::vector<std::uint64_t> band_ends(std::span<const Offer> offers, Op op) {
   return ends;
 }
 
-void add_candidates(const Bid& bid, std::size_t place, std::vector<Candidate>& candidates) {
-  if (bid.score == 0) {
+void add_candidates(const CallScore& scored, std::size_t index,
+                    std::vector<Candidate>& candidates) {
+  if (scored.score == 0) {
     return;
   }
-  for (const Bid::Pick& pick : bid.picks) {
+  for (const CallScore::Choice& choice : scored.choices) {
     const auto first_worse =
         std::find_if(candidates.begin(), candidates.end(),
-                     [&](const Candidate& other) { return other.score < bid.score; });
-    candidates.insert(first_worse, {place, pick.algorithm, bid.score});
+                     [&](const Candidate& other) { return other.score < scored.score; });
+    candidates.insert(first_worse, {index, choice.algorithm, scored.score});
   }
 }
 
 }  // namespace
 
-ScoreTable::ScoreTable(std::span<const Offer> offers, Rank team_size) {
-  for (const Offer& offer : offers) {
-    transports_.push_back(offer.transport);
+ScoreTable::ScoreTable(std::span<const TransportScores> tls, Rank team_size) {
+  for (const TransportScores& tl : tls) {
+    transports_.push_back(tl.transport);
   }
   for (std::size_t op = 0; op < op_count; ++op) {
     for (std::size_t memory = 0; memory < memory_kind_count; ++memory) {
-      bands_[op][memory] =
-          make_bands(offers, {static_cast<Op>(op), static_cast<MemoryKind>(memory), 0, team_size});
+      ranges_[op][memory] =
+          make_ranges(tls, {static_cast<Op>(op), static_cast<MemoryKind>(memory), 0, team_size});
     }
   }
   for (std::size_t memory = 0; memory < memory_kind_count; ++memory) {
-    for (std::size_t place = 0; place < offers.size(); ++place) {
-      const Bid bid =
-          bid_of(offers[place], {Op::alltoallv, static_cast<MemoryKind>(memory), 0, team_size});
-      if (bid.one_sided != nullptr && bid.score > one_sided_[memory].score) {
-        one_sided_[memory] = {place, bid.one_sided, bid.score};
+    for (std::size_t index = 0; index < tls.size(); ++index) {
+      const CallScore scored =
+          score_call(tls[index], {Op::alltoallv, static_cast<MemoryKind>(memory), 0, team_size});
+      if (scored.one_sided != nullptr && scored.score > one_sided_[memory].score) {
+        one_sided_[memory] = {index, scored.one_sided, scored.score};
       }
     }
   }
 }
 
-ScoreTable::Bands ScoreTable::make_bands(std::span<const Offer> offers, Situation situation) {
+ScoreTable::SizeRanges ScoreTable::make_ranges(std::span<const TransportScores> tls,
+                                               SelectionKey key) {
   // Most pairs of operation and memory have no algorithm, and need no walk through the rules.
-  if (std::all_of(offers.begin(), offers.end(),
-                  [&](const Offer& offer) { return bid_of(offer, situation).picks.empty(); })) {
+  if (std::all_of(tls.begin(), tls.end(),
+                  [&](const TransportScores& tl) { return score_call(tl, key).choices.empty(); })) {
     return {{unlimited, {}}};
   }
-  Bands bands;
-  for (const std::uint64_t end : band_ends(offers, situation.op)) {
-    situation.size = end;
+  SizeRanges ranges;
+  for (const std::uint64_t end : range_ends(tls, key.op)) {
+    key.size = end;
     std::vector<Candidate> candidates;
-    for (std::size_t place = 0; place < offers.size(); ++place) {
-      add_candidates(bid_of(offers[place], situation), place, candidates);
+    for (std::size_t index = 0; index < tls.size(); ++index) {
+      add_candidates(score_call(tls[index], key), index, candidates);
     }
-    if (!bands.empty() && bands.back().candidates == candidates) {
-      bands.back().last_size = end;
+    if (!ranges.empty() && ranges.back().candidates == candidates) {
+      ranges.back().last_size = end;
     } else {
-      bands.push_back({end, std::move(candidates)});
+      ranges.push_back({end, std::move(candidates)});
     }
   }
-  return bands;
+  return ranges;
 }
 
 std::string ScoreTable::describe() const {
@@ -90,16 +92,17 @@ std::string ScoreTable::describe() const {
       std::string line;
       const Candidate* previous = nullptr;
       std::uint64_t start = 0;
-      for (const Band& band : bands_[op][memory]) {
-        const Candidate* best = band.candidates.empty() ? nullptr : band.candidates.data();
+      for (const SizeRange& range : ranges_[op][memory]) {
+        const Candidate* best = range.candidates.empty() ? nullptr : range.candidates.data();
         if (best != nullptr && (previous == nullptr || *best != *previous)) {
-          line += fmt::format(" {{from {}: tl/{} {}, score {}}}", start, transports_[best->offer],
-                              best->algorithm->name, best->score);
+          line +=
+              fmt::format(" {{from {}: tl/{} {}, score {}}}", start,
+                          transports_[best->transport_index], best->algorithm->name, best->score);
         } else if (best == nullptr && previous != nullptr) {
           line += fmt::format(" {{from {}: none}}", start);
         }
         previous = best;
-        start = band.last_size + 1;
+        start = range.last_size + 1;
       }
       if (!line.empty()) {
         text += fmt::format("\n  {} on {}{}", op_names[op], memory_kind_names[memory], line);

@@ -4,31 +4,33 @@
 #include <string>
 #include <vector>
 
-#include "select/offer.h"
+#include "select/transport_scores.h"
 
 namespace stretto {
 
+// An algorithm of some transport that may run a call, with its score.
 struct Candidate {
-  std::size_t offer;  // Its place among the offers that built the table.
+  std::size_t transport_index;  // Among the transports that the table was built from.
   const Algorithm* algorithm;
   Score score;
 
   bool operator==(const Candidate&) const = default;
 };
 
-// For each operation, memory kind and size: the algorithms to try, best first.
+// The selection table of a team. For each operation, memory kind and size it lists the algorithms
+// to try, best first.
 class STRETTO_EXPORT ScoreTable {
  public:
-  // Equal scores keep the order of `offers`.
-  ScoreTable(std::span<const Offer> offers, Rank team_size);
+  // Equal scores keep the order of `tls`.
+  ScoreTable(std::span<const TransportScores> tls, Rank team_size);
 
   std::span<const Candidate> candidates(Op op, MemoryKind memory, std::uint64_t size) const {
-    const Band* band =
-        bands_[static_cast<std::size_t>(op)][static_cast<std::size_t>(memory)].data();
-    while (size > band->last_size) {
-      ++band;
+    const SizeRange* range =
+        ranges_[static_cast<std::size_t>(op)][static_cast<std::size_t>(memory)].data();
+    while (size > range->last_size) {
+      ++range;
     }
-    return band->candidates;
+    return range->candidates;
   }
 
   // Such a rule changes what the arguments mean, so it holds whichever transport scores highest.
@@ -41,16 +43,17 @@ class STRETTO_EXPORT ScoreTable {
   std::string describe() const;
 
  private:
-  struct Band {
+  // A range of message sizes that have the same candidates.
+  struct SizeRange {
     std::uint64_t last_size;
     std::vector<Candidate> candidates;
   };
-  using Bands = std::vector<Band>;  // Ascending, and the last has no upper limit.
+  using SizeRanges = std::vector<SizeRange>;  // Ascending, and the last has no upper limit.
 
-  static Bands make_bands(std::span<const Offer> offers, Situation situation);
+  static SizeRanges make_ranges(std::span<const TransportScores> tls, SelectionKey key);
 
   std::vector<std::string_view> transports_;
-  std::array<std::array<Bands, memory_kind_count>, op_count> bands_;
+  std::array<std::array<SizeRanges, memory_kind_count>, op_count> ranges_;
   std::array<Candidate, memory_kind_count> one_sided_{};
 };
 

@@ -64,6 +64,7 @@ std::vector<Interval> parse_intervals(std::string_view list, Interval (*parse)(s
   return intervals;
 }
 
+// The parser of one TUNE rule.
 class RuleParser {
  public:
   RuleParser(std::string_view text, AlgorithmList algorithms) : algorithms_(algorithms) {
@@ -156,7 +157,7 @@ class RuleParser {
   std::vector<std::string_view> seen_;
 };
 
-bool meet(const std::vector<Interval>& some, const std::vector<Interval>& others) {
+bool intersect(const std::vector<Interval>& some, const std::vector<Interval>& others) {
   return std::any_of(some.begin(), some.end(), [&](const Interval& one) {
     return std::any_of(others.begin(), others.end(), [&](const Interval& other) {
       return one.first <= other.last && other.first <= one.last;
@@ -166,19 +167,18 @@ bool meet(const std::vector<Interval>& some, const std::vector<Interval>& others
 
 bool overlap(const TuneRule& one, const TuneRule& other) {
   return (one.ops & other.ops) != 0 && (one.memory & other.memory) != 0 &&
-         meet(one.sizes, other.sizes) && meet(one.team_sizes, other.team_sizes);
+         intersect(one.sizes, other.sizes) && intersect(one.team_sizes, other.team_sizes);
 }
 
 }  // namespace
 
-bool TuneRule::covers(const Situation& situation) const {
+bool TuneRule::covers(const SelectionKey& key) const {
   const auto holds = [](const std::vector<Interval>& intervals, std::uint64_t value) {
     return std::any_of(intervals.begin(), intervals.end(),
                        [&](const Interval& interval) { return interval.holds(value); });
   };
-  return (ops >> static_cast<unsigned>(situation.op) & 1) != 0 &&
-         (memory & only(situation.memory)) != 0 && holds(sizes, situation.size) &&
-         holds(team_sizes, situation.team_size);
+  return (ops >> static_cast<unsigned>(key.op) & 1) != 0 && (memory & only(key.memory)) != 0 &&
+         holds(sizes, key.size) && holds(team_sizes, key.team_size);
 }
 
 std::vector<TuneRule> parse_tuning(std::string_view text, AlgorithmList algorithms,

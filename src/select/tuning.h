@@ -13,16 +13,17 @@ namespace stretto {
 using Score = std::uint32_t;
 using AlgorithmList = std::span<const Algorithm* const>;
 
-// The calls that a rule is looked up for.
-struct Situation {
+// The properties of a call that selection depends on.
+struct SelectionKey {
   Op op;
   MemoryKind memory;
   std::uint64_t size;
   Rank team_size;
 };
 
+// One parsed rule: the calls that it covers, and the score or algorithm that it gives them.
 struct STRETTO_EXPORT TuneRule {
-  bool covers(const Situation& situation) const;
+  bool covers(const SelectionKey& key) const;
 
   std::string text;
   std::string origin;
@@ -34,7 +35,7 @@ struct STRETTO_EXPORT TuneRule {
   std::array<const Algorithm*, op_count> algorithm{};  // Null where the rule chooses none.
 };
 
-// No two of the rules cover one situation. A mistake fails with a message that starts with
+// No two of the rules cover the same call. A mistake fails with a message that starts with
 // `origin`, quotes the rule, and lists the valid words.
 STRETTO_EXPORT std::vector<TuneRule> parse_tuning(std::string_view text, AlgorithmList algorithms,
                                                   std::string_view origin);

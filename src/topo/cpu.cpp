@@ -5,6 +5,7 @@
 namespace stretto {
 namespace {
 
+// A CPU generation, with the model numbers that identify it.
 struct Generation {
   std::string_view vendor;
   std::string_view name;

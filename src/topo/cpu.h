@@ -18,7 +18,7 @@ inline constexpr auto cpu_model_names = std::to_array<std::string_view>(
      "naples",    "rome",     "milan",    "genoa",          "turin",         "zhangjiang",
      "wudaokou",  "lujiazui", "aarch64",  "grace",          "a64fx",         "monaka"});
 
-// Places in those lists.
+// A kind of processor, as indices into those lists.
 struct Cpu {
   std::uint8_t vendor = 0;
   std::uint8_t model = 0;

@@ -7,7 +7,7 @@
 
 namespace stretto {
 
-// Where a process runs. Ranks exchange it as bytes.
+// The node, socket and cores on which a process runs. Ranks exchange it as bytes.
 struct Location {
   static constexpr std::int32_t no_socket = -1;
 

@@ -5,7 +5,7 @@ source "$here/open_mpi.sh"
 require_coll_ucc
 
 succeeds "$STRETTO_MPI/bin/mpicc" -O2 -Wall -Wextra -Werror -pthread -o "$scratch/program" \
-  "$here/program.c" "$here/trial.c"
+  "$here/program.c" "$here/checked_call.c"
 through_stretto=("${mpirun[@]}" -x "LD_PRELOAD=$STRETTO_PREFIX/lib/libucc.so.1"
   --mca coll_ucc_enable 1 --mca coll_ucc_priority 100)
 

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "trial.h"
+#include "checked_call.h"
 
 enum { thread_count = 3 };
 
@@ -43,19 +43,19 @@ static void require_traced_since(off_t start, const Plan* plan) {
   const ssize_t length = pread(trace, lines, sizeof lines, start);
   if (length <= 0 || memmem(lines, length, text, strlen(text)) == NULL) {
     snprintf(text, sizeof text, "was not run by tl/%s", transport);
-    abort_trial(plan, text);
+    abort_call(plan, text);
   }
   ++traced_calls;
 }
 
-static Trial* start(Plan plan) {
+static CheckedCall* start(Plan plan) {
   const off_t before = trace_length();
-  Trial* trial = start_trial(plan);
+  CheckedCall* checked_call = start_checked_call(plan);
   if (transport != NULL && !bypasses_ucc(&plan)) {
     require_traced_since(before, &plan);
   }
   ++calls;
-  return trial;
+  return checked_call;
 }
 
 /* Takes the type and the reduction from the seed. */
@@ -72,7 +72,7 @@ static void try_every_form(MPI_Comm comm, int count) {
       Plan plan = plan_for(comm, collective, count, ++seed);
       plan.in_place = form & 1;
       plan.nonblocking = form & 2;
-      finish_trial(start(plan));
+      finish_checked_call(start(plan));
     }
     ++seed; /* Or each form would always have the same root. */
   }
@@ -81,21 +81,21 @@ static void try_every_form(MPI_Comm comm, int count) {
 static void try_every_reduction(MPI_Comm comm) {
   for (Type type = 0; type < type_count; ++type) {
     for (Reduction op = 0; op < (type < float_type ? reduction_count : land); ++op) {
-      finish_trial(start((Plan){comm, allreduce, type, op, 67, .seed = type + op}));
+      finish_checked_call(start((Plan){comm, allreduce, type, op, 67, .seed = type + op}));
     }
   }
 }
 
 /* Every collective is open on two communicators at once, and they are waited for last to first. */
 static void try_many_at_once(MPI_Comm one, MPI_Comm other, int count) {
-  Trial* open[2 * collective_count];
+  CheckedCall* open[2 * collective_count];
   for (int index = 0; index < 2 * collective_count; ++index) {
     Plan plan = plan_for(index % 2 ? one : other, index / 2, count, count + index);
     plan.nonblocking = true;
     open[index] = start(plan);
   }
   for (int index = 2 * collective_count; index-- > 0;) {
-    finish_trial(open[index]);
+    finish_checked_call(open[index]);
   }
 }
 
@@ -194,7 +194,7 @@ static void* create_and_call(void* parent) {
     for (Collective collective = 0; collective < collective_count; ++collective) {
       Plan plan = plan_for(comm, collective, 1 + 500 * round, round + collective);
       plan.nonblocking = round % 2;
-      finish_trial(start(plan));
+      finish_checked_call(start(plan));
     }
     MPI_Comm_free(&comm);
   }

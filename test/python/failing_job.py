@@ -163,7 +163,7 @@ def trial(seed, device_type, folder):
     draw = random.Random(seed)
     names = [*WORKLOADS, *(GPU_WORKLOADS if device_type == "cuda" else ())]
     name, size = names[seed % len(names)], draw.choice([2, 2, 4])
-    victim, blow = draw.randrange(size), draw.choice([signal.SIGKILL] * 2 + [signal.SIGSTOP])
+    victim, fault = draw.randrange(size), draw.choice([signal.SIGKILL] * 2 + [signal.SIGSTOP])
     steps = memoryview(mmap.mmap(-1, 8 * (size + 1))).cast("q")
     steps[size] = 1 << 40
     pids = []
@@ -179,19 +179,20 @@ def trial(seed, device_type, folder):
         time.sleep(0.01)
     faults = [] if min(steps[:size]) >= 3 else ["the ranks did not get going"]
     time.sleep(draw.uniform(0, 0.1))
-    os.kill(pids[victim], blow)
-    struck, steps[size] = time.monotonic(), max(steps[:size]) + 20
+    os.kill(pids[victim], fault)
+    fault_time, steps[size] = time.monotonic(), max(steps[:size]) + 20
     survivors = [rank for rank in range(size) if rank != victim]
-    codes = [wait_for(pids[rank], struck + 100) for rank in survivors]
+    codes = [wait_for(pids[rank], fault_time + 100) for rank in survivors]
     print(
-        f"{seed}\t{name}\t{size} ranks\t{blow.name}\t{time.monotonic() - struck:.2f} s", flush=True
+        f"{seed}\t{name}\t{size} ranks\t{fault.name}\t{time.monotonic() - fault_time:.2f} s",
+        flush=True,
     )
     wait_for(pids[victim], 0)
 
     logs = [(folder / f"log{rank}").read_text() for rank in survivors]
     faults += [f"a survivor ended with {code}" for code in codes if code != 1]
     # After a stop, a rank may have been waiting for one that waited for the victim.
-    if not (all if blow == signal.SIGKILL else any)(f"pid {pids[victim]})" in log for log in logs):
+    if not (all if fault == signal.SIGKILL else any)(f"pid {pids[victim]})" in log for log in logs):
         faults.append(f"rank {victim} (pid {pids[victim]}) is not named")
     for path in folder.glob("checkpoints*"):
         for line in path.read_text().split("\n")[:-1]:

@@ -130,7 +130,7 @@ def test_normal_mode(world, overlap, worst):
     assert counts == ([] if worst else [round_up(len(group), 4) for group in groups])
 
     gains = (got_weights * gain_of(world.rank * LOCAL_EXPERTS + got_experts)).sum(1, keepdim=True)
-    out, home = call(
+    out, returned = call(
         buffer.combine,
         late((rows * gains).bfloat16()),
         handle=handle,
@@ -138,7 +138,7 @@ def test_normal_mode(world, overlap, worst):
         bias=(mine.x, -2 * mine.x),
     )
     assert_near(out, scaled_sum(mine) - mine.x)
-    assert_equal(home, mine.weights * (mine.topk_idx >= 0))
+    assert_equal(returned, mine.weights * (mine.topk_idx >= 0))
 
     fp8 = mine.x.to(torch.float8_e4m3fn), mine.x[:, :2].float().T.contiguous().T
     for arguments in ({"handle": handle}, layout):
@@ -401,9 +401,11 @@ def test_elastic_buffer(world, expand, sync):
     assert_equal(buffer.dispatch(-mine.x, handle=handle)[0][filled], -arrived)
 
     gains = got_weights[:, None] if expand else got_weights.sum(1, keepdim=True)
-    out, home, _ = buffer.combine((rows * gains).bfloat16(), handle, got_weights, mine.x, **budget)
-    assert_equal(home, mine.weights * (mine.topk_idx >= 0))
-    assert_near(out, (mine.x * (1 + home.sum(1, keepdim=True))).bfloat16())
+    out, returned, _ = buffer.combine(
+        (rows * gains).bfloat16(), handle, got_weights, mine.x, **budget
+    )
+    assert_equal(returned, mine.weights * (mine.topk_idx >= 0))
+    assert_near(out, (mine.x * (1 + returned.sum(1, keepdim=True))).bfloat16())
 
 
 @pytest.mark.ranks(2)

@@ -167,7 +167,7 @@ def test_plans_outlive_checkpoints_and_offloading(world):
     batch = make_batches(world)[world.rank]
     assert_same_with_gradients(offloaded, batch)
     assert_same_with_gradients(lambda *t: checkpoint(layer, *t, use_reentrant=False), batch)
-    assert not ep.tickets._routes, "a plan outlives its last use"
+    assert not ep.route_keys._routes, "a plan outlives its last use"
 
 
 @pytest.mark.ranks(4)
@@ -293,7 +293,7 @@ def test_ops_agree_with_their_fake_forms(world):
             (ep.ops.dispatch, batch.x, None, batch.weights, 0, ROOMY),
             (ep.ops.combine, received.rows, None, received.weights, batch.x, 5),
         ]:
-            arguments = (plan._ticket, *arguments, *sizes)
+            arguments = (plan._route_key, *arguments, *sizes)
             torch.library.opcheck(op, arguments, test_utils="test_faketensor")
 
 

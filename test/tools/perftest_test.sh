@@ -70,16 +70,16 @@ tr -d '\n' <"$scratch/a pattern" >"$scratch/only CR"
 checked --np 2 -c alltoallv --gen "file:name=$scratch/only CR"
 prints '^ +21 +84 ' '^ +0 +0 '
 
-make_preload saboteur
-sabotaged() { # STATUS SABOTAGE PATTERN FLAG...
-  exits "$1" "${preload[@]}" SABOTAGE="$2" "${perftest[@]}" --np 2 --check "${@:4}"
+make_preload wrong_results
+goes_wrong() { # STATUS WRONG_RESULT PATTERN FLAG...
+  exits "$1" "${preload[@]}" WRONG_RESULT="$2" "${perftest[@]}" --np 2 --check "${@:4}"
   prints "$3"
   prints_times 0 '^Check:'
 }
-sabotaged 1 other_reduction 'wrong result: element 0 is [0-9]+, and should be' -c allreduce
-sabotaged 1 short 'wrong result: element 127 ' -c allreduce
-sabotaged 1 other_root 'wrong result: element 0, from source 0' -c bcast
-sabotaged 1 tires 'wrong result' -c alltoall
-sabotaged 1 no_wait 'wrong result: the call ended before rank 0' -c barrier
+goes_wrong 1 other_reduction 'wrong result: element 0 is [0-9]+, and should be' -c allreduce
+goes_wrong 1 short 'wrong result: element 127 ' -c allreduce
+goes_wrong 1 other_root 'wrong result: element 0, from source 0' -c bcast
+goes_wrong 1 later_calls 'wrong result' -c alltoall
+goes_wrong 1 no_wait 'wrong result: the call ended before rank 0' -c barrier
 ulimit -c 0
-sabotaged 134 crash 'a rank was ended by signal 6' -c allreduce
+goes_wrong 134 crash 'a rank was ended by signal 6' -c allreduce

@@ -5,7 +5,8 @@
 
 namespace stretto::info {
 
-struct Question {
+// The call and team that --explain asks about.
+struct Query {
   Op op = Op::allreduce;
   MemoryKind memory = MemoryKind::host;
   std::uint64_t size = 0;
@@ -14,6 +15,6 @@ struct Question {
 };
 
 // The candidates for such a call in order, where their scores come from, and what was skipped.
-std::string explain(const Config& config, const Question& question);
+std::string explain(const Config& config, const Query& query);
 
 }  // namespace stretto::info

@@ -11,7 +11,7 @@
 #include "build_config.h"
 #include "core/registry.h"
 #include "core/selector.h"
-#include "info/question.h"
+#include "info/query.h"
 #include "info/settings_page.h"
 
 namespace stretto::info {
@@ -103,16 +103,17 @@ void print_algorithms(const Transport& transport) {
   fmt::print("\n");
 }
 
-struct Request {
+// The parsed command line.
+struct CommandLine {
   std::string letters;                            // Of the short options.
   std::map<std::string_view, std::string> words;  // The long ones, with their values.
   std::string prefix;
-  std::optional<Question> question;
+  std::optional<Query> query;
 };
 
-void print_all(const Request& request) {
+void print_all(const CommandLine& command) {
   const auto asked = [&](std::string_view any) {
-    return request.letters.find_first_of(any) != any.npos;
+    return command.letters.find_first_of(any) != any.npos;
   };
   const Registry& registry = Registry::instance();
   if (asked("v")) {
@@ -125,7 +126,7 @@ void print_all(const Request& request) {
     fmt::print("{}", build_defines);
   }
   if (asked("caf")) {
-    const Config config = registry.read_config(request.prefix);
+    const Config config = registry.read_config(command.prefix);
     print_settings(config, asked("f"), asked("a"));
     Selector(config).warn_of_absent_transports(Logger());  // It also checks the TUNE rules.
   }
@@ -137,15 +138,15 @@ void print_all(const Request& request) {
       print_algorithms(known.transport);
     }
   }
-  if (request.words.contains("markdown")) {
+  if (command.words.contains("markdown")) {
     print_settings_page(registry);
   }
-  if (request.question) {
-    fmt::print("{}", explain(registry.read_config(request.prefix), *request.question));
+  if (command.query) {
+    fmt::print("{}", explain(registry.read_config(command.prefix), *command.query));
   }
 }
 
-Request read_request(int argc, char** argv) {
+CommandLine read_command_line(int argc, char** argv) {
   constexpr int needs_explain = 2;
   constexpr auto long_options =
       std::to_array<option>({{"help", no_argument, nullptr, 'h'},
@@ -162,28 +163,28 @@ Request read_request(int argc, char** argv) {
                              {"model", required_argument, nullptr, needs_explain},
                              {"assume-devices", no_argument, nullptr, needs_explain},
                              {}});
-  Request request;
+  CommandLine command;
   const char* detail = nullptr;
   int place = 0;
   for (int flag = 0;
        (flag = getopt_long(argc, argv, "vbcafsAh", long_options.data(), &place)) != -1;) {
     require(flag != '?', "these are the options:");
     if (flag > needs_explain) {
-      request.letters += static_cast<char>(flag);
+      command.letters += static_cast<char>(flag);
     } else {
-      request.words[long_options[place].name] = optarg != nullptr ? optarg : "";
+      command.words[long_options[place].name] = optarg != nullptr ? optarg : "";
       detail = flag == needs_explain ? long_options[place].name : detail;
     }
   }
   require(optind == argc, "'{}' is not an option", argv[optind]);
-  request.prefix = request.words["prefix"];
-  if (request.words.contains("explain")) {
-    request.question = read_question(request.words);
+  command.prefix = command.words["prefix"];
+  if (command.words.contains("explain")) {
+    command.query = read_query(command.words);
   }
-  require(request.question || detail == nullptr, "--{} goes with --explain", detail);
-  require(request.question || request.words.contains("markdown") || !request.letters.empty(),
+  require(command.query || detail == nullptr, "--{} goes with --explain", detail);
+  require(command.query || command.words.contains("markdown") || !command.letters.empty(),
           "say what to print");
-  return request;
+  return command;
 }
 
 }  // namespace
@@ -191,19 +192,19 @@ Request read_request(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   using namespace stretto::info;
-  Request request;
+  CommandLine command;
   try {
-    request = read_request(argc, argv);
+    command = read_command_line(argc, argv);
   } catch (const std::exception& error) {
     fmt::print(stderr, "ucc_info: {}\n{}", error.what(), usage);
     return 2;
   }
-  if (request.letters.find('h') != std::string::npos) {
+  if (command.letters.find('h') != std::string::npos) {
     fmt::print("{}", usage);
     return 0;
   }
   try {
-    print_all(request);
+    print_all(command);
     return 0;
   } catch (const std::exception& error) {
     fmt::print(stderr, "ucc_info: {}\n", error.what());

@@ -22,7 +22,7 @@ namespace {
 constexpr int deadline_status = 124;
 
 // After one rank has failed, the others get this long to say why they fail too.
-constexpr double parting_seconds = 1;
+constexpr double grace_seconds = 1;
 
 void bind_to_own_core(unsigned rank, unsigned ranks) {
   cpu_set_t allowed;
@@ -62,7 +62,7 @@ int wait_for_ranks(std::vector<pid_t> ranks, const LaunchOptions& options) {
       return false;
     }
     if (status != 0 && first_failure == 0 && options.stop_on_failure) {
-      deadline = now() + parting_seconds;
+      deadline = now() + grace_seconds;
     }
     // The peers of a rank that crashes fail so soon that they may be found first.
     if (WIFSIGNALED(status) && first_failure <= 128) {
@@ -72,10 +72,11 @@ int wait_for_ranks(std::vector<pid_t> ranks, const LaunchOptions& options) {
     }
     return true;
   };
-  // The naps grow, so that short jobs end promptly and long ones are left alone.
-  for (useconds_t nap = 500; std::erase_if(ranks, has_ended), !ranks.empty() && now() < deadline;
-       nap = std::min(nap + nap / 8, 50'000U)) {
-    usleep(nap);
+  // The sleeps grow, so that short jobs end promptly and long ones are left alone.
+  for (useconds_t sleep_us = 500;
+       std::erase_if(ranks, has_ended), !ranks.empty() && now() < deadline;
+       sleep_us = std::min(sleep_us + sleep_us / 8, 50'000U)) {
+    usleep(sleep_us);
   }
   for (const pid_t pid : ranks) {
     kill(pid, SIGKILL);

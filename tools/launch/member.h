@@ -12,6 +12,7 @@
 
 namespace stretto::launch {
 
+// A failed UCC call, as an exception.
 struct StatusError : std::runtime_error {
   StatusError(ucc_status_t status, std::string_view action);
   ucc_status_t status;
@@ -27,6 +28,7 @@ struct MemberOptions {
   bool defers_team = false;  // Until `create_team`.
 };
 
+// One rank of a job, which owns its library, context and team.
 class Member {
  public:
   // Collective over `oob`. The team holds all of its ranks.

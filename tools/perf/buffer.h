@@ -8,7 +8,8 @@
 
 namespace stretto::perf {
 
-// Memory of the kind that -m and --library-memory ask for. Its contents start undefined.
+// A benchmark's buffer, in the kind of memory that -m and --library-memory ask for. Its contents
+// start undefined.
 class Buffer {
  public:
   Buffer() = default;

@@ -227,17 +227,17 @@ void Collective::check_data(std::uint64_t round) {
 // One rank holds back until the others have tried. Those that depend on it must not be done by
 // then.
 void Collective::check_waiting(std::uint64_t round) {
-  constexpr double patience_seconds = 2e-3;
+  constexpr double delay_seconds = 2e-3;
   const Rank late = flow_.rooting == Rooting::from_root ? root_ : (round + 1) % job_.size();
   bool left_early = false;
   if (job_.rank() != late) {
     start();
-    for (const double end = now() + patience_seconds; now() < end;) {
+    for (const double end = now() + delay_seconds; now() < end;) {
       ucc_context_progress(job_.member().context());
     }
     left_early = has_output() && has_ended();
   }
-  job_.meet();
+  job_.oob_barrier();
   if (job_.rank() == late) {
     start();
   }

@@ -10,6 +10,7 @@
 
 namespace stretto::perf {
 
+// The workload that runs and checks one UCC collective at one size.
 class Collective final : public Workload {
  public:
   // Unless `replayed` is zero, a call replays a CUDA graph of that many.

@@ -8,6 +8,7 @@ namespace {
 
 bool works_in_place(Op op) { return flow_of(op).movement != Movement::none && op != Op::bcast; }
 
+// The family that checks a collective's flags, and sweeps it over sizes.
 class CollectiveFamily final : public Family {
  public:
   std::vector<std::string> operations() const override {
@@ -51,7 +52,8 @@ class CollectiveFamily final : public Family {
       require(options.root_shift == 0, "-S cannot move the root of the graph that --replay makes");
       require(replayed_ == 1 || !options.in_place || !options.check,
               "with -i each call changes the next one's input, so --check needs --replay 1");
-      // Peers unmap nothing between replays, so each round's new buffers would be staged.
+      // Peers unmap nothing between replays, so each round's new buffers would take the window
+      // copy.
       require(options.tune_path.empty(),
               "--tune cannot race graphs: leave out --replay, and use -T for calls on a stream");
     }

@@ -21,7 +21,7 @@ bool contains(const Words& words, const std::string& word) {
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
-// Declares flags under one heading of the help.
+// The flags under one heading of the help, declared through CLI11.
 class FlagGroup final : public Flags {
  public:
   FlagGroup(CLI::App& app, std::string heading) : app_(app), heading_(std::move(heading)) {}

@@ -10,7 +10,8 @@
 
 namespace stretto::perf {
 
-// Declares flags such as "--tokens". Each variable holds its default, and outlives the parsing.
+// The interface through which a family declares flags such as "--tokens". Each variable holds its
+// default, and outlives the parsing.
 class Flags {
  public:
   virtual ~Flags() = default;
@@ -26,7 +27,8 @@ class Flags {
                       const std::vector<std::string>& words) = 0;
 };
 
-// Operations that share their code. A flag that the chosen operation does not take is refused.
+// A set of ucc_perftest's operations that share their flags and code. A flag that the chosen
+// operation does not take is refused.
 class Family {
  public:
   virtual ~Family() = default;

@@ -13,6 +13,7 @@ enum class Movement : std::uint8_t { none, vector, gather, scatter, exchange };
 // Where a rooted collective's data starts or ends.
 enum class Rooting : std::uint8_t { none, from_root, to_root };
 
+// The data flow of one collective, from which its buffer sizes and expected output follow.
 struct Flow {
   Movement movement = Movement::none;
   Rooting rooting = Rooting::none;

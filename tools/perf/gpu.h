@@ -12,6 +12,8 @@
 
 namespace stretto::perf {
 
+// A rank's GPU and stream, with the few CUDA calls that every operation needs. In a build without
+// CUDA, making one fails.
 class Gpu : NonMovable {
  public:
   // Makes device `local_rank` modulo the device count current.

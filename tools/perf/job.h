@@ -13,6 +13,7 @@
 
 namespace stretto::perf {
 
+// One rank's state in a benchmark run: its options, team, GPU and results.
 class Job : NonMovable {
  public:
   // Collective over `oob`. `local_rank` is this rank's place on its machine, and picks its GPU.
@@ -43,7 +44,7 @@ class Job : NonMovable {
   }
 
   // A barrier that also goes around the library.
-  void meet() const { gather(0); }
+  void oob_barrier() const { gather(0); }
 
  private:
   const Options& options_;

@@ -9,7 +9,7 @@
 namespace stretto::perf {
 namespace {
 
-// Copies -N vectors, each to a place of its own.
+// The memcpy workload, which copies -N vectors, each to a place of its own.
 class Copies final : public Workload {
  public:
   Copies(const Job& job, std::uint64_t count)
@@ -60,7 +60,8 @@ class Copies final : public Workload {
   const Buffer dst_;
 };
 
-// Reduces -N vectors into one. They are separate buffers, or lie back to back in one if `strided`.
+// The reducedt workload, which reduces -N vectors into one. They are separate buffers, or lie back
+// to back in one if `strided`.
 class LocalReduce final : public Workload {
  public:
   LocalReduce(const Job& job, std::uint64_t count, bool strided)
@@ -112,6 +113,7 @@ class LocalReduce final : public Workload {
   std::vector<std::byte*> terms_;
 };
 
+// The memcpy, reducedt and reducedt_strided operations of ucc_perftest.
 class LocalFamily final : public Family {
  public:
   std::vector<std::string> operations() const override {

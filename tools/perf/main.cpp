@@ -40,7 +40,7 @@ Results measure(const Command& command, const ucc_oob_coll_t& oob, unsigned loca
   const Job job(command.options, oob, local_rank);
   command.family->run(job);
   std::fflush(stdout);
-  job.meet();  // A slower rank may still need this one's context.
+  job.oob_barrier();  // A slower rank may still need this one's context.
   return job.results();
 }
 

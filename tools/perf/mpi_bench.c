@@ -31,14 +31,15 @@ static const char* const operation_names[] = {
     "alltoall", "alltoallv",         "allreduce", "allgather", "bcast", "reduce_scatter_block",
     "barrier",  "dup_allreduce_free"};
 
-/* Ranks meet here, so that the library under test has no part in timing itself. */
+/* Ranks synchronise through this shared memory, so that the library under test has no part in
+ * timing itself. */
 typedef struct {
-  _Alignas(128) atomic_uint ball;
+  _Alignas(128) atomic_uint pingpong;
   struct {
-    _Alignas(128) atomic_uint meetings;
+    _Alignas(128) atomic_uint barriers;
     double value[2];
-  } seats[most_ranks];
-} Board;
+  } ranks[most_ranks];
+} SharedState;
 
 typedef struct {
   Operation operation;
@@ -55,7 +56,7 @@ typedef struct {
 static int rank;
 static int size;
 static bool crowded;
-static Board* board;
+static SharedState* shared;
 
 static void require(bool condition, const char* complaint, const char* subject) {
   if (!condition) {
@@ -82,14 +83,14 @@ static void wait_for(atomic_uint* counter, unsigned least) {
 }
 
 /* Waits for all ranks, and returns the greatest of their values. */
-static double meet(double value) {
-  static unsigned meeting;
-  ++meeting;
-  board->seats[rank].value[meeting % 2] = value;
-  atomic_store_explicit(&board->seats[rank].meetings, meeting, memory_order_release);
+static double barrier_max(double value) {
+  static unsigned barriers;
+  ++barriers;
+  shared->ranks[rank].value[barriers % 2] = value;
+  atomic_store_explicit(&shared->ranks[rank].barriers, barriers, memory_order_release);
   for (int peer = 0; peer < size; ++peer) {
-    wait_for(&board->seats[peer].meetings, meeting);
-    const double other = board->seats[peer].value[meeting % 2];
+    wait_for(&shared->ranks[peer].barriers, barriers);
+    const double other = shared->ranks[peer].value[barriers % 2];
     value = other > value ? other : value;
   }
   return value;
@@ -101,16 +102,16 @@ static double cache_line_nanoseconds(void) {
   if (crowded || size < 2) {
     return 0;
   }
-  /* The best of a few short rallies, since an interrupt would spoil one. */
+  /* The best of a few short series, since an interrupt would spoil one. */
   double best = 1e9;
-  for (int rally = 0; rally < 3; ++rally) {
-    meet(0);
+  for (int series = 0; series < 3; ++series) {
+    barrier_max(0);
     const double start = now();
     for (int trip = 0; rank < 2 && trip < pingpong_trips; ++trip, hits += 2) {
-      wait_for(&board->ball, hits + rank);
-      atomic_store_explicit(&board->ball, hits + rank + 1, memory_order_release);
+      wait_for(&shared->pingpong, hits + rank);
+      atomic_store_explicit(&shared->pingpong, hits + rank + 1, memory_order_release);
     }
-    const double nanoseconds = meet(now() - start) * 1e9 / (2 * pingpong_trips);
+    const double nanoseconds = barrier_max(now() - start) * 1e9 / (2 * pingpong_trips);
     best = nanoseconds < best ? nanoseconds : best;
   }
   return best;
@@ -211,7 +212,7 @@ static void call(Cell* cell) {
 }
 
 /* The mean seconds of a call. Reused buffers are timed back to back. Otherwise all ranks rewrite,
- * meet and make one call, whose time is the slowest rank's. */
+ * synchronise and make one call, whose time is the slowest rank's. */
 static double run(Cell* cell, int calls) {
   const int batches = cell->rewritten ? calls : 1;
   double seconds = 0;
@@ -219,12 +220,12 @@ static double run(Cell* cell, int calls) {
     if (cell->rewritten) {
       rewrite_source(cell);
     }
-    meet(0);
+    barrier_max(0);
     const double start = now();
     for (int done = batch; done < calls; done += batches) {
       call(cell);
     }
-    seconds += meet(now() - start);
+    seconds += barrier_max(now() - start);
   }
   return seconds / calls;
 }
@@ -240,7 +241,7 @@ static double median_seconds(Cell* cell, double run_seconds) {
   for (;; calls *= 2) {
     const double start = now();
     run(cell, calls);
-    if (meet(now() - start) >= run_seconds) {
+    if (barrier_max(now() - start) >= run_seconds) {
       break;
     }
   }
@@ -313,16 +314,16 @@ static void measure_size(long bytes, const char* operations, const char* buffers
   free(cell.dst);
 }
 
-static MPI_Win open_board(void) {
+static MPI_Win open_shared_state(void) {
   MPI_Win window;
-  MPI_Aint bytes = rank == 0 ? sizeof(Board) + page : 0;
+  MPI_Aint bytes = rank == 0 ? sizeof(SharedState) + page : 0;
   char* memory;
   int unit;
   MPI_Win_allocate_shared(bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, &window);
   MPI_Win_shared_query(window, 0, &bytes, &unit, &memory);
-  board = (Board*)(memory + -(size_t)memory % page);
+  shared = (SharedState*)(memory + -(size_t)memory % page);
   if (rank == 0) {
-    memset(board, 0, sizeof *board);
+    memset(shared, 0, sizeof *shared);
   }
   MPI_Win_fence(0, window);
   return window;
@@ -335,7 +336,7 @@ int main(int argc, char** argv) {
   require(argc == 6, "usage", "mpi_bench OPERATIONS SIZES BUFFERS RUN_MILLISECONDS CORES");
   require(size <= most_ranks, "too many ranks", "the limit is 256");
   crowded = size > atoi(argv[5]);
-  MPI_Win window = open_board();
+  MPI_Win window = open_shared_state();
 
   for (char *next = argv[2], *end; *next != '\0'; next = end + (*end == ',')) {
     const long bytes = strtol(next, &end, 10);

@@ -12,6 +12,7 @@ namespace stretto::perf {
 
 enum class Mapping : std::uint8_t { none, local, global };
 
+// The parsed values of the shared flags.
 struct Options {
   std::string operation = "allreduce";
   unsigned local_ranks = 0;  // What --np gave, or zero.

@@ -19,8 +19,9 @@ struct Piece {
 // No pattern holds a reduced element made of this byte.
 inline constexpr std::byte poison{0xEE};
 
-// Every source's input in one round. Data that is only moved is random. Data that is reduced is
-// small whole numbers, whose result is exact in every type and in any order.
+// The generator and checker of every source's data in one round. Data that is only moved is random.
+// Data that is reduced is small whole numbers, whose result is exact in every type and in any
+// order.
 class Pattern {
  public:
   Pattern(const Options& options, Rank sources, bool reduced, std::uint64_t round);

@@ -65,6 +65,7 @@ Timing time_calls(Workload& workload, std::uint64_t calls) {
   return timing;
 }
 
+// The loop that warms up, times, checks and prints one workload after another.
 class Sweep {
  public:
   explicit Sweep(const Job& job) : job_(job) {}

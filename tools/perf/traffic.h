@@ -32,6 +32,7 @@ class Traffic {
   std::vector<std::uint64_t> counts_;
 };
 
+// The steps of a run, and how often they are repeated.
 struct Schedule {
   std::vector<Traffic> steps;
   std::uint64_t repeats = 1;

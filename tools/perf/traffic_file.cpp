@@ -17,6 +17,7 @@ namespace {
 
 constexpr std::size_t most_file_mebibytes = 16;
 
+// The line-by-line parser of a pattern file.
 class Parser {
  public:
   explicit Parser(Rank ranks) : ranks_(ranks) {}

@@ -1,5 +1,5 @@
 // tl/star: an example of a transport that is built outside Stretto's tree. In its one algorithm,
-// every rank sends its vector to the first, which folds them and sends back the result.
+// every rank sends its vector to the first, which reduces them and sends back the result.
 #include "config/config.h"
 #include "core/entry_point.h"
 #include "core/team.h"
@@ -8,13 +8,14 @@ namespace {
 
 using namespace stretto;
 
-constexpr Algorithm through_hub{Op::allreduce, "hub", "the first rank folds all vectors"};
+constexpr Algorithm through_hub{Op::allreduce, "hub", "the first rank reduces all vectors"};
 
 constexpr BytesSetting max_size{"TL_STAR_MAX_SIZE",
                                 "4k",
                                 "The longest vector that tl/star takes.",
                                 {.team_wide = true, .per_team = true}};
 
+// One allreduce request.
 class HubTask final : public Task {
  public:
   HubTask(Team& team, Call& call) : Task(team, call), channel_(team.wire(), team, call.group) {}
@@ -52,6 +53,7 @@ class HubTask final : public Task {
   Channel channel_;
 };
 
+// The transport's state for one team, which accepts calls and makes their tasks.
 class StarTeam final : public TransportTeam {
  public:
   explicit StarTeam(Team& team) : team_(team), longest_(team.config().get(max_size)) {}
@@ -69,6 +71,7 @@ class StarTeam final : public TransportTeam {
   std::uint64_t longest_;
 };
 
+// The transport's state for one context.
 class StarContext final : public TransportContext {
  public:
   std::unique_ptr<TransportTeam> join(Team& team) override {
@@ -76,6 +79,7 @@ class StarContext final : public TransportContext {
   }
 };
 
+// The component that the library loads: the transport's name, score, algorithms and settings.
 class StarTransport final : public Transport {
  public:
   std::string_view name() const override { return "star"; }

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ..ep.checks import check_tensor
-from ..ep.queues import Queue
+from ..ep.queues import RequestQueue
 from ..ep.refusals import noting_refusals
 from ..ep.route import Received, Route, round_up
 from .utils import EventHandle, EventOverlap
@@ -19,7 +19,7 @@ Bias = Tensor | tuple[Tensor, Tensor] | None
 Event = EventOverlap | EventHandle | None
 
 collective = noting_refusals(lambda buffer, *_, **__: buffer._queue.team)
-"""For the methods of a buffer in which the ranks meet."""
+"""The decorator of a buffer's collective methods."""
 
 
 def split_scales(x: Rows) -> tuple[Tensor, Tensor | None]:
@@ -56,10 +56,10 @@ def padded_counts(route: Route, alignment: int) -> list[int]:
     return [round_up(count, alignment) for count in route.report().rows_per_expert]
 
 
-def sum_at_home(
+def sum_at_source(
     route: Route, rows: Tensor, biases: list[Tensor], row_weights: Tensor | None
 ) -> tuple[Tensor, Tensor | None]:
-    """DeepEP's combine: the weights are carried home, and not applied."""
+    """DeepEP's combine: the weights are sent back, and not applied."""
     out = route.make_sums(rows)
     weights = None if row_weights is None else route.make_weights()
     route.combine(out, rows, None, biases, row_weights, weights)
@@ -74,10 +74,14 @@ def require_sms(route: Route, num_sms: int) -> None:
 
 
 class BufferBase:
-    def __init__(self, group: dist.ProcessGroup, queue: Queue, explicitly_destroy: bool) -> None:
+    """The queue, communication stream and life cycle that Buffer and ElasticBuffer share."""
+
+    def __init__(
+        self, group: dist.ProcessGroup, queue: RequestQueue, explicitly_destroy: bool
+    ) -> None:
         self.group = group
         self.explicitly_destroy = explicitly_destroy
-        self._live_queue: Queue | None = queue
+        self._live_queue: RequestQueue | None = queue
         self._comm_stream: torch.cuda.Stream | None = None
 
     def destroy(self) -> None:
@@ -92,7 +96,7 @@ class BufferBase:
         return self._comm_stream
 
     @property
-    def _queue(self) -> Queue:
+    def _queue(self) -> RequestQueue:
         if self._live_queue is None:
             raise RuntimeError("the buffer has been destroyed")
         return self._live_queue

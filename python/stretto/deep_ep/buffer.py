@@ -4,7 +4,7 @@ import torch
 import torch.distributed as dist
 
 from .. import _teams
-from ..ep.queues import Queue, queue_of
+from ..ep.queues import RequestQueue, queue_of
 from ..memory import empty
 from .base import refuse
 from .config import Config
@@ -44,7 +44,7 @@ class Buffer(NormalMode, LowLatencyMode):
         group = _teams.resolve(group)
         if enable_shrink:
             # A mask would reach every other user of a shared team.
-            queue = Queue(_teams.new_team(group))
+            queue = RequestQueue(_teams.new_team(group))
             queue.team.enable_masking()
         else:
             queue = queue_of(group)

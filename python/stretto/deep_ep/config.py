@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass
 class Config:
-    """Only `num_sms` has an effect. The rest size queues that Stretto does not have."""
+    """DeepEP's kernel settings. Only `num_sms` has an effect: Stretto has no such queues."""
 
     num_sms: int = 20
     num_max_nvl_chunked_send_tokens: int = 6

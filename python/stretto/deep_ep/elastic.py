@@ -21,7 +21,7 @@ _USUAL_SMS = 16
 
 @dataclass(eq=False)
 class EPHandle:
-    """What a dispatch found out. Without a CPU sync the list is empty."""
+    """The routing and counts of a dispatch. Without a CPU sync the list is empty."""
 
     route: Route
     do_expand: bool
@@ -167,7 +167,7 @@ class ElasticBuffer(BufferBase):
                     do_expand=do_expand or None,
                 )
             route = handle.route
-            room = route.make_room(
+            received = route.allocate_received(
                 rows,
                 scales,
                 weights=topk_weights is not None,
@@ -177,12 +177,12 @@ class ElasticBuffer(BufferBase):
             # There is no separate copy-out, so the whole call waits.
             if previous_event_before_epilogue is not None:
                 previous_event_before_epilogue.current_stream_wait()
-            route.dispatch(room, rows, scales, topk_weights)
+            route.dispatch(received, rows, scales, topk_weights)
             if totals is not None:
                 totals += route.rows_per_expert
-            shared += rows, scales, topk_idx, topk_weights, totals, *room
+            shared += rows, scales, topk_idx, topk_weights, totals, *received
             shared += (value for value in vars(handle).values() if isinstance(value, Tensor))
-        return base.join_scales(room), room.experts, room.weights, handle, event
+        return base.join_scales(received), received.experts, received.weights, handle, event
 
     def _plan(
         self,
@@ -249,7 +249,7 @@ class ElasticBuffer(BufferBase):
         async_with_compute_stream: bool = False,
         allocate_on_comm_stream: bool = False,
     ) -> tuple[Tensor, Tensor | None, EventOverlap]:
-        """Sums the rows at their tokens' homes. `topk_weights` is carried home, and not applied."""
+        """Sums the rows on their source ranks. `topk_weights` is sent back, and not applied."""
         route, biases = handle.route, base.biases_of(bias)
         base.require_sms(route, num_sms)
         with self._overlapped(x, previous_event, async_with_compute_stream) as (event, shared):
@@ -261,7 +261,7 @@ class ElasticBuffer(BufferBase):
                 # Each rank's sum then stays in float32, and only the token's is rounded.
                 rows = empty(x.shape, dtype=torch.float32, device=x.device).copy_(x)
                 biases = [each.float() for each in biases]
-            out, weights = base.sum_at_home(route, rows, biases, topk_weights)
+            out, weights = base.sum_at_source(route, rows, biases, topk_weights)
             out = out.to(x.dtype)
             shared += out, weights
         return out, weights, event

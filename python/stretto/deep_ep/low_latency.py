@@ -14,12 +14,16 @@ from .utils import EventOverlap
 
 @dataclass
 class LowLatencyHandle:
+    """What a low-latency combine needs of its dispatch."""
+
     route: Route
     shape: tuple[int, int, int]
     combine_buffer: Tensor | None = None
 
 
 class LowLatencyMode(BufferBase):
+    """The low-latency methods of Buffer."""
+
     enable_shrink: bool
 
     @staticmethod
@@ -74,27 +78,27 @@ class LowLatencyMode(BufferBase):
             capacity=shape[0] * shape[1],
             max_tokens=most,
         )
-        room = route.make_room(x, cast=cast, column_major_scales=True)
-        rows: Rows = room.rows.view(shape)
-        if room.scales is not None:
+        received = route.allocate_received(x, cast=cast, column_major_scales=True)
+        rows: Rows = received.rows.view(shape)
+        if received.scales is not None:
             # Each expert's scales form a column-major matrix of their own, which takes a copy.
-            scales = room.scales.new_empty(shape[0], room.scales.shape[1], shape[1]).mT
-            rows = room.rows.view(shape), scales
+            scales = received.scales.new_empty(shape[0], received.scales.shape[1], shape[1]).mT
+            rows = received.rows.view(shape), scales
 
         def finish() -> None:
             if receive is not None:
                 receive()
-            if room.scales is not None:
-                scales.copy_(room.scales.unflatten(0, shape[:2]))
+            if received.scales is not None:
+                scales.copy_(received.scales.unflatten(0, shape[:2]))
 
         with self._overlapped(x, None, async_finish) as (event, _):
-            receive = route.dispatch(room, x, cast=cast, split=return_recv_hook)
+            receive = route.dispatch(received, x, cast=cast, split=return_recv_hook)
             if not return_recv_hook:
                 finish()
         if totals is not None:
             totals += route.rows_per_expert
         # Recording streams instead would keep a graph from reusing this memory for its next layer.
-        event.extra_tensors = (x, room, rows) if async_finish else None
+        event.extra_tensors = (x, received, rows) if async_finish else None
         handle = LowLatencyHandle(route, shape)
         return rows, route.rows_per_expert, handle, event, finish if return_recv_hook else None
 
@@ -119,7 +123,7 @@ class LowLatencyMode(BufferBase):
         out: Tensor | None = None,
         combine_wait_recv_cost_stats: Tensor | None = None,
     ) -> tuple[Tensor, EventOverlap, Hook | None]:
-        """Sums the rows at their tokens' homes, scaled by `topk_weights`."""
+        """Sums the rows on their source ranks, scaled by `topk_weights`."""
         refuse(use_logfmt=use_logfmt, combine_wait_recv_cost_stats=combine_wait_recv_cost_stats)
         _check_finish(async_finish, return_recv_hook)
         route = handle.route

@@ -18,10 +18,14 @@ _routing_of_layout = WeakIdKeyDictionary()
 
 
 class Handle(NamedTuple):
+    """What a combine, or a repeated dispatch, needs of a dispatch."""
+
     route: Route
 
 
 class NormalMode(BufferBase):
+    """The normal-mode methods of Buffer."""
+
     num_sms: int
 
     def get_dispatch_layout(
@@ -99,15 +103,22 @@ class NormalMode(BufferBase):
             else:
                 route = handle.route
                 base.require_sms(route, 0 if config is None else sms)
-            room = route.make_room(
+            received = route.allocate_received(
                 rows, scales, weights=topk_weights is not None, experts=topk_idx is not None
             )
-            route.dispatch(room, rows, scales, topk_weights)
-            shared += rows, scales, topk_weights, *room
+            route.dispatch(received, rows, scales, topk_weights)
+            shared += rows, scales, topk_weights, *received
         if handle is not None:
-            return base.join_scales(room), None, None, None, None, event
+            return base.join_scales(received), None, None, None, None, event
         counts = [] if num_worst_tokens else base.padded_counts(route, expert_alignment)
-        return base.join_scales(room), room.experts, room.weights, counts, Handle(route), event
+        return (
+            base.join_scales(received),
+            received.experts,
+            received.weights,
+            counts,
+            Handle(route),
+            event,
+        )
 
     @base.collective
     def combine(
@@ -121,11 +132,11 @@ class NormalMode(BufferBase):
         async_finish: bool = False,
         allocate_on_comm_stream: bool = False,
     ) -> tuple[Tensor, Tensor | None, EventOverlap]:
-        """Sums the rows at their tokens' homes. `topk_weights` is carried home, and not applied."""
+        """Sums the rows on their source ranks. `topk_weights` is sent back, and not applied."""
         route, biases = handle.route, base.biases_of(bias)
         base.require_sms(route, 0 if config is None else config.num_sms)
         with self._overlapped(x, previous_event, async_finish) as (event, shared):
-            out, weights = base.sum_at_home(route, x, biases, topk_weights)
+            out, weights = base.sum_at_source(route, x, biases, topk_weights)
             shared += x, topk_weights, *biases, out, weights
         return out, weights, event
 

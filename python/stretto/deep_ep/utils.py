@@ -6,7 +6,7 @@ __all__ = ["EventHandle", "EventOverlap"]
 
 
 class EventHandle:
-    """Marks the work that is queued on the current stream so far."""
+    """An event that marks the work that is queued on the current stream so far."""
 
     def __init__(self) -> None:
         uses_gpu = torch.cuda.is_initialized()

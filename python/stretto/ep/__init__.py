@@ -1,4 +1,4 @@
-"""Expert parallelism: send each token to the ranks of its experts, and bring the results home.
+"""Expert parallelism: send each token to the ranks of its experts, and bring the results back.
 
 plan = ep.plan(topk_idx, num_experts)
 rows = ep.dispatch(x, plan).rows

@@ -10,14 +10,16 @@ from .checks import SUMMED_TYPES
 from .planning import Plan
 from .refusals import noting_refusals
 from .route import Cast, Received
-from .tickets import route_of
+from .route_keys import route_of
 
 ScaleFormat = Literal["float", "pow2", "ue8m0"]
 
 _CASTS = {"float": int(Cast.FP8), "pow2": int(Cast.FP8_POW2), "ue8m0": int(Cast.FP8_UE8M0)}
 _PLAIN_TYPES = {torch.Tensor, NoneType}
 
-_noting_refusals = noting_refusals(lambda _x=None, plan=None, *_, **__: route_of(plan._ticket).team)
+_noting_refusals = noting_refusals(
+    lambda _x=None, plan=None, *_, **__: route_of(plan._route_key).team
+)
 
 
 @_noting_refusals
@@ -61,11 +63,11 @@ def combine(
     weights: torch.Tensor | None = None,
     bias: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """Sums the experts' `rows` [N, hidden] at each token's home, in float32, to [T, hidden].
+    """Sums the experts' `rows` [N, hidden] on their source ranks, in float32, to [T, hidden].
 
     Each row is scaled by its slot of `weights` [T, K], and `bias` [T, hidden] is added. Gradients
     flow to all three. Rows from `stretto.empty` or `stretto.memory_pool` move once, and others are
-    staged.
+    copied first.
     """
     by_rank = plan.layout == "by_rank"
     if by_rank and weights is not None:
@@ -74,7 +76,7 @@ def combine(
         )
     out: torch.Tensor
     out, _ = ops.combine(
-        plan._ticket, rows, _as_float(weights), None, bias, plan.num_tokens, plan.top_k, by_rank
+        plan._route_key, rows, _as_float(weights), None, bias, plan.num_tokens, plan.top_k, by_rank
     )
     return out
 
@@ -88,12 +90,12 @@ def _dispatch(
 ) -> Received:
     weights = _as_float(weights)
     by_rank = plan.layout == "by_rank"
-    inputs = plan._ticket, x, weights, scales, cast, plan.num_rows, plan.top_k, by_rank
+    inputs = plan._route_key, x, weights, scales, cast, plan.num_rows, plan.top_k, by_rank
     if _may_skip_op(x, weights, scales) and plan._exact_route is not None:
         # The GPU has been idle since the plan ended, so the rows go before any bookkeeping.
-        received = plan._exact_route.deliver(x, weights, scales, cast)
+        received = plan._exact_route.allocate_and_dispatch(x, weights, scales, cast)
         if _wants_gradient(x, weights):
-            tracked = ops.Delivered.apply(received, *inputs)  # type: ignore[no-untyped-call]
+            tracked = ops.EagerDispatch.apply(received, *inputs)  # type: ignore[no-untyped-call]
             return Received(*tracked)
         return received
     rows, row_weights, experts, row_scales = ops.dispatch(*inputs)

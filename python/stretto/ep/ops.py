@@ -12,7 +12,7 @@ from torch import Tensor
 from .._custom_ops import collective_op
 from .queues import queue_by_name
 from .route import Cast, Layout, Received, Route, scales_of_cast
-from .tickets import make_ticket, route_of
+from .route_keys import make_route_key, route_of
 
 
 def _or_empty(result: Tensor | None, beside: Tensor, dtype: torch.dtype) -> Tensor:
@@ -57,11 +57,21 @@ def plan(
         may_drop=may_drop,
         zero_unused=zero_unused,
     )
-    return make_ticket(route), route.tokens_per_source, route.rows_per_expert, route.expert_offsets
+    return (
+        make_route_key(route),
+        route.tokens_per_source,
+        route.rows_per_expert,
+        route.expert_offsets,
+    )
 
 
 def _dispatch_shapes(
-    ticket: Tensor, x: Tensor, weights: Tensor | None, scales: Tensor | None, cast: int, *sizes: int
+    route_key: Tensor,
+    x: Tensor,
+    weights: Tensor | None,
+    scales: Tensor | None,
+    cast: int,
+    *sizes: int,
 ) -> tuple[Tensor, ...]:
     num_rows, top_k, by_rank = sizes
     weights_shape = (0,) if weights is None else (num_rows, top_k) if by_rank else (num_rows,)
@@ -80,7 +90,7 @@ def _dispatch_shapes(
 
 @collective_op("ep_dispatch", _dispatch_shapes)
 def dispatch(
-    ticket: Tensor,
+    route_key: Tensor,
     x: Tensor,
     weights: Tensor | None,
     scales: Tensor | None,
@@ -89,16 +99,16 @@ def dispatch(
     top_k: int,
     by_rank: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    room = route_of(ticket).deliver(x, weights, scales, cast)
+    received = route_of(route_key).allocate_and_dispatch(x, weights, scales, cast)
     return (
-        room.rows,
-        _or_empty(room.weights, x, torch.float32),
-        _or_empty(room.experts, x, torch.int64),
-        _or_empty(room.scales, x, torch.float32),
+        received.rows,
+        _or_empty(received.weights, x, torch.float32),
+        _or_empty(received.experts, x, torch.int64),
+        _or_empty(received.scales, x, torch.float32),
     )
 
 
-def _combine_shapes(ticket: Tensor, rows: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+def _combine_shapes(route_key: Tensor, rows: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     _weights, row_weights, _bias, num_tokens, top_k, _by_rank = arguments
     weights_shape = (0,) if row_weights is None else (num_tokens, top_k)
     return (
@@ -109,7 +119,7 @@ def _combine_shapes(ticket: Tensor, rows: Tensor, *arguments: Any) -> tuple[Tens
 
 @collective_op("ep_combine", _combine_shapes)
 def combine(
-    ticket: Tensor,
+    route_key: Tensor,
     rows: Tensor,
     weights: Tensor | None,
     row_weights: Tensor | None,
@@ -118,18 +128,18 @@ def combine(
     top_k: int,
     by_rank: bool,
 ) -> tuple[Tensor, Tensor]:
-    route = route_of(ticket)
+    route = route_of(route_key)
     out = route.make_sums(rows)
     out_weights = None if row_weights is None else route.make_weights()
     route.combine(out, rows, weights, () if bias is None else (bias,), row_weights, out_weights)
     return out, _or_empty(out_weights, rows, torch.float32)
 
 
-# Tickets are kept as attributes, since a hook on saved tensors might keep a mere copy.
+# Route keys are kept as attributes, since a hook on saved tensors might keep a mere copy.
 
 
 def _remember_dispatch(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
-    ctx.ticket, x, weights, _, _, _, top_k, by_rank = inputs
+    ctx.route_key, x, weights, _, _, _, top_k, by_rank = inputs
     ctx.weighted = weights is not None
     ctx.sizes = x.shape[0], top_k, by_rank
 
@@ -138,29 +148,29 @@ def _dispatch_backward(
     ctx: Any, rows_grad: Tensor, weights_grad: Tensor, *_: Tensor
 ) -> tuple[Tensor | None, ...]:
     carried = weights_grad if ctx.weighted else None
-    x_grad, home_grad = combine(ctx.ticket, rows_grad, None, carried, None, *ctx.sizes)
-    return None, x_grad, home_grad if ctx.weighted else None, None, None, None, None, None
+    x_grad, source_grad = combine(ctx.route_key, rows_grad, None, carried, None, *ctx.sizes)
+    return None, x_grad, source_grad if ctx.weighted else None, None, None, None, None, None
 
 
 def _remember_combine(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
-    ctx.ticket, rows, weights, row_weights, bias, _, top_k, by_rank = inputs
+    ctx.route_key, rows, weights, row_weights, bias, _, top_k, by_rank = inputs
     ctx.carries, ctx.biased = row_weights is not None, bias is not None
     ctx.sizes = rows.shape[0], top_k, by_rank
     ctx.save_for_backward(weights, rows if weights is not None and weights.requires_grad else None)
 
 
-def _combine_backward(ctx: Any, out_grad: Tensor, home_grad: Tensor) -> tuple[Tensor | None, ...]:
+def _combine_backward(ctx: Any, out_grad: Tensor, source_grad: Tensor) -> tuple[Tensor | None, ...]:
     weights, rows = ctx.saved_tensors
-    sent = home_grad if ctx.carries else weights
+    sent = source_grad if ctx.carries else weights
     rows_grad, arrived, _, _ = dispatch(
-        ctx.ticket, out_grad, sent, None, int(Cast.NONE), *ctx.sizes
+        ctx.route_key, out_grad, sent, None, int(Cast.NONE), *ctx.sizes
     )
     weights_grad = None
     if rows is not None:
-        # Each row's product is taken where the row is, and one number for each goes home.
+        # Each row's product is taken where the row is, and one number for each is sent back.
         products = (rows_grad * rows).sum(1, keepdim=True, dtype=torch.float32)
         sizes = out_grad.shape[0], *ctx.sizes[1:]
-        _, weights_grad = combine(ctx.ticket, products, None, products[:, 0], None, *sizes)
+        _, weights_grad = combine(ctx.route_key, products, None, products[:, 0], None, *sizes)
     if weights is not None:
         rows_grad = rows_grad * arrived.to(rows_grad.dtype)[:, None]
     carried_grad = arrived if ctx.carries else None
@@ -172,8 +182,8 @@ dispatch.register_autograd(_dispatch_backward, setup_context=_remember_dispatch)
 combine.register_autograd(_combine_backward, setup_context=_remember_combine)
 
 
-class Delivered(torch.autograd.Function):
-    """Gives the op's gradients to a dispatch that was made without it."""
+class EagerDispatch(torch.autograd.Function):
+    """The autograd node of a dispatch that bypassed the custom op."""
 
     @staticmethod
     def forward(ctx: Any, received: Received, *inputs: object) -> tuple[Tensor | None, ...]:

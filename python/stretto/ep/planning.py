@@ -12,7 +12,7 @@ from .checks import check_routing
 from .queues import queue_of, team_of_group
 from .refusals import noting_refusals
 from .route import Layout, Route, round_up
-from .tickets import make_ticket, route_of
+from .route_keys import make_route_key, route_of
 
 LayoutName = Literal["by_expert", "by_rank", "slabs"]
 
@@ -31,7 +31,7 @@ class Plan:
     """The rows that a dispatch returns and a combine takes: those that arrive, or the capacity."""
     tokens_per_source: torch.Tensor
     """[R] of int32: the tokens from each rank, dropped ones included."""
-    _ticket: torch.Tensor
+    _route_key: torch.Tensor
     _rows_per_expert: torch.Tensor
     _expert_offsets: torch.Tensor
     _exact_route: Route | None = None
@@ -55,7 +55,7 @@ class Plan:
         With a capacity this waits for the plan, and the last size includes the unused rows.
         """
         self._require_groups("split_sizes")
-        counts = route_of(self._ticket).report().rows_per_expert
+        counts = route_of(self._route_key).report().rows_per_expert
         if self.layout == "slabs":
             return [self.num_rows // len(counts)] * len(counts)
         sizes, left = [], self.num_rows
@@ -66,11 +66,11 @@ class Plan:
 
     def dropped_rows(self) -> int:
         """Waits for the plan, and counts the rows that did not fit this rank's capacity."""
-        return route_of(self._ticket).report().dropped_rows
+        return route_of(self._route_key).report().dropped_rows
 
     def check(self) -> None:
         """Waits for the group's calls so far, or for a replayed graph, and raises if one failed."""
-        route_of(self._ticket).fresh_report()
+        route_of(self._route_key).fresh_report()
 
     def _require_groups(self, name: str) -> None:
         if self.layout == "by_rank":
@@ -120,7 +120,7 @@ def plan(
     if capacity is None:
         exact: Plan = _exact_plan(topk_idx, num_experts, group, layout, alignment, max_tokens, sms)
         return exact
-    ticket, tokens_per_source, rows_per_expert, offsets = ops.plan(
+    route_key, tokens_per_source, rows_per_expert, offsets = ops.plan(
         topk_idx,
         group.group_name,
         group.size(),
@@ -140,7 +140,7 @@ def plan(
         topk_idx.shape[1],
         capacity,
         tokens_per_source,
-        ticket,
+        route_key,
         rows_per_expert,
         offsets,
     )
@@ -165,7 +165,7 @@ def _exact_plan(
         max_tokens=max_tokens or 0,
         sms=sms or 0,
     )
-    ticket = make_ticket(route)  # While the plan runs: `num_rows` waits for it.
+    route_key = make_route_key(route)  # While the plan runs: `num_rows` waits for it.
     return Plan(
         layout,
         alignment,
@@ -173,7 +173,7 @@ def _exact_plan(
         route.top_k,
         route.num_rows,
         route.tokens_per_source,
-        ticket,
+        route_key,
         route.rows_per_expert,
         route.expert_offsets,
         route,

@@ -22,9 +22,12 @@ class CapacityError(RuntimeError):
     """More rows go to some rank than its plan had room for."""
 
 
-class Queue:
-    """A call on the CPU has ended when `post` returns. One on a GPU is then queued on the current
-    stream. If it fails and the process outlives that, a later `post` or `finish` raises."""
+class RequestQueue:
+    """A team's requests in flight.
+
+    A call on the CPU has ended when `post` returns. One on a GPU is then queued on the current
+    stream. If it fails and the process outlives that, a later `post` or `finish` raises.
+    """
 
     def __init__(self, team: _C.Team) -> None:
         self.rank: int = team.rank
@@ -34,7 +37,7 @@ class Queue:
         self._lock = threading.RLock()
         self._running: collections.deque[_ep.Request] = collections.deque()
         self._has_used_gpu = False
-        weakref.finalize(self, _let_end, self._running, self._timeout)
+        weakref.finalize(self, _wait_for_running, self._running, self._timeout)
 
     @functools.cached_property
     def nodes(self) -> int:
@@ -143,20 +146,20 @@ class Queue:
                 request.wait(math.inf)
 
 
-def _let_end(running: collections.deque[_ep.Request], timeout: float) -> None:
+def _wait_for_running(running: collections.deque[_ep.Request], timeout: float) -> None:
     """Peers may still need this rank's kernels, also when the program is about to exit."""
     if running:
         running[-1].wait(timeout)
 
 
-_queues: weakref.WeakKeyDictionary[dist.ProcessGroup, Queue] = weakref.WeakKeyDictionary()
+_queues: weakref.WeakKeyDictionary[dist.ProcessGroup, RequestQueue] = weakref.WeakKeyDictionary()
 
 
-def queue_of(group: dist.ProcessGroup) -> Queue:
+def queue_of(group: dist.ProcessGroup) -> RequestQueue:
     """The first call for a group is collective."""
     queue = _queues.get(group)
     if queue is None:
-        queue = _queues[group] = Queue(_teams.team_of(group))
+        queue = _queues[group] = RequestQueue(_teams.team_of(group))
     return queue
 
 
@@ -164,5 +167,5 @@ def team_of_group(group: dist.ProcessGroup | None) -> _ep.Team:
     return queue_of(_teams.resolve(group)).team
 
 
-def queue_by_name(group_name: str) -> Queue:
+def queue_by_name(group_name: str) -> RequestQueue:
     return queue_of(_resolve_process_group(GroupName(group_name)))

@@ -24,7 +24,7 @@ def known(error: Failure) -> Failure:
 def noting_refusals(
     team_of: Callable[..., _ep.Team | None],
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """For a function in which the ranks meet. `team_of` gets the same arguments."""
+    """Decorates a collective function. `team_of` gets the same arguments."""
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         @functools.wraps(function)

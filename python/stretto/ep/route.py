@@ -17,7 +17,7 @@ from .checks import (
     dense,
     resolved,
 )
-from .queues import Queue
+from .queues import RequestQueue
 from .refusals import noting_refusals
 
 
@@ -94,12 +94,15 @@ _noting_refusals = noting_refusals(lambda route, *_, **__: route.team)
 
 
 class Route:
-    """Where the tokens of one `topk_idx` go. With no capacity, `num_rows` waits for the counts."""
+    """The library's handle for one `topk_idx`, with the dispatch and combine calls on it.
+
+    With no capacity, `num_rows` waits for the counts.
+    """
 
     @noting_refusals(lambda _route, queue, *_, **__: queue.team)
     def __init__(
         self,
-        queue: Queue,
+        queue: RequestQueue,
         topk_idx: torch.Tensor,
         num_experts: int,
         layout: Layout,
@@ -180,7 +183,7 @@ class Route:
             )
         return report
 
-    def make_room(
+    def allocate_received(
         self,
         x: torch.Tensor,
         scales: torch.Tensor | None = None,
@@ -198,24 +201,24 @@ class Route:
             check_tensor("scales", scales, (self.num_tokens, None), self.device, SCALE_TYPES)
             scale_format = scales.shape[1], scales.dtype
         device = self.device
-        room = Received(
+        received = Received(
             empty_on(device, (rows, hidden), torch.float8_e4m3fn if cast else x.dtype),
             empty_on(device, self._weights_shape(), torch.float32) if weights else None,
             empty_on(device, (rows, self.top_k), self.index_type) if experts else None,
             scale_format and _empty_scales(device, rows, *scale_format, column_major_scales),
         )
         if self._zero_unused:
-            for buffer in (room.rows, room.weights, room.scales):
+            for buffer in (received.rows, received.weights, received.scales):
                 if buffer is not None:
                     buffer.zero_()
-        return room
+        return received
 
     def _weights_shape(self) -> tuple[int, ...]:
         return (self.num_rows, self.top_k) if self.by_rank else (self.num_rows,)
 
     def dispatch(
         self,
-        room: Received,
+        received: Received,
         x: torch.Tensor,
         scales: torch.Tensor | None = None,
         weights: torch.Tensor | None = None,
@@ -223,7 +226,7 @@ class Route:
         cast: int = Cast.NONE,
         split: bool = False,
     ) -> Hook | None:
-        """Fills `room`, which was made for these arguments. A split call ends with its hook."""
+        """Fills `received`, which was made for these arguments. A split call ends with its hook."""
         if cast:
             check_tensor("x", x, (self.num_tokens, None), self.device, (torch.bfloat16,))
         return self._post(
@@ -233,22 +236,22 @@ class Route:
             cast=cast,
             scales=None if scales is None else _readable_scales(scales),
             weights=self._checked_weights(weights),
-            recv_x=room.rows,
-            recv_scales=room.scales,
-            recv_weights=room.weights,
-            recv_experts=room.experts,
+            recv_x=received.rows,
+            recv_scales=received.scales,
+            recv_weights=received.weights,
+            recv_experts=received.experts,
         )
 
     @_noting_refusals
-    def deliver(
+    def allocate_and_dispatch(
         self, x: torch.Tensor, weights: torch.Tensor | None, scales: torch.Tensor | None, cast: int
     ) -> Received:
         """A whole dispatch, into new buffers."""
         weighted = weights is not None
         experts = weighted and self.by_rank
-        room = self.make_room(x, scales, cast=cast, weights=weighted, experts=experts)
-        self.dispatch(room, x, scales, weights, cast=cast)
-        return room
+        received = self.allocate_received(x, scales, cast=cast, weights=weighted, experts=experts)
+        self.dispatch(received, x, scales, weights, cast=cast)
+        return received
 
     @_noting_refusals
     def make_sums(self, rows: torch.Tensor) -> torch.Tensor:
@@ -257,7 +260,7 @@ class Route:
         return rows.new_empty(self.num_tokens, rows.shape[1])
 
     def make_weights(self) -> torch.Tensor:
-        """An ordinary tensor for the weights that a combine carries home."""
+        """An ordinary tensor for the weights that a combine sends back."""
         return torch.empty(self.num_tokens, self.top_k, dtype=torch.float32, device=self.device)
 
     @_noting_refusals
@@ -272,7 +275,7 @@ class Route:
         *,
         split: bool = False,
     ) -> Hook | None:
-        """Sums `rows` into `out`, and carries `row_weights` home to `out_weights`."""
+        """Sums `rows` into `out`, and sends `row_weights` back to `out_weights`."""
         check_tensor("rows", rows, (self.num_rows, None), self.device, SUMMED_TYPES)
         sums = (self.num_tokens, rows.shape[1]), self.device, (rows.dtype,)
         check_tensor("out", out, *sums)
@@ -320,7 +323,7 @@ class Route:
         return None
 
     def _peer_visible(self, small: torch.Tensor) -> torch.Tensor:
-        """One ordinary buffer would make a GPU stage the rows as well."""
+        """One ordinary buffer would make a GPU copy the rows through its window as well."""
         if not small.is_cuda:
             return dense(small)
         return empty_on(self.device, small.shape, small.dtype).copy_(small)

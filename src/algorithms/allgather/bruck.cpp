@@ -1,4 +1,4 @@
-// Each round doubles the run of blocks that a rank holds, from its own on. Any team size takes
+// Each round doubles the range of blocks that a rank holds, from its own on. Any team size takes
 // log2(size) rounds, rounded up.
 #include "algorithms/collectives.h"
 #include "algorithms/patterns/blocks.h"
@@ -9,7 +9,7 @@ namespace stretto {
 Steps allgather_bruck(Channel& channel, const Call& call, const Tuning& /*tuning*/) {
   const Rank rank = channel.rank();
   const Rank size = channel.size();
-  const HeldBlocks blocks(channel, call.dst.whole(), call.src.size());
+  const RankBlocks blocks(channel, call.dst.whole(), call.src.size());
   copy(call.dst.block(rank), call.src.whole());
   for (Rank held = 1; held < size;) {
     const Rank count = std::min(held, size - held);

@@ -1,12 +1,13 @@
-// In each round of a k-nomial exchange, the members of a circle trade all the blocks they have.
+// In each round of a k-nomial exchange, the members of a group exchange all the blocks they have.
 #include "algorithms/collectives.h"
-#include "algorithms/patterns/circle_steps.h"
+#include "algorithms/patterns/group_steps.h"
 #include "memory/copy.h"
 
 namespace stretto {
 namespace {
 
-// Blocks of any lengths, back to back: in the caller's buffer if they lie so, or else in scratch.
+// The blocks of an allgatherv, back to back. They stay in the caller's buffer if they are
+// contiguous there, and are otherwise in scratch.
 class PackedBlocks {
  public:
   PackedBlocks(Channel& channel, const Buffer& buffer)
@@ -27,7 +28,7 @@ class PackedBlocks {
     }
   }
 
-  Bytes operator()(RankRun ranks) const {
+  Bytes operator()(RankRange ranks) const {
     return {data_ + offsets_[ranks.first], data_ + offsets_[ranks.first + ranks.count]};
   }
 
@@ -37,37 +38,38 @@ class PackedBlocks {
 };
 
 template <class Blocks>
-Steps trade_in_rounds(Channel& channel, ConstBytes own, Blocks blocks, Rank radix) {
+Steps allgather_in_rounds(Channel& channel, ConstBytes own, Blocks blocks, Rank radix) {
   const KnomialExchange exchange(channel.rank(), channel.size(), radix);
-  if (exchange.is_guest()) {
+  if (exchange.is_extra()) {
     channel.send(exchange.partner(), own);
     co_await channel.wait();
   } else {
     copy(blocks({channel.rank(), 1}), own);
-    if (exchange.has_guest()) {
+    if (exchange.is_proxy()) {
       channel.receive(exchange.partner(), blocks({exchange.partner(), 1}));
       co_await channel.arrivals();
     }
     for (Rank round = 0; round < exchange.rounds(); ++round) {
-      const Circle circle = exchange.circle(round);
-      trade_blocks(channel, circle, [&](Rank place) { return blocks(circle.heard_by(place)); });
+      const KnomialGroup group = exchange.group(round);
+      exchange_blocks(channel, group,
+                      [&](Rank index) { return blocks(group.ranks_covered_by(index)); });
       co_await channel.arrivals();
     }
   }
-  share_with_guest(channel, exchange, blocks({0, channel.size()}));
+  share_with_extra(channel, exchange, blocks({0, channel.size()}));
   co_await channel.wait();
 }
 
 }  // namespace
 
 Steps allgather_knomial(Channel& channel, const Call& call, const Tuning& tuning) {
-  const HeldBlocks blocks(channel, call.dst.whole(), call.src.size());
-  return trade_in_rounds(channel, call.src.whole(), blocks, tuning.radix);
+  const RankBlocks blocks(channel, call.dst.whole(), call.src.size());
+  return allgather_in_rounds(channel, call.src.whole(), blocks, tuning.radix);
 }
 
 Steps allgatherv_knomial(Channel& channel, const Call& call, const Tuning& tuning) {
   const PackedBlocks packed(channel, call.dst);
-  co_await trade_in_rounds(channel, call.src.whole(), packed, tuning.radix);
+  co_await allgather_in_rounds(channel, call.src.whole(), packed, tuning.radix);
   for (Rank rank = 0; rank < channel.size(); ++rank) {
     copy(call.dst.block(rank), packed({rank, 1}));
   }

@@ -1,21 +1,21 @@
-// One round: every rank folds every vector, in rank order. It is for short vectors on few ranks.
+// One round: every rank reduces every vector, in rank order. It is for short vectors on few ranks.
 #include "algorithms/collectives.h"
-#include "algorithms/patterns/circle_steps.h"
+#include "algorithms/patterns/group_steps.h"
 #include "memory/copy.h"
 
 namespace stretto {
 
 Steps allreduce_direct(Channel& channel, const Call& call, const Tuning& /*tuning*/) {
-  const Circle all = everyone(channel);
+  const KnomialGroup all = group_of_all(channel);
   const Pieces pieces(call.dst.size(), channel.piece_bytes(), call.reduction.element_bytes());
-  Terms terms(channel, call.reduction, all.size);
+  ReduceOperands operands(channel, call.reduction, all.size);
   Bytes spare;
 
   for (std::size_t piece = 0; piece < pieces.count(); ++piece) {
     const Bytes own = pieces.of(call.src.whole(), piece);
     const Bytes result = pieces.of(call.dst.whole(), piece);
     send_to_others(channel, all, own);
-    terms.collect(all, own);
+    operands.collect(all, own);
     co_await channel.arrivals();
 
     // In place, the result must not overwrite what a peer has yet to read.
@@ -24,7 +24,7 @@ Steps allreduce_direct(Channel& channel, const Call& call, const Tuning& /*tunin
       spare = channel.scratch(pieces.bytes());
     }
     const Bytes reduced = must_wait ? spare.first(own.size()) : result;
-    terms.reduce(reduced, /*completes_result=*/true);
+    operands.reduce(reduced, /*completes_result=*/true);
     co_await channel.wait(must_wait || pieces.is_last(piece) ? 0 : all.size);
     copy(result, reduced);
   }

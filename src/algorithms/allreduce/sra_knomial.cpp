@@ -6,12 +6,12 @@ namespace stretto {
 
 Steps allreduce_sra_knomial(Channel& channel, const Call& call, const Tuning& tuning) {
   const KnomialExchange exchange(channel.rank(), channel.size(), tuning.radix);
-  const auto allgather = [&channel](const Circle& circle, const Partition& results) {
-    trade_blocks(channel, circle, results);
+  const auto allgather = [&channel](const KnomialGroup& group, const Partition& results) {
+    exchange_blocks(channel, group, results);
   };
   co_await scatter_reduce(channel, call.reduction, exchange, call.src.whole(), call.dst.whole(),
                           allgather);
-  share_with_guest(channel, exchange, call.dst.whole());
+  share_with_extra(channel, exchange, call.dst.whole());
   co_await channel.wait();
 }
 

@@ -1,5 +1,6 @@
 // A block that has to go d ranks ahead makes one hop for each set bit of d, so there are only
-// log2(size) messages. Between hops it rests in `dst`, where the block from d ranks behind belongs.
+// log2(size) messages. Between hops it is kept in `dst`, where the block from d ranks behind
+// belongs.
 #include "algorithms/collectives.h"
 #include "algorithms/patterns/blocks.h"
 #include "memory/copy.h"
@@ -16,23 +17,23 @@ Steps alltoall_bruck(Channel& channel, const Call& call, const Tuning& /*tuning*
   const auto block_at = [&](Bytes blocks, Rank index) {
     return blocks.subspan(index * block_bytes, block_bytes);
   };
-  const auto resting = [&](Rank distance) { return call.dst.block(behind(rank, distance, size)); };
+  const auto slot_for = [&](Rank distance) { return call.dst.block(behind(rank, distance, size)); };
 
   copy(source, call.src.whole());
-  copy(resting(0), block_at(source, rank));
+  copy(slot_for(0), block_at(source, rank));
   for (Rank hop = 1; hop != 0 && hop < size; hop *= 2) {
     Rank count = 0;
     for (Rank distance = hop; distance < size; distance = (distance + 1) | hop) {
       const bool has_left = (distance & (hop - 1)) != 0;
       copy(block_at(outgoing, count++),
-           has_left ? resting(distance) : block_at(source, ahead(rank, distance, size)));
+           has_left ? slot_for(distance) : block_at(source, ahead(rank, distance, size)));
     }
     channel.send(ahead(rank, hop, size), outgoing.first(count * block_bytes));
     channel.receive(behind(rank, hop, size), incoming.first(count * block_bytes));
     co_await channel.wait();
     count = 0;
     for (Rank distance = hop; distance < size; distance = (distance + 1) | hop) {
-      copy(resting(distance), block_at(incoming, count++));
+      copy(slot_for(distance), block_at(incoming, count++));
     }
   }
 }

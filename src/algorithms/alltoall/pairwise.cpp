@@ -1,6 +1,6 @@
-// Each pair of ranks swaps two blocks, which may differ in length. In round r, rank i meets rank
-// r - i. Both ends of a swap are in the same round, so windows of any size make progress, and a
-// rank that works in place needs to save only the blocks of its window.
+// Each pair of ranks swaps two blocks, which may differ in length. In round r, rank i pairs with
+// rank r - i. Both ends of a swap are in the same round, so windows of any size make progress, and
+// a rank that works in place needs to save only the blocks of its window.
 #include "algorithms/collectives.h"
 #include "algorithms/patterns/blocks.h"
 #include "memory/copy.h"

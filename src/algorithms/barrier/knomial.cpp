@@ -27,13 +27,13 @@ Steps signal_down(Channel& channel, Tree tree) {
   co_await channel.wait();
 }
 
-// A dissemination barrier: each round multiplies by `radix` the run of members behind it that a
-// member has heard from. It needs no extra round for any count.
+// A dissemination barrier: each round multiplies by `radix` the number of preceding members that a
+// member knows to have arrived. It needs no extra round for any count.
 template <class RankOf>
 Steps disseminate(Channel& channel, Rank member, Rank count, Rank radix, RankOf rank_of) {
-  for (std::uint64_t heard = 1; heard < count; heard *= radix) {
-    const std::uint64_t end = std::min<std::uint64_t>(count, heard * radix);
-    for (std::uint64_t distance = heard; distance < end; distance += heard) {
+  for (std::uint64_t covered = 1; covered < count; covered *= radix) {
+    const std::uint64_t end = std::min<std::uint64_t>(count, covered * radix);
+    for (std::uint64_t distance = covered; distance < end; distance += covered) {
       channel.send(rank_of(ahead(member, static_cast<Rank>(distance), count)), {});
       channel.receive(rank_of(behind(member, static_cast<Rank>(distance), count)), {});
     }

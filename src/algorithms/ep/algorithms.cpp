@@ -13,10 +13,11 @@ constexpr ChannelAlgorithm dispatch_direct{
     {Op::dispatch, "direct", "a token goes once to each rank that has an expert of it"},
     ep::dispatch_direct};
 constexpr ChannelAlgorithm dispatch_relayed{
-    {Op::dispatch, "relayed", "a token goes once to each other node, and fans out there"},
+    {Op::dispatch, "relayed", "a token goes once to each other node, and is forwarded there"},
     ep::dispatch_relayed};
 constexpr ChannelAlgorithm combine_direct{
-    {Op::combine, "direct", "each rank sums its rows of a token, and sends the sum home"},
+    {Op::combine, "direct",
+     "each rank sums its rows of a token, and sends the sum to the token's source rank"},
     ep::combine_direct};
 
 }  // namespace

@@ -6,7 +6,7 @@
 namespace stretto {
 
 std::vector<const Algorithm*> portable_expert_algorithms();
-// The same for a team that spans nodes: a dispatched token crosses to each
+// The same for a team that spans nodes: a dispatched token is sent to each
 // other node once. The channel must span the whole team.
 std::vector<const Algorithm*> node_aware_expert_algorithms();
 

@@ -10,7 +10,7 @@
 
 namespace stretto::ep {
 
-// Rows to be summed, in order.
+// A weighted sum of rows, which are added in the order given.
 class RowSum {
  public:
   struct Term {

@@ -1,7 +1,6 @@
-// A record's row is one rank's sum for a token, and its tail holds the token's returned weights.
 #include "algorithms/ep/algorithms.h"
 #include "algorithms/ep/arithmetic.h"
-#include "algorithms/ep/rounds.h"
+#include "algorithms/ep/round_exchange.h"
 #include "algorithms/ep/routes.h"
 #include "algorithms/patterns/ranks.h"
 #include "core/team.h"
@@ -10,6 +9,8 @@
 namespace stretto::ep {
 namespace {
 
+// One run of a combine on host memory. Each rank sends a token's source rank one record: the sum of
+// its rows for that token, with any returned weights as metadata.
 class Combine {
  public:
   Combine(Channel& channel, const CombineCall& call, const HostRoutes& routes)
@@ -34,13 +35,13 @@ class Combine {
       co_await fetch_weights();
     }
     while (rounds_.next()) {
-      for (const Rank peer : Others(channel_.rank(), channel_.size())) {
+      for (const Rank peer : OtherRanks(channel_.rank(), channel_.size())) {
         rounds_.borrow(peer, rounds_.entries(routes_.outgoing, peer).size(), peer);
         send_sums(peer);
       }
       send_sums(channel_.rank());
       co_await channel_.arrivals();
-      sum_at_home();
+      sum_own_tokens();
       co_await channel_.wait();
     }
   }
@@ -49,23 +50,23 @@ class Combine {
   // What is left of one rank's records in this round.
   struct Unread {
     Range entries;
-    std::size_t number;  // Of the next one in its inbox.
+    std::size_t number;  // Of the next one among those received.
   };
 
-  // The weights start at the token's home, but apply before a rank's sum is rounded.
+  // The weights start on the token's source rank, but apply before a rank's sum is rounded.
   Steps fetch_weights() {
-    const Manifest& outgoing = routes_.outgoing;
+    const TokenList& outgoing = routes_.outgoing;
     const auto mine = channel_.scratch_array<float>(outgoing.size() * top_k_);
     for (std::size_t entry = 0; entry < outgoing.size(); ++entry) {
       std::copy_n(args_.topk_weights + outgoing.token(entry) * top_k_, top_k_,
                   &mine[entry * top_k_]);
     }
     weights_ = channel_.scratch_array<float>(routes_.incoming.size() * top_k_);
-    const auto part = [this](std::span<float> all, const Manifest& manifest, Rank peer) {
-      const Range entries = manifest.entries(peer);
+    const auto part = [this](std::span<float> all, const TokenList& list, Rank peer) {
+      const Range entries = list.entries(peer);
       return std::as_writable_bytes(all.subspan(entries.first * top_k_, entries.size() * top_k_));
     };
-    for (const Rank peer : Others(channel_.rank(), channel_.size())) {
+    for (const Rank peer : OtherRanks(channel_.rank(), channel_.size())) {
       channel_.receive(peer, part(weights_, routes_.incoming, peer));
       channel_.send(peer, part(mine, outgoing, peer));
     }
@@ -77,19 +78,19 @@ class Combine {
     return static_cast<const std::byte*>(matrix) + row * row_bytes_;
   }
 
-  void send_sums(Rank home) {
-    const Range entries = rounds_.entries(routes_.incoming, home);
+  void send_sums(Rank source) {
+    const Range entries = rounds_.entries(routes_.incoming, source);
     for (std::size_t entry = entries.first; entry < entries.end; ++entry) {
-      std::byte* tail = rounds_.add(home, sum_of(entry));
+      std::byte* metadata = rounds_.add(source, sum_of(entry));
       if (args_.return_weights != 0) {
-        write_weights(entry, tail);
+        write_weights(entry, metadata);
       }
     }
-    rounds_.send(home);
+    rounds_.send(source);
   }
 
   const std::byte* sum_of(std::size_t entry) const {
-    if (routes_.by_rank() && entry < routes_.arrangement.limit()) {
+    if (routes_.by_rank() && entry < routes_.recv_layout.limit()) {
       return row_in(args_.x, entry);
     }
     const std::span<const std::int64_t> rows = routes_.rows_of(entry);
@@ -113,7 +114,7 @@ class Combine {
     }
   }
 
-  void sum_at_home() {
+  void sum_own_tokens() {
     for (Rank peer = 0; peer < channel_.size(); ++peer) {
       const bool masked = channel_.team().has_lost(peer);
       unread_[peer] = {masked ? Range{} : rounds_.entries(routes_.outgoing, peer), 0};
@@ -139,10 +140,10 @@ class Combine {
       if (entries.empty() || routes_.outgoing.token(entries.first) != token) {
         continue;
       }
-      const Record record = rounds_.record(peer, number++);
+      const TokenRecord record = rounds_.record(peer, number++);
       sum.add(record.row);
       if (args_.return_weights != 0) {
-        take_weights(peer, entries.first, record.tail);
+        take_weights(peer, entries.first, record.metadata);
       }
       ++entries.first;
     }
@@ -165,7 +166,7 @@ class Combine {
   std::size_t top_k_;
   std::size_t my_tokens_;
   std::size_t row_bytes_;
-  Rounds rounds_;
+  RoundExchange rounds_;
   std::span<Unread> unread_;
   std::span<float> weights_;  // Of each incoming entry's slots, in a weighted combine.
 };
@@ -175,7 +176,7 @@ class Combine {
 Steps combine_direct(Channel& channel, const Call& call, const Tuning& /*tuning*/) {
   const auto& details = details_of<CombineCall>(call);
   HostRoutes& routes = HostRoutes::of(details.handle);
-  const Turn turn(routes);
+  const HandleTurn turn(routes);
   co_await turn.comes();
   skip_masked_ranks(channel, details.handle);
   if (routes.enter(Op::combine, details.args.phase)) {

@@ -1,7 +1,7 @@
 #include "algorithms/ep/algorithms.h"
 #include "algorithms/ep/records.h"
 #include "algorithms/ep/relays.h"
-#include "algorithms/ep/rounds.h"
+#include "algorithms/ep/round_exchange.h"
 #include "algorithms/ep/routes.h"
 #include "algorithms/patterns/ranks.h"
 #include "core/team.h"
@@ -9,6 +9,8 @@
 namespace stretto::ep {
 namespace {
 
+// One run of a dispatch on host memory. If it is relayed, a token goes to one relay rank on each
+// other node, which forwards it inside that node.
 class Dispatch {
  public:
   Dispatch(Channel& channel, const DispatchCall& call, const HostRoutes& routes, bool relayed)
@@ -21,23 +23,23 @@ class Dispatch {
 
         sent_(relayed ? routes.to_relays : routes.outgoing),
         received_(relayed ? routes.as_relay : routes.incoming),
-        rounds_(channel, call.format.bytes, tail_bytes(call), routes.token_bound),
-        departures_(channel, call, rounds_.most_tokens()),
-        arrivals_(call, routes) {
+        rounds_(channel, call.format.bytes, metadata_bytes(call), routes.token_bound),
+        packer_(channel, call, rounds_.most_tokens()),
+        unpacker_(call, routes) {
     const std::size_t fan_out = std::min<std::size_t>(relays_.node_of(me_).size(), routes.top_k);
     rounds_.reserve(rounds_.most_entries(sent_) +
                     (relayed ? rounds_.most_entries(received_) * fan_out : 0));
   }
 
-  const Manifest& first_hops() const { return sent_; }
+  const TokenList& first_hops() const { return sent_; }
 
   Steps run() {
     while (rounds_.next()) {
       start_first_hop();
       co_await channel_.arrivals();
-      for (const Rank source : Others(channel_.rank(), channel_.size())) {
+      for (const Rank source : OtherRanks(channel_.rank(), channel_.size())) {
         if (is_direct(source) && !channel_.team().has_lost(source)) {
-          land_inbox(source);
+          unpack_from(source);
         }
       }
       if (relayed_) {
@@ -45,7 +47,7 @@ class Dispatch {
       }
       co_await channel_.wait();
     }
-    arrivals_.pad();
+    unpacker_.pad();
   }
 
  private:
@@ -54,27 +56,27 @@ class Dispatch {
   void start_first_hop() {
     const Range tokens = rounds_.tokens();
     const std::size_t my_tokens = call_.handle.plan.routing.num_tokens;
-    departures_.prepare({tokens.first, std::min({tokens.end, my_tokens, routes_.token_bound})});
-    for (const Rank peer : Others(channel_.rank(), channel_.size())) {
+    packer_.prepare({tokens.first, std::min({tokens.end, my_tokens, routes_.token_bound})});
+    for (const Rank peer : OtherRanks(channel_.rank(), channel_.size())) {
       rounds_.borrow(peer, rounds_.entries(received_, peer).size(), peer);
       send_to(peer);
     }
     send_to(me_);
-    land_inbox(me_);
+    unpack_from(me_);
   }
 
   void send_to(Rank peer) {
     const Range entries = rounds_.entries(sent_, peer);
     for (std::size_t entry = entries.first; entry < entries.end; ++entry) {
-      departures_.add_to(rounds_, peer, sent_.token(entry));
+      packer_.add_to(rounds_, peer, sent_.token(entry));
     }
     rounds_.send(peer);
   }
 
-  void land_inbox(Rank source) const {
+  void unpack_from(Rank source) const {
     const Range entries = rounds_.entries(routes_.incoming, source);
     for (std::size_t i = 0; i < entries.size(); ++i) {
-      arrivals_.land(source, entries.first + i, rounds_.record(source, i));
+      unpacker_.unpack(source, entries.first + i, rounds_.record(source, i));
     }
   }
 
@@ -96,7 +98,7 @@ class Dispatch {
     co_await channel_.arrivals();
     for (Rank source = 0; source < channel_.size(); ++source) {
       if (comes_second(source)) {
-        land_inbox(source);
+        unpack_from(source);
       }
     }
   }
@@ -112,7 +114,7 @@ class Dispatch {
           continue;
         }
         if (neighbour == me_) {
-          arrivals_.land(source, own_entry++, rounds_.record(source, i));
+          unpacker_.unpack(source, own_entry++, rounds_.record(source, i));
         } else {
           forward(source, i, neighbour);
         }
@@ -126,8 +128,8 @@ class Dispatch {
   // The row is copied, since the loan of it ends before the send does.
   void forward(Rank source, std::size_t number, Rank neighbour) {
     std::memcpy(rounds_.spare_row(), rounds_.record(source, number).row, call_.format.bytes);
-    std::byte* tail = rounds_.add(neighbour, rounds_.spare_row());
-    std::copy_n(rounds_.record(source, number).tail, tail_bytes(call_), tail);
+    std::byte* metadata = rounds_.add(neighbour, rounds_.spare_row());
+    std::copy_n(rounds_.record(source, number).metadata, metadata_bytes(call_), metadata);
   }
 
   Channel& channel_;
@@ -137,16 +139,16 @@ class Dispatch {
   Relays relays_;
   Rank me_;
 
-  const Manifest& sent_;
-  const Manifest& received_;
-  Rounds rounds_;
-  Departures departures_;
-  Arrivals arrivals_;
+  const TokenList& sent_;
+  const TokenList& received_;
+  RoundExchange rounds_;
+  RecordPacker packer_;
+  RecordUnpacker unpacker_;
 };
 
 Steps dispatch(Channel& channel, const DispatchCall& call, bool relayed) {
   HostRoutes& routes = HostRoutes::of(call.handle);
-  const Turn turn(routes);
+  const HandleTurn turn(routes);
   co_await turn.comes();
   skip_masked_ranks(channel, call.handle);
   if (routes.enter(Op::dispatch, call.args.phase)) {

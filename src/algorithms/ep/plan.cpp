@@ -8,10 +8,10 @@
 namespace stretto::ep {
 namespace {
 
-// The router's choices, with an illegal index read as no expert.
-class Choices {
+// A checked copy of this rank's topk_idx, in which an illegal index is read as no expert.
+class TopkIndices {
  public:
-  Choices(const stretto_ep_routing_t& routing, Rank ranks)
+  TopkIndices(const stretto_ep_routing_t& routing, Rank ranks)
       : routing_(routing),
         placement_(routing.num_experts, ranks),
         experts_(routing.num_tokens * routing.top_k) {
@@ -37,9 +37,9 @@ class Choices {
     }
   }
 
-  // `first_hop` maps the rank of an expert to the peer that its tokens are handed to.
+  // `first_hop` maps the rank of an expert to the peer that its tokens are sent to first.
   template <class FirstHop>
-  Manifest list(Rank ranks, FirstHop first_hop) const {
+  TokenList list(Rank ranks, FirstHop first_hop) const {
     return {experts_.span(), routing_.top_k, ranks,
             [&](std::int32_t expert) { return first_hop(placement_.rank_of(expert)); }};
   }
@@ -61,10 +61,10 @@ class Choices {
     }
     if (counts.token_in_rank != nullptr) {
       std::fill_n(counts.token_in_rank, routing_.num_tokens * team.size(), 0);
-      for_each_crossing(experts_.span(), routing_.top_k, team.size(), rank_of,
-                        [&](Rank rank, std::size_t token) {
-                          counts.token_in_rank[token * team.size() + rank] = 1;
-                        });
+      for_each_destination(experts_.span(), routing_.top_k, team.size(), rank_of,
+                           [&](Rank rank, std::size_t token) {
+                             counts.token_in_rank[token * team.size() + rank] = 1;
+                           });
     }
   }
 
@@ -73,13 +73,13 @@ class Choices {
   void count_tokens(std::int32_t* counts, Rank targets, TargetOf target_of) const {
     if (counts != nullptr) {
       std::fill_n(counts, targets, 0);
-      for_each_crossing(experts_.span(), routing_.top_k, targets, target_of,
-                        [&](Rank target, std::size_t /*token*/) { ++counts[target]; });
+      for_each_destination(experts_.span(), routing_.top_k, targets, target_of,
+                           [&](Rank target, std::size_t /*token*/) { ++counts[target]; });
     }
   }
 
   const stretto_ep_routing_t& routing_;
-  Placement placement_;
+  ExpertPlacement placement_;
   PooledArray<std::int32_t> experts_;
   std::optional<std::pair<std::size_t, std::int64_t>> first_illegal_;
 };
@@ -106,12 +106,12 @@ void size_groups(HostRoutes& routes) {
   stretto_ep_handle_info_t& report = routes.report;
   if (routes.by_rank()) {
     report.num_rows = routes.incoming.size();
-    report.dropped_rows = Arrangement::excess(report.num_rows, routes.arrangement.limit());
+    report.dropped_rows = RecvLayout::excess(report.num_rows, routes.recv_layout.limit());
     return;
   }
   report.num_rows = report.dropped_rows = 0;
   for (RowGroup& group : groups) {
-    group = routes.arrangement.group(report.num_rows, group.end);
+    group = routes.recv_layout.group(report.num_rows, group.end);
     report.num_rows = group.next;
     report.dropped_rows += group.dropped;
   }
@@ -125,7 +125,7 @@ void assign_rows(HostRoutes& routes) {
   for_each_local_slot(routes, [&](std::size_t entry, std::uint32_t slot, std::uint32_t local) {
     const RowGroup& group = routes.groups[local];
     const std::uint64_t row = routes.by_rank() ? entry : group.first + filled[local]++;
-    if (row < (routes.by_rank() ? routes.arrangement.limit() : group.limit)) {
+    if (row < (routes.by_rank() ? routes.recv_layout.limit() : group.limit)) {
       routes.rows[entry * routes.top_k + slot] = static_cast<std::int64_t>(row);
     }
   });
@@ -151,14 +151,15 @@ void write_receive_counts(const stretto_ep_plan_args_t& args, const HostRoutes& 
   }
 }
 
-// What a rank tells the others of its plan, since their tokens may be among those left out.
-struct Outcome {
+// The errors of one rank's plan. All ranks learn them, since their tokens may be among those left
+// out.
+struct PlanOutcome {
   bool has_bad_index;
   bool overflows;
 };
 
-Steps share_outcomes(Channel& channel, std::span<Outcome> outcomes) {
-  for (const Rank peer : Others(channel.rank(), channel.size())) {
+Steps share_outcomes(Channel& channel, std::span<PlanOutcome> outcomes) {
+  for (const Rank peer : OtherRanks(channel.rank(), channel.size())) {
     outcomes[peer] = {};
     channel.receive(peer, bytes_of(outcomes[peer]));
     channel.send(peer, bytes_of(outcomes[channel.rank()]));
@@ -166,14 +167,14 @@ Steps share_outcomes(Channel& channel, std::span<Outcome> outcomes) {
   co_await channel.wait();
 }
 
-void conclude(HostRoutes& routes, const Choices& choices, std::span<const Outcome> outcomes,
-              const Team& team) {
-  const auto bad = std::ranges::find_if(outcomes, &Outcome::has_bad_index);
-  const auto full = std::ranges::find_if(outcomes, &Outcome::overflows);
+void report_outcomes(HostRoutes& routes, const TopkIndices& indices,
+                     std::span<const PlanOutcome> outcomes, const Team& team) {
+  const auto bad = std::ranges::find_if(outcomes, &PlanOutcome::has_bad_index);
+  const auto full = std::ranges::find_if(outcomes, &PlanOutcome::overflows);
   routes.report.status = bad != outcomes.end()    ? UCC_ERR_INVALID_PARAM
                          : full != outcomes.end() ? UCC_ERR_NO_RESOURCE
                                                   : UCC_OK;
-  choices.require_legal();
+  indices.require_legal();
   if (bad != outcomes.end()) {
     throw bad_index_on(team.describe(bad - outcomes.begin()));
   }
@@ -188,19 +189,19 @@ Steps plan(Channel& channel, const Call& call, bool relayed) {
     handle.routes = std::make_unique<HostRoutes>(handle.plan, call.group);
   }
   HostRoutes& routes = HostRoutes::of(handle);
-  const Turn turn(routes);
+  const HandleTurn turn(routes);
   co_await turn.comes();
   skip_masked_ranks(channel, handle);
   routes.enter(Op::plan, STRETTO_EP_PHASE_BOTH);
   routes.report.status = UCC_INPROGRESS;
 
-  const Choices choices(handle.plan.routing, channel.size());
-  choices.write(handle.plan.send_counts, channel.team());
-  routes.outgoing = choices.list(channel.size(), [](Rank owner) { return owner; });
+  const TopkIndices indices(handle.plan.routing, channel.size());
+  indices.write(handle.plan.send_counts, channel.team());
+  routes.outgoing = indices.list(channel.size(), [](Rank owner) { return owner; });
   co_await routes.outgoing.exchange(channel, routes.incoming);
   if (relayed && may_relay(handle)) {
     const Relays relays(channel.team().nodes());
-    routes.to_relays = choices.list(
+    routes.to_relays = indices.list(
         channel.size(), [&](Rank owner) { return relays.first_hop(routes.rank, owner); });
     co_await routes.to_relays.exchange(channel, routes.as_relay);
   }
@@ -210,20 +211,20 @@ Steps plan(Channel& channel, const Call& call, bool relayed) {
   size_groups(routes);
   assign_rows(routes);
   write_receive_counts(handle.plan, routes);
-  const auto outcomes = channel.scratch_array<Outcome>(channel.size());
-  outcomes[channel.rank()] = {!choices.legal(),
+  const auto outcomes = channel.scratch_array<PlanOutcome>(channel.size());
+  outcomes[channel.rank()] = {!indices.legal(),
                               routes.report.dropped_rows != 0 && handle.plan.drop_overflow == 0};
   co_await share_outcomes(channel, outcomes);
-  conclude(routes, choices, outcomes, channel.team());
+  report_outcomes(routes, indices, outcomes, channel.team());
 }
 
 }  // namespace
 
 Steps count(Channel& channel, const Call& call, const Tuning& /*tuning*/) {
   const stretto_ep_count_args_t& args = details_of<CountCall>(call).args;
-  const Choices choices(args.routing, channel.size());
-  choices.write(args.send_counts, channel.team());
-  choices.require_legal();
+  const TopkIndices indices(args.routing, channel.size());
+  indices.write(args.send_counts, channel.team());
+  indices.require_legal();
   co_return;
 }
 

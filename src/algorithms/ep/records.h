@@ -1,9 +1,9 @@
-// Turns a dispatch's inputs into records, and records into its outputs. A tail holds a token's
-// scales, then its weights.
+// Turns a dispatch's inputs into records, and records into its outputs. A record's metadata is a
+// token's scales, then its weights.
 #pragma once
 
 #include "algorithms/ep/arithmetic.h"
-#include "algorithms/ep/rounds.h"
+#include "algorithms/ep/round_exchange.h"
 #include "algorithms/ep/routes.h"
 #include "memory/copy.h"
 
@@ -13,21 +13,21 @@ inline std::size_t scale_bytes(const DispatchCall& call) {
   return call.format.scale_items * sizeof(ScaleItem);
 }
 
-inline std::size_t tail_bytes(const DispatchCall& call) {
+inline std::size_t metadata_bytes(const DispatchCall& call) {
   return scale_bytes(call) +
          (call.args.with_weights != 0 ? call.handle.plan.routing.top_k * sizeof(float) : 0);
 }
 
-// This rank's tokens of one round, cast and with their tails gathered, however many ranks want
-// them.
-class Departures {
+// The send side of a dispatch. It casts a round's tokens and packs their metadata once, however
+// many ranks they go to.
+class RecordPacker {
  public:
-  Departures(Channel& channel, const DispatchCall& call, std::size_t most_tokens)
+  RecordPacker(Channel& channel, const DispatchCall& call, std::size_t most_tokens)
       : call_(call),
         casts_(call.args.cast != STRETTO_EP_CAST_NONE),
-        tail_bytes_(tail_bytes(call)),
+        metadata_bytes_(metadata_bytes(call)),
         cast_rows_(channel.scratch(casts_ ? most_tokens * call.format.bytes : 0).data()),
-        tails_(channel.scratch(most_tokens * tail_bytes_).data()) {}
+        metadata_(channel.scratch(most_tokens * metadata_bytes_).data()) {}
 
   void prepare(Range tokens) {
     const stretto_ep_dispatch_args_t& args = call_.args;
@@ -35,25 +35,28 @@ class Departures {
     first_ = tokens.first;
     for (std::size_t token = tokens.first; token < tokens.end; ++token) {
       if (casts_) {
-        cast_row(args.cast, source(token), args.hidden, cast(token), tail(token));
+        cast_row(args.cast, source(token), args.hidden, cast(token), metadata(token));
       }
       for (std::size_t item = 0; item < args.scales_per_row; ++item) {
-        std::memcpy(tail(token) + item * sizeof(ScaleItem), &scale_at(args.scales, token, item),
+        std::memcpy(metadata(token) + item * sizeof(ScaleItem), &scale_at(args.scales, token, item),
                     sizeof(ScaleItem));
       }
       if (args.with_weights != 0) {
-        std::memcpy(tail(token) + scale_bytes(call_), args.topk_weights + token * top_k,
+        std::memcpy(metadata(token) + scale_bytes(call_), args.topk_weights + token * top_k,
                     top_k * sizeof(float));
       }
     }
   }
 
-  void add_to(Rounds& rounds, Rank peer, std::size_t token) const {
-    std::copy_n(tail(token), tail_bytes_, rounds.add(peer, casts_ ? cast(token) : source(token)));
+  void add_to(RoundExchange& rounds, Rank peer, std::size_t token) const {
+    std::copy_n(metadata(token), metadata_bytes_,
+                rounds.add(peer, casts_ ? cast(token) : source(token)));
   }
 
  private:
-  std::byte* tail(std::size_t token) const { return tails_ + (token - first_) * tail_bytes_; }
+  std::byte* metadata(std::size_t token) const {
+    return metadata_ + (token - first_) * metadata_bytes_;
+  }
   const std::byte* source(std::size_t token) const {
     return static_cast<const std::byte*>(call_.args.x) + token * call_.format.source_bytes;
   }
@@ -63,16 +66,16 @@ class Departures {
 
   const DispatchCall& call_;
   bool casts_;
-  std::size_t tail_bytes_;
+  std::size_t metadata_bytes_;
   std::byte* cast_rows_;
-  std::byte* tails_;
+  std::byte* metadata_;
   std::size_t first_ = 0;
 };
 
-// Writes the caller's receive buffers.
-class Arrivals {
+// The receive side of a dispatch. It unpacks records into the caller's buffers.
+class RecordUnpacker {
  public:
-  Arrivals(const DispatchCall& call, const HostRoutes& routes)
+  RecordUnpacker(const DispatchCall& call, const HostRoutes& routes)
       : call_(call),
         args_(call.args),
         routes_(routes),
@@ -87,9 +90,9 @@ class Arrivals {
     }
   }
 
-  void land(Rank source, std::size_t entry, Record record) const {
+  void unpack(Rank source, std::size_t entry, TokenRecord record) const {
     const std::span<const std::int64_t> rows = routes_.rows_of(entry);
-    const std::byte* weights = record.tail + scale_bytes(call_);
+    const std::byte* weights = record.metadata + scale_bytes(call_);
     for (std::uint32_t slot = 0; slot < rows.size(); ++slot) {
       if (rows[slot] == no_row) {
         continue;
@@ -110,7 +113,7 @@ class Arrivals {
   // Marks the rows that hold no token.
   void pad() const {
     if (routes_.by_rank()) {
-      const std::size_t end = routes_.arrangement.capacity * routes_.top_k;
+      const std::size_t end = routes_.recv_layout.capacity * routes_.top_k;
       for (std::size_t at = routes_.report.num_rows * routes_.top_k; at < end; ++at) {
         write_index(at, no_expert);
       }
@@ -130,15 +133,15 @@ class Arrivals {
     return static_cast<std::byte*>(args_.recv_x) + row * call_.format.bytes;
   }
 
-  void write_row(std::size_t row, Record record) const {
+  void write_row(std::size_t row, TokenRecord record) const {
     if (goes_past_caches_) {
       copy_past_caches({received(row), call_.format.bytes}, {record.row, call_.format.bytes});
     } else {
       std::memcpy(received(row), record.row, call_.format.bytes);
     }
     for (std::size_t item = 0; item < call_.format.scale_items; ++item) {
-      std::memcpy(&scale_at(args_.recv_scales, row, item), record.tail + item * sizeof(ScaleItem),
-                  sizeof(ScaleItem));
+      std::memcpy(&scale_at(args_.recv_scales, row, item),
+                  record.metadata + item * sizeof(ScaleItem), sizeof(ScaleItem));
     }
   }
 

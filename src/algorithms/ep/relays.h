@@ -4,8 +4,8 @@
 
 namespace stretto::ep {
 
-// Picks the rank through which a token enters another node. Sources spread over a node's ranks, so
-// that all of them share the work of fanning out.
+// The choice of the relay rank through which a token enters another node. Source ranks are spread
+// over a node's ranks, so that all of those share the forwarding.
 class Relays {
  public:
   explicit Relays(const Grouping& nodes) : nodes_(nodes) {}

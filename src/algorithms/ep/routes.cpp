@@ -8,7 +8,7 @@ HostRoutes::HostRoutes(const stretto_ep_plan_args_t& plan, const Group& group)
     : rank(group.rank),
       top_k(plan.routing.top_k),
       placement(plan.routing.num_experts, group.size),
-      arrangement(arrangement_of(plan, group.size)),
+      recv_layout(recv_layout_of(plan, group.size)),
       groups(placement.per_rank) {
   std::fill_n(groups.data(), groups.size(), RowGroup{});
 }
@@ -59,7 +59,7 @@ void HostRoutes::require_rows(const void* buffer, const char* name) const {
           report.num_rows);
 }
 
-void HostRoutes::record_traffic(const Team& team, const Manifest& hops, const RowFormat& format) {
+void HostRoutes::record_traffic(const Team& team, const TokenList& hops, const RowFormat& format) {
   report.remote_bytes = report.network_bytes = 0;
   for (Rank peer = 0; peer < team.size(); ++peer) {
     if (peer == rank || team.has_lost(peer)) {

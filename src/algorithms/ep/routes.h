@@ -1,15 +1,16 @@
-// What a plan on host memory leaves in its handle.
 #pragma once
 
 #include <optional>
 
-#include "algorithms/ep/manifest.h"
+#include "algorithms/ep/token_list.h"
 #include "ep/handle.h"
 
 namespace stretto::ep {
 
 inline constexpr std::int64_t no_row = -1;
 
+// The result of a plan on host memory: which tokens go to and come from each rank, and the output
+// row of each.
 struct HostRoutes : Routes, Pooled {
   HostRoutes(const stretto_ep_plan_args_t& plan, const Group& group);
 
@@ -27,7 +28,7 @@ struct HostRoutes : Routes, Pooled {
   std::span<const std::int64_t> rows_of(std::size_t entry) const {
     return rows.span().subspan(entry * top_k, top_k);
   }
-  bool by_rank() const { return arrangement.layout == STRETTO_EP_LAYOUT_BY_RANK; }
+  bool by_rank() const { return recv_layout.layout == STRETTO_EP_LAYOUT_BY_RANK; }
 
   // Keeps track of split calls. Returns false for a RECEIVE, whose SEND has done the work.
   bool enter(Op op, stretto_ep_phase_t phase);
@@ -36,18 +37,18 @@ struct HostRoutes : Routes, Pooled {
   void require_rows(const void* buffer, const char* name) const;
 
   // Sets the byte counters for a call in which rows leave or reach this rank through `hops`.
-  void record_traffic(const Team& team, const Manifest& hops, const RowFormat& format);
+  void record_traffic(const Team& team, const TokenList& hops, const RowFormat& format);
 
   Rank rank;
   std::uint32_t top_k;
-  Placement placement;
-  Arrangement arrangement;
+  ExpertPlacement placement;
+  RecvLayout recv_layout;
 
-  Manifest outgoing;
-  Manifest incoming;
+  TokenList outgoing;
+  TokenList incoming;
   // The same by first hop, after a relayed plan.
-  Manifest to_relays;
-  Manifest as_relay;
+  TokenList to_relays;
+  TokenList as_relay;
   std::size_t token_bound = 0;  // Of all four.
 
   PooledArray<std::int64_t> rows;
@@ -65,14 +66,15 @@ inline void skip_masked_ranks(Channel& channel, const Handle& handle) {
   }
 }
 
-// A relay that was masked would take its neighbours' tokens along.
+// A relay that was masked would lose the tokens that it forwards.
 inline bool may_relay(const Handle& handle) { return !handle.masks; }
 
-// Runs a handle's calls one at a time in the order of their posts, as a stream would.
-class Turn : NonMovable {
+// A call's place in its handle's queue. A handle's calls run one at a time in the order of their
+// posts, as they would on a stream.
+class HandleTurn : NonMovable {
  public:
-  explicit Turn(HostRoutes& routes) : routes_(routes), number_(routes.turns_taken++) {}
-  ~Turn() { ++routes_.turns_ended; }
+  explicit HandleTurn(HostRoutes& routes) : routes_(routes), number_(routes.turns_taken++) {}
+  ~HandleTurn() { ++routes_.turns_ended; }
 
   auto comes() const {
     return Until([this] { return routes_.turns_ended == number_; });

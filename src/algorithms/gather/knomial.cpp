@@ -8,9 +8,9 @@ namespace stretto {
 Steps gather_knomial(Channel& channel, const Call& call, const Tuning& tuning) {
   const KnomialTree tree(channel.rank(), channel.size(), tuning.radix, call.root);
   const Bytes own = call.src.whole();
-  const HeldBlocks blocks = hold_subtree(channel, tree, own, call.dst.whole());
+  const RankBlocks blocks = subtree_blocks(channel, tree, own, call.dst.whole());
 
-  tree.for_each_child([&](RankRun subtree) { blocks.receive(subtree.first, subtree); });
+  tree.for_each_child([&](RankRange subtree) { blocks.receive(subtree.first, subtree); });
   copy(blocks({channel.rank(), 1}), own);
   co_await channel.arrivals();
   if (!tree.is_root()) {

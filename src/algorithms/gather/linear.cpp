@@ -9,7 +9,7 @@ Steps gather_linear(Channel& channel, const Call& call, const Tuning& tuning) {
   if (channel.rank() != call.root) {
     channel.send(call.root, call.src.whole());
   } else {
-    for (const Rank other : Others(call.root, channel.size())) {
+    for (const Rank other : OtherRanks(call.root, channel.size())) {
       co_await channel.wait(tuning.window - 1);
       channel.receive(other, call.dst.block(other));
     }

@@ -8,7 +8,8 @@
 
 namespace stretto {
 
-// Blocks of whole elements, whose counts differ by one at most. Some may be empty.
+// A vector divided into blocks of whole elements, whose counts differ by one at most. Some blocks
+// may be empty.
 class Partition {
  public:
   Partition(Bytes vector, Rank blocks, std::size_t element_bytes = 1)
@@ -47,8 +48,9 @@ std::size_t longest_block(Rank blocks, const BlockOf& block_of) {
   return longest;
 }
 
-// Cuts vectors of up to `longest` bytes at the same offsets, between elements. An empty vector has
-// one empty piece, so that ranks which disagree on a count still meet, and find out.
+// The division of a vector into pipeline pieces. All vectors of up to `longest` bytes are cut at
+// the same offsets, between elements. An empty vector has one empty piece, so that ranks which
+// disagree on a count still exchange a message and detect it.
 class Pieces {
  public:
   // How many pieces may be open between two ranks.
@@ -82,32 +84,33 @@ class Pieces {
   std::size_t count_ = 1;
 };
 
-// The equal blocks of consecutive ranks, back to back in memory from that of rank `first` on.
-class HeldBlocks {
+// A buffer of equal blocks, one for each of a range of ranks that starts at `first`. It sends and
+// receives the blocks of any subrange.
+class RankBlocks {
  public:
-  HeldBlocks(Channel& channel, Bytes memory, std::size_t block_bytes, Rank first = 0)
+  RankBlocks(Channel& channel, Bytes memory, std::size_t block_bytes, Rank first = 0)
       : channel_(&channel), data_(memory.data()), block_bytes_(block_bytes), first_(first) {}
 
-  static HeldBlocks in_scratch(Channel& channel, RankRun ranks, std::size_t block_bytes) {
+  static RankBlocks in_scratch(Channel& channel, RankRange ranks, std::size_t block_bytes) {
     return {channel, channel.scratch(ranks.count * block_bytes), block_bytes, ranks.first};
   }
 
-  Bytes operator()(RankRun ranks) const {
+  Bytes operator()(RankRange ranks) const {
     return {data_ + behind(ranks.first, first_, channel_->size()) * block_bytes_,
             ranks.count * block_bytes_};
   }
 
-  // A run that wraps travels as two messages, so that no rank has to rotate its blocks.
-  void send(Rank to, RankRun ranks) const {
+  // A range that wraps travels as two messages, so that no rank has to rotate its blocks.
+  void send(Rank to, RankRange ranks) const {
     in_parts(ranks, [&](Bytes part) { channel_->send(to, part); });
   }
-  void receive(Rank from, RankRun ranks) const {
+  void receive(Rank from, RankRange ranks) const {
     in_parts(ranks, [&](Bytes part) { channel_->receive(from, part); });
   }
 
  private:
   template <class Visit>
-  void in_parts(RankRun ranks, Visit visit) const {
+  void in_parts(RankRange ranks, Visit visit) const {
     const Rank before_wrap = std::min(ranks.count, channel_->size() - ranks.first);
     visit((*this)({ranks.first, before_wrap}));
     if (before_wrap < ranks.count) {

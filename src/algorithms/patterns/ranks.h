@@ -15,13 +15,14 @@ constexpr Rank behind(Rank rank, Rank distance, Rank size) {
 }
 
 // `count` consecutive ranks, which may wrap past the last one.
-struct RankRun {
+struct RankRange {
   Rank first = 0;
   Rank count = 0;
 };
 
-// Every rank but one, from its successor on, so that no two ranks start with the same peer.
-class Others {
+// A range over every rank but one. It starts at that rank's successor, so that no two ranks start
+// with the same peer.
+class OtherRanks {
  public:
   struct Iterator {
     Rank operator*() const { return rank; }
@@ -32,7 +33,7 @@ class Others {
     Rank size;
   };
 
-  Others(Rank rank, Rank size) : rank_(rank), size_(size) {}
+  OtherRanks(Rank rank, Rank size) : rank_(rank), size_(size) {}
 
   Iterator begin() const { return {ahead(rank_, 1, size_), size_}; }
   Iterator end() const { return {rank_, size_}; }

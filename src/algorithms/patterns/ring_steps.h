@@ -2,13 +2,13 @@
 #pragma once
 
 #include "algorithms/patterns/blocks.h"
-#include "algorithms/patterns/terms.h"
+#include "algorithms/patterns/reduce_operands.h"
 #include "memory/copy.h"
 
 namespace stretto {
 
-// A block starts at the rank after its owner, gains a term at each hop, and ends in the owner's
-// `out`. Partial results take turns in two spare pieces: one is sent while the other is folded.
+// A block starts at the rank after its owner, gains an operand at each hop, and ends in the owner's
+// `out`. Partial results take turns in two spare pieces: one is sent while the other is reduced.
 template <class BlockOf>
 Steps reduce_around_ring(Channel& channel, const Reduction& reduction, BlockOf block_of,
                          Bytes out) {
@@ -17,13 +17,13 @@ Steps reduce_around_ring(Channel& channel, const Reduction& reduction, BlockOf b
   const Pieces pieces(longest_block(size, block_of), channel.piece_bytes(),
                       reduction.element_bytes());
   const Partition spares(channel.scratch(size > 2 ? 2 * pieces.bytes() : 0), 2);
-  Terms terms(channel, reduction, 2);
+  ReduceOperands operands(channel, reduction, 2);
 
   for (std::size_t piece = 0; piece < pieces.count(); ++piece) {
     Bytes partial = pieces.of(block_of(behind(rank, 1, size)), piece);
     if (size == 1) {
-      terms.add(partial);
-      terms.reduce(pieces.of(out, piece), /*completes_result=*/true);
+      operands.add(partial);
+      operands.reduce(pieces.of(out, piece), /*completes_result=*/true);
     }
     for (Rank hop = 1; hop < size; ++hop) {
       if (pieces.has(block_of(behind(rank, hop, size)), piece)) {
@@ -32,11 +32,11 @@ Steps reduce_around_ring(Channel& channel, const Reduction& reduction, BlockOf b
       const Rank owner = behind(rank, hop + 1, size);
       if (pieces.has(block_of(owner), piece)) {
         const Bytes own = pieces.of(block_of(owner), piece);
-        terms.borrow(behind(rank, 1, size), own.size());
-        terms.add(own);
+        operands.borrow(behind(rank, 1, size), own.size());
+        operands.add(own);
         co_await channel.arrivals();
         partial = owner == rank ? pieces.of(out, piece) : spares(hop % 2).first(own.size());
-        terms.reduce(partial, /*completes_result=*/owner == rank);
+        operands.reduce(partial, /*completes_result=*/owner == rank);
       }
       co_await channel.wait();
     }

@@ -3,6 +3,7 @@
 namespace stretto {
 namespace {
 
+// A builder that joins this rank's edges in one or two k-nomial trees into a Tree.
 class TreeBuilder {
  public:
   TreeBuilder(Channel& channel, Rank children)
@@ -14,7 +15,7 @@ class TreeBuilder {
     if (!level.is_root()) {
       parent_ = rank_of(level.parent());
     }
-    level.for_each_child([&](RankRun subtree) { children_[count_++] = rank_of(subtree.first); });
+    level.for_each_child([&](RankRange subtree) { children_[count_++] = rank_of(subtree.first); });
     return *this;
   }
 

@@ -10,8 +10,8 @@
 
 namespace stretto {
 
-// A rank's parent is found by clearing the lowest nonzero digit of its distance from the root, in
-// base `radix`. So every subtree is a run of ranks.
+// One rank's position in a k-nomial tree. Its parent is found by clearing the lowest nonzero digit
+// of its distance from the root, in base `radix`. So every subtree is a range of ranks.
 class KnomialTree {
  public:
   KnomialTree(Rank rank, Rank size, Rank radix, Rank root)
@@ -23,7 +23,7 @@ class KnomialTree {
 
   bool is_root() const { return position_ == 0; }
   Rank parent() const { return rank_at(position_ - position_ % (reach_ * radix_)); }
-  RankRun subtree() const { return run_at(position_, reach_); }
+  RankRange subtree() const { return range_at(position_, reach_); }
 
   // Visits the subtree of each child, nearest first. The child is its first rank.
   template <class Visit>
@@ -31,14 +31,14 @@ class KnomialTree {
     for (std::uint64_t stride = 1; stride < reach_; stride *= radix_) {
       const std::uint64_t end = std::min<std::uint64_t>(size_, position_ + stride * radix_);
       for (std::uint64_t child = position_ + stride; child < end; child += stride) {
-        visit(run_at(child, stride));
+        visit(range_at(child, stride));
       }
     }
   }
 
   Rank child_count() const {
     Rank count = 0;
-    for_each_child([&](RankRun /*subtree*/) { ++count; });
+    for_each_child([&](RankRange /*subtree*/) { ++count; });
     return count;
   }
 
@@ -46,7 +46,7 @@ class KnomialTree {
   Rank rank_at(std::uint64_t position) const {
     return ahead(root_, static_cast<Rank>(position), size_);
   }
-  RankRun run_at(std::uint64_t position, std::uint64_t reach) const {
+  RankRange range_at(std::uint64_t position, std::uint64_t reach) const {
     return {rank_at(position), static_cast<Rank>(std::min(reach, size_ - position))};
   }
 
@@ -54,18 +54,18 @@ class KnomialTree {
   Rank radix_;
   Rank root_;
   Rank position_;
-  std::uint64_t reach_ = 1;  // The subtree's size, were the team endless.
+  std::uint64_t reach_ = 1;  // The subtree's size, if the team were large enough.
 };
 
 // Room for the blocks of a rank's subtree. The root uses the caller's `all`, and a leaf its `own`.
-inline HeldBlocks hold_subtree(Channel& channel, const KnomialTree& tree, Bytes own, Bytes all) {
+inline RankBlocks subtree_blocks(Channel& channel, const KnomialTree& tree, Bytes own, Bytes all) {
   if (tree.is_root()) {
     return {channel, all, own.size()};
   }
   if (tree.subtree().count == 1) {
     return {channel, own, own.size(), channel.rank()};
   }
-  return HeldBlocks::in_scratch(channel, tree.subtree(), own.size());
+  return RankBlocks::in_scratch(channel, tree.subtree(), own.size());
 }
 
 // One rank's edges in any tree. The children are in the channel's scratch, nearest first.

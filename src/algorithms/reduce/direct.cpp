@@ -1,11 +1,11 @@
-// One round: the root folds every vector, in rank order.
+// One round: the root reduces every vector, in rank order.
 #include "algorithms/collectives.h"
-#include "algorithms/patterns/circle_steps.h"
+#include "algorithms/patterns/group_steps.h"
 
 namespace stretto {
 
 Steps reduce_direct(Channel& channel, const Call& call, const Tuning& /*tuning*/) {
-  return reduce_to(channel, call.reduction, everyone(channel), call.root, call.src.whole(),
+  return reduce_to(channel, call.reduction, group_of_all(channel), call.root, call.src.whole(),
                    call.dst.whole(), /*completes_result=*/true);
 }
 

@@ -1,6 +1,6 @@
-// Pieces climb a k-nomial tree. A rank folds its children's with its own, and sends one on.
+// Pieces move up a k-nomial tree. A rank reduces its children's with its own, and sends one on.
 #include "algorithms/collectives.h"
-#include "algorithms/patterns/circle_steps.h"
+#include "algorithms/patterns/group_steps.h"
 #include "algorithms/patterns/tree.h"
 
 namespace stretto {
@@ -8,23 +8,23 @@ namespace {
 
 Steps reduce_subtree(Channel& channel, const Call& call, Tree tree) {
   const Pieces pieces(call.src.size(), channel.piece_bytes(), call.reduction.element_bytes());
-  // Two spares take turns: one is sent while the other is folded.
+  // Two spare buffers take turns: one is sent while the other is reduced.
   const Partition spares(tree.parent ? channel.scratch(2 * pieces.bytes()) : Bytes(), 2);
-  Terms terms(channel, call.reduction, tree.children.size() + 1);
+  ReduceOperands operands(channel, call.reduction, tree.children.size() + 1);
   for (std::size_t piece = 0; piece < pieces.count(); ++piece) {
     const Bytes own = pieces.of(call.src.whole(), piece);
-    terms.add(own);
+    operands.add(own);
     for (const Rank child : tree.children) {
-      terms.borrow(child, own.size());
+      operands.borrow(child, own.size());
     }
     co_await channel.arrivals();
     if (tree.parent) {
       const Bytes partial = spares(piece % 2).first(own.size());
-      terms.reduce(partial, /*completes_result=*/false);
+      operands.reduce(partial, /*completes_result=*/false);
       co_await channel.wait();
       channel.send(*tree.parent, partial);
     } else {
-      terms.reduce(pieces.of(call.dst.whole(), piece), /*completes_result=*/true);
+      operands.reduce(pieces.of(call.dst.whole(), piece), /*completes_result=*/true);
     }
   }
   co_await channel.wait();

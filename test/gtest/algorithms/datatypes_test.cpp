@@ -62,12 +62,13 @@ TEST(Datatypes, UserReductionsSeeWholeElements) {
     }
   }
 
-  for (const Lineup& lineup : all_lineups()) {
+  for (const AlgorithmSet& algorithm_set : all_algorithm_sets()) {
     // One piece size is shorter than an element, and the other no multiple of it.
     for (const std::size_t piece_bytes : {8, 64}) {
-      Job job(
-          {.size = size, .settings = {{"TL_TEST_TUNE", lineup.tune}}, .piece_bytes = piece_bytes});
-      for (const Algorithm* algorithm : lineup.algorithms) {
+      Job job({.size = size,
+               .settings = {{"TL_TEST_TUNE", algorithm_set.tune}},
+               .piece_bytes = piece_bytes});
+      for (const Algorithm* algorithm : algorithm_set.algorithms) {
         const Op op = algorithm->op;
         if (!reduces(op) || op == Op::reduce_scatterv) {
           continue;
@@ -153,8 +154,8 @@ TEST(Datatypes, PackedOnesMoveOnlyWhatTheyPack) {
                  return index / block * total + rank * block + index % block;
                }}};
 
-  for (const Lineup& lineup : all_lineups()) {
-    Job job({.size = size, .settings = {{"TL_TEST_TUNE", lineup.tune}}});
+  for (const AlgorithmSet& algorithm_set : all_algorithm_sets()) {
+    Job job({.size = size, .settings = {{"TL_TEST_TUNE", algorithm_set.tune}}});
     for (const Movement& movement : movements) {
       std::array<std::array<Padded, total>, size> inputs{};
       std::array<std::array<Padded, total>, size> results{};

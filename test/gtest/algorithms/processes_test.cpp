@@ -29,11 +29,11 @@ class OverWire : public testing::TestWithParam<std::string> {
 };
 
 TEST_P(OverWire, EveryAlgorithmMatchesTheReference) {
-  for (const Lineup& lineup : all_lineups()) {
+  for (const AlgorithmSet& algorithm_set : all_algorithm_sets()) {
     for (const Rank size : {2, 5}) {
-      on_processes(size, forcing(lineup.tune), [&](Member& member) {
+      on_processes(size, forcing(algorithm_set.tune), [&](Member& member) {
         for (std::uint64_t seed = 0; seed < seed_count(); ++seed) {
-          for (const Algorithm* algorithm : lineup.algorithms) {
+          for (const Algorithm* algorithm : algorithm_set.algorithms) {
             const std::string choice = choice_of(*algorithm, GetParam());
             run_case(member, random_case(algorithm->op, size, seed, 10), choice);
             run_case(member, random_case(algorithm->op, size, seed + 1, 3000), choice);

@@ -46,30 +46,30 @@ TEST(Catalogue, UpstreamsNumbersSelectItsAlgorithms) {
 }
 
 // A job whose radices, window and counters are drawn from the seed.
-JobOptions varied_job(Rank size, std::uint64_t seed, const Lineup& lineup) {
+JobOptions varied_job(Rank size, std::uint64_t seed, const AlgorithmSet& algorithm_set) {
   Random random(seed);
   const std::uint64_t wrap = std::uint64_t{1} << random.pick({15, 16, 31, 32, 32});
   const auto number = [](std::uint64_t value) { return std::to_string(value); };
-  return {
-      .size = size,
-      .seed = seed,
-      .settings = {{"TL_TEST_TUNE", lineup.tune},
-                   {"TL_TEST_KN_RADIX", number(random.pick({2, 3, 4, 4, 8}))},
-                   {"TL_TEST_BARRIER_KN_RADIX", number(random.pick({2, 3, 8}))},
-                   {"TL_TEST_ALLTOALL_PAIRWISE_NUM_POSTS", number(random.pick({1, 2, 5, 32}))},
-                   {"COUNTER_START", number(wrap - 1 - random.below(lineup.algorithms.size()))}},
-      .rank_maps = size < 10 && random.one_in(2)};
+  return {.size = size,
+          .seed = seed,
+          .settings = {{"TL_TEST_TUNE", algorithm_set.tune},
+                       {"TL_TEST_KN_RADIX", number(random.pick({2, 3, 4, 4, 8}))},
+                       {"TL_TEST_BARRIER_KN_RADIX", number(random.pick({2, 3, 8}))},
+                       {"TL_TEST_ALLTOALL_PAIRWISE_NUM_POSTS", number(random.pick({1, 2, 5, 32}))},
+                       {"COUNTER_START",
+                        number(wrap - 1 - random.below(algorithm_set.algorithms.size()))}},
+          .rank_maps = size < 10 && random.one_in(2)};
 }
 
 TEST(Results, EveryAlgorithmOnEveryTeamSize) {
   for (std::uint64_t round = 0; round < seed_count(); ++round) {
     for (Rank size = 1; size <= 33; ++size) {
-      for (const Lineup& lineup : all_lineups()) {
-        const std::uint64_t seed = hash_of(round, size, lineup.tune);
+      for (const AlgorithmSet& algorithm_set : all_algorithm_sets()) {
+        const std::uint64_t seed = hash_of(round, size, algorithm_set.tune);
         // A team of one has no wire, so one rank makes its calls as an active set.
-        Job job(varied_job(std::max(size, 2U), seed, lineup));
+        Job job(varied_job(std::max(size, 2U), seed, algorithm_set));
         for (std::uint64_t draw = 0; draw < (size < 10 ? 12 : 3); ++draw) {
-          for (const Algorithm* algorithm : lineup.algorithms) {
+          for (const Algorithm* algorithm : algorithm_set.algorithms) {
             Case test = random_case(algorithm->op, size, seed + draw, size < 10 ? 300 : 70);
             test.active_set = size == 1 ? std::optional(ActiveSet{1, 1}) : std::nullopt;
             run_case(job, test, choice_of(*algorithm));
@@ -105,9 +105,9 @@ TEST(Results, DefaultsFollowUpstreamsThresholds) {
 }
 
 TEST(Results, ThousandsOfPieces) {
-  for (const Lineup& lineup : all_lineups()) {
-    Job job({.size = 5, .settings = {{"TL_TEST_TUNE", lineup.tune}}, .piece_bytes = 4});
-    for (const Algorithm* algorithm : lineup.algorithms) {
+  for (const AlgorithmSet& algorithm_set : all_algorithm_sets()) {
+    Job job({.size = 5, .settings = {{"TL_TEST_TUNE", algorithm_set.tune}}, .piece_bytes = 4});
+    for (const Algorithm* algorithm : algorithm_set.algorithms) {
       const Op op = algorithm->op;
       if (reduces(op) || op == Op::bcast) {
         run_case(job, {.op = op, .size = 5, .root = 3, .count = 2001, .in_place = InPlace::some},
@@ -139,7 +139,7 @@ TEST(Results, AllRanksAndRerunsGetTheSameBits) {
                .settings = {{"TL_TEST_TUNE", fmt::format("allreduce:@{}", algorithm->name)}}});
       std::vector<std::array<float, count>> sums(std::size_t{3} * size);
       for (std::size_t run = 0; run < 3; ++run) {
-        job.network().change_weather();
+        job.network().randomize_timing();
         job.run([&](Rank rank) {
           std::array<float, count>& vector = sums[run * size + rank];
           for (std::size_t index = 0; index < count; ++index) {
@@ -178,19 +178,20 @@ TEST(Results, NoRankLeavesABarrierBeforeTheLastHasEntered) {
       for (Rank late = 0; late < size; ++late) {
         for (const Op op : {Op::barrier, Op::fanin, Op::fanout}) {
           const Rank root = op == Op::fanout ? late : (late + 1) % size;
-          Trials trials({.op = op, .size = size, .root = root}, job.world());
+          CheckedCalls checked_calls({.op = op, .size = size, .root = root}, job.world());
           for (Rank rank = 0; rank < size; ++rank) {
-            ASSERT_EQ(rank == late ? UCC_OK : trials[rank].post(), UCC_OK);
+            ASSERT_EQ(rank == late ? UCC_OK : checked_calls[rank].post(), UCC_OK);
           }
           job.progress_until_standstill();
           for (Rank rank = 0; rank < size; ++rank) {
             if (rank != late && (op != Op::fanin || rank == root)) {
-              ASSERT_EQ(trials[rank].status(), UCC_INPROGRESS) << name_of(op) << ", rank " << rank;
+              ASSERT_EQ(checked_calls[rank].status(), UCC_INPROGRESS)
+                  << name_of(op) << ", rank " << rank;
             }
           }
-          ASSERT_EQ(trials[late].post(), UCC_OK);
-          job.progress_until([&] { return trials.have_ended(); });
-          trials.verify();
+          ASSERT_EQ(checked_calls[late].post(), UCC_OK);
+          job.progress_until([&] { return checked_calls.have_ended(); });
+          checked_calls.verify();
         }
       }
     }
@@ -205,14 +206,15 @@ TEST(Results, OneEdgeOfATreeEntersEachSocket) {
     options.node_map.push_back(fmt::format("0:{}", rank < 13 ? rank % 3 : 3));
   }
   Job job(options);
-  const auto crossings = [&](const Case& test) {
+  const auto intersocket_messages = [&](const Case& test) {
     job.network().reset_traffic();
     run_case(job, test, "test/knomial");
     return job.network().sent_by_all().between_sockets.messages;
   };
   for (Rank root = 0; root < size; ++root) {
     for (const Op op : {Op::bcast, Op::reduce, Op::fanin, Op::fanout}) {
-      EXPECT_EQ(crossings({.op = op, .size = size, .root = root, .count = 9}), sockets - 1)
+      EXPECT_EQ(intersocket_messages({.op = op, .size = size, .root = root, .count = 9}),
+                sockets - 1)
           << name_of(op) << " with root " << root;
     }
     for (const Op op : {Op::bcast, Op::reduce}) {
@@ -222,7 +224,7 @@ TEST(Results, OneEdgeOfATreeEntersEachSocket) {
       run_case(job, subset);
     }
   }
-  EXPECT_EQ(crossings({.op = Op::barrier, .size = size}), sockets * (sockets - 1));
+  EXPECT_EQ(intersocket_messages({.op = Op::barrier, .size = size}), sockets * (sockets - 1));
 }
 
 TEST(Results, NoRankOfADoubleTreeSendsTheVectorTwice) {

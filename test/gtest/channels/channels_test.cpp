@@ -39,7 +39,7 @@ TEST_P(Channels, TwoWay) {
         EXPECT_GE(counters.commands, 12 * threads);
         EXPECT_EQ(counters.copied_bytes == 0, GetParam().across_nodes);
         EXPECT_EQ(counters.sent_bytes != 0, GetParam().across_nodes);
-        rig.meet();
+        rig.oob_barrier();
       }
     }
   });
@@ -52,7 +52,7 @@ TEST_P(Channels, TwoWayWithLongSlices) {
     for (const std::size_t staging_bytes : {128 * kib, 2 * mib}) {
       rig.open(4 * slice_bytes, {.num_signals = 8, .staging_bytes = staging_bytes});
       rig.exchange(2, 2, slice_bytes, 6);
-      rig.meet();
+      rig.oob_barrier();
     }
   });
 }
@@ -64,7 +64,7 @@ TEST_P(Channels, PositionsWrapAt2To64) {
     Rig rig(member, GetParam());
     rig.open(kib, {.num_signals = 8, .fifo_depth = 2});
     rig.exchange(2, 2, 100, 6);
-    rig.meet();
+    rig.oob_barrier();
   });
 }
 
@@ -84,7 +84,7 @@ TEST_P(Channels, LongTransfersAreCounted) {
     rig.expect_zeros(0, 1);
     rig.expect_zeros(bytes + 1, 7);
     rig.expect_zeros(2 * bytes + 8, 8);
-    rig.meet();
+    rig.oob_barrier();
     const stretto_channels_counters_t counters = rig.counters();
     const double network_bytes = GetParam().across_nodes ? 2 * bytes : 0;
     EXPECT_NEAR(counters.sent_bytes, network_bytes, network_bytes / 1000);
@@ -141,7 +141,7 @@ TEST_P(Channels, SignalsAddUpAndAreConsumedOnce) {
     const Rank peer = rig.rank() ^ 1;
     rig.open(kib, {.num_signals = 2});
     EXPECT_EQ(rig.run({{Step::poll, peer}}), UCC_INPROGRESS);
-    rig.meet();
+    rig.oob_barrier();
     ASSERT_EQ(rig.run({{.verb = Step::signal, .peer = peer, .times = many},
                        {.verb = Step::put_with_signal, .peer = peer, .amount = 0},
                        {.verb = Step::signal, .peer = peer, .amount = huge, .index = 1},
@@ -159,7 +159,7 @@ TEST_P(Channels, FloodsAreHeldBack) {
     const Rank peer = rig.rank() ^ 1;
     rig.open(kib, {.fifo_depth = 128});
     rig.fill_outbox(0, 0, 200);
-    rig.meet();
+    rig.oob_barrier();
     ASSERT_EQ(rig.run({{.verb = Step::get, .peer = peer, .amount = 100, .times = 10'000},
                        {Step::put_with_signal, peer, 100, 100, 100, 0, inbox, 10'000},
                        {Step::flush, peer},
@@ -190,7 +190,7 @@ TEST_P(Channels, DestroyDeliversWhatWasPushed) {
       EXPECT_EQ(rig.run({{Step::put_with_signal, 1, bytes}}), UCC_OK);
       rig.close();
     }
-    rig.meet();
+    rig.oob_barrier();
     if (rig.rank() == 1) {
       EXPECT_THAT(rig.failure(0, UCC_ERR_IO_ERROR),
                   AllOf(HasSubstr("rank 0"), HasSubstr("has ended its channels")));
@@ -199,7 +199,7 @@ TEST_P(Channels, DestroyDeliversWhatWasPushed) {
       EXPECT_EQ(rig.run({{Step::wait, 0}}), UCC_ERR_IO_ERROR);
       EXPECT_EQ(rig.run({{Step::put, 0, bytes}, {Step::flush, 0}}), UCC_ERR_IO_ERROR);
     }
-    rig.meet();
+    rig.oob_barrier();
     if (rig.rank() == 0) {
       rig.expect_zeros(0, bytes);
     }
@@ -225,7 +225,7 @@ TEST_P(Channels, TimeoutNamesThePeerAndEndsItsWaits) {
 TEST_P(Channels, AbortEndsWaitsAndPushes) {
   on_ranks(2, [](Rig& rig) {
     rig.open(kib, {.fifo_depth = 4});
-    rig.meet();
+    rig.oob_barrier();
     if (rig.rank() == 0) {
       usleep(50'000);
       stretto_team_abort(rig.member().team(), "enough");
@@ -277,7 +277,7 @@ TEST_P(Channels, MaskedPeerEndsOnlyItsChannel) {
   on_ranks(4, [](Rig& rig) {
     ASSERT_EQ(stretto_ep_enable_masking(rig.member().team()), UCC_OK);
     rig.open(kib, {.num_signals = 2});
-    rig.meet();
+    rig.oob_barrier();
     if (rig.rank() == 0) {
       EXPECT_EQ(stretto_ep_mask_rank(rig.member().team(), 3), UCC_OK);
     }

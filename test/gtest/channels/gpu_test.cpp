@@ -49,7 +49,7 @@ TEST_P(Kernels, GraphsReplay) {
       ASSERT_EQ(cudaGraphLaunch(executable, lane.stream), cudaSuccess);
       ASSERT_EQ(lane.finish(), UCC_OK);
       rig.expect_inbox(peer, round, 0, bytes, 0);
-      rig.meet();
+      rig.oob_barrier();
     }
   });
 }
@@ -60,7 +60,7 @@ enum class Obstacle : std::uint8_t { full_gpu, queued_kernels, blocking_copy, de
 void transfer_despite(Rig& rig, Obstacle obstacle, std::uint32_t round, std::size_t bytes) {
   SCOPED_TRACE(testing::Message() << "obstacle " << int(obstacle) << ", " << bytes << " bytes");
   rig.fill_outbox(round, 0, bytes);
-  rig.meet();
+  rig.oob_barrier();
   if (rig.rank() == 0) {
     const Lane lane;
     const Script script = rig.script(
@@ -83,7 +83,7 @@ void transfer_despite(Rig& rig, Obstacle obstacle, std::uint32_t round, std::siz
     EXPECT_EQ(lane.finish(), UCC_OK);
     EXPECT_EQ(cudaFree(spare), cudaSuccess);
   }
-  rig.meet();
+  rig.oob_barrier();
   rig.expect_inbox(rig.rank() ^ 1, round, 0, bytes, 0);
 }
 

@@ -204,7 +204,7 @@ void WithChannels::on_ranks(unsigned ranks, const std::function<void(Rig&)>& bod
   on_processes(ranks, options_for(ranks), [&](Member& member) {
     Rig rig(member, GetParam());
     body(rig);
-    rig.meet();
+    rig.oob_barrier();
   });
 }
 

@@ -37,7 +37,7 @@ class Rig : NonMovable {
   Member& member() const { return member_; }
   Rank rank() const { return member_.rank(); }
   const std::uint8_t* region(std::uint32_t index) const { return regions_.at(index); }
-  void meet() const { test::meet(member_.oob()); }
+  void oob_barrier() const { test::oob_barrier(member_.oob()); }
 
   Script script(const std::vector<Step>& steps) const;
   ucc_status_t run(const std::vector<Step>& steps) const { return processor_->run(script(steps)); }

@@ -198,10 +198,11 @@ struct Section {
   }
 };
 
-// Writes a file in one of the many ways that mean the same.
-class Typist {
+// A writer that spells a file in one of the many ways that mean the same.
+class ConfigWriter {
  public:
-  explicit Typist(Random& random) : random_(random), text_(random.pick({"", "\xEF\xBB\xBF"})) {}
+  explicit ConfigWriter(Random& random)
+      : random_(random), text_(random.pick({"", "\xEF\xBB\xBF"})) {}
 
   void section(const Section& section, std::size_t number) {
     line(fmt::format("[{}{}{}{}]", condition("team_size", section.ranks),
@@ -250,9 +251,9 @@ std::vector<Section> random_sections(Random& random) {
 
 TEST(ConfigFile, HoweverItIsTypedTheNarrowestAndLatestLineWins) {
   Random random(1);
-  for (int trial = 0; trial < 2000; ++trial) {
+  for (int checked_call = 0; checked_call < 2000; ++checked_call) {
     const std::vector<Section> sections = random_sections(random);
-    Typist typist(random);
+    ConfigWriter typist(random);
     for (std::size_t place = 0; place < sections.size(); ++place) {
       typist.section(sections[place], place);
     }
@@ -278,17 +279,17 @@ TEST(ConfigFile, HoweverItIsTypedTheNarrowestAndLatestLineWins) {
 
 // Returns the share of random joinings of `pieces` that `check` accepted.
 double share_accepted(std::span<const std::string_view> pieces, bool (*check)(std::string_view)) {
-  constexpr int trials = 4000;
+  constexpr int checked_calls = 4000;
   Random random(2);
   int accepted = 0;
-  for (int trial = 0; trial < trials; ++trial) {
+  for (int checked_call = 0; checked_call < checked_calls; ++checked_call) {
     std::string text;
     for (auto count = 1 + random.below(6); count > 0; --count) {
       text += random.pick(pieces);
     }
     accepted += check(text) ? 1 : 0;
   }
-  return static_cast<double>(accepted) / trials;
+  return static_cast<double>(accepted) / checked_calls;
 }
 
 TEST(ConfigFile, AnyTextLoadsOrIsRefusedByLine) {

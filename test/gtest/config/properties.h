@@ -66,36 +66,37 @@ inline bool check_tuning_properties(std::string_view text) {
       Algorithm{.op = Op::allreduce, .name = "old", .runs_as = "ring"},
       Algorithm{Op::allreduce, "kernel", "", only(MemoryKind::cuda)},
       Algorithm{Op::bcast, "tree", ""}};
-  Offer offer{.transport = "a", .score = 10};
+  TransportScores tl{.transport = "a", .score = 10};
   for (const Algorithm& algorithm : algorithms) {
-    offer.algorithms.push_back(&algorithm);
+    tl.algorithms.push_back(&algorithm);
   }
   try {
-    offer.user_rules = parse_tuning(text, offer.algorithms, "origin");
+    tl.user_rules = parse_tuning(text, tl.algorithms, "origin");
   } catch (const Error& error) {
     insist(std::string_view(error.what()).starts_with("origin"), "a refusal names its origin",
            text);
     return false;
   }
 
-  const ScoreTable table(std::span(&offer, 1), 4);
+  const ScoreTable table(std::span(&tl, 1), 4);
   const auto check_size = [&](std::uint64_t size) {
-    const Situation situation{Op::allreduce, MemoryKind::host, size, 4};
-    insist(std::count_if(offer.user_rules.begin(), offer.user_rules.end(),
-                         [&](const TuneRule& rule) { return rule.covers(situation); }) <= 1,
+    const SelectionKey key{Op::allreduce, MemoryKind::host, size, 4};
+    insist(std::count_if(tl.user_rules.begin(), tl.user_rules.end(),
+                         [&](const TuneRule& rule) { return rule.covers(key); }) <= 1,
            "accepted rules do not overlap", text);
-    const Bid bid = bid_of(offer, situation);
-    const auto listed = table.candidates(situation.op, situation.memory, size);
-    insist(bid.score == 0
-               ? listed.empty()
-               : std::equal(listed.begin(), listed.end(), bid.picks.begin(), bid.picks.end(),
-                            [&](const Candidate& candidate, const Bid::Pick& pick) {
-                              return candidate.algorithm == pick.algorithm &&
-                                     candidate.score == bid.score;
-                            }),
-           "the table holds what the rules say", text);
+    const CallScore scored = score_call(tl, key);
+    const auto listed = table.candidates(key.op, key.memory, size);
+    insist(
+        scored.score == 0
+            ? listed.empty()
+            : std::equal(listed.begin(), listed.end(), scored.choices.begin(), scored.choices.end(),
+                         [&](const Candidate& candidate, const CallScore::Choice& pick) {
+                           return candidate.algorithm == pick.algorithm &&
+                                  candidate.score == scored.score;
+                         }),
+        "the table holds what the rules say", text);
   };
-  for (const TuneRule& rule : offer.user_rules) {
+  for (const TuneRule& rule : tl.user_rules) {
     for (const Interval& sizes : rule.sizes) {
       for (const std::uint64_t size : {sizes.first - 1, sizes.first, sizes.last, sizes.last + 1}) {
         check_size(size);

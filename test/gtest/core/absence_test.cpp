@@ -48,7 +48,7 @@ TEST(Absence, ARankThatAwaitsItsTeamsKeyNoticesASilentLeader) {
                               .defers_team = true};
   on_processes(4, options, [](Member& member) {
     const pid_t leader = pid_of_rank(member.oob(), 0);
-    meet(member.oob());
+    oob_barrier(member.oob());
     if (member.rank() == 2) {
       kill(leader, SIGSTOP);
       ucc_status_t status = UCC_OK;
@@ -60,11 +60,11 @@ TEST(Absence, ARankThatAwaitsItsTeamsKeyNoticesASilentLeader) {
       kill(leader, SIGCONT);
       EXPECT_EQ(status, UCC_ERR_IO_ERROR);
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
   });
 }
 
-// With two cores or more, the short calls below watch tl/shm's lanes themselves at first.
+// With two cores or more, the short calls below poll tl/shm's rings themselves at first.
 
 TEST(Absence, AShortCallThatTimesOutAtOnceNamesTheRank) {
   on_processes(2, quiet_shm, [](Member& member) {
@@ -76,7 +76,7 @@ TEST(Absence, AShortCallThatTimesOutAtOnceNamesTheRank) {
       EXPECT_EQ(member.run(args), UCC_ERR_TIMED_OUT);
       EXPECT_THAT(failure_of(member.team()), ContainsRegex("waiting for rank 1 \\("));
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
   });
 }
 

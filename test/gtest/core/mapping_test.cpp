@@ -118,8 +118,8 @@ TEST(Mapping, ARangeMustBeMappedInTheProcess) {
   });
 }
 
-// Lists the lengths of the ranges that it has registered.
-struct Registering final : Transport {
+// A transport that lists the lengths of the ranges that it has registered.
+struct RegisteringTransport final : Transport {
   struct Opened final : TransportContext, Registrar {
     std::unique_ptr<TransportTeam> join(Team& /*team*/) override { return nullptr; }
     std::shared_ptr<void> register_memory(Bytes range, MemoryKind /*kind*/) override {
@@ -142,7 +142,7 @@ struct Registering final : Transport {
 
 TEST(Mapping, ARegistrationLastsAsLongAsItsHandleAndContext) {
   on_bare_processes(1, [](const ucc_oob_coll_t& oob) {
-    register_component(*new Registering);
+    register_component(*new RegisteringTransport);
     std::array<int, 4> values{};
     void* outlives_context = nullptr;
     {
@@ -151,11 +151,11 @@ TEST(Mapping, ARegistrationLastsAsLongAsItsHandleAndContext) {
       GlobalHandles handles(member, values);
       EXPECT_EQ(ucc_mem_unmap(handles.imported.data()), UCC_OK);
       handles.imported.clear();
-      EXPECT_THAT(Registering::lengths, ElementsAre(3, sizeof values));
+      EXPECT_THAT(RegisteringTransport::lengths, ElementsAre(3, sizeof values));
       EXPECT_EQ(ucc_mem_unmap(&handles.exported), UCC_OK);
-      EXPECT_THAT(Registering::lengths, ElementsAre(3));
+      EXPECT_THAT(RegisteringTransport::lengths, ElementsAre(3));
     }
-    EXPECT_THAT(Registering::lengths, ElementsAre());
+    EXPECT_THAT(RegisteringTransport::lengths, ElementsAre());
     EXPECT_EQ(ucc_mem_unmap(&outlives_context), UCC_OK);
   });
 }

@@ -25,7 +25,7 @@ Sums sums_with(const Member& member, std::optional<ucc_post_ordering_t> ordering
   params.mask |= ordering ? std::uint64_t{UCC_TEAM_PARAM_FIELD_ORDERING} : 0;
   params.ordering = ordering.value_or(UCC_COLLECTIVE_POST_ORDERED);
   ucc_team_h team = member.make_team(params);
-  meet(member.oob());
+  oob_barrier(member.oob());
 
   Sums sums;
   std::array<ucc_coll_req_h, 2> requests{};
@@ -77,26 +77,26 @@ TEST(Ordering, RequestsMatchByWhatTheTeamPromises) {
 void run_in_any_order(Job& job, const Case& usual, std::string_view choice,
                       std::optional<ucc_post_ordering_t> ordering = UCC_COLLECTIVE_INIT_ORDERED) {
   const TeamHandles team = job.make_team(all_ranks(job.size()), ordering);
-  std::deque<Trials> requests;
-  std::vector<std::pair<Trial*, unsigned>> open;
+  std::deque<CheckedCalls> requests;
+  std::vector<std::pair<CheckedCall*, unsigned>> open;
   for (Case test = usual; test.seed < usual.seed + 3; ++test.seed) {
     test.runs = 3;
-    for (Trial& trial : requests.emplace_back(test, team, choice)) {
-      open.emplace_back(&trial, test.runs);
+    for (CheckedCall& checked_call : requests.emplace_back(test, team, choice)) {
+      open.emplace_back(&checked_call, test.runs);
     }
   }
   Random random(hash_of(choice));
   job.progress_until([&] {
     auto& chosen = open[random.below(open.size())];
-    auto& [trial, runs_left] = chosen;
-    if (trial->status() == UCC_INPROGRESS) {
+    auto& [checked_call, runs_left] = chosen;
+    if (checked_call->status() == UCC_INPROGRESS) {
       return false;
     }
-    if (trial->status() != UCC_OPERATION_INITIALIZED) {
-      trial->verify();
+    if (checked_call->status() != UCC_OPERATION_INITIALIZED) {
+      checked_call->verify();
     }
     if (runs_left-- > 0) {
-      launch::check(trial->post(), "posting");
+      launch::check(checked_call->post(), "posting");
     } else {
       std::swap(chosen, open.back());
       open.pop_back();

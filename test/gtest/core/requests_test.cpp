@@ -93,7 +93,7 @@ TEST(Requests, CallsOutOfTurnAreRefused) {
       EXPECT_THAT(log_of([&] { ucc_collective_post(request); }), HasSubstr("in progress already"));
       EXPECT_THAT(log_of([&] { ucc_collective_finalize(request); }), HasSubstr("is in progress"));
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
     if (member.rank() == 1) {
       ASSERT_EQ(ucc_collective_post(request), UCC_OK);
     }
@@ -235,7 +235,7 @@ TEST(Requests, ATimeoutNamesTheMissingRankAndFailsTheTeam) {
                   AllOf(HasSubstr("waiting for rank 0 ("), HasSubstr(", rank 2 (")));
       EXPECT_EQ(member.run(call_of(UCC_COLL_TYPE_BARRIER)), UCC_ERR_TIMED_OUT);
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
     ucc_team_h fresh = member.make_team(all_ranks_with_id(3, 1));
     EXPECT_EQ(member.run(call_of(UCC_COLL_TYPE_BARRIER), fresh), UCC_OK);
     EXPECT_EQ(ucc_team_destroy(fresh), UCC_OK);

@@ -20,9 +20,10 @@ constexpr std::array fast_algorithms{
     Algorithm{Op::alltoall, "kernel", "", only(MemoryKind::cuda) | only(MemoryKind::cuda_managed)}};
 constexpr std::array slow_algorithms{Algorithm{Op::allreduce, "plain", ""}};
 
-Offer offer(std::string_view name, Score score, std::span<const Algorithm> algorithms,
-            std::string_view defaults, std::string_view tune) {
-  Offer made{.transport = name, .score = score};
+TransportScores make_scores(std::string_view name, Score score,
+                            std::span<const Algorithm> algorithms, std::string_view defaults,
+                            std::string_view tune) {
+  TransportScores made{.transport = name, .score = score};
   for (const Algorithm& algorithm : algorithms) {
     made.algorithms.push_back(&algorithm);
   }
@@ -33,20 +34,19 @@ Offer offer(std::string_view name, Score score, std::span<const Algorithm> algor
 
 // The candidates' names, with `tune` applied to a transport of score 20 that competes with one
 // of 10.
-std::string candidates(std::string_view tune, Situation situation) {
-  const std::array offers{
-      offer("fast", 20, fast_algorithms, "allreduce:1M-1G:@ring#allreduce:1G-inf:0", tune),
-      offer("slow", 10, slow_algorithms, "", "")};
-  const ScoreTable table(offers, situation.team_size);
+std::string candidates(std::string_view tune, SelectionKey key) {
+  const std::array tls{
+      make_scores("fast", 20, fast_algorithms, "allreduce:1M-1G:@ring#allreduce:1G-inf:0", tune),
+      make_scores("slow", 10, slow_algorithms, "", "")};
+  const ScoreTable table(tls, key.team_size);
   std::string names;
-  for (const Candidate& candidate :
-       table.candidates(situation.op, situation.memory, situation.size)) {
+  for (const Candidate& candidate : table.candidates(key.op, key.memory, key.size)) {
     names.append(names.empty() ? "" : " ").append(candidate.algorithm->name);
   }
   return names;
 }
 
-Situation allreduce(std::uint64_t size, Rank team_size = 4) {
+SelectionKey allreduce(std::uint64_t size, Rank team_size = 4) {
   return {Op::allreduce, MemoryKind::host, size, team_size};
 }
 
@@ -62,7 +62,7 @@ std::string complaint_about(std::string_view tune) {
 TEST(Tuning, RulesChooseByEveryField) {
   struct Example {
     std::string_view tune;
-    Situation situation;
+    SelectionKey key;
     std::string_view expected;
   };
   const Example examples[] = {
@@ -92,7 +92,7 @@ TEST(Tuning, RulesChooseByEveryField) {
       {"inf", {Op::barrier, MemoryKind::host, 0, 4}, ""},
   };
   for (const Example& example : examples) {
-    EXPECT_EQ(candidates(example.tune, example.situation), example.expected) << example.tune;
+    EXPECT_EQ(candidates(example.tune, example.key), example.expected) << example.tune;
   }
 }
 
@@ -123,12 +123,12 @@ TEST(Tuning, AMistakeIsQuotedWithTheValidWords) {
   EXPECT_LT(complaint_about(std::string(10'000, 'x')).size(), 1000U);
 }
 
-TEST(Tuning, AnyTextIsARuleOrAComplaint) {
+TEST(Tuning, AnyTextIsARuleOrAnError) {
   const std::string_view pieces[] = {":", "#",  ",",  "-",         "[",    "]",    "@", "inf",
                                      "0", "4k", "17", "allreduce", "host", "ring", " ", "\xff"};
   Random random(1);
   int accepted = 0;
-  for (int trial = 0; trial < 3000; ++trial) {
+  for (int checked_call = 0; checked_call < 3000; ++checked_call) {
     std::string tune;
     for (auto count = random.next() % 6; count > 0; --count) {
       tune += pieces[random.next() % std::size(pieces)];

@@ -307,10 +307,10 @@ TEST(Agreement, NodesWithNoNetworkFailCreationEverywhere) {
   });
 }
 
-// Outscores every other transport at barriers, unless one step of its set-up fails.
-class Fragile : public Transport {
+// A transport that outscores every other at barriers, unless one step of its set-up fails.
+class FailingTransport : public Transport {
  public:
-  explicit Fragile(std::string_view failing_step) : failing_step_(failing_step) {}
+  explicit FailingTransport(std::string_view failing_step) : failing_step_(failing_step) {}
 
   std::string_view name() const override { return "fragile"; }
   std::uint32_t score() const override { return 1000; }
@@ -330,7 +330,7 @@ class Fragile : public Transport {
   };
 
   struct FragileTeam : TransportTeam {
-    FragileTeam(const Fragile& owner, Team& team) : owner(owner), team(team) {}
+    FragileTeam(const FailingTransport& owner, Team& team) : owner(owner), team(team) {}
     bool needs_preparing() const override { return true; }
     Steps prepare() override {
       owner.take_step("prepare");
@@ -342,17 +342,17 @@ class Fragile : public Transport {
     std::unique_ptr<Task> make_task(const Algorithm& /*algorithm*/, Call& call) override {
       return std::make_unique<IdleTask>(team, call);
     }
-    const Fragile& owner;
+    const FailingTransport& owner;
     Team& team;
   };
 
   struct FragileContext : TransportContext {
-    explicit FragileContext(const Fragile& owner) : owner(owner) {}
+    explicit FragileContext(const FailingTransport& owner) : owner(owner) {}
     void meet(const Peer& /*peer*/) override { owner.take_step("meet"); }
     std::unique_ptr<TransportTeam> join(Team& team) override {
       return std::make_unique<FragileTeam>(owner, team);
     }
-    const Fragile& owner;
+    const FailingTransport& owner;
   };
 
   void take_step(std::string_view step) const {
@@ -376,7 +376,7 @@ TEST(Agreement, OneRanksFailureDropsATransportEverywhere) {
   for (const std::string_view step : {"nothing", "UCC_TLS", "open", "meet", "prepare"}) {
     on_bare_processes(3, [&](const ucc_oob_coll_t& oob) {
       const std::string_view own_step = oob.oob_ep == 1 ? step : "nothing";
-      register_component(*new Fragile(own_step));
+      register_component(*new FailingTransport(own_step));
       const Member member(
           oob, {{{"TLS", own_step == "UCC_TLS" ? "shm" : "shm,fragile"}, {"LOG_LEVEL", "error"}}});
       EXPECT_EQ(transport_of_barrier(member, 0), step == "nothing" ? "fragile" : "shm") << step;
@@ -412,12 +412,12 @@ TEST(Teams, ThoseOfADestroyedContextCanOnlyBeDestroyed) {
       ASSERT_EQ(ucc_collective_post(request), UCC_OK);
       expect_refusal("still in progress", [&] { return ucc_context_destroy(context); });
     }
-    meet(oob);
+    oob_barrier(oob);
     if (oob.oob_ep == 1) {
       ASSERT_EQ(ucc_collective_post(request), UCC_OK);
     }
     ASSERT_EQ(member->wait(request), UCC_OK);
-    meet(oob);
+    oob_barrier(oob);
     member.reset();
 
     constexpr std::string_view gone = "context has been destroyed";

@@ -15,7 +15,7 @@ using Batches = std::vector<std::unique_ptr<Batch>>;
 class Layer {
  public:
   Layer(Rig& rig, Workload workload, Path path) : rig_(rig) {
-    workload.room = any_routing;
+    workload.capacity_factor = any_routing;
     batch_ = rig.make(workload, path);
     dispatch_ = batch_->dispatch();
     combine_ = batch_->combine();
@@ -99,7 +99,7 @@ void add_up_the_load(Rig& rig, stretto_ep_layout_t layout, Path path) {
 // With no room to spare for round 0, later rounds overflow on some ranks and fit on others.
 void plan_again_after_overflows(Rig& rig, stretto_ep_layout_t layout, Path path) {
   Workload workload = rig.workload(layout);
-  workload.room = 1;
+  workload.capacity_factor = 1;
   workload.drops_overflow = true;
   const auto batch = rig.make(workload, path);
   for (const std::uint64_t round : {1, 2, 3, 0}) {
@@ -205,7 +205,7 @@ void replay_a_graph(Rig& rig, stretto_ep_layout_t layout, Path path) {
 // A graph has no request to report through, so the handle counts the dropped rows.
 void overflow_in_a_graph(Rig& rig, stretto_ep_layout_t layout, Path path) {
   Workload workload = rig.workload(layout, 40);
-  workload.room = 1;
+  workload.capacity_factor = 1;
   workload.drops_overflow = true;
   const auto batch = rig.make(workload, path);
   rig.check(*batch);
@@ -276,14 +276,14 @@ TEST_P(OnEachTransport, GraphsReplayWithNewRouting) {
   });
 }
 
-// Parcels hold a few tokens, so that calls take more rounds than a lane has room for.
+// Chunks hold a few tokens, so that calls take more rounds than a queue has room for.
 TEST_F(GpuNodes, OfAnyShapeWork) {
   using Nodes = std::vector<Rank>;
   for (const Nodes& nodes :
        {Nodes{0, 0, 0, 1}, Nodes{0, 0, 1, 1, 2, 2, 3, 3}, Nodes{0, 0, 0, 0, 1, 1, 1, 1}}) {
     SCOPED_TRACE(testing::PrintToString(nodes));
     on_bare_processes(nodes.size(), [&](const ucc_oob_coll_t& oob) {
-      Rig rig(oob, "across", nodes, {{{"TL_CUDA_PARCEL_SIZE", "32k"}}});
+      Rig rig(oob, "internode", nodes, {{{"TL_CUDA_PARCEL_SIZE", "32k"}}});
       for (const stretto_ep_layout_t layout : layouts) {
         // No rank is empty, then one is, and then a whole node.
         for (const Rank empty_ranks : {0U, 1U, rig.size() / 2}) {
@@ -297,19 +297,19 @@ TEST_F(GpuNodes, OfAnyShapeWork) {
       on_each_layout_and_path(rig, "replaying", replay_a_graph);
       on_each_layout_and_path(rig, "replaying halves", replay_split_calls);
       on_each_layout_and_path(rig, "two micro-batches", overlap_two_micro_batches);
-      rig.meet();
+      rig.oob_barrier();
     });
   }
 }
 
-TEST_F(GpuNodes, MayKeepParcelsOnTheGpu) {
+TEST_F(GpuNodes, MayKeepChunksOnTheGpu) {
   on_bare_processes(3, [](const ucc_oob_coll_t& oob) {
-    Rig rig(oob, "across", {0, 0, 1},
+    Rig rig(oob, "internode", {0, 0, 1},
             {{{"TL_CUDA_PARCEL_SIZE", "32k"}, {"TL_CUDA_PARCELS_ON_GPU", "y"}}});
     Workload workload = rig.workload(STRETTO_EP_LAYOUT_BY_EXPERT, 300);
     workload.hidden = 1024;
     rig.check_on_each_path(workload);
-    rig.meet();
+    rig.oob_barrier();
   });
 }
 
@@ -345,9 +345,9 @@ void dawdle(std::uint64_t chance) {
   }
 }
 
-// A burst is some layers' rounds, all posted before any is waited for. Ranks meet in no other way,
-// so one may be a burst ahead of another that is still reading its results. On a GPU, half of the
-// rounds are replays of a graph.
+// A burst is some layers' rounds, all posted before any is waited for. Ranks synchronise in no
+// other way, so one may be a burst ahead of another that is still reading its results. On a GPU,
+// half of the rounds are replays of a graph.
 void soak(Rig& rig, std::uint64_t rounds) {
   const std::vector<Layer> layers = make_soak_layers(rig);
   std::vector<std::function<void()>> replays;

@@ -14,14 +14,14 @@ namespace {
 
 constexpr Rank ranks = 7;
 
-// The OOB needs every rank, so ranks meet here.
-struct Board {
-  std::atomic<unsigned> meetings[ranks];
+// Counters in shared memory, through which the live ranks synchronise. The OOB needs every rank.
+struct SharedState {
+  std::atomic<unsigned> barriers[ranks];
   std::atomic<unsigned> passes;
 };
 
-[[noreturn]] void die(const Rig& rig, Board& board) {
-  board.passes += testing::Test::HasFailure() ? 0 : 1;
+[[noreturn]] void die(const Rig& rig, SharedState& state) {
+  state.passes += testing::Test::HasFailure() ? 0 : 1;
   std::fflush(stdout);
   if (!rig.on_gpu()) {  // A kill may end the other processes of a shared GPU too.
     raise(SIGKILL);
@@ -30,12 +30,12 @@ struct Board {
 }
 
 // A rank passes if it ends `body`, or dies, with no failed check.
-void on_mortal_ranks(Rank count, std::string_view transport, const char* patience,
-                     const std::function<void(Rig&, Board&)>& body,
-                     const MemberOptions& options = {{outliving}}) {
+void on_ranks_that_may_die(Rank count, std::string_view transport, const char* patience,
+                           const std::function<void(Rig&, SharedState&)>& body,
+                           const MemberOptions& options = {{outliving}}) {
   void* shared =
-      mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  Board& board = *new (shared) Board{};
+      mmap(nullptr, sizeof(SharedState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  SharedState& state = *new (shared) SharedState{};
   launch::run_local_ranks(count,
                           [&](const ucc_oob_coll_t& oob) {
                             setenv("UCX_NET_DEVICES", "lo", 0);
@@ -43,14 +43,14 @@ void on_mortal_ranks(Rank count, std::string_view transport, const char* patienc
                             SCOPED_TRACE(testing::Message() << "rank " << oob.oob_ep);
                             {
                               Rig rig(oob, transport, {}, options);
-                              body(rig, board);
+                              body(rig, state);
                             }
-                            board.passes += testing::Test::HasFailure() ? 0 : 1;
+                            state.passes += testing::Test::HasFailure() ? 0 : 1;
                             return 0;
                           },
                           {.stop_on_failure = false, .deadline_seconds = 100});
-  EXPECT_EQ(board.passes, count);
-  munmap(shared, sizeof(Board));
+  EXPECT_EQ(state.passes, count);
+  munmap(shared, sizeof(SharedState));
 }
 
 void expect_failure(const Rig& rig, const Request& request, const char* words) {
@@ -60,16 +60,16 @@ void expect_failure(const Rig& rig, const Request& request, const char* words) {
   EXPECT_PRED_FORMAT2(testing::IsSubstring, words, stretto_request_error(request.get()));
 }
 
-// Kernels would wait longer than the test, so only the news of the death can end them.
+// Kernels would wait longer than the test, so only the report of the death can end them.
 TEST_P(OnEachTransport, ADeadRankIsNamedOnAllOthers) {
   for (const bool combines : {false, true}) {
-    on_mortal_ranks(4, GetParam(), "300", [&](Rig& rig, Board& board) {
+    on_ranks_that_may_die(4, GetParam(), "300", [&](Rig& rig, SharedState& state) {
       const auto batch = rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_EXPERT), {});
       rig.check(*batch);
       const Request call = combines ? batch->combine() : batch->dispatch();
-      rig.meet();
+      rig.oob_barrier();
       if (rig.rank() == 2) {
-        die(rig, board);
+        die(rig, state);
       }
       expect_failure(rig, call, "rank 2 (");
       batch->load({});  // The device still works.
@@ -78,36 +78,36 @@ TEST_P(OnEachTransport, ADeadRankIsNamedOnAllOthers) {
 }
 
 TEST_P(OnEachTransport, APlansTimeoutEndsItsCalls) {
-  on_mortal_ranks(4, GetParam(), "300", [](Rig& rig, Board& /*board*/) {
+  on_ranks_that_may_die(4, GetParam(), "300", [](Rig& rig, SharedState& /*state*/) {
     const Workload workload = rig.workload(STRETTO_EP_LAYOUT_BY_RANK);
     rig.check(*rig.make(workload, {}));  // Loading kernels and connecting take their time.
     const auto batch = rig.make(workload, {});
     batch->plan_args.timeout_seconds = 2;
     const Request dispatch = batch->dispatch();
-    rig.meet();
+    rig.oob_barrier();
     rig.plan(*batch);
-    rig.meet();
+    rig.oob_barrier();
     if (rig.rank() == 0) {
       expect_failure(rig, dispatch, "waiting for rank ");
       EXPECT_EQ(ucc_collective_test(dispatch.get()), UCC_ERR_TIMED_OUT);
     }
-    rig.meet();
+    rig.oob_barrier();
   });
 }
 
 TEST_F(GpuNodes, NameARankThatStalls) {
-  on_mortal_ranks(2, "across", "5", [](Rig& rig, Board& /*board*/) {
+  on_ranks_that_may_die(2, "internode", "5", [](Rig& rig, SharedState& /*state*/) {
     const auto batch = rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_RANK), {});
     rig.check(*batch);
     if (rig.rank() == 0) {
       expect_failure(rig, batch->dispatch(), "timed out waiting for rank 1 (");
     }
-    rig.meet();
+    rig.oob_barrier();
   });
 }
 
 TEST_F(GpuNodes, NameARankThatLeavesInGoodOrder) {
-  on_mortal_ranks(2, "across", "300", [](Rig& rig, Board& /*board*/) {
+  on_ranks_that_may_die(2, "internode", "300", [](Rig& rig, SharedState& /*state*/) {
     const auto batch = rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_RANK), {});
     rig.check(*batch);
     if (rig.rank() == 0) {
@@ -116,14 +116,15 @@ TEST_F(GpuNodes, NameARankThatLeavesInGoodOrder) {
   });
 }
 
-class Service {
+// One rank of a job that goes on dispatching and combining while its peers are masked.
+class MaskedRun {
  public:
-  Service(Rig& rig, Board& board) : rig_(rig), board_(board) {
+  MaskedRun(Rig& rig, SharedState& state) : rig_(rig), state_(state) {
     launch::check(stretto_ep_enable_masking(team()), "enabling masks");
     for (const stretto_ep_layout_t layout : layouts) {
       for (const Path path : rig.paths()) {
         Workload workload = rig.workload(layout, 200);
-        workload.room = any_routing;
+        workload.capacity_factor = any_routing;
         workload.alignment = 2;
         workload.top_k = 4;
         workload.extras = workload.by_rank() ? Extras::none : Extras::all;
@@ -135,10 +136,10 @@ class Service {
   void run() {
     serve();
     capture_graphs();
-    for (const auto leave :
-         {&Service::die_between_calls, &Service::leave_in_good_order, &Service::die_after_the_plans,
-          &Service::be_masked_by_a_peer, &Service::stall_or_die_in_a_call}) {
-      meet();
+    for (const auto leave : {&MaskedRun::die_between_calls, &MaskedRun::leave_in_good_order,
+                             &MaskedRun::die_after_the_plans, &MaskedRun::be_masked_by_a_peer,
+                             &MaskedRun::stall_or_die_in_a_call}) {
+      oob_barrier();
       --present_;
       if (!(this->*leave)()) {
         return;
@@ -150,7 +151,7 @@ class Service {
       expect_masks();
     }
     ucc_coll_args_t barrier{.coll_type = UCC_COLL_TYPE_BARRIER};
-    meet();
+    oob_barrier();
     EXPECT_NE(rig_.member().run(barrier), UCC_OK);
   }
 
@@ -171,17 +172,17 @@ class Service {
     layers_.push_back({std::move(batch), std::move(dispatch), std::move(combine)});
   }
 
-  void await_meetings(Rank rank, unsigned count) const {
-    while (board_.meetings[rank] < count) {
+  void await_barriers(Rank rank, unsigned count) const {
+    while (state_.barriers[rank] < count) {
       ucc_context_progress(rig_.member().context());
       sched_yield();
     }
   }
 
-  void meet() const {
-    const unsigned count = ++board_.meetings[rig_.rank()];
+  void oob_barrier() const {
+    const unsigned count = ++state_.barriers[rig_.rank()];
     for (Rank rank = 0; rank < present_; ++rank) {
-      await_meetings(rank, count);
+      await_barriers(rank, count);
     }
   }
 
@@ -242,7 +243,7 @@ class Service {
   // Each of these returns false on a rank that has left.
   bool die_between_calls() {
     if (leaves()) {
-      die(rig_, board_);
+      die(rig_, state_);
     }
     return true;
   }
@@ -251,7 +252,7 @@ class Service {
 
   bool die_after_the_plans() {
     if (leaves()) {
-      die(rig_, board_);
+      die(rig_, state_);
     }
     Round later = round_;
     later.masked_later = std::uint64_t{1} << present_;
@@ -281,7 +282,7 @@ class Service {
   bool stall_or_die_in_a_call() {
     if (rig_.on_gpu()) {
       if (leaves()) {
-        await_meetings(0, board_.meetings[present_] + 1);
+        await_barriers(0, state_.barriers[present_] + 1);
         expect_to_be_masked();
       }
       return !leaves();
@@ -289,30 +290,30 @@ class Service {
     const Layer& layer = layers_.back();
     post(layer.dispatch);
     if (leaves()) {
-      die(rig_, board_);
+      die(rig_, state_);
     }
     rig_.finish(layer.dispatch);
     return true;
   }
 
   Rig& rig_;
-  Board& board_;
+  SharedState& state_;
   std::vector<Layer> layers_;
   Round round_;
   Rank present_ = ranks;
 };
 
 TEST_P(OnEachTransport, MaskedRanksAreLeftOut) {
-  if (GetParam() == "across") {
+  if (GetParam() == "internode") {
     GTEST_SKIP() << "GPUs mask only within a node";
   }
-  on_mortal_ranks(ranks, GetParam(), "5", [](Rig& rig, Board& board) { Service(rig, board).run(); },
-                  {});
+  on_ranks_that_may_die(ranks, GetParam(), "5",
+                        [](Rig& rig, SharedState& state) { MaskedRun(rig, state).run(); }, {});
 }
 
 TEST_F(GpuNodes, RefuseToMask) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
-    Rig rig(oob, "across");
+    Rig rig(oob, "internode");
     EXPECT_EQ(stretto_ep_mask_rank(rig.member().team(), 1 - rig.rank()), UCC_ERR_INVALID_PARAM);
     ASSERT_EQ(stretto_ep_enable_masking(rig.member().team()), UCC_OK);
     const auto batch = rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_RANK), {});
@@ -320,7 +321,7 @@ TEST_F(GpuNodes, RefuseToMask) {
     ucc_coll_req_h request = nullptr;
     EXPECT_EQ(stretto_ep_plan_init(&batch->plan_args, &handle, &request, rig.member().team()),
               UCC_ERR_NOT_SUPPORTED);
-    rig.meet();
+    rig.oob_barrier();
   });
 }
 

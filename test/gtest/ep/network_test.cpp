@@ -18,7 +18,8 @@ class Cluster {
  public:
   Cluster(const Workload& workload, const char* tuning) : job_(options_for(workload, tuning)) {
     for (Rank rank = 0; rank < job_.size(); ++rank) {
-      batches_.emplace_back(Seat{job_.context(rank), job_.world()[rank], rank}, workload, Memory{});
+      batches_.emplace_back(RankHandles{job_.context(rank), job_.world()[rank], rank}, workload,
+                            Memory{});
     }
   }
 
@@ -84,7 +85,7 @@ Workload spread_over(const std::vector<Rank>& nodes, std::uint64_t seed) {
                     .seed = seed,
                     .routing = Routing::ragged,
                     .layout = static_cast<stretto_ep_layout_t>(seed % 3),
-                    .room = 1,
+                    .capacity_factor = 1,
                     .hidden = 8 + 16 * (seed % 5)};
   for (Rank rank = 0; rank < nodes.size(); ++rank) {
     workload.tokens.push_back((seed + 7 * rank) % 30);
@@ -98,7 +99,7 @@ const std::vector<std::vector<Rank>> placements{
 TEST(TestNetwork, ResultsDoNotDependOnTiming) {
   for (std::uint64_t seed = 1; seed <= 24 * seed_count(); ++seed) {
     Workload workload = spread_over(placements[seed % placements.size()], seed);
-    workload.room = seed % 5 == 0 ? 0.7 : 1;
+    workload.capacity_factor = seed % 5 == 0 ? 0.7 : 1;
     workload.cast = seed % 7 < 3 ? STRETTO_EP_CAST_FP8 : STRETTO_EP_CAST_NONE;
     workload.weighted = !workload.by_rank();
     workload.return_weights = true;
@@ -113,8 +114,8 @@ TEST(TestNetwork, ResultsDoNotDependOnTiming) {
   }
 }
 
-// The handle's counters are held against the reference elsewhere. Here the network confirms them.
-TEST(TestNetwork, ATokenCrossesOnceToEachRankAndNode) {
+// The handle's counters are compared with the reference elsewhere. Here the network confirms them.
+TEST(TestNetwork, ATokenIsSentOnceToEachRankAndNode) {
   const auto remote_bytes = [](Batch& batch) { return batch.query().remote_bytes; };
   const auto network_bytes = [](Batch& batch) { return batch.query().network_bytes; };
   for (std::uint64_t seed = 0; seed < 3; ++seed) {
@@ -126,15 +127,15 @@ TEST(TestNetwork, ATokenCrossesOnceToEachRankAndNode) {
 
     const SentTraffic out = cluster.run([](Batch& batch) { return batch.dispatch(); });
     const std::size_t payload = cluster.batches()[0].dispatch_payload();
-    std::uint64_t node_crossings = 0;
-    for (Rank home = 0; home < workload.ranks(); ++home) {
+    std::uint64_t internode_tokens = 0;
+    for (Rank src_rank = 0; src_rank < workload.ranks(); ++src_rank) {
       for (Rank node = 0; node <= workload.nodes.back(); ++node) {
-        const std::int32_t tokens = cluster.batches()[home].reference().tokens_for_node(node);
-        node_crossings += node == workload.nodes[home] ? 0 : tokens;
+        const std::int32_t tokens = cluster.batches()[src_rank].reference().tokens_for_node(node);
+        internode_tokens += node == workload.nodes[src_rank] ? 0 : tokens;
       }
     }
-    EXPECT_GT(node_crossings, 0U);
-    EXPECT_EQ(out.between_nodes.bytes, node_crossings * payload);
+    EXPECT_GT(internode_tokens, 0U);
+    EXPECT_EQ(out.between_nodes.bytes, internode_tokens * payload);
     EXPECT_EQ(out.between_nodes.bytes, cluster.total(network_bytes));
 
     const SentTraffic back = cluster.run([](Batch& batch) { return batch.combine(); });

@@ -11,7 +11,7 @@ using Change = void (*)(Workload&);
 
 struct Disagreement {
   const char* name;
-  Stages first_noticed_in;
+  CallSet first_noticed_in;
   Change change;
 };
 
@@ -28,7 +28,7 @@ constexpr auto disagreements = std::to_array<Disagreement>({
 void disagree(Rig& rig, const Disagreement& disagreement, Path::Buffers buffers, bool bounded) {
   Workload workload{.tokens = {9, 0, 9},
                     .layout = STRETTO_EP_LAYOUT_BY_EXPERT,
-                    .room = any_routing,
+                    .capacity_factor = any_routing,
                     .max_tokens = bounded ? 9U : 0U,
                     .sm_budget = 4};
   if (rig.rank() == 1) {
@@ -36,12 +36,12 @@ void disagree(Rig& rig, const Disagreement& disagreement, Path::Buffers buffers,
   }
   const auto batch = rig.make(workload, {buffers});
   const std::array calls{batch->dispatch(), batch->combine()};
-  for (const auto& [stage, request] :
+  for (const auto& [step, request] :
        {std::pair(planned, &batch->plan()), std::pair(dispatched, &calls[0]),
         std::pair(combined, &calls[1])}) {
-    if (stage != disagreement.first_noticed_in) {
+    if (step != disagreement.first_noticed_in) {
       rig.complete(*request);
-      rig.meet();
+      rig.oob_barrier();
       continue;
     }
     ucc_status_t status = ucc_collective_post(request->get());
@@ -50,7 +50,7 @@ void disagree(Rig& rig, const Disagreement& disagreement, Path::Buffers buffers,
                                              << disagreement.name << ", bounded " << bounded;
     break;
   }
-  rig.meet();
+  rig.oob_barrier();
 }
 
 // The odd rank has no tokens, and must be noticed all the same. Each case may cost its team.
@@ -151,7 +151,7 @@ void with_a_batch(const Workload& workload, const std::function<void(Rig&, Batch
     // A refusal costs nothing: the handle and the team work as before.
     batch->load({});
     rig.check(*batch);
-    rig.meet();
+    rig.oob_barrier();
   });
 }
 
@@ -166,8 +166,10 @@ void expect_refusals(const Args& good, const Faults& faults, Init init) {
 }
 
 TEST(Arguments, AreRefusedWithTheirNames) {
-  const Workload workload{
-      .tokens = {5, 5}, .layout = STRETTO_EP_LAYOUT_SLABS, .room = 2, .cast = STRETTO_EP_CAST_FP8};
+  const Workload workload{.tokens = {5, 5},
+                          .layout = STRETTO_EP_LAYOUT_SLABS,
+                          .capacity_factor = 2,
+                          .cast = STRETTO_EP_CAST_FP8};
   with_a_batch(workload, [](Rig& rig, Batch& batch) {
     stretto_ep_handle_h handle = nullptr;
     ucc_coll_req_h request = nullptr;
@@ -206,7 +208,7 @@ TEST(Arguments, MayComeFromALaterHeader) {
 
 TEST(Arguments, MayComeFromAnEarlierHeader) {
   with_a_batch({.tokens = {5, 5}}, [](Rig& rig, Batch& batch) {
-    Batch earlier(seat_of(rig.member()), batch.workload(), {});
+    Batch earlier(handles_of(rig.member()), batch.workload(), {});
     earlier.plan_args.struct_size = offsetof(stretto_ep_plan_args_t, timeout_seconds);
     earlier.plan_args.timeout_seconds = -1;
     rig.check(earlier);
@@ -315,9 +317,9 @@ TEST(Calls, ARankThatIsRefusedMayThenDestroyTheTeam) {
     Rig rig(oob, "shm", {}, {{{"LOG_LEVEL", "fatal"}}});
     ucc_team_h team = rig.member().make_team({});
     {
-      const Seat seat{rig.member().context(), team, rig.rank()};
-      Batch planned_batch(seat, {.tokens = {5, 5}}, {});
-      Batch unplanned_batch(seat, {.tokens = {5, 5}}, {});
+      const RankHandles handles{rig.member().context(), team, rig.rank()};
+      Batch planned_batch(handles, {.tokens = {5, 5}}, {});
+      Batch unplanned_batch(handles, {.tokens = {5, 5}}, {});
       rig.complete(planned_batch.plan());
       const Request dispatch = (rig.rank() == 0 ? planned_batch : unplanned_batch).dispatch();
       post(dispatch);
@@ -335,7 +337,7 @@ TEST(Calls, OneThatIsRefusedOnAllRanksKeepsTheTeamEvenIfOneIsLate) {
     Rig rig(oob, "shm", {}, {{{"LOG_LEVEL", "fatal"}, {"CHECK", "y"}}});
     const auto batch = rig.make({.tokens = {5, 5}}, {});
     const Request dispatch = batch->dispatch();
-    rig.meet();
+    rig.oob_barrier();
     usleep(rig.rank() * 600'000);  // Long enough for rank 0 to ask about its stall.
     post(dispatch);
     EXPECT_EQ(rig.wait(dispatch), UCC_ERR_INVALID_PARAM);

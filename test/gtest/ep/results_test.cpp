@@ -66,10 +66,10 @@ void check_combines(Rig& rig, stretto_ep_layout_t layout) {
 
 // From room to spare down to an overflow that leaves one row.
 void check_capacities(Rig& rig, stretto_ep_layout_t layout) {
-  for (const double room : {any_routing, 1.0, 0.95, 0.6, 0.001}) {
+  for (const double capacity_factor : {any_routing, 1.0, 0.95, 0.6, 0.001}) {
     for (const std::uint32_t alignment : {1, 8}) {
       Workload workload = any_payload(rig, layout);
-      workload.room = room;
+      workload.capacity_factor = capacity_factor;
       workload.drops_overflow = true;
       workload.alignment = alignment;
       workload.extras = Extras::all;
@@ -101,7 +101,7 @@ TEST_P(OnEachTransport, AnOverflowOrABadIndexIsAnErrorOnAllRanks) {
                for (const Routing routing : {Routing::ragged, Routing::one_expert}) {
                  Workload workload = rig.workload(layout);
                  workload.routing = routing;
-                 workload.room = 0.6;
+                 workload.capacity_factor = 0.6;
                  rig.check_on_each_path(workload);
                }
                check_bad_indices(rig, layout);
@@ -153,7 +153,7 @@ void check_idle_ranks(Rig& rig, stretto_ep_layout_t layout) {
   for (const Tokens& tokens : {Tokens{0, 0, 0}, Tokens{1, 0, 0}, Tokens{0, 9, 5}}) {
     Workload workload = any_payload(rig, layout);
     workload.tokens = tokens;
-    workload.room = layout == STRETTO_EP_LAYOUT_SLABS ? 1 : exact;
+    workload.capacity_factor = layout == STRETTO_EP_LAYOUT_SLABS ? 1 : exact;
     rig.check_on_each_path(workload);
   }
 }
@@ -207,9 +207,9 @@ void check_a_few(Rig& rig) {
 TEST_P(OnEachTransport, TeamsOfOneToSevenRanksWork) {
   for (const int ranks : {1, 2, 7}) {
     // The networks take no team of one, and two ranks on two nodes have no hierarchy.
-    if (ranks >= (GetParam() == "hier"                            ? 3
-                  : GetParam() == "ucp" || GetParam() == "across" ? 2
-                                                                  : 1)) {
+    if (ranks >= (GetParam() == "hier"                               ? 3
+                  : GetParam() == "ucp" || GetParam() == "internode" ? 2
+                                                                     : 1)) {
       on_ranks(ranks, check_a_few);
     }
   }
@@ -235,7 +235,7 @@ TEST_P(OnEachTransport, OffsetsPassTwoToThe31) {
                         .local_experts = 1,
                         .routing = Routing::one_expert,
                         .layout = layout,
-                        .room = 1,
+                        .capacity_factor = 1,
                         .sm_budget = 16,
                         .hidden = 49'152};
       workload.tokens.assign(rig.size(), workload.by_rank() ? 7400 : 460);
@@ -268,7 +268,8 @@ TEST(Cast, GivesKnownCodes) {
 TEST(Reference, NoticesWrongResultsAndStrayWrites) {
   on_bare_processes(1, [](const ucc_oob_coll_t& oob) {
     Rig rig(oob, "shm");
-    const auto batch = rig.make({.tokens = {5}, .layout = STRETTO_EP_LAYOUT_SLABS, .room = 2}, {});
+    const auto batch =
+        rig.make({.tokens = {5}, .layout = STRETTO_EP_LAYOUT_SLABS, .capacity_factor = 2}, {});
     rig.check(*batch);
     const auto message_after_flipping = [&](const void* array, std::ptrdiff_t offset) {
       std::byte& byte = static_cast<std::byte*>(const_cast<void*>(array))[offset];

@@ -18,7 +18,7 @@ constexpr double patience_seconds = 100;
 std::vector<Rank> place(Rank ranks, std::string_view transport) {
   constexpr std::array<Rank, 6> pattern{0, 1, 0, 2, 1, 0};
   std::vector<Rank> nodes(ranks);
-  for (Rank rank = 0; rank < ranks && (transport == "hier" || transport == "across"); ++rank) {
+  for (Rank rank = 0; rank < ranks && (transport == "hier" || transport == "internode"); ++rank) {
     nodes[rank] = pattern[rank % pattern.size()] + 3 * (rank / 12);
   }
   return nodes;
@@ -26,7 +26,7 @@ std::vector<Rank> place(Rank ranks, std::string_view transport) {
 
 MemberOptions options_for(std::string_view transport, const std::vector<Rank>& nodes,
                           MemberOptions options) {
-  if (transport == "hier" || transport == "across") {
+  if (transport == "hier" || transport == "internode") {
     options.settings.emplace_back("NODE_MAP", fmt::format("{}", fmt::join(nodes, ",")));
   } else {
     options.settings.emplace_back("TLS", transport == "cuda" ? "cuda,shm" : transport);
@@ -71,12 +71,12 @@ Rig::Rig(const ucc_oob_coll_t& oob, std::string_view transport, std::vector<Rank
 }
 
 // The transports are kept going, since a failed call's messages may not all have left yet.
-void Rig::meet() const {
+void Rig::oob_barrier() const {
   const ucc_oob_coll_t& oob = member_.oob();
   char mine = 0;
   std::vector<char> all(size());
   void* request = nullptr;
-  launch::check(oob.allgather(&mine, all.data(), 1, oob.coll_info, &request), "meeting");
+  launch::check(oob.allgather(&mine, all.data(), 1, oob.coll_info, &request), "an OOB barrier");
   while (oob.req_test(request) == UCC_INPROGRESS) {
     ucc_context_progress(member_.context());
     sched_yield();
@@ -110,7 +110,7 @@ Workload Rig::workload(stretto_ep_layout_t layout, std::uint64_t most_tokens) {
   workload.routing = pick(Routing::distinct, Routing::ragged, Routing::ragged);
   workload.skew = pick(0, 0, 2);
   workload.alignment = pick(0, 1, 3, 16);
-  workload.room = layout == STRETTO_EP_LAYOUT_SLABS ? pick(1.0, 1.5) : pick(exact, 1.5);
+  workload.capacity_factor = layout == STRETTO_EP_LAYOUT_SLABS ? pick(1.0, 1.5) : pick(exact, 1.5);
   // Kernels that wait for each other must fit on one GPU together.
   workload.sm_budget = std::min<Rank>(pick(1, 3, 16, 16), std::max(1U, 128 / size()));
   workload.extras = pick(Extras::none, Extras::all, Extras::all, Extras::all);
@@ -143,7 +143,7 @@ std::unique_ptr<Batch> Rig::make(Workload workload, Path path, bool shifted) {
   }
   latest_ = fmt::format("{}; {}{} buffers", workload.describe(), shifted ? "shifted " : "",
                         std::array{"ordinary", "library", "mixed"}[static_cast<int>(path.buffers)]);
-  return std::make_unique<Batch>(seat_of(member_), std::move(workload), memory);
+  return std::make_unique<Batch>(handles_of(member_), std::move(workload), memory);
 }
 
 void Rig::give_up(std::string_view reason) const {
@@ -223,7 +223,7 @@ void OnEachTransport::SetUp() {
     GTEST_SKIP() << "no GPU is usable";
   }
 #ifndef HAVE_UCX
-  if (GetParam() == "ucp" || GetParam() == "hier" || GetParam() == "across") {
+  if (GetParam() == "ucp" || GetParam() == "hier" || GetParam() == "internode") {
     GTEST_SKIP() << "this build has no UCX";
   }
 #endif
@@ -243,7 +243,7 @@ void OnEachTransport::on_ranks(unsigned ranks, const std::function<void(Rig&)>& 
   on_bare_processes(ranks, [&](const ucc_oob_coll_t& oob) {
     Rig rig(oob, GetParam(), {}, options);
     body(rig);
-    rig.meet();
+    rig.oob_barrier();
   });
 }
 
@@ -253,7 +253,7 @@ std::uint64_t asked_for(const char* variable, std::uint64_t otherwise) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Ep, OnEachTransport,
-                         testing::Values("shm", "ucp", "hier", "cuda", "across"),
+                         testing::Values("shm", "ucp", "hier", "cuda", "internode"),
                          [](const auto& info) { return std::string(info.param); });
 
 }  // namespace stretto::test

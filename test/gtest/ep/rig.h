@@ -9,7 +9,7 @@ namespace stretto::test {
 
 using namespace perf::ep;
 
-inline constexpr Stages everything = planned | dispatched | combined;
+inline constexpr CallSet everything = planned | dispatched | combined;
 inline constexpr std::array layouts{STRETTO_EP_LAYOUT_BY_RANK, STRETTO_EP_LAYOUT_BY_EXPERT,
                                     STRETTO_EP_LAYOUT_SLABS};
 
@@ -21,10 +21,10 @@ struct Path {
   bool bounded = false;  // It passes max_tokens, which selects low latency for few tokens.
 };
 
-// One rank of a test.
+// One rank of an expert-parallel test, which makes workloads, runs them and checks the results.
 class Rig : NonMovable {
  public:
-  // "across" is tl/cuda on several nodes. Without `nodes`, the transport picks them.
+  // "internode" is tl/cuda on several nodes. Without `nodes`, the transport picks them.
   Rig(const ucc_oob_coll_t& oob, std::string_view transport, std::vector<Rank> nodes = {},
       const MemberOptions& options = {});
 
@@ -32,9 +32,9 @@ class Rig : NonMovable {
   Rank rank() const { return member_.rank(); }
   Rank size() const { return member_.size(); }
   bool on_gpu() const { return gpu_.has_value(); }
-  bool spans_gpu_nodes() const { return transport_ == "across"; }
+  bool spans_gpu_nodes() const { return transport_ == "internode"; }
   const perf::Gpu& gpu() const { return *gpu_; }
-  void meet() const;
+  void oob_barrier() const;
 
   // All paths on the GPUs of one node. Elsewhere they differ in nothing new, so successive calls go
   // round them.
@@ -80,7 +80,7 @@ class OnEachTransport : public testing::TestWithParam<std::string_view> {
  protected:
   void SetUp() override;
 
-  bool on_gpu() const { return GetParam() == "cuda" || GetParam() == "across"; }
+  bool on_gpu() const { return GetParam() == "cuda" || GetParam() == "internode"; }
   void on_ranks(unsigned ranks, const std::function<void(Rig&)>& body,
                 const MemberOptions& options = {}) const;
 };

@@ -14,19 +14,19 @@ namespace {
 TEST(Benchmark, FaultDelays) {
   std::vector<const Scenario*> scenarios;
   for (const Scenario& scenario : all_scenarios()) {
-    if (const char* obstacle = scenario.obstacle()) {
-      fmt::print("{} is left out: {}\n", scenario.name, obstacle);
+    if (const char* skip_reason = scenario.skip_reason()) {
+      fmt::print("{} is left out: {}\n", scenario.name, skip_reason);
     } else {
       scenarios.push_back(&scenario);
     }
   }
 
-  std::map<std::pair<const Scenario*, Blow>, std::vector<double>> delays;
+  std::map<std::pair<const Scenario*, FaultKind>, std::vector<double>> delays;
   for (const unsigned seed : trial_seeds(20)) {
     for (const Scenario* scenario : scenarios) {
-      for (const Blow blow : scenario->blows) {
-        delays[{scenario, blow}].push_back(run_trial(blow, scenario->set_scene, seed));
-        ASSERT_FALSE(HasFailure()) << scenario->name << ", " << name_of(blow);
+      for (const FaultKind fault : scenario->faults) {
+        delays[{scenario, fault}].push_back(run_trial(fault, scenario->prepare, seed));
+        ASSERT_FALSE(HasFailure()) << scenario->name << ", " << name_of(fault);
       }
     }
   }

@@ -8,6 +8,7 @@ namespace stretto::test {
 
 inline constexpr Rank faulty_size = 5;
 
+// One algorithm, with the options of a job that forces it.
 struct Forced {
   Op op;
   std::string choice = {};
@@ -37,9 +38,9 @@ inline void for_each_algorithm(const std::function<void(const Forced&)>& visit) 
           .piece_bytes = 24};
       visit({op, std::move(choice), options});
     };
-    for (const Lineup& lineup : all_lineups()) {
-      for (const Algorithm* algorithm : lineup.algorithms) {
-        force(algorithm->op, choice_of(*algorithm), {{"TL_TEST_TUNE", lineup.tune}});
+    for (const AlgorithmSet& algorithm_set : all_algorithm_sets()) {
+      for (const Algorithm* algorithm : algorithm_set.algorithms) {
+        force(algorithm->op, choice_of(*algorithm), {{"TL_TEST_TUNE", algorithm_set.tune}});
       }
     }
     for (const auto& [op, name] : {std::pair(Op::allgather, "gab"),

@@ -47,7 +47,7 @@ std::array<ucc_team_h, 2> split(Job& job) {
 }
 
 // A parameter is a value of UCC_NODE_MAP for three ranks.
-class Placed : public testing::TestWithParam<const char*> {
+class OnNodeMap : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override {
 #ifndef HAVE_UCX
@@ -61,13 +61,13 @@ class Placed : public testing::TestWithParam<const char*> {
     return {{{"NODE_MAP", GetParam()}, {"LOG_LEVEL", level}}};
   }
 };
-INSTANTIATE_TEST_SUITE_P(Nodes, Placed, testing::Values("0,0,0", "0,0,1"),
+INSTANTIATE_TEST_SUITE_P(Nodes, OnNodeMap, testing::Values("0,0,0", "0,0,1"),
                          [](const auto& test) { return test.index == 0 ? "one" : "two"; });
 
-TEST_P(Placed, AnyThreadMayAbortAndAllRanksHearWhy) {
+TEST_P(OnNodeMap, AnyThreadMayAbortAndAllRanksHearWhy) {
   on_processes(3, options(), [](const Member& member) {
     ASSERT_EQ(member.run(barrier), UCC_OK);
-    meet(member.oob());
+    oob_barrier(member.oob());
     std::jthread other;
     if (member.rank() == 1) {
       other = std::jthread(
@@ -82,13 +82,13 @@ TEST_P(Placed, AnyThreadMayAbortAndAllRanksHearWhy) {
   });
 }
 
-TEST_P(Placed, ADeathReachesRanksThatNeverTalkToIt) {
+TEST_P(OnNodeMap, ADeathReachesRanksThatNeverTalkToIt) {
   on_processes(3, options(), [](const Member& member) {
     // Pings arrive before the first barrier ends, and their answers before the second does.
     ASSERT_EQ(member.run(barrier), UCC_OK);
     ucc_context_progress(member.context());
     ASSERT_EQ(member.run(barrier), UCC_OK);
-    meet(member.oob());
+    oob_barrier(member.oob());
     if (member.rank() == 2) {
       _exit(0);
     }
@@ -99,7 +99,7 @@ TEST_P(Placed, ADeathReachesRanksThatNeverTalkToIt) {
   });
 }
 
-// A rank may well end on hearing of a failure, as it does under Open MPI.
+// A rank may well end on learning of a failure, as it does under Open MPI.
 TEST(Death, AfterAFailureIsNotTakenForItsCause) {
   Job job({.size = 3, .settings = quiet});
   stretto_team_abort(job.world()[0], "the cause");
@@ -126,7 +126,7 @@ TEST(Death, FailsACallThatOnlySendsWithNoProgress) {
   });
 }
 
-TEST_P(Placed, ARankThatIsDoneMayLeaveInSilenceWithEverythingAlive) {
+TEST_P(OnNodeMap, ARankThatIsDoneMayLeaveInSilenceWithEverythingAlive) {
 #ifdef STRETTO_ADDRESS_SANITIZER
   GTEST_SKIP() << "LeakSanitizer reports what UCX holds for a context that is still open";
 #endif
@@ -165,7 +165,7 @@ TEST(Silence, ARankThatComputesIsNotLostAndOneThatIsStoppedIs) {
     const pid_t second = pid_of_rank(member.oob(), 1);
     usleep(member.rank() == 1 ? 2'200'000 : 0);
     ASSERT_EQ(member.run(barrier), UCC_OK);
-    meet(member.oob());
+    oob_barrier(member.oob());
     if (member.rank() == 1) {
       raise(SIGSTOP);
       return;
@@ -182,7 +182,7 @@ TEST(Silence, AJobThatIsStoppedAsAWholeLosesNoRank) {
 #endif
   on_processes(2, {{{"NODE_MAP", "0,1"}, {"PEER_TIMEOUT", "1500ms"}}}, [](const Member& member) {
     ASSERT_EQ(member.run(barrier), UCC_OK);
-    meet(member.oob());
+    oob_barrier(member.oob());
     signal_after(2, SIGCONT);
     raise(SIGSTOP);
     usleep(300'000);
@@ -229,7 +229,7 @@ TEST(Stall, IsNotLoggedWhileTheCallerComputes) {
   on_processes(2, {{{"NODE_MAP", "0,1"}, {"STALL_WARNING", "200ms"}}}, [](const Member& member) {
     ucc_coll_req_h request = member.rank() == 0 ? start(barrier, member.team()) : nullptr;
     EXPECT_EQ(log_of([] { usleep(700'000); }), "");
-    meet(member.oob());
+    oob_barrier(member.oob());
     request = member.rank() == 0 ? request : start(barrier, member.team());
     EXPECT_EQ(member.wait(request), UCC_OK);
     ucc_collective_finalize(request);

@@ -114,7 +114,7 @@ TEST(Footprint, TeamsWithAnOobLeaveNothingBehind) {
   });
 }
 
-TEST(Footprint, SharedMemoryIsALaneEachWay) {
+TEST(Footprint, SharedMemoryIsARingEachWay) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
     const Member member(oob, {{{"TLS", "shm"}}});
     std::size_t mapped = 0;

@@ -90,10 +90,10 @@ class Cases : NonMovable {
 TEST(LoneRefusal, FailsTheRanksThatWaitInTheCall) {
   on_processes(3, quiet, [](const Member& member) {
     Cases cases(member);
-    std::vector<std::function<void()>> plays;
+    std::vector<std::function<void()>> runs;
     const auto add = [&](ucc_team_h team, ucc_coll_args_t args, const std::string& cause,
                          const std::function<void(ucc_team_h)>& refusal = nullptr) {
-      plays.emplace_back([=, &cases, &member] {
+      runs.emplace_back([=, &cases, &member] {
         if (member.rank() != 1) {
           cases.expect_failure(start(args, team), UCC_ERR_INVALID_PARAM,
                                "rank 1 .* refused a call that rank . .* waits in: .*" + cause);
@@ -128,11 +128,11 @@ TEST(LoneRefusal, FailsTheRanksThatWaitInTheCall) {
     add(spreading, barrier, "NULL",
         [&](ucc_team_h team) { member.run(without_buffer(bcast), team); });
     ucc_team_h pair = cases.new_team();
-    meet(member.oob());
+    oob_barrier(member.oob());
 
     EXPECT_TRUE(member.rank() == 1 || member.run(bcast, spreading) == UCC_OK);
-    for (const auto& play : plays) {
-      play();
+    for (const auto& run : runs) {
+      run();
     }
     if (const ucc_coll_args_t message = between(1, 2, cases.value()); member.rank() == 1) {
       refuse(without_buffer(message), pair);
@@ -140,7 +140,7 @@ TEST(LoneRefusal, FailsTheRanksThatWaitInTheCall) {
       cases.expect_failure(start(message, pair), UCC_ERR_INVALID_PARAM, "rank 1 .* refused");
     }
     cases.await_failures();
-    meet(member.oob());
+    oob_barrier(member.oob());
   });
 }
 
@@ -200,7 +200,7 @@ TEST(LoneRefusal, DiffersFromOneThatAllShareOrThatIsRetried) {
       ucc_collective_finalize(request);
     }
     EXPECT_THAT(sums, Each(3));
-    meet(member.oob());
+    oob_barrier(member.oob());
   });
 }
 
@@ -214,7 +214,7 @@ TEST(AfterACapture, HostCallsThatDifferOrAreNeverMadeStillFail) {
       capture_on_first_rank(team);
       ASSERT_EQ(member.run(barrier, team), UCC_OK);
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
 
     ucc_coll_args_t from_the_other = call_of(UCC_COLL_TYPE_BCAST, cases.value());
     from_the_other.root = 1 - member.rank();
@@ -260,7 +260,7 @@ TEST(EmptyCalls, TheCallAfterAWrongOneIsNotTakenForIt) {
         for (unsigned call = 0; call < rightly_empty + member.rank(); ++call) {
           EXPECT_EQ(run(sum_in_place({})), UCC_OK);
         }
-        meet(member.oob());
+        oob_barrier(member.oob());
         EXPECT_EQ(run(cases.sum()), UCC_ERR_INVALID_PARAM);
         EXPECT_THAT(failure_of(team), HasSubstr("differ"));
       }

@@ -35,19 +35,19 @@ struct Disagreement {
       : team(job.make_team(all_ranks(job.size()))),
         story(fmt::format("{} on rank {}", odd.describe(), odd_rank)) {
     for (Rank rank = 0; rank < job.size(); ++rank) {
-      trials.emplace_back(rank == odd_rank ? odd : usual, rank).init(team[rank]);
+      checked_calls.emplace_back(rank == odd_rank ? odd : usual, rank).init(team[rank]);
     }
   }
 
   void post() {
-    for (Trial& trial : trials) {
-      launch::check(trial.post(), "posting");
+    for (CheckedCall& checked_call : checked_calls) {
+      launch::check(checked_call.post(), "posting");
     }
   }
 
   TeamHandles team;
   std::string story;
-  std::deque<Trial> trials;
+  std::deque<CheckedCall> checked_calls;
 };
 
 // Ranks that only wait for each other find out after a stall, so all cases run side by side.
@@ -67,15 +67,16 @@ TEST(Mismatch, NoRankAcceptsDataAndTheTeamFailsByItsNextBarrier) {
   std::deque<Outcomes> outcomes;
   for (auto& [job, disagreement] : cases) {
     disagreement.post();
-    outcomes.emplace_back(pointers_to(disagreement.trials));
+    outcomes.emplace_back(pointers_to(disagreement.checked_calls));
   }
   for (std::size_t index = 0; index < cases.size(); ++index) {
     auto& [job, disagreement] = cases[index];
     SCOPED_TRACE(disagreement.story);
     job.progress_until([&] { return outcomes[index].all_ended(); },
                        /*patience_seconds=*/20);
-    for (const Trial* trial : outcomes[index].failed()) {
-      EXPECT_EQ(trial->status(), UCC_ERR_INVALID_PARAM) << stretto_request_error(trial->request());
+    for (const CheckedCall* checked_call : outcomes[index].failed()) {
+      EXPECT_EQ(checked_call->status(), UCC_ERR_INVALID_PARAM)
+          << stretto_request_error(checked_call->request());
     }
     EXPECT_THAT(fail_a_barrier(job, disagreement.team), Each(HasSubstr("differ")));
     outcomes[index].expect_no_late_write();
@@ -90,12 +91,12 @@ TEST(Check, SaysWhoPassedWhatBeforeAnyBufferIsTouched) {
       Disagreement disagreement(job, usual, odd, 3);
       SCOPED_TRACE(disagreement.story);
       disagreement.post();
-      for (const Trial& trial : disagreement.trials) {
-        job.progress_until([&] { return trial.status() != UCC_INPROGRESS; });
-        EXPECT_THAT(stretto_request_error(trial.request()),
+      for (const CheckedCall& checked_call : disagreement.checked_calls) {
+        job.progress_until([&] { return checked_call.status() != UCC_INPROGRESS; });
+        EXPECT_THAT(stretto_request_error(checked_call.request()),
                     AllOf(HasSubstr(fmt::format("rank 0 and 3 more passed {}", name_of(op))),
                           HasSubstr(fmt::format("; rank 3 passed {}", name_of(odd.op)))));
-        trial.verify_buffers();
+        checked_call.verify_buffers();
       }
     }
   }
@@ -109,9 +110,9 @@ TEST(Check, ComparesTheCountsOfEachPair) {
     odd.seed += 2;
     Disagreement disagreement(job, usual, odd, usual.root);
     disagreement.post();
-    for (const Trial& trial : disagreement.trials) {
-      job.progress_until([&] { return trial.status() != UCC_INPROGRESS; });
-      EXPECT_THAT(stretto_request_error(trial.request()),
+    for (const CheckedCall& checked_call : disagreement.checked_calls) {
+      job.progress_until([&] { return checked_call.status() != UCC_INPROGRESS; });
+      EXPECT_THAT(stretto_request_error(checked_call.request()),
                   testing::ContainsRegex("rank . passed [0-9]+ bytes for rank ., which expects"));
     }
   }
@@ -122,7 +123,7 @@ TEST(Check, PassesCallsThatAgreeWithManyInFlight) {
     Job job({.size = faulty_size,
              .settings = {{"CHECK", "y"}, {"TLS", transports}},
              .node_map = {"0", "1", "0", "1", "0"}});
-    std::deque<Trials> requests;
+    std::deque<CheckedCalls> requests;
     for (std::uint64_t seed = 0; seed < 4 * all_collectives.size(); ++seed) {
       requests
           .emplace_back(
@@ -130,9 +131,9 @@ TEST(Check, PassesCallsThatAgreeWithManyInFlight) {
               job.world())
           .post(job);
     }
-    for (Trials& trials : requests) {
-      job.progress_until([&] { return trials.have_ended(); });
-      trials.verify();
+    for (CheckedCalls& checked_calls : requests) {
+      job.progress_until([&] { return checked_calls.have_ended(); });
+      checked_calls.verify();
     }
     job.require_quiet();
   }
@@ -145,7 +146,7 @@ TEST(Mismatch, RanksThatChooseDifferentTransportsAreTold) {
   GTEST_SKIP() << "this build has no second transport";
 #endif
   on_processes(3, options, [](const Member& member) {
-    meet(member.oob());
+    oob_barrier(member.oob());
     std::vector<int> values(member.rank() == 1 ? 1000 : 10);
     EXPECT_EQ(member.run(sum_in_place(values)), UCC_ERR_INVALID_PARAM);
     EXPECT_THAT(failure_of(member.team()),
@@ -158,7 +159,7 @@ TEST(Mismatch, RanksThatChooseDifferentTransportsAreTold) {
 // The others have forgotten the call by the time that the odd rank asks.
 TEST(Mismatch, IsFoundAfterTheOthersHaveRunAhead) {
   on_processes(3, {{{"TLS", "shm"}, {"LOG_LEVEL", "fatal"}}}, [](const Member& member) {
-    meet(member.oob());
+    oob_barrier(member.oob());
     std::array<int, 1> value{};
     ucc_coll_args_t bcast = call_of(UCC_COLL_TYPE_BCAST, value);
     bcast.root = member.rank() == 2 ? 1 : 0;

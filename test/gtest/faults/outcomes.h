@@ -12,21 +12,21 @@
 
 namespace stretto::test {
 
-// Watches requests that may fail. One that succeeds must be right, and after one has failed nothing
-// may write to its buffers.
+// A checker of requests that may fail. One that succeeds must be right, and after one has failed
+// nothing may write to its buffers.
 class Outcomes {
  public:
-  explicit Outcomes(std::vector<Trial*> trials) : open_(std::move(trials)) {}
+  explicit Outcomes(std::vector<CheckedCall*> checked_calls) : open_(std::move(checked_calls)) {}
 
   bool all_ended() {
-    std::erase_if(open_, [&](Trial* trial) {
-      if (trial->status() == UCC_OK) {
-        trial->verify();
-      } else if (trial->status() != UCC_INPROGRESS) {
-        trial->accept_result();
-        failed_.push_back(trial);
+    std::erase_if(open_, [&](CheckedCall* checked_call) {
+      if (checked_call->status() == UCC_OK) {
+        checked_call->verify();
+      } else if (checked_call->status() != UCC_INPROGRESS) {
+        checked_call->accept_result();
+        failed_.push_back(checked_call);
       }
-      return trial->status() != UCC_INPROGRESS;
+      return checked_call->status() != UCC_INPROGRESS;
     });
     return open_.empty();
   }
@@ -39,22 +39,22 @@ class Outcomes {
   }
 
   void expect_no_late_write() const {
-    for (const Trial* trial : failed_) {
-      trial->verify_buffers();
+    for (const CheckedCall* checked_call : failed_) {
+      checked_call->verify_buffers();
     }
   }
 
-  const std::vector<Trial*>& failed() const { return failed_; }
+  const std::vector<CheckedCall*>& failed() const { return failed_; }
 
  private:
-  std::vector<Trial*> open_;
-  std::vector<Trial*> failed_;
+  std::vector<CheckedCall*> open_;
+  std::vector<CheckedCall*> failed_;
 };
 
-std::vector<Trial*> pointers_to(auto& trials) {
-  std::vector<Trial*> pointers;
-  for (Trial& trial : trials) {
-    pointers.push_back(&trial);
+std::vector<CheckedCall*> pointers_to(auto& checked_calls) {
+  std::vector<CheckedCall*> pointers;
+  for (CheckedCall& checked_call : checked_calls) {
+    pointers.push_back(&checked_call);
   }
   return pointers;
 }

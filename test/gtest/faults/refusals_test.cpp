@@ -93,7 +93,7 @@ TEST(Exhaustion, OfMemoryInACallFailsItOnAllRanks) {
                [](const Member& member) {
                  std::vector<int> values(8 * mib);
                  ASSERT_EQ(member.run(barrier), UCC_OK);
-                 meet(member.oob());
+                 oob_barrier(member.oob());
                  rlimit limit{};
                  getrlimit(RLIMIT_AS, &limit);
                  const rlimit none{member.rank() == 1 ? 0 : limit.rlim_cur, limit.rlim_max};
@@ -120,7 +120,7 @@ TEST(Privacy, SharedMemoryAdmitsOnlyItsOwner) {
   });
 }
 
-TEST(Privacy, ASocketDropsTheNotesOfAnotherUser) {
+TEST(Privacy, ASocketDropsTheMessagesOfAnotherUser) {
   if (getuid() != 0) {
     GTEST_SKIP() << "only root can act as another user";
   }

@@ -14,35 +14,35 @@ namespace stretto::test {
 namespace {
 
 // Plans, dispatches and combines, with new routing in each round.
-Ending run_experts(const launch::Member& member, std::uint64_t seed, double timeout) {
+FailedCall run_experts(const launch::Member& member, std::uint64_t seed, double timeout) {
   using namespace perf::ep;
   const Workload workload{.tokens = {40, 0, 7, 90},
                           .seed = seed,
-                          .room = any_routing,
+                          .capacity_factor = any_routing,
                           .hidden = seed % 2 == 0 ? 64U : 2048U};
-  const auto batch = std::make_shared<Batch>(seat_of(member), workload, Memory{});
+  const auto batch = std::make_shared<Batch>(handles_of(member), workload, Memory{});
   batch->plan_args.timeout_seconds = timeout;
-  Ending ending{.expect_no_late_write = [batch] { batch->verify(input); }};
-  const auto succeeds = [&](const Request& request, Stages done) {
+  FailedCall failed_call{.expect_no_late_write = [batch] { batch->verify(input); }};
+  const auto succeeds = [&](const Request& request, CallSet done) {
     post(request);
-    ending.posted_at = now();
+    failed_call.posted_at = now();
     if (member.wait(request.get()) != UCC_OK) {
-      ending.message = stretto_request_error(request.get());
+      failed_call.message = stretto_request_error(request.get());
       return false;
     }
     batch->verify(done);
     return true;
   };
-  for (std::uint64_t round = 1; ending.message.empty(); ++round) {
+  for (std::uint64_t round = 1; failed_call.message.empty(); ++round) {
     if (succeeds(batch->plan(), planned) && succeeds(batch->dispatch(), planned | dispatched)) {
       succeeds(batch->combine(), planned | dispatched | combined);
     }
     batch->load({.routing = round, .payload = round});
   }
-  return ending;
+  return failed_call;
 }
 
-const char* no_obstacle() { return nullptr; }
+const char* never_skipped() { return nullptr; }
 
 const char* lack_of_ucx() {
 #ifdef HAVE_UCX
@@ -58,25 +58,28 @@ const char* lack_of_namespaces() {
                                                  : lack_of_ucx();
 }
 
-Scenario on_one_machine(const char* name, const Scene& scene, const char* (*obstacle)()) {
-  return {
-      name, {Blow::kill, Blow::stop}, [scene](const Strike& strike) { strike(scene); }, obstacle};
+Scenario on_one_machine(const char* name, const TrialSetup& setup, const char* (*skip_reason)()) {
+  return {name,
+          {FaultKind::kill, FaultKind::stop},
+          [setup](const RunTrial& run_trial_on) { run_trial_on(setup); },
+          skip_reason};
 }
 
-Scenario in_two_namespaces(const char* name, const Scene& calls) {
-  const auto set_scene = [calls](const Strike& strike) {
+Scenario in_two_namespaces(const char* name, const TrialSetup& calls) {
+  const auto prepare = [calls](const RunTrial& run_trial_on) {
     const LinkedNamespaces namespaces;
     setenv("UCX_NET_DEVICES", LinkedNamespaces::device, 1);
-    Scene scene = calls;
-    scene.enter = [&](Rank rank) { namespaces.enter(rank / 2); };
-    scene.cut_link = [] {
+    TrialSetup setup = calls;
+    setup.enter = [&](Rank rank) { namespaces.enter(rank / 2); };
+    setup.cut_link = [] {
       const std::string command =
           fmt::format("PATH=$PATH:/usr/sbin ip link set {} down", LinkedNamespaces::device);
       EXPECT_EQ(std::system(command.c_str()), 0);
     };
-    strike(scene);
+    run_trial_on(setup);
   };
-  return {name, {Blow::kill, Blow::stop, Blow::cut_link}, set_scene, lack_of_namespaces};
+  return {
+      name, {FaultKind::kill, FaultKind::stop, FaultKind::cut_link}, prepare, lack_of_namespaces};
 }
 
 }  // namespace
@@ -84,8 +87,8 @@ Scenario in_two_namespaces(const char* name, const Scene& calls) {
 const std::vector<Scenario>& all_scenarios() {
   const std::vector<Op> every_op(all_collectives.begin(), all_collectives.end());
   static const std::vector<Scenario> scenarios{
-      on_one_machine("one_node", {{}, "shm/", every_op}, no_obstacle),
-      on_one_machine("one_node_experts", {.other_calls = run_experts}, no_obstacle),
+      on_one_machine("one_node", {{}, "shm/", every_op}, never_skipped),
+      on_one_machine("one_node_experts", {.other_calls = run_experts}, never_skipped),
       on_one_machine("four_nodes", {{{{"NODE_MAP", "0,1,2,3"}}}, "ucp/", every_op}, lack_of_ucx),
       in_two_namespaces("two_nodes", {.ops = every_op}),
       in_two_namespaces("two_nodes_experts", {.other_calls = run_experts}),

@@ -8,7 +8,7 @@ namespace {
 using testing::Each;
 using testing::HasSubstr;
 
-enum class Fate : std::uint8_t { dies, aborts };
+enum class VictimFault : std::uint8_t { dies, aborts };
 
 template <class T>
 std::vector<T> without(std::vector<T> items, Rank place) {
@@ -16,16 +16,16 @@ std::vector<T> without(std::vector<T> items, Rank place) {
   return items;
 }
 
-// One rank of a new team, and what befalls it at one of its sends or receives.
+// The rank of a new team that aborts or dies at one of its sends or receives.
 class Victim : NonMovable {
  public:
-  Victim(Job& job, Rank rank, Fate fate) : job_(job), rank_(rank), fate_(fate) {}
+  Victim(Job& job, Rank rank, VictimFault fault) : job_(job), rank_(rank), fault_(fault) {}
 
-  void strike_at(std::uint64_t step, const TeamHandles& team) {
+  void fail_at(std::uint64_t step, const TeamHandles& team) {
     team_ = &team;
     job_.network().port(rank_).at_step(step, [this] {
-      is_struck_ = true;
-      if (fate_ == Fate::dies) {
+      has_failed_ = true;
+      if (fault_ == VictimFault::dies) {
         job_.network().kill(rank_);
       }
       if ((*team_)[rank_] != nullptr) {
@@ -34,52 +34,52 @@ class Victim : NonMovable {
     });
   }
 
-  bool is_struck() const { return is_struck_; }
+  bool has_failed() const { return has_failed_; }
 
   std::string name() const { return fmt::format("rank {} (", rank_); }
 
   // Later calls fail and name it, and the others can go on without it.
-  void expect_aftermath() const {
+  void expect_recovery() const {
     const TeamHandles survivors = without(*team_, rank_);
     EXPECT_THAT(fail_a_barrier(job_, survivors), Each(HasSubstr(name())));
     for (ucc_team_h survivor : survivors) {
       job_.progress_until(
-          [&] { return lost_ranks(survivor).size() == (fate_ == Fate::dies ? 1 : 0); });
+          [&] { return lost_ranks(survivor).size() == (fault_ == VictimFault::dies ? 1 : 0); });
       EXPECT_THAT(lost_ranks(survivor), Each(rank_));
     }
     expect_others_go_on();
   }
 
   void expect_others_go_on() const {
-    Trials trials({.size = job_.size() - 1, .count = 5},
-                  job_.make_team(without(all_ranks(job_.size()), rank_)));
-    trials.post(job_);
-    job_.progress_until([&] { return trials.have_ended(); });
-    trials.verify();
+    CheckedCalls checked_calls({.size = job_.size() - 1, .count = 5},
+                               job_.make_team(without(all_ranks(job_.size()), rank_)));
+    checked_calls.post(job_);
+    job_.progress_until([&] { return checked_calls.have_ended(); });
+    checked_calls.verify();
     EXPECT_EQ(job_.network().violation().value_or(""), "");
   }
 
  private:
   Job& job_;
   Rank rank_;
-  Fate fate_;
+  VictimFault fault_;
   const TeamHandles* team_ = nullptr;
-  bool is_struck_ = false;
+  bool has_failed_ = false;
 };
 
 // Each rank's steps end with the first that the victim never reaches.
-void for_each_step(JobOptions options, std::initializer_list<Fate> fates,
+void for_each_step(JobOptions options, std::initializer_list<VictimFault> fates,
                    const std::function<void(Job&, Victim&, Rank, std::uint64_t)>& attempt) {
-  for (const Fate fate : fates) {
+  for (const VictimFault fault : fates) {
     for (Rank rank = 0; rank < options.size; ++rank) {
       for (std::uint64_t step = 0; !testing::Test::HasFailure(); ++step) {
         SCOPED_TRACE(fmt::format("rank {} {} at step {}", rank,
-                                 fate == Fate::dies ? "dies" : "aborts", step));
+                                 fault == VictimFault::dies ? "dies" : "aborts", step));
         options.seed = mix(options.seed, step);
         Job job(options);
-        Victim victim(job, rank, fate);
+        Victim victim(job, rank, fault);
         attempt(job, victim, rank, step);
-        if (!victim.is_struck()) {
+        if (!victim.has_failed()) {
           EXPECT_GT(step, 0U);
           break;
         }
@@ -90,24 +90,25 @@ void for_each_step(JobOptions options, std::initializer_list<Fate> fates,
 
 TEST(EachStep, OfEachCollective) {
   for_each_algorithm([](const Forced& forced) {
-    for_each_step(forced.options, {Fate::dies, Fate::aborts},
-                  [&](Job& job, Victim& victim, Rank rank, std::uint64_t step) {
-                    Trials trials(forced.small_case(), job.world(), forced.choice);
-                    victim.strike_at(step, job.world());
-                    trials.post(job);
-                    Outcomes outcomes(pointers_to(trials));
-                    job.progress_until([&] { return outcomes.all_ended(); });
-                    if (victim.is_struck()) {
-                      for (const Trial* trial : without(pointers_to(trials), rank)) {
-                        if (trial->status() != UCC_OK) {
-                          EXPECT_THAT(stretto_request_error(trial->request()),
-                                      HasSubstr(victim.name()));
-                        }
-                      }
-                      victim.expect_aftermath();
-                      outcomes.expect_no_late_write();
-                    }
-                  });
+    for_each_step(
+        forced.options, {VictimFault::dies, VictimFault::aborts},
+        [&](Job& job, Victim& victim, Rank rank, std::uint64_t step) {
+          CheckedCalls checked_calls(forced.small_case(), job.world(), forced.choice);
+          victim.fail_at(step, job.world());
+          checked_calls.post(job);
+          Outcomes outcomes(pointers_to(checked_calls));
+          job.progress_until([&] { return outcomes.all_ended(); });
+          if (victim.has_failed()) {
+            for (const CheckedCall* checked_call : without(pointers_to(checked_calls), rank)) {
+              if (checked_call->status() != UCC_OK) {
+                EXPECT_THAT(stretto_request_error(checked_call->request()),
+                            HasSubstr(victim.name()));
+              }
+            }
+            victim.expect_recovery();
+            outcomes.expect_no_late_write();
+          }
+        });
   });
 }
 
@@ -116,7 +117,7 @@ TEST(EachStep, OfPlanDispatchAndCombine) {
   for (const std::vector<Rank>& nodes : {std::vector<Rank>{0, 0, 0}, {0, 1, 0, 1}}) {
     const Workload workload{.tokens = std::vector<std::uint64_t>(nodes.size(), 5),
                             .nodes = nodes,
-                            .room = 1,
+                            .capacity_factor = 1,
                             .hidden = 8};
     JobOptions options{.size = workload.ranks(),
                        .settings = {{"TLS", "test,hier"}, {"LOG_LEVEL", "fatal"}},
@@ -124,16 +125,16 @@ TEST(EachStep, OfPlanDispatchAndCombine) {
     for (const Rank node : nodes) {
       options.node_map.push_back(std::to_string(node));
     }
-    for_each_step(options, {Fate::dies, Fate::aborts},
+    for_each_step(options, {VictimFault::dies, VictimFault::aborts},
                   [&](Job& job, Victim& victim, Rank, std::uint64_t step) {
                     std::deque<Batch> batches;
                     std::deque<Request> exchanges;
                     for (Rank rank = 0; rank < job.size(); ++rank) {
-                      batches.emplace_back(Seat{job.context(rank), job.world()[rank], rank},
+                      batches.emplace_back(RankHandles{job.context(rank), job.world()[rank], rank},
                                            workload, Memory{});
                     }
                     // Returns whether every rank succeeded. Any rank that did must be right.
-                    const auto run = [&](Stages done, auto request_of) {
+                    const auto run = [&](CallSet done, auto request_of) {
                       std::vector<ucc_coll_req_h> requests;
                       for (Batch& batch : batches) {
                         const Request& request = request_of(batch);
@@ -152,7 +153,7 @@ TEST(EachStep, OfPlanDispatchAndCombine) {
                       }
                       return all_succeeded;
                     };
-                    victim.strike_at(step, job.world());
+                    victim.fail_at(step, job.world());
                     const bool succeeded =
                         run(planned, [](Batch& batch) -> auto& { return batch.plan(); }) &&
                         run(planned | dispatched,
@@ -162,8 +163,8 @@ TEST(EachStep, OfPlanDispatchAndCombine) {
                         run(planned | dispatched | combined, [&](Batch& batch) -> auto& {
                           return exchanges.emplace_back(batch.combine());
                         });
-                    if (victim.is_struck()) {
-                      victim.expect_aftermath();
+                    if (victim.has_failed()) {
+                      victim.expect_recovery();
                     } else {
                       EXPECT_TRUE(succeeded);
                     }
@@ -179,9 +180,10 @@ TEST(EachStep, OfTeamCreation) {
                            .rank_maps = true};
   for (const bool splits : {false, true}) {
     for_each_step(
-        options, {Fate::dies}, [&](Job& job, Victim& victim, Rank doomed, std::uint64_t step) {
+        options, {VictimFault::dies},
+        [&](Job& job, Victim& victim, Rank doomed, std::uint64_t step) {
           const TeamHandles none(job.size());
-          victim.strike_at(step, none);
+          victim.fail_at(step, none);
           TeamHandles team(job.size());
           for (Rank rank = 0; rank < job.size(); ++rank) {
             ucc_context_h context = job.context(rank);
@@ -198,7 +200,7 @@ TEST(EachStep, OfTeamCreation) {
             }
           }
           job.progress_until_standstill();
-          if (victim.is_struck()) {
+          if (victim.has_failed()) {
             EXPECT_THAT(fail_a_barrier(job, formed), Each(HasSubstr(victim.name())));
             victim.expect_others_go_on();
           } else {
@@ -221,11 +223,11 @@ TEST(EachMessage, MayFailAtEitherEnd) {
     ASSERT_GT(messages, 0);
     for (std::uint64_t message = 0; message < messages; ++message) {
       for (const End end : {End::sender, End::receiver}) {
-        Trials trials(forced.small_case(), job.make_team(all_ranks(job.size())));
-        job.network().change_weather();
+        CheckedCalls checked_calls(forced.small_case(), job.make_team(all_ranks(job.size())));
+        job.network().randomize_timing();
         job.network().fail_message(message, end);
-        trials.post(job);
-        Outcomes outcomes(pointers_to(trials));
+        checked_calls.post(job);
+        Outcomes outcomes(pointers_to(checked_calls));
         outcomes.settle(job);
         ASSERT_FALSE(outcomes.failed().empty()) << "message " << message;
       }
@@ -240,24 +242,24 @@ bool time_out_on_a_late_rank(const Forced& forced, double timeout) {
   Case test = forced.small_case();
   test.timeout_seconds = timeout;
   const Rank late = flows_to_root(test.op) ? 0 : test.root;
-  Trials trials(test, job.world(), forced.choice);
-  for (Trial* trial : without(pointers_to(trials), late)) {
-    EXPECT_EQ(trial->post(), UCC_OK);
+  CheckedCalls checked_calls(test, job.world(), forced.choice);
+  for (CheckedCall* checked_call : without(pointers_to(checked_calls), late)) {
+    EXPECT_EQ(checked_call->post(), UCC_OK);
   }
-  Outcomes outcomes(without(pointers_to(trials), late));
+  Outcomes outcomes(without(pointers_to(checked_calls), late));
   job.progress_until([&] { return outcomes.all_ended(); }, /*patience_seconds=*/10);
   EXPECT_FALSE(outcomes.failed().empty());
   bool is_named = false;
-  for (const Trial* trial : outcomes.failed()) {
-    const std::string message = stretto_request_error(trial->request());
-    EXPECT_EQ(trial->status(), UCC_ERR_TIMED_OUT);
+  for (const CheckedCall* checked_call : outcomes.failed()) {
+    const std::string message = stretto_request_error(checked_call->request());
+    EXPECT_EQ(checked_call->status(), UCC_ERR_TIMED_OUT);
     EXPECT_THAT(message, HasSubstr(fmt::format("timed out after {} s", timeout)));
     is_named |= message.find(fmt::format("rank {} (", late)) != std::string::npos;
   }
   job.progress_until([&] { return stretto_team_status(job.world()[late], nullptr) != UCC_OK; });
   job.progress_until_standstill();
-  EXPECT_EQ(trials[late].post(), UCC_OK);
-  EXPECT_EQ(trials[late].status(), UCC_ERR_TIMED_OUT);
+  EXPECT_EQ(checked_calls[late].post(), UCC_OK);
+  EXPECT_EQ(checked_calls[late].status(), UCC_ERR_TIMED_OUT);
   job.progress_until_standstill();
   outcomes.expect_no_late_write();
   return is_named;

@@ -8,18 +8,18 @@ namespace {
 
 struct Series {
   const Scenario* scenario;
-  Blow blow;
+  FaultKind fault;
 };
 
 void PrintTo(const Series& series, std::ostream* out) {
-  *out << series.scenario->name << '_' << name_of(series.blow);
+  *out << series.scenario->name << '_' << name_of(series.fault);
 }
 
 std::vector<Series> all_series() {
   std::vector<Series> all;
   for (const Scenario& scenario : all_scenarios()) {
-    for (const Blow blow : scenario.blows) {
-      all.push_back({&scenario, blow});
+    for (const FaultKind fault : scenario.faults) {
+      all.push_back({&scenario, fault});
     }
   }
   return all;
@@ -30,10 +30,10 @@ INSTANTIATE_TEST_SUITE_P(Trials, Survivors, testing::ValuesIn(all_series()),
                          testing::PrintToStringParamName());
 
 TEST_P(Survivors, FailInTimeAndGoOn) {
-  if (const char* obstacle = GetParam().scenario->obstacle()) {
-    GTEST_SKIP() << obstacle;
+  if (const char* skip_reason = GetParam().scenario->skip_reason()) {
+    GTEST_SKIP() << skip_reason;
   }
-  run_trials(GetParam().blow, GetParam().scenario->set_scene);
+  run_trials(GetParam().fault, GetParam().scenario->prepare);
 }
 
 }  // namespace

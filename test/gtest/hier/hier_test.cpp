@@ -84,14 +84,14 @@ TEST(Hier, LeavesToTheFlatTransportWhatItCannotHelp) {
 TEST(Hier, ManyCallsMayBeInFlight) {
   for (std::uint64_t seed = 0; seed < 4 * seed_count(); ++seed) {
     Job job(options_for("abbcacb", seed, tight_limits(seed)));
-    std::list<Trials> calls;
+    std::list<CheckedCalls> calls;
     for (const Op op : served) {
       for (const Op flat_or_not : {op, Op::scatter}) {
         calls.emplace_back(random_case(flat_or_not, job.size(), seed, 20), job.world()).post(job);
       }
     }
-    job.progress_until([&] { return std::ranges::all_of(calls, &Trials::have_ended); });
-    std::ranges::for_each(calls, &Trials::verify);
+    job.progress_until([&] { return std::ranges::all_of(calls, &CheckedCalls::have_ended); });
+    std::ranges::for_each(calls, &CheckedCalls::verify);
     job.require_quiet();
   }
 }
@@ -149,7 +149,7 @@ TEST(Hier, ALateRankCausesNoFalseSuccessAndNoLaterWrite) {
     for (Rank late = 0; late < 4; ++late) {
       Job job(options_for("abab", late,
                           {{"LOG_LEVEL", "fatal"}, {"TL_HIER_A2AV_SPLIT_NODE_THRESH", "16"}}));
-      Trials trials(
+      CheckedCalls trials(
           {.op = op, .size = 4, .count = 2 + late * 3, .seed = late, .timeout_seconds = 0.01},
           job.world(), "hier/");
       const auto run = [&](auto takes_part) {
@@ -167,7 +167,7 @@ TEST(Hier, ALateRankCausesNoFalseSuccessAndNoLaterWrite) {
       };
       run([&](Rank rank) { return rank != late; });
       run([&](Rank rank) { return rank == late; });
-      std::ranges::for_each(trials, &Trial::verify_buffers);
+      std::ranges::for_each(trials, &CheckedCall::verify_buffers);
     }
   }
 }

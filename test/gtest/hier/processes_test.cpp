@@ -35,7 +35,7 @@ TEST(HierOnProcesses, ANodeMapMakesOneMachineSeveral) {
 TEST(HierOnProcesses, ABarrierFindsThatEarlierCallsDiffered) {
   on_processes(4, {{{"NODE_MAP", "0,0,1,1"}, {"LOG_LEVEL", "fatal"}}}, [](const Member& member) {
     run_case(member, {.op = Op::barrier, .size = 4}, "hier/");
-    meet(member.oob());
+    oob_barrier(member.oob());
     std::array<int, 4> blocks{};
     std::array<int, 1> own{};
     ucc_coll_args_t scatter = call_of(UCC_COLL_TYPE_SCATTER, blocks, own);
@@ -61,7 +61,7 @@ TEST(FlatOnProcesses, UsesSharedMemoryInsideANode) {
     }
     const double per_call = static_cast<double>(tcp_segments_sent() - before) / calls;
     EXPECT_NEAR(per_call, member.rank() == 2 ? 2 : 1, 0.49);
-    meet(oob);  // A socket's count goes when its peer closes it.
+    oob_barrier(oob);  // A socket's count goes when its peer closes it.
   });
 }
 

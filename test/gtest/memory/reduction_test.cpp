@@ -333,11 +333,11 @@ ucc_status_t append_digits(const ucc_reduce_cb_params_t* params) {
 }
 
 TEST(Reduction, AGenericTypeReducesFromTheLeftThroughItsCallback) {
-  ucc_status_t verdict = UCC_OK;
+  ucc_status_t callback_status = UCC_OK;
   ucc_dt_generic generic{
       .ops = {.flags = UCC_GENERIC_DT_OPS_FLAG_CONTIG | UCC_GENERIC_DT_OPS_FLAG_REDUCE,
               .contig_size = 12,
-              .reduce = {append_digits, &verdict}}};
+              .reduce = {append_digits, &callback_status}}};
   const Datatype type(reinterpret_cast<ucc_datatype_t>(&generic) | UCC_DATATYPE_GENERIC);
   const Reduction reduction(type, UCC_OP_MAXLOC);
 
@@ -353,7 +353,7 @@ TEST(Reduction, AGenericTypeReducesFromTheLeftThroughItsCallback) {
     ASSERT_EQ(load<std::uint32_t>(&last[4 * word]), 111 * word + 12 * words);
   }
 
-  verdict = UCC_ERR_NO_RESOURCE;
+  callback_status = UCC_ERR_NO_RESOURCE;
   EXPECT_EQ(status_of([&] { reduction.reduce(last, terms); }), UCC_ERR_NO_RESOURCE);
   generic.ops.flags = UCC_GENERIC_DT_OPS_FLAG_CONTIG;
   EXPECT_EQ(status_of([&] { return Reduction(type, UCC_OP_SUM); }), UCC_ERR_NOT_SUPPORTED);

@@ -92,7 +92,7 @@ void on_shape(ClusterRank& self, unsigned node_size, const Ranks& sizes,
   if (std::ranges::count(members, self.rank()) != 0) {
     body(Subteam(self, members));
   }
-  self.meet();
+  self.oob_barrier();
 }
 
 // Even runs use RC and odd ones DC. They take turns with the other options.
@@ -297,18 +297,18 @@ TEST_F(Mlx5Alltoall, RegistrationsAreKeptUntilTheirPagesGo) {
 TEST_F(Mlx5Alltoall, OnlySoManyRegistrationsAreKept) {
   on_cluster({{1, 1}, {{"TL_MLX5_RCACHE_SIZE", "4"}}}, [](ClusterRank& self) {
     const Subteam team(self);
-    self.meet();
+    self.oob_barrier();
     const std::uint64_t objects = self.model.report().live_objects;
-    self.meet();
+    self.oob_barrier();
     const std::size_t pitch = Alltoall::storage_bytes(2, 8);
     std::vector<std::uint8_t> storage(20 * pitch);
     for (std::size_t offset = 0; offset < storage.size(); offset += pitch) {
       check_alltoall(team, 8, {.storage = &storage[offset]});
     }
-    self.meet();
+    self.oob_barrier();
     // On each of two ranks, those that are kept and the two of the last call.
     EXPECT_LE(self.model.report().live_objects - objects, 2U * (4 + 2));
-    self.meet();
+    self.oob_barrier();
   });
 }
 
@@ -335,9 +335,9 @@ TEST_F(Mlx5Alltoall, AMappedRangeIsRegisteredOnceUntilItIsUnmapped) {
           .registrations;
     };
     const auto live_objects = [&] {
-      self.meet();
+      self.oob_barrier();
       const std::uint64_t objects = self.model.report().live_objects;
-      self.meet();
+      self.oob_barrier();
       return objects;
     };
     EXPECT_EQ(registrations(0), 4U);
@@ -396,9 +396,9 @@ TEST_F(Mlx5Alltoall, UsesWhatEveryNodeHas) {
       self.set_model([features = last_node](auto& options) { options.nodes[3] = features; });
       const Subteam team(self);
       const std::uint64_t before = self.model.report().nodes[3].waits;
-      self.meet();
+      self.oob_barrier();
       EXPECT_EQ(check_alltoall(team, 8), choice);
-      self.meet();
+      self.oob_barrier();
       EXPECT_EQ(self.model.report().nodes[3].waits - before, waits);
     }
   });

@@ -77,7 +77,7 @@ nic_model::Report on_cluster(const Cluster& cluster,
     ClusterRank self(oob, options, model, node);
     body(self);
     if (!cluster.loses_a_rank) {
-      self.meet();
+      self.oob_barrier();
     }
   });
   model.stop();
@@ -90,7 +90,7 @@ nic_model::Report on_cluster(const Cluster& cluster,
   return report;
 }
 
-void ClusterRank::meet() const { test::meet(oob()); }
+void ClusterRank::oob_barrier() const { test::oob_barrier(oob()); }
 
 bool ClusterRank::anywhere(bool mine) const {
   std::vector<char> all(size());
@@ -100,11 +100,11 @@ bool ClusterRank::anywhere(bool mine) const {
 }
 
 void ClusterRank::set_model(const std::function<void(nic_model::Options&)>& change) const {
-  meet();
+  oob_barrier();
   if (rank() == 0) {
     change(model.options());
   }
-  meet();
+  oob_barrier();
 }
 
 Subteam::Subteam(const ClusterRank& self, Ranks ranks)
@@ -122,7 +122,9 @@ Subteam::Subteam(const ClusterRank& self, Ranks ranks)
   handle = self.make_team(params);
 }
 
-Subteam::Subteam(const ClusterRank& self) : Subteam(self, all_ranks(self.size())) { self.meet(); }
+Subteam::Subteam(const ClusterRank& self) : Subteam(self, all_ranks(self.size())) {
+  self.oob_barrier();
+}
 
 Subteam::~Subteam() { EXPECT_EQ(ucc_team_destroy(handle), UCC_OK); }
 

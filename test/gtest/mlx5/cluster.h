@@ -50,7 +50,7 @@ class ClusterRank : public Member {
       : Member(oob, options), model(model), node(node) {}
 
   // These three are collective over the whole cluster.
-  void meet() const;
+  void oob_barrier() const;
   bool anywhere(bool mine) const;
   // Changes the model's options while nothing is in flight.
   void set_model(const std::function<void(nic_model::Options&)>& change) const;

@@ -12,7 +12,7 @@
 
 #include "base/clock.h"
 #include "cluster.h"
-#include "faults/strike.h"
+#include "faults/fault_injection.h"
 
 namespace stretto::test {
 namespace {
@@ -141,7 +141,7 @@ struct MoreThan {
 // last. Each team must work, by mlx5 on all ranks or on none, and leave nothing behind.
 void fail_each_step(ClusterRank& self, std::uint64_t Options::* countdown, MoreThan more_than) {
   check_alltoall(Subteam(self), 8);
-  self.meet();
+  self.oob_barrier();
   const std::ptrdiff_t descriptors = open_descriptors();
   const std::uint64_t objects = self.model.report().live_objects;
   const bool had_input = fcntl(STDIN_FILENO, F_GETFD) >= 0;
@@ -157,9 +157,9 @@ void fail_each_step(ClusterRank& self, std::uint64_t Options::* countdown, MoreT
       const bool offloaded = check_alltoall(team, 8).starts_with("mlx5");
       EXPECT_TRUE(offloaded || fired);
       fallbacks += !offloaded;
-      self.meet();  // A late probe would fail on queues that have gone.
+      self.oob_barrier();  // A late probe would fail on queues that have gone.
     }
-    self.meet();
+    self.oob_barrier();
     EXPECT_EQ(self.model.report().live_objects, objects);
   }
   EXPECT_GT(step, more_than.steps);
@@ -209,7 +209,7 @@ TEST_F(Mlx5Failure, AFailedRegistrationIsTriedAgainAndThenFailsEveryRank) {
     const Subteam team(self);
     self.set_model([](Options& options) { options.commands_until_failure = 1; });
     check_alltoall(team, 8);
-    self.meet();
+    self.oob_barrier();
 
     // Rank 3's buffers are read-only by the time that it posts.
     const std::size_t bytes = Alltoall::storage_bytes(4, 8);
@@ -251,7 +251,7 @@ TEST_F(Mlx5Failure, NothingWritesToABufferAfterItsRequestHasTimedOut) {
     Alltoall call(team, 8, {.timeout = self.rank() == 1 ? 0.5 : 0});
     const std::uint64_t& messages = self.model.report().nodes[0].messages;
     const std::uint64_t before_ready = messages;
-    self.meet();
+    self.oob_barrier();
     if (self.node == 0) {
       call.post();
     }
@@ -259,17 +259,17 @@ TEST_F(Mlx5Failure, NothingWritesToABufferAfterItsRequestHasTimedOut) {
     while (self.rank() == 0 && messages == before_ready && !call.has_ended()) {
       ucc_context_progress(self.context());
     }
-    self.meet();
+    self.oob_barrier();
     if (self.rank() == 1) {
       EXPECT_EQ(call.wait(), UCC_ERR_TIMED_OUT);
     }
     const std::vector<std::uint8_t> at_the_error = call.received();
-    self.meet();
+    self.oob_barrier();
     if (self.node == 1) {
       call.post();
       EXPECT_EQ(call.wait(), UCC_ERR_TIMED_OUT);
     }
-    self.meet();
+    self.oob_barrier();
     if (self.rank() == 0) {
       EXPECT_EQ(call.wait(), UCC_ERR_TIMED_OUT);
     } else if (self.rank() == 1) {
@@ -308,13 +308,13 @@ TEST_F(Mlx5Failure, ProbingALateNodeBreaksNoRule) {
       for (const unsigned late : {2, 0, 1}) {
         const std::uint64_t& probes = self.model.report().nodes[(late + 1) % 3].probes;
         const std::uint64_t before = probes;
-        self.meet();
+        self.oob_barrier();
         if (self.node == late) {
           EXPECT_TRUE(progress_until(self, 60, [&] { return probes >= before + 3; }));
         }
         EXPECT_TRUE(check_alltoall(team, 100 + 20 * late).starts_with("mlx5"));
       }
-      self.meet();
+      self.oob_barrier();
     });
     EXPECT_EQ(report.violations, 0U) << report.first_violation.data();
     EXPECT_EQ(report.leaked_objects, 0U);
@@ -333,13 +333,13 @@ TEST_F(Mlx5Failure, AWaitThatPassesAtOnceDoesNotEndTheCall) {
       call.post();
       EXPECT_TRUE(progress_until(self, 60, [&] { return counts.messages != before.messages; }));
     }
-    self.meet();
+    self.oob_barrier();
     if (self.node == 0) {
       call.post();
       EXPECT_TRUE(progress_until(self, 60, [&] { return counts.waits != before.waits; }));
       EXPECT_FALSE(progress_until(self, 0.3, [&] { return call.has_ended(); }));
     }
-    self.meet();
+    self.oob_barrier();
     EXPECT_EQ(call.wait(), UCC_OK);
     EXPECT_TRUE(call.is_right());
   });
@@ -355,7 +355,7 @@ TEST_F(Mlx5Failure, ARankThatDiesIsNamedByEveryOther) {
       const Subteam team(self);
       Alltoall call(team, 8, {.persistent = true});
       call.check();
-      self.meet();
+      self.oob_barrier();
       if (self.rank() == victim) {
         _exit(0);
       }
@@ -370,18 +370,18 @@ TEST_F(Mlx5Failure, ARankThatDiesIsNamedByEveryOther) {
 }
 
 // The work is the same each time: two chunkfuls of oblong blocks for each peer, and new buffers.
-void strike_cluster(const Strike& strike) {
+void prepare_cluster(const RunTrial& run_trial_on) {
   nic_model::Model model(Options{});
   const auto enter = [](Rank rank) { enter_node(rank / 2); };
   const MemberOptions options{{{"NODE_MAP", "0,0,1,1"},
                                {"TL_MLX5_TUNE", "alltoall:inf"},
                                {"TL_MLX5_SELF_TEST_TIMEOUT", "120"}}};
-  strike({options, "mlx5/", {Op::alltoall}, 4, enter});
+  run_trial_on({options, "mlx5/", {Op::alltoall}, 4, enter});
   model.stop();
 }
 
-TEST_F(Mlx5Failure, TrialsOfAKill) { run_trials(Blow::kill, strike_cluster); }
-TEST_F(Mlx5Failure, TrialsOfAStop) { run_trials(Blow::stop, strike_cluster); }
+TEST_F(Mlx5Failure, TrialsOfAKill) { run_trials(FaultKind::kill, prepare_cluster); }
+TEST_F(Mlx5Failure, TrialsOfAStop) { run_trials(FaultKind::stop, prepare_cluster); }
 
 TEST_F(Mlx5Failure, EachMutationOfTheNicIsNoticed) {
   const SharedLog log;

@@ -124,7 +124,7 @@ TEST(Shm, LibraryMemoryIsReadWithoutItsOwnersHelp) {
       EXPECT_EQ(member.wait(request), UCC_OK);
       EXPECT_EQ(std::count(dst.begin() + count, dst.end(), 8), count);
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
     EXPECT_EQ(member.wait(request), UCC_OK);
     ucc_collective_finalize(request);
   });
@@ -212,7 +212,7 @@ TEST(Shm, AKilledPeerIsNamedAndLeavesNoFile) {
           const Member member(oob, shm_with({}));
           std::vector<int> values(count, 1);
           EXPECT_EQ(member.run(sum_in_place(values)), UCC_OK);
-          meet(oob);
+          oob_barrier(oob);
           if (member.rank() == 1) {
             raise(SIGKILL);
           }

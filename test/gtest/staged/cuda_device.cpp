@@ -8,6 +8,7 @@
 namespace stretto::test {
 namespace {
 
+// The Device that is a real GPU.
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int ordinal) {

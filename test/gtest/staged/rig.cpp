@@ -28,14 +28,14 @@ bool has_real_gpu() {
              1, [](const ucc_oob_coll_t&) { return open_device(0)->transport() != "cuda"; }) == 0;
 }
 
-ucc_status_t Seat::post_on_stream(ucc_coll_req_h request) const {
+ucc_status_t DeviceRank::post_on_stream(ucc_coll_req_h request) const {
   ucc_ev_t event{.ev_type = UCC_EVENT_COMPUTE_COMPLETE, .req = request};
   const ucc_status_t status = ucc_collective_triggered_post(engine, &event);
   return status == UCC_OK ? ucc_ee_wait(engine, &event) : status;
 }
 
 void on_devices(const std::string& node_map, const Settings& settings,
-                const std::function<void(const Seat&)>& body) {
+                const std::function<void(const DeviceRank&)>& body) {
   SCOPED_TRACE("nodes " + node_map);
   const std::vector<std::string_view> labels = split(node_map, ',');
 #ifndef HAVE_UCX
@@ -48,7 +48,7 @@ void on_devices(const std::string& node_map, const Settings& settings,
 }
 
 void with_device(const ucc_oob_coll_t& oob, const std::string& node_map, const Settings& settings,
-                 const std::function<void(const Seat&)>& body) {
+                 const std::function<void(const DeviceRank&)>& body) {
   const std::unique_ptr<Device> device = open_device(oob.oob_ep);
   SCOPED_TRACE(fmt::format("on a {} device", device->transport()));
   MemberOptions options{{{"NODE_MAP", node_map}, {"COUNTER_START", "4294967290"}}};
@@ -59,21 +59,21 @@ void with_device(const ucc_oob_coll_t& oob, const std::string& node_map, const S
   const ucc_ee_params_t params{UCC_EE_CUDA_STREAM, device->stream(), sizeof(void*)};
   ucc_ee_h engine = nullptr;
   launch::check(ucc_ee_create(member.team(), &params, &engine), "creating an engine");
-  const Seat seat{member, *device, engine};
-  body(seat);
-  seat.meet();
+  const DeviceRank self{member, *device, engine};
+  body(self);
+  self.oob_barrier();
   EXPECT_EQ(ucc_ee_destroy(engine), UCC_OK);
 }
 
-DeviceTrial::DeviceTrial(const Seat& seat, const Case& test, Rank rank,
-                         std::array<bool, 2> on_device)
-    : seat_(seat), trial_(test, rank, [this](std::size_t bytes) {
-        return buffers_.emplace_back(Bytes(seat_.device.allocate_pinned(bytes), bytes))
+CheckedDeviceCall::CheckedDeviceCall(const DeviceRank& self, const Case& test, Rank rank,
+                                     std::array<bool, 2> on_device)
+    : self_(self), checked_call_(test, rank, [this](std::size_t bytes) {
+        return buffers_.emplace_back(Bytes(self_.device.allocate_pinned(bytes), bytes))
             .pinned.data();
       }) {
   using enum Op;
-  auto& src = trial_.args().src;
-  auto& dst = trial_.args().dst;
+  auto& src = checked_call_.args().src;
+  auto& dst = checked_call_.args().dst;
   const Op op = test.op;
   const bool src_has_counts = op == alltoallv || op == scatterv;
   const bool dst_has_counts =
@@ -82,66 +82,67 @@ DeviceTrial::DeviceTrial(const Seat& seat, const Case& test, Rank rank,
                  on_device[0]);
   move_to_device(dst.info.buffer, dst_has_counts ? dst.info_v.mem_type : dst.info.mem_type,
                  on_device[1]);
-  trial_.init(seat.member.team());
+  checked_call_.init(self.member.team());
 }
 
 // An unused side holds junk, which stays as it is.
-void DeviceTrial::move_to_device(void*& buffer, ucc_memory_type_t& memory, bool on_device) {
+void CheckedDeviceCall::move_to_device(void*& buffer, ucc_memory_type_t& memory, bool on_device) {
   if (!on_device) {
     return;
   }
   if (const auto host = UCC_MEMORY_TYPE_HOST; std::memcmp(&memory, &host, sizeof host) == 0) {
     memory = UCC_MEMORY_TYPE_CUDA;
   }
-  for (Twins& twins : buffers_) {
+  for (BufferPair& pair : buffers_) {
     const std::size_t offset = reinterpret_cast<std::uintptr_t>(buffer) -
-                               reinterpret_cast<std::uintptr_t>(twins.pinned.data());
-    if (offset < twins.pinned.size()) {
-      twins.device = {seat_.device.allocate(twins.pinned.size()), twins.pinned.size()};
-      buffer = &twins.device[offset];
+                               reinterpret_cast<std::uintptr_t>(pair.pinned.data());
+    if (offset < pair.pinned.size()) {
+      pair.device = {self_.device.allocate(pair.pinned.size()), pair.pinned.size()};
+      buffer = &pair.device[offset];
     }
   }
 }
 
-void DeviceTrial::start(Post how) {
-  trial_.fill();
-  for (const Twins& twins : buffers_) {
-    if (!twins.device.empty()) {
-      seat_.device.copy(twins.device, twins.pinned);
+void CheckedDeviceCall::start(Post how) {
+  checked_call_.fill();
+  for (const BufferPair& pair : buffers_) {
+    if (!pair.device.empty()) {
+      self_.device.copy(pair.device, pair.pinned);
     }
   }
   if (how == Post::on_stream) {
-    launch::check(seat_.post_on_stream(trial_.request()), "posting on a stream");
+    launch::check(self_.post_on_stream(checked_call_.request()), "posting on a stream");
     fetch_results();
   } else {
-    seat_.device.synchronize();
-    launch::check(ucc_collective_post(trial_.request()), "posting");
+    self_.device.synchronize();
+    launch::check(ucc_collective_post(checked_call_.request()), "posting");
   }
 }
 
-void DeviceTrial::fetch_results() {
-  for (const Twins& twins : buffers_) {
-    if (!twins.device.empty()) {
-      seat_.device.copy(twins.pinned, twins.device);
+void CheckedDeviceCall::fetch_results() {
+  for (const BufferPair& pair : buffers_) {
+    if (!pair.device.empty()) {
+      self_.device.copy(pair.pinned, pair.device);
     }
   }
 }
 
-void DeviceTrial::finish(Post how) {
+void CheckedDeviceCall::finish(Post how) {
   if (how == Post::plain) {
-    seat_.member.wait(trial_.request());
+    self_.member.wait(checked_call_.request());
     fetch_results();
   }
-  seat_.device.synchronize();
-  seat_.member.wait(trial_.request());
-  trial_.verify();
+  self_.device.synchronize();
+  self_.member.wait(checked_call_.request());
+  checked_call_.verify();
 }
 
-void run_on_device(const Seat& seat, const Case& test, Post how, std::string_view choice,
+void run_on_device(const DeviceRank& self, const Case& test, Post how, std::string_view choice,
                    std::array<bool, 2> on_device) {
   try {
-    DeviceTrial call(seat, test, seat.member.rank(), on_device);
-    require(call.trial().choice().starts_with(choice), "{} was chosen", call.trial().choice());
+    CheckedDeviceCall call(self, test, self.member.rank(), on_device);
+    require(call.checked_call().choice().starts_with(choice), "{} was chosen",
+            call.checked_call().choice());
     for (unsigned run = 0; run < test.runs; ++run) {
       call.start(how);
       call.finish(how);

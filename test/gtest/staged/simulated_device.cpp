@@ -14,7 +14,8 @@
 namespace stretto::test {
 namespace {
 
-// One file, mapped at the addresses that are handed out and again for the device's own use.
+// The device's memory: one file, mapped without access at the addresses that are handed out, and
+// again for the device's own use.
 class Memory final : public SlabSource {
  public:
   Memory() {
@@ -54,7 +55,7 @@ class Memory final : public SlabSource {
   std::size_t used_ = 0;
 };
 
-// As on a GPU, enqueueing blocks while the queue is full.
+// A stream, which is a thread with a queue. As on a GPU, enqueueing blocks while the queue is full.
 class Stream : NonMovable {
  public:
   Stream() {
@@ -100,6 +101,7 @@ class Stream : NonMovable {
   std::deque<std::function<void()>> queue_;
 };
 
+// The library's Copier for the simulated device.
 class SimulatedCopier final : public Copier, SlabSource {
  public:
   Memory memory;
@@ -140,6 +142,7 @@ class SimulatedCopier final : public Copier, SlabSource {
   Stream own_stream_;
 };
 
+// The memory component that presents the simulated memory as CUDA memory.
 class SimulatedMemory final : public MemoryComponent {
  public:
   std::shared_ptr<SimulatedCopier> copier = std::make_shared<SimulatedCopier>();
@@ -156,8 +159,8 @@ class SimulatedMemory final : public MemoryComponent {
   std::shared_ptr<Copier> open_copier(const void* /*sample*/) override { return copier; }
 };
 
-// It stands in for tl/cuda by staging each call in a lane of its own. A rank that took the host's
-// way would thus wait in vain, as it would for kernels.
+// The stand-in for a task of tl/cuda. It stages each call in an ordering domain of its own, so a
+// rank that took the host path would wait in vain, as it would for kernels.
 class OwnDomainTask final : public Task {
  public:
   OwnDomainTask(Team& team, Call& call) : Task(team, call) {
@@ -208,6 +211,7 @@ class SimulatedContext final : public TransportContext {
   }
 };
 
+// The stand-in for tl/cuda, which serves teams on one node.
 class SimulatedTransport final : public Transport {
  public:
   std::string_view name() const override { return "simulated"; }
@@ -218,7 +222,7 @@ class SimulatedTransport final : public Transport {
     static std::array<Algorithm, collective_count> table{};
     std::vector<const Algorithm*> all;
     for (Algorithm& algorithm : table) {
-      algorithm = {static_cast<Op>(all.size()), "own_lane", "for tests", only(MemoryKind::cuda)};
+      algorithm = {static_cast<Op>(all.size()), "own_domain", "for tests", only(MemoryKind::cuda)};
       all.push_back(&algorithm);
     }
     return all;
@@ -230,6 +234,7 @@ class SimulatedTransport final : public Transport {
   }
 };
 
+// The Device that the tests use where there is no GPU.
 class SimulatedDevice final : public Device {
  public:
   SimulatedDevice() {

@@ -23,11 +23,11 @@ constexpr std::array on_rails{Op::allgather, Op::allgatherv,     Op::allreduce, 
 
 Post post_for(std::uint64_t seed) { return seed % 2 == 0 ? Post::plain : Post::on_stream; }
 
-void run_every_collective(const Seat& seat, std::string_view choice = {}) {
+void run_every_collective(const DeviceRank& self, std::string_view choice = {}) {
   for (std::uint64_t seed = 0; seed < 4 * seed_count(); ++seed) {
     for (const Op op : all_collectives) {
-      const Case test = random_case(op, seat.member.size(), seed, seed % 4 < 2 ? 20 : 20000);
-      run_on_device(seat, test, post_for(seed), choice);
+      const Case test = random_case(op, self.member.size(), seed, seed % 4 < 2 ? 20 : 20000);
+      run_on_device(self, test, post_for(seed), choice);
     }
   }
 }
@@ -42,44 +42,44 @@ Case rail_case(Op op, Rank size, std::uint64_t seed, std::size_t count) {
 
 TEST(Staged, EveryCollectiveWorksAcrossNodes) {
   for (const char* nodes : {"0,1", "0,0,1", "0,1,0,1"}) {
-    on_devices(nodes, {}, [](const Seat& seat) { run_every_collective(seat); });
+    on_devices(nodes, {}, [](const DeviceRank& self) { run_every_collective(self); });
   }
 }
 
 TEST(Staged, EveryCollectiveWorksWithoutADeviceTransport) {
   on_devices("0,0,0", no_device_transport,
-             [](const Seat& seat) { run_every_collective(seat, "shm/"); });
+             [](const DeviceRank& self) { run_every_collective(self, "shm/"); });
 }
 
 TEST(Staged, EveryCollectiveWorksWithoutPeerAccessAndOnManagedMemory) {
   if (!has_real_gpu()) {
     GTEST_SKIP() << "no GPU is usable, and the other tests here run on a simulated one";
   }
-  on_devices("0,0", {{"TL_CUDA_LINKS", "nx,xn"}}, [](const Seat& seat) {
-    run_on_device(seat, {.size = 2, .count = 9}, Post::plain, "shm/");
-    run_every_collective(seat);
-    seat.device.allocates_managed = true;
+  on_devices("0,0", {{"TL_CUDA_LINKS", "nx,xn"}}, [](const DeviceRank& self) {
+    run_on_device(self, {.size = 2, .count = 9}, Post::plain, "shm/");
+    run_every_collective(self);
+    self.device.allocates_managed = true;
     for (const Post how : {Post::plain, Post::on_stream}) {
-      run_on_device(seat, {.size = 2, .count = 9000}, how, "shm/");
+      run_on_device(self, {.size = 2, .count = 9000}, how, "shm/");
     }
   });
 }
 
 TEST(Staged, ATeamOfOneCopiesOnItsDevice) {
-  on_devices("0", no_device_transport, [](const Seat& seat) {
-    run_every_collective(seat, "self/");
-    run_on_device(seat, {.count = 9, .reduction = UCC_OP_LOR}, Post::on_stream, "self/");
-    DeviceTrial call(seat, {.count = 9}, 0);
-    seat.device.begin_capture();
-    EXPECT_EQ(seat.post_on_stream(call.trial().request()), UCC_OK);
-    EXPECT_EQ(call.trial().status(), UCC_OK);
-    EXPECT_EQ(seat.device.end_capture(), 1);
+  on_devices("0", no_device_transport, [](const DeviceRank& self) {
+    run_every_collective(self, "self/");
+    run_on_device(self, {.count = 9, .reduction = UCC_OP_LOR}, Post::on_stream, "self/");
+    CheckedDeviceCall call(self, {.count = 9}, 0);
+    self.device.begin_capture();
+    EXPECT_EQ(self.post_on_stream(call.checked_call().request()), UCC_OK);
+    EXPECT_EQ(call.checked_call().status(), UCC_OK);
+    EXPECT_EQ(self.device.end_capture(), 1);
   });
 }
 
 TEST(Staged, ActiveSetsSendAndReceiveInAnyOrder) {
-  on_devices("0,1", {}, [](const Seat& seat) {
-    const Rank rank = seat.member.rank();
+  on_devices("0,1", {}, [](const DeviceRank& self) {
+    const Rank rank = self.member.rank();
     const auto from = [](Rank root) {
       return Case{.op = Op::bcast,
                   .size = 2,
@@ -89,8 +89,8 @@ TEST(Staged, ActiveSetsSendAndReceiveInAnyOrder) {
                   .active_set = ActiveSet{},
                   .tag = root};
     };
-    DeviceTrial send(seat, from(rank), rank);
-    DeviceTrial receive(seat, from(1 - rank), rank);
+    CheckedDeviceCall send(self, from(rank), rank);
+    CheckedDeviceCall receive(self, from(1 - rank), rank);
     receive.start(Post::plain);
     send.start(Post::plain);
     receive.finish(Post::plain);
@@ -99,12 +99,12 @@ TEST(Staged, ActiveSetsSendAndReceiveInAnyOrder) {
 }
 
 TEST(Staged, HierUsesTheDeviceTransportInsideNodes) {
-  on_devices("0,0,1,1", rails_at_any_size, [](const Seat& seat) {
+  on_devices("0,0,1,1", rails_at_any_size, [](const DeviceRank& self) {
     for (std::uint64_t seed = 0; seed < 6 * seed_count(); ++seed) {
       for (const Op op : on_rails) {
         const Case test = rail_case(op, 4, seed, std::array{1, 37, 20001}[seed % 3]);
         const bool may_be_empty = op == Op::allgatherv || op == Op::reduce_scatterv;
-        run_on_device(seat, test, post_for(seed),
+        run_on_device(self, test, post_for(seed),
                       may_be_empty && test.count == 1 ? ""
                       : op == Op::bcast               ? "hier/2step"
                                                       : "hier/split_rail");
@@ -115,14 +115,14 @@ TEST(Staged, HierUsesTheDeviceTransportInsideNodes) {
 
 TEST(Staged, HierStagesWholeCallsWhereRailsWouldNotPay) {
   const auto expect = [](std::size_t count, std::string_view choice) {
-    return [=](const Seat& seat) {
-      run_on_device(seat, {.op = Op::reduce, .size = seat.member.size(), .count = count},
+    return [=](const DeviceRank& self) {
+      run_on_device(self, {.op = Op::reduce, .size = self.member.size(), .count = count},
                     Post::on_stream, choice);
     };
   };
-  on_devices("0,0,1,1", {}, [&](const Seat& seat) {
-    expect(1000, "hier/2step")(seat);
-    expect(100000, "hier/split_rail")(seat);
+  on_devices("0,0,1,1", {}, [&](const DeviceRank& self) {
+    expect(1000, "hier/2step")(self);
+    expect(100000, "hier/split_rail")(self);
   });
   on_devices("0,0,1,1", no_device_transport, expect(100000, "hier/2step"));
 }
@@ -130,35 +130,35 @@ TEST(Staged, HierStagesWholeCallsWhereRailsWouldNotPay) {
 // Rank 0 posts while its stream is blocked and its peers have posted nothing. Host calls lie
 // between the others, and no rank makes progress until its stream has ended.
 TEST(Staged, PostsWaitNeitherForTheStreamNorForPeers) {
-  on_devices("0,0,1,1", {}, [](const Seat& seat) {
-    const Rank rank = seat.member.rank();
-    std::list<DeviceTrial> calls;
-    std::list<Trial> host_calls;
+  on_devices("0,0,1,1", {}, [](const DeviceRank& self) {
+    const Rank rank = self.member.rank();
+    std::list<CheckedDeviceCall> calls;
+    std::list<CheckedCall> host_calls;
     for (const std::size_t count : {100, 100000}) {
       for (const Op op : {Op::allreduce, Op::alltoall}) {
-        calls.emplace_back(seat, rail_case(op, 4, count, count), rank);
-        host_calls.emplace_back(rail_case(op, 4, count + 1, 10), rank).init(seat.member.team());
+        calls.emplace_back(self, rail_case(op, 4, count, count), rank);
+        host_calls.emplace_back(rail_case(op, 4, count + 1, 10), rank).init(self.member.team());
       }
     }
     std::atomic<bool> may_go = rank != 0;
-    seat.device.enqueue([&] { may_go.wait(false); });
+    self.device.enqueue([&] { may_go.wait(false); });
     if (rank != 0) {
-      seat.meet();
+      self.oob_barrier();
     }
-    for (auto host_call = host_calls.begin(); DeviceTrial & call : calls) {
+    for (auto host_call = host_calls.begin(); CheckedDeviceCall & call : calls) {
       call.start(Post::on_stream);
       EXPECT_EQ(host_call++->post(), UCC_OK);
     }
     if (rank == 0) {
-      seat.meet();
+      self.oob_barrier();
       may_go = true;
       may_go.notify_one();
     }
-    for (DeviceTrial& call : calls) {
+    for (CheckedDeviceCall& call : calls) {
       call.finish(Post::on_stream);
     }
-    for (Trial& host_call : host_calls) {
-      seat.member.wait(host_call.request());
+    for (CheckedCall& host_call : host_calls) {
+      self.member.wait(host_call.request());
       host_call.verify();
     }
   });
@@ -166,21 +166,23 @@ TEST(Staged, PostsWaitNeitherForTheStreamNorForPeers) {
 
 // The engine's stream is blocked until the plain post has ended.
 TEST(Staged, APlainPostLeavesTheStreamOfAnEarlierTriggeredOne) {
-  const auto post_both_ways = [](const Seat& seat) {
-    DeviceTrial call(seat, {.size = seat.member.size(), .count = 9, .runs = 2}, seat.member.rank());
+  const auto post_both_ways = [](const DeviceRank& self) {
+    CheckedDeviceCall call(self, {.size = self.member.size(), .count = 9, .runs = 2},
+                           self.member.rank());
     call.start(Post::on_stream);
     call.finish(Post::on_stream);
     std::atomic<bool> may_go = false;
-    seat.device.enqueue([&] { may_go.wait(false); });
-    EXPECT_EQ(ucc_collective_post(call.trial().request()), UCC_OK);
-    for (const double end = now() + 30; call.trial().status() == UCC_INPROGRESS && now() < end;) {
-      ucc_context_progress(seat.member.context());
+    self.device.enqueue([&] { may_go.wait(false); });
+    EXPECT_EQ(ucc_collective_post(call.checked_call().request()), UCC_OK);
+    for (const double end = now() + 30;
+         call.checked_call().status() == UCC_INPROGRESS && now() < end;) {
+      ucc_context_progress(self.member.context());
     }
-    EXPECT_EQ(call.trial().status(), UCC_OK);
+    EXPECT_EQ(call.checked_call().status(), UCC_OK);
     may_go = true;
     may_go.notify_one();
-    seat.device.synchronize();
-    seat.member.wait(call.trial().request());
+    self.device.synchronize();
+    self.member.wait(call.checked_call().request());
   };
   on_devices("0,0", {}, post_both_ways);
   on_devices("0,0,1,1", rails_at_any_size, post_both_ways);
@@ -188,19 +190,19 @@ TEST(Staged, APlainPostLeavesTheStreamOfAnEarlierTriggeredOne) {
 
 // Setting a device up, taking more memory and destroying a team may each wait for all streams.
 TEST(Staged, AHeldStreamDoesNotStopSetUpOrTearDown) {
-  on_devices("0,0,1,1", {}, [](const Seat& seat) {
-    const Rank rank = seat.member.rank();
-    DeviceTrial first(seat, {.size = 4, .count = 9, .runs = 3}, rank);
+  on_devices("0,0,1,1", {}, [](const DeviceRank& self) {
+    const Rank rank = self.member.rank();
+    CheckedDeviceCall first(self, {.size = 4, .count = 9, .runs = 3}, rank);
     const auto while_held = [&](const std::function<void()>& work) {
-      seat.device.enqueue([] { std::this_thread::sleep_for(std::chrono::milliseconds(300)); });
+      self.device.enqueue([] { std::this_thread::sleep_for(std::chrono::milliseconds(300)); });
       first.start(Post::on_stream);
       work();
       first.finish(Post::on_stream);
     };
     ucc_team_h team =
-        seat.member.make_team({.mask = UCC_TEAM_PARAM_FIELD_OOB, .oob = seat.member.oob()});
+        self.member.make_team({.mask = UCC_TEAM_PARAM_FIELD_OOB, .oob = self.member.oob()});
     constexpr std::size_t bytes = 40 * mib;
-    const ucc_coll_buffer_info_t info{seat.device.allocate(bytes), bytes, UCC_DT_UINT8,
+    const ucc_coll_buffer_info_t info{self.device.allocate(bytes), bytes, UCC_DT_UINT8,
                                       UCC_MEMORY_TYPE_CUDA};
     for (const ucc_coll_type_t type : {UCC_COLL_TYPE_ALLREDUCE, UCC_COLL_TYPE_ALLTOALL}) {
       while_held([&] {
@@ -217,29 +219,29 @@ TEST(Staged, AHeldStreamDoesNotStopSetUpOrTearDown) {
 
 // More is posted than a stream's queue holds, so posts block until earlier calls have ended.
 TEST(Staged, AFullStreamDoesNotStopTheProgressThread) {
-  const auto flood = [](const Seat& seat) {
-    std::array<int, 2> values{static_cast<int>(seat.member.rank()), 0};
-    const Bytes on_device(seat.device.allocate(sizeof values), sizeof values);
-    seat.device.copy(on_device, bytes_of(values));
-    seat.device.synchronize();
+  const auto flood = [](const DeviceRank& self) {
+    std::array<int, 2> values{static_cast<int>(self.member.rank()), 0};
+    const Bytes on_device(self.device.allocate(sizeof values), sizeof values);
+    self.device.copy(on_device, bytes_of(values));
+    self.device.synchronize();
     ucc_coll_args_t args = sum_in_place(values);
     args.dst.info.buffer = on_device.data();
     args.op = UCC_OP_MAX;
-    std::vector<ucc_coll_req_h> requests(seat.device.transport() == "cuda" ? 1000 : 40);
+    std::vector<ucc_coll_req_h> requests(self.device.transport() == "cuda" ? 1000 : 40);
     for (ucc_coll_req_h& request : requests) {
-      ASSERT_EQ(ucc_collective_init(&args, &request, seat.member.team()), UCC_OK);
+      ASSERT_EQ(ucc_collective_init(&args, &request, self.member.team()), UCC_OK);
     }
-    if (seat.member.rank() == 0) {
+    if (self.member.rank() == 0) {
       std::this_thread::sleep_for(std::chrono::milliseconds(200));
     }
     for (ucc_coll_req_h request : requests) {
-      ASSERT_EQ(seat.post_on_stream(request), UCC_OK);
+      ASSERT_EQ(self.post_on_stream(request), UCC_OK);
     }
-    seat.device.copy(bytes_of(values), on_device);
-    seat.device.synchronize();
-    EXPECT_EQ(values[0], seat.member.size() - 1);
+    self.device.copy(bytes_of(values), on_device);
+    self.device.synchronize();
+    EXPECT_EQ(values[0], self.member.size() - 1);
     for (ucc_coll_req_h request : requests) {
-      EXPECT_EQ(seat.member.wait(request), UCC_OK);
+      EXPECT_EQ(self.member.wait(request), UCC_OK);
       EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
     }
   };
@@ -248,15 +250,16 @@ TEST(Staged, AFullStreamDoesNotStopTheProgressThread) {
 }
 
 TEST(Staged, ACaptureIsRefusedBeforeAnythingIsQueued) {
-  on_devices("0,0,1,1", {}, [](const Seat& seat) {
+  on_devices("0,0,1,1", {}, [](const DeviceRank& self) {
     for (const std::size_t count : {100, 100000}) {
-      DeviceTrial call(seat, rail_case(Op::bcast, 4, 0, count), seat.member.rank());
-      seat.device.begin_capture();
+      CheckedDeviceCall call(self, rail_case(Op::bcast, 4, 0, count), self.member.rank());
+      self.device.begin_capture();
       EXPECT_THAT(log_of([&] {
-                    EXPECT_EQ(seat.post_on_stream(call.trial().request()), UCC_ERR_NOT_SUPPORTED);
+                    EXPECT_EQ(self.post_on_stream(call.checked_call().request()),
+                              UCC_ERR_NOT_SUPPORTED);
                   }),
                   HasSubstr("a graph cannot replay"));
-      EXPECT_EQ(seat.device.end_capture(), 0);
+      EXPECT_EQ(self.device.end_capture(), 0);
       call.start(Post::on_stream);
       call.finish(Post::on_stream);
     }
@@ -264,13 +267,14 @@ TEST(Staged, ACaptureIsRefusedBeforeAnythingIsQueued) {
 }
 
 TEST(Staged, ATimeoutReleasesTheStreamOfAProgramThatHandlesFailures) {
-  on_devices("0,1", {outliving}, [](const Seat& seat) {
-    DeviceTrial call(seat, {.size = 2, .count = 9, .timeout_seconds = 0.3}, seat.member.rank());
-    if (seat.member.rank() == 0) {
+  on_devices("0,1", {outliving}, [](const DeviceRank& self) {
+    CheckedDeviceCall call(self, {.size = 2, .count = 9, .timeout_seconds = 0.3},
+                           self.member.rank());
+    if (self.member.rank() == 0) {
       EXPECT_THAT(log_of([&] {
                     call.start(Post::on_stream);
-                    seat.device.synchronize();
-                    EXPECT_EQ(seat.member.wait(call.trial().request()), UCC_ERR_TIMED_OUT);
+                    self.device.synchronize();
+                    EXPECT_EQ(self.member.wait(call.checked_call().request()), UCC_ERR_TIMED_OUT);
                   }),
                   HasSubstr("waiting for rank 1"));
     }
@@ -282,14 +286,15 @@ TEST(Staged, AFailureOnAStreamEndsTheProcessBeforeLaterWorkRuns) {
   for (const bool exits : {false, true}) {
     expect_rank_0_to_be_ended(
         2, "waiting for rank 1 (", [&](const ucc_oob_coll_t& oob, std::atomic<bool>& has_run) {
-          with_device(oob, "0,0", no_device_transport, [&](const Seat& seat) {
-            DeviceTrial call(seat, {.size = 2, .count = 9, .timeout_seconds = 0.3}, oob.oob_ep);
+          with_device(oob, "0,0", no_device_transport, [&](const DeviceRank& self) {
+            CheckedDeviceCall call(self, {.size = 2, .count = 9, .timeout_seconds = 0.3},
+                                   oob.oob_ep);
             if (oob.oob_ep == 1) {
               stay_until_rank_0_ends();
             }
             call.start(Post::on_stream);
-            seat.device.enqueue([&] { has_run = true; });
-            exits ? std::exit(EXIT_SUCCESS) : seat.device.synchronize();
+            self.device.enqueue([&] { has_run = true; });
+            exits ? std::exit(EXIT_SUCCESS) : self.device.synchronize();
           });
         });
   }
@@ -297,13 +302,13 @@ TEST(Staged, AFailureOnAStreamEndsTheProcessBeforeLaterWorkRuns) {
 
 TEST(Staged, ASettingLetsRanksAndBuffersDifferInMemoryType) {
   for (const char* nodes : {"0,0,0", "0,0,1,1"}) {
-    on_devices(nodes, {{"MIXED_MEMORY", "y"}}, [](const Seat& seat) {
+    on_devices(nodes, {{"MIXED_MEMORY", "y"}}, [](const DeviceRank& self) {
       for (std::uint64_t seed = 0; seed < 3 * seed_count(); ++seed) {
         for (const Op op : all_collectives) {
-          Case test = random_case(op, seat.member.size(), seed, 1000);
+          Case test = random_case(op, self.member.size(), seed, 1000);
           test.tag = seed == 1 ? std::optional<ucc_coll_id_t>(5) : std::nullopt;
-          const std::uint64_t places = seed + seat.member.rank();
-          run_on_device(seat, test, Post::plain, {}, {(places & 1) != 0, (places & 2) != 0});
+          const std::uint64_t places = seed + self.member.rank();
+          run_on_device(self, test, Post::plain, {}, {(places & 1) != 0, (places & 2) != 0});
         }
       }
     });
@@ -313,16 +318,16 @@ TEST(Staged, ASettingLetsRanksAndBuffersDifferInMemoryType) {
 // Every rank but `idle` sends its number to all of those.
 class ExchangeWithout : NonMovable {
  public:
-  ExchangeWithout(const Seat& seat, Rank idle, bool on_device) : seat_(seat), idle_(idle) {
-    const Rank rank = seat.member.rank();
+  ExchangeWithout(const DeviceRank& self, Rank idle, bool on_device) : self_(self), idle_(idle) {
+    const Rank rank = self.member.rank();
     sent_.fill(static_cast<int>(rank));
     counts_.fill(rank == idle ? 0 : 1);
     counts_[idle] = 0;
     const auto side = [&](Values& values, Bytes& memory) -> ucc_coll_buffer_info_v_t {
       memory =
-          on_device ? Bytes(seat.device.allocate(sizeof values), sizeof values) : bytes_of(values);
+          on_device ? Bytes(self.device.allocate(sizeof values), sizeof values) : bytes_of(values);
       if (on_device) {
-        seat.device.copy(memory, bytes_of(values));
+        self.device.copy(memory, bytes_of(values));
       }
       return {rank == idle ? nullptr : memory.data(), counts_.data(), places_.data(), UCC_DT_INT32,
               UCC_MEMORY_TYPE_UNKNOWN};
@@ -333,20 +338,20 @@ class ExchangeWithout : NonMovable {
                 UCC_COLL_ARGS_FLAG_COUNT_64BIT | UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT);
     args.src.info_v = side(sent_, source);
     args.dst.info_v = side(received_, result_);
-    seat.device.synchronize();
-    launch::check(ucc_collective_init(&args, &request, seat.member.team()), "init");
+    self.device.synchronize();
+    launch::check(ucc_collective_init(&args, &request, self.member.team()), "init");
   }
 
   void verify(std::string_view transport) {
     const char* chosen = nullptr;
     const char* algorithm = nullptr;
-    EXPECT_EQ(seat_.member.wait(request), UCC_OK);
+    EXPECT_EQ(self_.member.wait(request), UCC_OK);
     EXPECT_EQ(stretto_request_choice(request, &chosen, &algorithm), UCC_OK);
     EXPECT_EQ(chosen, transport);
     EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
     if (result_.data() != bytes_of(received_).data()) {
-      seat_.device.copy(bytes_of(received_), result_);
-      seat_.device.synchronize();
+      self_.device.copy(bytes_of(received_), result_);
+      self_.device.synchronize();
     }
     for (int peer = 0; peer < 3; ++peer) {
       EXPECT_EQ(received_[peer], counts_[peer] != 0 ? peer : -1)
@@ -359,7 +364,7 @@ class ExchangeWithout : NonMovable {
  private:
   using Values = std::array<int, 3>;
 
-  const Seat& seat_;
+  const DeviceRank& self_;
   Rank idle_;
   Values sent_{};
   Values received_{-1, -1, -1};
@@ -370,15 +375,15 @@ class ExchangeWithout : NonMovable {
 
 // The first of these is the team's first GPU call, and all are open at once.
 TEST(Staged, AnIdleRankLearnsTheMemoryTypeFromItsPeers) {
-  on_devices("0,0,0", {}, [](const Seat& seat) {
+  on_devices("0,0,0", {}, [](const DeviceRank& self) {
     std::list<ExchangeWithout> calls;
     for (Rank call = 0; call < 9; ++call) {
-      ucc_coll_req_h request = calls.emplace_back(seat, call / 3, call % 3 != 1).request;
-      EXPECT_EQ(call == 8 ? seat.post_on_stream(request) : ucc_collective_post(request), UCC_OK);
+      ucc_coll_req_h request = calls.emplace_back(self, call / 3, call % 3 != 1).request;
+      EXPECT_EQ(call == 8 ? self.post_on_stream(request) : ucc_collective_post(request), UCC_OK);
       if (call % 3 == 2) {
-        run_on_device(seat, {.size = 3, .count = 5}, Post::plain, seat.device.transport());
+        run_on_device(self, {.size = 3, .count = 5}, Post::plain, self.device.transport());
         for (unsigned place = 0; !calls.empty(); calls.pop_front()) {
-          calls.front().verify(place++ == 1 ? "shm" : seat.device.transport());
+          calls.front().verify(place++ == 1 ? "shm" : self.device.transport());
         }
       }
     }
@@ -387,10 +392,10 @@ TEST(Staged, AnIdleRankLearnsTheMemoryTypeFromItsPeers) {
 
 // Rank 1 has ended its call and destroyed the team before it can have heard from the root.
 TEST(Staged, ARankThatKnowsItsMemoryTypeWaitsForNoAnswer) {
-  on_devices("0,0", {}, [](const Seat& seat) {
-    const Rank rank = seat.member.rank();
+  on_devices("0,0", {}, [](const DeviceRank& self) {
+    const Rank rank = self.member.rank();
     ucc_team_h team =
-        seat.member.make_team({.mask = UCC_TEAM_PARAM_FIELD_OOB, .oob = seat.member.oob()});
+        self.member.make_team({.mask = UCC_TEAM_PARAM_FIELD_OOB, .oob = self.member.oob()});
     std::array values{0, rank == 1 ? 7 : 0};
     std::array<std::uint64_t, 2> counts{1, 1};
     ucc_coll_args_t args = call_of(UCC_COLL_TYPE_GATHERV, std::span(values).subspan(rank, 1), {},
@@ -398,15 +403,15 @@ TEST(Staged, ARankThatKnowsItsMemoryTypeWaitsForNoAnswer) {
     args.dst.info_v = {values.data(), counts.data(), nullptr, UCC_DT_INT32,
                        UCC_MEMORY_TYPE_UNKNOWN};
     if (rank == 0) {
-      seat.meet();
+      self.oob_barrier();
     }
-    EXPECT_EQ(seat.member.run(args, team), UCC_OK);
+    EXPECT_EQ(self.member.run(args, team), UCC_OK);
     EXPECT_EQ(values[1], 7);
     EXPECT_EQ(ucc_team_destroy(team), UCC_OK);
     if (rank == 1) {
-      seat.meet();
+      self.oob_barrier();
     }
-    run_case(seat.member, {.op = Op::gatherv, .size = 2, .count = 9});
+    run_case(self.member, {.op = Op::gatherv, .size = 2, .count = 9});
   });
 }
 

@@ -31,7 +31,7 @@ void on_processes(unsigned ranks, const MemberOptions& options,
   });
 }
 
-void meet(const ucc_oob_coll_t& oob) {
+void oob_barrier(const ucc_oob_coll_t& oob) {
   std::vector<char> all(oob.n_oob_eps);
   launch::oob_allgather(oob, "", all.data(), 1);
 }

@@ -23,6 +23,6 @@ void on_bare_processes(unsigned ranks, const std::function<void(const ucc_oob_co
                        launch::LaunchOptions options = {});
 
 // Waits for all ranks without the library, which makes no progress meanwhile.
-void meet(const ucc_oob_coll_t& oob);
+void oob_barrier(const ucc_oob_coll_t& oob);
 
 }  // namespace stretto::test

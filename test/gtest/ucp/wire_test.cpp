@@ -149,7 +149,7 @@ TEST_P(Ucp, EveryCollectiveMatchesTheReference) {
 }
 
 TEST(UcpAlgorithms, EachMatchesTheReference) {
-  for (const Lineup& lineup : all_lineups()) {
+  for (const AlgorithmSet& lineup : all_algorithm_sets()) {
     const MemberOptions options{
         {{"TLS", "ucp"}, {"TL_UCP_TUNE", lineup.tune}, {"TL_UCP_EAGER_LIMIT", "100"}}};
     on_processes(3, options, [&](Member& member) {
@@ -176,7 +176,7 @@ TEST_P(Ucp, CarriesEveryLengthInOrderAcrossTheCounterWrap) {
       for (Exchange& exchange : exchanges) {
         turn == member.rank() ? static_cast<void>(exchange.post()) : progress(member, 100);
       }
-      meet(member.oob());
+      oob_barrier(member.oob());
     }
     for (Exchange& exchange : exchanges) {
       EXPECT_EQ(exchange.finish(), UCC_OK);
@@ -189,7 +189,7 @@ TEST_P(Ucp, CarriesEveryLengthInOrderAcrossTheCounterWrap) {
 void expect_buffers_left_alone(Member& member, Exchange& failed) {
   failed.src = std::vector<std::uint8_t>();
   std::ranges::fill(failed.dst, 0);
-  meet(member.oob());
+  oob_barrier(member.oob());
   const ucc_oob_coll_t& oob = member.oob();
   std::array<char, 2> all{};
   void* meeting = nullptr;
@@ -206,18 +206,18 @@ TEST_P(Ucp, ALatePeerWritesNothingAfterATimeoutAndOtherTeamsGoOn) {
     on_ranks(2, {{{"LOG_LEVEL", "fatal"}}}, [&](Member& member) {
       ucc_team_h doomed = make_second_team(member);
       Exchange exchange(member, bytes);
-      meet(member.oob());
+      oob_barrier(member.oob());
       if (member.rank() == 0) {
         exchange.post(doomed, 0.05);
         EXPECT_EQ(exchange.finish(), UCC_ERR_TIMED_OUT);
         expect_buffers_left_alone(member, exchange);
       } else {
-        meet(member.oob());
+        oob_barrier(member.oob());
         exchange.post(doomed, 20);
         // A short message had already left, and may be read before the news of the timeout.
         const ucc_status_t status = exchange.finish();
         EXPECT_TRUE(status == UCC_ERR_TIMED_OUT || (status == UCC_OK && bytes == 8)) << status;
-        meet(member.oob());
+        oob_barrier(member.oob());
       }
       EXPECT_TRUE(Exchange(member, mib).succeeds());
       ucc_team_destroy(doomed);
@@ -231,7 +231,7 @@ const MemberOptions able_to_halt{
 
 void in_turn(const ucc_oob_coll_t& oob, const auto& action) {
   for (Rank rank = 0; rank < oob.n_oob_eps; ++rank) {
-    meet(oob);
+    oob_barrier(oob);
     if (rank == oob.oob_ep) {
       action();
     }
@@ -247,7 +247,7 @@ Exchange start_in_lockstep(Member& member, unsigned turns, double timeout) {
   for (unsigned turn = 0; turn < turns; ++turn) {
     in_turn(member.oob(), [&] { progress(member, 1); });
   }
-  meet(member.oob());
+  oob_barrier(member.oob());
   return exchange;
 }
 
@@ -259,10 +259,10 @@ TEST_P(Ucp, APeerThatHaltsAtAnyStageWritesNothingAfterATimeout) {
         EXPECT_EQ(exchange.finish(), UCC_ERR_TIMED_OUT);
         expect_buffers_left_alone(member, exchange);
       } else {
-        meet(member.oob());
+        oob_barrier(member.oob());
         const ucc_status_t status = exchange.finish();
         EXPECT_TRUE(status != UCC_OK || exchange.is_right());
-        meet(member.oob());
+        oob_barrier(member.oob());
       }
     });
   }
@@ -309,7 +309,7 @@ TEST_P(Ucp, CancellingQueuedMessagesLeavesTheConnectionWhole) {
     for (int turn = 0; turn < 4; ++turn) {
       in_turn(member.oob(), [&] { progress(member, member.rank() == 0 ? 100 : 1); });
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
     std::vector<Exchange> later(member.rank() == 0 ? 100 : 0, Exchange(member, 7 * kib));
     std::ranges::for_each(later, [&](Exchange& it) { it.post(doomed, 0.05); });
     std::ranges::for_each(later, [](Exchange& it) { EXPECT_EQ(it.finish(), UCC_ERR_TIMED_OUT); });
@@ -333,7 +333,7 @@ TEST_P(Ucp, ClosingInTheMiddleOfALongMessageIsQuiet) {
       EXPECT_NE(exchange.finish(), UCC_OK);
       EXPECT_EQ(output_of([&] { member.reset(); }), "");
     });
-    meet(oob);
+    oob_barrier(oob);
   });
 }
 
@@ -355,14 +355,14 @@ TEST_P(Ucp, ARankMayLeaveFirstInSilence) {
     ucc_status_t status = UCC_INPROGRESS;
     const std::string output = output_of([&] {
       if (oob.oob_ep == 1) {
-        meet(oob);
+        oob_barrier(oob);
         progress(*member, 10'000);
       }
       status = member->run({.coll_type = UCC_COLL_TYPE_BCAST,
                             .src = {{&word, 1, UCC_DT_UINT64, UCC_MEMORY_TYPE_HOST}}});
       member.reset();
       if (oob.oob_ep == 0) {
-        meet(oob);
+        oob_barrier(oob);
       }
     });
     EXPECT_EQ(status, UCC_OK);
@@ -375,7 +375,7 @@ TEST_P(Ucp, ClosingAfterAPeerHasHaltedIsQuiet) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
     auto member = join(oob, {{{"LOG_LEVEL", "fatal"}, {"TL_UCP_LINGER", "100ms"}}});
     ASSERT_TRUE(Exchange(*member, mib).succeeds());
-    meet(oob);
+    oob_barrier(oob);
     if (oob.oob_ep == 0) {
       // Enough to fill whatever lies between the two.
       std::vector<Exchange> exchanges(1500, Exchange(*member, 8 * kib));
@@ -383,7 +383,7 @@ TEST_P(Ucp, ClosingAfterAPeerHasHaltedIsQuiet) {
       std::ranges::for_each(exchanges, [](Exchange& it) { EXPECT_NE(it.finish(), UCC_OK); });
       EXPECT_EQ(output_of([&] { member.reset(); }), "");
     }
-    meet(oob);
+    oob_barrier(oob);
     EXPECT_EQ(output_of([&] { member.reset(); }), "");
   });
 }
@@ -458,12 +458,12 @@ TEST_P(Ucp, ASendToAPeerThatWentAfterAFailureReportsThatFailure) {
     if (std::array<int, 1> value{}; member->rank() == 2) {
       ASSERT_EQ(member->run(between(2, 1, value)), UCC_OK);
     }
-    meet(oob);
+    oob_barrier(oob);
     if (member->rank() == 0) {
       stretto_team_abort(member->team(), "the cause");
       progress(*member, 100);
     }
-    meet(oob);
+    oob_barrier(oob);
     if (member->rank() == 1) {
       _exit(0);
     }

@@ -41,7 +41,7 @@ void measure_pushes(const Job& job, const ChannelPair& pair, std::uint32_t threa
   const std::vector<double> times = run_rounds(job, [&](std::uint64_t /*round*/) {
     const double microseconds =
         job.rank() == 0 ? pair.time({.kind = Kind::signals, .threads = threads, .count = each}) : 0;
-    job.meet();
+    job.oob_barrier();
     if (job.rank() == 1) {
       pair.time({.kind = Kind::receive, .count = each * threads});
     }
@@ -130,9 +130,9 @@ class Puts {
       pair_.source().write(pattern.input(job_.rank(), work.bytes), slot * work.slot_stride);
       pair_.target().write(std::vector(work.bytes, poison), slot * work.slot_stride);
     }
-    job_.meet();
+    job_.oob_barrier();
     const double microseconds = job_.rank() == 0 || both_ways ? pair_.time(work) : 0;
-    job_.meet();
+    job_.oob_barrier();
     std::vector<std::byte> received(work.bytes);
     for (std::uint64_t slot = 0; slot < used_slots && (job_.rank() == 1 || both_ways); ++slot) {
       pair_.target().read(received, slot * work.slot_stride);
@@ -162,7 +162,7 @@ class Puts {
     const std::size_t most_open = std::min<std::size_t>(work_.slots, 4);
     std::deque<ucc_coll_req_h> open;
     std::vector<std::byte> memory(work_.slots * work_.slot_stride, poison);
-    job_.meet();
+    job_.oob_barrier();
     const double start = now();
     for (std::uint64_t turn = 0; turn < count_; ++turn) {
       ucc_coll_args_t args{.coll_type = UCC_COLL_TYPE_BCAST};
@@ -176,7 +176,7 @@ class Puts {
         ucc_collective_finalize(open.front());
       }
     }
-    job_.meet();
+    job_.oob_barrier();
     return 1e6 * (now() - start);
   }
 
@@ -230,7 +230,7 @@ class ChannelFamily final : public Family {
     measure_pushes(job, pair, 1, commands);
     const std::uint64_t usual_pushers = job.options().on_gpu() ? 512 : 4;
     measure_pushes(job, pair, pushers_ != 0 ? pushers_ : usual_pushers, 10 * commands);
-    job.meet();
+    job.oob_barrier();
   }
 
   void run_puts(const Job& job) const {
@@ -248,7 +248,7 @@ class ChannelFamily final : public Family {
     for (const Traffic& step : schedule.steps) {
       Puts(job, pair, step.count()).measure();
     }
-    job.meet();
+    job.oob_barrier();
   }
 
   std::uint64_t fifo_depth_ = 512;

@@ -41,7 +41,7 @@ std::uint64_t element_at(const std::byte* place, std::size_t bytes) {
 }  // namespace
 
 // The wrong bytes in one array, or in the guard bytes before it or after it.
-struct Arena::Damage {
+struct Arena::Corruption {
   std::string first;
   std::uint64_t bytes = 0;
   std::uint64_t rows = 0;
@@ -67,7 +67,7 @@ void Arena::allocate(ucc_context_h context) {
   }
 }
 
-Bytes Arena::render(std::size_t offset, Stages done) {
+Bytes Arena::render(std::size_t offset, CallSet done) {
   const std::size_t end = std::min(size_, offset + piece_bytes);
   rendered_.resize(end - offset);
   std::memset(rendered_.data(), static_cast<int>(poison), rendered_.size());
@@ -105,8 +105,8 @@ void Arena::load() {
   }
 }
 
-void Arena::survey(std::size_t offset, ConstBytes wanted, const std::byte* found,
-                   std::vector<Damage>& damage) const {
+void Arena::find_corruption(std::size_t offset, ConstBytes wanted, const std::byte* found,
+                            std::vector<Corruption>& corruptions) const {
   std::size_t number = 0;
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (wanted[i] == found[i]) {
@@ -119,28 +119,28 @@ void Arena::survey(std::size_t offset, ConstBytes wanted, const std::byte* found
     const bool inside = offset + i >= array.offset && offset + i < array.end();
     const std::size_t at = offset + i - array.offset;
     const std::int64_t row = inside ? static_cast<std::int64_t>(at / array.row_bytes()) : -1;
-    Damage& harm = damage[number];
-    harm.rows += harm.bytes == 0 || row != harm.last_row ? 1 : 0;
-    harm.last_row = row;
-    if (harm.bytes++ != 0) {
+    Corruption& corruption = corruptions[number];
+    corruption.rows += corruption.bytes == 0 || row != corruption.last_row ? 1 : 0;
+    corruption.last_row = row;
+    if (corruption.bytes++ != 0) {
       continue;
     }
     if (!inside) {
-      harm.first = fmt::format("a guard byte at offset {} became {:#x}",
-                               static_cast<std::int64_t>(at), element_at(found + i, 1));
+      corruption.first = fmt::format("a guard byte at offset {} became {:#x}",
+                                     static_cast<std::int64_t>(at), element_at(found + i, 1));
       continue;
     }
     const std::size_t start = i - at % array.element_bytes;
-    harm.first = fmt::format("row {} column {} is {:#x} instead of {:#x}{}", row,
-                             at % array.row_bytes() / array.element_bytes,
-                             element_at(found + start, array.element_bytes),
-                             element_at(&wanted[start], array.element_bytes),
-                             array.explain_row ? " (" + array.explain_row(row) + ")" : "");
+    corruption.first = fmt::format("row {} column {} is {:#x} instead of {:#x}{}", row,
+                                   at % array.row_bytes() / array.element_bytes,
+                                   element_at(found + start, array.element_bytes),
+                                   element_at(&wanted[start], array.element_bytes),
+                                   array.explain_row ? " (" + array.explain_row(row) + ")" : "");
   }
 }
 
-std::string Arena::differences(Stages done) {
-  std::vector<Damage> damage(arrays_.size());
+std::string Arena::differences(CallSet done) {
+  std::vector<Corruption> corruptions(arrays_.size());
   for (std::size_t offset = 0; offset < size_; offset += piece_bytes) {
     const ConstBytes wanted = render(offset, done);
     const std::byte* found = static_cast<std::byte*>(storage_.get()) + offset;
@@ -150,17 +150,17 @@ std::string Arena::differences(Stages done) {
       found = fetched_.data();
     }
     if (std::memcmp(wanted.data(), found, wanted.size()) != 0) {
-      survey(offset, wanted, found, damage);
+      find_corruption(offset, wanted, found, corruptions);
     }
   }
 
   std::string text;
   for (std::size_t number = 0; number < arrays_.size(); ++number) {
     const Placed& array = arrays_[number];
-    if (const Damage& harm = damage[number]; harm.bytes != 0) {
-      text +=
-          fmt::format("  {} [{} x {}]: {}; {} wrong bytes in {} rows, up to row {}\n", array.name,
-                      array.rows, array.columns, harm.first, harm.bytes, harm.rows, harm.last_row);
+    if (const Corruption& corruption = corruptions[number]; corruption.bytes != 0) {
+      text += fmt::format("  {} [{} x {}]: {}; {} wrong bytes in {} rows, up to row {}\n",
+                          array.name, array.rows, array.columns, corruption.first, corruption.bytes,
+                          corruption.rows, corruption.last_row);
     }
   }
   return text;

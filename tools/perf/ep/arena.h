@@ -16,12 +16,12 @@
 namespace stretto::perf::ep {
 
 // A set of calls. An array that none of them writes is an input.
-using Stages = unsigned;
-inline constexpr Stages input = 0;
-inline constexpr Stages counted = 1;
-inline constexpr Stages planned = counted | 2;
-inline constexpr Stages dispatched = 4;
-inline constexpr Stages combined = 8;
+using CallSet = unsigned;
+inline constexpr CallSet input = 0;
+inline constexpr CallSet counted = 1;
+inline constexpr CallSet planned = counted | 2;
+inline constexpr CallSet dispatched = 4;
+inline constexpr CallSet combined = 8;
 
 enum class Allocator : std::uint8_t {
   ordinary,  // malloc or cudaMalloc.
@@ -29,6 +29,7 @@ enum class Allocator : std::uint8_t {
   chunked,   // On a GPU, pieces mapped side by side, as PyTorch's expandable segments are.
 };
 
+// The kind of memory for a batch's arrays, and how to allocate it.
 struct Memory {
   ucc_memory_type_t type = UCC_MEMORY_TYPE_HOST;
   Allocator allocator = Allocator::ordinary;
@@ -36,9 +37,10 @@ struct Memory {
   void* stream = nullptr;
 };
 
+// One input or output of a call: its shape, and a function that gives its expected contents.
 struct Array {
   std::string_view name;
-  Stages written_by;
+  CallSet written_by;
   std::uint64_t rows;
   std::uint64_t columns;
   std::size_t element_bytes;
@@ -47,6 +49,7 @@ struct Array {
   std::function<std::string(std::uint64_t row)> explain_row = {};
 };
 
+// The allocation that holds a rank's arrays, and compares them with their expected contents.
 class Arena : NonMovable {
  public:
   // Where nothing has been written. As a float of any width it is large enough to spoil a sum.
@@ -63,7 +66,7 @@ class Arena : NonMovable {
 
   // The same for an array whose `cell(row, column)` gives a T, or nothing to leave it alone.
   template <class T, class Pointee, class Cell>
-  void add_cells(Pointee*& address, std::string_view name, Stages written_by, std::uint64_t rows,
+  void add_cells(Pointee*& address, std::string_view name, CallSet written_by, std::uint64_t rows,
                  std::uint64_t columns, Cell cell) {
     add(address,
         {name, written_by, rows, columns, sizeof(T), [=](std::uint64_t row, std::byte* out) {
@@ -81,7 +84,7 @@ class Arena : NonMovable {
   void load();
 
   // A line for each array that is not as it should be after `done`.
-  std::string differences(Stages done);
+  std::string differences(CallSet done);
 
  private:
   struct Placed : Array {
@@ -91,13 +94,13 @@ class Arena : NonMovable {
     std::size_t offset;
     std::function<void(std::byte*)> publish;
   };
-  struct Damage;
+  struct Corruption;
 
   void add_array(std::function<void(std::byte*)> publish, Array array);
   // What the piece of the arena that starts at `offset` should hold.
-  Bytes render(std::size_t offset, Stages done);
-  void survey(std::size_t offset, ConstBytes wanted, const std::byte* found,
-              std::vector<Damage>& damage) const;
+  Bytes render(std::size_t offset, CallSet done);
+  void find_corruption(std::size_t offset, ConstBytes wanted, const std::byte* found,
+                       std::vector<Corruption>& corruptions) const;
 
   Memory memory_;
   std::vector<Placed> arrays_;

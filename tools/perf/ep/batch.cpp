@@ -33,14 +33,14 @@ void post(const Request& request) {
   check(ucc_collective_post(request.get()), "posting a request");
 }
 
-Batch::Batch(Seat seat, Workload workload, const Memory& memory)
-    : team_(seat.team),
-      rank_(seat.rank),
+Batch::Batch(RankHandles handles, Workload workload, const Memory& memory)
+    : team_(handles.team),
+      rank_(handles.rank),
       workload_(std::move(workload)),
       memory_(memory),
       capacities_(choose_capacities(workload_)),
       reference_(std::in_place, workload_, capacities_, rank_, round_),
-      rows_(reference_->inbox().rows.size()),
+      rows_(reference_->expected_recv().rows.size()),
       arena_(memory) {
   lay_out_plan();
   if (workload_.dispatches) {
@@ -49,14 +49,14 @@ Batch::Batch(Seat seat, Workload workload, const Memory& memory)
   if (workload_.combines) {
     lay_out_combine();
   }
-  arena_.allocate(seat.context);
+  arena_.allocate(handles.context);
   arena_.load();
 }
 
 void Batch::load(Round round) {
   if (std::exchange(round_, round) != round) {
     reference_.emplace(workload_, capacities_, rank_, round);
-    report(difference("the number of rows", reference_->inbox().rows.size(), rows_));
+    report(difference("the number of rows", reference_->expected_recv().rows.size(), rows_));
   }
   plans_ = 0;
   arena_.load();
@@ -110,21 +110,21 @@ stretto_ep_handle_info_t Batch::query(std::int32_t* rows_per_expert) {
   return info;
 }
 
-void Batch::verify(Stages done, unsigned plans) {
+void Batch::verify(CallSet done, unsigned plans) {
   plans_ = (done & planned) == planned ? plans : 0;
   report(arena_.differences(done));
 }
 
 void Batch::verify_plan(ucc_status_t request_status) {
-  const Inbox& inbox = reference_->inbox();
+  const ExpectedRecv& expected_recv = reference_->expected_recv();
   std::vector<std::int32_t> rows(workload_.local_experts, -1);
   const stretto_ep_handle_info_t info = query(rows.data());
   std::string text = difference("the plan's status", request_status, reference_->plan_status()) +
                      difference("info.status", info.status, reference_->plan_status()) +
-                     difference("info.num_rows", info.num_rows, inbox.num_rows) +
-                     difference("info.dropped_rows", info.dropped_rows, inbox.dropped_rows);
+                     difference("info.num_rows", info.num_rows, expected_recv.num_rows) +
+                     difference("info.dropped_rows", info.dropped_rows, expected_recv.dropped_rows);
   const auto [found, wanted] =
-      std::mismatch(rows.begin(), rows.end(), inbox.rows_per_expert.begin());
+      std::mismatch(rows.begin(), rows.end(), expected_recv.rows_per_expert.begin());
   if (found != rows.end()) {
     text +=
         difference(fmt::format("info.rows_per_expert[{}]", found - rows.begin()), *found, *wanted);

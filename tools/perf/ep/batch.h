@@ -16,21 +16,22 @@ struct Mismatch : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
-// A rank's place in a team.
-struct Seat {
+// One rank's context and team.
+struct RankHandles {
   ucc_context_h context;
   ucc_team_h team;
   Rank rank;
 };
 
-inline Seat seat_of(const launch::Member& member) {
+inline RankHandles handles_of(const launch::Member& member) {
   return {member.context(), member.team(), member.rank()};
 }
 
+// One rank's buffers, handle and requests for a workload, which it checks against the reference.
 class Batch : NonMovable {
  public:
   // Allocates, and loads round 0.
-  Batch(Seat seat, Workload workload, const Memory& memory);
+  Batch(RankHandles handles, Workload workload, const Memory& memory);
 
   const Workload& workload() const { return workload_; }
   const Reference& reference() const { return *reference_; }
@@ -49,9 +50,9 @@ class Batch : NonMovable {
   stretto_ep_handle_info_t query(std::int32_t* rows_per_expert = nullptr);
 
   // These throw a Mismatch, and need the calls to have ended. `plans` have run since `load`.
-  void verify(Stages done, unsigned plans = 1);
+  void verify(CallSet done, unsigned plans = 1);
   void verify_plan(ucc_status_t request_status);
-  // Holds the byte counters against the least that can cross, after this dispatch or combine.
+  // Compares the byte counters with the least that must be sent, after this dispatch or combine.
   void verify_traffic(const Request& latest, std::size_t payload_bytes);
 
   std::size_t dispatch_payload() const;
@@ -71,14 +72,14 @@ class Batch : NonMovable {
   void lay_out_combine();
 
   template <class Pointee, class Cell>
-  void add_indices(Pointee*& address, std::string_view name, Stages written_by, std::uint64_t rows,
+  void add_indices(Pointee*& address, std::string_view name, CallSet written_by, std::uint64_t rows,
                    Cell cell);
   template <class Cell>
-  void add_scales(stretto_ep_scales_t& scales, std::string_view name, Stages written_by,
+  void add_scales(stretto_ep_scales_t& scales, std::string_view name, CallSet written_by,
                   ScaleOrder order, std::uint64_t rows, std::uint32_t items, Cell cell);
 
   const Inputs& inputs() const { return reference_->inputs(); }
-  const Row& received(std::uint64_t row) const { return reference_->inbox().rows[row]; }
+  const Row& received(std::uint64_t row) const { return reference_->expected_recv().rows[row]; }
   std::uint64_t tokens() const { return workload_.tokens[rank_]; }
   std::string explain_received(std::uint64_t row) const;
   std::string explain_token(std::uint64_t token) const;

@@ -19,19 +19,19 @@ std::optional<T> cell_of(const Row& row, T in_padding, Value value) {
   return row.kind == Row::Kind::padding ? in_padding : static_cast<T>(value());
 }
 
-Slot slot_at(Rank home, Index token, Index number) {
-  return {home, static_cast<std::uint32_t>(token), static_cast<std::uint32_t>(number)};
+Slot slot_at(Rank src_rank, Index token, Index number) {
+  return {src_rank, static_cast<std::uint32_t>(token), static_cast<std::uint32_t>(number)};
 }
 
 // The slot behind a column of an array that has K columns in BY_RANK, and one otherwise.
 Slot slot_at(const Row& row, Index column) {
-  return slot_at(row.slot.home, row.slot.token, row.slot.number + column);
+  return slot_at(row.slot.src_rank, row.slot.token, row.slot.number + column);
 }
 
 }  // namespace
 
 template <class Pointee, class Cell>
-void Batch::add_indices(Pointee*& address, std::string_view name, Stages written_by, Index rows,
+void Batch::add_indices(Pointee*& address, std::string_view name, CallSet written_by, Index rows,
                         Cell cell) {
   if (workload_.index_type == UCC_DT_INT64) {
     arena_.add_cells<std::int64_t>(address, name, written_by, rows, workload_.top_k, cell);
@@ -41,7 +41,7 @@ void Batch::add_indices(Pointee*& address, std::string_view name, Stages written
 }
 
 template <class Cell>
-void Batch::add_scales(stretto_ep_scales_t& scales, std::string_view name, Stages written_by,
+void Batch::add_scales(stretto_ep_scales_t& scales, std::string_view name, CallSet written_by,
                        ScaleOrder order, Index rows, std::uint32_t items, Cell cell) {
   if (items == 0 || rows == 0) {
     return;
@@ -118,20 +118,21 @@ void Batch::lay_out_receive_counts() {
   const std::uint32_t experts = workload_.local_experts;
   arena_.add_cells<std::int32_t>(
       plan_args.rows_per_expert, "rows_per_expert", planned, 1, experts,
-      [this](Index, Index local) { return reference_->inbox().rows_per_expert[local]; });
+      [this](Index, Index local) { return reference_->expected_recv().rows_per_expert[local]; });
   arena_.add_cells<std::int64_t>(
       plan_args.expert_offsets, "expert_offsets", planned, 1, workload_.by_rank() ? 0 : experts + 1,
-      [this](Index, Index local) { return reference_->inbox().expert_offsets[local]; });
+      [this](Index, Index local) { return reference_->expected_recv().expert_offsets[local]; });
   if (workload_.extras != Extras::all) {
     return;
   }
-  arena_.add_cells<std::int32_t>(
-      plan_args.tokens_per_source, "tokens_per_source", planned, 1, workload_.ranks(),
-      [this](Index, Index home) { return reference_->inbox().tokens_per_source[home]; });
+  arena_.add_cells<std::int32_t>(plan_args.tokens_per_source, "tokens_per_source", planned, 1,
+                                 workload_.ranks(), [this](Index, Index src_rank) {
+                                   return reference_->expected_recv().tokens_per_source[src_rank];
+                                 });
   arena_.add_cells<std::int64_t>(
       plan_args.expert_load, "expert_load", input, 1, experts, [this](Index, Index local) {
         return inputs().earlier_load(local) +
-               std::int64_t{plans_} * reference_->inbox().rows_per_expert[local];
+               std::int64_t{plans_} * reference_->expected_recv().rows_per_expert[local];
       });
 }
 
@@ -194,7 +195,8 @@ void Batch::lay_out_received_slots() {
     arena_.add_cells<std::int32_t>(
         args.recv_source, "recv_source", dispatched, rows_, 2, [this](Index row, Index column) {
           const Slot& slot = received(row).slot;
-          return cell_of(received(row), -1, [&] { return column == 0 ? slot.home : slot.token; });
+          return cell_of(received(row), -1,
+                         [&] { return column == 0 ? slot.src_rank : slot.token; });
         });
   }
 }
@@ -249,7 +251,7 @@ void Batch::lay_out_combine() {
 std::string Batch::explain_received(Index row) const {
   const auto& [kind, slot] = received(row);
   if (kind == Row::Kind::token) {
-    return fmt::format("token {} of rank {}, slot {}", slot.token, slot.home, slot.number);
+    return fmt::format("token {} of rank {}, slot {}", slot.token, slot.src_rank, slot.number);
   }
   return kind == Row::Kind::padding ? "padding" : "a spare row";
 }

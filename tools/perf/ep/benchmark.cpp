@@ -14,11 +14,12 @@
 namespace stretto::perf::ep {
 namespace {
 
+// The measurements of one kind of work, with their statistics.
 class Samples {
  public:
-  void add(Lap lap) {
-    times_.push_back(lap.microseconds);
-    late_ += lap.late ? 1 : 0;
+  void add(Measurement sample) {
+    times_.push_back(sample.microseconds);
+    late_ += sample.late ? 1 : 0;
   }
 
   const std::vector<double>& times() const { return times_; }
@@ -34,6 +35,8 @@ class Samples {
   std::size_t late_ = 0;
 };
 
+// The benchmark of a dispatch or combine. It also times a plain copy and an empty interval, and
+// between nodes plain messages, for comparison.
 class Benchmark {
  public:
   Benchmark(const Job& job, const Workload& workload, Method method)
@@ -42,14 +45,14 @@ class Benchmark {
         method_(method),
         plans_(workload.dispatches && method.with_plan),
         batch_(
-            seat_of(job.member()), workload,
+            handles_of(job.member()), workload,
             {.type = job.options().memory,
              .allocator = job.options().library_memory ? Allocator::library : Allocator::ordinary,
              .stream = job.stream()}),
         stopwatch_(job.options().on_gpu() ? make_gpu_stopwatch(job) : make_host_stopwatch(job)) {}
 
   void measure() {
-    job_.meet();  // Filling the buffers takes ranks unequally long.
+    job_.oob_barrier();  // Filling the buffers takes ranks unequally long.
     post(batch_.plan());
     batch_.verify_plan(job_.member().wait(batch_.plan().get()));
     call_ = workload_.dispatches ? batch_.dispatch() : batch_.combine();
@@ -63,8 +66,9 @@ class Benchmark {
     time_call();  // A graph is uploaded at its first launch.
     // What is checked must be the work of the timed calls.
     batch_.load({});
-    job_.meet();
-    for (std::uint64_t lap = 0; lap < job_.options().iterations.value_or(30); ++lap) {
+    job_.oob_barrier();
+    for (std::uint64_t iteration = 0; iteration < job_.options().iterations.value_or(30);
+         ++iteration) {
       copies_.add(time_copy());
       idle_.add(time_nothing());
       if (plain_) {
@@ -126,7 +130,7 @@ class Benchmark {
   }
 
  private:
-  std::function<Lap()> prepare_plain_messages() {
+  std::function<Measurement()> prepare_plain_messages() {
     if (workload_.node_count() == 1) {
       return {};
     }
@@ -164,7 +168,7 @@ class Benchmark {
   }
 
   Work work() {
-    if (plans_ && workload_.room == exact) {
+    if (plans_ && workload_.capacity_factor == exact) {
       return {.enqueue = [this] { post(batch_.plan()); },
               .proceed =
                   [this] {
@@ -193,8 +197,8 @@ class Benchmark {
   // Without the stopwatch, since first calls may load kernels or map memory.
   void warm_up() {
     const Work once = work();
-    for (std::uint64_t lap = 0; lap < std::max<std::uint64_t>(job_.options().warmup.value_or(5), 1);
-         ++lap) {
+    for (std::uint64_t iteration = 0;
+         iteration < std::max<std::uint64_t>(job_.options().warmup.value_or(5), 1); ++iteration) {
       once.enqueue();
       if (once.proceed) {
         once.proceed();
@@ -209,13 +213,13 @@ class Benchmark {
   }
 
   std::uint64_t received_tokens() const {
-    const std::vector<std::int32_t>& tokens = batch_.reference().inbox().tokens_per_source;
+    const std::vector<std::int32_t>& tokens = batch_.reference().expected_recv().tokens_per_source;
     return std::accumulate(tokens.begin(), tokens.end(), std::uint64_t{0});
   }
 
   // Each byte of the call's rows and scales once, padding aside.
   std::uint64_t touched_bytes() const {
-    const std::vector<Row>& rows = batch_.reference().inbox().rows;
+    const std::vector<Row>& rows = batch_.reference().expected_recv().rows;
     const std::uint64_t filled = std::count_if(
         rows.begin(), rows.end(), [](const Row& row) { return row.kind == Row::Kind::token; });
     const bool casts = workload_.dispatches && workload_.casts();

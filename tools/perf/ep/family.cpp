@@ -30,8 +30,9 @@ constexpr std::array layouts{"by-rank", "by-expert", "slabs"};
 constexpr std::array sizings{"capacity", "exact"};
 
 // Enough to show that rows past N cost nothing, without the memory of the worst case.
-constexpr double spare_room = 1.125;
+constexpr double spare_capacity = 1.125;
 
+// The dispatch and combine operations of ucc_perftest.
 class EpFamily final : public Family {
  public:
   std::vector<std::string> operations() const override { return {"dispatch", "combine"}; }
@@ -77,9 +78,9 @@ class EpFamily final : public Family {
             "--experts is {}, but must be a multiple of the {} ranks", experts_, options.ranks);
     require(top_k_ <= workload.experts(), "--top-k is {}, but there are only {} experts", top_k_,
             workload.experts());
-    require(workload.room != ep::exact || workload.layout != STRETTO_EP_LAYOUT_SLABS,
+    require(workload.capacity_factor != ep::exact || workload.layout != STRETTO_EP_LAYOUT_SLABS,
             "--layout slabs needs --sizing capacity");
-    require(!as_graph_ || (options.on_gpu() && workload.room != ep::exact),
+    require(!as_graph_ || (options.on_gpu() && workload.capacity_factor != ep::exact),
             "--graph needs -m cuda and --sizing capacity");
     require(alignment_ == 1 || !workload.by_rank(),
             "--alignment needs --layout by-expert or slabs");
@@ -126,7 +127,8 @@ class EpFamily final : public Family {
         .skew = skew_,
         .layout = static_cast<stretto_ep_layout_t>(layout_),
         .alignment = static_cast<std::uint32_t>(alignment_),
-        .room = sizings[sizing_] == std::string_view("exact") ? ep::exact : spare_room,
+        .capacity_factor =
+            sizings[sizing_] == std::string_view("exact") ? ep::exact : spare_capacity,
         .max_tokens = tokens_,
         .sm_budget = static_cast<std::uint32_t>(sm_budget_),
         .extras = ep::Extras::usual,

@@ -10,7 +10,7 @@ __device__ std::uint64_t read_clock() {
 }
 
 __global__ void wait_at_gate(Gate* gate) {
-  const std::uint64_t give_up = read_clock() + gate_patience;
+  const std::uint64_t give_up = read_clock() + gate_timeout_ns;
   std::uint64_t opens_at = 0;
   while ((opens_at = gate->opens_at) == 0) {
     const std::uint64_t clock = read_clock();

@@ -6,7 +6,8 @@
 
 namespace stretto::perf::ep {
 
-// In pinned host memory. The host clears it before each lap.
+// The flags and time stamps through which the host starts and times a stream's work. It is in
+// pinned host memory, and the host clears it before each iteration.
 struct Gate {
   volatile std::uint64_t clock;     // The closed gate keeps this current.
   volatile std::uint64_t opens_at;  // Set by the host.
@@ -15,7 +16,7 @@ struct Gate {
 };
 
 // A gate gives up after this long, and then leaves `opened` at zero.
-inline constexpr std::uint64_t gate_patience = 20'000'000'000;
+inline constexpr std::uint64_t gate_timeout_ns = 20'000'000'000;
 
 // These return a cudaError_t.
 int launch_gate(Gate* gate, void* stream);

@@ -64,10 +64,10 @@ std::uint64_t Inputs::draw(Stream stream, Places... places) const {
 }
 
 Inputs::Inputs(const Workload& workload, Round round) : workload_(workload), round_(round) {
-  for (Rank home = 0; home < workload.ranks(); ++home) {
-    const std::span indices(indices_.emplace_back(workload.tokens[home] * workload.top_k));
-    for (std::size_t token = 0; token < workload.tokens[home]; ++token) {
-      choose_experts(home, token, indices.subspan(token * workload.top_k, workload.top_k));
+  for (Rank src_rank = 0; src_rank < workload.ranks(); ++src_rank) {
+    const std::span indices(indices_.emplace_back(workload.tokens[src_rank] * workload.top_k));
+    for (std::size_t token = 0; token < workload.tokens[src_rank]; ++token) {
+      choose_experts(src_rank, token, indices.subspan(token * workload.top_k, workload.top_k));
     }
   }
   if (workload.bad_index) {
@@ -75,13 +75,14 @@ Inputs::Inputs(const Workload& workload, Round round) : workload_(workload), rou
   }
 }
 
-void Inputs::choose_experts(Rank home, std::uint32_t token, std::span<std::int64_t> experts) const {
+void Inputs::choose_experts(Rank src_rank, std::uint32_t token,
+                            std::span<std::int64_t> experts) const {
   const std::int64_t count = workload_.experts();
   if (workload_.routing == Routing::one_expert) {
     std::fill(experts.begin(), experts.end(), count - 1);
     return;
   }
-  const std::uint64_t key = draw(Stream::expert, home, token);
+  const std::uint64_t key = draw(Stream::expert, src_rank, token);
   for (std::size_t slot = 0; slot < experts.size(); ++slot) {
     const double uniform = fraction(stir(key, slot));
     const double place = workload_.skew == 0 ? uniform : std::pow(uniform, 1 + workload_.skew);
@@ -100,31 +101,31 @@ void Inputs::choose_experts(Rank home, std::uint32_t token, std::span<std::int64
 }
 
 float Inputs::weight(Slot slot) const {
-  return static_cast<float>(fraction(draw(Stream::weight, slot.home, slot.token, slot.number)));
+  return static_cast<float>(fraction(draw(Stream::weight, slot.src_rank, slot.token, slot.number)));
 }
 
-void Inputs::write_token(Rank home, std::uint32_t token, std::byte* row) const {
+void Inputs::write_token(Rank src_rank, std::uint32_t token, std::byte* row) const {
   if (!workload_.casts()) {
-    write_words(draw(Stream::token, home, token), {}, row, workload_.received_bytes());
+    write_words(draw(Stream::token, src_rank, token), {}, row, workload_.received_bytes());
     return;
   }
   for (std::size_t group = 0; group * group_channels < workload_.hidden; ++group) {
-    write_token_group(home, token, group, row + 2 * group * group_channels);
+    write_token_group(src_rank, token, group, row + 2 * group * group_channels);
   }
 }
 
-std::size_t Inputs::write_token_group(Rank home, std::uint32_t token, std::size_t group,
+std::size_t Inputs::write_token_group(Rank src_rank, std::uint32_t token, std::size_t group,
                                       std::byte* out) const {
   const std::size_t channels = std::min(group_channels, workload_.hidden - group * group_channels);
-  const std::uint64_t key = draw(Stream::token, home, token, group);
+  const std::uint64_t key = draw(Stream::token, src_rank, token, group);
   // Some groups are all zero, and some lie below the least amax.
   const std::uint32_t size = key % 41;
   write_words(key, size == 0 ? WordShape{0, 0} : bfloat16_from(90 + size), out, 2 * channels);
   return channels;
 }
 
-std::uint32_t Inputs::scale(Rank home, std::uint32_t token, std::size_t item) const {
-  return static_cast<std::uint32_t>(draw(Stream::scale, home, token, item));
+std::uint32_t Inputs::scale(Rank src_rank, std::uint32_t token, std::size_t item) const {
+  return static_cast<std::uint32_t>(draw(Stream::scale, src_rank, token, item));
 }
 
 void Inputs::write_summand(std::uint64_t key, std::byte* row) const {
@@ -138,16 +139,16 @@ void Inputs::write_summand(std::uint64_t key, std::byte* row) const {
 }
 
 void Inputs::write_expert_row(Rank owner, Slot slot, std::byte* row) const {
-  write_summand(draw(Stream::expert_row, owner, slot.home, slot.token, slot.number), row);
+  write_summand(draw(Stream::expert_row, owner, slot.src_rank, slot.token, slot.number), row);
 }
 
 float Inputs::row_weight(Rank owner, Slot slot) const {
   return static_cast<float>(
-      1 + fraction(draw(Stream::row_weight, owner, slot.home, slot.token, slot.number)));
+      1 + fraction(draw(Stream::row_weight, owner, slot.src_rank, slot.token, slot.number)));
 }
 
-void Inputs::write_bias(unsigned which, Rank home, std::uint32_t token, std::byte* row) const {
-  write_summand(draw(Stream::bias, which, home, token), row);
+void Inputs::write_bias(unsigned which, Rank src_rank, std::uint32_t token, std::byte* row) const {
+  write_summand(draw(Stream::bias, which, src_rank, token), row);
 }
 
 // Close enough below 2^32 that a 32-bit addition would lose a carry.

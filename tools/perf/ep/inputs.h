@@ -6,13 +6,15 @@
 
 namespace stretto::perf::ep {
 
+// One of the top-k entries of one token.
 struct Slot {
-  Rank home;
+  Rank src_rank;
   std::uint32_t token;
   std::uint32_t number;  // Zero where a row stands for all of a token's slots on a rank.
 };
 
-// Handles are reused, so payloads may be of a later round than their routing.
+// The numbers that select one iteration's inputs. Handles are reused, so payloads may be of a later
+// round than their routing.
 struct Round {
   bool operator==(const Round&) const = default;
 
@@ -22,6 +24,7 @@ struct Round {
   std::uint64_t masked_later = 0;  // and for each that is masked between the plan and its calls.
 };
 
+// The generator of every rank's inputs for one round.
 class Inputs {
  public:
   static constexpr std::size_t group_channels = 128;
@@ -36,7 +39,7 @@ class Inputs {
 
   // As topk_idx holds it.
   std::int64_t index(Slot slot) const {
-    return indices_[slot.home][std::size_t{slot.token} * workload_.top_k + slot.number];
+    return indices_[slot.src_rank][std::size_t{slot.token} * workload_.top_k + slot.number];
   }
   // The rank of the slot's expert, if it names one.
   std::optional<Rank> owner(Slot slot) const {
@@ -49,15 +52,15 @@ class Inputs {
   float weight(Slot slot) const;
 
   // Of dispatch. A group is `group_channels` of a row, or what is left of it.
-  void write_token(Rank home, std::uint32_t token, std::byte* row) const;
-  std::size_t write_token_group(Rank home, std::uint32_t token, std::size_t group,
+  void write_token(Rank src_rank, std::uint32_t token, std::byte* row) const;
+  std::size_t write_token_group(Rank src_rank, std::uint32_t token, std::size_t group,
                                 std::byte* out) const;
-  std::uint32_t scale(Rank home, std::uint32_t token, std::size_t item) const;
+  std::uint32_t scale(Rank src_rank, std::uint32_t token, std::size_t item) const;
 
   // Of combine.
   void write_expert_row(Rank owner, Slot slot, std::byte* row) const;
   float row_weight(Rank owner, Slot slot) const;
-  void write_bias(unsigned which, Rank home, std::uint32_t token, std::byte* row) const;
+  void write_bias(unsigned which, Rank src_rank, std::uint32_t token, std::byte* row) const;
 
   std::int64_t earlier_load(std::uint32_t expert) const;
 
@@ -66,7 +69,7 @@ class Inputs {
 
   template <class... Places>
   std::uint64_t draw(Stream stream, Places... places) const;
-  void choose_experts(Rank home, std::uint32_t token, std::span<std::int64_t> experts) const;
+  void choose_experts(Rank src_rank, std::uint32_t token, std::span<std::int64_t> experts) const;
   void write_summand(std::uint64_t key, std::byte* row) const;
 
   const Workload& workload_;

@@ -6,17 +6,19 @@
 namespace stretto::perf::ep {
 namespace {
 
-// The rank of `node` that trades with `home`, chosen so that all ranks have as much to do.
-Rank partner_on(const Workload& workload, Rank node, Rank home) {
+// The rank of `node` that exchanges messages with `src_rank`, chosen so that all ranks have as much
+// to do.
+Rank partner_on(const Workload& workload, Rank node, Rank src_rank) {
   std::vector<Rank> members;
-  Rank place_at_home = 0;
+  Rank local_rank_of_source = 0;
   for (Rank rank = 0; rank < workload.ranks(); ++rank) {
     if (workload.node_of(rank) == node) {
       members.push_back(rank);
     }
-    place_at_home += rank < home && workload.node_of(rank) == workload.node_of(home) ? 1 : 0;
+    local_rank_of_source +=
+        rank < src_rank && workload.node_of(rank) == workload.node_of(src_rank) ? 1 : 0;
   }
-  return members[(place_at_home + workload.node_of(home)) % members.size()];
+  return members[(local_rank_of_source + workload.node_of(src_rank)) % members.size()];
 }
 
 std::uint8_t mark_of(Rank sender) { return 1 + sender % 255; }
@@ -58,12 +60,12 @@ PlainMessages::PlainMessages(const Job& job, const Reference& reference, std::si
   std::vector<std::uint64_t> outward(job.size());
   std::vector<std::uint64_t> inward(job.size());
   for (Rank node = 0; node < workload.node_count(); ++node) {
-    const bool is_far = node != workload.node_of(job.rank());
-    const std::uint64_t mine = is_far ? reference.tokens_for_node(node) * payload_bytes : 0;
+    const bool is_remote = node != workload.node_of(job.rank());
+    const std::uint64_t mine = is_remote ? reference.tokens_for_node(node) * payload_bytes : 0;
     outward[partner_on(workload, node, job.rank())] = mine;
     const std::vector<std::uint64_t> all = job.gather(mine);
-    for (Rank home = 0; home < job.size(); ++home) {
-      inward[home] += partner_on(workload, node, home) == job.rank() ? all[home] : 0;
+    for (Rank src_rank = 0; src_rank < job.size(); ++src_rank) {
+      inward[src_rank] += partner_on(workload, node, src_rank) == job.rank() ? all[src_rank] : 0;
     }
   }
   sent_ = Side(workload.dispatches ? outward : inward);

@@ -9,8 +9,8 @@ namespace stretto::perf::ep {
 // Collective: the node of each rank, as the library sees them.
 std::vector<Rank> find_nodes(const Job& job);
 
-// The least that must cross the network, as plain messages between host buffers: one for each rank
-// and other node, with a payload for each of its tokens that goes there.
+// The baseline for internode traffic: an alltoallv of host buffers that sends each token once to
+// each other node that it goes to.
 class PlainMessages : NonMovable {
  public:
   PlainMessages(const Job& job, const Reference& reference, std::size_t payload_bytes);

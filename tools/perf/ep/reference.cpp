@@ -46,14 +46,15 @@ std::uint64_t worst_case(const Workload& workload) {
 
 }  // namespace
 
-Inbox::Inbox(const Inputs& inputs, Rank owner, std::uint64_t capacity) {
+ExpectedRecv::ExpectedRecv(const Inputs& inputs, Rank owner, std::uint64_t capacity) {
   const Workload& workload = inputs.workload();
   std::vector<Group> groups(workload.local_experts);
-  for (Rank home = 0; home < workload.ranks(); ++home) {
+  for (Rank src_rank = 0; src_rank < workload.ranks(); ++src_rank) {
     std::int32_t& tokens = tokens_per_source.emplace_back(0);
-    for (std::uint32_t token = 0; inputs.plans(home) && token < workload.tokens[home]; ++token) {
+    for (std::uint32_t token = 0; inputs.plans(src_rank) && token < workload.tokens[src_rank];
+         ++token) {
       bool comes = false;
-      for (Slot slot{home, token, 0}; slot.number < workload.top_k; ++slot.number) {
+      for (Slot slot{src_rank, token, 0}; slot.number < workload.top_k; ++slot.number) {
         if (inputs.owner(slot) == owner) {
           groups[inputs.index(slot) % workload.local_experts].push_back({Row::Kind::token, slot});
           comes = true;
@@ -61,7 +62,7 @@ Inbox::Inbox(const Inputs& inputs, Rank owner, std::uint64_t capacity) {
       }
       tokens += comes ? 1 : 0;
       if (comes && workload.by_rank()) {
-        rows.push_back({Row::Kind::token, {home, token, 0}});
+        rows.push_back({Row::Kind::token, {src_rank, token, 0}});
       }
     }
   }
@@ -84,7 +85,7 @@ Inbox::Inbox(const Inputs& inputs, Rank owner, std::uint64_t capacity) {
   num_rows = rows.size();
   dropped_rows += capacity == 0 ? 0 : fit(rows, capacity);
   for (Row& row : rows) {
-    if (row.kind == Row::Kind::token && !inputs.serves(row.slot.home)) {
+    if (row.kind == Row::Kind::token && !inputs.serves(row.slot.src_rank)) {
       row.kind = Row::Kind::untouched;
     }
   }
@@ -92,20 +93,20 @@ Inbox::Inbox(const Inputs& inputs, Rank owner, std::uint64_t capacity) {
 
 std::vector<std::uint64_t> choose_capacities(const Workload& workload) {
   std::vector<std::uint64_t> capacities(workload.ranks());
-  if (workload.room == exact) {
+  if (workload.capacity_factor == exact) {
     return capacities;
   }
   const Inputs inputs(workload, {});
   const bool slabs = workload.layout == STRETTO_EP_LAYOUT_SLABS;
   for (Rank rank = 0; rank < workload.ranks(); ++rank) {
-    const Inbox inbox(inputs, rank, 0);
-    const std::uint64_t needed =
-        slabs ? *std::max_element(inbox.rows_per_expert.begin(), inbox.rows_per_expert.end())
-              : inbox.num_rows;
-    const std::uint64_t rows =
-        workload.room == any_routing
-            ? worst_case(workload)
-            : static_cast<std::uint64_t>(std::ceil(workload.room * static_cast<double>(needed)));
+    const ExpectedRecv expected_recv(inputs, rank, 0);
+    const std::uint64_t needed = slabs ? *std::max_element(expected_recv.rows_per_expert.begin(),
+                                                           expected_recv.rows_per_expert.end())
+                                       : expected_recv.num_rows;
+    const std::uint64_t rows = workload.capacity_factor == any_routing
+                                   ? worst_case(workload)
+                                   : static_cast<std::uint64_t>(std::ceil(
+                                         workload.capacity_factor * static_cast<double>(needed)));
     capacities[rank] = std::max<std::uint64_t>(rows, 1) * (slabs ? workload.local_experts : 1);
   }
   return capacities;
@@ -116,7 +117,7 @@ Reference::Reference(const Workload& workload, std::span<const std::uint64_t> ca
     : workload_(workload),
       rank_(rank),
       inputs_(workload, round),
-      inbox_(inputs_, rank, capacities[rank]),
+      expected_recv_(inputs_, rank, capacities[rank]),
       has_row_(workload.tokens[rank] * workload.top_k),
       floats_(4 * workload.hidden),
       elements_(workload.hidden * sizeof(float)) {
@@ -124,10 +125,10 @@ Reference::Reference(const Workload& workload, std::span<const std::uint64_t> ca
     if (!inputs_.serves(owner)) {
       continue;
     }
-    const Inbox theirs(inputs_, owner, capacities[owner]);
+    const ExpectedRecv theirs(inputs_, owner, capacities[owner]);
     drops_anywhere_ |= theirs.dropped_rows != 0;
     for (const auto& [kind, first] : theirs.rows) {
-      if (kind != Row::Kind::token || first.home != rank) {
+      if (kind != Row::Kind::token || first.src_rank != rank) {
         continue;
       }
       const std::uint32_t end = workload.by_rank() ? workload.top_k : first.number + 1;
@@ -191,8 +192,8 @@ std::vector<std::int32_t> Reference::slots_per_expert() const {
 float Reference::cast_group(Slot slot, std::size_t group, std::byte* out) const {
   std::array<std::byte, 2 * Inputs::group_channels> source;
   std::array<float, Inputs::group_channels> storage;
-  const std::span values(storage.data(),
-                         inputs_.write_token_group(slot.home, slot.token, group, source.data()));
+  const std::span values(
+      storage.data(), inputs_.write_token_group(slot.src_rank, slot.token, group, source.data()));
   decode(UCC_DT_BFLOAT16, source.data(), values);
   float amax = 1e-4F;
   for (const float value : values) {
@@ -216,7 +217,7 @@ float Reference::cast_group(Slot slot, std::size_t group, std::byte* out) const 
 
 void Reference::write_received(Slot slot, std::byte* row) const {
   if (!workload_.casts()) {
-    inputs_.write_token(slot.home, slot.token, row);
+    inputs_.write_token(slot.src_rank, slot.token, row);
     return;
   }
   for (std::size_t at = 0; at < workload_.hidden; at += Inputs::group_channels) {
@@ -226,7 +227,7 @@ void Reference::write_received(Slot slot, std::byte* row) const {
 
 std::uint32_t Reference::received_scale(Slot slot, std::size_t item) const {
   if (!workload_.casts()) {
-    return inputs_.scale(slot.home, slot.token, item);
+    return inputs_.scale(slot.src_rank, slot.token, item);
   }
   if (workload_.cast != STRETTO_EP_CAST_FP8_UE8M0) {
     return std::bit_cast<std::uint32_t>(cast_group(slot, item, nullptr));

@@ -1,11 +1,12 @@
 // What stretto/ep.h promises, worked out in the plainest way. It uses none of the library's routing
-// or arithmetic, so that tests and ucc_perftest can hold the library against it.
+// or arithmetic, so that tests and ucc_perftest can compare the library with it.
 #pragma once
 
 #include "perf/ep/inputs.h"
 
 namespace stretto::perf::ep {
 
+// What one row of a receive buffer should hold.
 struct Row {
   enum class Kind : std::uint8_t { untouched, padding, token };
 
@@ -13,9 +14,9 @@ struct Row {
   Slot slot = {};
 };
 
-// What one rank receives.
-struct Inbox {
-  Inbox(const Inputs& inputs, Rank owner, std::uint64_t capacity);
+// The rows and counts that one rank should receive.
+struct ExpectedRecv {
+  ExpectedRecv(const Inputs& inputs, Rank owner, std::uint64_t capacity);
 
   std::vector<Row> rows;  // As many as its buffers hold.
   std::vector<std::int32_t> tokens_per_source;
@@ -25,17 +26,17 @@ struct Inbox {
   std::uint64_t dropped_rows = 0;
 };
 
-// Each rank's capacity, as Workload::room asks.
+// Each rank's capacity, as Workload::capacity_factor asks.
 std::vector<std::uint64_t> choose_capacities(const Workload& workload);
 
-// One rank's results in one round.
+// The expected results of one rank in one round.
 class Reference : NonMovable {
  public:
   Reference(const Workload& workload, std::span<const std::uint64_t> capacities, Rank rank,
             Round round);
 
   const Inputs& inputs() const { return inputs_; }
-  const Inbox& inbox() const { return inbox_; }
+  const ExpectedRecv& expected_recv() const { return expected_recv_; }
   ucc_status_t plan_status() const;
   bool drops_anywhere() const { return drops_anywhere_; }
 
@@ -68,7 +69,7 @@ class Reference : NonMovable {
   const Workload& workload_;
   Rank rank_;
   Inputs inputs_;
-  Inbox inbox_;
+  ExpectedRecv expected_recv_;
   std::vector<bool> has_row_;
   bool drops_anywhere_ = false;
   mutable std::vector<float> floats_;  // Scratch for four rows.

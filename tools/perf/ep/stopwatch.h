@@ -20,18 +20,19 @@ struct Work {
   bool as_graph = false;
 };
 
-struct Lap {
+// The time of one run of some work.
+struct Measurement {
   double microseconds = 0;  // From the common start to the last rank's end.
   bool late = false;        // Some rank was not ready at the start, and its delay is included.
 };
 
-// Times work that all ranks do at once. All of its functions are collective.
+// A timer for work that all ranks do at once. All of its functions are collective.
 class Stopwatch : NonMovable {
  public:
   virtual ~Stopwatch() = default;
 
   // Returns a function that runs the work once. The stopwatch must outlive it.
-  virtual std::function<Lap()> prepare(Work work) = 0;
+  virtual std::function<Measurement()> prepare(Work work) = 0;
 
   // A plain copy by every device, or by every rank on the host, and the bytes that this rank reads
   // and writes in it.

@@ -23,6 +23,7 @@ Rank find_leader(const Job& job, const cudaUUID_t& mine) {
   return static_cast<Rank>(std::find_if(all.begin(), all.end(), same) - all.begin());
 }
 
+// The stopwatch that reads the GPU's own clock.
 class GpuStopwatch final : public Stopwatch {
  public:
   explicit GpuStopwatch(const Job& job)
@@ -45,9 +46,9 @@ class GpuStopwatch final : public Stopwatch {
     job.synchronize();
   }
 
-  std::function<Lap()> prepare(Work work) override {
+  std::function<Measurement()> prepare(Work work) override {
     if (!work.as_graph) {
-      return [this, work] { return lap(work); };
+      return [this, work] { return measure(work); };
     }
     const auto replay = Gpu::capture(stream_, [&] {
       enqueue_start();
@@ -55,7 +56,7 @@ class GpuStopwatch final : public Stopwatch {
       enqueue_end();
     });
     work.finish();
-    return [this, replay] { return lap({.enqueue = replay, .as_graph = true}); };
+    return [this, replay] { return measure({.enqueue = replay, .as_graph = true}); };
   }
 
   Work copy() override {
@@ -74,7 +75,7 @@ class GpuStopwatch final : public Stopwatch {
 
  private:
   // Time for the ranks to learn when the gates open.
-  static constexpr std::uint64_t control = 1'000'000;
+  static constexpr std::uint64_t lead_time_ns = 1'000'000;
 
   void enqueue_start() const {
     check_cuda(cudaMemsetAsync(memory_.get(), 0, flush_bytes_, stream_), "flushing the L2 cache");
@@ -91,13 +92,13 @@ class GpuStopwatch final : public Stopwatch {
     }
     job_.barrier();
     const std::uint64_t clock = gate_->clock;
-    const std::uint64_t start = job_.gather(clock)[leader_] + control;
+    const std::uint64_t start = job_.gather(clock)[leader_] + lead_time_ns;
     gate_->opens_at = start;
     return start;
   }
 
-  Lap lap(const Work& work) const {
-    job_.meet();  // No rank flushes while another is still being timed.
+  Measurement measure(const Work& work) const {
+    job_.oob_barrier();  // No rank flushes while another is still being timed.
     new (gate_.get()) Gate{};
     if (!work.as_graph) {
       enqueue_start();
@@ -121,9 +122,9 @@ class GpuStopwatch final : public Stopwatch {
       fail(UCC_ERR_TIMED_OUT, "the start gate never opened: did a post wait for its stream?");
     }
 
-    Lap slowest;
-    const Lap mine{1e-3 * static_cast<double>(gate_->ended - start), gate_->opened > start};
-    for (const Lap& theirs : job_.gather(mine)) {
+    Measurement slowest;
+    const Measurement mine{1e-3 * static_cast<double>(gate_->ended - start), gate_->opened > start};
+    for (const Measurement& theirs : job_.gather(mine)) {
       slowest = {std::max(slowest.microseconds, theirs.microseconds), slowest.late || theirs.late};
     }
     return slowest;

@@ -7,11 +7,12 @@
 namespace stretto::perf::ep {
 namespace {
 
+// The stopwatch that reads the CPU's clock after a barrier.
 class HostStopwatch final : public Stopwatch {
  public:
   explicit HostStopwatch(const Job& job) : job_(job) {}
 
-  std::function<Lap()> prepare(Work work) override {
+  std::function<Measurement()> prepare(Work work) override {
     return [this, work] {
       job_.barrier();
       const double start = now();
@@ -23,7 +24,7 @@ class HostStopwatch final : public Stopwatch {
       const double mine = now() - start;
       job_.barrier();  // Unlike `gather`, it keeps this rank's transports going.
       const std::vector<double> seconds = job_.gather(mine);
-      return Lap{1e6 * *std::max_element(seconds.begin(), seconds.end())};
+      return Measurement{1e6 * *std::max_element(seconds.begin(), seconds.end())};
     };
   }
 

@@ -39,8 +39,8 @@ std::string Workload::describe() const {
       "{} with alignment {} and room {}; max_tokens {}; sm_budget {}; seed {}",
       fmt::join(tokens, ","), hidden, top_k, experts(), name_of(index_type),
       word_for(routing, "distinct", "ragged", "one-expert"), skew,
-      word_for(layout, "BY_RANK", "BY_EXPERT", "SLABS"), alignment, room, max_tokens, sm_budget,
-      seed);
+      word_for(layout, "BY_RANK", "BY_EXPERT", "SLABS"), alignment, capacity_factor, max_tokens,
+      sm_budget, seed);
   if (dispatches) {
     text += fmt::format("; dispatch {} with cast {}, {} scales from {} to {}, with_weights {}",
                         name_of(datatype), word_for(cast, "NONE", "FP8", "FP8_POW2", "FP8_UE8M0"),

@@ -27,6 +27,7 @@ enum class Extras : std::uint8_t { none, usual, all };
 inline constexpr double exact = 0;
 inline constexpr double any_routing = std::numeric_limits<double>::infinity();
 
+// The shapes, types and options of a plan, dispatch and combine on all ranks.
 struct Workload {
   Rank ranks() const { return static_cast<Rank>(tokens.size()); }
   std::uint32_t experts() const { return local_experts * ranks(); }
@@ -45,7 +46,7 @@ struct Workload {
 
   std::vector<std::uint64_t> tokens = {};  // Of each rank.
   std::vector<Rank> nodes = {};  // Of each rank, numbered as they appear. Empty if not known.
-  bool sums_by_node = false;     // As GPUs do. A token then crosses once for each node, both ways.
+  bool sums_by_node = false;     // As GPUs do. A token is then sent once for each node, both ways.
   std::uint64_t seed = 0;
 
   std::uint32_t top_k = 4;
@@ -57,7 +58,7 @@ struct Workload {
 
   stretto_ep_layout_t layout = STRETTO_EP_LAYOUT_BY_RANK;
   std::uint32_t alignment = 0;
-  double room = exact;  // A rank's capacity over what it needs in round 0.
+  double capacity_factor = exact;  // A rank's capacity over what it needs in round 0.
   bool drops_overflow = false;
   std::uint64_t max_tokens = 0;
   std::uint32_t sm_budget = 0;

@@ -12,23 +12,24 @@
 namespace stretto::perf::matmul {
 namespace {
 
-// One thing that is timed in every lap.
-struct Contender {
+// One of the variants that are timed in every iteration.
+struct Variant {
   std::string_view name;
   ep::Work work;
-  std::function<ep::Lap()> run = {};
+  std::function<ep::Measurement()> run = {};
   std::vector<double> times = {};
 
   double median() const { return median_of(times); }
 };
 
+// The benchmark of the fused matmul against its unfused parts.
 class Benchmark {
  public:
   Benchmark(const Job& job, const Problem& problem, bool as_graph)
       : job_(job),
         problem_(problem),
-        trial_(problem, job.rank(), job.size(), job.stream()),
-        unfused_(job, problem, trial_.args()),
+        matmul_(problem, job.rank(), job.size(), job.stream()),
+        unfused_(job, problem, matmul_.args()),
         timeline_(job, sizeof(stretto_matmul_timeline_t), /*from_library=*/false),
         stopwatch_(ep::make_gpu_stopwatch(job)),
         copy_{"Copy", stopwatch_->copy()},
@@ -46,7 +47,7 @@ class Benchmark {
                 {},
                 [this] { launch::check(job_.member().wait(request_.get()), "the matmul"); },
                 as_graph}} {
-    Trial::Args args = trial_.args();
+    CheckedMatmul::Args args = matmul_.args();
     args.timeline = timeline_.data<stretto_matmul_timeline_t>();
     ucc_coll_req_h request = nullptr;
     launch::check(stretto_matmul_reduce_scatter_init(&args, &request, job.member().team()),
@@ -55,24 +56,25 @@ class Benchmark {
   }
 
   void measure() {
-    trial_.load(job_.options().seed);
+    matmul_.load(job_.options().seed);
     warm_up();
-    const std::array contenders{&copy_, &bare_, &pair_, &fused_};
-    for (Contender* contender : contenders) {
-      contender->run = stopwatch_->prepare(contender->work);
-      contender->run();  // A graph is uploaded at its first launch.
-      if (contender == &pair_ && job_.options().check && unfused_.is_exact()) {
-        trial_.verify();
+    const std::array variants{&copy_, &bare_, &pair_, &fused_};
+    for (Variant* variant : variants) {
+      variant->run = stopwatch_->prepare(variant->work);
+      variant->run();  // A graph is uploaded at its first launch.
+      if (variant == &pair_ && job_.options().check && unfused_.is_exact()) {
+        matmul_.verify();
       }
     }
-    for (std::uint64_t lap = 0; lap < job_.options().iterations.value_or(20); ++lap) {
-      for (Contender* contender : contenders) {
-        trial_.poison_output();
-        contender->times.push_back(contender->run().microseconds);
+    for (std::uint64_t iteration = 0; iteration < job_.options().iterations.value_or(20);
+         ++iteration) {
+      for (Variant* variant : variants) {
+        matmul_.poison_output();
+        variant->times.push_back(variant->run().microseconds);
       }
     }
     if (job_.options().check) {
-      const std::vector<double> errors = job_.gather(trial_.verify());
+      const std::vector<double> errors = job_.gather(matmul_.verify());
       worst_error_ = *std::max_element(errors.begin(), errors.end());
     }
   }
@@ -112,11 +114,11 @@ class Benchmark {
  private:
   // Without the stopwatch, since first calls may load kernels or map memory.
   void warm_up() const {
-    for (std::uint64_t lap = 0; lap < std::max<std::uint64_t>(job_.options().warmup.value_or(3), 1);
-         ++lap) {
-      for (const Contender* contender : {&pair_, &fused_}) {
-        contender->work.enqueue();
-        contender->work.finish();
+    for (std::uint64_t iteration = 0;
+         iteration < std::max<std::uint64_t>(job_.options().warmup.value_or(3), 1); ++iteration) {
+      for (const Variant* variant : {&pair_, &fused_}) {
+        variant->work.enqueue();
+        variant->work.finish();
         job_.synchronize();
         job_.barrier();
       }
@@ -126,12 +128,10 @@ class Benchmark {
   void print_times(double bound) const {
     std::string text = fmt::format("\n{:<26}{:>12}{:>12}{:>12}{:>14}\n", "", "Median, us", "min",
                                    "max", "Fused / this");
-    for (const Contender* contender : {&fused_, &pair_, &bare_}) {
-      const auto [least, most] =
-          std::minmax_element(contender->times.begin(), contender->times.end());
-      text +=
-          fmt::format("{:<26}{:>12.1f}{:>12.1f}{:>12.1f}{:>14.3f}\n", contender->name,
-                      contender->median(), *least, *most, fused_.median() / contender->median());
+    for (const Variant* variant : {&fused_, &pair_, &bare_}) {
+      const auto [least, most] = std::minmax_element(variant->times.begin(), variant->times.end());
+      text += fmt::format("{:<26}{:>12.1f}{:>12.1f}{:>12.1f}{:>14.3f}\n", variant->name,
+                          variant->median(), *least, *most, fused_.median() / variant->median());
     }
     print_text(job_, text + fmt::format("{:<26}{:>12.1f}{:>38.3f}\n", "Bare GEMMs, sum's bytes",
                                         bound, fused_.median() / bound));
@@ -158,15 +158,15 @@ class Benchmark {
 
   const Job& job_;
   const Problem& problem_;
-  Trial trial_;
+  CheckedMatmul matmul_;
   Unfused unfused_;
   Buffer timeline_;
   Request request_{nullptr, ucc_collective_finalize};
   std::unique_ptr<ep::Stopwatch> stopwatch_;
-  Contender copy_;
-  Contender bare_;
-  Contender pair_;
-  Contender fused_;
+  Variant copy_;
+  Variant bare_;
+  Variant pair_;
+  Variant fused_;
   std::optional<double> worst_error_;
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "perf/job.h"
-#include "perf/matmul/trial.h"
+#include "perf/matmul/checked_matmul.h"
 
 namespace stretto::perf::matmul {
 

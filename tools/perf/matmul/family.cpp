@@ -13,6 +13,7 @@ namespace {
 constexpr std::array inputs{"fp8", "bf16"};
 constexpr std::array scalings{"vector", "tensor", "none"};
 
+// The matmul_reduce_scatter operation of ucc_perftest.
 class MatmulFamily final : public Family {
  public:
   std::vector<std::string> operations() const override { return {"matmul_reduce_scatter"}; }

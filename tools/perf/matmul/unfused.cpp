@@ -3,7 +3,7 @@
 namespace stretto::perf::matmul {
 namespace {
 
-gpu::GemmShape whole_product(const Problem& problem, const Trial::Args& args) {
+gpu::GemmShape whole_product(const Problem& problem, const CheckedMatmul::Args& args) {
   const bool is_fp8 = args.input == STRETTO_MATMUL_FP8_E4M3;
   const bool scaled = is_fp8 && problem.a_scaling == Scaling::vector;
   return {.input = is_fp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF,
@@ -19,7 +19,7 @@ gpu::GemmShape whole_product(const Problem& problem, const Trial::Args& args) {
 
 }  // namespace
 
-Unfused::Unfused(const Job& job, const Problem& problem, const Trial::Args& args)
+Unfused::Unfused(const Job& job, const Problem& problem, const CheckedMatmul::Args& args)
     : job_(job),
       args_(args),
       product_(job, args.m * args.n * sizeof(std::uint16_t), /*from_library=*/true),

@@ -2,17 +2,17 @@
 
 #include "components/tl/cuda/matmul/gemm.h"
 #include "perf/buffer.h"
-#include "perf/matmul/trial.h"
+#include "perf/matmul/checked_matmul.h"
 
 namespace stretto::perf::matmul {
 
 using Request = std::unique_ptr<ucc_coll_req, decltype(&ucc_collective_finalize)>;
 
-// What a program does without the fused call: one GEMM for all rows, into the library's memory,
-// and then a reduce_scatter.
+// The baseline for the fused call: one GEMM for all rows, into the library's memory, and then a
+// reduce_scatter.
 class Unfused {
  public:
-  Unfused(const Job& job, const Problem& problem, const Trial::Args& args);
+  Unfused(const Job& job, const Problem& problem, const CheckedMatmul::Args& args);
 
   // Whether its GEMM applies the problem's scales. cuBLASLt takes vectors of them only with FP8.
   bool is_exact() const { return gemm_.shape().row_scales != nullptr || args_.a.num_scales == 0; }
@@ -26,7 +26,7 @@ class Unfused {
   void init_reduce_scatter(const Problem& problem);
 
   const Job& job_;
-  const Trial::Args& args_;
+  const CheckedMatmul::Args& args_;
   Buffer product_;
   std::shared_ptr<void> workspace_ = allocate_on_gpu(gpu::Gemm::workspace_bytes);
   gpu::Gemm gemm_;

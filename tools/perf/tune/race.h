@@ -4,11 +4,12 @@
 #include <memory>
 
 #include "perf/family.h"
-#include "perf/tune/verdict.h"
+#include "perf/tune/speedup.h"
 
 namespace stretto::perf {
 
-// A context and a team of all ranks under settings of their own. Its functions are collective.
+// A benchmark job with its own context, team and settings, which is timed in rounds. Its functions
+// are collective.
 class Runner : NonMovable {
  public:
   Runner(const Family& family, Options options, const ucc_oob_coll_t& oob, unsigned local_rank,

@@ -10,9 +10,9 @@
 namespace stretto::perf {
 namespace {
 
-Score highest_score(const Offer& offer, Op op, MemoryKind memory) {
-  Score highest = offer.score;
-  for (const auto* rules : {&offer.default_rules, &offer.user_rules}) {
+Score highest_score(const TransportScores& tl, Op op, MemoryKind memory) {
+  Score highest = tl.score;
+  for (const auto* rules : {&tl.default_rules, &tl.user_rules}) {
     for (const TuneRule& rule : *rules) {
       if ((rule.ops >> static_cast<unsigned>(op) & 1) != 0 && (rule.memory & only(memory)) != 0) {
         highest = std::max(highest, rule.score.value_or(0));
@@ -22,15 +22,16 @@ Score highest_score(const Offer& offer, Op op, MemoryKind memory) {
   return highest;
 }
 
-std::string score_field(const Win& win, std::span<const Offer* const> offers, MemoryKind memory) {
+std::string score_field(const Win& win, std::span<const TransportScores* const> tls,
+                        MemoryKind memory) {
   std::uint64_t needed = 0;
-  for (const Offer* other : offers) {
-    if (other != win.offer) {
+  for (const TransportScores* other : tls) {
+    if (other != win.tl) {
       needed =
           std::max(needed, std::uint64_t{1} + highest_score(*other, win.algorithm->op, memory));
     }
   }
-  return needed <= win.offer->score ? "" : fmt::format(":{}", needed);
+  return needed <= win.tl->score ? "" : fmt::format(":{}", needed);
 }
 
 std::string sizes_field(const Interval& sizes) {
@@ -50,21 +51,21 @@ std::string size_text(std::uint64_t bytes) {
   return fmt::format("{}{}", bytes, units[unit]);
 }
 
-std::string section_for(std::span<const Win> wins, std::span<const Offer* const> offers,
+std::string section_for(std::span<const Win> wins, std::span<const TransportScores* const> tls,
                         MemoryKind memory, const TeamShape& shape) {
   std::string text = fmt::format("[{}]\n", TeamFilter(shape).text());
   for (auto next = wins.begin(); next != wins.end();) {
     Win run = *next;
-    for (++next; next != wins.end() && next->offer == run.offer &&
-                 next->algorithm == run.algorithm && next->sizes.first == run.sizes.last + 1;
+    for (++next; next != wins.end() && next->tl == run.tl && next->algorithm == run.algorithm &&
+                 next->sizes.first == run.sizes.last + 1;
          ++next) {
       run.sizes.last = next->sizes.last;
       run.speedup = std::min(run.speedup, next->speedup);
     }
     text += fmt::format("UCC_TL_{}_TUNE={}:{}{}:@{}{}  # at least {:.2f} times as fast\n",
-                        upper(run.offer->transport), name_of(run.algorithm->op), name_of(memory),
-                        sizes_field(run.sizes), run.algorithm->name,
-                        score_field(run, offers, memory), run.speedup);
+                        upper(run.tl->transport), name_of(run.algorithm->op), name_of(memory),
+                        sizes_field(run.sizes), run.algorithm->name, score_field(run, tls, memory),
+                        run.speedup);
   }
   return text;
 }

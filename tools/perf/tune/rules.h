@@ -4,21 +4,21 @@
 #include <span>
 #include <string>
 
-#include "select/offer.h"
+#include "select/transport_scores.h"
 
 namespace stretto::perf {
 
 // An algorithm that should take over a range of sizes.
 struct Win {
-  const Offer* offer;
+  const TransportScores* tl;
   const Algorithm* algorithm;
   Interval sizes;
   double speedup;  // Over the choice that it replaces.
 };
 
 // A line for each run of adjoining wins by one algorithm, under a heading for teams of that shape.
-// A rule has a score only where it needs one to get ahead of the other `offers`.
-std::string section_for(std::span<const Win> wins, std::span<const Offer* const> offers,
+// A rule has a score only where it needs one to get ahead of the other `tls`.
+std::string section_for(std::span<const Win> wins, std::span<const TransportScores* const> tls,
                         MemoryKind memory, const TeamShape& shape);
 
 // Such as 96k.

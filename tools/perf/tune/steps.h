@@ -1,4 +1,4 @@
-// The sizes at which --tune measures, and the ranges that they speak for.
+// The sizes at which --tune measures, and the ranges that each stands for.
 #pragma once
 
 #include <vector>
@@ -9,7 +9,8 @@
 
 namespace stretto::perf {
 
-// Where the selector sees no size, one step with no count stands for the whole sweep.
+// One size to measure. Where the selector sees no size, one step with no count stands for the whole
+// sweep.
 struct TuningStep {
   std::optional<std::uint64_t> count;
   std::uint64_t size = 0;  // As the selector sees it.

@@ -21,20 +21,24 @@
 namespace stretto::perf {
 namespace {
 
+// A step, with the result of measuring it.
 struct Step : TuningStep {
   std::size_t winner = 0;
   std::string choice = {};  // The winner's.
   Runner* fastest = nullptr;
 };
 
-struct Contender {
-  const Offer* offer;
+// One algorithm of one transport, with a runner in which it is forced.
+struct ForcedAlgorithm {
+  const TransportScores* tl;
   const Algorithm* algorithm;
   std::unique_ptr<Runner> runner;  // With that algorithm forced.
 
-  std::string name() const { return fmt::format("tl/{} {}", offer->transport, algorithm->name); }
+  std::string name() const { return fmt::format("tl/{} {}", tl->transport, algorithm->name); }
 };
 
+// The driver of --tune. It times every algorithm at each size, saves the wins, and checks the saved
+// file.
 class Tuner {
  public:
   Tuner(const Family& family, const Options& options, const ucc_oob_coll_t& oob,
@@ -50,15 +54,15 @@ class Tuner {
     for (const TuningStep& step : tuning_steps(op_, options)) {
       steps_.push_back({step});
     }
-    enlist_contenders();
+    list_candidates();
   }
 
   Results run() {
-    say(fmt::format("Tuning {} on {} memory for [{}]: {} algorithms, {} rounds\n\n",
-                    options_.operation, name_of(memory_), TeamFilter(team_.shape()).text(),
-                    contenders_.size(), rounds_per_size));
-    say(fmt::format("{:>7}{:>7}  {:<28}{:>10}  {:<28}{:>10}{:>9}\n", "Step", "Size",
-                    "Chosen so far", "us", "Fastest", "us", "Speedup"));
+    print(fmt::format("Tuning {} on {} memory for [{}]: {} algorithms, {} rounds\n\n",
+                      options_.operation, name_of(memory_), TeamFilter(team_.shape()).text(),
+                      candidates_.size(), rounds_per_size));
+    print(fmt::format("{:>7}{:>7}  {:<28}{:>10}  {:<28}{:>10}{:>9}\n", "Step", "Size",
+                      "Chosen so far", "us", "Fastest", "us", "Speedup"));
     for (std::size_t place = 0; place < steps_.size(); ++place) {
       decide(place);
     }
@@ -72,23 +76,23 @@ class Tuner {
     return std::make_unique<Runner>(family_, options_, oob_, local_rank_, settings);
   }
 
-  void say(const std::string& text) const {
+  void print(const std::string& text) const {
     if (oob_.oob_ep == 0 && !options_.results_to_stdout()) {
       write_text("-", "", text);
     }
   }
 
-  void enlist_contenders() {
+  void list_candidates() {
     const Context::Entered entered(team_.context());
     Selector& selector = team_.context().selector();
     for (const KnownTransport& known : Registry::instance().transports()) {
       if (selector.allows(known.transport) && known.transport.serves(team_.shape())) {
-        const Offer& offer =
-            offers_.emplace_back(selector.offer_of(known.transport, team_.shape()));
-        for (const Algorithm* algorithm : offer.algorithms) {
+        const TransportScores& tl =
+            tls_.emplace_back(selector.scores_of(known.transport, team_.shape()));
+        for (const Algorithm* algorithm : tl.algorithms) {
           if (algorithm->op == op_ && (algorithm->memory & only(memory_)) != 0 &&
               algorithm->runs_as.empty()) {
-            contenders_.push_back({&offer, algorithm});
+            candidates_.push_back({&tl, algorithm});
           }
         }
       }
@@ -98,50 +102,51 @@ class Tuner {
   // Null for each whose transport declines the step's calls.
   std::vector<Runner*> eligible_for(const Step& step) {
     std::vector<Runner*> runners;
-    for (Contender& contender : contenders_) {
-      if (!contender.runner) {
-        contender.runner =
-            make_runner({{{fmt::format("TL_{}_TUNE", upper(contender.offer->transport)),
+    for (ForcedAlgorithm& candidate : candidates_) {
+      if (!candidate.runner) {
+        candidate.runner =
+            make_runner({{{fmt::format("TL_{}_TUNE", upper(candidate.tl->transport)),
                            fmt::format("{}:{}:@{}:inf", options_.operation, name_of(memory_),
-                                       contender.algorithm->name)}}});
+                                       candidate.algorithm->name)}}});
       }
-      contender.runner->prepare(step.count);
-      const bool runs = contender.runner->choice() == contender.name();
-      runners.push_back(runs ? contender.runner.get() : nullptr);
-      if (runs && std::find(rivals_.begin(), rivals_.end(), contender.offer) == rivals_.end()) {
-        rivals_.push_back(contender.offer);
+      candidate.runner->prepare(step.count);
+      const bool runs = candidate.runner->choice() == candidate.name();
+      runners.push_back(runs ? candidate.runner.get() : nullptr);
+      if (runs && std::find(eligible_tls_.begin(), eligible_tls_.end(), candidate.tl) ==
+                      eligible_tls_.end()) {
+        eligible_tls_.push_back(candidate.tl);
       }
     }
     return runners;
   }
 
-  // The place of the contender that the selector takes now. With none, as for a call that is staged
+  // The index of the algorithm that the selector takes now. With none, as for a call that is staged
   // through the host, the unforced runner joins the race.
-  std::size_t find_holder(const Step& step, std::vector<Runner*>& runners) const {
+  std::size_t find_baseline(const Step& step, std::vector<Runner*>& runners) const {
     before_->prepare(step.count);
-    const Situation situation{op_, memory_, step.size, team_.size()};
-    for (std::size_t place = 0; place < contenders_.size(); ++place) {
+    const SelectionKey key{op_, memory_, step.size, team_.size()};
+    for (std::size_t place = 0; place < candidates_.size(); ++place) {
       if (runners[place] != nullptr && runners[place]->choice() == before_->choice() &&
-          bid_of(*contenders_[place].offer, situation).score > 0) {
+          score_call(*candidates_[place].tl, key).score > 0) {
         runners.push_back(nullptr);
         return place;
       }
     }
     runners.push_back(before_.get());
-    return contenders_.size();
+    return candidates_.size();
   }
 
   void decide(std::size_t place) {
     Step& step = steps_[place];
     std::vector<Runner*> runners = eligible_for(step);
-    const std::size_t holder = find_holder(step, runners);
-    const std::vector<Rounds> times = race(runners, holder);
-    const auto gain = [&](std::size_t runner) { return speedup(times[runner], times[holder]); };
-    step.winner = pick_winner(times, holder,
+    const std::size_t baseline = find_baseline(step, runners);
+    const std::vector<Rounds> times = race(runners, baseline);
+    const auto gain = [&](std::size_t runner) { return speedup(times[runner], times[baseline]); };
+    step.winner = pick_winner(times, baseline,
                               place > 0 ? std::optional(steps_[place - 1].winner) : std::nullopt);
     step.choice = runners[step.winner]->choice();
 
-    std::size_t fastest = holder;
+    std::size_t fastest = baseline;
     for (std::size_t other = 0; other < runners.size(); ++other) {
       if (runners[other] != nullptr) {
         keep_rounds(*runners[other], /*loaded_back=*/false);
@@ -151,21 +156,22 @@ class Tuner {
       }
     }
     step.fastest = runners[fastest];
-    std::string verdict = fastest != holder ? "  within the noise" : "";
-    if (step.winner != holder) {
-      const Contender& winner = contenders_[step.winner];
-      wins_.push_back({winner.offer, winner.algorithm, step.sizes, gain(step.winner)});
-      verdict = "  now " + step.choice;
+    std::string remark = fastest != baseline ? "  within the noise" : "";
+    if (step.winner != baseline) {
+      const ForcedAlgorithm& winner = candidates_[step.winner];
+      wins_.push_back({winner.tl, winner.algorithm, step.sizes, gain(step.winner)});
+      remark = "  now " + step.choice;
     }
-    say(fmt::format("{}  {:<28}{:>10.2f}  {:<28}{:>10.2f}{:>9.2f}{}\n", progress(place),
-                    runners[holder]->choice(), median_of(times[holder]), runners[fastest]->choice(),
-                    median_of(times[fastest]), gain(fastest), verdict));
+    print(fmt::format("{}  {:<28}{:>10.2f}  {:<28}{:>10.2f}{:>9.2f}{}\n", progress(place),
+                      runners[baseline]->choice(), median_of(times[baseline]),
+                      runners[fastest]->choice(), median_of(times[fastest]), gain(fastest),
+                      remark));
   }
 
   void keep_rounds(const Runner& runner, bool loaded_back) {
     const bool forced =
-        std::any_of(contenders_.begin(), contenders_.end(),
-                    [&](const Contender& one) { return one.runner.get() == &runner; });
+        std::any_of(candidates_.begin(), candidates_.end(),
+                    [&](const ForcedAlgorithm& one) { return one.runner.get() == &runner; });
     for (const Result& round : runner.rows()) {
       auto& figures = results_.rows.emplace_back(round).figures;
       figures.emplace_back("race_us", runner.time_of(round));
@@ -183,24 +189,24 @@ class Tuner {
   // Appending loses nothing that the file holds, and later lines win.
   void save() const {
     if (wins_.empty()) {
-      say(fmt::format("\nNo win exceeds the noise, so {} is unchanged.\n", options_.tune_path));
+      print(fmt::format("\nNo win exceeds the noise, so {} is unchanged.\n", options_.tune_path));
       return;
     }
-    const std::string section = section_for(wins_, rivals_, memory_, team_.shape());
+    const std::string section = section_for(wins_, eligible_tls_, memory_, team_.shape());
     if (oob_.oob_ep == 0) {
       write_text(options_.tune_path, "a",
                  fmt::format("\n# From ucc_perftest --tune.\n{}", section));
     }
-    before_->job().meet();
-    say(fmt::format("\nAdded to {}:\n{}", options_.tune_path, section));
+    before_->job().oob_barrier();
+    print(fmt::format("\nAdded to {}:\n{}", options_.tune_path, section));
   }
 
   // Loads the file as a program would, and races its choices against the fastest of each size.
   // The rounds are new, since the best of many noisy times is too good.
   void confirm() {
     const std::unique_ptr<Runner> after = make_runner();
-    say(fmt::format("\n{:>7}{:>7}  {:<28}{:>10}  {:<28}{:>10}{:>9}\n", "Step", "Size",
-                    "Loaded back", "us", "Best forced", "us", "Ratio"));
+    print(fmt::format("\n{:>7}{:>7}  {:<28}{:>10}  {:<28}{:>10}{:>9}\n", "Step", "Size",
+                      "Loaded back", "us", "Best forced", "us", "Ratio"));
     double worst = 0;
     for (std::size_t place = 0; place < steps_.size(); ++place) {
       const Step& step = steps_[place];
@@ -215,14 +221,14 @@ class Tuner {
       keep_rounds(*step.fastest, /*loaded_back=*/true);
       const double ratio = speedup(times[1], times[0]);
       worst = std::max(worst, ratio);
-      say(fmt::format("{}  {:<28}{:>10.2f}  {:<28}{:>10.2f}{:>9.2f}\n", progress(place),
-                      step.choice, median_of(times[0]), step.fastest->choice(), median_of(times[1]),
-                      ratio));
+      print(fmt::format("{}  {:<28}{:>10.2f}  {:<28}{:>10.2f}{:>9.2f}\n", progress(place),
+                        step.choice, median_of(times[0]), step.fastest->choice(),
+                        median_of(times[1]), ratio));
     }
-    say(fmt::format(
+    print(fmt::format(
         "\nAt worst, the selector's choice takes {:.2f} times as long as the best forced one.\n",
         worst));
-    after->job().meet();  // A slower rank may still need this one's contexts.
+    after->job().oob_barrier();  // A slower rank may still need this one's contexts.
   }
 
   const Family& family_;
@@ -234,9 +240,9 @@ class Tuner {
   std::vector<Step> steps_;
   const std::unique_ptr<Runner> before_;  // Under the file as it was.
   Team& team_;
-  std::deque<Offer> offers_;
-  std::vector<const Offer*> rivals_;  // Those that took some call.
-  std::vector<Contender> contenders_;
+  std::deque<TransportScores> tls_;
+  std::vector<const TransportScores*> eligible_tls_;  // Those that took some call.
+  std::vector<ForcedAlgorithm> candidates_;
   std::vector<Win> wins_;
   Results results_;
 };

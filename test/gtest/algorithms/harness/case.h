@@ -20,7 +20,8 @@ struct ActiveSet {
   Rank team_rank(Rank member) const { return start + member * static_cast<Rank>(stride); }
 };
 
-// Ranks and the root are numbered within the active set, if there is one.
+// The description of one collective call, with its inputs and expected results. Ranks and the root
+// are numbered within the active set, if there is one.
 struct Case {
   Op op = Op::allreduce;
   Rank size = 1;

@@ -9,26 +9,27 @@
 
 namespace stretto::test {
 
-// At most one algorithm for each operation, so that one TUNE setting can force them all.
-struct Lineup {
+// A set of algorithms with at most one for each operation, so that one TUNE setting forces them
+// all.
+struct AlgorithmSet {
   std::vector<const Algorithm*> algorithms;
   std::string tune;
 };
 
 // Every portable collective is in one of them.
-inline std::vector<Lineup> all_lineups() {
-  std::vector<Lineup> lineups;
+inline std::vector<AlgorithmSet> all_algorithm_sets() {
+  std::vector<AlgorithmSet> sets;
   std::array<std::size_t, op_count> seen{};
   for (const Algorithm* algorithm : portable_collectives()) {
     const std::size_t number = seen[static_cast<std::size_t>(algorithm->op)]++;
-    lineups.resize(std::max(lineups.size(), number + 1));
-    lineups[number].algorithms.push_back(algorithm);
-    lineups[number].tune += fmt::format("{}:@{}#", name_of(algorithm->op), algorithm->name);
+    sets.resize(std::max(sets.size(), number + 1));
+    sets[number].algorithms.push_back(algorithm);
+    sets[number].tune += fmt::format("{}:@{}#", name_of(algorithm->op), algorithm->name);
   }
-  return lineups;
+  return sets;
 }
 
-// What Trial::choice says when `algorithm` is forced.
+// What CheckedCall::choice says when `algorithm` is forced.
 inline std::string choice_of(const Algorithm& algorithm, std::string_view transport = "test") {
   return fmt::format("{}/{}", transport,
                      algorithm.runs_as.empty() ? algorithm.name : algorithm.runs_as);

@@ -16,11 +16,11 @@ using launch::check;
 
 // So many that a pending action is all but sure to have run.
 constexpr unsigned sweeps_of_a_standstill = 500;
-// An idle rank looks for news only now and then, and a sluggish one sits out most sweeps.
+// An idle rank checks for faults only now and then, and a slow one skips most sweeps.
 constexpr unsigned sweeps_of_a_deadlock = 10'000;
 
 ucc_lib_h open_library(const JobOptions& options) {
-  plug_in(nullptr);
+  use_test_port(nullptr);
   ucc_lib_config_h read = nullptr;
   check(ucc_lib_config_read(options.prefix, nullptr, &read), "reading the settings");
   const std::unique_ptr<ucc_lib_config, void (*)(ucc_lib_config_h)> config(read,
@@ -50,7 +50,7 @@ Job::Job(const JobOptions& options)
       lib_(open_library(options), ucc_finalize) {
   for (Rank rank = 0; rank < options.size; ++rank) {
     contexts_.emplace_back(nullptr, ucc_context_destroy);
-    sluggishness_.push_back(random_.pick({1, 1, 1, 1, 2, 4}));
+    poll_interval_.push_back(random_.pick({1, 1, 1, 1, 2, 4}));
   }
   if (options.rank_maps) {
     // Creating a context with an OOB blocks, so each rank needs a thread for it.
@@ -87,10 +87,10 @@ void Job::create_context(Rank rank, const JobOptions& options) {
     params.mask = UCC_CONTEXT_PARAM_FIELD_OOB;
     params.oob = context_oob_->of(rank);
   }
-  plug_in(&network_.port(rank));
+  use_test_port(&network_.port(rank));
   ucc_context_h context = nullptr;
   const ucc_status_t status = ucc_context_create(lib_.get(), &params, read, &context);
-  plug_in(nullptr);
+  use_test_port(nullptr);
   check(status, "creating a context");
   contexts_[rank].reset(context);
 }
@@ -137,7 +137,7 @@ TeamHandles Job::make_team(const std::vector<Rank>& members,
 
 void Job::progress() {
   for (Rank rank = 0; rank < size(); ++rank) {
-    if (random_.one_in(sluggishness_[rank])) {
+    if (random_.one_in(poll_interval_[rank])) {
       check(ucc_context_progress(context(rank)), "progressing a context");
     }
   }

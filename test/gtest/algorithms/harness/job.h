@@ -34,6 +34,7 @@ struct JobOptions {
 // The handles of one team, by team rank.
 using TeamHandles = std::vector<ucc_team_h>;
 
+// A whole job in one thread: a context for each rank, their teams, and the test network.
 class Job : NonMovable {
  public:
   // Creates the contexts, and a team of all ranks.
@@ -71,7 +72,7 @@ class Job : NonMovable {
 
   Random random_;
   Network network_;
-  std::vector<std::uint64_t> sluggishness_;
+  std::vector<std::uint64_t> poll_interval_;
   std::unique_ptr<LocalOob> context_oob_;
   std::vector<std::unique_ptr<LocalOob>> team_oobs_;
   Owned<ucc_lib_info> lib_{nullptr, ucc_finalize};

@@ -20,7 +20,7 @@ class LocalOob : NonMovable {
 
   LocalOob(Rank size, Ranks ranks) : ranks_(ranks) {
     for (Rank rank = 0; rank < size; ++rank) {
-      seats_.push_back({.oob = this, .rank = rank});
+      endpoints_.push_back({.oob = this, .rank = rank});
     }
   }
 
@@ -28,13 +28,13 @@ class LocalOob : NonMovable {
     return {.allgather = start,
             .req_test = test,
             .req_free = [](void* /*request*/) { return UCC_OK; },
-            .coll_info = &seats_[rank],
-            .n_oob_eps = static_cast<Rank>(seats_.size()),
+            .coll_info = &endpoints_[rank],
+            .n_oob_eps = static_cast<Rank>(endpoints_.size()),
             .oob_ep = rank};
   }
 
  private:
-  struct Seat {
+  struct Endpoint {
     LocalOob* oob;
     Rank rank;
     std::size_t exchanges = 0;
@@ -47,43 +47,44 @@ class LocalOob : NonMovable {
   };
 
   static ucc_status_t start(void* own, void* all, std::size_t bytes, void* info, void** request) {
-    Seat& seat = *static_cast<Seat*>(info);
-    LocalOob& oob = *seat.oob;
+    Endpoint& endpoint = *static_cast<Endpoint*>(info);
+    LocalOob& oob = *endpoint.oob;
     const std::scoped_lock lock(oob.mutex_);
-    if (seat.exchanges == oob.exchanges_.size()) {
+    if (endpoint.exchanges == oob.exchanges_.size()) {
       oob.exchanges_.push_back(
-          {std::vector<std::byte>(oob.seats_.size() * bytes), oob.seats_.size()});
+          {std::vector<std::byte>(oob.endpoints_.size() * bytes), oob.endpoints_.size()});
     }
-    Exchange& exchange = oob.exchanges_[seat.exchanges++];
-    if (exchange.gathered.size() != oob.seats_.size() * bytes) {
+    Exchange& exchange = oob.exchanges_[endpoint.exchanges++];
+    if (exchange.gathered.size() != oob.endpoints_.size() * bytes) {
       return UCC_ERR_INVALID_PARAM;
     }
-    std::copy_n(static_cast<std::byte*>(own), bytes, exchange.gathered.data() + seat.rank * bytes);
+    std::copy_n(static_cast<std::byte*>(own), bytes,
+                exchange.gathered.data() + endpoint.rank * bytes);
     if (--exchange.missing == 0) {
       oob.completed_.notify_all();
     }
-    seat.result = static_cast<std::byte*>(all);
-    *request = &seat;
+    endpoint.result = static_cast<std::byte*>(all);
+    *request = &endpoint;
     return UCC_OK;
   }
 
   static ucc_status_t test(void* request) {
-    const Seat& seat = *static_cast<Seat*>(request);
-    LocalOob& oob = *seat.oob;
+    const Endpoint& endpoint = *static_cast<Endpoint*>(request);
+    LocalOob& oob = *endpoint.oob;
     std::unique_lock lock(oob.mutex_);
-    const Exchange& exchange = oob.exchanges_[seat.exchanges - 1];
+    const Exchange& exchange = oob.exchanges_[endpoint.exchanges - 1];
     if (oob.ranks_ == Ranks::have_threads) {
       oob.completed_.wait_for(lock, std::chrono::seconds(1), [&] { return exchange.missing == 0; });
     }
     if (exchange.missing != 0) {
       return UCC_INPROGRESS;
     }
-    std::ranges::copy(exchange.gathered, seat.result);
+    std::ranges::copy(exchange.gathered, endpoint.result);
     return UCC_OK;
   }
 
   Ranks ranks_;
-  std::vector<Seat> seats_;
+  std::vector<Endpoint> endpoints_;
   std::deque<Exchange> exchanges_;
   std::mutex mutex_;
   std::condition_variable completed_;

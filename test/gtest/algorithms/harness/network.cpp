@@ -62,13 +62,13 @@ bool Port::loses(const Peer& to, const Envelope& envelope) {
 bool Port::is_off_limits() const { return context_->on_progress_thread(); }
 
 void Port::take_step() {
-  if (trap_.second && trap_.first-- == 0) {
-    std::exchange(trap_.second, nullptr)();
+  if (step_hook_.second && step_hook_.first-- == 0) {
+    std::exchange(step_hook_.second, nullptr)();
   }
 }
 
 // What a dead rank sent while it lived still counts.
-void Port::notice_deaths() {
+void Port::fail_transfers_with_dead_ranks() {
   const auto waits_in_vain = [this](const Transfer& receive) {
     const Rank sender = rank_of(*receive.peer);
     return network_.port(sender).is_dead_ &&
@@ -90,7 +90,7 @@ void Port::notice_deaths() {
   }
 }
 
-// Notices draw no random number, since when they are sent depends on the clock.
+// Control messages draw no random number, since when they are sent depends on the clock.
 bool Port::notify(const Peer& to, const ControlMessage& control) {
   if (is_off_limits()) {
     unsent_control_messages_.emplace_back(to, control);
@@ -273,7 +273,7 @@ void Port::poll() {
   }
   collect_control_messages();
   if (network_.has_dead_) {
-    notice_deaths();
+    fail_transfers_with_dead_ranks();
   }
   for (std::size_t turns = actions_.size(); turns > 0; --turns) {
     if (network_.random_.one_in(network_.delay_)) {
@@ -292,10 +292,10 @@ Network::Network(Rank size, std::uint64_t seed, std::size_t piece_bytes)
   for (Rank rank = 0; rank < size; ++rank) {
     ports_.emplace_back(*this, rank);
   }
-  change_weather();
+  randomize_timing();
 }
 
-void Network::change_weather() {
+void Network::randomize_timing() {
   delay_ = random_.pick({1, 2, 4});
   hold_percent_ = random_.pick({0, 50, 100});
 }

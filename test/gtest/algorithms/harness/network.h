@@ -61,7 +61,7 @@ class Port final : public Wire, NonMovable {
 
   // Runs `action` just before a send or receive, once `earlier` others have been started.
   void at_step(std::uint64_t earlier, std::function<void()> action) {
-    trap_ = {earlier, std::move(action)};
+    step_hook_ = {earlier, std::move(action)};
   }
 
  private:
@@ -87,10 +87,11 @@ class Port final : public Wire, NonMovable {
   Rank rank_of(const Peer& peer) const { return rank_of_peer_.at(peer.index); }
   void later(std::function<void()> action) { actions_.push_back(std::move(action)); }
 
-  // The network has no lock, so a progress thread gets nothing from it and its notices wait.
+  // The network has no lock, so a progress thread gets nothing from it and its control messages
+  // wait.
   bool is_off_limits() const;
   void take_step();
-  void notice_deaths();
+  void fail_transfers_with_dead_ranks();
   bool loses(const Peer& to, const Envelope& envelope);
   SharedMessage launch(const Peer& to, const Envelope& envelope, ConstBytes data);
   void arrive_from(Rank sender);
@@ -113,10 +114,11 @@ class Port final : public Wire, NonMovable {
   SentTraffic sent_;
   std::vector<ControlMessage> control_messages_;
   std::vector<std::pair<Peer, ControlMessage>> unsent_control_messages_;
-  std::pair<std::uint64_t, std::function<void()>> trap_;
+  std::pair<std::uint64_t, std::function<void()>> step_hook_;
   bool is_dead_ = false;
 };
 
+// The simulated network. It owns a Port for each rank, draws their timing and injects faults.
 class Network : NonMovable {
  public:
   // With zero `piece_bytes`, the seed picks a small size, so that short vectors take many pieces.
@@ -125,9 +127,9 @@ class Network : NonMovable {
   Port& port(Rank rank) { return ports_[rank]; }
   std::size_t piece_bytes() const { return piece_bytes_; }
 
-  // Draws new habits: how late things happen, and how often senders are held.
-  void change_weather();
-  // The weather in which algorithms have the most transfers open.
+  // Draws new timing: how late things happen, and how often senders are held.
+  void randomize_timing();
+  // The timing at which algorithms have the most transfers open.
   void hold_every_sender() { hold_percent_ = 100; }
 
   // Fails one message, after `earlier` others have been sent. At the sender, it is lost too.
@@ -179,6 +181,6 @@ class Network : NonMovable {
 
 // Makes tl/test known to the library, and gives `port` to the contexts that this thread creates
 // next. With null, they go without the transport.
-void plug_in(Port* port);
+void use_test_port(Port* port);
 
 }  // namespace stretto::test

@@ -6,7 +6,8 @@
 
 namespace stretto::test {
 
-// The same seed gives the same draws with every compiler and standard library.
+// A random number generator. The same seed gives the same draws with every compiler and standard
+// library.
 class Random {
  public:
   explicit Random(std::uint64_t seed) : seed_(mix(seed, 0)) {}

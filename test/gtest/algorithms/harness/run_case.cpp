@@ -3,8 +3,8 @@
 namespace stretto::test {
 namespace {
 
-void require_choice(const Trial& trial, std::string_view choice) {
-  const std::string chosen = trial.choice();
+void require_choice(const CheckedCall& checked_call, std::string_view choice) {
+  const std::string chosen = checked_call.choice();
   const bool names_only_transport = choice.empty() || choice.ends_with('/');
   require(names_only_transport ? chosen.starts_with(choice) : chosen == choice,
           "{} was chosen, and not {}", chosen, choice);
@@ -21,46 +21,47 @@ void naming_the_case(const Case& test, std::string_view choice, Run run) {
 
 }  // namespace
 
-Trials::Trials(const Case& test, const TeamHandles& team, std::string_view choice)
+CheckedCalls::CheckedCalls(const Case& test, const TeamHandles& team, std::string_view choice)
     : random_(mix(test.seed, "posts")) {
   for (Rank rank = 0; rank < test.size; ++rank) {
-    Trial& trial = trials_.emplace_back(test, rank);
-    trial.init(team.at(test.active_set.value_or(ActiveSet()).team_rank(rank)));
-    require_choice(trial, choice);
+    CheckedCall& checked_call = checked_calls_.emplace_back(test, rank);
+    checked_call.init(team.at(test.active_set.value_or(ActiveSet()).team_rank(rank)));
+    require_choice(checked_call, choice);
   }
 }
 
-void Trials::post(Job& job) {
-  std::vector<Rank> waiting = all_ranks(static_cast<Rank>(trials_.size()));
+void CheckedCalls::post(Job& job) {
+  std::vector<Rank> waiting = all_ranks(static_cast<Rank>(checked_calls_.size()));
   while (!waiting.empty()) {
     std::swap(waiting[random_.below(waiting.size())], waiting.back());
-    launch::check(trials_[waiting.back()].post(), "posting");
+    launch::check(checked_calls_[waiting.back()].post(), "posting");
     waiting.pop_back();
-    if (random_.one_in(1 + trials_.size() / 8)) {
+    if (random_.one_in(1 + checked_calls_.size() / 8)) {
       job.progress();
     }
   }
 }
 
-bool Trials::have_ended() const {
-  return std::ranges::none_of(trials_,
-                              [](const Trial& trial) { return trial.status() == UCC_INPROGRESS; });
+bool CheckedCalls::have_ended() const {
+  return std::ranges::none_of(checked_calls_, [](const CheckedCall& checked_call) {
+    return checked_call.status() == UCC_INPROGRESS;
+  });
 }
 
-void Trials::verify() {
-  for (Trial& trial : trials_) {
-    trial.verify();
+void CheckedCalls::verify() {
+  for (CheckedCall& checked_call : checked_calls_) {
+    checked_call.verify();
   }
 }
 
 void run_case(Job& job, const TeamHandles& team, const Case& test, std::string_view choice) {
   naming_the_case(test, choice, [&] {
-    Trials trials(test, team, choice);
+    CheckedCalls checked_calls(test, team, choice);
     for (unsigned run = 0; run < test.runs; ++run) {
-      job.network().change_weather();
-      trials.post(job);
-      job.progress_until([&] { return trials.have_ended(); });
-      trials.verify();
+      job.network().randomize_timing();
+      checked_calls.post(job);
+      job.progress_until([&] { return checked_calls.have_ended(); });
+      checked_calls.verify();
       job.require_quiet();
     }
   });
@@ -69,13 +70,13 @@ void run_case(Job& job, const TeamHandles& team, const Case& test, std::string_v
 void run_case(const launch::Member& member, const Case& test, std::string_view choice,
               const Allocator& allocate) {
   naming_the_case(test, choice, [&] {
-    Trial trial(test, member.rank(), allocate);
-    trial.init(member.team());
-    require_choice(trial, choice);
+    CheckedCall checked_call(test, member.rank(), allocate);
+    checked_call.init(member.team());
+    require_choice(checked_call, choice);
     for (unsigned run = 0; run < test.runs; ++run) {
-      launch::check(trial.post(), "posting");
-      member.wait(trial.request());
-      trial.verify();
+      launch::check(checked_call.post(), "posting");
+      member.wait(checked_call.request());
+      checked_call.verify();
     }
   });
 }

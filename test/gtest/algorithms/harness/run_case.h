@@ -2,21 +2,21 @@
 // Whatever goes wrong is thrown, which fails the test with the message.
 #pragma once
 
+#include "algorithms/harness/checked_call.h"
 #include "algorithms/harness/job.h"
-#include "algorithms/harness/trial.h"
 #include "launch/member.h"
 
 namespace stretto::test {
 
-// All ranks' trials of one case on a job's team.
-class Trials : NonMovable {
+// The checked calls of all ranks for one case, on a job's team.
+class CheckedCalls : NonMovable {
  public:
   // Initialises the requests. Each must have made a `choice` such as "test/ring" or "hier/".
-  Trials(const Case& test, const TeamHandles& team, std::string_view choice = {});
+  CheckedCalls(const Case& test, const TeamHandles& team, std::string_view choice = {});
 
-  Trial& operator[](Rank rank) { return trials_[rank]; }
-  auto begin() { return trials_.begin(); }
-  auto end() { return trials_.end(); }
+  CheckedCall& operator[](Rank rank) { return checked_calls_[rank]; }
+  auto begin() { return checked_calls_.begin(); }
+  auto end() { return checked_calls_.end(); }
 
   // Ranks post in a random order, with progress in between.
   void post(Job& job);
@@ -25,7 +25,7 @@ class Trials : NonMovable {
 
  private:
   Random random_;
-  std::deque<Trial> trials_;
+  std::deque<CheckedCall> checked_calls_;
 };
 
 // Each runs the case as often as it says, and verifies every run.

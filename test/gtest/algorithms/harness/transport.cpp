@@ -11,6 +11,7 @@ namespace {
 
 thread_local Port* next_port = nullptr;
 
+// tl/test's state for one context, whose wire is a Port.
 class TestContext : public TransportContext {
  public:
   TestContext(Context& context, Port& port, const Tuning& tuning) : port_(port), tuning_(tuning) {
@@ -40,6 +41,7 @@ class TestContext : public TransportContext {
   Tuning tuning_;
 };
 
+// The component that the library knows as tl/test.
 class TestTransport : public Transport {
  public:
   std::string_view name() const override { return "test"; }
@@ -67,7 +69,7 @@ class TestTransport : public Transport {
 
 }  // namespace
 
-void plug_in(Port* port) {
+void use_test_port(Port* port) {
   static std::once_flag registered;
   std::call_once(registered, [] { register_component(*new TestTransport); });
   next_port = port;

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <ucc/api/ucc.h>
+
+#include <exception>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "csrc/waiting.h"
+
+namespace stretto::python {
+
+// The out-of-band allgather that bootstraps a team, over a torch store. Those of one store and name
+// are matched across ranks in the order in which they are made.
+class StoreOob {
+ public:
+  StoreOob(c10::intrusive_ptr<c10d::Store> store, const std::string& name, int rank, int size,
+           std::chrono::milliseconds timeout);
+
+  ucc_oob_coll_t as_oob();
+  // The library sees only a status. This throws what was behind it, if anything.
+  void rethrow_failure() const;
+
+ private:
+  void start(const void* mine, void* all, std::size_t bytes);
+  bool try_finish();
+  [[noreturn]] void time_out() const;
+  ucc_status_t guarded(c10::function_ref<bool()> step) noexcept;
+
+  c10::intrusive_ptr<c10d::Store> store_;
+  int rank_;
+  int size_;
+  std::chrono::milliseconds timeout_;
+  std::string prefix_;
+  int round_ = 0;
+  std::vector<std::string> keys_;
+  std::uint8_t* all_ = nullptr;
+  std::size_t bytes_ = 0;
+  Clock::time_point started_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace stretto::python

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "algorithms/patterns/knomial_exchange.h"
+#include "core/channel.h"
+
+namespace stretto {
+
+// The list of operands of a local reduction, in a fixed order. A peer's operand is borrowed from
+// the wire, and so read without a copy. Each `reduce` empties the list for reuse.
+class ReduceOperands {
+ public:
+  // The views are in scratch, since the wire may move a loan after the algorithm was unwound.
+  ReduceOperands(Channel& channel, const Reduction& reduction, std::size_t most)
+      : channel_(channel),
+        reduction_(reduction),
+        views_(channel.scratch_array<const std::byte*>(most).data()) {}
+
+  void add(ConstBytes own) { views_[count_++] = own.data(); }
+  void borrow(Rank from, std::size_t bytes) { channel_.borrow(from, bytes, views_[count_++]); }
+
+  // One operand from each member, in order of index, so that all of them would get the same bits.
+  void collect(const KnomialGroup& group, ConstBytes own) {
+    for (Rank index = 0; index < group.size; ++index) {
+      if (index == group.index) {
+        add(own);
+      } else {
+        borrow(group[index], own.size());
+      }
+    }
+  }
+
+  // Call it after Channel::arrivals. It ends all of the channel's loans, and starts the next list.
+  void reduce(Bytes out, bool completes_result) {
+    reduce_keeping_loans(out, completes_result);
+    channel_.end_loans();
+  }
+
+  void reduce_keeping_loans(Bytes out, bool completes_result) {
+    const std::span<const std::byte* const> operands(views_, std::exchange(count_, 0));
+    if (out.empty()) {
+      return;
+    }
+    if (completes_result) {
+      reduction_.reduce_last(out, operands, channel_.size());
+    } else {
+      reduction_.reduce(out, operands);
+    }
+  }
+
+ private:
+  Channel& channel_;
+  const Reduction& reduction_;
+  const std::byte** views_;
+  std::size_t count_ = 0;
+};
+
+}  // namespace stretto
