@@ -50,7 +50,7 @@ TEST_P(Kernels, GraphsReplay) {
       ASSERT_EQ(cudaGraphLaunch(executable, test_stream.stream), cudaSuccess);
       ASSERT_EQ(test_stream.finish(), UCC_OK);
       rig.expect_target(peer, round, 0, bytes, 0);
-      rig.meet();
+      rig.oob_barrier();
     }
   });
 }
@@ -61,7 +61,7 @@ enum class Obstacle : std::uint8_t { full_gpu, queued_kernels, blocking_copy, de
 void transfer_despite(Rig& rig, Obstacle obstacle, std::uint32_t round, std::size_t bytes) {
   SCOPED_TRACE(testing::Message() << "obstacle " << int(obstacle) << ", " << bytes << " bytes");
   rig.fill_source(round, 0, bytes);
-  rig.meet();
+  rig.oob_barrier();
   if (rig.rank() == 0) {
     const TestStream test_stream;
     const StepList step_list = rig.step_list(
@@ -84,7 +84,7 @@ void transfer_despite(Rig& rig, Obstacle obstacle, std::uint32_t round, std::siz
     EXPECT_EQ(test_stream.finish(), UCC_OK);
     EXPECT_EQ(cudaFree(spare), cudaSuccess);
   }
-  rig.meet();
+  rig.oob_barrier();
   rig.expect_target(rig.rank() ^ 1, round, 0, bytes, 0);
 }
 

@@ -149,7 +149,7 @@ TEST_P(Ucp, EveryCollectiveMatchesTheReference) {
 }
 
 TEST(UcpAlgorithms, EachMatchesTheReference) {
-  for (const Lineup& lineup : all_lineups()) {
+  for (const AlgorithmSet& lineup : all_algorithm_sets()) {
     const MemberOptions options{
         {{"TLS", "ucp"}, {"TL_UCP_TUNE", lineup.tune}, {"TL_UCP_EAGER_LIMIT", "100"}}};
     on_processes(3, options, [&](Member& member) {
@@ -176,7 +176,7 @@ TEST_P(Ucp, CarriesEveryLengthInOrderAcrossTheCounterWrap) {
       for (Exchange& exchange : exchanges) {
         step == member.rank() ? static_cast<void>(exchange.post()) : progress(member, 100);
       }
-      meet(member.oob());
+      oob_barrier(member.oob());
     }
     for (Exchange& exchange : exchanges) {
       EXPECT_EQ(exchange.finish(), UCC_OK);
@@ -189,7 +189,7 @@ TEST_P(Ucp, CarriesEveryLengthInOrderAcrossTheCounterWrap) {
 void expect_buffers_left_alone(Member& member, Exchange& failed) {
   failed.src = std::vector<std::uint8_t>();
   std::ranges::fill(failed.dst, 0);
-  meet(member.oob());
+  oob_barrier(member.oob());
   const ucc_oob_coll_t& oob = member.oob();
   std::array<char, 2> all{};
   void* allgather_request = nullptr;
@@ -206,18 +206,18 @@ TEST_P(Ucp, ALatePeerWritesNothingAfterATimeoutAndOtherTeamsGoOn) {
     on_ranks(2, {{{"LOG_LEVEL", "fatal"}}}, [&](Member& member) {
       ucc_team_h doomed = make_second_team(member);
       Exchange exchange(member, bytes);
-      meet(member.oob());
+      oob_barrier(member.oob());
       if (member.rank() == 0) {
         exchange.post(doomed, 0.05);
         EXPECT_EQ(exchange.finish(), UCC_ERR_TIMED_OUT);
         expect_buffers_left_alone(member, exchange);
       } else {
-        meet(member.oob());
+        oob_barrier(member.oob());
         exchange.post(doomed, 20);
         // A short message had already left, and may be read before the timeout is reported.
         const ucc_status_t status = exchange.finish();
         EXPECT_TRUE(status == UCC_ERR_TIMED_OUT || (status == UCC_OK && bytes == 8)) << status;
-        meet(member.oob());
+        oob_barrier(member.oob());
       }
       EXPECT_TRUE(Exchange(member, mib).succeeds());
       ucc_team_destroy(doomed);
@@ -231,7 +231,7 @@ const MemberOptions able_to_halt{
 
 void rank_by_rank(const ucc_oob_coll_t& oob, const auto& action) {
   for (Rank rank = 0; rank < oob.n_oob_eps; ++rank) {
-    meet(oob);
+    oob_barrier(oob);
     if (rank == oob.oob_ep) {
       action();
     }
@@ -248,7 +248,7 @@ Exchange start_in_lockstep(Member& member, unsigned steps, double timeout) {
   for (unsigned step = 0; step < steps; ++step) {
     rank_by_rank(member.oob(), [&] { progress(member, 1); });
   }
-  meet(member.oob());
+  oob_barrier(member.oob());
   return exchange;
 }
 
@@ -260,10 +260,10 @@ TEST_P(Ucp, APeerThatHaltsAtAnyPointWritesNothingAfterATimeout) {
         EXPECT_EQ(exchange.finish(), UCC_ERR_TIMED_OUT);
         expect_buffers_left_alone(member, exchange);
       } else {
-        meet(member.oob());
+        oob_barrier(member.oob());
         const ucc_status_t status = exchange.finish();
         EXPECT_TRUE(status != UCC_OK || exchange.is_right());
-        meet(member.oob());
+        oob_barrier(member.oob());
       }
     });
   }
@@ -310,7 +310,7 @@ TEST_P(Ucp, CancellingQueuedMessagesLeavesTheConnectionWhole) {
     for (int step = 0; step < 4; ++step) {
       rank_by_rank(member.oob(), [&] { progress(member, member.rank() == 0 ? 100 : 1); });
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
     std::vector<Exchange> later(member.rank() == 0 ? 100 : 0, Exchange(member, 7 * kib));
     std::ranges::for_each(later, [&](Exchange& it) { it.post(doomed, 0.05); });
     std::ranges::for_each(later, [](Exchange& it) { EXPECT_EQ(it.finish(), UCC_ERR_TIMED_OUT); });
@@ -334,7 +334,7 @@ TEST_P(Ucp, ClosingInTheMiddleOfALongMessageIsQuiet) {
       EXPECT_NE(exchange.finish(), UCC_OK);
       EXPECT_EQ(output_of([&] { member.reset(); }), "");
     });
-    meet(oob);
+    oob_barrier(oob);
   });
 }
 
@@ -356,14 +356,14 @@ TEST_P(Ucp, ARankMayLeaveFirstInSilence) {
     ucc_status_t status = UCC_INPROGRESS;
     const std::string output = output_of([&] {
       if (oob.oob_ep == 1) {
-        meet(oob);
+        oob_barrier(oob);
         progress(*member, 10'000);
       }
       status = member->run({.coll_type = UCC_COLL_TYPE_BCAST,
                             .src = {{&word, 1, UCC_DT_UINT64, UCC_MEMORY_TYPE_HOST}}});
       member.reset();
       if (oob.oob_ep == 0) {
-        meet(oob);
+        oob_barrier(oob);
       }
     });
     EXPECT_EQ(status, UCC_OK);
@@ -376,7 +376,7 @@ TEST_P(Ucp, ClosingAfterAPeerHasHaltedIsQuiet) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
     auto member = join(oob, {{{"LOG_LEVEL", "fatal"}, {"TL_UCP_LINGER", "100ms"}}});
     ASSERT_TRUE(Exchange(*member, mib).succeeds());
-    meet(oob);
+    oob_barrier(oob);
     if (oob.oob_ep == 0) {
       // Enough to fill whatever lies between the two.
       std::vector<Exchange> exchanges(1500, Exchange(*member, 8 * kib));
@@ -384,7 +384,7 @@ TEST_P(Ucp, ClosingAfterAPeerHasHaltedIsQuiet) {
       std::ranges::for_each(exchanges, [](Exchange& it) { EXPECT_NE(it.finish(), UCC_OK); });
       EXPECT_EQ(output_of([&] { member.reset(); }), "");
     }
-    meet(oob);
+    oob_barrier(oob);
     EXPECT_EQ(output_of([&] { member.reset(); }), "");
   });
 }
@@ -459,12 +459,12 @@ TEST_P(Ucp, ASendToAPeerThatWentAfterAFailureReportsThatFailure) {
     if (std::array<int, 1> value{}; member->rank() == 2) {
       ASSERT_EQ(member->run(between(2, 1, value)), UCC_OK);
     }
-    meet(oob);
+    oob_barrier(oob);
     if (member->rank() == 0) {
       stretto_team_abort(member->team(), "the cause");
       progress(*member, 100);
     }
-    meet(oob);
+    oob_barrier(oob);
     if (member->rank() == 1) {
       _exit(0);
     }
