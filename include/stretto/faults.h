@@ -1,4 +1,4 @@
-/* Aborting a team, and finding out what went wrong. docs/faults.md has the promises. */
+/* Aborting a team, and finding out what went wrong. docs/reference/faults.md has the promises. */
 #ifndef STRETTO_FAULTS_H_
 #define STRETTO_FAULTS_H_
 

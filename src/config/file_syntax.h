@@ -1,4 +1,4 @@
-// The syntax of ucc.conf, which docs/tuning.md promises. Config gives the lines their meaning.
+// The syntax of ucc.conf (docs/reference/tuning.md). Config gives the lines their meaning.
 #pragma once
 
 #include <string>

@@ -76,7 +76,7 @@ class STRETTO_EXPORT Transfer : public Pooled {
   Transfer* next = nullptr;
   void* wire_state = nullptr;
   std::size_t moved = 0;
-  std::uint32_t offer_number = 0;
+  std::uint32_t rendezvous_id = 0;
 
  private:
   friend class Channel;
@@ -128,10 +128,10 @@ class STRETTO_EXPORT Wire {
   // Passes on the control messages that have come, and touches no transfer.
   virtual void collect_control_messages() {}
   // Shows the listener each message that no receive has asked for.
-  virtual void sift() {}
-  // For a wire whose peers can see at no cost, with no ping, whether this context has said its
-  // farewell. Any thread may call it.
-  virtual void show_farewell(bool /*said*/) noexcept {}
+  virtual void scan_unexpected() {}
+  // For a wire whose peers can see at no cost, with no ping, whether this context has sent its
+  // `leaving` message. Any thread may call it.
+  virtual void publish_leaving(bool /*said*/) noexcept {}
 
   ControlListener* listener = nullptr;  // The core sets it.
 };

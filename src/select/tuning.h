@@ -1,4 +1,4 @@
-// The rules of a UCC_TL_<NAME>_TUNE setting. docs/tuning.md has the grammar.
+// The rules of a UCC_TL_<NAME>_TUNE setting. docs/reference/tuning.md has the grammar.
 #pragma once
 
 #include <optional>

@@ -16,14 +16,14 @@ step_collectives() {
     --gtest_filter='*CudaRanks*:CudaCollectives.*:CudaMessages.*:CudaMappings.*:CudaEngines.*:CudaLinks.*'
 }
 
-lost_experts='*ADeadRank*/cuda:*ADeadRank*/across:*MaskedRanks*/cuda'
+lost_experts='*ADeadRank*/cuda:*ADeadRank*/internode:*MaskedRanks*/cuda'
 
 step_tests() {
   start_mps
   suite "the transport" "$gtest/cuda/cuda_tests" --gtest_filter='CudaExperts.*:CudaSetup.*'
   suite "expert parallelism" "$gtest/ep/ep_tests" --gtest_filter="*/cuda-*Large*:*Offsets*:$lost_experts"
   UCX_TLS=tcp,self suite "experts between nodes" "$gtest/ep/ep_tests" \
-    --gtest_filter="GpuNodes.*:*/across-*Large*:*Offsets*:$lost_experts"
+    --gtest_filter="GpuNodes.*:*/internode-*Large*:*Offsets*:$lost_experts"
   UCC_TL_CUDA_WINDOW_SIZE=128k suite "in many rounds" "$gtest/ep/ep_tests" --gtest_filter='*EveryOption*/cuda'
   UCC_TL_CUDA_HOPPER=n suite "as on Ampere" "$gtest/ep/ep_tests" \
     --gtest_filter='*EveryOption*/cuda:*AnyShape*/cuda'
@@ -79,6 +79,6 @@ step_memcheck() {
   suite "memcheck of collectives" "${memcheck[@]}" "$gtest/cuda/cuda_tests" \
     --gtest_filter='*EveryKernelRunsOnce:*ABatchOfAllPairs*'
   suite "memcheck of expert parallelism" "${memcheck[@]}" "$gtest/ep/ep_tests" \
-    --gtest_filter='*EveryOption*/cuda:*AnyShape*/cuda:*Graphs*/cuda:*Graphs*/across'
+    --gtest_filter='*EveryOption*/cuda:*AnyShape*/cuda:*Graphs*/cuda:*Graphs*/internode'
   suite "memcheck of the fused matmul" "${memcheck[@]}" "$gtest/matmul/matmul_tests" --gtest_filter='*InManyRounds'
 }

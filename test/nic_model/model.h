@@ -1,5 +1,5 @@
 // A model of ConnectX NICs and of their kernel driver, under the unmodified rdma-core libraries.
-// It proves results and counts, never speed. docs/mlx5.md says what it assumes.
+// It proves results and counts, never speed. docs/internals/mlx5.md says what it assumes.
 #pragma once
 
 #include <sys/types.h>

@@ -28,8 +28,8 @@ prints_times "$settings" '^\| .UCC_\w+. (\|([^|\\]|\\.)+){3}\|$'
 prints '^## tl/shm$' '^\| .UCC_LOG_LEVEL. \| .warn. \|'
 if grep -q '^## tl/cuda$' "$output" && grep -q '^## tl/mlx5$' "$output" && grep -q '^## tl/ucp$' "$output"; then
   mv "$output" "$scratch/page"
-  diff "$STRETTO_SOURCE/docs/settings.md" "$scratch/page" >"$output" ||
-    fail "docs/settings.md is not what ucc_info --markdown prints"
+  diff "$STRETTO_SOURCE/docs/reference/settings.md" "$scratch/page" >"$output" ||
+    fail "docs/reference/settings.md is not what ucc_info --markdown prints"
 fi
 
 # Each of an operation's numbers selects the algorithm that is listed with it.

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Includes point one way, as docs/architecture.md says.
+# Includes point one way, as docs/internals/architecture.md says.
 source "$(dirname "$0")/../tools/expect.sh"
 cd "$STRETTO_SOURCE"
 

@@ -1,4 +1,4 @@
-// The files of --json and --csv. docs/tools.md lists their fields.
+// The files of --json and --csv. docs/reference/tools.md lists their fields.
 #pragma once
 
 #include <string>

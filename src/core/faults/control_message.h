@@ -15,13 +15,13 @@ struct Envelope;
 // It travels as bytes.
 struct ControlMessage {
   enum class Kind : std::uint8_t {
-    loss,      // `rank` of `team` is lost, and `text` says how. With a `status`, it had failed.
-    failure,   // `team` failed on `rank` with `status`, and `text` says why.
-    stall,     // `rank` has long waited in the call that `text` describes. Is the reader's alike?
-    refusal,   // Answers a stall: `rank` refused a call with `status`, and `text` says why.
-    ping,      // The reader should answer with one of the next two, now and when that changes.
-    pong,      // The sender is at work, and would die if it went now.
-    farewell,  // The sender has no team left or is exiting, and may go.
+    loss,     // `rank` of `team` is lost, and `text` says how. With a `status`, it had failed.
+    failure,  // `team` failed on `rank` with `status`, and `text` says why.
+    stall,    // `rank` has long waited in the call that `text` describes. Is the reader's alike?
+    refusal,  // Answers a stall: `rank` refused a call with `status`, and `text` says why.
+    ping,     // The reader should answer with one of the next two, now and when that changes.
+    pong,     // The sender is at work, and would die if it went now.
+    leaving,  // The sender has no team left or is exiting, and may go.
   };
 
   // The others are repeated while they matter, and so may be dropped.
@@ -56,7 +56,8 @@ class ControlListener {
   virtual void hear(const ControlMessage& control) = 0;
   virtual void hear_of_broken_connection(std::uint64_t peer_id, std::string_view reason) = 0;
 
-  // For Wire::sift. Returns whether a message that no receive has asked for should be dropped.
+  // For Wire::scan_unexpected. Returns whether a message that no receive has asked for should be
+  // dropped.
   virtual bool rejects(std::uint64_t sender_id, const Envelope& envelope) = 0;
 
  protected:

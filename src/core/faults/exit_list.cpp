@@ -27,7 +27,7 @@ ExitList& exit_list() {
 }
 
 void take_leave(Context& context) {
-  context.watchdog().peers().show_farewell(true);
+  context.watchdog().peers().publish_leaving(true);
   if (context.progress_thread() == nullptr) {
     return;
   }

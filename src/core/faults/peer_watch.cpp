@@ -81,12 +81,12 @@ void PeerWatch::hear(const ControlMessage& control) {
     add_watcher(known);
     known.awaits_answer = true;
   } else if (control.kind == ControlMessage::Kind::pong ||
-             control.kind == ControlMessage::Kind::farewell) {
-    known.has_left = control.kind == ControlMessage::Kind::farewell;
+             control.kind == ControlMessage::Kind::leaving) {
+    known.has_left = control.kind == ControlMessage::Kind::leaving;
   } else {
     return;
   }
-  known.owes_farewell = true;
+  known.must_say_leaving = true;
   if (known.absence) {
     known.absence->is_death = true;  // Its last message was read after its exit was seen.
   }
@@ -96,13 +96,13 @@ void PeerWatch::answer(Known& known) {
   if (known.peer) {
     known.awaits_answer = false;
     tell(*known.peer,
-         {.kind = at_work_ ? ControlMessage::Kind::pong : ControlMessage::Kind::farewell});
+         {.kind = at_work_ ? ControlMessage::Kind::pong : ControlMessage::Kind::leaving});
   }
 }
 
 void PeerWatch::set_at_work(bool at_work) {
   if (std::exchange(at_work_, at_work) != at_work) {
-    show_farewell(!at_work);
+    publish_leaving(!at_work);
     if (!at_work && !watching_.empty()) {
       context_.tend_transports();
     }
@@ -115,15 +115,15 @@ void PeerWatch::set_at_work(bool at_work) {
   }
 }
 
-void PeerWatch::show_farewell(bool said) const {
+void PeerWatch::publish_leaving(bool said) const {
   for (Wire* wire : context_.wires()) {
-    wire->show_farewell(said);
+    wire->publish_leaving(said);
   }
 }
 
 void PeerWatch::note_broken_connection(std::uint64_t id, std::string_view reason) {
   Known& known = known_[id];
-  miss(known, std::string(reason), now(), known.owes_farewell);
+  miss(known, std::string(reason), now(), known.must_say_leaving);
 }
 
 void PeerWatch::miss(Known& known, std::string how, double since, bool is_death) {
@@ -137,7 +137,7 @@ void PeerWatch::check_faults() {
   const double last_seen = std::exchange(last_check_at_, now());
   for (Known* known : local_) {
     if (!known->absence && known->process->has_exited()) {
-      miss(*known, "its process has exited", last_seen, known->owes_farewell);
+      miss(*known, "its process has exited", last_seen, known->must_say_leaving);
     }
   }
   for (Known* known : watching_) {

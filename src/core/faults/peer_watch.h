@@ -23,7 +23,7 @@ class PeerWatch : NonMovable {
     std::string how;
     double since;  // The last time that it was known to be there.
     // False if it went before it ever pinged or answered: it may have finished its work without
-    // knowing whom to bid farewell.
+    // knowing whom to tell that it left.
     bool is_death;
   };
 
@@ -35,7 +35,7 @@ class PeerWatch : NonMovable {
   bool tell(const Peer& peer, ControlMessage control);
   void reply_to(const ControlMessage& question, const ControlMessage& answer);
 
-  // Asks a peer for its farewell, and goes on pinging it if it is on another node.
+  // Asks a peer for its `leaving` message, and goes on pinging it if it is on another node.
   void monitor(const Peer& peer);
   // It sends nothing: the next fault check answers.
   void hear(const ControlMessage& control);
@@ -44,10 +44,10 @@ class PeerWatch : NonMovable {
   // A context is at work while it has teams. Its watchers hear of each change.
   void set_at_work(bool at_work);
   // Any thread may call it.
-  void show_farewell(bool said) const;
+  void publish_leaving(bool said) const;
 
   bool misses_any() const { return misses_any_; }
-  // Null while the peer is there, and after its farewell.
+  // Null while the peer is there, and after its `leaving` message.
   Absence* absence_of(const Peer& peer);
 
  private:
@@ -59,7 +59,7 @@ class PeerWatch : NonMovable {
     bool is_pinged = false;
     bool is_watching = false;
     bool awaits_answer = false;
-    bool owes_farewell = false;
+    bool must_say_leaving = false;
     bool has_left = false;
   };
 

@@ -98,8 +98,7 @@ void Watchdog::hear(const ControlMessage& control) {
   if (control.team != 0) {
     unread_.push_back(control);
   }
-  if (control.kind != ControlMessage::Kind::pong &&
-      control.kind != ControlMessage::Kind::farewell) {
+  if (control.kind != ControlMessage::Kind::pong && control.kind != ControlMessage::Kind::leaving) {
     context_.scheduler().alert();
   }
 }
@@ -126,8 +125,8 @@ void Watchdog::reject_all(std::uint64_t domain_key) {
 
 void Watchdog::check_faults() {
   peers_.check_faults();
-  read_control_messages();  // After that, so that a farewell is read before its sender's end is
-                            // judged.
+  read_control_messages();  // After that, so that a `leaving` message is read before its sender's
+                            // end is judged.
   broadcast_faults();
   for (Team* team : teams_) {
     team->collect_faults();
@@ -141,7 +140,7 @@ void Watchdog::check_faults() {
   if (stalls_.check_faults() || !dead_domain_keys_.empty()) {
     stalls_.index_tasks();
     for (Wire* wire : context_.wires()) {
-      wire->sift();
+      wire->scan_unexpected();
     }
   }
   answer_for_destroyed_teams();

@@ -74,7 +74,7 @@ std::vector<Move> moves_between(const std::vector<Bytes>& to, const std::vector<
 
 }  // namespace
 
-std::unique_ptr<Call> twin_of(const Call& call, MemoryKind memory) {
+std::unique_ptr<Call> copy_of_call(const Call& call, MemoryKind memory) {
   return std::make_unique<Call>(Call{.op = call.op,
                                      .memory = memory,
                                      .in_place = call.in_place,

@@ -8,7 +8,7 @@
 namespace stretto {
 
 // A second description of a collective, on the same buffers, for running it inside another task.
-STRETTO_EXPORT std::unique_ptr<Call> twin_of(const Call& call, MemoryKind memory);
+STRETTO_EXPORT std::unique_ptr<Call> copy_of_call(const Call& call, MemoryKind memory);
 
 // The runs of bytes that this rank gives to a collective, and those that it gets.
 std::vector<Bytes> inputs_of(const Call& call);

@@ -11,7 +11,7 @@ namespace {
 class DeviceCopyTask final : public Task {
  public:
   DeviceCopyTask(Team& team, Call& call) : Task(team, call) {
-    StagingSelector::label(*this, *team.make_task(twin_of(call, MemoryKind::host)));
+    StagingSelector::label(*this, *team.make_task(copy_of_call(call, MemoryKind::host)));
     if (const std::vector<Bytes> outputs = outputs_of(call); !outputs.empty() && !call.in_place) {
       move_ = {outputs[0], inputs_of(call)[0]};
       queue_.emplace(team.context(), Stager::of(team.context()).copier_for(device_side()));

@@ -120,7 +120,7 @@ class StagedTask final : public Task {
 }  // namespace
 
 std::unique_ptr<Task> make_staged_task(Team& team, Call& call) {
-  return std::make_unique<StagedTask>(team, call, twin_of(call, MemoryKind::host));
+  return std::make_unique<StagedTask>(team, call, copy_of_call(call, MemoryKind::host));
 }
 
 }  // namespace stretto

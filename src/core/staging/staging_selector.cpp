@@ -147,7 +147,7 @@ std::unique_ptr<Task> StagingSelector::make_decided(const Call& call, MemoryKind
   is_deciding_ = true;
   const auto done = [](bool* flag) { *flag = false; };
   const std::unique_ptr<bool, decltype(done)> deciding(&is_deciding_, done);
-  return team_.make_task(twin_of(call, kind));
+  return team_.make_task(copy_of_call(call, kind));
 }
 
 Steps StagingSelector::run_inside(const Task& outer, Task& inner) {

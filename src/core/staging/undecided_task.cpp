@@ -14,7 +14,7 @@ class UndecidedTask final : public Task {
       : Task(team, call),
         staging_selector_(*team.staging_selector()),
         round_(std::move(round)),
-        inner_(team.make_task(twin_of(call, MemoryKind::host))) {
+        inner_(team.make_task(copy_of_call(call, MemoryKind::host))) {
     StagingSelector::label(*this, *inner_);
   }
 
@@ -55,7 +55,7 @@ class UndecidedTask final : public Task {
       staging_selector_.await_decisions();
     } else {
       if (inner_->call().memory != MemoryKind::host && !inner_->runs_on_device()) {
-        decide(team().make_task(twin_of(call(), MemoryKind::host)));  // As in `learn_kind`.
+        decide(team().make_task(copy_of_call(call(), MemoryKind::host)));  // As in `learn_kind`.
       }
       inner_->order_plainly();
       is_counted_ = true;

@@ -150,14 +150,14 @@ TEST_F(CudaCollectives, CopyEnginesWaitOnNoSmAndRefuseCapture) {
     call.fill(1, stream);
     ASSERT_TRUE(SmFiller::runs_briefly(stream));  // Loading it later would wait for the call.
     ucc_coll_req_h request = call.init(call.args());
-    meet(member.oob());
+    oob_barrier(member.oob());
     if (member.rank() == 0) {
       launch::check(ucc_collective_post(request), "post");
       const SmFiller filler(stream);
       EXPECT_TRUE(filler.holds_every_sm());
-      meet(member.oob());
+      oob_barrier(member.oob());
     } else {
-      meet(member.oob());
+      oob_barrier(member.oob());
       launch::check(ucc_collective_post(request), "post");
     }
     EXPECT_EQ(member.wait(request), UCC_OK);
@@ -216,13 +216,13 @@ TEST_F(CudaCollectives, AnIdleRankMustNameItsMemoryOnceAPeerHasCaptured) {
       capture(stream, [&] { engine.post(named); });
     }
     ucc_coll_req_h unnamed = init(UCC_MEMORY_TYPE_UNKNOWN);
-    meet(member.oob());
+    oob_barrier(member.oob());
     if (member.rank() == 1) {
       EXPECT_EQ(ucc_collective_post(unnamed), UCC_OK);
       EXPECT_EQ(member.wait(unnamed), UCC_ERR_INVALID_PARAM);
       EXPECT_THAT(stretto_request_error(unnamed), testing::HasSubstr("must name its mem_type"));
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
     EXPECT_EQ(ucc_collective_finalize(named), UCC_OK);
     EXPECT_EQ(ucc_collective_finalize(unnamed), UCC_OK);
   });
@@ -250,14 +250,14 @@ TEST_F(CudaCollectives, TriggeredPostsFollowTheirStreamsWithoutThePeer) {
       requests.push_back(calls[call].init(calls[call].args()));
     }
     if (member.rank() == 1) {
-      meet(member.oob());
+      oob_barrier(member.oob());
     }
     for (unsigned call = 0; call < calls.size(); ++call) {
       engines[call % 2].post(requests[call]);
     }
     if (member.rank() == 0) {
       EXPECT_EQ(cudaStreamQuery(streams[0]), cudaErrorNotReady);
-      meet(member.oob());
+      oob_barrier(member.oob());
     }
     for (unsigned call = 0; call < calls.size(); ++call) {
       calls[call].verify(call, streams[call % 2]);

@@ -24,13 +24,13 @@ TEST_F(CudaEngines, ABarrierBlocksItsStreamAlsoInAGraph) {
     const auto graph = capture(stream, [&] { engine.post(request); });
     for (const bool replayed : {false, true, false}) {
       if (member.rank() == 1) {
-        meet(member.oob());
+        oob_barrier(member.oob());
       }
       replayed ? must(cudaGraphLaunch(graph.get(), stream)) : engine.post(request);
       if (member.rank() == 0) {
         std::this_thread::sleep_for(std::chrono::milliseconds(100));
         EXPECT_EQ(cudaStreamQuery(stream), cudaErrorNotReady);
-        meet(member.oob());
+        oob_barrier(member.oob());
       }
       must(cudaStreamSynchronize(stream));
       EXPECT_EQ(member.wait(request), UCC_OK);

@@ -155,7 +155,7 @@ TEST_F(CudaExperts, RowsWithNoBufferFailTheCallOnEveryRank) {
     exchange.dispatch_args.recv_x = nullptr;
     ASSERT_EQ(exchange.init(), UCC_OK);
     ASSERT_EQ(exchange.plan(), UCC_OK);
-    meet(member.oob());
+    oob_barrier(member.oob());
     EXPECT_EQ(exchange.dispatch(), UCC_ERR_INVALID_PARAM);
     log.expect("has rows, but passed NULL");
   });
@@ -173,13 +173,13 @@ TEST_F(CudaExperts, ADirectBufferIsNotReusedAfterAMasking) {
     ASSERT_EQ(exchange.init(), UCC_OK);
     ASSERT_EQ(exchange.plan(), UCC_OK);
     ASSERT_EQ(exchange.dispatch(), UCC_OK);
-    meet(member.oob());
+    oob_barrier(member.oob());
     if (member.rank() == 0) {
       ASSERT_EQ(stretto_ep_mask_rank(member.team(), 1), UCC_OK);
       rows.reset();
       EXPECT_NE(next_allocation(), place);
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
   });
 }
 

@@ -43,13 +43,13 @@ void expect_end(const MemberOptions& options, Post how, std::string_view words,
   expect_rank_0_to_be_ended(2, words, [&](const ucc_oob_coll_t& oob, std::atomic<bool>& has_run) {
     const Pair pair(oob, options);
     const auto graph = how == Post::replayed ? pair.capture_call() : nullptr;
-    meet(oob);
+    oob_barrier(oob);
     if (oob.oob_ep == 0) {
       graph ? must(cudaGraphLaunch(graph.get(), pair.stream))
             : pair.engine.post(pair.call.init(pair.call.args()));
       pair.mark_behind(has_run);
     }
-    meet(oob);
+    oob_barrier(oob);
     oob.oob_ep == 0 ? then(pair) : instead(pair);
   });
 }
@@ -94,7 +94,7 @@ TEST_F(CudaFailStop, APostOnAFailedTeamReturnsTheError) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
     const Pair pair(oob, {});
     ucc_coll_req_h request = pair.call.init(pair.call.args());
-    meet(oob);
+    oob_barrier(oob);
     stretto_team_abort(pair.member.team(), "on purpose");
     ucc_ev_t trigger{.ev_type = UCC_EVENT_COMPUTE_COMPLETE, .req = request};
     EXPECT_EQ(ucc_collective_triggered_post(pair.engine.handle(), &trigger), UCC_ERR_NO_MESSAGE);

@@ -30,7 +30,7 @@ void after_a_good_call(
     const Alltoall call(member, {128 * kib});
     call.check(0, stream);
     log.new_text();
-    meet(oob);
+    oob_barrier(oob);
     body(member, call, log, stream);
     EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
     EXPECT_TRUE(SmFiller::runs_briefly(stream));
@@ -57,12 +57,12 @@ void with_either_method(MemberOptions options, const auto& body) {
 TEST_F(CudaFailure, TheDeadlineNamesAStalledRankAndStopsItLater) {
   with_either_method(short_timeout, [](auto& member, auto& call, LogFile&, cudaStream_t) {
     if (member.rank() == 2) {
-      meet(member.oob());
+      oob_barrier(member.oob());
     }
     const ucc_status_t status = member.complete(call.init(call.args()));
     if (member.rank() != 2) {
       expect_cause(member, "waiting for rank 2");
-      meet(member.oob());
+      oob_barrier(member.oob());
     }
     EXPECT_NE(status, UCC_OK);
     EXPECT_NE(member.run(call.args()), UCC_OK);
@@ -76,7 +76,7 @@ void outlive(void (*leave)(int), const Member& member, const Alltoall& call, cud
   if (member.rank() != 1) {
     engine.post(request);
   }
-  meet(member.oob());
+  oob_barrier(member.oob());
   if (member.rank() == 1) {
     leave(EXIT_SUCCESS);
   }
@@ -111,13 +111,13 @@ TEST_F(CudaFailure, AbortEndsAReplayedGraphOnEveryRank) {
     if (member.rank() != 2) {
       must(cudaGraphLaunch(graph.get(), stream));
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
     if (member.rank() == 2) {
       stretto_team_abort(member.team(), "on purpose");
     }
     must(cudaStreamSynchronize(stream));
     expect_cause(member, "rank 2");
-    meet(member.oob());
+    oob_barrier(member.oob());
   });
 }
 
@@ -133,7 +133,7 @@ TEST_F(CudaFailure, OneRequestsTimeoutEndsEveryWait) {
       EXPECT_NE(member.complete(call.init(args)), UCC_OK);
       expect_cause(member, "rank 2");
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
   });
 }
 
@@ -145,7 +145,7 @@ TEST_F(CudaFailure, CallsThatDifferFailOnEveryRank) {
     }
     EXPECT_NE(member.complete(call.init(args)), UCC_OK);
     expect_cause(member, "different calls");
-    meet(member.oob());
+    oob_barrier(member.oob());
   });
 }
 
@@ -159,10 +159,10 @@ TEST_F(CudaFailure, AnEarlierCallThatDiffersFailsTheNextKernel) {
           ucc_coll_args_t bcast{.coll_type = UCC_COLL_TYPE_BCAST, .root = member.rank()};
           bcast.src.info = {value.data(), value.size(), UCC_DT_INT32, UCC_MEMORY_TYPE_HOST};
           EXPECT_EQ(member.run(bcast), UCC_OK);
-          meet(member.oob());
+          oob_barrier(member.oob());
           EXPECT_EQ(member.complete(request), UCC_ERR_INVALID_PARAM);
           expect_cause(member, "differ in an earlier call");
-          meet(member.oob());
+          oob_barrier(member.oob());
         });
   }
 }
@@ -184,7 +184,7 @@ TEST_F(CudaFailure, AStalledStreamIsLoggedOnce) {
       usleep(700'000);
       EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "stalled", log.new_text());
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
     if (member.rank() != 0) {
       engine.post(request);
     }
@@ -219,7 +219,7 @@ TEST_F(CudaFailure, CountsThatDifferInOnePairFailOnEveryRank) {
     args.dst.info_v = side(args.dst.info.buffer, expected);
     EXPECT_EQ(member.run(args), UCC_ERR_INVALID_PARAM);
     expect_cause(member, "different calls");
-    meet(member.oob());
+    oob_barrier(member.oob());
   });
 }
 

@@ -43,7 +43,7 @@ void use_until_mapped(const Member& member, LogFile& log, Memory memory, cudaStr
   }
   log.expect("direct");
   must(cudaStreamSynchronize(stream));
-  meet(member.oob());
+  oob_barrier(member.oob());
 }
 
 TEST_F(CudaMemory, ComesBackWithNoFurtherCallAlsoWhileAGraphLives) {
@@ -60,13 +60,13 @@ TEST_F(CudaMemory, ComesBackWithNoFurtherCallAlsoWhileAGraphLives) {
       launch::check(ucc_collective_finalize(request), "finalize");
     });
     for (const Memory memory : {Memory::library, Memory::ordinary, Memory::library}) {
-      meet(oob);
+      oob_barrier(oob);
       const std::int64_t before = free_bytes();
-      meet(oob);
+      oob_barrier(oob);
       use_until_mapped(member, log, memory, stream);
       EXPECT_TRUE(free_bytes_return_to(before)) << "allocator " << static_cast<int>(memory);
     }
-    meet(oob);
+    oob_barrier(oob);
   });
 }
 
@@ -77,12 +77,12 @@ TEST_F(CudaMemory, IsBackWhenATrimReturns) {
     cudaStream_t stream = use_gpu(member);
     Alltoall(member, {kib, Memory::ordinary}).check(0, stream);
     for (const Memory memory : {Memory::library, Memory::ordinary}) {
-      meet(oob);
+      oob_barrier(oob);
       const std::int64_t before = free_bytes();
-      meet(oob);
+      oob_barrier(oob);
       use_until_mapped(member, log, memory, stream);
       EXPECT_EQ(stretto_mem_trim(member.context()), UCC_OK);
-      meet(oob);
+      oob_barrier(oob);
       EXPECT_GT(free_bytes(), before - slack_bytes) << "allocator " << static_cast<int>(memory);
     }
   });
@@ -93,9 +93,9 @@ TEST_F(CudaMemory, ALongBufferThatOnlyAGraphUsedComesBack) {
     const Member member(oob, {});
     cudaStream_t stream = use_gpu(member);
     const StreamEngine engine(member, stream);
-    meet(oob);
+    oob_barrier(oob);
     const std::int64_t before = free_bytes();
-    meet(oob);
+    oob_barrier(oob);
     {
       const Alltoall call(member, {128 * mib, Memory::ordinary});
       ucc_coll_req_h request = call.init(call.args());
@@ -105,7 +105,7 @@ TEST_F(CudaMemory, ALongBufferThatOnlyAGraphUsedComesBack) {
       must(cudaStreamSynchronize(stream));
     }
     EXPECT_TRUE(free_bytes_return_to(before - 2 * slack_bytes));
-    meet(oob);
+    oob_barrier(oob);
   });
 }
 
@@ -175,7 +175,7 @@ TEST_F(CudaMemory, NoPeerWritesOnceARequestHasReportedAnError) {
     args.dst.info_v = {result.get(), counts.data(), places.data(), UCC_DT_UINT8,
                        UCC_MEMORY_TYPE_CUDA};
     ASSERT_EQ(member.run(args), UCC_OK);
-    meet(member.oob());
+    oob_barrier(member.oob());
     if (member.rank() == 0) {
       args.flags |= UCC_COLL_ARGS_FLAG_TIMEOUT;
       args.timeout = 0.03;
@@ -186,7 +186,7 @@ TEST_F(CudaMemory, NoPeerWritesOnceARequestHasReportedAnError) {
     std::byte* last = static_cast<std::byte*>(result.get()) + long_block - mib;
     must(cudaMemsetAsync(last, 2, mib, stream));
     must(cudaStreamSynchronize(stream));
-    meet(member.oob());
+    oob_barrier(member.oob());
     must(cudaMemcpy(tail.data(), last, mib, cudaMemcpyDefault));
     EXPECT_EQ(std::ranges::count(tail, 2), mib);
   });

@@ -10,7 +10,7 @@ namespace stretto::test {
 namespace {
 
 using CudaMessages = WithGpu;
-using Trials = std::vector<std::unique_ptr<Trial>>;
+using CallList = std::vector<std::unique_ptr<CheckedCall>>;
 
 // Longer messages than a peer's share of this cannot be sent before they are received.
 const MemberOptions small_rings{{{"TL_CUDA_RING_SIZE", "256k"}}};
@@ -30,15 +30,15 @@ Case message(Rank from, Rank to, std::size_t count, ucc_coll_id_t tag = 0) {
 struct TestRank {
   explicit TestRank(const Member& own) : member(own) {}
 
-  Trial& add(const Case& test) {
-    trials.push_back(runner.init(test, test.active_set->start == member.rank() ? 0 : 1));
-    EXPECT_EQ(trials.back()->choice(), "cuda/linear");
-    return *trials.back();
+  CheckedCall& add(const Case& test) {
+    checked_calls.push_back(runner.init(test, test.active_set->start == member.rank() ? 0 : 1));
+    EXPECT_EQ(checked_calls.back()->choice(), "cuda/linear");
+    return *checked_calls.back();
   }
 
   void fill() const {
-    for (const auto& trial : trials) {
-      trial->fill();
+    for (const auto& checked_call : checked_calls) {
+      checked_call->fill();
     }
     runner.upload();
     must(cudaStreamSynchronize(stream));
@@ -46,20 +46,20 @@ struct TestRank {
 
   void post_batch() const {
     std::vector<ucc_coll_req_h> requests;
-    for (const auto& trial : trials) {
-      requests.push_back(trial->request());
+    for (const auto& checked_call : checked_calls) {
+      requests.push_back(checked_call->request());
     }
     launch::check(stretto_ee_post_batch(engine.handle(), requests.data(), requests.size()),
                   "batch");
   }
 
   void verify() {
-    for (const auto& trial : trials) {
-      member.wait(trial->request());
+    for (const auto& checked_call : checked_calls) {
+      member.wait(checked_call->request());
     }
     runner.download();
-    for (const auto& trial : trials) {
-      trial->verify();
+    for (const auto& checked_call : checked_calls) {
+      checked_call->verify();
     }
   }
 
@@ -67,7 +67,7 @@ struct TestRank {
   cudaStream_t stream = use_gpu(member);
   StreamEngine engine{member, stream};
   GpuTrialRunner runner{member, stream, Memory::ordinary, 24 * mib};
-  Trials trials;
+  CallList checked_calls;
 };
 
 TEST_F(CudaMessages, TwoRanksAloneMakeTheFirstGpuCallOfATeam) {
@@ -77,16 +77,16 @@ TEST_F(CudaMessages, TwoRanksAloneMakeTheFirstGpuCallOfATeam) {
       for (const std::size_t count : {1UL, 1000UL, long_count, 7UL}) {
         test_rank.engine.post(test_rank.add(message(2, 0, count)).request());
       }
-      for (const auto& trial : test_rank.trials) {
-        EXPECT_EQ(member.wait(trial->request()), UCC_OK);
+      for (const auto& checked_call : test_rank.checked_calls) {
+        EXPECT_EQ(member.wait(checked_call->request()), UCC_OK);
       }
       test_rank.fill();
-      for (const auto& trial : test_rank.trials) {
-        launch::check(ucc_collective_post(trial->request()), "post");
+      for (const auto& checked_call : test_rank.checked_calls) {
+        launch::check(ucc_collective_post(checked_call->request()), "post");
       }
       test_rank.verify();
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
     Alltoall(member, {kib, Memory::ordinary}).check(0, use_gpu(member));
   });
 }
@@ -130,8 +130,8 @@ TEST_F(CudaMessages, ARingOfLongMessagesCompletesOnTwoStreams) {
     TestRank test_rank(member);
     const StreamEngine receiving(member, use_gpu(member));
     const Rank self = member.rank();
-    const Trial& send = test_rank.add(message(self, (self + 1) % 3, long_count));
-    const Trial& receive = test_rank.add(message((self + 2) % 3, self, long_count));
+    const CheckedCall& send = test_rank.add(message(self, (self + 1) % 3, long_count));
+    const CheckedCall& receive = test_rank.add(message((self + 2) % 3, self, long_count));
     for (unsigned round = 0; round < 10; ++round) {
       test_rank.fill();
       if (round % 2 == 0) {
@@ -179,17 +179,17 @@ TEST_F(CudaMessages, AnOpenReceiveHoldsUpNoCollective) {
     const StreamEngine other(member, use_gpu(member));
     const Alltoall call(member, {kib, Memory::ordinary});
     call.check(0, test_rank.stream);
-    const Trial& trial = test_rank.add(message(0, 1, 10));
+    const CheckedCall& checked_call = test_rank.add(message(0, 1, 10));
     test_rank.fill();
     if (member.rank() == 1) {
-      test_rank.engine.post(trial.request());
+      test_rank.engine.post(checked_call.request());
     }
     ucc_coll_req_h request = call.init(call.args());
     other.post(request);
     EXPECT_EQ(member.wait(request), UCC_OK);
     EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
     if (member.rank() == 0) {
-      test_rank.engine.post(trial.request());
+      test_rank.engine.post(checked_call.request());
     }
     test_rank.verify();
   });
@@ -199,11 +199,12 @@ TEST_F(CudaMessages, AReceiveOfAnotherLengthOrTagFails) {
   for (const Case& expected : {message(0, 1, 11), message(0, 1, 10, 1)}) {
     on_processes(2, {{outliving}}, [&](Member& member) {
       TestRank test_rank(member);
-      const Trial& trial = test_rank.add(member.rank() == 0 ? message(0, 1, 10) : expected);
-      test_rank.engine.post(trial.request());
-      const ucc_status_t status = member.wait(trial.request());
+      const CheckedCall& checked_call =
+          test_rank.add(member.rank() == 0 ? message(0, 1, 10) : expected);
+      test_rank.engine.post(checked_call.request());
+      const ucc_status_t status = member.wait(checked_call.request());
       EXPECT_TRUE(member.rank() == 0 || status == UCC_ERR_INVALID_PARAM) << status;
-      meet(member.oob());
+      oob_barrier(member.oob());
     });
   }
 }

@@ -90,7 +90,7 @@ TEST_F(CudaLinks, DecideTheVoteAndTheAlgorithm) {
       const Case message{
           .op = Op::bcast, .size = 2, .active_set = ActiveSet{member.rank() / 2 * 2, 1}};
       EXPECT_EQ(runner.init(message, member.rank() % 2)->choice(), "cuda/linear");
-      meet(member.oob());
+      oob_barrier(member.oob());
     }
   });
 }

@@ -11,14 +11,14 @@ GpuTrialRunner::GpuTrialRunner(const Member& member, cudaStream_t stream, Memory
       host_(bytes),
       device_(allocate(member, memory, bytes)) {}
 
-std::unique_ptr<Trial> GpuTrialRunner::init(const Case& test, Rank rank) {
-  auto trial = std::make_unique<Trial>(test, rank, [this](std::size_t bytes) {
+std::unique_ptr<CheckedCall> GpuTrialRunner::init(const Case& test, Rank rank) {
+  auto checked_call = std::make_unique<CheckedCall>(test, rank, [this](std::size_t bytes) {
     require(used_ + bytes <= host_.size(), "the runner has no room for {} bytes", bytes);
     return &host_[std::exchange(used_, round_up(used_ + bytes, cache_line))];
   });
-  move_to_device(trial->args(), test);
-  trial->init(member_.team());
-  return trial;
+  move_to_device(checked_call->args(), test);
+  checked_call->init(member_.team());
+  return checked_call;
 }
 
 void GpuTrialRunner::move_to_device(ucc_coll_args_t& args, const Case& test) const {
@@ -53,39 +53,39 @@ void GpuTrialRunner::download() {
 std::string GpuTrialRunner::check(const Case& test, Posting posting) {
   clear();
   try {
-    const std::unique_ptr<Trial> trial = init(test, member_.rank());
+    const std::unique_ptr<CheckedCall> checked_call = init(test, member_.rank());
     std::shared_ptr<CUgraphExec_st> graph;
     if (posting == Posting::replayed) {
       graph = capture(stream_, [&] {
-        engine_.post(trial->request());
-        launch::check(member_.wait(trial->request()), "a captured call");
+        engine_.post(checked_call->request());
+        launch::check(member_.wait(checked_call->request()), "a captured call");
       });
     }
     for (unsigned round = 0; round < (graph ? 2 : test.runs); ++round) {
-      run(*trial, posting, graph.get());
+      run(*checked_call, posting, graph.get());
     }
-    return trial->choice();
+    return checked_call->choice();
   } catch (const std::exception& error) {
     fail(UCC_ERR_NO_MESSAGE, "{}, memory {}, posting {}: {}", test.describe(),
          static_cast<int>(memory_), static_cast<int>(posting), error.what());
   }
 }
 
-void GpuTrialRunner::run(Trial& trial, Posting posting, cudaGraphExec_t graph) {
-  trial.fill();
+void GpuTrialRunner::run(CheckedCall& checked_call, Posting posting, cudaGraphExec_t graph) {
+  checked_call.fill();
   upload();
   if (posting == Posting::plain) {
     must(cudaStreamSynchronize(stream_));
-    launch::check(ucc_collective_post(trial.request()), "post");
-    member_.wait(trial.request());
+    launch::check(ucc_collective_post(checked_call.request()), "post");
+    member_.wait(checked_call.request());
   } else if (posting == Posting::triggered) {
-    engine_.post(trial.request());
+    engine_.post(checked_call.request());
   } else {
     must(cudaGraphLaunch(graph, stream_));
   }
   download();
-  member_.wait(trial.request());
-  trial.verify();
+  member_.wait(checked_call.request());
+  checked_call.verify();
 }
 
 }  // namespace stretto::test

@@ -1,22 +1,23 @@
-// Runs the host suite's trials on a GPU.
+// Runs the host suite's checked_calls on a GPU.
 #pragma once
 
-#include "algorithms/harness/trial.h"
+#include "algorithms/harness/checked_call.h"
 #include "cuda/rig.h"
 
 namespace stretto::test {
 
 enum class Posting : std::uint8_t { plain, triggered, replayed };
 
-// Keeps a device copy of its trials' buffers. A trial fills and checks host memory, and the library
-// is given the same offsets in the copy.
+// Keeps a device copy of its checked_calls' buffers. A checked_call fills and checks host memory,
+// and the library is given the same offsets in the copy.
 class GpuTrialRunner : NonMovable {
  public:
   GpuTrialRunner(const Member& member, cudaStream_t stream, Memory memory, std::size_t bytes);
 
   // Makes this rank's request.
-  std::unique_ptr<Trial> init(const Case& test, Rank rank);
-  // These copy the buffers of all trials since `clear`, on the stream. The second waits for it.
+  std::unique_ptr<CheckedCall> init(const Case& test, Rank rank);
+  // These copy the buffers of all checked_calls since `clear`, on the stream. The second waits for
+  // it.
   void upload() const;
   void download();
   void clear() { used_ = 0; }
@@ -26,7 +27,7 @@ class GpuTrialRunner : NonMovable {
 
  private:
   void move_to_device(ucc_coll_args_t& args, const Case& test) const;
-  void run(Trial& trial, Posting posting, cudaGraphExec_t graph);
+  void run(CheckedCall& checked_call, Posting posting, cudaGraphExec_t graph);
 
   const Member& member_;
   cudaStream_t stream_;

@@ -21,7 +21,7 @@ using testing::HasSubstr;
 constexpr double request_timeout = 1;
 constexpr double peer_timeout = 2;
 
-// What docs/faults.md promises, counted from the fault or, after a stop, from the timeout.
+// The delays of docs/reference/faults.md, from the fault or, after a stop, from the timeout.
 double promised_seconds(FaultKind fault) {
   return std::array{1.0, 0.2, peer_timeout + 3}[static_cast<std::size_t>(fault)];
 }

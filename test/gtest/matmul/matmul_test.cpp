@@ -2,15 +2,15 @@
 
 #include "components/tl/cuda/matmul/tiling.h"
 #include "cuda/rig.h"
-#include "perf/matmul/trial.h"
+#include "perf/matmul/checked_matmul.h"
 #include "support/calls.h"
 
 namespace stretto::test {
 namespace {
 
+using perf::matmul::CheckedMatmul;
 using perf::matmul::Problem;
 using perf::matmul::Scaling;
-using perf::matmul::Trial;
 using testing::HasSubstr;
 using Args = stretto_matmul_reduce_scatter_args_t;
 
@@ -105,10 +105,10 @@ void check_problems(Member& member, const std::vector<Problem>& problems) {
   std::uint64_t seed = 0;
   for (const Problem& problem : problems) {
     SCOPED_TRACE(testing::Message() << problem.m << " x " << problem.n << " x " << problem.k);
-    Trial trial(problem, member.rank(), member.size(), stream);
-    trial.load(++seed);
-    ASSERT_EQ(member.complete(init(trial.args(), member)), UCC_OK);
-    EXPECT_NO_THROW(trial.verify());
+    CheckedMatmul checked(problem, member.rank(), member.size(), stream);
+    checked.load(++seed);
+    ASSERT_EQ(member.complete(init(checked.args(), member)), UCC_OK);
+    EXPECT_NO_THROW(checked.verify());
   }
 }
 
@@ -146,9 +146,9 @@ TEST_F(Matmul, GraphsReplayAmongOtherCalls) {
     cudaStream_t stream = use_gpu(member);
     const StreamEngine engine(member, stream);
     const Alltoall other(member, {600 * kib, Memory::ordinary});
-    Trial trial({700, 1024, 256}, member.rank(), member.size(), stream);
+    CheckedMatmul checked({700, 1024, 256}, member.rank(), member.size(), stream);
     const auto timeline = perf::matmul::allocate_on_gpu(sizeof(stretto_matmul_timeline_t));
-    Args args = trial.args();
+    Args args = checked.args();
     args.timeline = static_cast<stretto_matmul_timeline_t*>(timeline.get());
     const auto replay = capture(stream, [&] {
       EXPECT_EQ(member.complete(init(args, member)), UCC_OK);
@@ -159,10 +159,10 @@ TEST_F(Matmul, GraphsReplayAmongOtherCalls) {
       EXPECT_EQ(member.complete(init(args, member)), UCC_OK);
     });
     for (unsigned round = 0; round < 4; ++round) {
-      trial.load(round);
+      checked.load(round);
       other.fill(round, stream);
       must(cudaGraphLaunch(replay.get(), stream));
-      EXPECT_NO_THROW(trial.verify());
+      EXPECT_NO_THROW(checked.verify());
       other.verify(round, stream);
     }
     stretto_matmul_timeline_t times{};
@@ -176,34 +176,35 @@ TEST_F(Matmul, GraphsReplayAmongOtherCalls) {
 // The check itself must be able to fail.
 TEST_F(Matmul, VerificationRejectsAnAverageForASum) {
   on_processes(2, {}, [](Member& member) {
-    Trial trial({64, 64, 64}, member.rank(), member.size(), use_gpu(member));
-    trial.load(0);
-    Args args = trial.args();
+    CheckedMatmul checked({64, 64, 64}, member.rank(), member.size(), use_gpu(member));
+    checked.load(0);
+    Args args = checked.args();
     args.op = UCC_OP_AVG;
     ASSERT_EQ(member.complete(init(args, member)), UCC_OK);
-    EXPECT_THROW(trial.verify(), std::runtime_error);
+    EXPECT_THROW(checked.verify(), std::runtime_error);
   });
 }
 
 TEST_F(Matmul, RanksThatDifferFail) {
   on_processes(2, {{outliving}}, [](Member& member) {
-    Trial trial({64U + member.rank(), 64, 64}, member.rank(), member.size(), use_gpu(member));
-    trial.load(0);
-    EXPECT_EQ(member.complete(init(trial.args(), member)), UCC_ERR_INVALID_PARAM);
+    CheckedMatmul checked({64U + member.rank(), 64, 64}, member.rank(), member.size(),
+                          use_gpu(member));
+    checked.load(0);
+    EXPECT_EQ(member.complete(init(checked.args(), member)), UCC_ERR_INVALID_PARAM);
   });
 }
 
 TEST_F(Matmul, AnAbsentRankTimesOut) {
   on_processes(2, {{outliving, {"TL_CUDA_WAIT_TIMEOUT", "0.5"}}}, [](Member& member) {
-    Trial trial({64, 64, 64}, member.rank(), member.size(), use_gpu(member));
-    ucc_coll_req_h request = init(trial.args(), member);
+    CheckedMatmul checked({64, 64, 64}, member.rank(), member.size(), use_gpu(member));
+    ucc_coll_req_h request = init(checked.args(), member);
     if (member.rank() == 0) {
       EXPECT_THAT(log_of([&] { EXPECT_EQ(member.complete(request), UCC_ERR_TIMED_OUT); }),
                   HasSubstr("waiting for rank 1"));
     } else {
       EXPECT_EQ(ucc_collective_finalize(request), UCC_OK);
     }
-    meet(member.oob());
+    oob_barrier(member.oob());
   });
 }
 

@@ -20,7 +20,7 @@ using nic_model::Counts;
 constexpr const char* transposed = "mlx5 transpose";
 constexpr const char* direct = "mlx5 key_to_key";
 
-// What docs/mlx5.md says that one alltoall costs `node`, apart from UMRs. Blocks are as large as
+// What one alltoall costs `node` by docs/internals/mlx5.md, without UMRs. Blocks are as large as
 // the nodes' common divisor, except that the tests ask for 128 bytes where only 8 x 8 of them fit.
 Counts by_formula(const Ranks& sizes, unsigned node, std::size_t message) {
   const unsigned divisor =

@@ -216,7 +216,7 @@ TEST(Mlx5Plan, DeliversEveryMessageOnce) {
   }
 }
 
-// These are the blocks behind the table in docs/mlx5.md.
+// These are the blocks behind the table in docs/benchmarks.md.
 TEST(Mlx5Plan, TakesTheLargestBlockThatFits) {
   const NodeLayout node_layout(std::vector<Rank>(23, 32));
   for (const auto& [message, rows, columns] :

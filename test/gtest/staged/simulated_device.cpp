@@ -164,7 +164,7 @@ class SimulatedMemory final : public MemoryComponent {
 class OwnDomainTask final : public Task {
  public:
   OwnDomainTask(Team& team, Call& call) : Task(team, call) {
-    std::unique_ptr<Call> twin = twin_of(call, call.memory);
+    std::unique_ptr<Call> twin = copy_of_call(call, call.memory);
     twin->domain = 1;
     staged_ = team.make_task(std::move(twin));
   }

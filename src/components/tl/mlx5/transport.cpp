@@ -1,4 +1,4 @@
-// tl/mlx5: alltoall between nodes, done by each node's ConnectX NIC. See docs/mlx5.md.
+// tl/mlx5: alltoall between nodes, done by each node's ConnectX NIC. See docs/internals/mlx5.md.
 #include "components/tl/mlx5/alltoall.h"
 #include "core/context.h"
 #include "core/entry_point.h"

@@ -107,13 +107,13 @@ void ShmWire::collect_control_messages() {
     if (const ContextState state = control_queue.state(); state != local_peer->last_seen) {
       local_peer->last_seen = state;
       listener->hear({.kind = state == ContextState::active ? ControlMessage::Kind::pong
-                                                            : ControlMessage::Kind::farewell,
+                                                            : ControlMessage::Kind::leaving,
                       .sender = local_peer->id});
     }
   }
 }
 
-void ShmWire::sift() {
+void ShmWire::scan_unexpected() {
   for (const auto& local_peer : local_peers_) {
     local_peer->connection.receiver().drop_unexpected(
         [&](const Envelope& envelope) { return listener->rejects(local_peer->id, envelope); });

@@ -42,8 +42,8 @@ class ShmWire final : public Wire {
 
   bool notify(const Peer& to, const ControlMessage& control) override;
   void collect_control_messages() override;
-  void sift() override;
-  void show_farewell(bool said) noexcept override {
+  void scan_unexpected() override;
+  void publish_leaving(bool said) noexcept override {
     publish_state(said ? ContextState::leaving : ContextState::active);
   }
 

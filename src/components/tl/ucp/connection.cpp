@@ -14,7 +14,7 @@ constexpr auto match_all = [](const auto&) { return true; };
 // Takes the transfer whose RTS the message refers to.
 Transfer* take_numbered(MatchQueue<Transfer>& transfers, const Header& header) {
   return transfers.take(header.envelope,
-                        [&](const Transfer& it) { return it.offer_number == header.number; });
+                        [&](const Transfer& it) { return it.rendezvous_id == header.number; });
 }
 
 }  // namespace
@@ -96,7 +96,7 @@ void Connection::send(Transfer& transfer) {
     endpoint.send_message(header_for(MessageKind::eager, next_sent_++, transfer.envelope),
                           {transfer.data, transfer.bytes}, &transfer);
   } else {
-    transfer.offer_number = next_sent_;
+    transfer.rendezvous_id = next_sent_;
     awaiting_cts_.push(transfer);
     const RtsPayload rts{transfer.bytes};
     send_protocol_message(header_for(MessageKind::rts, next_sent_++, transfer.envelope),
@@ -109,7 +109,7 @@ void Connection::notify(const Peer& peer, const ControlMessage& control) {
   send_protocol_message(header_for(MessageKind::control, 0), bytes_of(control));
 }
 
-void Connection::sift() {
+void Connection::scan_unexpected() {
   const auto is_rejected = [this](const BufferedMessage& it) {
     return state_.listener->rejects(peer_id_, it.envelope);
   };
@@ -222,7 +222,7 @@ void Connection::reply_to_rts(Transfer& receive, const Header& header, const Rts
   endpoint_to(*receive.peer);
   const bool is_admitted = receive.admit(header.envelope, rts.bytes);
   if (is_admitted) {
-    receive.offer_number = header.number;
+    receive.rendezvous_id = header.number;
     awaiting_data_.push(receive);
     state_.has_pending_failures |= failure() != nullptr;
   }

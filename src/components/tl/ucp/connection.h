@@ -21,7 +21,7 @@ class Connection : NonMovable {
   void receive(Transfer& transfer);
   void cancel(Transfer& transfer) noexcept;
   void notify(const Peer& peer, const ControlMessage& control);
-  void sift();
+  void scan_unexpected();
 
   // For rendezvous data, `payload` is UCX's descriptor.
   void on_message(const Header& header, Bytes payload);

@@ -113,9 +113,9 @@ void UcpWire::tend() {
   poll();
 }
 
-void UcpWire::sift() {
+void UcpWire::scan_unexpected() {
   for (auto& [id, connection] : connections_) {
-    connection.sift();
+    connection.scan_unexpected();
   }
 }
 

@@ -34,7 +34,7 @@ class UcpWire final : public Wire, NonMovable {
     connection_to(to).notify(to, control);
     return true;
   }
-  void sift() override;
+  void scan_unexpected() override;
 
  private:
   static ucs_status_t on_message(void* wire, const void* header, std::size_t header_bytes,

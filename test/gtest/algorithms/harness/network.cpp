@@ -115,7 +115,7 @@ void Port::collect_control_messages() {
   }
 }
 
-void Port::sift() {
+void Port::scan_unexpected() {
   if (is_off_limits()) {
     return;
   }

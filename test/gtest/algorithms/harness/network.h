@@ -57,7 +57,7 @@ class Port final : public Wire, NonMovable {
   std::size_t piece_bytes() const override;
   bool notify(const Peer& to, const ControlMessage& control) override;
   void collect_control_messages() override;
-  void sift() override;
+  void scan_unexpected() override;
 
   // Runs `action` just before a send or receive, once `earlier` others have been started.
   void at_step(std::uint64_t earlier, std::function<void()> action) {

@@ -45,7 +45,7 @@ struct PartitionedRouting : stretto_ep_routing_t {
         tokens_per_step(warp_size / top_k),
         tokens_per_warp(round_up(divide_up(num_tokens, warps), tokens_per_step)) {}
 
-  ep::Placement placement;
+  ep::ExpertPlacement placement;
   CounterLayout index;
   Divisor experts_per_rank;
   Divisor lanes_per_token;

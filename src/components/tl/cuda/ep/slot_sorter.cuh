@@ -183,20 +183,20 @@ class SlotSorter {
     }
   }
 
-  __device__ ep::Arrangement arrangement_at(Rank rank) const {
+  __device__ ep::RecvLayout recv_layout_at(Rank rank) const {
     return {params_.plan.layout, table_.experts_per_rank, params_.plan.expert_alignment,
             peer_args_[rank].capacity};
   }
 
   __device__ std::uint32_t limit_of(std::uint32_t bucket) const {
-    return by_rank ? clamp_row(arrangement_at(bucket).limit()) : limits_[bucket];
+    return by_rank ? clamp_row(recv_layout_at(bucket).limit()) : limits_[bucket];
   }
 
   __device__ void report_by_rank() const {
     if (block() == 0 && threadIdx.x == plan_threads - 1) {
       const std::uint32_t rows = all_[index_.of_rank(rank_)];
       table_.gaps[0] = {rows, clamp_row(params_.plan.capacity)};
-      report_rows(rows, ep::Arrangement::excess(rows, limit_of(rank_)));
+      report_rows(rows, ep::RecvLayout::excess(rows, limit_of(rank_)));
     }
   }
 
@@ -208,7 +208,7 @@ class SlotSorter {
   }
 
   __device__ void arrange_experts_of(Rank rank, bool reports) const {
-    const ep::Arrangement arrangement = arrangement_at(rank);
+    const ep::RecvLayout recv_layout = recv_layout_at(rank);
     std::int64_t* offsets = reports ? params_.plan.expert_offsets : nullptr;
     std::uint64_t rows = 0;
     std::uint64_t dropped = 0;
@@ -216,11 +216,11 @@ class SlotSorter {
       const std::uint32_t local = first + lane();
       const std::uint32_t expert = rank * table_.experts_per_rank + local;
       const bool exists = local < table_.experts_per_rank;
-      const std::uint64_t span = exists ? arrangement.group(0, all_[expert]).next : 0;
+      const std::uint64_t span = exists ? recv_layout.group(0, all_[expert]).next : 0;
       const std::uint64_t next = rows + inclusive_scan(span);
       rows = from_lane(warp_size - 1, next);
       if (exists) {
-        const ep::RowGroup group = arrangement.group(next - span, all_[expert]);
+        const ep::RowGroup group = recv_layout.group(next - span, all_[expert]);
         const std::uint32_t limit = limits_[expert] = clamp_row(group.limit);
         earlier_[expert] = clamp_row(group.first + earlier_[expert]);
         dropped += group.dropped;
@@ -234,7 +234,7 @@ class SlotSorter {
     }
     dropped = warp_sum(dropped);
     // A masked rank has sent no capacity.
-    if (dropped != 0 && lane() == 0 && arrangement.capacity != 0) [[unlikely]] {
+    if (dropped != 0 && lane() == 0 && recv_layout.capacity != 0) [[unlikely]] {
       atomicMax(&all_[index_.overflow()], rank + 1);
     }
     if (reports && lane() == 0) {

@@ -36,7 +36,7 @@ class TopkReader {
   // The whole warp visits, whether or not a lane has a slot.
   template <class Visit>
   __device__ void for_each_entry(Visit visit) const {
-    const ep::Placement& placement = routing_.placement;
+    const ep::ExpertPlacement& placement = routing_.placement;
     const LaneMask earlier_in_token = ((1U << column_) - 1) << (lane() - column_);
     std::int64_t next_index = first_index_;
 #pragma unroll 1

@@ -82,7 +82,7 @@ class ProxyDevice final : public proxy::Device {
     return std::make_unique<CopyStream>(*copy_context_, pinned_);
   }
 
-  void adopt_thread() override {
+  void attach_thread() override {
     check(cudaSetDevice(ordinal_), "giving the proxy its GPU");
     if (copy_context_ != nullptr) {
       copy_context_->make_current();
@@ -92,7 +92,7 @@ class ProxyDevice final : public proxy::Device {
     check(cudaThreadExchangeStreamCaptureMode(&mode), "giving the proxy its GPU");
   }
 
-  void show_network_writes() override {
+  void flush_rdma_writes() override {
     check(cudaDeviceFlushGPUDirectRDMAWrites(cudaFlushGPUDirectRDMAWritesTargetCurrentDevice,
                                              cudaFlushGPUDirectRDMAWritesToOwner),
           "flushing the network's writes to the GPU");
