@@ -96,6 +96,11 @@ Task* make_task(const ucc_coll_args_t& args, ucc_team& handle, Team& team) {
                        (cause.status() == UCC_ERR_NOT_SUPPORTED && !handle.owner.thread_safe());
   team.note_refusal(args != nullptr ? domain_of_refused(*args, team, handle.order) : 0, cause,
                     goes_on);
+  // An active set's call is not made by all ranks.
+  if (is_open_mpi(handle.owner.config()) && args != nullptr &&
+      (args->mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET) == 0) {
+    handle.order.count_fallback();
+  }
 }
 
 }  // namespace

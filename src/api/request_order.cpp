@@ -30,7 +30,7 @@ RequestOrder RequestOrder::of_mpi() {
 
 RequestOrder RequestOrder::for_child() const {
   RequestOrder order = *this;
-  order.persistent_calls_ = 0;
+  order.fallbacks_ = order.persistent_calls_ = 0;
   order.latest_signature_ = 0;
   return order;
 }

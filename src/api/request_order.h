@@ -40,12 +40,18 @@ class RequestOrder {
   void label(Call& call, bool has_tag, Team& team) const;
   void count(const Call& call, Team& team);
 
+  // For a caller that never retries. Later signatures cover the count, or else a rank's next call
+  // could be taken for one that it alone has run elsewhere.
+  void count_fallback() { ++fallbacks_; }
+  std::uint32_t fallbacks() const { return fallbacks_; }
+
  private:
   enum class Match : std::uint8_t { by_post, by_post_and_init, by_init, by_tag_only };
 
   ucc_post_ordering_t declared_ = UCC_COLLECTIVE_POST_ORDERED;
   Match plain_ = Match::by_post;
   Match persistent_ = Match::by_post_and_init;
+  std::uint32_t fallbacks_ = 0;
   std::uint32_t persistent_calls_ = 0;
   std::uint32_t latest_signature_ = 0;  // In `init_order_domain`.
 };

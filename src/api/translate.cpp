@@ -328,6 +328,7 @@ Translation translate(const ucc_coll_args_t& args, const Team& team, const Reque
   translator.read_options();
   translator.read_buffers();
   seal_collective(call);
+  call.signature += order.fallbacks();
   if (call.agreed_size == 0 && !hides_its_size(call.op)) [[unlikely]] {
     call.moves_nothing = true;
     call.memory = MemoryKind::host;

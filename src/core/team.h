@@ -111,11 +111,9 @@ class STRETTO_EXPORT Team : NonMovable {
   // fail the team. Unless the caller `goes_on` making progress, a thread is started to tell them.
   [[gnu::cold, gnu::noinline]] void note_refusal(std::uint64_t domain, const Error& cause,
                                                  bool goes_on = false);
-  void note_init(std::uint64_t domain) {
-    if (refusals_.any_pending()) [[unlikely]] {
-      refusals_.settle(domain);
-    }
-  }
+  void note_init(std::uint64_t domain) { refusals_.note_init(domain); }
+  // Whether a posted call has yet to take its envelope.
+  bool has_late_starters() const { return late_starters_ != 0; }
   const Refusals& refusals() const { return refusals_; }
 
   // Null unless the context can tell device memory.

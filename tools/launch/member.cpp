@@ -16,7 +16,7 @@ void check(ucc_status_t status, std::string_view action) {
 
 Member::Member(const ucc_oob_coll_t& oob, const MemberOptions& options) : oob_(oob) {
   ucc_lib_config_h lib_config = nullptr;
-  check(ucc_lib_config_read(nullptr, nullptr, &lib_config), "reading the settings");
+  check(ucc_lib_config_read(options.prefix, nullptr, &lib_config), "reading the settings");
   const std::unique_ptr<ucc_lib_config, void (*)(ucc_lib_config_h)> lib_config_owner(
       lib_config, ucc_lib_config_release);
   for (const auto& [name, value] : options.settings) {

@@ -25,7 +25,8 @@ struct MemberOptions {
   // Names without UCC_, such as {"TLS", "shm"}. They win over the environment.
   std::vector<std::pair<std::string, std::string>> settings = {};
   ucc_thread_mode_t thread_mode = UCC_THREAD_SINGLE;
-  bool defers_team = false;  // Until `create_team`.
+  bool defers_team = false;      // Until `create_team`.
+  const char* prefix = nullptr;  // Of the variables, which tells the library who calls it.
 };
 
 // One rank of a job, which owns its library, context and team.

@@ -101,7 +101,7 @@ class LocalReduce final : public Workload {
     return {.count = count_,
             .bytes = dst_.size(),
             .bus_bytes = static_cast<double>((terms_.size() + 1) * dst_.size()),
-            .choice = fmt::format("fold of {}", terms_.size())};
+            .choice = fmt::format("reduction of {}", terms_.size())};
   }
 
  private:

@@ -13,6 +13,8 @@ Result = TypeVar("Result")
 Failure = TypeVar("Failure", bound=BaseException)
 
 _KNOWN = "_is_known_to_stretto"
+# Not every exception: activation checkpointing raises one after the call has been posted.
+_REFUSALS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 def known(error: Failure) -> Failure:
@@ -31,7 +33,7 @@ def noting_refusals(
         def noting(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
             try:
                 return function(*arguments, **keywords)
-            except Exception as error:
+            except _REFUSALS as error:
                 if not torch.compiler.is_compiling() and not hasattr(error, _KNOWN):
                     _note(known(error), functools.partial(team_of, *arguments, **keywords))
                 raise

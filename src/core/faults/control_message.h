@@ -44,10 +44,11 @@ struct ControlMessage {
   EmptyCalls empty_calls = {};         // Those that the stalled call's envelope counts.
   std::uint32_t live_requests = 0;     // At the time of the refusal.
   std::uint32_t refusals = 0;          // In a row, at that place in the domain.
+  std::uint32_t ordered_inits = 0;     // Those that had succeeded in the default domain.
   std::uint64_t refusals_in_team = 0;  // In all domains but the ordered one.
   std::uint64_t domain = 0;
   std::uint64_t fingerprint = 0;
-  std::array<char, 464> text{};  // Ends with a zero.
+  std::array<char, 456> text{};  // Ends with a zero.
 };
 
 // What a wire tells the core of its own accord. Neither function calls back into a wire.

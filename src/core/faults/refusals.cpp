@@ -14,7 +14,7 @@ constexpr std::size_t most_series_kept = 16;
 
 void Refusals::add(std::uint64_t domain, const DomainCounters& next, std::uint32_t live_requests,
                    const Error& cause) {
-  Lane& own = domains_[domain];
+  Domain& own = domains_[domain];
   if (!own.pending || own.latest.back().position.call != next.call) {
     if (own.latest.size() == most_series_kept) {
       own.latest.erase(own.latest.begin());
@@ -44,7 +44,7 @@ std::optional<ControlMessage> Refusals::answer(const ControlMessage& stall,
   if (found == domains_.end() || !found->second.pending) {
     return std::nullopt;
   }
-  const Lane& own = found->second;
+  const Domain& own = found->second;
   const Series& series = own.latest.back();
   // Persistent requests let a rank go on without another init.
   const bool has_gone_on = next.call - series.position.call > series.live_requests;
@@ -60,6 +60,7 @@ std::optional<ControlMessage> Refusals::answer(const ControlMessage& stall,
                          .envelope = series.position.envelope,
                          .live_requests = series.live_requests,
                          .refusals = series.count,
+                         .ordered_inits = ordered_inits_,
                          .refusals_in_team = outside_ordered_domain_,
                          .domain = stall.domain};
   refusal.set_text(own.pending->what());
@@ -72,11 +73,15 @@ bool Refusals::lacks(const ControlMessage& refusal, bool has_captured) const {
   if (refusal.domain != 0 && outside_ordered_domain_ >= refusal.refusals_in_team) {
     return false;
   }
+  const bool by_envelopes = goes_by_envelopes(refusal, has_captured);
+  // This rank has yet to reach that call, and waits in one that the peer has not posted.
+  if (refusal.domain == 0 && !by_envelopes && !precedes(refusal.ordered_inits, ordered_inits_)) {
+    return false;
+  }
   const auto found = domains_.find(refusal.domain);
   if (found == domains_.end()) {
     return true;
   }
-  const bool by_envelopes = goes_by_envelopes(refusal, has_captured);
   const auto start_of = [&](const Series& series) {
     return by_envelopes ? series.position.envelope : series.position.call;
   };

@@ -18,9 +18,13 @@ class Refusals {
   // `live_requests` may yet be posted ahead of the refused call.
   void add(std::uint64_t domain, const DomainCounters& next, std::uint32_t live_requests,
            const Error& cause);
-  // A later init in the domain has succeeded.
-  void settle(std::uint64_t domain);
-  bool any_pending() const { return pending_ != 0; }
+  // An init has succeeded, which counts as the retry of a refused one in its domain.
+  void note_init(std::uint64_t domain) {
+    ordered_inits_ += domain == 0 ? 1 : 0;
+    if (pending_ != 0) [[unlikely]] {
+      settle(domain);
+    }
+  }
 
   // Nothing unless the stall may be due to a refusal that has had time to be retried.
   std::optional<ControlMessage> answer(const ControlMessage& stall, const DomainCounters& next,
@@ -40,15 +44,18 @@ class Refusals {
     std::uint32_t count;
   };
 
-  struct Lane {
+  struct Domain {
     std::vector<Series> latest;    // Oldest first.
     std::optional<Error> pending;  // The cause of the last, until it is settled.
     double refused_at = 0;
   };
 
+  void settle(std::uint64_t domain);
+
   std::uint32_t pending_ = 0;
+  std::uint32_t ordered_inits_ = 0;
   std::uint64_t outside_ordered_domain_ = 0;
-  std::unordered_map<std::uint64_t, Lane> domains_;
+  std::unordered_map<std::uint64_t, Domain> domains_;
   std::vector<Record> runs_;
 };
 

@@ -156,6 +156,9 @@ void StallWatch::compare(Team& team, const ControlMessage& stall) const {
 }
 
 void StallWatch::answer_with_refusal(Team& team, const ControlMessage& stall) const {
+  if (stall.domain == 0 && team.has_late_starters()) {
+    return;  // The peer may be waiting in one of those.
+  }
   if (std::optional<ControlMessage> refusal =
           team.refusals().answer(stall, team.counters_of(stall.domain), team.has_captured())) {
     refusal->rank = team.rank();

@@ -70,7 +70,11 @@ void Team::note_refusal(std::uint64_t domain, const Error& cause, bool goes_on) 
     return;
   }
   try {
-    refusals_.add(domain, counters_of(domain), static_cast<std::uint32_t>(live_tasks_), cause);
+    auto idle = static_cast<std::uint32_t>(live_tasks_);
+    for (const Task& task : context_.scheduler().running()) {
+      idle -= &task.team() == this && idle != 0 ? 1 : 0;
+    }
+    refusals_.add(domain, counters_of(domain), idle, cause);
     if (!goes_on) {
       context_.start_progress_thread();
     }

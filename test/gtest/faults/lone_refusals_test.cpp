@@ -122,6 +122,14 @@ TEST(LoneRefusal, FailsTheRanksThatWaitInTheCall) {
       ucc_coll_req_h request = nullptr;
       stretto_matmul_reduce_scatter_init(nullptr, &request, team);
     });
+    // An open message does not make an earlier refusal pass for this one.
+    ucc_team_h busy = add(cases.new_team(), cases.sum(), "NULL");
+    if (member.rank() != 1) {
+      const ucc_coll_args_t message = between(1, member.rank(), cases.value());
+      cases.expect_failure(start(message, busy), UCC_ERR_INVALID_PARAM, "rank 1 .* refused");
+    }
+    refuse(without_buffer(cases.sum()), busy);
+    EXPECT_EQ(member.run(barrier, busy), UCC_OK);
     // The root only sends in the refused call, and waits in the next.
     ucc_team_h spreading = cases.new_team();
     const ucc_coll_args_t bcast = call_of(UCC_COLL_TYPE_BCAST, cases.value());
@@ -154,7 +162,8 @@ TEST(LoneRefusal, DiffersFromOneThatAllShareOrThatIsRetried) {
     ucc_team_h captured = cases.new_team();
     ucc_team_h retried = cases.new_team();
     ucc_team_h among_others = cases.new_team();
-    const std::array intact{shared, captured, retried, among_others};
+    ucc_team_h not_reached = cases.new_team();
+    const std::array intact{shared, captured, retried, among_others, not_reached};
     const auto refuse_sum = [&](ucc_team_h team) {
       refuse(unsupported(cases.sum()), team, UCC_ERR_NOT_SUPPORTED);
     };
@@ -168,14 +177,16 @@ TEST(LoneRefusal, DiffersFromOneThatAllShareOrThatIsRetried) {
       refuse(pair, among_others, UCC_ERR_NOT_SUPPORTED);
     }
 
-    std::array<int, intact.size()> sums{1, 1, 1, 1};
+    std::array<int, intact.size()> sums{1, 1, 1, 1, 1};
     std::array<ucc_coll_req_h, intact.size()> requests{};
     const auto init = [&](std::size_t index) {
       ucc_coll_args_t args = sum_in_place({&sums[index], 1});
       EXPECT_EQ(ucc_collective_init(&args, &requests[index], intact[index]), UCC_OK);
     };
     init(2);
+    init(4);
     if (is_slow) {
+      refuse_sum(not_reached);
       // By the time that this one is found, the others have asked about the earlier ones too.
       for (const double later = now() + 0.5; now() < later; usleep(1000)) {
         ucc_context_progress(member.context());
@@ -199,8 +210,25 @@ TEST(LoneRefusal, DiffersFromOneThatAllShareOrThatIsRetried) {
       EXPECT_EQ(member.wait(request), UCC_OK) << stretto_request_error(request);
       ucc_collective_finalize(request);
     }
+    if (!is_slow) {
+      refuse_sum(not_reached);
+    }
     EXPECT_THAT(sums, Each(3));
     oob_barrier(member.oob());
+  });
+}
+
+TEST(LoneRefusal, UnderOpenMpiTheNextCallIsNoRetry) {
+  MemberOptions options{{{"LOG_LEVEL", "fatal"}, {"EXIT_ON_FAILURE", "n"}}};
+  options.prefix = "OMPI";
+  on_processes(2, options, [](const Member& member) {
+    Cases cases(member);
+    refuse(unsupported(cases.sum()), member.team(), UCC_ERR_NOT_SUPPORTED);
+    EXPECT_EQ(member.run(cases.sum()), UCC_OK);
+    if (member.rank() == 1) {
+      refuse(unsupported(cases.sum()), member.team(), UCC_ERR_NOT_SUPPORTED);
+    }
+    EXPECT_EQ(member.run(cases.sum()), UCC_ERR_INVALID_PARAM);
   });
 }
 
