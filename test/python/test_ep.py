@@ -382,7 +382,7 @@ def test_a_broken_call_raises_on_all_ranks(world, cause):
         with pytest.raises(dist.DistBackendError, match=r"timeout of 0\.2 s"):
             ep.plan(idx, 2, group)
     elif world.rank == 0:
-        thread, waiting = threading.get_ident(), ep.queues.Queue._wait.__code__
+        thread, waiting = threading.get_ident(), ep.queues.RequestQueue._wait.__code__
         press_ctrl_c_when(lambda: sys._current_frames()[thread].f_code is waiting)
         with pytest.raises(KeyboardInterrupt):
             ep.plan(idx, 2, group)
