@@ -19,7 +19,7 @@ std::unique_ptr<proxy::Device> open_device(const Context& context, unsigned mem_
     return proxy::open_host_device();
   }
   require(mem_type == UCC_MEMORY_TYPE_CUDA, "mem_type is {}, but must be HOST or CUDA", mem_type);
-  for (const OpenTransport& open : context.transports()) {
+  for (const TransportInstance& open : context.transports()) {
     if (std::unique_ptr<proxy::Device> device = open.context->open_proxy_device()) {
       return device;
     }

@@ -56,7 +56,7 @@ MemoryHandle Mappings::add(const ucc_mem_map_params_t& params) {
         kind == MemoryKind::host ? is_mapped(segment) : context_.classify(&segment.back()) == kind,
         "the {} bytes at {} are not all {} memory of this process", segment.size(),
         static_cast<void*>(segment.data()), name_of(kind));
-    for (const OpenTransport& open : context_.transports()) {
+    for (const TransportInstance& open : context_.transports()) {
       if (auto* registrar = dynamic_cast<Registrar*>(open.context.get())) {
         mapping.registrations.push_back(registrar->register_memory(segment, kind));
       }

@@ -36,7 +36,7 @@ bool is_mapped(ConstBytes range) {
   return msync(const_cast<std::byte*>(range.data()) - skew, skew + range.size(), MS_ASYNC) == 0;
 }
 
-bool is_only_reserved(const void* address) {
+bool is_inaccessible_mapping(const void* address) {
   std::byte copy{};
   const iovec to{&copy, 1};
   const iovec from{const_cast<void*>(address), 1};

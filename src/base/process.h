@@ -11,16 +11,16 @@ namespace stretto {
 
 std::string host_name();
 
-// A number that no other process draws, a forked one included.
+// A number that no other process generates, a forked one included.
 STRETTO_EXPORT std::uint64_t random_id();
 
-// Whether another process of this node has ended, even if its parent has not collected it yet.
+// Whether another process of this node has ended, even if its parent has not reaped it yet.
 STRETTO_EXPORT bool has_exited(pid_t process);
 
-// Whether all of it is in this process's address space, with whatever access.
+// Whether the whole range is in this process's address space, with any protection.
 bool is_mapped(ConstBytes range);
-// Whether the address is, but the CPU may not read there.
-STRETTO_EXPORT bool is_only_reserved(const void* address);
+// Whether the address lies in a mapping that the CPU may not read.
+STRETTO_EXPORT bool is_inaccessible_mapping(const void* address);
 
 // Watches one process of this node for its exit.
 // Unlike `has_exited`, it is not misled when the process id is reused.

@@ -77,7 +77,7 @@ void count_neighbours(std::vector<Peer>& peers) {
   }
   for (Peer& peer : peers) {
     peer.ranks_on_machine = ranks[machine_of(peer)];
-    peer.crowded = processes[cores_of(peer)].size() > peer.location.cpu_count;
+    peer.oversubscribed = processes[cores_of(peer)].size() > peer.location.cpu_count;
   }
 }
 
@@ -88,7 +88,7 @@ Bootstrap::Bootstrap(Context& context)
       context_(context),
       own_address_(begin_address(context.self())),
       index_of_id_{{context.self().id, 0}} {
-  for (const OpenTransport& open : context.transports()) {
+  for (const TransportInstance& open : context.transports()) {
     append_section(own_address_, open.transport->name(), open.vote, open.context->address());
   }
 }
@@ -170,8 +170,8 @@ void Bootstrap::index_peers(AddressTable& address_table, std::size_t count) {
   }
   count_neighbours(address_table.peers);
   if (std::any_of(address_table.peers.begin(), address_table.peers.end(),
-                  [](const Peer& peer) { return peer.index == 0 && peer.crowded; })) {
-    context_.set_crowded();
+                  [](const Peer& peer) { return peer.index == 0 && peer.oversubscribed; })) {
+    context_.set_oversubscribed();
   }
 }
 
@@ -181,7 +181,7 @@ std::uint64_t Bootstrap::connect_transports(
   const Context::Entered entered(context_);
   std::uint64_t withdrawn = 0;
   std::uint64_t bit = 1;
-  for (const OpenTransport& open : context_.transports()) {
+  for (const TransportInstance& open : context_.transports()) {
     for (const Peer& peer : address_table->peers) {
       try {
         if (peer.index != 0 && peer.address(open.transport->name())) {

@@ -110,12 +110,12 @@ void Context::open_transports() {
 void Context::try_open(const KnownTransport& known, bool takes_calls) {
   const bool has_own_level = !config_.entry(known.log_level).origin.empty();
   // It is in place before it opens, so that the transport may keep a reference to its logger.
-  OpenTransport& open = transports_.emplace_back(
-      OpenTransport{.transport = &known.transport,
-                    .log = logger(fmt::format("tl/{}", known.transport.name()), config_,
-                                  has_own_level ? known.log_level : settings::log_level),
-                    .vote = {hash_of(config_.hash(settings::core), config_.hash(known.settings())),
-                             takes_calls}});
+  TransportInstance& open = transports_.emplace_back(TransportInstance{
+      .transport = &known.transport,
+      .log = logger(fmt::format("tl/{}", known.transport.name()), config_,
+                    has_own_level ? known.log_level : settings::log_level),
+      .vote = {hash_of(config_.hash(settings::core), config_.hash(known.settings())),
+               takes_calls}});
   try {
     open.context = known.transport.open(*this, open.log);
   } catch (...) {
@@ -129,7 +129,7 @@ void Context::try_open(const KnownTransport& known, bool takes_calls) {
   }
 }
 
-bool Context::raises_score(const Transport& transport) const {
+bool Context::is_enabled_by_tune(const Transport& transport) const {
   const std::vector<TuneRule>& rules = selector_->user_rules(transport);
   return std::any_of(rules.begin(), rules.end(),
                      [](const TuneRule& rule) { return rule.score > 0U; });
@@ -166,7 +166,7 @@ void Context::tend_transports() {
   if (!memory_components_.empty()) {
     release_empty_slabs(*this, roughly_now());
   }
-  for (const OpenTransport& open : transports_) {
+  for (const TransportInstance& open : transports_) {
     open.context->tend();
   }
 }

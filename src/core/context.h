@@ -24,7 +24,7 @@ class Stager;
 struct KnownTransport;
 
 // A transport that a context has opened.
-struct OpenTransport {
+struct TransportInstance {
   const Transport* transport;
   Logger log;
   std::unique_ptr<TransportContext> context;
@@ -72,7 +72,7 @@ class STRETTO_EXPORT Context : NonMovable {
   std::uint64_t counter_start() const { return counter_start_; }
 
   // Whether one of the user's TUNE rules gives the transport a score other than zero.
-  bool raises_score(const Transport& transport) const;
+  bool is_enabled_by_tune(const Transport& transport) const;
 
   Heap& heap() { return heap_; }
   // Memory from the heap. Fails if this build or machine cannot supply that kind.
@@ -96,18 +96,18 @@ class STRETTO_EXPORT Context : NonMovable {
   // From now on a thread watches for faults while the caller makes no progress, and advances the
   // tasks that run unattended. It publishes no status. The caller has entered the context.
   void start_progress_thread();
-  // A driver call there could block behind one of the program's that waits for that thread.
+  // That thread must avoid CUDA calls that could block behind one which waits for it.
   bool on_progress_thread() const;
 
   // Best first.
-  const std::deque<OpenTransport>& transports() const { return transports_; }
+  const std::deque<TransportInstance>& transports() const { return transports_; }
 
   // The rest is for the core alone.
   void tend_transports();
   const std::vector<Wire*>& wires() const { return wires_; }
   bool locks() const { return locks_.load(std::memory_order_relaxed); }
   Lock& mutex() { return mutex_; }
-  bool lock_is_wanted() const { return mutex_.wanted(); }
+  bool lock_is_contended() const { return mutex_.wanted(); }
   ProgressThread* progress_thread() const { return progress_thread_.get(); }
   Watchdog& watchdog() { return *watchdog_; }
   bool compares_arguments() const { return compares_arguments_; }
@@ -115,8 +115,8 @@ class STRETTO_EXPORT Context : NonMovable {
   Scheduler& scheduler() { return scheduler_; }
   Selector& selector() { return *selector_; }
   Bootstrap& bootstrap() { return *bootstrap_; }
-  bool crowded() const { return self_.crowded; }
-  void set_crowded() { self_.crowded = true; }
+  bool oversubscribed() const { return self_.oversubscribed; }
+  void set_oversubscribed() { self_.oversubscribed = true; }
 
  private:
   void open_transports();
@@ -141,9 +141,9 @@ class STRETTO_EXPORT Context : NonMovable {
   Scheduler scheduler_{*this};
   std::unique_ptr<Selector> selector_;
   std::unique_ptr<Watchdog> watchdog_;
-  std::deque<OpenTransport> transports_;
+  std::deque<TransportInstance> transports_;
   std::vector<Wire*> wires_;
-  std::unique_ptr<Bootstrap> bootstrap_;  // It may hold open transfers, so it goes first.
+  std::unique_ptr<Bootstrap> bootstrap_;  // It may hold open transfers, so it is destroyed first.
   std::unique_ptr<ProgressThread> progress_thread_;
 };
 

@@ -21,8 +21,8 @@ struct STRETTO_EXPORT Peer {
   // Counts from zero in the order this context met its peers, itself first. One context may have
   // several Peer objects, all with one index, so transports keep their state by index.
   std::uint32_t index = 0;
-  bool crowded = false;       // It shares its cores with more ranks than there are cores.
-  Rank ranks_on_machine = 1;  // Of those that it was met with, itself included.
+  bool oversubscribed = false;  // It shares its cores with more ranks than there are cores.
+  Rank ranks_on_machine = 1;    // Of those that it was met with, itself included.
   Location location;
   Bytes addresses;  // In the form of core/address.h.
 };

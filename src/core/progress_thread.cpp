@@ -33,7 +33,7 @@ void ProgressThread::run() {
     if (take_turn()) {
       do {
         std::this_thread::yield();
-      } while (context_.lock_is_wanted() && !stopping_);
+      } while (context_.lock_is_contended() && !stopping_);
     } else {
       std::unique_lock held(sleep_mutex_);
       alarm_.wait_for(held, nap, [this] { return std::exchange(woken_, false); });

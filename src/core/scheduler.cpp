@@ -67,15 +67,15 @@ void Scheduler::post(Task& task) {
     if (context_.trace().shows(LogLevel::debug)) [[unlikely]] {
       context_.trace().debug("posted {}", task.describe());
     }
-    int polls_left = !task.call().poll_in_post ? 1
-                     : context_.crowded()      ? turns_in_post
-                                               : polls_in_post;
+    int polls_left = !task.call().poll_in_post   ? 1
+                     : context_.oversubscribed() ? turns_in_post
+                                                 : polls_in_post;
     while (task.advance() == UCC_INPROGRESS) {
       if (--polls_left == 0) {
         leave_running(task);
         return;
       }
-      if (context_.crowded()) {
+      if (context_.oversubscribed()) {
         sched_yield();
       }
     }
@@ -116,7 +116,7 @@ bool Scheduler::fault_check_is_due() const {
 }
 
 void Scheduler::progress() {
-  if (context_.lock_is_wanted()) [[unlikely]] {
+  if (context_.lock_is_contended()) [[unlikely]] {
     sched_yield();
     return;
   }
@@ -134,7 +134,8 @@ void Scheduler::progress() {
     const bool errand_ended =
         setups_.take_first([this](SetupStep& setup) { return advance(setup); }) != nullptr;
     fruitless_calls_ = ended.empty() && !errand_ended ? fruitless_calls_ + 1 : 0;
-    gives_way = fruitless_calls_ > (context_.crowded() ? 0 : fruitless_calls_before_yielding);
+    gives_way =
+        fruitless_calls_ > (context_.oversubscribed() ? 0 : fruitless_calls_before_yielding);
   }
   while (Task* task = ended.pop()) {
     publish(*task);

@@ -47,8 +47,8 @@ Team::Team(Context& context, std::shared_ptr<const AddressTable> address_table,
   }
   nodes_ = Grouping(node_of_rank);
   shape_ = shape_of(locations, nodes_);
-  shape_.crowded =
-      std::any_of(members_.begin(), members_.end(), [](const Peer* peer) { return peer->crowded; });
+  shape_.oversubscribed = std::any_of(members_.begin(), members_.end(),
+                                      [](const Peer* peer) { return peer->oversubscribed; });
   find_common_transports();
   context.watchdog().add_team(*this);
 }

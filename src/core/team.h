@@ -19,7 +19,7 @@ struct AddressTable;
 class StagingSelector;
 class ScoreTable;
 struct Candidate;
-struct OpenTransport;
+struct TransportInstance;
 
 // The ranks of a collective, with the transports that all of them can use.
 class STRETTO_EXPORT Team : NonMovable {
@@ -142,13 +142,13 @@ class STRETTO_EXPORT Team : NonMovable {
   };
 
   struct Member {
-    const OpenTransport* open;
+    const TransportInstance* open;
     std::unique_ptr<TransportTeam> team;
   };
 
   [[gnu::noinline]] std::unique_ptr<Task> make_average_task(std::unique_ptr<Call> owned_call);
   void find_common_transports();
-  bool all_accept(const OpenTransport& open) const;
+  bool all_accept(const TransportInstance& open) const;
   Steps prepare(Member& member);
   Steps vote_on_prepared();
   void build_score_table();

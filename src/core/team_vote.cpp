@@ -34,7 +34,7 @@ Wire& Team::wire() const {
 
 // All members hold the same addresses, so they find the same transports with no message.
 void Team::find_common_transports() {
-  for (const OpenTransport& open : context_.transports()) {
+  for (const TransportInstance& open : context_.transports()) {
     const std::string_view name = open.transport->name();
     if (open.transport->serves(shape_) &&
         std::all_of(members_.begin(), members_.end(),
@@ -81,7 +81,7 @@ Steps Team::form(std::uint64_t key) {
 
 // The first vote needs no message, since each member's own vote came with its address. What UCC_TLS
 // excludes may still serve the sub-teams of a transport that it allows.
-bool Team::all_accept(const OpenTransport& open) const {
+bool Team::all_accept(const TransportInstance& open) const {
   bool all_allow = true;
   for (Rank rank = 0; rank < size(); ++rank) {
     const TransportVote vote = vote_of(peer(rank), open.transport->name()).value();

@@ -21,7 +21,7 @@ struct RankInfo {
 };
 
 std::unique_ptr<ActiveMessageTransport> open_best_am_transport(const Context& context) {
-  for (const OpenTransport& open : context.transports()) {
+  for (const TransportInstance& open : context.transports()) {
     if (std::unique_ptr<ActiveMessageTransport> am_transport = open.context->open_am_transport()) {
       return am_transport;
     }

@@ -15,7 +15,8 @@ struct TeamShape {
   Rank size = 1;
   Rank nodes = 1;
   Rank most_per_node = 1;
-  bool crowded = false;  // Some member shares its cores with more ranks than there are cores.
+  bool oversubscribed =
+      false;  // Some member shares its cores with more ranks than there are cores.
   Rank fewest_per_node = 1;
   // Both are zero unless every member is bound within a socket.
   Rank fewest_per_socket = 0;
@@ -25,7 +26,7 @@ struct TeamShape {
   auto operator<=>(const TeamShape&) const = default;
 };
 
-// All but `crowded`, for members that `nodes` groups.
+// All but `oversubscribed`, for members that `nodes` groups.
 STRETTO_EXPORT TeamShape shape_of(std::span<const Location* const> members, const Grouping& nodes);
 
 }  // namespace stretto

@@ -97,7 +97,7 @@ class Explanation {
   bool is_open(const Transport& transport) const {
     return !context_ ||
            std::any_of(context_->transports().begin(), context_->transports().end(),
-                       [&](const OpenTransport& open) { return open.transport == &transport; });
+                       [&](const TransportInstance& open) { return open.transport == &transport; });
   }
 
   void note_overruled(const TransportScores& tl) {

@@ -55,7 +55,7 @@ typedef struct {
 
 static int rank;
 static int size;
-static bool crowded;
+static bool oversubscribed;
 static SharedState* shared;
 
 static void require(bool condition, const char* complaint, const char* subject) {
@@ -73,7 +73,7 @@ static double now(void) {
 
 static void wait_for(atomic_uint* counter, unsigned least) {
   for (unsigned spins = 1; atomic_load_explicit(counter, memory_order_acquire) < least; ++spins) {
-    if (crowded || spins % 65536 == 0) {
+    if (oversubscribed || spins % 65536 == 0) {
       /* The peer may be in a call that needs this rank's core, or its progress. */
       int found;
       MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
@@ -99,7 +99,7 @@ static double barrier_max(double value) {
 /* One way, between ranks 0 and 1. Zero where ranks share cores. */
 static double cache_line_nanoseconds(void) {
   static unsigned hits;
-  if (crowded || size < 2) {
+  if (oversubscribed || size < 2) {
     return 0;
   }
   /* The best of a few short series, since an interrupt would spoil one. */
@@ -335,7 +335,7 @@ int main(int argc, char** argv) {
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   require(argc == 6, "usage", "mpi_bench OPERATIONS SIZES BUFFERS RUN_MILLISECONDS CORES");
   require(size <= most_ranks, "too many ranks", "the limit is 256");
-  crowded = size > atoi(argv[5]);
+  oversubscribed = size > atoi(argv[5]);
   MPI_Win window = open_shared_state();
 
   for (char *next = argv[2], *end; *next != '\0'; next = end + (*end == ',')) {

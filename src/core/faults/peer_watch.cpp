@@ -42,7 +42,7 @@ bool PeerWatch::tell(const Peer& peer, ControlMessage control) {
     return false;
   }
   control.sender = context_.self().id;
-  for (const OpenTransport& open : context_.transports()) {
+  for (const TransportInstance& open : context_.transports()) {
     Wire* wire = open.context->wire();
     if (wire != nullptr && peer.address(open.transport->name()) && wire->notify(peer, control)) {
       return true;

@@ -30,7 +30,7 @@ void release_later(std::vector<std::unique_ptr<Slab>> slabs) {
 
 bool is_releasing(const Context& context) {
   return (ReleaseQueue::has_jobs() && !ReleaseQueue::is_postponed()) ||
-         std::ranges::any_of(context.transports(), [](const OpenTransport& open) {
+         std::ranges::any_of(context.transports(), [](const TransportInstance& open) {
            return open.context->awaits_unmapping();
          });
 }
@@ -47,7 +47,7 @@ void release_empty_slabs(Context& context, double time) {
 void trim_device_memory(Context& context) {
   context.heap().take_empty_slabs(Heap::never);
   release_empty_slabs(context, Heap::never);
-  for (const OpenTransport& open : context.transports()) {
+  for (const TransportInstance& open : context.transports()) {
     open.context->unmap_freed_memory();
   }
   for (const double end = now() + longest_trim_seconds; is_releasing(context) && now() < end;) {

@@ -168,14 +168,14 @@ std::unique_ptr<Task> CudaTeam::make_task(const Algorithm& algorithm, Call& call
   const Method method = static_cast<const CudaAlgorithm&>(algorithm).method;
   switch (call.op) {
     case Op::count:
-      return make_count(team_, call, *device_);
+      return make_ep_count(team_, call, *device_);
     case Op::plan:
       connect_windows(team_, *comm_);
-      return make_plan(team_, call, *comm_, method == Method::low_latency);
+      return make_ep_plan(team_, call, *comm_, method == Method::low_latency);
     case Op::dispatch:
-      return make_dispatch(team_, call, *comm_, method == Method::low_latency);
+      return make_ep_dispatch(team_, call, *comm_, method == Method::low_latency);
     case Op::combine:
-      return make_combine(team_, call, *comm_);
+      return make_ep_combine(team_, call, *comm_);
     case Op::matmul_reduce_scatter:
       return matmuls_.make_task(team_, call, *comm_);
     default:

@@ -82,7 +82,7 @@ IndirectKey::IndirectKey(const Device& device, Rank buffers, bool writable, bool
                                 .create_flags = MLX5DV_MKEY_INIT_ATTR_FLAGS_INDIRECT,
                                 .max_entries = static_cast<std::uint16_t>(entries)};
   key_ = own(mlx5dv_create_mkey(&request), "creating an indirect key");
-  if (!inline_table || table_bytes > Wqe::most_inline_table_bytes) {
+  if (!inline_table || table_bytes > Wqe::max_inline_table_bytes) {
     table_.emplace(device.pd, table_bytes, read_access);
   }
 }

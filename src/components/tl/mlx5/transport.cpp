@@ -97,7 +97,7 @@ class Mlx5Transport final : public Transport {
 
   // It has never run on hardware, so it leaves the NIC alone unless the user asks for it.
   std::unique_ptr<TransportContext> open(Context& context, const Logger& log) const override {
-    if (!context.raises_score(*this) || !machine_has_nic()) {
+    if (!context.is_enabled_by_tune(*this) || !machine_has_nic()) {
       return nullptr;
     }
     if (const char* unavailable_reason = UnmapEvents::unavailable_reason()) {

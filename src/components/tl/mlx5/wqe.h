@@ -38,7 +38,7 @@ struct KeyTable {
 class Wqe {
  public:
   static constexpr std::size_t most_bytes = 512;
-  static constexpr std::size_t most_inline_table_bytes = most_bytes - 128;
+  static constexpr std::size_t max_inline_table_bytes = most_bytes - 128;
 
   // `dc` addresses the peer on a DC queue, and is null on any other.
   static Wqe write(const mlx5_wqe_av* dc, KeyedAddress from, KeyedAddress to, std::size_t bytes);

@@ -112,7 +112,7 @@ class OneRoundTask final : public Task {
     if (!has_sent) [[unlikely]] {
       return finish_by_fallback();
     }
-    const bool may_spin = !team().shape().crowded;
+    const bool may_spin = !team().shape().oversubscribed;
     if (finish_from_queues(may_spin && call().poll_in_post ? spin_polls : 0)) [[likely]] {
       return end_as_drafted();
     }

@@ -38,13 +38,14 @@ SegmentAddress ShmWire::address() const {
 ShmWire::LocalPeer::LocalPeer(const ShmWire& wire, const Peer& peer, const SegmentAddress& address)
     : id(peer.id),
       incoming(wire.segment_, peer.id,
-               ring_bytes_for(address.ring_bytes, wire.context_.crowded(), peer.ranks_on_machine)),
+               ring_bytes_for(address.ring_bytes, wire.context_.oversubscribed(),
+                              peer.ranks_on_machine)),
       outgoing(open_segment(peer, address), wire.context_.self().id,
-               ring_bytes_for(wire.ring_bytes_, peer.crowded, peer.ranks_on_machine)),
+               ring_bytes_for(wire.ring_bytes_, peer.oversubscribed, peer.ranks_on_machine)),
       process(peer, address.id_address),
       connection(QueueReader(incoming.memory(), wire.context_.counter_start()),
                  QueueWriter(outgoing.memory(), address.first_count), process, wire.context_.heap(),
-                 wire.single_copy_ == SingleCopy::automatic && wire.context_.crowded()
+                 wire.single_copy_ == SingleCopy::automatic && wire.context_.oversubscribed()
                      ? SingleCopy::always
                      : wire.single_copy_) {}
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "components/tl/ucp/send_queue.h"
-#include "components/tl/ucp/tcp_sockets.h"
+#include "components/tl/ucp/socket_fork_guard.h"
 #include "components/tl/ucp/ucx_request.h"
 #include "components/tl/ucp/worker.h"
 
@@ -19,7 +19,7 @@ struct WorkerState {
   ControlListener* const& listener;
   bool has_pending_failures = false;       // Some connection needs `process_failures`.
   std::optional<Error> lost_message = {};  // Why an incoming message was dropped. It is fatal.
-  TcpSockets sockets{worker.listeners()};
+  SocketForkGuard sockets{worker.listeners()};
   std::vector<Endpoint*> backlogged = {};  // Those whose send queue may not be empty.
   std::uint64_t progress_calls = 0;
   RegistrationTable registrations = {};

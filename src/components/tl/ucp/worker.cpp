@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/thread.h"
 #include "components/tl/ucp/protocol.h"
-#include "components/tl/ucp/tcp_sockets.h"
+#include "components/tl/ucp/socket_fork_guard.h"
 
 namespace stretto::ucp {
 namespace {

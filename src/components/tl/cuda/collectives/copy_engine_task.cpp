@@ -16,7 +16,7 @@ namespace {
 class CopyEngineTask final : public KernelTask {
  public:
   CopyEngineTask(Team& team, Call& call, GpuCommunicator& comm) : KernelTask(team, call, comm) {
-    require_reachable(device(), transfers_, ranks_);
+    require_device_accessible(device(), transfers_, ranks_);
     require(rounds_ <= StreamSemaphores::low_mask,
             "blocks of {} bytes need a larger UCC_TL_CUDA_WINDOW_SIZE", transfers_.longest_block);
   }
@@ -35,7 +35,7 @@ class CopyEngineTask final : public KernelTask {
     number_ = semaphores_.begin_call(1e-9 * static_cast<double>(dev_comm_.timeout_ns));
     const Unlocked unlocked(team().context(), call().stream.has_value());
     device().launcher().enqueue(stream(), [this] { enqueue_steps(); });
-    await_stream(stream());
+    record_completion(stream());
   }
 
   void enqueue_steps() {
@@ -164,7 +164,7 @@ class CopyEngineTask final : public KernelTask {
   const Rank self_ = dev_comm_.rank;
   const Rank ranks_ = dev_comm_.ranks;
   const Transfers transfers_ = transfers_of(call());
-  const bool one_source_ = has_one_source(call().op);
+  const bool one_source_ = sends_same_data_to_all(call().op);
   const std::uint64_t slice_bytes_ =
       dev_comm_.half_window_bytes / (one_source_ ? 1 : ranks_) / line_bytes * line_bytes;
   const std::uint64_t rounds_ = divide_up(transfers_.longest_block, slice_bytes_);

@@ -21,7 +21,7 @@ class OneShotTask final : public KernelTask {
   OneShotTask(Team& team, Call& call, GpuCommunicator& comm)
       : KernelTask(team, call, comm),
         params_{.dev_comm = collective_dev_comm(comm, call), .transfers = transfers_of(call)} {
-    require_reachable(device(), params_.transfers, team.size());
+    require_device_accessible(device(), params_.transfers, team.size());
   }
 
  private:
@@ -51,14 +51,14 @@ class BulkTask final : public KernelTask {
         params_{
             .dev_comm = collective_dev_comm(comm, call),
             .two_shots = two_shots,
-            .one_source = !two_shots && has_one_source(call.op),
+            .one_source = !two_shots && sends_same_data_to_all(call.op),
             .first_sender = two_shots && call.op == Op::bcast ? call.root : 0,
             .senders = two_shots && call.op == Op::bcast ? 1 : team.size(),
             .shot_bytes = 2 * mib,
             .small_half_window_bytes = comm.arenas().half_window_bytes(WorkspacePart::signal_pad),
             .transfers = transfers_of(call, two_shots)} {
     const Transfers& transfers = params_.transfers;
-    require_reachable(device(), transfers, team.size());
+    require_device_accessible(device(), transfers, team.size());
     params_.handshake.args = {.sent_bytes = transfers.peers[team.rank()].sent_bytes,
                               .longest_block = transfers.longest_block};
     divide_work();

@@ -100,7 +100,7 @@ Transfers transfers_of(const Call& call, bool two_shots) {
   return transfers;
 }
 
-bool has_one_source(Op op) {
+bool sends_same_data_to_all(Op op) {
   return op == Op::allgather || op == Op::allgatherv || op == Op::bcast || op == Op::gather ||
          op == Op::gatherv;
 }
@@ -150,15 +150,15 @@ ConstBytes recv_range(const Transfers& transfers, const Group& group) {
 }
 
 // Blocks may lie in any allocations, but one that continues or repeats the last needs no check.
-void require_reachable(const Device& device, const Transfers& transfers, Rank ranks) {
+void require_device_accessible(const Device& device, const Transfers& transfers, Rank ranks) {
   PeerTransfer last{};
   for (const PeerTransfer& transfer : std::span(transfers.peers, ranks)) {
     if (transfer.from != last.from && transfer.from != last.from + last.sent_bytes) {
-      device.require_reachable(transfer.from, "the source");
+      device.require_device_accessible(transfer.from, "the source");
     }
     if (transfer.to != last.to &&
         (last.to == nullptr || transfer.to != last.to + last.received_bytes)) {
-      device.require_reachable(transfer.to, "the destination");
+      device.require_device_accessible(transfer.to, "the destination");
     }
     last = transfer;
   }

@@ -11,7 +11,7 @@ namespace stretto::gpu {
 Transfers transfers_of(const Call& call, bool two_shots = false);
 
 // Whether a rank sends the same bytes to all peers.
-bool has_one_source(Op op);
+bool sends_same_data_to_all(Op op);
 
 // These two are the same on every rank. The first is unlimited where no rank knows all counts.
 std::uint64_t agreed_longest_block(const Call& call);
@@ -21,6 +21,6 @@ std::uint32_t with_counts(std::uint64_t signature, const Call& call);
 ConstBytes send_range(const Transfers& transfers, const Group& group);
 ConstBytes recv_range(const Transfers& transfers, const Group& group);
 
-void require_reachable(const Device& device, const Transfers& transfers, Rank ranks);
+void require_device_accessible(const Device& device, const Transfers& transfers, Rank ranks);
 
 }  // namespace stretto::gpu

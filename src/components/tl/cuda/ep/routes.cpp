@@ -72,7 +72,7 @@ void DeviceRoutes::describe(stretto_ep_handle_info_t& info) const {
   info.status = error ? error->status() : UCC_OK;
   info.num_rows = report()->rows;
   info.dropped_rows = report()->dropped_rows;
-  info.remote_bytes = moved_rows ? read_remote_bytes() : 0;
+  info.remote_bytes = has_moved_rows ? read_remote_bytes() : 0;
   info.workspace_bytes = comm_.arenas().workspace_bytes() + memory_bytes_;
   if (info.rows_per_expert != nullptr) {
     std::copy_n(report()->rows_per_expert, std::size_t{table_.experts_per_rank},

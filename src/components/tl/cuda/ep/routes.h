@@ -28,7 +28,7 @@ class DeviceRoutes : public ep::Routes {
   // Refuses a call unless the one that was sent and not yet received is `expected`.
   void require_pending(std::optional<Op> expected) const;
 
-  bool moved_rows = false;         // A dispatch or combine has been posted.
+  bool has_moved_rows = false;     // A dispatch or combine has been posted.
   std::optional<Op> pending_call;  // It has been sent, and not yet received.
 
  protected:

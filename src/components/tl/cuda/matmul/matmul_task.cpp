@@ -138,12 +138,12 @@ class MatmulTask final : public KernelTask {
 };
 
 void check_buffers(const Device& device, const stretto_matmul_reduce_scatter_args_t& args) {
-  device.require_reachable(args.a.data, "a.data");
-  device.require_reachable(args.b.data, "b.data");
-  device.require_reachable(scales_of(args.a).values, "a.scales");
-  device.require_reachable(scales_of(args.b).values, "b.scales");
-  device.require_reachable(args.out, "out");
-  device.require_reachable(args.timeline, "timeline");
+  device.require_device_accessible(args.a.data, "a.data");
+  device.require_device_accessible(args.b.data, "b.data");
+  device.require_device_accessible(scales_of(args.a).values, "a.scales");
+  device.require_device_accessible(scales_of(args.b).values, "b.scales");
+  device.require_device_accessible(args.out, "out");
+  device.require_device_accessible(args.timeline, "timeline");
 }
 
 }  // namespace

@@ -74,7 +74,7 @@ class SendRecvTask final : public KernelTask, public Batchable {
       block_group->order.after_work(on, capture);
     }
     for (Batchable* member : batch) {
-      static_cast<SendRecvTask*>(member)->await_stream(on);
+      static_cast<SendRecvTask*>(member)->record_completion(on);
     }
   }
 
@@ -95,7 +95,7 @@ class SendRecvTask final : public KernelTask, public Batchable {
 }  // namespace
 
 std::unique_ptr<Task> make_send_recv(Team& team, Call& call, GpuCommunicator& comm) {
-  comm.device().require_reachable(call.src.data(), "the buffer");
+  comm.device().require_device_accessible(call.src.data(), "the buffer");
   return std::make_unique<SendRecvTask>(team, call, comm);
 }
 

@@ -36,13 +36,13 @@ void CopyStream::enqueue(const Copy& copy) const {
           "starting the proxy's copy");
     return;
   }
-  enqueue_as_two_rows(copy);
+  enqueue_2d(copy);
   if (copy.bytes % 2 != 0) {
-    enqueue_as_two_rows({copy.to + copy.bytes - 2, copy.from + copy.bytes - 2, 2});
+    enqueue_2d({copy.to + copy.bytes - 2, copy.from + copy.bytes - 2, 2});
   }
 }
 
-void CopyStream::enqueue_as_two_rows(const Copy& copy) const {
+void CopyStream::enqueue_2d(const Copy& copy) const {
   const std::size_t row = copy.bytes / 2;
   check(cudaMemcpy2DAsync(copy.to, row, copy.from, row, row, 2, cudaMemcpyDefault, stream_.get()),
         "starting the proxy's copy");

@@ -20,7 +20,7 @@ class CopyStream final : public proxy::CopyQueue {
 
  private:
   void enqueue(const Copy& copy) const;
-  void enqueue_as_two_rows(const Copy& copy) const;
+  void enqueue_2d(const Copy& copy) const;
 
   const CopyContext& context_;
   std::vector<ConstBytes> bounce_buffers_;

@@ -40,13 +40,13 @@ void Device::load(const void* kernel) {
         "raising a kernel's shared memory");
 }
 
-void Device::require_reachable(const void* pointer, std::string_view name) const {
+void Device::require_device_accessible(const void* pointer, std::string_view name) const {
   if (pointer == nullptr) {
     return;
   }
   const std::optional<PointerAttributes> info = inspect(pointer);
   // What cudaMallocAsync gives a graph is only a reservation until the graph runs.
-  if (!info && is_only_reserved(pointer)) {
+  if (!info && is_inaccessible_mapping(pointer)) {
     return;
   }
   require(info.has_value(), "{} is {}, which is not CUDA memory", name, pointer);

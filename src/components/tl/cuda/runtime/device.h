@@ -30,7 +30,7 @@ class Device : NonMovable {
   Stager::Block take_pinned(std::size_t bytes) { return stager_.take_pinned(copier_, bytes); }
 
   // Refuses memory that a kernel would fault on, since a fault ends the program's use of the GPU.
-  void require_reachable(const void* pointer, std::string_view name) const;
+  void require_device_accessible(const void* pointer, std::string_view name) const;
 
   // Loads a kernel. Call it before any kernel of the team runs.
   void load(const void* kernel);

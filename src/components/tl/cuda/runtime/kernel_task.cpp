@@ -30,7 +30,7 @@ void KernelTask::launch(const void* kernel, const void* params, const LaunchShap
   running_ = device_.launcher().launch(kernel, params, shape, stream(), done_.get());
 }
 
-void KernelTask::await_stream(cudaStream_t stream) {
+void KernelTask::record_completion(cudaStream_t stream) {
   if (!capture_of(stream)) {
     check(cudaEventRecord(done_.get(), stream), "recording an event");
     running_ = true;

@@ -27,7 +27,7 @@ class KernelTask : public Task {
  protected:
   KernelTask(Team& team, Call& call, Device& device, GpuCommunicator* comm, EventPool& events);
 
-  // Calls `launch`, or else `await_stream`.
+  // Calls `launch`, or else `record_completion`.
   virtual void enqueue() = 0;
   // Throws what the kernel reported about this request alone.
   virtual void check_report() const {}
@@ -42,7 +42,7 @@ class KernelTask : public Task {
   // Keeps `resource` alive for a graph that is being captured.
   void keep_for_graph(std::shared_ptr<const void> resource) const;
   // Makes the request end with all that is now on `stream`, unless that is being captured.
-  void await_stream(cudaStream_t stream);
+  void record_completion(cudaStream_t stream);
   // The id that the kernel writes to the completion counter. It is zero under capture.
   std::uint64_t take_completion_id() {
     return completion_id_ = is_captured() ? 0 : comm_->take_completion_id();
@@ -83,10 +83,10 @@ std::unique_ptr<Task> make_one_shot(Team& team, Call& call, GpuCommunicator& com
 std::unique_ptr<Task> make_bulk(Team& team, Call& call, GpuCommunicator& comm, bool two_shots);
 std::unique_ptr<Task> make_copy_engine(Team& team, Call& call, GpuCommunicator& comm);
 std::unique_ptr<Task> make_send_recv(Team& team, Call& call, GpuCommunicator& comm);
-std::unique_ptr<Task> make_count(Team& team, Call& call, Device& device);
-std::unique_ptr<Task> make_plan(Team& team, Call& call, GpuCommunicator& comm, bool low_latency);
-std::unique_ptr<Task> make_dispatch(Team& team, Call& call, GpuCommunicator& comm,
-                                    bool low_latency);
-std::unique_ptr<Task> make_combine(Team& team, Call& call, GpuCommunicator& comm);
+std::unique_ptr<Task> make_ep_count(Team& team, Call& call, Device& device);
+std::unique_ptr<Task> make_ep_plan(Team& team, Call& call, GpuCommunicator& comm, bool low_latency);
+std::unique_ptr<Task> make_ep_dispatch(Team& team, Call& call, GpuCommunicator& comm,
+                                       bool low_latency);
+std::unique_ptr<Task> make_ep_combine(Team& team, Call& call, GpuCommunicator& comm);
 
 }  // namespace stretto::gpu

@@ -27,7 +27,7 @@ class InternodeRoutes final : public DeviceRoutes {
       return;
     }
     info.workspace_bytes += internode_comm_.queue_bytes();
-    if (moved_rows) {
+    if (has_moved_rows) {
       InternodeState copy{};
       read(bytes_of(copy), state());
       info.remote_bytes += copy.remote_bytes;

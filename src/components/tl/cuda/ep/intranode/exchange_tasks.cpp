@@ -51,8 +51,8 @@ ExchangeTask::ExchangeTask(Team& team, Call& call, GpuCommunicator& comm, strett
   exchange_.dev_comm.masks = handle_.masks;
 }
 
-void ExchangeTask::require_reachable(const void* pointer, std::string_view name) const {
-  device().require_reachable(if_wanted(tokens_ != 0, pointer), name);
+void ExchangeTask::require_device_accessible(const void* pointer, std::string_view name) const {
+  device().require_device_accessible(if_wanted(tokens_ != 0, pointer), name);
 }
 
 RowSplit ExchangeTask::split_rows(std::uint32_t row_bytes, std::uint32_t granule,
@@ -74,7 +74,7 @@ void ExchangeTask::enqueue() {
   exchange_.table = routes.table();
   keep_for_graph(routes.memory());
   enqueue_exchange(routes, comm().copy_kernel_shape(routes.blocks()));
-  routes.moved_rows = true;
+  routes.has_moved_rows = true;
   if (exchange_.sends_only) {
     routes.pending_call = call().op;
   }
@@ -133,14 +133,14 @@ DispatchTask::DispatchTask(Team& team, Call& call, GpuCommunicator& comm, bool l
 }
 
 void DispatchTask::check_buffers() const {
-  require_reachable(args_.x, "x");
-  require_reachable(if_wanted(args_.scales_per_row != 0, args_.scales.data), "scales.data");
-  require_reachable(exchange_.topk_weights, "topk_weights");
-  device().require_reachable(peer_args_.rows, "recv_x");
-  device().require_reachable(peer_args_.scales, "recv_scales.data");
-  device().require_reachable(peer_args_.weights, "recv_topk_weights");
-  device().require_reachable(peer_args_.experts, "recv_topk_idx");
-  device().require_reachable(peer_args_.sources, "recv_source");
+  require_device_accessible(args_.x, "x");
+  require_device_accessible(if_wanted(args_.scales_per_row != 0, args_.scales.data), "scales.data");
+  require_device_accessible(exchange_.topk_weights, "topk_weights");
+  device().require_device_accessible(peer_args_.rows, "recv_x");
+  device().require_device_accessible(peer_args_.scales, "recv_scales.data");
+  device().require_device_accessible(peer_args_.weights, "recv_topk_weights");
+  device().require_device_accessible(peer_args_.experts, "recv_topk_idx");
+  device().require_device_accessible(peer_args_.sources, "recv_source");
 }
 
 DispatchParams DispatchTask::params() const {
@@ -179,13 +179,13 @@ CombineTask::CombineTask(Team& team, Call& call, GpuCommunicator& comm)
 }
 
 void CombineTask::check_buffers() const {
-  device().require_reachable(peer_args_.rows, "x");
-  device().require_reachable(peer_args_.weights, "row_weights");
-  require_reachable(exchange_.topk_weights, "topk_weights");
-  require_reachable(args_.bias[0], "bias[0]");
-  require_reachable(args_.bias[1], "bias[1]");
-  require_reachable(args_.out, "out");
-  require_reachable(if_wanted(args_.return_weights != 0, args_.out_weights), "out_weights");
+  device().require_device_accessible(peer_args_.rows, "x");
+  device().require_device_accessible(peer_args_.weights, "row_weights");
+  require_device_accessible(exchange_.topk_weights, "topk_weights");
+  require_device_accessible(args_.bias[0], "bias[0]");
+  require_device_accessible(args_.bias[1], "bias[1]");
+  require_device_accessible(args_.out, "out");
+  require_device_accessible(if_wanted(args_.return_weights != 0, args_.out_weights), "out_weights");
 }
 
 CombineParams CombineTask::params() const {
@@ -208,12 +208,12 @@ void CombineTask::enqueue_exchange(DeviceRoutes& /*routes*/, LaunchShape shape) 
   launch(kernel(), params(), shape);
 }
 
-std::unique_ptr<Task> make_dispatch(Team& team, Call& call, GpuCommunicator& comm,
-                                    bool low_latency) {
+std::unique_ptr<Task> make_ep_dispatch(Team& team, Call& call, GpuCommunicator& comm,
+                                       bool low_latency) {
   return std::make_unique<DispatchTask>(team, call, comm, low_latency);
 }
 
-std::unique_ptr<Task> make_combine(Team& team, Call& call, GpuCommunicator& comm) {
+std::unique_ptr<Task> make_ep_combine(Team& team, Call& call, GpuCommunicator& comm) {
   return std::make_unique<CombineTask>(team, call, comm);
 }
 

@@ -22,7 +22,7 @@ class ExchangeTask : public KernelTask {
   virtual void enqueue_receive(DeviceRoutes& routes);
 
   // For an array with an entry for each of this rank's tokens.
-  void require_reachable(const void* pointer, std::string_view name) const;
+  void require_device_accessible(const void* pointer, std::string_view name) const;
   // Call it once the window is laid out.
   RowSplit split_rows(std::uint32_t row_bytes, std::uint32_t granule,
                       std::uint32_t max_bytes) const;

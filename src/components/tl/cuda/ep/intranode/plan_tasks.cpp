@@ -12,21 +12,21 @@ void check_routing(const stretto_ep_routing_t& routing, const stretto_ep_send_co
   require(routing.num_experts <= max_experts, "num_experts is {}, but at most {} fit on a GPU",
           routing.num_experts, max_experts);
   if (routing.num_tokens != 0) {
-    device.require_reachable(routing.topk_idx, "topk_idx");
-    device.require_reachable(counts.token_in_rank, "token_in_rank");
+    device.require_device_accessible(routing.topk_idx, "topk_idx");
+    device.require_device_accessible(counts.token_in_rank, "token_in_rank");
   }
-  device.require_reachable(counts.tokens_per_rank, "tokens_per_rank");
-  device.require_reachable(counts.tokens_per_node, "tokens_per_node");
-  device.require_reachable(counts.tokens_per_expert, "tokens_per_expert");
+  device.require_device_accessible(counts.tokens_per_rank, "tokens_per_rank");
+  device.require_device_accessible(counts.tokens_per_node, "tokens_per_node");
+  device.require_device_accessible(counts.tokens_per_expert, "tokens_per_expert");
 }
 
 void check_plan(const stretto_ep_plan_args_t& plan, const Device& device, Rank ranks) {
   const stretto_ep_routing_t& routing = plan.routing;
   check_routing(routing, plan.send_counts, device);
-  device.require_reachable(plan.tokens_per_source, "tokens_per_source");
-  device.require_reachable(plan.rows_per_expert, "rows_per_expert");
-  device.require_reachable(plan.expert_offsets, "expert_offsets");
-  device.require_reachable(plan.expert_load, "expert_load");
+  device.require_device_accessible(plan.tokens_per_source, "tokens_per_source");
+  device.require_device_accessible(plan.rows_per_expert, "rows_per_expert");
+  device.require_device_accessible(plan.expert_offsets, "expert_offsets");
+  device.require_device_accessible(plan.expert_load, "expert_load");
   const std::uint64_t max_slots = ep::most_rows / ranks;
   require(routing.num_tokens * routing.top_k <= max_slots,
           "num_tokens * top_k is {}, but a GPU team of {} ranks takes at most {}",
@@ -125,11 +125,12 @@ void PlanTask::check_report() const {
   }
 }
 
-std::unique_ptr<Task> make_count(Team& team, Call& call, Device& device) {
+std::unique_ptr<Task> make_ep_count(Team& team, Call& call, Device& device) {
   return std::make_unique<CountTask>(team, call, device);
 }
 
-std::unique_ptr<Task> make_plan(Team& team, Call& call, GpuCommunicator& comm, bool low_latency) {
+std::unique_ptr<Task> make_ep_plan(Team& team, Call& call, GpuCommunicator& comm,
+                                   bool low_latency) {
   auto routes = std::make_unique<DeviceRoutes>(comm, checked_handle(call, comm.device()));
   return std::make_unique<PlanTask>(team, call, comm, low_latency, std::move(routes));
 }

@@ -1,4 +1,4 @@
-#include "components/tl/ucp/tcp_sockets.h"
+#include "components/tl/ucp/socket_fork_guard.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -18,10 +18,10 @@
 namespace stretto::ucp {
 namespace {
 
-// All TcpSockets of the process, for the fork handlers.
+// All SocketForkGuard of the process, for the fork handlers.
 struct Registry {
   std::mutex mutex;  // Held across a fork, and while a member's listeners change.
-  std::vector<const TcpSockets*> members;
+  std::vector<const SocketForkGuard*> members;
 };
 
 Registry& registry() {
@@ -78,7 +78,7 @@ std::vector<Listener> find_listeners() {
   return listeners;
 }
 
-TcpSockets::TcpSockets(const std::vector<std::uint64_t>& own_listeners)
+SocketForkGuard::SocketForkGuard(const std::vector<std::uint64_t>& own_listeners)
     : own_listeners_(own_listeners.begin(), own_listeners.end()) {
   [[maybe_unused]] static const int registered = pthread_atfork(
       [] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); }, close_all_in_child);
@@ -87,17 +87,17 @@ TcpSockets::TcpSockets(const std::vector<std::uint64_t>& own_listeners)
   registry().members.push_back(this);
 }
 
-TcpSockets::~TcpSockets() {
+SocketForkGuard::~SocketForkGuard() {
   const std::lock_guard held(registry().mutex);
   std::erase(registry().members, this);
 }
 
-void TcpSockets::add_peer_listener(std::uint64_t key) {
+void SocketForkGuard::add_peer_listener(std::uint64_t key) {
   const std::lock_guard held(registry().mutex);
   peer_listeners_.insert(key);
 }
 
-void TcpSockets::note_new_socket() {
+void SocketForkGuard::note_new_socket() {
   constexpr std::size_t most_marked_at_once = 64;
   has_unmarked_ = true;
   if (++sockets_noted_ <= most_marked_at_once) {
@@ -105,7 +105,7 @@ void TcpSockets::note_new_socket() {
   }
 }
 
-void TcpSockets::tend() {
+void SocketForkGuard::tend() {
   if (std::exchange(has_unmarked_, false)) {
     for (const int descriptor : find()) {
       fcntl(descriptor, F_SETFD, FD_CLOEXEC);
@@ -113,7 +113,7 @@ void TcpSockets::tend() {
   }
 }
 
-std::vector<int> TcpSockets::find() const {
+std::vector<int> SocketForkGuard::find() const {
   std::vector<int> descriptors = own_listeners_.empty() ? std::vector<int>() : tcp_descriptors();
   std::erase_if(descriptors, [this](int descriptor) {
     return !own_listeners_.contains(end_of(descriptor, getsockname).key) &&
@@ -124,9 +124,9 @@ std::vector<int> TcpSockets::find() const {
 
 // Each number stays taken, so that the child's copy of UCX cannot close a later file of the
 // child's.
-void TcpSockets::close_all_in_child() {
+void SocketForkGuard::close_all_in_child() {
   const int placeholder = open("/dev/null", O_RDWR | O_CLOEXEC);
-  for (const TcpSockets* member : std::exchange(registry().members, {})) {
+  for (const SocketForkGuard* member : std::exchange(registry().members, {})) {
     for (const int descriptor : member->find()) {
       dup3(placeholder, descriptor, O_CLOEXEC);
     }

@@ -20,10 +20,10 @@ std::vector<Listener> find_listeners();
 // The TCP sockets of one worker. UCX does not expose them, so they are found by address: each has a
 // listener of this worker or of a peer at one end. A child of `fork` closes them at once. They are
 // also marked close-on-exec, since `posix_spawn` and `system` run no fork handlers.
-class TcpSockets : NonMovable {
+class SocketForkGuard : NonMovable {
  public:
-  explicit TcpSockets(const std::vector<std::uint64_t>& own_listeners);
-  ~TcpSockets();
+  explicit SocketForkGuard(const std::vector<std::uint64_t>& own_listeners);
+  ~SocketForkGuard();
 
   void add_peer_listener(std::uint64_t key);
 
