@@ -121,7 +121,7 @@ bool CudaTeam::is_pair_connected(const Call& call) const {
 
 bool CudaTeam::user_asks_for(const Algorithm& algorithm) const {
   if (!user_rules_) {
-    user_rules_ = team_.context().selector().offer_of(transport_, team_.shape()).user_rules;
+    user_rules_ = team_.context().selector().scores_of(transport_, team_.shape()).user_rules;
   }
   return std::any_of(user_rules_->begin(), user_rules_->end(), [&](const TuneRule& rule) {
     return rule.algorithm[static_cast<std::size_t>(algorithm.op)] == &algorithm;

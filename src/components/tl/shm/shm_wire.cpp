@@ -10,13 +10,13 @@ namespace {
 constexpr double seconds_between_exit_checks = 0.2;
 constexpr std::size_t ring_bytes_per_rank = 16 * mib;
 
-std::size_t ring_bytes_for(std::size_t asked, bool reader_is_crowded, Rank ranks_on_machine) {
+std::size_t ring_bytes_for(std::size_t asked, bool is_oversubscribed, Rank ranks_on_machine) {
   if (asked != 0) {
     return asked;
   }
   // Ranks that share a core gain nothing from a ring that outgrows its cache.
   const std::size_t total =
-      reader_is_crowded ? 0 : std::min(ring_bytes_per_rank, file_size_limit() / 2);
+      is_oversubscribed ? 0 : std::min(ring_bytes_per_rank, file_size_limit() / 2);
   return std::clamp(std::bit_floor(total / ranks_on_machine), smallest_ring, largest_ring);
 }
 
