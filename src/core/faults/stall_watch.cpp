@@ -33,6 +33,7 @@ bool StallWatch::check_faults() {
       is_attended && time - std::exchange(last_attended_at_, time) > longest_between_polls;
   bool found = false;
   std::unordered_set<const Team*> stalled;  // A team's later requests only wait behind its first.
+  std::unordered_set<const Team*> stalled_in_order;  // An open message holds up no collective.
   for (Task& task : context_.scheduler().running()) {
     if (task.result_ != UCC_INPROGRESS || is_local(task.call().op) ||
         (!is_attended && !task.runs_unattended())) {
@@ -47,7 +48,8 @@ bool StallWatch::check_faults() {
     }
     TaskFaultState& fault_state = task.fault_state();
     const bool is_first = stalled.insert(&task.team()).second;
-    if (time >= fault_state.next_question_at && (is_first || task.call().domain != 0)) {
+    const bool asks = task.call().domain != 0 || stalled_in_order.insert(&task.team()).second;
+    if (time >= fault_state.next_question_at && asks) {
       fault_state.next_question_at = time + std::min(waited, longest_between_questions);
       ask_around(task);
       found = true;
