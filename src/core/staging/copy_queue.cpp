@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "core/context.h"
+#include "core/numbering.h"
 
 namespace stretto {
 namespace {
@@ -45,7 +46,7 @@ std::uint32_t CopyQueue::enqueue(std::span<const Move> moves, void* stream) {
 
 bool CopyQueue::has_reached(std::uint32_t mark) {
   const std::uint32_t reached = std::atomic_ref(words().reached).load(std::memory_order_acquire);
-  if (static_cast<std::int32_t>(reached - mark) >= 0) {
+  if (!precedes(reached, mark)) {
     return true;
   }
   if (!context_.on_progress_thread() && now() > next_health_check_) {

@@ -105,9 +105,6 @@ std::unique_ptr<Task> StagingSelector::adopt(std::unique_ptr<Task> task,
 }
 
 Steps StagingSelector::run_behind_late_starters(Task& task) {
-  if (task.call().domain != 0) {
-    return task.run();
-  }
   if (task.call().memory != MemoryKind::host) {
     await_decisions();
   }
