@@ -170,6 +170,8 @@ typedef struct stretto_ep_dispatch_args {
    *  With a capacity, the rows from N up to it are filled with -1. */
   void* recv_topk_idx;
   int32_t* recv_source; /**< Optional: [N, 2] source rank and token; -1 in padding rows. */
+  /** Nonzero to treat every row of the capacity that gets no token as padding. Ranks may differ. */
+  uint64_t zero_unused;
 } stretto_ep_dispatch_args_t;
 
 ucc_status_t stretto_ep_dispatch_init(const stretto_ep_dispatch_args_t* args,

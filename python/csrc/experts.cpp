@@ -145,7 +145,7 @@ Report report(const Handle& handle) {
 Request dispatch(const HandleRef& handle, RawStream stream, int phase, const Tensor& x, int cast,
                  const OptionalTensor& scales, const OptionalTensor& weights, const Tensor& recv_x,
                  const OptionalTensor& recv_scales, const OptionalTensor& recv_weights,
-                 const OptionalTensor& recv_experts) {
+                 const OptionalTensor& recv_experts, bool zero_unused) {
   // Rows that are not cast are opaque, so bytes serve for every type.
   const bool casts = cast != STRETTO_EP_CAST_NONE;
   const stretto_ep_dispatch_args_t args{
@@ -163,7 +163,8 @@ Request dispatch(const HandleRef& handle, RawStream stream, int phase, const Ten
       .recv_x = recv_x.data_ptr(),
       .recv_scales = scales_of(recv_scales),
       .recv_topk_weights = data_of<float>(recv_weights),
-      .recv_topk_idx = data_of(recv_experts)};
+      .recv_topk_idx = data_of(recv_experts),
+      .zero_unused = zero_unused};
   return post(*handle->team, handle, [&](ucc_coll_req_h* request) {
     return stretto_ep_dispatch_init(&args, request, handle->planned.get());
   });
@@ -244,7 +245,7 @@ void bind_experts(py::module_& module, py::class_<Team, TeamRef>& team) {
            "capacity"_a, "max_tokens"_a, "sms"_a, "drop_overflow"_a, "tokens_per_source"_a,
            "rows_per_expert"_a, "expert_offsets"_a)
       .def("dispatch", dispatch, "stream"_a, "phase"_a, "x"_a, "cast"_a, "scales"_a, "weights"_a,
-           "recv_x"_a, "recv_scales"_a, "recv_weights"_a, "recv_experts"_a)
+           "recv_x"_a, "recv_scales"_a, "recv_weights"_a, "recv_experts"_a, "zero_unused"_a)
       .def("combine", combine, "stream"_a, "phase"_a, "rows"_a, "datatype"_a, "weights"_a,
            "first_bias"_a, "second_bias"_a, "row_weights"_a, "out"_a, "out_weights"_a);
   module.attr("BFLOAT16") = UCC_DT_BFLOAT16;

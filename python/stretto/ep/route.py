@@ -121,7 +121,7 @@ class Route:
         self.num_tokens, self.top_k = topk_idx.shape
         self.by_rank = layout == Layout.BY_RANK
         self.sms = sms
-        self._zero_unused = zero_unused and capacity != 0
+        self._zero_unused = zero_unused
         self._is_exact = capacity == 0
         self._num_rows = capacity or None
         self._exact_report: _C.Report | None = None
@@ -207,10 +207,6 @@ class Route:
             empty_on(device, (rows, self.top_k), self.index_type) if experts else None,
             scale_format and _empty_scales(device, rows, *scale_format, column_major_scales),
         )
-        if self._zero_unused:
-            for buffer in (received.rows, received.weights, received.scales):
-                if buffer is not None:
-                    buffer.zero_()
         return received
 
     def _weights_shape(self) -> tuple[int, ...]:
@@ -240,6 +236,7 @@ class Route:
             recv_scales=received.scales,
             recv_weights=received.weights,
             recv_experts=received.experts,
+            zero_unused=self._zero_unused,
         )
 
     @_noting_refusals

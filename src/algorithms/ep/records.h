@@ -112,17 +112,21 @@ class RecordUnpacker {
 
   // Marks the rows that hold no token.
   void pad() const {
+    const RecvLayout& layout = routes_.recv_layout;
+    const bool zeroes_unused = args_.zero_unused != 0;
     if (routes_.by_rank()) {
-      const std::size_t end = routes_.recv_layout.capacity * routes_.top_k;
-      for (std::size_t at = routes_.report.num_rows * routes_.top_k; at < end; ++at) {
+      for (std::size_t at = routes_.report.num_rows * routes_.top_k;
+           at < layout.capacity * routes_.top_k; ++at) {
         write_index(at, no_expert);
       }
-      return;
-    }
-    for (const RowGroup& group : routes_.groups.span()) {
-      for (std::size_t row = group.end; row < std::min(group.padded_end, group.limit); ++row) {
-        write_padding(row);
+    } else {
+      for (const RowGroup& group : routes_.groups.span()) {
+        write_padding(group.end,
+                      std::min(zeroes_unused ? group.next : group.padded_end, group.limit));
       }
+    }
+    if (zeroes_unused) {
+      write_padding(routes_.report.num_rows, layout.capacity);
     }
   }
 
@@ -145,15 +149,16 @@ class RecordUnpacker {
     }
   }
 
-  void write_padding(std::size_t row) const {
-    std::memset(received(row), 0, call_.format.bytes);
-    for (std::size_t item = 0; item < call_.format.scale_items; ++item) {
-      scale_at(args_.recv_scales, row, item) = 0;
+  void write_padding(std::size_t first, std::size_t end) const {
+    const std::size_t weights = args_.with_weights == 0 ? 0 : routes_.by_rank() ? routes_.top_k : 1;
+    for (std::size_t row = first; row < end; ++row) {
+      std::memset(received(row), 0, call_.format.bytes);
+      for (std::size_t item = 0; item < call_.format.scale_items; ++item) {
+        scale_at(args_.recv_scales, row, item) = 0;
+      }
+      std::fill_n(args_.recv_topk_weights + row * weights, weights, 0.0F);
+      write_source(row, -1, -1);
     }
-    if (args_.with_weights != 0) {
-      args_.recv_topk_weights[row] = 0;
-    }
-    write_source(row, -1, -1);
   }
 
   void write_source(std::size_t row, std::int32_t rank, std::int64_t token) const {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "algorithms/harness/run_case.h"
+#include "components/tl/cuda/collectives/params.h"
 #include "cuda/sm_filler.h"
 #include "cuda/trial_runner.h"
 
@@ -111,6 +112,21 @@ TEST_F(CudaCollectives, BulkKernelsRunShortCallsWithoutHopperFeatures) {
     const Memory memory = member.rank() == 1 ? Memory::ordinary : Memory::library;
     EXPECT_EQ(check_every_collective(member, memory, 1, {1, 2, 70, 70'001}),
               (Choices{"cuda/linear", "cuda/two_shot"}));
+  });
+}
+
+TEST_F(CudaCollectives, AllreduceTakesTwoShotsOfPacketsUpToTheirLimit) {
+  on_bare_processes(5, [](const ucc_oob_coll_t& oob) {
+    const Member member(oob, {{{"TL_CUDA_SM_BUDGET", oob.oob_ep == 1 ? "3" : "16"}}});
+    GpuTrialRunner runner(member, use_gpu(member), Memory::ordinary, runner_bytes);
+    constexpr std::size_t most = gpu::longest_two_shot_vector(5) / sizeof(float);
+    for (const std::size_t count : {std::size_t{6145}, std::size_t{20'001}, most, most + 1}) {
+      for (const InPlace in_place : {InPlace::none, InPlace::all}) {
+        EXPECT_EQ(runner.check({.size = 5, .count = count, .in_place = in_place, .seed = count},
+                               Post::on_stream),
+                  "cuda/two_shot");
+      }
+    }
   });
 }
 

@@ -65,6 +65,19 @@ class Exchange : NonMovable {
     });
   }
 
+  cudaLaunchMemSyncDomain domain_of_plan() const {
+    must(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
+    EXPECT_EQ(plan(), UCC_OK);
+    cudaGraph_t graph = nullptr;
+    must(cudaStreamEndCapture(stream_, &graph));
+    cudaGraphNode_t node = nullptr;
+    std::size_t count = 1;
+    must(cudaGraphGetNodes(graph, &node, &count));
+    cudaLaunchAttributeValue value{};
+    must(cudaGraphKernelNodeGetAttribute(node, cudaLaunchAttributeMemSyncDomain, &value));
+    return value.memSyncDomain;
+  }
+
   stretto_ep_plan_args_t plan_args{
       .struct_size = sizeof plan_args, .mem_type = UCC_MEMORY_TYPE_CUDA, .max_tokens = 1};
   stretto_ep_dispatch_args_t dispatch_args{
@@ -97,6 +110,8 @@ TEST_F(CudaExperts, ADispatchOverlapsItsPlanOnlyIfNothingLiesBetween) {
     must(cudaDeviceGetAttribute(&generation, cudaDevAttrComputeCapabilityMajor, device));
     EXPECT_EQ(exchange.early_starts(false), generation >= 9 ? 1 : 0);
     EXPECT_EQ(exchange.early_starts(true), 0);
+    EXPECT_EQ(exchange.domain_of_plan(),
+              generation >= 9 ? cudaLaunchMemSyncDomainRemote : cudaLaunchMemSyncDomainDefault);
   });
 }
 

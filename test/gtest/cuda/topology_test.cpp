@@ -79,7 +79,7 @@ TEST_F(CudaLinks, DecideTheVoteAndTheAlgorithm) {
       const std::string choice = runner.check(long_bcast, Post::plain);
       if (rows == nvswitch || rows == bridged_pairs) {
         EXPECT_EQ(choice, "cuda/two_shot");
-        EXPECT_EQ(runner.check({.size = gpus, .count = 8000}, Post::plain),
+        EXPECT_EQ(runner.check({.size = gpus, .count = 5000}, Post::plain),
                   rows == nvswitch ? "cuda/one_shot" : "cuda/two_shot");
         log.expect(fmt::format("rank {} is reached through {}", member.rank() ^ 2,
                                rows == nvswitch ? "NVLink" : "PCIe"));

@@ -86,6 +86,7 @@ Workload Rig::workload(stretto_ep_layout_t layout, std::uint64_t token_limit) {
   workload.weighted = !workload.by_rank() && draw(2) != 0;
   workload.biases = pick(0, 0, 1, 2, 3);
   workload.return_weights = draw(2) != 0;
+  workload.zeroes_unused = draw(2) != 0;
   return workload;
 }
 

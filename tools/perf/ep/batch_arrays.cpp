@@ -144,7 +144,8 @@ void Batch::lay_out_dispatch() {
           .datatype = workload_.datatype,
           .hidden = workload_.hidden,
           .scales_per_row = workload_.scales_per_row,
-          .with_weights = workload_.with_weights};
+          .with_weights = workload_.with_weights,
+          .zero_unused = workload_.zeroes_unused};
   const std::size_t element_bytes = bytes_per_element(workload_.datatype);
   arena_.add(args.x,
              {"dispatch's x", input, tokens(), args.hidden, element_bytes,

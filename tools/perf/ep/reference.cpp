@@ -85,7 +85,9 @@ ExpectedRecv::ExpectedRecv(const Inputs& inputs, Rank owner, std::uint64_t capac
   num_rows = rows.size();
   dropped_rows += capacity == 0 ? 0 : fit(rows, capacity);
   for (Row& row : rows) {
-    if (row.kind == Row::Kind::token && !inputs.serves(row.slot.src_rank)) {
+    if (row.kind == Row::Kind::untouched && workload.zeroes_unused) {
+      row.kind = Row::Kind::padding;
+    } else if (row.kind == Row::Kind::token && !inputs.serves(row.slot.src_rank)) {
       row.kind = Row::Kind::untouched;
     }
   }

@@ -42,10 +42,11 @@ std::string Workload::describe() const {
       word_for(layout, "BY_RANK", "BY_EXPERT", "SLABS"), alignment, capacity_factor, max_tokens,
       sm_budget, seed);
   if (dispatches) {
-    text += fmt::format("; dispatch {} with cast {}, {} scales from {} to {}, with_weights {}",
-                        name_of(datatype), word_for(cast, "NONE", "FP8", "FP8_POW2", "FP8_UE8M0"),
-                        received_scales(), name_of(scale_order), name_of(recv_scale_order),
-                        with_weights);
+    text += fmt::format(
+        "; dispatch {} with cast {}, {} scales from {} to {}, with_weights {}, zero_unused {}",
+        name_of(datatype), word_for(cast, "NONE", "FP8", "FP8_POW2", "FP8_UE8M0"),
+        received_scales(), name_of(scale_order), name_of(recv_scale_order), with_weights,
+        zeroes_unused);
   }
   if (combines) {
     text += fmt::format("; combine {} with weighted {}, biases {:02b}, return_weights {}",

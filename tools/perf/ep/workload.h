@@ -72,6 +72,7 @@ struct Workload {
   ScaleOrder scale_order = ScaleOrder::rows;
   ScaleOrder recv_scale_order = ScaleOrder::rows;
   bool with_weights = true;
+  bool zeroes_unused = false;
 
   bool combines = true;
   ucc_datatype_t combine_type = UCC_DT_BFLOAT16;

@@ -68,13 +68,15 @@ std::span<const CudaAlgorithm> cuda_algorithms() {
   return all;
 }
 
-// A two-shot bcast takes load off the root's link, and costs a barrier.
+// Two shots cost a hop. They take load off the root's link in a bcast, and off all links in an
+// allreduce of several ranks.
 std::string default_cuda_tuning(const TeamShape& shape) {
   constexpr std::uint64_t one_shot_block = 64 * kib;
   return fmt::format(
       "plan,dispatch:0-513:@low_latency#"
       "allreduce,bcast,reduce,reduce_scatter:0-{}:@one_shot#"
       "allgather,allgatherv,alltoall,gather,reduce_scatterv,scatter:0-{}:@one_shot#"
+      "allreduce:[4-inf]:24k-inf:@two_shot#"
       "bcast:[3-inf]:256k-inf:@two_shot",
       one_shot_block + 1, one_shot_block * shape.size + 1);
 }

@@ -35,9 +35,18 @@ inline constexpr BytesSetting ring_size_setting{
 inline constexpr NumberSetting mappings_setting{
     "TL_CUDA_MAPPINGS",
     "128",
-    "How many cudaMalloc allocations of a rank its peers in a team keep mapped. Others are copied "
+    "How many cudaMalloc allocations of a rank its peers in a team keep mapped, up to 16384 / "
+    "ranks. Others are copied "
     "through the window.",
     {.most = 4096}};
+
+inline constexpr BytesSetting direct_size_setting{
+    "TL_CUDA_DIRECT_SIZE",
+    "2M",
+    "A dispatch or combine by expert moves each row straight between mapped buffers, if no rank's "
+    "tokens have more bytes than this. Otherwise, and without NVLink, a token crosses to a rank "
+    "once, which costs more barriers.",
+    {.team_wide = true}};
 
 inline constexpr SecondsSetting wait_timeout_setting{
     "TL_CUDA_WAIT_TIMEOUT", "300",
@@ -65,6 +74,7 @@ struct Settings {
         windows(config.get(windows_setting)),
         ring_bytes(config.get(ring_size_setting)),
         mappings(config.get(mappings_setting)),
+        direct_bytes(config.get(direct_size_setting)),
         wait_seconds(config.get(wait_timeout_setting)),
         hopper(config.get(hopper_setting)),
         links(config.get(links_setting)) {}
@@ -74,6 +84,7 @@ struct Settings {
   std::uint64_t windows;
   std::uint64_t ring_bytes;
   std::uint64_t mappings;
+  std::uint64_t direct_bytes;
   double wait_seconds;
   bool hopper;
   std::string links;

@@ -234,7 +234,12 @@ std::unique_ptr<Task> CudaTeam::make_collective(Method method, Call& call) {
     return make_send_recv(team_, call, *comm_);
   }
   if (method == Method::one_shot) {
-    return make_one_shot(team_, call, *comm_);
+    return make_packets(team_, call, *comm_, /*two_shots=*/false);
+  }
+  if (method == Method::two_shot && call.op == Op::allreduce &&
+      call.agreed_size <= longest_two_shot_vector(team_.size()) &&
+      prefers_packets(comm_->worst_link(), call.agreed_size / team_.size())) {
+    return make_packets(team_, call, *comm_, /*two_shots=*/true);
   }
   if (method == Method::copy_engine) {
     return make_copy_engine(team_, call, *comm_);

@@ -65,7 +65,6 @@ class Bulk : CopyKernel<BulkPeerArgs> {
   __device__ bool second_shot_uses_window() const { return params_.two_shots && !pushes_; }
   __device__ bool source_in_window(Rank rank) const { return ctx_.peer_info(rank).visible == 0; }
 
-  // The host may finish a mapping at any time, so one warp decides for all peers.
   __device__ void send_handshake() const {
     const bool has_whole_window = from_lane(0, ctx_.advertised().has_whole_window) != 0;
     const bool visible = is_mapped(params_.source);
@@ -73,40 +72,27 @@ class Bulk : CopyKernel<BulkPeerArgs> {
 #pragma unroll 1
     for (Rank peer = lane(); peer < dev_comm_.ranks; peer += warp_size) {
       ctx_.send_handshake_to(
-          peer, visible, accepts_stores, has_whole_window,
+          peer,
+          {.visible = visible,
+           .accepts_stores = accepts_stores,
+           .has_whole_window = has_whole_window},
           BulkPeerArgs{
-              visible ? encode_address(transfer(peer).from, params_.source, peer) : 0,
-              accepts_stores ? encode_address(transfer(peer).to, params_.destination, peer) : 0,
+              visible ? encode(transfer(peer).from, params_.source, peer) : nullptr,
+              accepts_stores ? encode(transfer(peer).to, params_.destination, peer) : nullptr,
               transfer(peer).sent_bytes, transfers_.longest_block,
               params_.handshake.args.history_hash});
     }
   }
 
-  __device__ static std::uint64_t start_for(const PeerMapping& mapping, Rank peer) {
-    if (mapping.addresses == nullptr) {
-      return mapping.offset | in_arena;
-    }
-    const std::uint64_t known = mapping.known_addresses[peer];
-    return known != 0 ? known : as_volatile(mapping.addresses[peer]);
-  }
-
   __device__ bool is_mapped(const PeerMapping& mapping) const {
-    bool mapped = mapping.needed_slabs <= ctx_.advertised().slabs;
-#pragma unroll 1
-    for (Rank peer = lane(); peer < dev_comm_.ranks; peer += warp_size) {
-      mapped = mapped && start_for(mapping, peer) != 0;
-    }
-    return lanes_where(mapped) == all_lanes;
+    return ctx_.is_mapped(mapping.needed_slabs, std::array{mapping.address});
   }
 
-  __device__ static std::uint64_t encode_address(const std::byte* block, const PeerMapping& mapping,
-                                                 Rank peer) {
-    return block != nullptr ? start_for(mapping, peer) + (block - mapping.start) : 0;
-  }
-
-  __device__ std::byte* address_of(Rank owner, std::uint64_t encoded) const {
-    return (encoded & in_arena) != 0 ? dev_comm_.arena(owner) + (encoded - in_arena)
-                                     : reinterpret_cast<std::byte*>(encoded);
+  __device__ std::byte* encode(const std::byte* block, const PeerMapping& mapping,
+                               Rank peer) const {
+    return block != nullptr ? reinterpret_cast<std::byte*>(ctx_.address_for(peer, mapping.address) +
+                                                           (block - mapping.start))
+                            : nullptr;
   }
 
   // Compares what the signature does not cover: a v-collective's counts, and the call-history hash.
@@ -164,7 +150,7 @@ class Bulk : CopyKernel<BulkPeerArgs> {
     if (source_in_window(peer)) {
       return window_slice(peer, dev_comm_.rank);
     }
-    return address_of(peer, peer_args_[peer].source) + round_start();
+    return peer_args_[peer].source + round_start();
   }
 
   __device__ bool copy_to_window() {
@@ -233,7 +219,7 @@ class Bulk : CopyKernel<BulkPeerArgs> {
     if (receiver == dev_comm_.rank) {
       block = transfer(receiver).to;
     } else if (pushes_ && receiver < dev_comm_.ranks) {
-      block = address_of(receiver, peer_args_[receiver].target);
+      block = peer_args_[receiver].target;
     } else if (second_shot_uses_window() && receiver == (dev_comm_.rank ^ 1)) {
       return first_shot(dev_comm_.rank);
     }
@@ -288,6 +274,7 @@ class Bulk : CopyKernel<BulkPeerArgs> {
         ctx_.all_peers([](const PeerInfo& rank) { return rank.visible == 0; });
     if (pushes_ || !(params_.two_shots || all_in_window)) {
       arrive();
+      ptx::allow_next_kernel();
       if (blockIdx.x == 0 && ctx_.await_all() && threadIdx.x == 0) {
         ctx_.end_unless_failed(params_.completion_id);
       }

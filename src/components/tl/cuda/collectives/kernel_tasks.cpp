@@ -15,18 +15,20 @@ DeviceCommunicator collective_dev_comm(const GpuCommunicator& comm, const Call& 
   return dev_comm;
 }
 
-// A short collective, run by the one-shot kernel.
-class OneShotTask final : public KernelTask {
+// A short collective, run by the packet kernel.
+class PacketTask final : public KernelTask {
  public:
-  OneShotTask(Team& team, Call& call, GpuCommunicator& comm)
+  PacketTask(Team& team, Call& call, GpuCommunicator& comm, bool two_shots)
       : KernelTask(team, call, comm),
-        params_{.dev_comm = collective_dev_comm(comm, call), .transfers = transfers_of(call)} {
+        params_{.dev_comm = collective_dev_comm(comm, call),
+                .two_shots = two_shots,
+                .transfers = transfers_of(call, two_shots)} {
     require_device_accessible(device(), params_.transfers, team.size());
   }
 
  private:
   void enqueue() override {
-    constexpr std::uint32_t run_bytes = one_shot_columns * sizeof(Packet::payload);
+    constexpr std::uint32_t run_bytes = packet_columns * sizeof(Packet::payload);
     const Transfers& transfers = params_.transfers;
     const Rank ranks = team().size();
     const auto blocks = std::clamp<std::uint32_t>(divide_up(transfers.longest_block, run_bytes), 1,
@@ -35,12 +37,12 @@ class OneShotTask final : public KernelTask {
     params_.completion_id = take_completion_id();
     params_.history_hash = comparable_history_hash();
     params_.dev_comm.halts = comm().halts(call());
-    launch(one_shot_kernel(ranks), params_,
-           {blocks, std::min(rows * one_shot_columns, one_shot_threads),
-            transfers.is_reduction ? ranks * run_bytes : 0});
+    launch_early(packet_kernel(ranks), params_,
+                 {blocks, std::min(rows * packet_columns, packet_threads),
+                  transfers.is_reduction ? ranks * run_bytes : 0});
   }
 
-  OneShotParams params_;
+  PacketParams params_;
 };
 
 // A long collective, run by the bulk kernel in one or two shots.
@@ -130,7 +132,7 @@ class BulkTask final : public KernelTask {
       params_.dev_comm.writes_to_peers = params_.dev_comm.is_written_by_peers =
           params_.destination.needed_slabs != unlimited;
     }
-    launch(bulk_kernel(), params_, comm().copy_kernel_shape(blocks_));
+    launch_early(bulk_kernel(), params_, comm().copy_kernel_shape(blocks_));
   }
 
   BulkParams params_;
@@ -140,8 +142,8 @@ class BulkTask final : public KernelTask {
 
 }  // namespace
 
-std::unique_ptr<Task> make_one_shot(Team& team, Call& call, GpuCommunicator& comm) {
-  return std::make_unique<OneShotTask>(team, call, comm);
+std::unique_ptr<Task> make_packets(Team& team, Call& call, GpuCommunicator& comm, bool two_shots) {
+  return std::make_unique<PacketTask>(team, call, comm, two_shots);
 }
 
 std::unique_ptr<Task> make_bulk(Team& team, Call& call, GpuCommunicator& comm, bool two_shots) {

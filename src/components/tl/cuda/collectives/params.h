@@ -35,44 +35,41 @@ struct Transfers {
   PeerTransfer peers[max_ranks];
 };
 
-// The one-shot kernel's parameters. Data travels in packets beside the handshake, in one hop.
-struct OneShotParams {
+// The packet kernel's parameters. Data travels in packets beside the handshake.
+struct PacketParams {
   DeviceCommunicator dev_comm;
   std::uint64_t completion_id;
   std::uint32_t history_hash;
+  bool two_shots;       // Of an allreduce.
   Transfers transfers;  // Last, since only the entries in use are passed.
 };
 
 // A block serves this many packets of each rank at a time.
-inline constexpr std::uint32_t one_shot_columns = 128;
-inline constexpr std::uint32_t one_shot_threads = 1024;
+inline constexpr std::uint32_t packet_columns = 128;
+inline constexpr std::uint32_t packet_threads = 1024;
 
 constexpr std::uint64_t longest_one_shot_block(Rank ranks) {
-  return payload_packets / one_shot_columns / ranks * one_shot_columns * sizeof(Packet::payload);
+  return payload_packets / packet_columns / ranks * packet_columns * sizeof(Packet::payload);
 }
 
-// Where a buffer of this rank is mapped on its peers. The kernel checks whether they have mapped
-// it, so that a graph benefits from mappings that are made after its capture.
+// Two shots share that room.
+constexpr std::uint64_t longest_two_shot_vector(Rank ranks) {
+  return longest_one_shot_block(2 * ranks) * ranks;
+}
+
+// Where the peers find a buffer of this rank.
 struct PeerMapping {
   const std::byte* start = nullptr;
-  // For the heap: the arena offset of `start`, and the serial number of its slab.
-  std::uint64_t offset = 0;
-  std::uint64_t needed_slabs = unlimited;
-  // For CUDA IPC: pinned memory with each rank's address for `start`, or zero until it has one.
-  const std::uint64_t* addresses = nullptr;
-  std::uint64_t known_addresses[max_ranks]{};  // Its values at post, to spare a slow load.
+  std::uint64_t needed_slabs = unlimited;  // For the heap, the serial number of its slab.
+  PeerAddress address{};
 };
 
-// An encoded address is either an address in the receiver's process, or an offset in the sender's
-// arena with this bit set.
-inline constexpr std::uint64_t in_arena = std::uint64_t{1} << 63;
-
-// What a rank tells one peer about the two blocks between them. Addresses are encoded.
+// What a rank tells one peer about the two blocks between them.
 struct BulkPeerArgs {
-  static constexpr std::uint32_t pointers = 0;
+  static constexpr std::uint32_t pointers = 2;
 
-  std::uint64_t source;
-  std::uint64_t target;
+  std::byte* source;
+  std::byte* target;
   std::uint64_t sent_bytes;
   std::uint64_t longest_block;
   std::uint64_t history_hash;
@@ -96,7 +93,7 @@ struct BulkParams {
   Transfers transfers;
 };
 
-Kernel<OneShotParams> one_shot_kernel(Rank ranks);
+Kernel<PacketParams> packet_kernel(Rank ranks);
 Kernel<BulkParams> bulk_kernel();
 
 }  // namespace stretto::gpu

@@ -1,10 +1,12 @@
 // The device communicator, and the layout of the memory through which a team's kernels synchronise.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
 #include "base/types.h"
+#include "components/tl/cuda/device/packet.h"
 #include "ep/host_device.h"
 
 namespace stretto::gpu {
@@ -21,19 +23,13 @@ inline constexpr std::uint32_t max_peer_arg_words = 8;
 inline constexpr std::uint32_t packet_sets = 4;
 inline constexpr std::uint32_t payload_packets = 64 * kib;
 inline constexpr std::uint32_t ring_slots = 32;
+inline constexpr std::uint32_t max_peer_addresses = 16 * kib;
 
 // A bit for each rank.
 using RankSet = std::uint64_t;
 
 constexpr RankSet only_rank(Rank rank) { return RankSet{1} << rank; }
 constexpr RankSet all_ranks(Rank ranks) { return ~RankSet{0} >> (max_ranks - ranks); }
-
-// Eight bytes of data with a flag, as in a low-latency protocol. It is written and read in one
-// access, so it needs no fence: the payload is valid once `call` matches.
-struct alignas(16) Packet {
-  std::uint64_t payload;
-  std::uint64_t call;
-};
 
 // How many calls and barriers the team has completed. It is equal on all ranks between calls, lives
 // on the device so that graphs can replay, and is wide enough never to wrap.
@@ -78,7 +74,7 @@ struct RingEnd {
 
 // A rank's flags and counters for the two point-to-point rings between it and one peer.
 struct RingState {
-  Packet filled[ring_slots];          // Local slots: the signature, and the chunk's number plus 1.
+  PacketSlot filled[ring_slots];      // Local slots: the signature, and the chunk's number plus 1.
   std::uint64_t emptied[ring_slots];  // The peer's slots.
   RingEnd ends[2];                    // Sending, receiving.
 };
@@ -99,14 +95,15 @@ struct SignalPad {
   std::uint32_t finished_blocks;
   std::uint8_t has_failed[max_ranks];              // With masking, failures are posted here.
   alignas(128) std::uint32_t writers[max_blocks];  // Only a failing peer reads these.
-  alignas(128) Packet handshakes[packet_sets][max_ranks][1 + max_peer_arg_words];
-  Packet present_flags[packet_sets][max_ranks];  // These two are for the membership agreement.
-  Packet missing_sets[packet_sets][max_ranks];
+  alignas(128) PacketSlot handshakes[packet_sets][max_ranks][1 + max_peer_arg_words];
+  PacketSlot present_flags[packet_sets][max_ranks];  // These two are for the membership agreement.
+  PacketSlot missing_sets[packet_sets][max_ranks];
   std::uint64_t arrivals[max_ranks][max_blocks];  // The latest barrier of each block of a rank.
   std::uint32_t block_counters[max_plan_blocks][max_counters];
   RingState rings[max_ranks];
-  alignas(128) Packet payload[2][payload_packets];
-  Packet counts[max_ranks][packet_sets][max_counters / 2];  // Only the team's ranks have one.
+  std::uint64_t peer_addresses[max_peer_addresses];  // See PeerAddress. The host writes them.
+  alignas(128) PacketSlot payload[2][payload_packets];
+  PacketSlot counts[max_ranks][packet_sets][max_counters / 2];  // Only the team's ranks have one.
 };
 
 // The window follows the signal pad.
@@ -136,17 +133,33 @@ struct alignas(8) PeerInfo {
   std::uint8_t has_whole_window : 4;
 };
 
+// An encoded address is either an address in the receiver's process, or an offset in the sender's
+// arena with this bit set.
+inline constexpr std::uint64_t in_arena = std::uint64_t{1} << 63;
+
+// Where the peers find a byte of this rank's memory. The kernel looks that up, so that a graph
+// benefits from mappings that are made after its capture.
+//
+// For an allocation that peers open, the signal pad has a row with each rank's address for its
+// start. Rows are reused, so the low byte of each address holds the row's generation.
+struct PeerAddress {
+  static constexpr std::uint32_t generations = 256;
+
+  std::uint64_t offset;      // From that start. Without a row, it is an encoded address or zero.
+  std::uint32_t row;         // Its start in SignalPad::peer_addresses.
+  std::uint32_t generation;  // Zero if there is no row.
+};
+
 // The arguments that a rank sends to its peers at the start of a call. `PeerArgs` has
-// `PeerArgs::pointers` addresses, and then plain values. Peers receive `words`, in which arena
-// offsets replace the addresses.
+// `PeerArgs::pointers` addresses, and then plain values.
 template <class PeerArgs>
 struct Handshake {
   static constexpr std::uint32_t word_count = sizeof(PeerArgs) / sizeof(std::uint64_t);
   static_assert(sizeof(PeerArgs) % sizeof(std::uint64_t) == 0 && word_count <= max_peer_arg_words);
 
   PeerArgs args;
-  std::uint64_t words[word_count];
-  std::uint64_t needed_slabs;  // The buffers are visible once this slab is advertised.
+  std::uint64_t needed_slabs;  // The buffers are visible only once this slab is advertised.
+  std::array<PeerAddress, PeerArgs::pointers> addresses;
 };
 
 // The arguments of a call whose peers need none.
@@ -185,6 +198,7 @@ struct DeviceCommunicator {
   bool halts_at_faulty_plan;  // Even with masking.
   bool writes_to_peers;
   bool is_written_by_peers;
+  bool overlaps_plan;  // The kernel does not begin by waiting for the previous one.
 };
 
 // A copy kernel has this many warps. Its shared memory holds a tile for each, then their

@@ -11,15 +11,13 @@ namespace stretto::gpu {
 template <class PeerArgs>
 class CopyKernel {
  protected:
-  // `plan_id` is loaded before the tile's fence, behind which it would be a second cache miss.
-  __device__ explicit CopyKernel(const DeviceCommunicator& dev_comm, std::uint32_t plan_id = 0)
+  // The tile comes first, since it need not wait for the previous kernel.
+  __device__ explicit CopyKernel(const DeviceCommunicator& dev_comm)
       : dev_comm_(dev_comm),
-        ctx_(dev_comm, peer_infos()),
         tile_(shared_memory() + warp_in_block() * dev_comm.tile_bytes,
               after_tiles() + warp_in_block(), dev_comm.use_tma),
-        peer_args_(reinterpret_cast<PeerArgs*>(peer_infos() + dev_comm.ranks)) {
-    ctx_.set_plan_id(plan_id);
-  }
+        ctx_(dev_comm, peer_infos()),
+        peer_args_(reinterpret_cast<PeerArgs*>(peer_infos() + dev_comm.ranks)) {}
 
   __device__ bool receive_handshakes(const Handshake<PeerArgs>& handshake) {
     ctx_.receive_handshakes(handshake, peer_args_);
@@ -58,8 +56,8 @@ class CopyKernel {
   }
 
   const DeviceCommunicator& dev_comm_;
-  KernelContext ctx_;
   Tile tile_;
+  KernelContext ctx_;
   PeerArgs* peer_args_;
 
  private:

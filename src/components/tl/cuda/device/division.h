@@ -46,11 +46,11 @@ struct Piece {
 
 // How rows are split into pieces, which warps take in turn.
 struct RowSplit {
-  // Pieces are whole granules up to `max_bytes`. A few rows are split finer, so that all warps
-  // work.
+  // Pieces are whole granules up to `max_bytes`. A few rows are split finer, down to
+  // `min_bytes`, so that all warps work.
   static constexpr RowSplit of(std::uint32_t rows, std::uint32_t row_bytes, std::uint32_t warps,
-                               std::uint32_t granule, std::uint32_t max_bytes) {
-    constexpr std::uint32_t min_bytes = 2 * kib;
+                               std::uint32_t granule, std::uint32_t min_bytes,
+                               std::uint32_t max_bytes) {
     const std::uint32_t granules = pieces_in(row_bytes, granule);
     const std::uint32_t to_fit = pieces_in(granules, max_bytes / granule);
     const std::uint32_t to_spread = std::min(warps / std::max(rows, 1U), row_bytes / min_bytes);

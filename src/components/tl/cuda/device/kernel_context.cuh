@@ -16,13 +16,18 @@ namespace stretto::gpu {
 // return.
 class KernelContext {
  public:
-  // `peer_infos` is shared memory with room for every rank.
+  // `peer_infos` is shared memory with room for every rank. A kernel may start before the previous
+  // one has ended, so it touches no global memory before this.
   __device__ KernelContext(const DeviceCommunicator& dev_comm, PeerInfo* peer_infos)
-      : dev_comm_(dev_comm),
-        peer_infos_(peer_infos),
-        epoch_{as_volatile(own_pad().epoch.calls), as_volatile(own_pad().epoch.barriers)},
-        advertised_(own_pad().advertised),
-        healthy_(own_pad().failure == 0) {}
+      : dev_comm_(dev_comm), peer_infos_(peer_infos) {
+    const SignalPad& pad = own_pad();
+    if (!dev_comm.overlaps_plan) {
+      ptx::await_previous_kernel();
+    }
+    epoch_ = {as_volatile(pad.epoch.calls), as_volatile(pad.epoch.barriers)};
+    advertised_ = pad.advertised;
+    healthy_ = pad.failure == 0;
+  }
 
   __device__ SignalPad& own_pad() const { return dev_comm_.signal_pad(dev_comm_.rank); }
   __device__ const PeerInfo& peer_info(Rank rank) const { return peer_infos_[rank]; }
@@ -61,19 +66,22 @@ class KernelContext {
   }
 
   // Single threads call these two. `sync_ok` then tells whether every receive succeeded.
-  __device__ void send(Packet& location, std::uint64_t payload) const {
+  __device__ void send(PacketSlot& location, std::uint64_t payload) const {
     if (healthy_) {
       ptx::store_packet(location, {payload, epoch_.calls + 1});
     }
   }
 
-  __device__ std::uint64_t receive(Rank from, const Packet& location) {
+  // Unless it `acquires`, the packet says nothing about the sender's other writes.
+  template <bool acquires = true>
+  __device__ std::uint64_t receive(Rank from, const PacketSlot& location) {
     if ((absent_ >> from & 1) != 0) {
       return 0;
     }
     Packet packet{};
     healthy_ = healthy_ && await(dev_comm_, from, [&] {
-                 packet = ptx::load_packet(location);
+                 packet =
+                     acquires ? ptx::load_packet(location) : ptx::load_packet_relaxed(location);
                  return packet.call == epoch_.calls + 1;
                });
     return packet.payload;
@@ -94,33 +102,64 @@ class KernelContext {
     return ok;
   }
 
+  // The encoded address for `peer`, or zero if it has not mapped the memory yet.
+  __device__ std::uint64_t address_for(Rank peer, const PeerAddress& address) const {
+    if (address.generation == 0) {
+      return address.offset;
+    }
+    const std::uint64_t start = own_pad().peer_addresses[address.row + peer] - address.generation;
+    return start % PeerAddress::generations == 0 ? start + address.offset : 0;
+  }
+
+  // Whether all peers can use these addresses. The host may finish a mapping at any time, so one
+  // warp decides for all of them.
+  template <std::size_t count>
+  __device__ bool is_mapped(std::uint64_t needed_slabs,
+                            const std::array<PeerAddress, count>& addresses) const {
+    bool mapped = needed_slabs <= advertised_.slabs;
+#pragma unroll 1
+    for (Rank peer = lane(); peer < dev_comm_.ranks; peer += warp_size) {
+#pragma unroll
+      for (const PeerAddress& address : addresses) {
+        mapped &= address.generation == 0 || address_for(peer, address) != 0;
+      }
+    }
+    return lanes_where(mapped) == all_lanes;
+  }
+
   template <class PeerArgs>
   __device__ void send_handshake(const Handshake<PeerArgs>& handshake) const {
-    if (blockIdx.x != 0) {
+    if (blockIdx.x != 0 || warp_in_block() != 0) {
       return;
     }
-    // The host may advertise more at any time, so one thread decides for all peers.
-    const bool visible = from_lane(0, handshake.needed_slabs <= advertised_.slabs ? 1 : 0) != 0;
-    const PeerInfo self{signature(), static_cast<std::uint16_t>(gridDim.x), visible};
-    const std::uint32_t word = warp_in_block();
+    const bool visible = is_mapped(handshake.needed_slabs, handshake.addresses);
 #pragma unroll 1
-    for (Rank peer = lane(); word <= handshake.word_count && peer < dev_comm_.ranks;
-         peer += warp_size) {
-      send(dev_comm_.signal_pad(peer).handshakes[packet_set()][dev_comm_.rank][word],
-           word == 0 ? std::bit_cast<std::uint64_t>(self) : handshake.words[word - 1]);
+    for (Rank peer = lane(); peer < dev_comm_.ranks; peer += warp_size) {
+      auto words =
+          std::bit_cast<std::array<std::uint64_t, Handshake<PeerArgs>::word_count>>(handshake.args);
+      if constexpr (PeerArgs::pointers != 0) {
+#pragma unroll
+        for (std::uint32_t word = 0; word < PeerArgs::pointers; ++word) {
+          words[word] = address_for(peer, handshake.addresses[word]);
+        }
+      }
+      send_handshake_to(peer, {.visible = visible}, words);
     }
   }
 
-  // Replaces `send_handshake` where each peer gets different arguments. A single thread calls it.
+  // Replaces `send_handshake` where each peer gets different arguments, with encoded addresses. A
+  // single thread calls it.
   template <class PeerArgs>
-  __device__ void send_handshake_to(Rank peer, bool visible, bool accepts_stores,
-                                    bool has_whole_window, const PeerArgs& args) const {
-    const PeerInfo self{dev_comm_.signature, static_cast<std::uint16_t>(gridDim.x), visible,
-                        accepts_stores, has_whole_window};
-    Packet* packets = dev_comm_.signal_pad(peer).handshakes[packet_set()][dev_comm_.rank];
+  __device__ void send_handshake_to(Rank peer, PeerInfo self, const PeerArgs& args) const {
+    constexpr std::uint32_t count = sizeof args / sizeof(std::uint64_t);
+    const auto words = std::bit_cast<std::array<std::uint64_t, count>>(args);
+    self.signature = signature();
+    self.blocks = gridDim.x;
+    PacketSlot* packets = dev_comm_.signal_pad(peer).handshakes[packet_set()][dev_comm_.rank];
     send(packets[0], std::bit_cast<std::uint64_t>(self));
-    for (std::uint32_t word = 0; word < Handshake<PeerArgs>::word_count; ++word) {
-      send(packets[1 + word], reinterpret_cast<const std::uint64_t*>(&args)[word]);
+#pragma unroll
+    for (std::uint32_t word = 0; word < count; ++word) {
+      send(packets[1 + word], words[word]);
     }
   }
 
@@ -164,8 +203,8 @@ class KernelContext {
       }
       if (peer == dev_comm_.rank) {
         value = reinterpret_cast<const std::uint64_t*>(&handshake.args)[word - 1];
-      } else if (word <= PeerArgs::pointers && value != 0) {
-        value += reinterpret_cast<std::uintptr_t>(dev_comm_.arena(peer));
+      } else if (word <= PeerArgs::pointers && (value & in_arena) != 0) {
+        value += reinterpret_cast<std::uintptr_t>(dev_comm_.arena(peer)) - in_arena;
       }
       reinterpret_cast<std::uint64_t*>(&peer_args[peer])[word - 1] = value;
     }
@@ -188,6 +227,16 @@ class KernelContext {
 
   // Publishes what this block has written to all ranks.
   __device__ void arrive() { arrive_at(0, dev_comm_.ranks); }
+
+  // Replaces `arrive` where a block only says that it has finished loading from its peers. It has
+  // used those values, so no fence is needed.
+  __device__ void arrive_after_loads() {
+    ++epoch_.barriers;
+    __syncthreads();
+    if (threadIdx.x < dev_comm_.ranks) {
+      ptx::store_relaxed(arrival_at(threadIdx.x), epoch_.barriers);
+    }
+  }
 
   __device__ bool await_all() {
 #pragma unroll 1
@@ -228,6 +277,15 @@ class KernelContext {
     return threadIdx.x == 0 && gpu::is_last_block(own_pad().finished_blocks, gridDim.x);
   }
 
+  // Replaces `end` where no block waits for the others, and nothing but the stream for the kernel.
+  // Call it once the block has synchronised.
+  __device__ void end_in_last_block() const {
+    if (threadIdx.x == blockDim.x - 1 &&
+        (gridDim.x == 1 || atomicInc(&own_pad().finished_blocks, gridDim.x - 1) == gridDim.x - 1)) {
+      end_with(0);
+    }
+  }
+
   // Replaces `end`. One thread calls it, after all blocks have published their writes. A captured
   // call has no completion id, since no request waits for it.
   __device__ void end_with(std::uint64_t completion_id) const {
@@ -257,10 +315,11 @@ class KernelContext {
     }
   }
 
-  // Called in that next call. `sync_ok` then tells whether the earlier one succeeded.
-  __device__ void await_earlier_call() {
-    ptx::await_previous_kernel();
-    healthy_ = as_volatile(own_pad().failure) == 0;
+  // Called in that next call, until the plan clears `is_sorting`. `sync_ok` then tells whether it
+  // has succeeded.
+  __device__ void await_plan(const std::uint32_t& is_sorting) {
+    healthy_ = healthy_ && await(dev_comm_, dev_comm_.rank,
+                                 [&] { return ptx::load_acquire_local(is_sorting) == 0; });
   }
 
  private:
@@ -285,10 +344,12 @@ class KernelContext {
     ptx::fence_global_proxy();
     __syncthreads();
     if (threadIdx.x < count) {
-      ptx::store_release(
-          dev_comm_.signal_pad(first + threadIdx.x).arrivals[dev_comm_.rank][blockIdx.x],
-          epoch_.barriers);
+      ptx::store_release(arrival_at(first + threadIdx.x), epoch_.barriers);
     }
+  }
+
+  __device__ std::uint64_t& arrival_at(Rank peer) const {
+    return dev_comm_.signal_pad(peer).arrivals[dev_comm_.rank][blockIdx.x];
   }
 
   const DeviceCommunicator& dev_comm_;

@@ -47,7 +47,7 @@ class MembershipAgreement {
   }
 
  private:
-  using Packets = Packet (SignalPad::*)[packet_sets][max_ranks];
+  using Packets = PacketSlot (SignalPad::*)[packet_sets][max_ranks];
 
   // A rank that has failed sends nothing, and so is masked itself.
   __device__ void send_to_all(Packets packets, RankSet payload) const {

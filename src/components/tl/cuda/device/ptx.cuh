@@ -28,22 +28,45 @@ __device__ inline void store_release(std::uint64_t& location, std::uint64_t valu
   asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(&location), "l"(value) : "memory");
 }
 
-__device__ inline Packet load_packet(const Packet& location) {
-  Packet packet;
-  asm volatile(
-      "{ .reg .b128 both; ld.acquire.sys.global.b128 both, [%2]; mov.b128 {%0, %1}, both; }"
-      : "=l"(packet.payload), "=l"(packet.call)
-      : "l"(&location)
-      : "memory");
-  return packet;
+__device__ inline void store_relaxed(std::uint64_t& location, std::uint64_t value) {
+  asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(&location), "l"(value) : "memory");
 }
 
-__device__ inline void store_packet(Packet& location, Packet packet) {
-  asm volatile(
-      "{ .reg .b128 both; mov.b128 both, {%1, %2}; st.relaxed.sys.global.b128 [%0], both; }" ::"l"(
-          &location),
-      "l"(packet.payload), "l"(packet.call)
-      : "memory");
+// These two order nothing beyond this GPU.
+__device__ inline std::uint32_t load_acquire_local(const std::uint32_t& location) {
+  std::uint32_t value;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(&location) : "memory");
+  return value;
+}
+
+__device__ inline void store_release_local(std::uint32_t& location, std::uint32_t value) {
+  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(&location), "r"(value) : "memory");
+}
+
+__device__ inline Packet load_packet(const PacketSlot& location) {
+  PacketSlot slot;
+  asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(slot.first), "=l"(slot.second)
+               : "l"(&location)
+               : "memory");
+  return slot.packet();
+}
+
+// For a packet that says nothing about other memory.
+__device__ inline Packet load_packet_relaxed(const PacketSlot& location) {
+  PacketSlot slot;
+  asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(slot.first), "=l"(slot.second)
+               : "l"(&location)
+               : "memory");
+  return slot.packet();
+}
+
+__device__ inline void store_packet(PacketSlot& location, Packet packet) {
+  const PacketSlot slot = PacketSlot::of(packet);
+  asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(&location), "l"(slot.first),
+               "l"(slot.second)
+               : "memory");
 }
 
 __device__ inline std::uint32_t shared_address(const void* pointer) {

@@ -83,6 +83,15 @@ class Tile {
     load(lane() == 0 ? from : nullptr, bytes);
   }
 
+  // Fills the first `bytes` with zeros, and perhaps the rest of their last vector.
+  __device__ void clear(std::uint32_t bytes) {
+    ptx::await_tma_store_reads();
+    __syncwarp();
+    for (std::uint32_t at = lane() * vector_bytes; at < bytes; at += warp_size * vector_bytes) {
+      *reinterpret_cast<uint4*>(data_ + at) = {};
+    }
+  }
+
   __device__ void await_loads() {
     ptx::await_async_loads();
     __syncwarp();

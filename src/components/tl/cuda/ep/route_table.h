@@ -30,6 +30,7 @@ struct RouteTable {
   Gap* gaps;                    // Each local expert's padding. By rank, one from N to the capacity.
   std::uint32_t* rows;          // N.
   std::uint32_t* plan_id;       // The number of the call that planned it, equal on all ranks.
+  std::uint32_t* is_sorting;    // Nonzero while a plan that allows overlap has routes to write.
   std::uint64_t* remote_bytes;  // What each warp of the latest dispatch or combine counted.
   PendingCall* pending_call;
   std::uint32_t top_k;
@@ -59,9 +60,11 @@ struct ExchangeParams {
   DeviceCommunicator dev_comm;
   RouteTable table;
   WindowLayout window;
-  RowSplit split;             // Of this rank's own rows.
-  const float* topk_weights;  // Null if the call has none.
-  bool lacks_buffers;         // The call must fail if this rank has any rows.
+  RowSplit split;               // Of this rank's own rows.
+  const float* topk_weights;    // Null if the call has none.
+  std::uint64_t completion_id;  // Zero unless the host needs it to unmap a buffer.
+  std::uint32_t direct_tokens;  // With no more on any rank, all mapped rows are direct.
+  bool lacks_buffers;           // The call must fail if this rank has any rows.
   bool sends_only;
 };
 

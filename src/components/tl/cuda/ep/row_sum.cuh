@@ -22,8 +22,8 @@ __device__ inline std::uint32_t index_among(std::uint32_t number, bool counts) {
 
 // Sums bytes `first` to `end` of the lanes' rows, as much of each at a time as the tile holds.
 __device__ __forceinline__ void add_rows(const CombineParams& params, Tile& tile, const Term& term,
-                                         const Term& bias, bool round_each, std::byte* to,
-                                         std::uint32_t first, std::uint32_t end) {
+                                         const Term& bias, std::uint64_t rounds_after,
+                                         std::byte* to, std::uint32_t first, std::uint32_t end) {
   constexpr std::uint32_t weight_bytes = 256;  // At the end of the tile.
   const std::uint32_t room = params.exchange.dev_comm.tile_bytes - weight_bytes;
   auto* weights = reinterpret_cast<float*>(tile.data() + room);
@@ -45,7 +45,7 @@ __device__ __forceinline__ void add_rows(const CombineParams& params, Tile& tile
       tile.load(bias.row != nullptr ? bias.row + at : nullptr, bytes, bias.position * stride);
     }
     tile.await_loads();
-    sum_terms(params.element, {tile.data(), weights, stride, count, round_each}, to + at, bytes);
+    sum_terms(params.element, {tile.data(), weights, stride, count, rounds_after}, to + at, bytes);
   }
   __syncwarp();
 }

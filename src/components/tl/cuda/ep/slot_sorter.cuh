@@ -6,6 +6,7 @@
 //   assign    Each warp reads its part again, and gives every slot its row.
 #pragma once
 
+#include <optional>
 #include <utility>
 
 #include "components/tl/cuda/device/kernel_context.cuh"
@@ -22,6 +23,11 @@ __device__ inline std::uint32_t clamp_row(std::uint64_t row) {
 template <bool by_rank, bool one_block>
 class SlotSorter {
  protected:
+  struct Totals {
+    std::uint64_t rows;
+    std::uint64_t dropped;
+  };
+
   // The first and last warps have reports of their own to write.
   static constexpr std::uint32_t fault_warp = plan_warps / 2;
 
@@ -60,23 +66,27 @@ class SlotSorter {
     }
   }
 
-  // Call it once every rank's counts have been added, and its capacity is known.
+  // Call it once every rank's counts have been added, and its capacity is known. Reports come last,
+  // since stores to the host would delay a dispatch that overlaps the plan.
   __device__ void sort() {
-    if (block() == 0) {
-      report_expert_rows();
-    }
     if constexpr (by_rank) {
-      report_by_rank();
+      arrange_by_rank();
     } else {
       arrange_by_expert();
       __syncthreads();
     }
     assign();
-    if (block() == 0 && warp_in_block() == fault_warp) {
-      report_faults();
-    }
-    if (!one_block) {
+    if (one_block) {
+      __syncthreads();
+      if (threadIdx.x == 0) {
+        ptx::store_release_local(*table_.is_sorting, 0);
+      }
+      __syncthreads();
+    } else {
       ctx_.end();
+    }
+    if (block() == 0) {
+      report();
     }
   }
 
@@ -96,6 +106,7 @@ class SlotSorter {
     __syncthreads();
     if (block() == 0 && threadIdx.x == plan_threads - 1) {
       *table_.plan_id = static_cast<std::uint32_t>(ctx_.calls());
+      *table_.is_sorting = one_block ? 1 : 0;
     }
     if (one_block) {
       ctx_.allow_overlap();
@@ -197,22 +208,22 @@ class SlotSorter {
     return by_rank ? clamp_row(recv_layout_at(bucket).limit()) : limits_[bucket];
   }
 
-  __device__ void report_by_rank() const {
+  __device__ void arrange_by_rank() {
     if (block() == 0 && threadIdx.x == plan_threads - 1) {
       const std::uint32_t rows = all_[index_.of_rank(rank_)];
       table_.gaps[0] = {rows, clamp_row(params_.plan.capacity)};
-      report_rows(rows, ep::RecvLayout::excess(rows, limit_of(rank_)));
+      note_rows(rows, ep::RecvLayout::excess(rows, limit_of(rank_)));
     }
   }
 
-  __device__ void arrange_by_expert() const {
+  __device__ void arrange_by_expert() {
 #pragma unroll 1
     for (Rank rank = warp_in_block(); rank < index_.ranks; rank += plan_warps) {
       arrange_experts_of(rank, rank == rank_ && block() == 0);
     }
   }
 
-  __device__ void arrange_experts_of(Rank rank, bool reports) const {
+  __device__ void arrange_experts_of(Rank rank, bool reports) {
     const ep::RecvLayout recv_layout = recv_layout_at(rank);
     std::int64_t* offsets = reports ? params_.plan.expert_offsets : nullptr;
     std::uint64_t rows = 0;
@@ -243,18 +254,28 @@ class SlotSorter {
       atomicMax(&all_[index_.overflow()], rank + 1);
     }
     if (reports && lane() == 0) {
-      report_rows(rows, std::max(dropped, rows - clamp_row(rows)));
+      note_rows(rows, std::max(dropped, rows - clamp_row(rows)));
       if (offsets != nullptr) {
         offsets[table_.experts_per_rank] = rows;
       }
     }
   }
 
-  __device__ void report_rows(std::uint64_t rows, std::uint64_t dropped) const {
+  __device__ void note_rows(std::uint64_t rows, std::uint64_t dropped) {
     *table_.rows = clamp_row(rows);
-    params_.report->rows = rows;
-    params_.report->dropped_rows = dropped;
-    params_.report->illegal_slots = own_[index_.illegal_slots()];
+    totals_ = {rows, dropped};
+  }
+
+  __device__ void report() const {
+    report_expert_rows();
+    if (totals_) {
+      params_.report->rows = totals_->rows;
+      params_.report->dropped_rows = totals_->dropped;
+      params_.report->illegal_slots = own_[index_.illegal_slots()];
+    }
+    if (warp_in_block() == fault_warp) {
+      report_faults();
+    }
   }
 
   // Every rank has all counts and capacities, so each finds the same faults. With exact sizing the
@@ -337,6 +358,7 @@ class SlotSorter {
   std::uint32_t* all_;
   std::uint32_t* limits_;
   std::uint32_t* by_warp_;
+  std::optional<Totals> totals_;  // One thread has them.
 };
 
 }  // namespace stretto::gpu

@@ -53,42 +53,51 @@ struct WeightedRows {
   const float* weights;
   std::uint32_t stride;
   std::uint32_t count;
-  bool round_each;  // As the expert's rank would have, had it applied the weight.
+  // A bit for each row that ends a group. Groups are summed and rounded, and then added. Zero means
+  // one plain sum.
+  std::uint64_t rounds_after;
+};
+
+// The float32 sums of the values in a vector.
+template <class Codec>
+struct VectorSum {
+  static constexpr std::uint32_t words = vector_bytes / sizeof(std::uint32_t);
+
+  __device__ void add(uint4 vector, float weight) {
+    const std::uint32_t packed[words] = {vector.x, vector.y, vector.z, vector.w};
+#pragma unroll
+    for (std::uint32_t word = 0; word < words; ++word) {
+      float values[Codec::width];
+      Codec::unpack(packed[word], values);
+#pragma unroll
+      for (std::uint32_t i = 0; i < Codec::width; ++i) {
+        sums[word][i] = __fmaf_rn(weight, values[i], sums[word][i]);
+      }
+    }
+  }
+
+  __device__ uint4 rounded() const {
+    return {Codec::pack(sums[0]), Codec::pack(sums[1]), Codec::pack(sums[2]), Codec::pack(sums[3])};
+  }
+
+  float sums[words][Codec::width] = {};
 };
 
 template <class Codec>
 __device__ uint4 sum_vector(const WeightedRows& terms, std::uint32_t offset) {
-  constexpr std::uint32_t words = vector_bytes / sizeof(std::uint32_t);
-  float sums[words][Codec::width] = {};
+  VectorSum<Codec> total;
+  VectorSum<Codec> group;
+  std::uint64_t rounds_after = terms.rounds_after;
 #pragma unroll 1
-  for (std::uint32_t term = 0; term < terms.count; ++term) {
-    const uint4 vector =
-        *reinterpret_cast<const uint4*>(terms.first + term * terms.stride + offset);
-    const std::uint32_t packed[words] = {vector.x, vector.y, vector.z, vector.w};
-    float weight = terms.weights[term];
-    float values[words][Codec::width];
-#pragma unroll
-    for (std::uint32_t word = 0; word < words; ++word) {
-      Codec::unpack(packed[word], values[word]);
-    }
-    if (terms.round_each) {
-#pragma unroll
-      for (auto& group : values) {
-#pragma unroll
-        for (float& value : group) {
-          value = __fmul_rn(weight, value);
-        }
-        Codec::unpack(Codec::pack(group), group);
-      }
-      weight = 1;
-    }
-#pragma unroll
-    for (std::uint32_t i = 0; i < words * Codec::width; ++i) {
-      float& sum = sums[i / Codec::width][i % Codec::width];
-      sum = __fmaf_rn(weight, values[i / Codec::width][i % Codec::width], sum);
+  for (std::uint32_t term = 0; term < terms.count; ++term, rounds_after >>= 1) {
+    group.add(*reinterpret_cast<const uint4*>(terms.first + term * terms.stride + offset),
+              terms.weights[term]);
+    if (rounds_after % 2 != 0) {
+      total.add(group.rounded(), 1);
+      group = {};
     }
   }
-  return {Codec::pack(sums[0]), Codec::pack(sums[1]), Codec::pack(sums[2]), Codec::pack(sums[3])};
+  return terms.rounds_after != 0 ? total.rounded() : group.rounded();
 }
 
 // For an output that is aligned only as its elements are, or ends within a vector.

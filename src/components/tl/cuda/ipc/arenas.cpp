@@ -182,11 +182,14 @@ void Arenas::advertise_slabs(std::uint64_t count) {
   }
 }
 
-// Kernels read this at run time, so graphs that were captured earlier benefit too.
 void Arenas::publish() {
-  check(cudaMemcpyAsync(base() + team_.rank() * stride_ + offsetof(SignalPad, advertised),
-                        &advertised(), sizeof(Advertised), cudaMemcpyHostToDevice,
-                        device_.side_stream()),
+  publish(offsetof(SignalPad, advertised), std::as_bytes(std::span(&advertised(), 1)));
+}
+
+// Kernels read this at run time, so graphs that were captured earlier benefit too.
+void Arenas::publish(std::size_t offset, ConstBytes pinned) {
+  check(cudaMemcpyAsync(base() + team_.rank() * stride_ + offset, pinned.data(), pinned.size(),
+                        cudaMemcpyHostToDevice, device_.side_stream()),
         "advertising GPU memory");
 }
 

@@ -1,13 +1,9 @@
 #include "components/tl/cuda/ipc/exported_buffers.h"
 
 #include <algorithm>
-#include <atomic>
 
 namespace stretto::gpu {
 namespace {
-
-// Shorter buffers go through the window just as fast, and would only evict longer ones.
-constexpr std::size_t shortest_mapped_buffer = 128 * kib;
 
 // An entry is evicted only after it has been idle for this many calls per cache entry. Otherwise a
 // program that cycles through too many buffers would spend all its time mapping them.
@@ -17,24 +13,24 @@ bool overlap(ConstBytes one, ConstBytes other) {
   return one.data() < other.data() + other.size() && other.data() < one.data() + one.size();
 }
 
+std::uint32_t generation_after(std::uint32_t generation) {
+  return generation % (PeerAddress::generations - 1) + 1;
+}
+
 }  // namespace
 
-ExportedBuffers::ExportedBuffers(Team& team, Device& device, IpcHandleExchange& ipc,
+ExportedBuffers::ExportedBuffers(Team& team, Device& device, Arenas& arenas, IpcHandleExchange& ipc,
                                  std::size_t capacity, const Logger& log)
     : team_(team),
+      arenas_(arenas),
       ipc_(ipc),
       log_(log),
-      entries_(capacity),
-      addresses_(device.take_pinned(capacity * team.size() * sizeof(std::uint64_t))) {
-  std::fill_n(addresses_.get(), capacity * team.size() * sizeof(std::uint64_t), std::byte{0});
-}
+      entries_(std::min<std::size_t>(capacity, max_peer_addresses / team.size())),
+      addresses_(device.take_pinned(entries_.size() * team.size() * sizeof(std::uint64_t))) {}
 
 BufferPath ExportedBuffers::map_to_peers(ConstBytes buffer,
                                          std::optional<std::uint64_t> completion_id,
                                          std::uint64_t completion_counter, PeerMapping& mapping) {
-  if (buffer.size() < shortest_mapped_buffer) {
-    return BufferPath::too_short;
-  }
   const std::optional<Allocation> allocation = shareable_allocation_at(buffer.data());
   if (!allocation || std::to_address(buffer.end()) > std::to_address(allocation->range.end())) {
     return BufferPath::unshareable;
@@ -51,11 +47,13 @@ BufferPath ExportedBuffers::map_to_peers(ConstBytes buffer,
     return BufferPath::refused;
   }
   mapping = {
-      .start = allocation->range.data(), .needed_slabs = 0, .addresses = addresses_of(*entry)};
-  std::copy_n(mapping.addresses, team_.size(), mapping.known_addresses);
-  return entry->state == State::exported && entry->pending_replies == 0
-             ? BufferPath::direct
-             : BufferPath::mapping_pending;
+      .start = buffer.data(),
+      .needed_slabs = 0,
+      .address = {.offset = static_cast<std::uint64_t>(buffer.data() - allocation->range.data()),
+                  .row = row_of(*entry),
+                  .generation = entry->is_published ? entry->generation
+                                                    : generation_after(entry->generation)}};
+  return entry->is_published ? BufferPath::direct : BufferPath::mapping_pending;
 }
 
 ExportedBuffers::Entry* ExportedBuffers::find(const Allocation& allocation) {
@@ -83,7 +81,7 @@ ExportedBuffers::Entry* ExportedBuffers::admit(const Allocation& allocation,
     }
   }
   if (unused != nullptr) {
-    *unused = {.state = State::pending, .allocation = allocation};
+    *unused = {.state = State::pending, .allocation = allocation, .generation = unused->generation};
     advance(*unused, completion_counter);
   } else if (oldest != nullptr &&
              oldest->last_completion_id + idle_calls_per_entry * entries_.size() <=
@@ -139,8 +137,8 @@ void ExportedBuffers::request_open(Entry& entry) {
   entry.state = State::exported;
   entry.refused = cudaIpcGetMemHandle(&message.handle, start) != cudaSuccess;
   if (!entry.refused) {
-    set_address(entry, team_.rank(), reinterpret_cast<std::uintptr_t>(start));
     entry.pending_replies = team_.size() - 1;
+    note_address(entry, team_.rank(), reinterpret_cast<std::uintptr_t>(start));
     ipc_.send_to_others(team_, message);
   }
 }
@@ -148,9 +146,6 @@ void ExportedBuffers::request_open(Entry& entry) {
 void ExportedBuffers::request_close(Entry& entry) {
   log_.debug("peers are to unmap {} bytes that {}", entry.allocation.range.size(),
              entry.freed ? "were freed" : "have long been idle");
-  for (Rank rank = 0; rank < team_.size(); ++rank) {
-    set_address(entry, rank, 0);
-  }
   entry.pending_replies = team_.size() - 1;
   entry.state = entry.pending_replies != 0 ? State::closing : State::unused;
   ipc_.send_to_others(team_, {IpcMessage::Kind::close, entry.allocation.id});
@@ -168,21 +163,30 @@ void ExportedBuffers::handle_message(const IpcMessage& reply) {
     }
     --entry.pending_replies;
     if (asked == State::exported) {
-      set_address(entry, reply.sender, reply.address);
-      entry.refused = entry.refused || reply.address == 0;
+      note_address(entry, reply.sender, reply.address);
     } else if (entry.pending_replies == 0) {
       entry.state = State::unused;
     }
   }
 }
 
-void ExportedBuffers::set_address(const Entry& entry, Rank rank, std::uint64_t address) {
-  std::atomic_ref(addresses_of(entry)[rank]).store(address);
+// A row is never cleared: the kernels of the next allocation there look for the next generation.
+void ExportedBuffers::note_address(Entry& entry, Rank rank, std::uint64_t address) {
+  const std::span row(reinterpret_cast<std::uint64_t*>(addresses_.get()) + row_of(entry),
+                      team_.size());
+  const std::uint32_t generation = generation_after(entry.generation);
+  row[rank] = address + generation;
+  entry.refused = entry.refused || address == 0 || address % PeerAddress::generations != 0;
+  if (entry.pending_replies == 0 && !entry.refused) {
+    entry.generation = generation;
+    entry.is_published = true;
+    arenas_.publish(offsetof(SignalPad, peer_addresses) + row_of(entry) * sizeof row[0],
+                    std::as_bytes(row));
+  }
 }
 
-std::uint64_t* ExportedBuffers::addresses_of(const Entry& entry) const {
-  return reinterpret_cast<std::uint64_t*>(addresses_.get()) +
-         (&entry - entries_.data()) * team_.size();
+std::uint32_t ExportedBuffers::row_of(const Entry& entry) const {
+  return static_cast<std::uint32_t>(&entry - entries_.data()) * team_.size();
 }
 
 }  // namespace stretto::gpu

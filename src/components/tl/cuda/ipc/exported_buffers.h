@@ -1,5 +1,6 @@
 #pragma once
 
+#include "components/tl/cuda/ipc/arenas.h"
 #include "components/tl/cuda/ipc/buffer_path.h"
 #include "components/tl/cuda/ipc/handle_exchange.h"
 #include "components/tl/cuda/runtime/device.h"
@@ -14,8 +15,8 @@ namespace stretto::gpu {
 // since a later allocation may get the same address.
 class ExportedBuffers : NonMovable {
  public:
-  ExportedBuffers(Team& team, Device& device, IpcHandleExchange& ipc, std::size_t capacity,
-                  const Logger& log);
+  ExportedBuffers(Team& team, Device& device, Arenas& arenas, IpcHandleExchange& ipc,
+                  std::size_t capacity, const Logger& log);
 
   // A `completion_id` of zero stands for a graph, and keeps the mapping until the memory is freed.
   // Nullopt means that no kernel uses the buffer yet.
@@ -34,11 +35,13 @@ class ExportedBuffers : NonMovable {
   struct Entry {
     State state = State::unused;
     Allocation allocation{};
+    std::uint32_t generation = 0;  // Of the addresses last published for this place in the cache.
     Rank pending_replies = 0;
     std::uint64_t last_completion_id = 0;
     bool in_graph = false;
     bool freed = false;
     bool refused = false;
+    bool is_published = false;
     bool is_delayed = false;
   };
 
@@ -48,14 +51,15 @@ class ExportedBuffers : NonMovable {
   bool overlaps_older(const Entry& entry) const;
   void request_open(Entry& entry);
   void request_close(Entry& entry);
-  void set_address(const Entry& entry, Rank rank, std::uint64_t address);
-  std::uint64_t* addresses_of(const Entry& entry) const;
+  void note_address(Entry& entry, Rank rank, std::uint64_t address);
+  std::uint32_t row_of(const Entry& entry) const;
 
   Team& team_;
+  Arenas& arenas_;
   IpcHandleExchange& ipc_;
   const Logger& log_;
   std::vector<Entry> entries_;
-  DeviceMemory::Allocation addresses_;  // For each entry, its address on each rank.
+  DeviceMemory::Allocation addresses_;  // The source of SignalPad::peer_addresses.
   std::size_t next_to_check_ = 0;
 };
 

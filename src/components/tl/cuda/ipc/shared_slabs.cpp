@@ -171,27 +171,9 @@ BufferPath SharedSlabs::map_to_peers(const std::byte* buffer, PeerMapping& mappi
   if (region == nullptr) {
     return BufferPath::unshareable;
   }
-  mapping = {buffer, region->offset + (buffer - region->own_mapping.data()), region->serial};
+  const std::uint64_t offset = region->offset + (buffer - region->own_mapping.data());
+  mapping = {buffer, region->serial, {.offset = offset | in_arena}};
   return region->serial <= advertised_ ? BufferPath::direct : BufferPath::mapping_pending;
-}
-
-std::uint64_t SharedSlabs::to_offsets(std::span<std::uint64_t> addresses) {
-  std::uint64_t needed = 0;
-  for (std::uint64_t& address : addresses) {
-    if (address != 0) {
-      PeerMapping mapping;
-      map_to_peers(reinterpret_cast<const std::byte*>(address), mapping);
-      needed = std::max(needed, mapping.needed_slabs);
-      address = mapping.offset;
-    }
-  }
-  if (needed == unlimited) {
-    log_.debug("staged: not all buffers are from stretto_mem_alloc");
-  } else if (needed != 0) {
-    log_.debug("{}",
-               describe(needed <= advertised_ ? BufferPath::direct : BufferPath::mapping_pending));
-  }
-  return needed;
 }
 
 void SharedSlabs::retire_all() {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstring>
 #include <map>
 #include <set>
 
@@ -27,13 +26,6 @@ class SharedSlabs : NonMovable {
   bool all_replied() const { return pending_.empty(); }
   bool awaits_unmapping() const;
 
-  template <class PeerArgs>
-  Handshake<PeerArgs> make_handshake(const PeerArgs& args) {
-    Handshake<PeerArgs> handshake{.args = args};
-    std::memcpy(handshake.words, &args, sizeof args);
-    handshake.needed_slabs = to_offsets(std::span(handshake.words).first(PeerArgs::pointers));
-    return handshake;
-  }
   // `buffer` must be in the heap.
   BufferPath map_to_peers(const std::byte* buffer, PeerMapping& mapping);
 
@@ -58,8 +50,6 @@ class SharedSlabs : NonMovable {
   void handle_reply(const IpcMessage& reply);
   void advertise();
   RankSet live_peers() const;
-  // Replaces addresses by their offsets. Returns the highest serial number of their slabs.
-  std::uint64_t to_offsets(std::span<std::uint64_t> addresses);
   const Region* region_at(const std::byte* address) const;
 
   Team& team_;

@@ -60,12 +60,15 @@ __global__ __launch_bounds__(signal_threads) void signal_and_wait(
   using Timeline = stretto_matmul_timeline_t;
   __shared__ PeerInfo peer_infos[max_ranks];
   __shared__ NoPeerArgs peer_args[max_ranks];
+  // The scales and their slots were ready before the GEMMs, which may still be running.
+  if (params.signals && params.rounds_done > 0) {
+    send_scales(params);
+  }
   KernelContext ctx(params.dev_comm, peer_infos);
   record_time(params, &Timeline::computed);
   if (params.signals) {
     record_time(params, &Timeline::delivered);
     if (params.rounds_done > 0) {
-      send_scales(params);
       __syncthreads();
       __threadfence_system();
     }
@@ -150,6 +153,7 @@ __global__ __launch_bounds__(sum_warps* warp_size,
   const std::uint32_t column =
       blockIdx.x % blocks_per_row * sum_block_columns + lane() * columns_per_vector;
   const std::uint32_t rows = params.chunk.rows_of(params.shares, dev_comm.rank);
+  ptx::await_previous_kernel();
   if (dev_comm.signal_pad(dev_comm.rank).failure != 0) {
     if (lane() == 0) {
       fail_call(dev_comm, Cause::aborted, dev_comm.rank);

@@ -66,22 +66,28 @@ class MatmulTask final : public KernelTask {
     const auto blocks =
         static_cast<std::uint32_t>(divide_up(params.chunk.rows, sum_block_rows) *
                                    divide_up(params.chunk.columns, sum_block_columns));
-    launch(chunk_sum_kernel(), params, {blocks, sum_warps * warp_size});
+    launch_early(chunk_sum_kernel(), params,
+                 {.blocks = blocks,
+                  .threads = sum_warps * warp_size,
+                  .is_last = params.rounds_done == tiling_.rounds()});
   }
 
   void signal_and_wait(RoundParams& params, bool signals, bool awaits) {
     params.signals = signals;
     params.awaits = awaits;
-    launch(signal_and_wait_kernel(), params, {1, signal_threads});
+    launch_early(signal_and_wait_kernel(), params,
+                 {.blocks = 1, .threads = signal_threads, .is_last = false});
   }
 
-  // A rank's own product hides the signal's latency and late peers, if it is long enough to be
-  // worth a second launch.
-  Rank owners_before_signal(const Chunk& chunk) const {
+  // Whether the product for one owner is worth a launch of its own.
+  bool is_long(const Chunk& chunk) const {
     constexpr double min_multiplications = 4e9;
-    const bool is_long =
-        1.0 * chunk.rows * chunk.columns * static_cast<double>(args_.k) >= min_multiplications;
-    return is_long && team().size() > 1 ? team().size() - 1 : team().size();
+    return 1.0 * chunk.rows * chunk.columns * static_cast<double>(args_.k) >= min_multiplications;
+  }
+
+  // A rank's own product hides the signal's latency and late peers.
+  Rank owners_before_signal(const Chunk& chunk) const {
+    return is_long(chunk) && team().size() > 1 ? team().size() - 1 : team().size();
   }
 
   void enqueue_products(const RoundParams& params, Rank from, Rank to) {
@@ -100,12 +106,16 @@ class MatmulTask final : public KernelTask {
 
   // Visits positions `from` to `to` of this rank's order of owners. The order starts with the next
   // rank and ends with this one, which spreads the load on the links. Neighbours with equally many
-  // rows share a GEMM.
+  // rows share a GEMM, so a short product starts with rank 0 to save one.
   template <class Visit>
   void for_each_batch(const Chunk& chunk, Rank from, Rank to, Visit visit) const {
     const RowShares& shares = tiling_.shares();
+    constexpr std::uint64_t few_results = 256 * kib;
+    const bool is_short =
+        !is_long(chunk) && std::uint64_t{chunk.rows} * chunk.columns <= few_results;
+    const Rank start = is_short ? 0 : team().rank() + 1;
     while (from < to) {
-      const Rank first = (team().rank() + 1 + from) % team().size();
+      const Rank first = (start + from) % team().size();
       const Rank end = first < shares.with_one_more ? shares.with_one_more : team().size();
       const Rank batch = std::min(to - from, end - first);
       from += batch;

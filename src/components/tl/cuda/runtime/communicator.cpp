@@ -20,7 +20,7 @@ GpuCommunicator::GpuCommunicator(Team& team, Device& device, IpcHandleExchange& 
       log_(log),
       arenas_(team, device, ipc, settings, log),
       slabs_(team, device, arenas_, ipc, log),
-      exports_(team, device, ipc, settings.mappings, log),
+      exports_(team, device, arenas_, ipc, settings.mappings, log),
       imports_(team, device, ipc, log),
       peer_streams_(team.size()),
       status_(device.take_pinned(sizeof(HostStatus))),
@@ -91,9 +91,28 @@ std::uint64_t GpuCommunicator::completion_counter() const {
 
 BufferPath GpuCommunicator::find_path(ConstBytes buffer, std::optional<std::uint64_t> completion_id,
                                       PeerMapping& mapping) {
-  return team_.context().heap().locate(buffer)
-             ? slabs_.map_to_peers(buffer.data(), mapping)
+  // Shorter buffers go through the window just as fast, and would only evict longer ones.
+  constexpr std::size_t shortest_mapped_buffer = 128 * kib;
+  if (team_.context().heap().locate(buffer)) {
+    return slabs_.map_to_peers(buffer.data(), mapping);
+  }
+  return buffer.size() < shortest_mapped_buffer
+             ? BufferPath::too_short
              : exports_.map_to_peers(buffer, completion_id, completion_counter(), mapping);
+}
+
+// An array lies in one allocation, so its first byte stands for it.
+PeerMapping GpuCommunicator::map_array(const std::byte* array,
+                                       const std::function<std::uint64_t()>& completion_id) {
+  PeerMapping mapping;
+  BufferPath path = BufferPath::unshareable;
+  if (team_.context().heap().locate({array, 0})) {
+    path = slabs_.map_to_peers(array, mapping);
+  } else if (completion_id) {
+    path = exports_.map_to_peers({array, 0}, completion_id(), completion_counter(), mapping);
+  }
+  log_.debug("{}", describe(path));
+  return mapping;
 }
 
 bool GpuCommunicator::is_mapping(ConstBytes buffer) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "base/queue.h"
 #include "components/tl/cuda/ipc/arenas.h"
 #include "components/tl/cuda/ipc/exported_buffers.h"
@@ -52,14 +54,18 @@ class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
 
   void before_post() { is_polled_ = true; }
 
-  // A collective kernel's last action is to write its id to the completion counter. Ids increase in
-  // launch order.
+  // The last action of a kernel that has an id is to write it to the completion counter. Ids
+  // increase in launch order.
   std::uint64_t take_completion_id() { return ++last_completion_id_; }
   bool has_finished(std::uint64_t completion_id) const {
     return completion_counter() >= completion_id;
   }
   // Returns how peers can address `buffer` in the kernel with `completion_id` (zero under capture).
   PeerMapping map_to_peers(ConstBytes buffer, std::string_view role, std::uint64_t completion_id);
+  // The same for an expert call's array, however short. Only memory outside the heap needs the
+  // `completion_id`, and without one it is not mapped.
+  PeerMapping map_array(const std::byte* array,
+                        const std::function<std::uint64_t()>& completion_id);
   // Starts to map `buffer` on the peers, and returns whether that is still in progress.
   bool is_mapping(ConstBytes buffer);
   // Notes that `bytes` will be copied through the window, which may justify a whole window.

@@ -22,7 +22,7 @@ Device::Device(int ordinal, const PrimaryContext& context, const Settings& setti
   shared_bytes_ = settings.hopper ? properties_.sharedMemPerBlockOptin : min_ampere_shared_bytes;
   // Lazy loading of a kernel could wait for a running kernel that is waiting for it.
   for (const void* kernel :
-       {one_shot_kernel(1).function, one_shot_kernel(max_ranks).function, bulk_kernel().function,
+       {packet_kernel(1).function, packet_kernel(max_ranks).function, bulk_kernel().function,
         send_recv_kernel().function, count_kernel().function, dispatch_kernel().function,
         combine_kernel().function, receive_kernel().function}) {
     load(kernel);

@@ -24,7 +24,8 @@ bool KernelTask::is_captured() const {
   return status != cudaStreamCaptureStatusNone;
 }
 
-void KernelTask::launch(const void* kernel, const void* params, const LaunchShape& shape) {
+void KernelTask::launch(const void* kernel, const void* params, LaunchShape shape) {
+  shape.in_remote_domain = device_.is_hopper();
   const Unlocked unlocked(team().context(), call().stream.has_value());
   running_ = device_.launcher().launch(kernel, params, shape, stream(), done_.get());
 }

@@ -37,6 +37,13 @@ class KernelTask : public Task {
     launch(kernel.function, &params, shape);
   }
 
+  // For a kernel that begins with a KernelContext, or waits for the previous kernel itself.
+  template <class Params>
+  void launch_early(Kernel<Params> kernel, const Params& params, LaunchShape shape) {
+    shape.starts_early = comm_->may_start_early();
+    launch(kernel, params, shape);
+  }
+
   // Defers the release of GPU memory until this task's work has completed. Call before enqueueing.
   void hold_releases();
   // Keeps `resource` alive for a graph that is being captured.
@@ -63,7 +70,7 @@ class KernelTask : public Task {
   void note_capture() const;
   void poll();
   void drop_hold();
-  void launch(const void* kernel, const void* params, const LaunchShape& shape);
+  void launch(const void* kernel, const void* params, LaunchShape shape);
 
   Device& device_;
   GpuCommunicator* comm_;
@@ -79,7 +86,7 @@ class KernelTask : public Task {
 };
 
 // The task factories. Call them with the device's context entered.
-std::unique_ptr<Task> make_one_shot(Team& team, Call& call, GpuCommunicator& comm);
+std::unique_ptr<Task> make_packets(Team& team, Call& call, GpuCommunicator& comm, bool two_shots);
 std::unique_ptr<Task> make_bulk(Team& team, Call& call, GpuCommunicator& comm, bool two_shots);
 std::unique_ptr<Task> make_copy_engine(Team& team, Call& call, GpuCommunicator& comm);
 std::unique_ptr<Task> make_send_recv(Team& team, Call& call, GpuCommunicator& comm);

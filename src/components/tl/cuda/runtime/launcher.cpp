@@ -1,5 +1,7 @@
 #include "components/tl/cuda/runtime/launcher.h"
 
+#include <array>
+
 namespace stretto::gpu {
 
 std::optional<Capture> capture_of(cudaStream_t stream) {
@@ -19,10 +21,19 @@ std::optional<Capture> capture_of(cudaStream_t stream) {
 
 void launch_kernel(const void* kernel, const void* params, const LaunchShape& shape,
                    cudaStream_t stream) {
-  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{shape.blocks, shape.threads, shape.shared_bytes,
-                                  stream,       &early,        shape.starts_early ? 1U : 0U};
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (shape.starts_early) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  // In the default domain, the fences of the program's kernels would wait for our remote writes.
+  if (shape.in_remote_domain) {
+    attributes[count].id = cudaLaunchAttributeMemSyncDomain;
+    attributes[count++].val.memSyncDomain = cudaLaunchMemSyncDomainRemote;
+  }
+  const cudaLaunchConfig_t config{shape.blocks, shape.threads,     shape.shared_bytes,
+                                  stream,       attributes.data(), count};
   void* arguments = const_cast<void*>(params);
   check(cudaLaunchKernelExC(&config, kernel, &arguments), "launching a kernel");
 }
@@ -63,7 +74,9 @@ bool Launcher::launch(const void* kernel, const void* params, const LaunchShape&
   const std::lock_guard held(mutex_);
   order_.before_work(stream, capture);
   launch_kernel(kernel, params, shape, stream);
-  order_.after_work(stream, capture, done);
+  if (shape.is_last) {
+    order_.after_work(stream, capture, done);
+  }
   if (capture) {
     overlappable_ = shape.allows_overlap ? capture_of(stream) : std::nullopt;
   }

@@ -7,13 +7,15 @@
 
 namespace stretto::gpu {
 
-// A kernel's grid, its shared memory, and its use of programmatic dependent launch.
+// A kernel's grid, its shared memory, and its launch attributes.
 struct LaunchShape {
   std::uint32_t blocks;
   std::uint32_t threads;
   std::uint32_t shared_bytes = 0;
-  bool allows_overlap = false;  // The team's next kernel can overlap this one.
-  bool starts_early = false;    // This kernel overlaps the previous one.
+  bool allows_overlap = false;  // A dispatch can overlap this kernel.
+  bool starts_early = false;    // It may start before the previous kernel ends, and waits for that.
+  bool is_last = true;          // Of its call. An event after each of the others would slow them.
+  bool in_remote_domain = false;
 };
 
 // The state of a stream capture in progress.

@@ -154,7 +154,7 @@ class InternodeCombine : public InternodeExchange {
   }
 
   __device__ void add(const Term& term, const Term& first, std::byte* to) {
-    add_rows(params_, tile_, term, first, /*round_each=*/false, to, 0, params_.row_bytes);
+    add_rows(params_, tile_, term, first, /*rounds_after=*/0, to, 0, params_.row_bytes);
   }
 
   const CombineParams& params_;

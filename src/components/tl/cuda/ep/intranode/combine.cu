@@ -2,7 +2,8 @@
 //   request  Each source rank writes the routes of the round's tokens to its window.
 //   presum   After a barrier, each rank sums its indirect rows of a token into that window.
 //   gather   After another, the source rank loads one row for each rank of a token, directly or
-//            from the window, and adds them in rank order.
+//            from the window, and adds them in rank order. Where a rank has several direct rows,
+//            it first sums and rounds those, as that rank would have.
 // Requests run one round ahead, so that a round costs one barrier.
 #include "components/tl/cuda/ep/combine_params.h"
 #include "components/tl/cuda/ep/intranode/exchange.cuh"
@@ -13,8 +14,31 @@ namespace {
 
 // How many of the token's ranks are below this slot's. Masked ranks have a row in the window too,
 // since ranks may learn of a mask at different barriers.
-__device__ std::uint32_t index_among_ranks(const Slot& slot, bool with_masked = true) {
-  return index_among(slot.rank, with_masked ? slot.rank != max_ranks : slot.live);
+__device__ std::uint32_t index_among_ranks(const Slot& slot) {
+  return index_among(slot.rank, slot.rank != max_ranks);
+}
+
+// The order of a token's terms: by rank, and within a rank's group by slot.
+struct TermOrder {
+  std::uint32_t position;    // Of this lane's term.
+  std::uint32_t group_ends;  // A bit for the position of each rank's last term.
+  bool has_groups;           // Some rank has several terms.
+};
+
+__device__ TermOrder order_by_rank(Rank rank, bool has_term) {
+  // The lanes of lower ranks, found a bit at a time from the top.
+  LaneMask group = lanes_where(has_term);
+  LaneMask lower = 0;
+#pragma unroll
+  for (Rank bit = max_ranks / 2; bit != 0; bit /= 2) {
+    const LaneMask with_bit = lanes_where((rank & bit) != 0);
+    lower |= (rank & bit) != 0 ? group & ~with_bit : 0;
+    group &= (rank & bit) != 0 ? with_bit : ~with_bit;
+  }
+  const std::uint32_t position = __popc(lower) + count_before(group);
+  const bool ends_group = has_term && group >> lane() == 1;
+  return {position, __reduce_or_sync(all_lanes, ends_group ? 1U << position : 0),
+          lanes_where(has_term && !ends_group) != 0};
 }
 
 // One block's part of an intranode combine.
@@ -25,11 +49,12 @@ class Combine : Exchange<CombinePeerArgs> {
 
   __device__ void run() {
     send_handshake(params_.handshake);
+    load_record_of(exchange_.split.piece(warp_in_grid()).row);
     if (!begin(params_.handshake)) {
       return;
     }
+    tile_.evict_loads_first();  // Each row is read once, and the sums should stay in the cache.
     if (uses_window_) {
-      tile_.evict_loads_first();  // Each row is read once, and the sums should stay in the cache.
       request(0);
       if (!barrier()) {
         return;
@@ -45,6 +70,8 @@ class Combine : Exchange<CombinePeerArgs> {
       }
       for_own_pieces(round, [&](Piece piece) { gather(round, piece); });
     }
+    save_remote_bytes();
+    ctx_.arrive_after_loads();
     finish();
     // A rank that has failed may have reused its rows while this one was loading them.
     if (blockIdx.x == 0 && threadIdx.x == 0 && !has_no_failure(dev_comm_)) {
@@ -53,6 +80,14 @@ class Combine : Exchange<CombinePeerArgs> {
   }
 
  private:
+  // A warp loads its first record during the handshake, and each other during the previous sum.
+  __device__ void load_record_of(std::uint32_t token) {
+    if (token < params_.handshake.args.tokens) {
+      loaded_token_ = token;
+      record_ = own_record(token);
+    }
+  }
+
   __device__ void request(std::uint32_t round) const {
     SlotRecord* records = window_token(dev_comm_.rank, round, 0).records;
     const std::uint32_t slots = tokens_in(round, dev_comm_.rank) * table_.top_k;
@@ -78,7 +113,7 @@ class Combine : Exchange<CombinePeerArgs> {
         copy_via_tile(lane() == 0 ? sum + first : nullptr,
                       from_lane(first_of(adders), term.row) + first, end - first);
       } else {
-        add_rows(term, {}, /*round_each=*/false, sum, first, end);
+        add_rows(term, {}, /*rounds_after=*/0, sum, first, end);
       }
       if (params_.returns_weights && token.here && token.part == 0) {
         token.entry.items[lane()] = __float_as_uint(row_weight(slot));
@@ -89,21 +124,28 @@ class Combine : Exchange<CombinePeerArgs> {
   __device__ void gather(std::uint32_t round, Piece piece) {
     const std::uint32_t token = first_token(round) + piece.row;
     const std::uint64_t token_offset = std::uint64_t{token} * params_.row_bytes;
-    const Slot slot = classify(own_record(token), dev_comm_.rank);
+    if (loaded_token_ != token) {
+      load_record_of(token);
+    }
+    const Slot slot = classify(record_, dev_comm_.rank);
+    load_record_of(token + warps_in_grid());
     const BufferedToken sums = window_token(dev_comm_.rank, round, piece.row);
     const std::uint32_t position = index_among_ranks(slot);
-    const std::uint32_t turn = dev_comm_.masks ? index_among_ranks(slot, false) : position;
     Term term;
-    if (slot.leads) {
-      term = {slot.direct ? expert_row(slot) : sums.row(position), slot.direct ? slot.weight : 1,
-              params_.bias_count + turn};
+    if (slot.direct ? slot.owns_row : slot.leads) {
+      term = {slot.direct ? expert_row(slot) : sums.row(position), slot.direct ? slot.weight : 1};
     }
+    const TermOrder order = order_by_rank(slot.rank, term.row != nullptr);
+    term.position = params_.bias_count + order.position;
     Term bias;
     if (lane() < params_.bias_count) {
       bias = {params_.biases[lane()] + token_offset, 1, lane()};
     }
-    add_rows(term, bias, /*round_each=*/exchange_.topk_weights != nullptr,
-             params_.out + token_offset, piece.offset, piece.offset + piece.bytes);
+    // A rank's only row needs no rounding unless it is weighted.
+    const bool rounds = exchange_.topk_weights != nullptr || order.has_groups;
+    const std::uint64_t ends = ((order.group_ends + std::uint64_t{1}) << params_.bias_count) - 1;
+    add_rows(term, bias, rounds ? ends : 0, params_.out + token_offset, piece.offset,
+             piece.offset + piece.bytes);
     count_remote_bytes(slot, term.row != nullptr, piece.bytes);
     if (params_.returns_weights && piece.offset == 0 && has_slot()) {
       float weight = 0;
@@ -123,12 +165,14 @@ class Combine : Exchange<CombinePeerArgs> {
     return peer_args_[slot.rank].weights[table_.by_rank ? row * table_.top_k + lane() : row];
   }
 
-  __device__ void add_rows(const Term& term, const Term& bias, bool round_each, std::byte* to,
-                           std::uint32_t first, std::uint32_t end) {
-    gpu::add_rows(params_, tile_, term, bias, round_each, to, first, end);
+  __device__ void add_rows(const Term& term, const Term& bias, std::uint64_t rounds_after,
+                           std::byte* to, std::uint32_t first, std::uint32_t end) {
+    gpu::add_rows(params_, tile_, term, bias, rounds_after, to, first, end);
   }
 
   const CombineParams& params_;
+  SlotRecord record_{};
+  std::uint32_t loaded_token_ = ~0U;
 };
 
 __global__ __launch_bounds__(copy_threads,

@@ -11,24 +11,25 @@
 namespace stretto::gpu {
 namespace {
 
-__device__ __noinline__ void zero_row(const DispatchPeerArgs& args, const ep::RowFormat& format,
-                                      std::uint64_t row) {
-  std::byte* data = args.rows + row * format.bytes;
-  const std::uint32_t vectors = is_aligned(data, vector_bytes) ? format.bytes / vector_bytes : 0;
-  for (std::uint32_t at = lane(); at < vectors; at += warp_size) {
-    reinterpret_cast<uint4*>(data)[at] = {};
+// Marks a row that holds no token. `tile` starts with zeros.
+__device__ __noinline__ void zero_row(const DispatchParams& params, Tile tile, std::uint64_t row) {
+  const DispatchPeerArgs& args = params.handshake.args;
+  const RouteTable& table = params.exchange.table;
+  const auto bytes = static_cast<std::uint32_t>(params.format.bytes);
+  const std::uint32_t tile_bytes = params.exchange.dev_comm.tile_bytes;
+  for (std::uint32_t at = 0; at < bytes; at += tile_bytes) {
+    tile.store(lane() == 0 ? args.rows + row * bytes + at : nullptr,
+               std::min(tile_bytes, bytes - at));
   }
-  for (std::uint32_t at = vectors * vector_bytes + lane(); at < format.bytes; at += warp_size) {
-    data[at] = {};
-  }
-  for (std::uint32_t column = lane(); column < format.scale_items; column += warp_size) {
+  for (std::uint32_t column = lane(); column < params.format.scale_items; column += warp_size) {
     args.scales[row * args.scale_row_stride + column * args.scale_column_stride] = 0;
+  }
+  if (const std::uint32_t count = table.by_rank ? table.top_k : 1;
+      args.weights != nullptr && lane() < count) {
+    args.weights[row * count + lane()] = 0;
   }
   if (lane() == 0) {
     write_source(args, row, -1, -1);
-    if (args.weights != nullptr) {
-      args.weights[row] = 0;
-    }
   }
 }
 
@@ -41,6 +42,8 @@ class Dispatch : Exchange<DispatchPeerArgs> {
   __device__ void run() {
     move_rows();
     ctx_.end_writing();
+    // Work behind this kernel waits only for it, and the plan may still be reporting, or halted.
+    ptx::await_previous_kernel();
   }
 
  private:
@@ -58,7 +61,14 @@ class Dispatch : Exchange<DispatchPeerArgs> {
         fetch(round);
       }
     }
-    table_.by_rank ? mark_unused_rows() : zero_padding();
+    if (table_.by_rank) {
+      mark_unused_rows();
+    }
+    if (params_.longest_gap != 0 || params_.zeroed_capacity != 0) {
+      zero_rows();
+    }
+    save_remote_bytes();
+    arrive();
     finish();
   }
 
@@ -81,7 +91,9 @@ class Dispatch : Exchange<DispatchPeerArgs> {
     if (!begin(params_.handshake)) {
       return false;
     }
-    ctx_.await_earlier_call();
+    if (dev_comm_.overlaps_plan && (loaded_ahead_ || warp_in_block() == 0)) {
+      ctx_.await_plan(*table_.is_sorting);
+    }
     if (loaded_ahead_) {
       record_ = own_record(piece.row);
     }
@@ -166,14 +178,28 @@ class Dispatch : Exchange<DispatchPeerArgs> {
     }
   }
 
-  __device__ void zero_padding() const {
-    const std::uint32_t longest = params_.longest_padding;
-    for (auto i = warp_in_grid(); i < table_.experts_per_rank * longest; i += warps_in_grid()) {
-      const Gap gap = table_.gaps[i / longest];
-      const std::uint32_t row = gap.first + i % longest;
-      if (row < gap.end) {
-        zero_row(params_.handshake.args, format_, row);
+  // The last warps go first, since a short call leaves them idle.
+  __device__ void zero_rows() {
+    bool is_cleared = false;
+    const auto zero = [&](std::uint32_t row) {
+      if (!std::exchange(is_cleared, true)) {
+        tile_.clear(std::min<std::uint64_t>(format_.bytes, dev_comm_.tile_bytes));
       }
+      zero_row(params_, tile_, row);
+    };
+    const std::uint32_t warp = warps_in_grid() - 1 - warp_in_grid();
+    const std::uint32_t longest = params_.longest_gap;
+    for (auto i = warp; i < table_.experts_per_rank * longest; i += warps_in_grid()) {
+      const std::uint32_t expert = i / longest;
+      const Gap gap = table_.gaps[expert];
+      const std::uint64_t row = std::uint64_t{gap.first} + i % longest;
+      if (row < (params_.zeroes_slabs ? (expert + 1) * longest : gap.end)) {
+        zero(row);
+      }
+    }
+    for (std::uint64_t row = std::uint64_t{*table_.rows} + warp; row < params_.zeroed_capacity;
+         row += warps_in_grid()) {
+      zero(row);
     }
   }
 

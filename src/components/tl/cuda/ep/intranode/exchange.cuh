@@ -5,8 +5,9 @@
 // buffers are mapped. The source rank then writes or reads it in place. Every other row is
 // indirect: it goes through the source rank's window, from which the expert's rank fetches it, or
 // to which it writes its sum. Either way a token moves to a rank once. Rows on the source rank
-// itself are direct, unless several must be summed. A call that may use the window runs in rounds
-// of as many tokens as half a window holds.
+// itself are direct, unless several must be summed. In a short call between mapped buffers all
+// rows are direct, since barriers cost it more than bytes. A call that may use the window runs in
+// rounds of as many tokens as half a window holds.
 #pragma once
 
 #include "components/tl/cuda/device/copy_kernel.cuh"
@@ -36,10 +37,12 @@ class Exchange : protected CopyKernel<PeerArgs> {
   using CopyKernel<PeerArgs>::ctx_;
 
   __device__ Exchange(const ExchangeParams& params, bool sums_rows)
-      : CopyKernel<PeerArgs>(params.dev_comm, as_volatile(*params.table.plan_id)),
+      : CopyKernel<PeerArgs>(params.dev_comm),
         exchange_(params),
         table_(params.table),
-        buffers_own_rows_(sums_rows && !table_.by_rank) {}
+        buffers_own_rows_(sums_rows && !table_.by_rank) {
+    ctx_.set_plan_id(as_volatile(*table_.plan_id));
+  }
 
   __device__ void send_handshake(const Handshake<PeerArgs>& handshake) {
     if (exchange_.lacks_buffers && *table_.rows != 0) [[unlikely]] {
@@ -53,35 +56,38 @@ class Exchange : protected CopyKernel<PeerArgs> {
     if (!this->receive_handshakes(handshake)) {
       return false;
     }
-    uses_window_ = !table_.by_rank || !ctx_.all_visible();
-    if (uses_window_) {
-      std::uint32_t max_tokens = 1;
+    std::uint32_t max_tokens = 1;
 #pragma unroll 1
-      for (Rank peer = lane(); peer < dev_comm_.ranks; peer += warp_size) {
-        max_tokens = std::max(max_tokens, peer_args_[peer].tokens);
-      }
-      max_tokens_ = __reduce_max_sync(all_lanes, max_tokens);
+    for (Rank peer = lane(); peer < dev_comm_.ranks; peer += warp_size) {
+      max_tokens = std::max(max_tokens, peer_args_[peer].tokens);
+    }
+    max_tokens_ = __reduce_max_sync(all_lanes, max_tokens);
+    uses_window_ = max_tokens_ > exchange_.direct_tokens || !ctx_.all_visible();
+    if (uses_window_) {
       rounds_ = pieces_in(max_tokens_, exchange_.window.tokens);
     }
     return true;
   }
 
-  // Ends the call with a barrier. A SEND only arrives at it, and its RECEIVE waits.
-  __device__ void finish() {
+  __device__ void save_remote_bytes() const {
     if (lane() == 0) {
       table_.remote_bytes[warp_in_grid()] = remote_bytes_;
     }
-    if (!exchange_.sends_only) {
-      this->end_with_barrier();
+  }
+
+  // Ends the call once the block has arrived at the last barrier. Only block 0 keeps its SM for
+  // that, and a SEND leaves the wait for the peers to its RECEIVE.
+  __device__ void finish() {
+    ptx::allow_next_kernel();
+    if (blockIdx.x != 0 || !(exchange_.sends_only ? ctx_.await_own_blocks() : ctx_.await_all())) {
       return;
     }
-    this->arrive();
-    if (blockIdx.x == 0 && ctx_.await_own_blocks()) {
-      if (threadIdx.x < dev_comm_.ranks) {
-        table_.pending_call->blocks[threadIdx.x] = ctx_.peer_info(threadIdx.x).blocks;
-        table_.pending_call->barrier = ctx_.barriers();
-      }
-      ctx_.end();
+    if (exchange_.sends_only && threadIdx.x < dev_comm_.ranks) {
+      table_.pending_call->blocks[threadIdx.x] = ctx_.peer_info(threadIdx.x).blocks;
+      table_.pending_call->barrier = ctx_.barriers();
+    }
+    if (threadIdx.x == 0) {
+      ctx_.end_with(exchange_.completion_id);
     }
   }
 
@@ -191,7 +197,7 @@ class Exchange : protected CopyKernel<PeerArgs> {
 
   // For a token that has `slots` slots on `rank`.
   __device__ bool is_direct(Rank rank, Rank source_rank, std::uint32_t slots) const {
-    const bool one_row = table_.by_rank || slots == 1;
+    const bool one_row = table_.by_rank || slots == 1 || !uses_window_;
     return rank == source_rank ? one_row || !buffers_own_rows_
                                : one_row && ctx_.peer_info(rank).visible != 0;
   }

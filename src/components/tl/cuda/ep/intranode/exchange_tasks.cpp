@@ -1,6 +1,7 @@
 #include "components/tl/cuda/ep/intranode/exchange_tasks.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "component/context.h"
 
@@ -56,9 +57,44 @@ void ExchangeTask::require_device_accessible(const void* pointer, std::string_vi
 }
 
 RowSplit ExchangeTask::split_rows(std::uint32_t row_bytes, std::uint32_t granule,
-                                  std::uint32_t max_bytes) const {
+                                  std::uint32_t min_bytes, std::uint32_t max_bytes) const {
   return RowSplit::of(std::min(tokens_, exchange_.window.tokens), row_bytes,
-                      comm().blocks_for(plan_.sm_budget) * copy_warps, granule, max_bytes);
+                      comm().blocks_for(plan_.sm_budget) * copy_warps, granule, min_bytes,
+                      max_bytes);
+}
+
+std::uint32_t ExchangeTask::direct_tokens(std::uint64_t row_bytes) const {
+  if (plan_.layout == STRETTO_EP_LAYOUT_BY_RANK) {
+    return UINT32_MAX;
+  }
+  const bool has_fast_links = comm().worst_link() <= Link::nvlink && team().nodes().count() == 1;
+  return has_fast_links
+             ? std::min<std::uint64_t>(comm().settings().direct_bytes / row_bytes, UINT32_MAX)
+             : 0;
+}
+
+// A masked rank may still store to a buffer. The heap then keeps it from being reused, which the
+// program's allocator would not, so calls that mask map no other memory.
+template <class PeerArgs>
+Handshake<PeerArgs> ExchangeTask::make_handshake(const PeerArgs& args) {
+  std::uint64_t& id = exchange_.completion_id = 0;
+  std::function<std::uint64_t()> completion_id;
+  if (!handle_.masks) {
+    completion_id = [this, &id] {
+      return id = id != 0 || is_captured() ? id : comm().take_completion_id();
+    };
+  }
+  Handshake<PeerArgs> handshake{.args = args};
+  std::array<const std::byte*, PeerArgs::pointers> arrays{};
+  std::memcpy(arrays.data(), &args, sizeof arrays);
+  for (std::size_t i = 0; i < arrays.size() && handshake.needed_slabs != unlimited; ++i) {
+    if (arrays[i] != nullptr) {
+      const PeerMapping mapping = comm().map_array(arrays[i], completion_id);
+      handshake.addresses[i] = mapping.address;
+      handshake.needed_slabs = std::max(handshake.needed_slabs, mapping.needed_slabs);
+    }
+  }
+  return handshake;
 }
 
 void ExchangeTask::enqueue() {
@@ -99,12 +135,12 @@ bool ExchangeTask::close() noexcept {
 
 void ExchangeTask::enqueue_receive(DeviceRoutes& routes) {
   exchange_.dev_comm.writes_to_peers = false;
-  launch(receive_kernel(), {exchange_.dev_comm, routes.table().pending_call}, {1, warp_size});
+  launch_early(receive_kernel(), {exchange_.dev_comm, routes.table().pending_call}, {1, warp_size});
 }
 
 DispatchTask::DispatchTask(Team& team, Call& call, GpuCommunicator& comm, bool low_latency)
     : ExchangeTask(team, call, comm, ep::details_of<ep::DispatchCall>(call).args.phase),
-      may_start_early_(low_latency && comm.may_start_early()) {
+      may_overlap_plan_(low_latency && comm.may_start_early()) {
   const ep::RowFormat& format = details_.format;
   const bool weighted = args_.with_weights != 0;
   const bool scaled = format.scale_items != 0;
@@ -120,10 +156,12 @@ DispatchTask::DispatchTask(Team& team, Call& call, GpuCommunicator& comm, bool l
   exchange_.window = lay_out_window(exchange_.dev_comm.half_window_bytes, format.bytes, 1, top_k_,
                                     format.scale_items);
   const std::uint32_t tile_bytes = exchange_.dev_comm.tile_bytes;
-  exchange_.split =
-      args_.cast == STRETTO_EP_CAST_NONE
-          ? split_rows(format.source_bytes, line_bytes, tile_bytes)
-          : split_rows(format.source_bytes, cast_granule_bytes, tile_bytes - cast_scale_bytes);
+  constexpr std::uint32_t min_piece_bytes = 2 * kib;
+  exchange_.split = args_.cast == STRETTO_EP_CAST_NONE
+                        ? split_rows(format.source_bytes, line_bytes, min_piece_bytes, tile_bytes)
+                        : split_rows(format.source_bytes, cast_granule_bytes, min_piece_bytes,
+                                     tile_bytes - cast_scale_bytes);
+  exchange_.direct_tokens = direct_tokens(format.payload_bytes());
   exchange_.dev_comm.writes_to_peers = exchange_.dev_comm.is_written_by_peers = true;
   exchange_.topk_weights = if_wanted(weighted, args_.topk_weights);
   exchange_.lacks_buffers = peer_args_.rows == nullptr ||
@@ -143,23 +181,33 @@ void DispatchTask::check_buffers() const {
   device().require_device_accessible(peer_args_.sources, "recv_source");
 }
 
-DispatchParams DispatchTask::params() const {
+DispatchParams DispatchTask::params() {
+  const Handshake<DispatchPeerArgs> handshake = make_handshake(peer_args_);
   DispatchParams params{.exchange = exchange_,
-                        .handshake = comm().slabs().make_handshake(peer_args_),
+                        .handshake = handshake,
                         .x = static_cast<const std::byte*>(args_.x),
                         .scales = args_.scales,
                         .format = details_.format,
-                        .cast = args_.cast,
-                        .longest_padding = plan_.expert_alignment - 1};
+                        .cast = args_.cast};
+  const std::uint32_t unused_end = args_.zero_unused != 0 && !exchange_.lacks_buffers
+                                       ? std::min<std::uint64_t>(plan_.capacity, ep::max_rows)
+                                       : 0;
+  params.zeroes_slabs = unused_end != 0 && plan_.layout == STRETTO_EP_LAYOUT_SLABS;
+  if (params.zeroes_slabs) {
+    params.longest_gap = unused_end / (plan_.routing.num_experts / team().size());
+  } else {
+    params.longest_gap = plan_.layout != STRETTO_EP_LAYOUT_BY_RANK ? plan_.expert_alignment - 1 : 0;
+    params.zeroed_capacity = unused_end;
+  }
   const Grouping& nodes = team().nodes();
   std::ranges::copy(nodes.members(nodes.group_of(team().rank())), params.sources.begin());
   return params;
 }
 
 void DispatchTask::enqueue_exchange(DeviceRoutes& /*routes*/, LaunchShape shape) {
-  shape.starts_early = may_start_early_ && !exchange_.lacks_buffers &&
-                       device().launcher().follows_overlappable_kernel(stream());
-  launch(kernel(), params(), shape);
+  exchange_.dev_comm.overlaps_plan = may_overlap_plan_ && !exchange_.lacks_buffers &&
+                                     device().launcher().follows_overlappable_kernel(stream());
+  launch_early(kernel(), params(), shape);
 }
 
 CombineTask::CombineTask(Team& team, Call& call, GpuCommunicator& comm)
@@ -171,7 +219,9 @@ CombineTask::CombineTask(Team& team, Call& call, GpuCommunicator& comm)
   exchange_.window = lay_out_window(exchange_.dev_comm.half_window_bytes, details_.format.bytes,
                                     std::min(top_k_, team.nodes().largest()), top_k_,
                                     returns_weights ? top_k_ : 0);
-  exchange_.split = split_rows(details_.format.source_bytes, sum_granule_bytes, ep::max_row_bytes);
+  exchange_.split = split_rows(details_.format.source_bytes, sum_granule_bytes, sum_granule_bytes,
+                               ep::max_row_bytes);
+  exchange_.direct_tokens = direct_tokens(details_.format.bytes);
   exchange_.topk_weights = if_wanted(args_.weighted != 0, args_.topk_weights);
   exchange_.lacks_buffers =
       peer_args_.rows == nullptr || (returns_weights && peer_args_.weights == nullptr);
@@ -188,9 +238,10 @@ void CombineTask::check_buffers() const {
   require_device_accessible(if_wanted(args_.return_weights != 0, args_.out_weights), "out_weights");
 }
 
-CombineParams CombineTask::params() const {
+CombineParams CombineTask::params() {
+  const Handshake<CombinePeerArgs> handshake = make_handshake(peer_args_);
   CombineParams params{.exchange = exchange_,
-                       .handshake = comm().slabs().make_handshake(peer_args_),
+                       .handshake = handshake,
                        .out = static_cast<std::byte*>(args_.out),
                        .out_weights = args_.out_weights,
                        .row_bytes = static_cast<std::uint32_t>(details_.format.bytes),
@@ -205,7 +256,7 @@ CombineParams CombineTask::params() const {
 }
 
 void CombineTask::enqueue_exchange(DeviceRoutes& /*routes*/, LaunchShape shape) {
-  launch(kernel(), params(), shape);
+  launch_early(kernel(), params(), shape);
 }
 
 std::unique_ptr<Task> make_ep_dispatch(Team& team, Call& call, GpuCommunicator& comm,

@@ -24,8 +24,12 @@ class ExchangeTask : public KernelTask {
   // For an array with an entry for each of this rank's tokens.
   void require_device_accessible(const void* pointer, std::string_view name) const;
   // Call it once the window is laid out.
-  RowSplit split_rows(std::uint32_t row_bytes, std::uint32_t granule,
+  RowSplit split_rows(std::uint32_t row_bytes, std::uint32_t granule, std::uint32_t min_bytes,
                       std::uint32_t max_bytes) const;
+  std::uint32_t direct_tokens(std::uint64_t row_bytes) const;
+  // Call it for each launch. It sets `exchange_.completion_id`.
+  template <class PeerArgs>
+  Handshake<PeerArgs> make_handshake(const PeerArgs& args);
 
   const ep::Handle& handle_ = ep::details_of<ep::HandleCall>(call()).handle;
   const stretto_ep_plan_args_t& plan_ = handle_.plan;
@@ -46,7 +50,7 @@ class DispatchTask : public ExchangeTask {
 
  protected:
   static Kernel<DispatchParams> kernel() { return dispatch_kernel(); }
-  DispatchParams params() const;
+  DispatchParams params();
 
   const ep::DispatchCall& details_ = ep::details_of<ep::DispatchCall>(call());
   const stretto_ep_dispatch_args_t& args_ = details_.args;
@@ -56,7 +60,7 @@ class DispatchTask : public ExchangeTask {
   void enqueue_exchange(DeviceRoutes& routes, LaunchShape shape) override;
 
   DispatchPeerArgs peer_args_{};
-  bool may_start_early_;
+  bool may_overlap_plan_;
 };
 
 // Sums the experts' rows of each token on its source rank.
@@ -66,7 +70,7 @@ class CombineTask : public ExchangeTask {
 
  protected:
   static Kernel<CombineParams> kernel() { return combine_kernel(); }
-  CombineParams params() const;
+  CombineParams params();
 
   const ep::CombineCall& details_ = ep::details_of<ep::CombineCall>(call());
   const stretto_ep_combine_args_t& args_ = details_.args;

@@ -93,7 +93,7 @@ void PlanTask::enqueue() {
     --warps;
   }
   PlanParams params{.dev_comm = comm().dev_comm_for(call()),
-                    .handshake = comm().slabs().make_handshake(PlanPeerArgs{handle_.plan.capacity}),
+                    .handshake = {.args = {handle_.plan.capacity}},
                     .table = table,
                     .routing = {handle_.plan.routing, team().size(), blocks() * warps},
                     .plan = handle_.plan,
@@ -107,7 +107,7 @@ void PlanTask::enqueue() {
 
 void PlanTask::enqueue_plan(const PlanParams& params, LaunchShape shape) {
   shape.allows_overlap = shape.blocks == 1;
-  launch(plan_kernel(params.table.by_rank, shape.blocks == 1), params, shape);
+  launch_early(plan_kernel(params.table.by_rank, shape.blocks == 1), params, shape);
 }
 
 // A single block needs no grid barrier, and leaves the other SMs to a dispatch that follows.

@@ -8,6 +8,7 @@ namespace {
 
 __global__ void receive(const __grid_constant__ ReceiveParams params) {
   const DeviceCommunicator& dev_comm = params.dev_comm;
+  ptx::await_previous_kernel();
   if (dev_comm.signal_pad(dev_comm.rank).failure != 0) {
     fail_call(dev_comm, Cause::aborted, dev_comm.rank);
     return;

@@ -1,0 +1,176 @@
+"""Times expert calls and all_reduce on GPUs as a PyTorch program makes them, with results checked.
+
+    torchrun --nproc-per-node 8 time_gpu.py
+
+A time is the median over rounds of the slowest rank's mean, in microseconds. Options are the
+defaults and tensors are ordinary, unless a row says otherwise.
+"""
+
+import argparse
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from stretto import ep
+
+HIDDEN, EXPERTS, TOP_K = 7168, 256, 8
+Layout = Literal["by_rank", "by_expert"]
+
+
+class Case(NamedTuple):
+    name: str
+    call: Callable[[], Tensor]
+    is_right: Callable[[Tensor], bool]
+    in_graph: bool = True
+    calls: int = 20
+
+
+class Tokens:
+    """A rank's tokens, with small integers so that every sum is exact."""
+
+    def __init__(self, count: int, layout: Layout) -> None:
+        ranks = dist.get_world_size()
+        self.layout = layout
+        self.x = torch.randint(-8, 8, (count, HIDDEN), device="cuda").bfloat16()
+        self.topk_idx = torch.rand(count, EXPERTS, device="cuda").topk(TOP_K).indices
+        owners = self.topk_idx // (EXPERTS // ranks)
+        visited = self.x.new_zeros(count, ranks).scatter_(1, owners, 1).sum(1, keepdim=True)
+        self.sums = self.x * (visited if layout == "by_rank" else TOP_K)
+        # By rank, this is enough for any routing. By expert, it is enough for this one.
+        self.capacity = ranks * count if layout == "by_rank" else TOP_K * count * 9 // 8 + 32
+
+    def plan(self, zero_unused: bool = True) -> ep.Plan:
+        return ep.plan(
+            self.topk_idx,
+            EXPERTS,
+            layout=self.layout,
+            capacity=self.capacity,
+            max_tokens=len(self.x),
+            zero_unused=zero_unused,
+        )
+
+    def dispatch(self, zero_unused: bool = True) -> Tensor:
+        return ep.dispatch(self.x, self.plan(zero_unused)).rows
+
+    def round_trip(self, zero_unused: bool = True) -> Tensor:
+        plan = self.plan(zero_unused)
+        return ep.combine(ep.dispatch(self.x, plan).rows, plan)
+
+    def are_sums(self, result: Tensor) -> bool:
+        return torch.equal(result, self.sums)
+
+
+def round_trips(count: int, layout: Layout) -> Iterator[Case]:
+    tokens = Tokens(count, layout)
+    name = f"round trip {layout}, {count} tokens"
+    yield Case(name, tokens.round_trip, tokens.are_sums)
+    yield Case(f"{name}, zero_unused=False", lambda: tokens.round_trip(False), tokens.are_sums)
+    if count == 1 and layout == "by_rank":
+        yield Case(f"{name}, eager", tokens.round_trip, tokens.are_sums, in_graph=False, calls=100)
+
+
+def long_calls(layout: Layout) -> Iterator[Case]:
+    tokens = Tokens(4096, layout)
+    plan = tokens.plan()
+    rows = ep.dispatch(tokens.x, plan).rows.clone()
+
+    def returns(received: Tensor) -> bool:
+        return tokens.are_sums(ep.combine(received, plan))
+
+    name = f"{layout}, 4096 tokens, eager"
+    yield Case(f"dispatch {name}", tokens.dispatch, returns, False, 5)
+    yield Case(f"combine {name}", lambda: ep.combine(rows, plan), tokens.are_sums, False, 5)
+
+
+def all_reduce(kib: int) -> Case:
+    """Its input is zero after the first call, so that repeated sums stay exact."""
+    values = torch.arange(kib * 512, device="cuda").remainder(7).bfloat16()
+    x = torch.zeros_like(values)
+
+    def call() -> Tensor:
+        dist.all_reduce(x)
+        return x
+
+    def sums(_: Tensor) -> bool:
+        x.copy_(values)
+        right = torch.equal(call(), values * dist.get_world_size())
+        x.zero_()
+        return right
+
+    return Case(f"all_reduce, {kib} KiB of BF16", call, sums)
+
+
+def all_cases() -> Iterator[Case]:
+    for layout in ("by_rank", "by_expert"):
+        for count in (1, 8, 32, 128):
+            yield from round_trips(count, layout)
+        yield from long_calls(layout)
+    yield from map(all_reduce, (14, 28, 56, 112, 224, 1024))
+
+
+def prepare(case: Case) -> Callable[[], Tensor]:
+    def repeat() -> Tensor:
+        for _ in range(case.calls - 1):
+            case.call()
+        return case.call()
+
+    case.call()
+    if not case.in_graph:
+        return repeat
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = repeat()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return result
+
+    return replay
+
+
+def microseconds(case: Case, run: Callable[[], Tensor]) -> float:
+    """The first run lines the ranks up, and hides the launch of the second."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    run()
+    start.record()
+    result = run()
+    end.record()
+    end.synchronize()
+    slowest = torch.tensor(start.elapsed_time(end) * 1000 / case.calls)
+    dist.all_reduce(slowest, dist.ReduceOp.MAX)
+    if not case.is_right(result):
+        raise SystemExit(f"{case.name}: the result is wrong")
+    return float(slowest)
+
+
+def measure(case: Case, rounds: int) -> list[float]:
+    run = prepare(case)
+    microseconds(case, run)
+    time.sleep(0.02)  # Peers map new memory in the background.
+    return [microseconds(case, run) for _ in range(rounds)]
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=9, help="default: 9")
+    rounds = parser.parse_args().rounds
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    dist.init_process_group("stretto")
+    torch.manual_seed(dist.get_rank())
+    for case in all_cases():
+        times = measure(case, rounds)
+        if dist.get_rank() == 0:
+            spread = f"{min(times):.1f} to {max(times):.1f}"
+            print(f"{case.name:56}{statistics.median(times):9.1f} ({spread})", flush=True)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
