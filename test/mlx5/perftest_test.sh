@@ -23,6 +23,8 @@ prints 'lists 2 nodes, but --nodes is 3'
 
 unset UCC_TL_MLX5_DC_THRESHOLD
 export NODE_RANKS=2 CALLS=2
+here=$(realpath "$here")
+cd "$scratch"
 succeeds "$nic_model" --roce -- "$here/check_nic" "$perftest"
 prints_times 7 '^ok '
 prints "^skipped a leader for each"

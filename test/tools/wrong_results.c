@@ -4,6 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <ucc/api/ucc.h>
+#include <unistd.h>
+
+/* An MPI that is timed as a peer then broadcasts nothing. */
+int MPI_Bcast(void) { return 0; }
 
 ucc_status_t ucc_collective_init(ucc_coll_args_t* args, ucc_coll_req_h* request, ucc_team_h team) {
   static int calls;
@@ -21,6 +25,8 @@ ucc_status_t ucc_collective_init(ucc_coll_args_t* args, ucc_coll_req_h* request,
     changed.coll_type = UCC_COLL_TYPE_BARRIER;
   } else if (strcmp(how, "crash") == 0) {
     abort();
+  } else if (strcmp(how, "hang_in_gather") == 0 && args->coll_type == UCC_COLL_TYPE_GATHER) {
+    pause();
   }
   return ((typeof(&ucc_collective_init))dlsym(RTLD_NEXT, __func__))(&changed, request, team);
 }

@@ -117,6 +117,10 @@ void Collective::set_memory_handles() {
 }
 
 void Collective::call() {
+  if (peer_ != nullptr) {
+    peer_->run(op_, src_.data<float>(), output_place().buffer->data<float>(), traffic_.count());
+    return;
+  }
   start();
   finish();
 }

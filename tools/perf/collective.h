@@ -6,6 +6,7 @@
 
 #include "perf/flow.h"
 #include "perf/mapped_buffer.h"
+#include "perf/reference/peer.h"
 #include "perf/sweep.h"
 
 namespace stretto::perf {
@@ -15,6 +16,9 @@ class Collective final : public Workload {
  public:
   // If `replayed` is not zero, `call` replays a CUDA graph of that many collectives.
   Collective(const Job& job, Op op, const Traffic& traffic, std::uint64_t replayed);
+
+  // Has `peer` make the calls from now on, or with null Stretto.
+  void use(Peer* peer) { peer_ = peer; }
 
   void call() override;
   void between_calls() override;
@@ -65,6 +69,7 @@ class Collective final : public Workload {
   const std::uint64_t output_count_;
   const std::uint64_t replayed_;
   Rank root_;
+  Peer* peer_ = nullptr;
 
   Buffer src_;
   Buffer dst_;

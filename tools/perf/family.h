@@ -51,6 +51,7 @@ class Family {
 };
 
 std::unique_ptr<Family> make_collective_family();
+std::unique_ptr<Family> make_compare_family();
 std::unique_ptr<Family> make_local_family();
 std::unique_ptr<Family> make_ep_family();
 std::unique_ptr<Family> make_matmul_family();

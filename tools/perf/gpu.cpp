@@ -5,6 +5,17 @@
 #include "base/error.h"
 
 namespace stretto::perf {
+namespace {
+
+cudaDeviceProp current_properties() {
+  int device = 0;
+  cudaDeviceProp properties{};
+  check_cuda(cudaGetDevice(&device), "finding the GPU");
+  check_cuda(cudaGetDeviceProperties(&properties, device), "describing the GPU");
+  return properties;
+}
+
+}  // namespace
 
 void check_cuda(int error, std::string_view action) {
   if (error != cudaSuccess) {
@@ -27,12 +38,11 @@ void Gpu::synchronize() const {
   check_cuda(cudaStreamSynchronize(static_cast<cudaStream_t>(stream_)), "waiting for the stream");
 }
 
-std::string Gpu::name() {
-  int device = 0;
-  cudaDeviceProp properties{};
-  check_cuda(cudaGetDevice(&device), "finding the GPU");
-  check_cuda(cudaGetDeviceProperties(&properties, device), "describing the GPU");
-  return properties.name;
+std::string Gpu::name() { return current_properties().name; }
+
+std::string Gpu::uuid() {
+  const cudaUUID_t uuid = current_properties().uuid;
+  return {uuid.bytes, sizeof uuid.bytes};
 }
 
 int Gpu::count() {

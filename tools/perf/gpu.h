@@ -25,6 +25,7 @@ class Gpu : NonMovable {
   // These act on the current device, and have finished when they return.
   static int count();
   static std::string name();
+  static std::string uuid();
   static void* allocate(std::size_t bytes, ucc_memory_type_t memory);
   static void free(void* pointer);
   static void copy(void* to, const void* from, std::size_t bytes);

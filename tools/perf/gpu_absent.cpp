@@ -14,6 +14,7 @@ Gpu::~Gpu() = default;
 void Gpu::synchronize() const { refuse(); }
 int Gpu::count() { refuse(); }
 std::string Gpu::name() { refuse(); }
+std::string Gpu::uuid() { refuse(); }
 void* Gpu::allocate(std::size_t /*bytes*/, ucc_memory_type_t /*memory*/) { refuse(); }
 void Gpu::free(void* /*pointer*/) { refuse(); }
 void Gpu::copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) { refuse(); }

@@ -1,10 +1,12 @@
-// ucc_perftest: times and checks one operation, on ranks that it forks or that mpirun has started.
-#include <dlfcn.h>
-#include <stretto/version.h>
+// ucc_perftest: times and checks one operation, on ranks that it forks, or that mpirun or
+// stretto-report has started.
+#include <sys/prctl.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
+#include "launch/ring_oob.h"
 #include "perf/command_line.h"
 #include "perf/mpi_ranks.h"
 #include "perf/results_file.h"
@@ -19,6 +21,7 @@ constexpr int bad_usage = 2;
 Families all_families() {
   Families families;
   families.push_back(make_collective_family());
+  families.push_back(make_compare_family());
   families.push_back(make_local_family());
   families.push_back(make_ep_family());
   families.push_back(make_matmul_family());
@@ -78,35 +81,28 @@ int refuse(const std::exception& error) {
   return bad_usage;
 }
 
-bool started_by_launcher() {
-  return std::getenv("OMPI_COMM_WORLD_RANK") != nullptr || std::getenv("PMIX_RANK") != nullptr;
+// For a rank that another program has started.
+int join(Command& command, const ucc_oob_coll_t& oob, unsigned local_rank) {
+  command.options.ranks = oob.n_oob_eps;
+  try {
+    validate(command);
+  } catch (const std::exception& error) {
+    return refuse(error);
+  }
+  return run_rank(command, oob, local_rank);
 }
 
-// This must come before any component loads, since an MPI may bring its own UCX and rdma-core.
-auto load_mpi_module() {
-  Dl_info place{};
-  dladdr(stretto_version(), &place);  // The string lies in libucc.
-  const std::string library = place.dli_fname;
-  const auto path = library.substr(0, library.rfind('/')) + "/ucc/libucc_perftest_mpi.so";
-  // Open MPI's own plug-ins look for its symbols in the global scope.
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
-  if (module == nullptr) {
-    fail(UCC_ERR_NOT_SUPPORTED, "running under mpirun needs a build --with-mpi, and that MPI: {}",
-         dlerror());
-  }
-  return reinterpret_cast<decltype(&stretto_run_mpi_rank)>(dlsym(module, "stretto_run_mpi_rank"));
+int run_in_ring(Command& command, const char* description) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  launch::RingOob ring(description);
+  return join(command, ring.oob(), ring.local_rank());
 }
 
 int run_under_mpi(Command& command) {
   require(command.options.local_ranks == 0, "--np starts ranks itself: leave it out under mpirun");
-  load_mpi_module()([&](const ucc_oob_coll_t& oob, unsigned local_rank) {
-    command.options.ranks = oob.n_oob_eps;
-    try {
-      validate(command);
-    } catch (const std::exception& error) {
-      return refuse(error);
-    }
-    return run_rank(command, oob, local_rank);
+  command.options.under_mpi = true;
+  run_mpi_rank([&](const ucc_oob_coll_t& oob, unsigned local_rank) {
+    return join(command, oob, local_rank);
   });
   return 0;
 }
@@ -122,7 +118,11 @@ int main(int argc, char** argv) {
     if (!command) {
       return 0;
     }
-    return started_by_launcher() ? run_under_mpi(*command) : run_forked(*command);
+    if (const char* ring = std::getenv("STRETTO_RING")) {
+      return run_in_ring(*command, ring);
+    }
+    return started_by_mpi(command->options.local_ranks != 0) ? run_under_mpi(*command)
+                                                             : run_forked(*command);
   } catch (const std::exception& error) {
     return refuse(error);
   }

@@ -1,6 +1,7 @@
 #include "perf/mpi_ranks.h"
 
 #define OMPI_SKIP_MPICXX 1
+#define MPICH_SKIP_MPICXX 1
 #include <mpi.h>
 
 namespace {

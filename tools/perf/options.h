@@ -17,6 +17,7 @@ struct Options {
   std::string operation = "allreduce";
   unsigned local_ranks = 0;  // The value of --np, or zero.
   unsigned ranks = 1;        // The number of ranks, however they were launched.
+  bool under_mpi = false;
 
   std::uint64_t first_count = 128;
   std::uint64_t last_count = 128;

@@ -41,7 +41,8 @@ const Result& add_result(const Job& job, const Row& row) {
              .samples = calls.size(),
              .median = median_of(calls),
              .percentile_99 = percentile_of(calls, 99),
-             .figures = row.figures});
+             .figures = row.figures,
+             .operation = row.operation});
 }
 
 std::string line_of(const Options& options, const Result& result) {

@@ -31,6 +31,7 @@ struct Row {
   std::vector<double> calls = {};
   // Further numbers for --json and --csv, with names such as "copy_gb_per_s".
   std::vector<std::pair<std::string, double>> figures = {};
+  std::string operation = {};  // Where it is not that of -c.
 };
 
 // Collective: adds the row to the results, for a family that prints a table of its own. What -F

@@ -27,6 +27,7 @@ struct Result {
   double percentile_99 = 0;
 
   std::vector<std::pair<std::string, double>> figures;
+  std::string operation = {};  // Where it is not that of -c.
 };
 
 struct Results {

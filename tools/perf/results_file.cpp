@@ -22,7 +22,7 @@ Json record_of(const Options& options, const Result& row) {
   const std::size_t space = row.choice.find(' ');
   const auto known_if = [](bool known, Json value) { return known ? std::move(value) : Json(); };
   Json record{
-      {"operation", options.operation},
+      {"operation", row.operation.empty() ? options.operation : row.operation},
       {"memory", memory_kind_names[options.memory]},
       {"ranks", options.ranks},
       {"count", known_if(row.has_size, row.count)},
