@@ -117,7 +117,8 @@ Task* make_task(const ucc_coll_args_t& args, ucc_team& handle, CoreTeam& team) {
       !handle.order.posts_in_order()) [[unlikely]] {
     return make_unusual_task(args, handle);
   }
-  const auto key = RequestCache::key_of(args, handle.order.fallbacks());
+  const auto key =
+      handle.cache.is_off() ? std::nullopt : RequestCache::key_of(args, handle.order.fallbacks());
   if (Task* cached = key ? handle.cache.take(*key, args) : nullptr) {
     return cached;
   }

@@ -87,6 +87,7 @@ std::optional<RequestCache::Key> RequestCache::key_of(const ucc_coll_args_t& arg
   return lacks_buffer ? std::nullopt : std::optional(key);
 }
 
+// Only the top bits count, so `mix` would add instructions for nothing.
 RequestCache::Entry& RequestCache::entry_for(const Key& key) {
   const std::uint64_t sum =
       (key.count << 32) + (key.root_or_reduction << 24) + (key.datatype << 16) + key.type;
@@ -115,13 +116,13 @@ Task* RequestCache::take(const Key& key, const ucc_coll_args_t& args) {
   return entry.task;
 }
 
-// Staging looks at each call's buffers, the trace shows each init, and the handle of a generic
+// Staging looks at each call's buffers, and the trace shows each init. The handle of a generic
 // datatype may come to mean another. In place, a reduce_scatter has a list of blocks.
 void RequestCache::offer(const Key& key, Task& task) {
   const Call& call = task.call();
   const CoreTeam& team = core_of(task.team());
-  if (!task.is_reusable() || team.staging() != nullptr || call.moves_nothing ||
-      team.core_context().trace().shows(LogLevel::info) ||
+  is_off_ = team.staging() != nullptr || team.core_context().trace().shows(LogLevel::info);
+  if (is_off_ || !task.is_reusable() || call.moves_nothing ||
       ((key.datatype | key.source_datatype) & UCC_DATATYPE_GENERIC) != 0 ||
       (call.op == Op::reduce_scatter && call.in_place)) {
     return;

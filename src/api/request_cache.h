@@ -31,6 +31,8 @@ class RequestCache : NonMovable {
   // Nothing for a call that is never cached. `fallbacks` is RequestOrder's count.
   static std::optional<Key> key_of(const ucc_coll_args_t& args, std::uint32_t fallbacks);
 
+  // Whether the first offer has shown that this team caches nothing.
+  bool is_off() const { return is_off_; }
   // A request as init would have made it, or null.
   Task* take(const Key& key, const ucc_coll_args_t& args);
   // Caches a new request once it has been finalized, if it is of a kind that can be used again.
@@ -47,6 +49,7 @@ class RequestCache : NonMovable {
   Entry& entry_for(const Key& key);
   static void evict(Entry& entry);
 
+  bool is_off_ = false;
   std::array<Entry, 16> entries_;
 };
 
