@@ -40,12 +40,8 @@ void Communicator::start() {
 void Communicator::finish() { PMPI_Comm_free_keyval(&attribute_key); }
 
 Communicator::Communicator(MPI_Comm handle, const Job& job) : handle_(handle) {
-  int is_inter = 0;
-  check(PMPI_Comm_test_inter(handle, &is_inter));
-  is_inter_ = is_inter != 0;
-  check(PMPI_Comm_rank(handle, &rank_));
-  check(is_inter_ ? PMPI_Comm_remote_size(handle, &size_) : PMPI_Comm_size(handle, &size_));
-  can_be_served_ = !is_inter_ && size_ > 1 && find_world_ranks(job);
+  check(member_.read(handle));
+  can_be_served_ = !is_inter() && size() > 1 && find_world_ranks(job);
 }
 
 // Returns false if some member is of another job, and so may not run the layer. Each member then
@@ -56,10 +52,10 @@ bool Communicator::find_world_ranks(const Job& job) {
   int likeness = MPI_UNEQUAL;
   check(PMPI_Group_compare(group, job.world_group(), &likeness));
   if (likeness != MPI_IDENT) {
-    std::vector<int> ranks(size_);
+    std::vector<int> ranks(size());
     std::iota(ranks.begin(), ranks.end(), 0);
-    world_ranks_.resize(size_);
-    check(PMPI_Group_translate_ranks(group, size_, ranks.data(), job.world_group(),
+    world_ranks_.resize(size());
+    check(PMPI_Group_translate_ranks(group, size(), ranks.data(), job.world_group(),
                                      world_ranks_.data()));
   }
   check(PMPI_Group_free(&group));

@@ -32,10 +32,10 @@ class Communicator {
     return entry.communicator;
   }
 
-  int rank() const { return rank_; }
+  int rank() const { return member_.rank; }
   // The number of blocks in a call, so for an intercommunicator the size of the other group.
-  int size() const { return size_; }
-  bool is_inter() const { return is_inter_; }
+  int size() const { return member_.peers; }
+  bool is_inter() const { return member_.is_inter; }
   // Equal on all ranks.
   bool can_be_served() const { return can_be_served_; }
   bool has_team() const { return team_ != nullptr; }
@@ -51,7 +51,7 @@ class Communicator {
   // Room for the counts and displacements of both sides of one call, which init copies.
   std::uint64_t* arrays() {
     if (!arrays_) [[unlikely]] {
-      arrays_ = std::make_unique_for_overwrite<std::uint64_t[]>(std::size_t{4} * size_);
+      arrays_ = std::make_unique_for_overwrite<std::uint64_t[]>(std::size_t{4} * size());
     }
     return arrays_.get();
   }
@@ -73,15 +73,13 @@ class Communicator {
   bool find_world_ranks(const Job& job);
   [[gnu::noinline]] void find_team(Job& job);
 
-  // Reading an attribute would add a third to a short call. Freeing any communicator starts a new
+  // This spares each call the reading of an attribute. Freeing any communicator starts a new
   // epoch, because its handle may be used again.
   [[gnu::tls_model("initial-exec")]] static inline thread_local std::array<CacheEntry, 4> cache;
   static inline std::atomic<std::uint64_t> current_epoch = 1;
 
   MPI_Comm handle_;
-  int rank_ = 0;
-  int size_ = 0;
-  bool is_inter_ = false;
+  Membership member_;
   bool can_be_served_ = false;
   unsigned calls_ = 0;
   ucc_team_h team_ = nullptr;

@@ -153,23 +153,27 @@ bool Job::open_context() {
   return library.ucc_context_create(library_, &params, config_, &context_) == UCC_OK;
 }
 
-bool Job::all_ranks_of(MPI_Comm comm, bool holds) const {
+void Job::reduce_to_greatest(MPI_Comm comm, std::span<std::int64_t> values) const {
   static auto* const iallreduce = original<decltype(PMPI_Iallreduce)>("Iallreduce");
-  int all = holds ? 1 : 0;
   MPI_Request request = MPI_REQUEST_NULL;
-  iallreduce(MPI_IN_PLACE, &all, 1, MPI_INT, MPI_MIN, comm, &request);
-  // A rank may wait here for hours at the end of the job.
+  check(iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_INT64_T,
+                   MPI_MAX, comm, &request));
+  // A new communicator's first call waits here for microseconds, and the end of a job for hours.
+  constexpr unsigned polls_before_yielding = 100;
   constexpr unsigned polls_before_sleeping = 1000;
-  int has_completed = 0;
-  for (unsigned polls = 0;
-       PMPI_Test(&request, &has_completed, MPI_STATUS_IGNORE) == MPI_SUCCESS && has_completed == 0;
-       ++polls) {
+  for (unsigned polls = 0;; ++polls) {
+    int has_completed = 0;
+    check(PMPI_Test(&request, &has_completed, MPI_STATUS_IGNORE));
+    if (has_completed != 0) {
+      return;
+    }
     if (context_ != nullptr) {
       library.ucc_context_progress(context_);
     }
-    polls < polls_before_sleeping ? sched_yield() : usleep(50);
+    if (polls >= polls_before_yielding) {
+      polls < polls_before_sleeping ? sched_yield() : usleep(50);
+    }
   }
-  return all != 0;
 }
 
 void Job::progress_mpi() const {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
+#include <span>
 
 #include "layer/library.h"
 #include "layer/mpi_api.h"
@@ -26,9 +28,21 @@ class Job {
   // A positive number that no other call returns, on any rank.
   std::uint64_t unique_id() { return ++ids_ << 32 | static_cast<unsigned>(rank_); }
 
-  // Whether `holds` is true on all ranks. It progresses the context meanwhile, since a peer may
-  // still need this rank's part of an earlier call.
-  bool all_ranks_of(MPI_Comm comm, bool holds) const;
+  // Replaces each value by the greatest on any rank. It progresses the context meanwhile, since a
+  // peer may still need this rank's part of an earlier call.
+  template <class... Values>
+  void take_greatest(MPI_Comm comm, Values&... values) const {
+    std::array all{static_cast<std::int64_t>(values)...};
+    reduce_to_greatest(comm, all);
+    std::size_t index = 0;
+    ((values = static_cast<Values>(all[index++])), ...);
+  }
+
+  bool all_ranks_of(MPI_Comm comm, bool holds) const {
+    bool fails = !holds;
+    take_greatest(comm, fails);
+    return !fails;
+  }
 
   // Lets the MPI move its own messages.
   [[gnu::noinline]] void progress_mpi() const;
@@ -54,6 +68,7 @@ class Job {
   void copy_world();
   bool open_library();
   bool open_context();
+  void reduce_to_greatest(MPI_Comm comm, std::span<std::int64_t> values) const;
   void report_profile();
   static int finish(MPI_Comm self, int key, void* job, void* unused);
 

@@ -25,6 +25,27 @@ std::size_t hash_of_handle(Handle handle) {
   return std::hash<Handle>{}(handle) * 0x9e3779b97f4a7c15 >> 40;
 }
 
+// This process's place in a communicator.
+struct Membership {
+  // Returns MPI's error code.
+  int read(MPI_Comm comm) {
+    int inter = 0;
+    if (const int result = PMPI_Comm_test_inter(comm, &inter); result != MPI_SUCCESS) {
+      return result;
+    }
+    is_inter = inter != 0;
+    PMPI_Comm_rank(comm, &rank);
+    PMPI_Comm_size(comm, &size);
+    peers = size;
+    return is_inter ? PMPI_Comm_remote_size(comm, &peers) : MPI_SUCCESS;
+  }
+
+  bool is_inter = false;
+  int rank = 0;
+  int size = 0;
+  int peers = 0;  // The size, or for an intercommunicator that of the other group.
+};
+
 // Thrown where a call has to fail with an error class of MPI.
 struct Failure {
   int error_class;

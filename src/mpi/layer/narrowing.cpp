@@ -3,18 +3,12 @@
 namespace stretto::mpi {
 
 Narrower::Narrower(const Collective& call) {
-  int is_inter = 0;
-  int rank = 0;
-  if (call.comm == MPI_COMM_NULL || PMPI_Comm_test_inter(call.comm, &is_inter) != MPI_SUCCESS) {
+  Membership member;
+  if (call.comm == MPI_COMM_NULL || member.read(call.comm) != MPI_SUCCESS) {
     return;
   }
-  PMPI_Comm_rank(call.comm, &rank);
-  if (is_inter != 0 && call.type != UCC_COLL_TYPE_REDUCE_SCATTERV) {
-    PMPI_Comm_remote_size(call.comm, &blocks_);
-  } else {
-    PMPI_Comm_size(call.comm, &blocks_);
-  }
-  const bool is_root = call.root == (is_inter != 0 ? MPI_ROOT : rank);
+  blocks_ = call.type == UCC_COLL_TYPE_REDUCE_SCATTERV ? member.size : member.peers;
+  const bool is_root = call.root == (member.is_inter ? MPI_ROOT : member.rank);
   const bool is_rooted = call.type == UCC_COLL_TYPE_GATHERV || call.type == UCC_COLL_TYPE_SCATTERV;
   const bool is_alltoall = call.type == UCC_COLL_TYPE_ALLTOALLV;
   ignored_arrays_ = (is_rooted && !is_root) || (is_alltoall && call.send.is_in_place()) ? 2 : 0;

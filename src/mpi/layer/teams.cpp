@@ -1,7 +1,6 @@
 #include "layer/teams.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdio>
 #include <mutex>
 #include <set>
@@ -82,16 +81,6 @@ bool has_failed(const std::vector<int>& world_ranks) {
   return teams.failed.contains(world_ranks);
 }
 
-// Replaces each value by the greatest on any rank.
-template <class... Values>
-void take_greatest(MPI_Comm comm, Values&... values) {
-  static auto* const allreduce = original<decltype(PMPI_Allreduce)>("Allreduce");
-  std::array all{static_cast<std::int64_t>(values)...};
-  check(allreduce(MPI_IN_PLACE, all.data(), all.size(), MPI_INT64_T, MPI_MAX, comm));
-  std::size_t index = 0;
-  ((values = static_cast<Values>(all[index++])), ...);
-}
-
 void say_once(MPI_Comm comm, const char* cause) {
   static std::atomic_flag has_been_said;
   int rank = 0;
@@ -111,7 +100,7 @@ ucc_team_h acquire_team(MPI_Comm comm, const std::vector<int>& world_ranks, Job&
   auto least_offer_negated = -greatest_offer;
   std::uint64_t id = job.unique_id();
   bool failed = has_failed(world_ranks);
-  take_greatest(comm, has_session, greatest_offer, least_offer_negated, id, failed);
+  job.take_greatest(comm, has_session, greatest_offer, least_offer_negated, id, failed);
   if (offers && greatest_offer == -least_offer_negated) {
     return spare;
   }
