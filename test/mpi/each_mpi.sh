@@ -1,12 +1,7 @@
 # shellcheck shell=bash
-# Runs a test under every MPI that is installed, and keeps all traffic on this machine.
-source "$(dirname "${BASH_SOURCE[0]}")/../tools/expect.sh"
-if is_sanitized; then skip "a sanitized library cannot be loaded into an unsanitized MPI"; fi
-
-export UCX_NET_DEVICES=lo UCX_TLS=sm,self,tcp OMPI_CC=cc OMPI_FC=gfortran MPICH_CC=cc MPICH_FC=gfortran
-export I_MPI_FABRICS=shm HYDRA_IFACE=lo I_MPI_HYDRA_IFACE=lo STRETTO_TEST_TIMEOUT=${STRETTO_TEST_TIMEOUT:-120}
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
-export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo
+# Runs a test under every MPI that is installed.
+source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
+export STRETTO_TEST_TIMEOUT=${STRETTO_TEST_TIMEOUT:-120}
 # shellcheck disable=SC2034  # For the tests.
 run=$STRETTO_PREFIX/bin/stretto-run
 
@@ -22,7 +17,7 @@ for_each_mpi() { # FUNCTION
     export PATH=${tool%/*}:$path I_MPI_ROOT=${tool%/*/*} # For Intel MPI's scripts.
     if [[ $tool == /usr/bin/* ]]; then unset LD_LIBRARY_PATH; else export LD_LIBRARY_PATH=$I_MPI_ROOT/lib; fi
     if [[ -x $mpicc && $("${mpirun[0]}" --version) == *open-mpi.org* ]]; then
-      family=openmpi mpirun+=(--oversubscribe --bind-to none)
+      family=openmpi mpirun+=("${open_mpi_flags[@]}")
     fi
     if [[ -x $mpicc && -f $STRETTO_PREFIX/lib/ucc/libucc_mpi_$family.so ]]; then
       echo "Under ${mpirun[0]}"

@@ -45,6 +45,19 @@ class Ending : public testing::TestWithParam<const char*> {
     EXPECT_EQ(read_file(folder.path()), "an earlier trace");
   }
 
+  void expect_table_without(unsigned dying_rank) const {
+    const Printed printed = run(job("20s", 1), [dying_rank](Member& member) {
+      sum(member, 2);
+      oob_barrier_with_progress(member);
+      if (member.rank() == dying_rank) {
+        raise(SIGKILL);
+      }
+      EXPECT_EQ(member.run(call_of(UCC_COLL_TYPE_BARRIER)), UCC_ERR_IO_ERROR);
+    });
+    expect_partial(printed, "2");
+    EXPECT_THAT(printed.text, HasSubstr("It lacks rank " + std::to_string(dying_rank) + " of 3,"));
+  }
+
   TraceFolder folder;
 };
 
@@ -86,31 +99,9 @@ TEST_P(Ending, RankZeroWorksOnUntilTheOthersHaveExited) {
   EXPECT_THAT(printed.text, Not(HasSubstr("is cut")));
 }
 
-TEST_P(Ending, ARankDies) {
-  const Printed printed = run(job("20s", 1), [](Member& member) {
-    sum(member, 2);
-    oob_barrier_with_progress(member);
-    if (member.rank() == 1) {
-      raise(SIGKILL);
-    }
-    EXPECT_EQ(member.run(call_of(UCC_COLL_TYPE_BARRIER)), UCC_ERR_IO_ERROR);
-  });
-  expect_partial(printed, "2");
-  EXPECT_THAT(printed.text, HasSubstr("It lacks rank 1 of 3,"));
-}
+TEST_P(Ending, ARankDies) { expect_table_without(1); }
 
-TEST_P(Ending, RankZeroDiesAndTheNextReports) {
-  const Printed printed = run(job("20s", 1), [](Member& member) {
-    sum(member, 2);
-    oob_barrier_with_progress(member);
-    if (member.rank() == 0) {
-      raise(SIGKILL);
-    }
-    EXPECT_EQ(member.run(call_of(UCC_COLL_TYPE_BARRIER)), UCC_ERR_IO_ERROR);
-  });
-  expect_partial(printed, "2");
-  EXPECT_THAT(printed.text, HasSubstr("It lacks rank 0 of 3,"));
-}
+TEST_P(Ending, RankZeroDiesAndTheNextReports) { expect_table_without(0); }
 
 TEST_P(Ending, ARankExitsWithAnError) {
   const Printed printed = run(job("20s", 1), [](Member& member) {
