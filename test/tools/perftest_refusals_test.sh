@@ -24,6 +24,9 @@ for count in -1 1.5 12x '' 0x10 99999999999999999999 9999999999G; do
   refuses "-b takes a whole number from 0 to [0-9]+, not '$count'" -b "$count"
 done
 refuses '-b 9 is above -e 8' -b 9 -e 8
+refuses '--nccl needs -m cuda' -c compare --nccl
+refuses '--mpi needs ranks that mpirun has started' -c compare --np 2 --mpi
+refuses '-d does not apply to compare' -c compare -d int8
 refuses '-f takes a whole number from 2' -f 1
 refuses '-n takes a whole number from 1' -n 0
 refuses '--np takes a whole number from 1 to 1024' --np 1025
