@@ -19,7 +19,7 @@ Settings = Mapping[str, "str | None"]  # None removes a variable.
 GRACE_SECONDS = 2
 STOP_SECONDS = 5
 MOST_LINES = 2000
-LOST = 255
+LOST = 256  # In place of an exit status.
 
 
 class Ending(Enum):
@@ -152,7 +152,6 @@ class Coordinator:
         while True:
             for rank in self._lost.intersection(ranks):
                 execution.statuses.setdefault(ranks.index(rank), LOST)
-                execution.logs.setdefault(ranks.index(rank), "error: its stretto-report has gone\n")
             if len(execution.statuses) == len(ranks):
                 return Ending.EXITED
             if stops_early and not has_failed and not execution.succeeded:

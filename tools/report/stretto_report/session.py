@@ -14,7 +14,7 @@ from pathlib import Path
 from . import markdown, page
 from .cluster import Place, Team
 from .command_line import Options
-from .coordinator import Coordinator, Ending, Execution, Settings
+from .coordinator import LOST, Coordinator, Ending, Execution, Settings
 from .report import Outcome, Report, State, Verdict, choices_of
 
 Judge = Callable[[Outcome], Verdict]
@@ -24,7 +24,7 @@ LARGEST_SHARE = 1 / 3
 LEAST_SECONDS = 2
 LISTING_SECONDS = 15
 LINES_ON_THE_TERMINAL = 12
-COMPLAINTS = ("wrong result", " (ERROR|FATAL): ", "ucc_perftest: ", " WARN: ", "(?i)error|Errno")
+COMPLAINTS = ("wrong result", " (ERROR|FATAL): ", "ucc_perftest: ", " WARN: ", "(?i)error:|Errno")
 
 
 @dataclass
@@ -128,6 +128,8 @@ class Session:
             return State.STOPPED, f"its time was up after {outcome.seconds:.0f} s; -t gives more"
         if execution.ending is Ending.SILENT:
             cause = f"it hung, with no output for {self.options.silence:g} s"
+        elif LOST in execution.statuses.values():
+            return State.FAILED, "the stretto-report of some rank has gone"
         else:
             rank, status = next(item for item in execution.statuses.items() if item[1] != 0)
             ending = f"was ended by signal {-status}" if status < 0 else f"exited with {status}"
