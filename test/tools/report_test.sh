@@ -34,6 +34,17 @@ prints '^stopped every .*: its time was up' '^stopped every .*: no time was left
 exits 1 "${preload[@]}" WRONG_RESULT=other_reduction "${report[@]}" -n 2 -o wrong -s host
 prints "^FAILED  every collective within a node: .*Stretto's allreduce of 64 bytes: wrong result"
 
+# ucc_perftest takes the flags of every GPU step, and only then misses the GPU.
+if has_transport cuda; then
+  make_preload listed_gpus
+  mkdir driver
+  mv listed_gpus.so driver/libcuda.so.1
+  exits 1 env LD_LIBRARY_PATH="$scratch/driver" "${report[@]}" -n 2 -o gpus -s gpu,experts,matmul,channels
+  prints '^GPUs: .*Listed GPU 3$'
+  prints_times 15 '^FAILED '
+  prints_times 15 '^FAILED .* exited with 1: .*no GPU is usable'
+fi
+
 # These are the variables that srun sets. Slurm itself takes no part.
 as_srun() { # RANK COMMAND...
   SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=3 SLURM_STEP_TASKS_PER_NODE=3 SLURM_PROCID=$1 "${@:2}"

@@ -34,6 +34,7 @@ def step_for(session: Session, operation: str, team: Team, file: Path) -> Step:
     # Such variables would win over the file.
     hidden = {name: None for name in os.environ if re.fullmatch("UCC_.*_TUNE", name)}
     title = f"{operation} on {'GPU' if team.memory == 'cuda' else 'host'} memory"
+    title += " between nodes" if team.nodes > 1 else ""
     return Step(TOPIC, title, team, flags, judge, hidden)
 
 
@@ -44,7 +45,7 @@ def tune(session: Session, teams: Teams) -> None:
     file.write_bytes(inherited)
     session.report.rules = ""
     node = teams.gpus.within_a_node() if teams.gpus else None
-    # Calls that are staged follow the rules for host memory, so those come before the GPUs'.
+    # Staged calls follow the rules for host memory, so the host comes first.
     tuned = [teams.host]
     tuned += [node] if node and len(node.places) > 1 else []
     tuned += [teams.gpus] if teams.gpus and teams.gpus.nodes > 1 else []
