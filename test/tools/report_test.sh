@@ -29,7 +29,7 @@ prints '^\| Earlier commands \| \\<b\\>\\\|x \| ok \|' '^UCC_TL_SHM_KN_RADIX=3  
 exits 1 "${preload[@]}" WRONG_RESULT=hang_in_gather "${report[@]}" -n 2 -o hung -s host,experts --silence 3
 prints '^FAILED  every collective within a node: it hung' '^ok +dispatch of'
 exits 1 pgrep -f "$scratch/[h]ung"
-succeeds "${preload[@]}" WRONG_RESULT=hang_in_gather "${report[@]}" -n 2 -o short -s host -t 3
+exits 3 "${preload[@]}" WRONG_RESULT=hang_in_gather "${report[@]}" -n 2 -o short -s host -t 3
 prints '^stopped every .*: its time was up' '^stopped every .*: no time was left' '2 ran out of time'
 exits 1 "${preload[@]}" WRONG_RESULT=other_reduction "${report[@]}" -n 2 -o wrong -s host
 prints "^FAILED  every collective within a node: .*Stretto's allreduce of 64 bytes: wrong result"

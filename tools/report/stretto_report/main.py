@@ -26,7 +26,9 @@ from .session import Session
 from .tuning import tune
 
 MOST_RANKS_BY_DEFAULT = 64
-SHARE_OF_THE_LAST_STEP = 0.15
+# Of the budget, for each of the two comparisons.
+RESERVED_SHARE = 0.15
+EXIT_STATUSES = {State.OK: 0, State.FAILED: 1, State.STOPPED: 3}
 
 
 def invitation_file(options: Options, launch: Launch) -> Path:
@@ -101,8 +103,8 @@ def form_teams(session: Session, ranks: list[Rank], host_ranks: int) -> checks.T
 
 def run_steps(session: Session, teams: checks.Teams, launch: Launch | None) -> None:
     steps = session.options.steps
-    if "sweeps" in steps:
-        session.reserved = SHARE_OF_THE_LAST_STEP * session.options.budget
+    reserve = RESERVED_SHARE * session.options.budget if "sweeps" in steps else 0
+    session.reserved = reserve * (2 if teams.gpus else 1)
     for name, run in (
         ("host", checks.check_host),
         ("gpu", checks.check_gpus),
@@ -110,11 +112,14 @@ def run_steps(session: Session, teams: checks.Teams, launch: Launch | None) -> N
         ("experts", checks.check_experts),
         ("matmul", checks.check_matmul),
         ("channels", checks.check_channels),
-        ("sweeps", comparisons.compare_on_gpus),
-        ("tune", tune),
     ):
         if name in steps:
             run(session, teams)
+    session.reserved = reserve
+    if "sweeps" in steps:
+        comparisons.compare_on_gpus(session, teams)
+    if "tune" in steps:
+        tune(session, teams)
     session.reserved = 0
     if "sweeps" in steps:
         comparisons.compare_on_host(session, teams, launch)
@@ -143,7 +148,7 @@ def lead(options: Options, launch: Launch | None, prefix: Path) -> int:
         finally:
             session.save()
             print(f"\n{report.summary()}\nWrote {options.folder / 'report.html'}", flush=True)
-    return 1 if report.has_failed else 0
+    return EXIT_STATUSES[report.state]
 
 
 def main(prefix: Path) -> int:

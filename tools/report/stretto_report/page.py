@@ -94,10 +94,9 @@ def render(report: Report) -> str:
     found = "".join(
         f"<dt>{name}</dt><dd>{escape(text)}</dd>" for name, text in report.found.items()
     )
-    tone = "failed" if report.has_failed or report.running else "ok"
     parts = [
         f"<h1>{escape(report.title)}</h1>",
-        f'<p class="verdict {tone}">{escape(report.summary())}</p>',
+        f'<p class="verdict {report.state.name.lower()}">{escape(report.summary())}</p>',
         warning(caveats_of(report.outcomes)),
         '<div class="tiles">',
         *(tile(number, topic, outcomes) for number, (topic, outcomes) in topics),

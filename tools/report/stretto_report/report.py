@@ -51,8 +51,12 @@ class Report:
     seconds: float = 0
 
     @property
-    def has_failed(self) -> bool:
-        return any(outcome.state is State.FAILED for outcome in self.outcomes)
+    def state(self) -> State:
+        """Only a run that was finished is OK."""
+        states = {outcome.state for outcome in self.outcomes}
+        if State.FAILED in states:
+            return State.FAILED
+        return State.STOPPED if State.STOPPED in states or self.running else State.OK
 
     def topics(self) -> dict[str, list[Outcome]]:
         grouped: dict[str, list[Outcome]] = {}
