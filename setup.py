@@ -72,12 +72,11 @@ class BuildWithMake(build_ext):
 
     def collect(self, build: Path, package: Path) -> None:
         # A wheel holds no links, so the library goes in once, under the name that is loaded.
-        # C programs cannot link with that, so what they would need is left out.
-        unused = shutil.ignore_patterns(
-            "libucc.so", "libucc.so.1.*", "include", "pkgconfig", "cmake"
-        )
+        # C programs cannot link with that. The headers stay, for `stretto-run --add-mpi`.
+        unused = shutil.ignore_patterns("libucc.so", "libucc.so.1.*", "pkgconfig", "cmake")
         shutil.copytree(build / "stage/stretto", package, ignore=unused, dirs_exist_ok=True)
         shutil.copy(build / "python/stretto/_built.py", package)
+        shutil.copy(SOURCE / "python/stretto_autoload.pth", package.parent)
         run(build, "strip", "-o", (package / "_C.so").resolve(), "python/stretto/_C.so")
 
 

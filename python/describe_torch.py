@@ -45,6 +45,13 @@ def update(path: Path, text: str) -> None:
         path.write_text(text)
 
 
+def write_entry_point(folder: Path, version: str) -> None:
+    """Lets torch find a package that is only on PYTHONPATH. pyproject.toml does so for a wheel."""
+    info = folder / "stretto.dist-info"
+    update(info / "METADATA", f"Name: stretto\nVersion: {version}\n")
+    update(info / "entry_points.txt", "[torch.backends]\nstretto = stretto_autoload:load\n")
+
+
 def main(folder: Path, version: str, library_has_cuda: bool) -> None:
     torch, torch_version = find_torch()
     # conda keeps pybind11 in the environment's own folder.
@@ -55,6 +62,7 @@ def main(folder: Path, version: str, library_has_cuda: bool) -> None:
     sources = ["cache_watch", "pools"] if has_cuda else ["absent"]
     update(folder / "gpu_memory.cpp", "".join(f'#include "gpu/{name}.cpp"\n' for name in sources))
     update(folder / "gpu_link_flags", "-lc10_cuda -ltorch_cuda" if has_cuda else "")
+    write_entry_point(folder, version)
     update(
         folder / "stretto" / "_built.py",
         f"torch_version = {torch_version!r}\nversion = {version!r}\n",

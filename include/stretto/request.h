@@ -22,6 +22,11 @@ ucc_status_t stretto_request_report_lengths(ucc_coll_req_h request, uint64_t* le
  *  batch cannot deadlock. Any other requests follow that kernel in turn. */
 ucc_status_t stretto_ee_post_batch(ucc_ee_h ee, const ucc_coll_req_h* requests, size_t count);
 
+/** Looks for messages that have reached this rank's host before their receives were posted. A
+ *  message is a broadcast with a tag, on the active set of its sender and then its receiver. For
+ *  each rank r of the team, sets `arrived[r]` to whether one with `tag` has come from r. */
+ucc_status_t stretto_team_probe(ucc_team_h team, ucc_coll_id_t tag, uint8_t* arrived);
+
 END_C_DECLS
 
 #endif

@@ -6,8 +6,8 @@
 
 namespace stretto::python {
 
-// The c10d backend, for CPU and CUDA tensors. backend.cpp has its life cycle, and
-// backend_calls.cpp its communication.
+// The c10d backend, for CPU and CUDA tensors. backend.cpp has its life cycle, and the other
+// backend_*.cpp files its communication.
 class Backend : public c10d::Backend {
  public:
   using Tensors = std::vector<at::Tensor>;
@@ -26,7 +26,8 @@ class Backend : public c10d::Backend {
 
   // Blocks until all ranks have joined. `global_ranks` is empty for the default group.
   Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size,
-          std::chrono::milliseconds timeout, std::vector<std::uint64_t> global_ranks);
+          std::chrono::milliseconds timeout, std::vector<std::uint64_t> global_ranks,
+          BackendNames names, const std::string& team_name = "group");
 
   const std::string getBackendName() const override { return "stretto"; }
   c10::intrusive_ptr<Options> getBackendOptions() override { return options_; }
@@ -38,6 +39,18 @@ class Backend : public c10d::Backend {
   c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
                                           const std::vector<int>& ranks,
                                           const c10::intrusive_ptr<Options>& options) override;
+  bool supportsShrinking() const override { return true; }
+  // Only the ranks that stay call this, and they need nothing of the others.
+  c10::intrusive_ptr<c10d::Backend> shrink(const std::vector<std::int64_t>& excluded, int flags,
+                                           const c10::intrusive_ptr<Options>& options) override;
+  // Does the set-up for which the group's first CUDA collective would block.
+  void eagerConnectSingleDevice(at::Device device) override;
+
+  // These give peer-visible memory on a GPU.
+  bool supportsTensorAlloc(c10::DeviceIndex device) override;
+  at::Tensor allocateTensor(long size, at::TensorOptions options) override;
+  std::shared_ptr<c10::Allocator> getMemAllocator() override;
+
   // Throws once the group has been shut down.
   std::shared_ptr<Team> team() const;
   // Another team of the same ranks, for expert calls. `abort` aborts that team too.
@@ -52,6 +65,7 @@ class Backend : public c10d::Backend {
   WorkPointer endCoalescing() override;
 
   WorkPointer allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPointer allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   WorkPointer allreduce_coalesced(Tensors& tensors,
                                   const c10d::AllreduceCoalescedOptions& options) override;
   WorkPointer reduce(Tensors& tensors, const c10d::ReduceOptions& options) override;
@@ -85,25 +99,46 @@ class Backend : public c10d::Backend {
   WorkPointer alltoall(Tensors& outputs, Tensors& inputs,
                        const c10d::AllToAllOptions& options) override;
   WorkPointer barrier(const c10d::BarrierOptions& options) override;
+  void monitoredBarrier(const c10d::BarrierOptions& options, bool names_all) override;
   WorkPointer send(Tensors& tensors, int receiver, int tag) override;
   WorkPointer recv(Tensors& tensors, int sender, int tag) override;
   WorkPointer recvAnysource(Tensors& tensors, int tag) override;
 
  private:
+  template <class Item>
+  static const Item& only(const std::vector<Item>& items) {
+    TORCH_CHECK_VALUE(items.size() == 1, "this call takes one tensor or list, not ", items.size());
+    return items[0];
+  }
+
+  // The backend for some of this one's ranks.
+  c10::intrusive_ptr<Backend> subgroup(const c10::intrusive_ptr<c10d::Store>& store,
+                                       const std::vector<int>& ranks,
+                                       std::chrono::milliseconds timeout,
+                                       const std::string& team_name);
+  // gloo has nothing to do with a GPU until it is given a CUDA tensor.
+  bool serves_gpu() const { return launcher_.names().on_gpu != "gloo"; }
+
   // Launches the calls that `fill` adds, or defers them to the end of the open batch. `match_args`
   // identifies a send or receive, in case it is refused.
-  WorkPointer submit(LaunchMode mode, c10::function_ref<void(CallBuilder&)> fill,
+  WorkPointer submit(LaunchMode mode, const CallSummary& call,
+                     c10::function_ref<void(CallBuilder&)> fill,
                      const ucc_coll_args_t* match_args = nullptr);
   // Notes a refusal if `checked` throws.
   void noting_refusal(const ucc_coll_args_t* match_args, c10::function_ref<void()> checked) const;
-  WorkPointer launch(CallBuilder builder, LaunchMode mode);
+  // Counts the call, and gives it an entry in the flight recorder.
+  void record(CallBuilder& builder, const LaunchMode& mode, const CallSummary& call);
+  WorkPointer launch(CallBuilder& builder, LaunchMode mode, const CallSummary* call);
   void finish_earlier_work(const c10d::BarrierOptions& options);
 
   c10::intrusive_ptr<c10d::Store> store_;
   c10::intrusive_ptr<Options> options_;
   Launcher launcher_;
   std::optional<CallBuilder> batch_;
-  std::atomic<std::uint64_t> collectives_ = 0;  // Collective operations launched.
+  std::atomic<std::uint64_t> collectives_ = 0;
+  std::atomic<std::uint64_t> messages_ = 0;
+  std::once_flag describe_once_;  // torch names a group after it has made the backend.
+  std::shared_ptr<const RecordedGroup> recorded_group_;
 
   mutable std::mutex mutex_;  // Any thread may call `abort`.
   std::shared_ptr<Team> team_;

@@ -44,7 +44,7 @@ std::uint64_t CallBuilder::checked_rank(std::int64_t rank, const char* role) con
 }
 
 void CallBuilder::take_input(const at::Tensor& tensor) {
-  TORCH_CHECK_VALUE(tensor.layout() == c10::kStrided, "Stretto takes dense tensors, not ",
+  TORCH_CHECK_VALUE(tensor.layout() == c10::kStrided, "this call takes dense tensors, not ",
                     tensor.layout(), " ones");
   TORCH_CHECK_VALUE(tensor.is_cpu() || tensor.is_cuda(),
                     "Stretto takes CPU and CUDA tensors, and this one is on ", tensor.device());
@@ -59,12 +59,12 @@ void CallBuilder::take_output(const at::Tensor& tensor) {
   TORCH_CHECK_VALUE(at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
                     "an expanded tensor cannot be written to. Clone it first");
   results.push_back(tensor);
-  written_.add(tensor, calls.size());
+  written_.add(tensor, next_call());
 }
 
 bool CallBuilder::can_write(const at::Tensor& output) {
-  return is_flat(output) && !read_.has_before(calls.size(), output) &&
-         !written_.has_before(calls.size(), output);
+  return is_flat(output) && !read_.has_before(next_call(), output) &&
+         !written_.has_before(next_call(), output);
 }
 
 ucc_coll_buffer_info_t CallBuilder::whole(const at::Tensor& flat, ucc_datatype_t type,
@@ -90,16 +90,16 @@ ucc_coll_buffer_info_v_t CallBuilder::blocks(const at::Tensor& flat,
 
 at::Tensor CallBuilder::source(const at::Tensor& input) {
   take_input(input);
-  if (!is_flat(input) || written_.has_before(calls.size(), input)) {
+  if (!is_flat(input) || written_.has_before(next_call(), input)) {
     return flat_copy(input);
   }
-  read_.add(input, calls.size());
+  read_.add(input, next_call());
   return input;
 }
 
 at::Tensor CallBuilder::source_and_result(const at::Tensor& tensor) {
   at::Tensor flat = source(tensor);
-  if (written_.has_before(calls.size(), tensor)) {
+  if (written_.has_before(next_call(), tensor)) {
     take_output(tensor);
     copy_at_end(tensor, flat);
   } else {

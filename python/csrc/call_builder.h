@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "csrc/address_ranges.h"
+#include "csrc/flight_recorder.h"
 
 namespace stretto::python {
 
@@ -23,6 +24,17 @@ class CallBuilder {
     at::Tensor to;
     at::Tensor from;
   };
+
+  // A receive on the CPU, for the group's mailbox.
+  struct HostReceive {
+    std::optional<int> sender;
+    std::int64_t tag;
+    at::Tensor flat;
+  };
+
+  // A lone call fits in these without an allocation.
+  using Tensors = c10::SmallVector<at::Tensor, 2>;
+  using Records = c10::SmallVector<FlightRecord, 1>;
 
   CallBuilder(int rank, int size) : rank_(rank), size_(size) {}
 
@@ -59,15 +71,18 @@ class CallBuilder {
   void copy_at_end(const at::Tensor& to, const at::Tensor& from);
 
   Kind kind = Kind::collective;
-  std::vector<ucc_coll_args_t> calls;
+  c10::SmallVector<ucc_coll_args_t, 2> calls;
+  std::vector<HostReceive> receives;
   std::vector<Copy> copies;
-  std::vector<at::Tensor> held;
-  std::vector<at::Tensor> results;
+  Tensors held;
+  Tensors results;
+  Records records;
   // Messages of this rank to itself, which match in order.
   std::vector<at::Tensor> own_sends;
   std::vector<at::Tensor> own_receives;
 
  private:
+  std::size_t next_call() const { return calls.size() + receives.size(); }
   bool can_write(const at::Tensor& output);
   std::uint64_t* keep(std::vector<std::uint64_t> array);
 

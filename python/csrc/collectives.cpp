@@ -48,6 +48,23 @@ Counts bytes_of_each(at::TensorList list) {
   return counts;
 }
 
+void check_alike(at::TensorList tensors) {
+  TORCH_CHECK_VALUE(!tensors.empty(), "the call was given no tensor");
+  for (const at::Tensor& tensor : tensors) {
+    check_dtypes(tensor, tensors[0]);
+    TORCH_CHECK_VALUE(tensor.sizes() == tensors[0].sizes(),
+                      "the tensors of one call must have one shape, not ", tensors[0].sizes(),
+                      " and ", tensor.sizes());
+  }
+}
+
+void copy_to_each(CallBuilder& builder, at::TensorList outputs, const at::Tensor& result) {
+  for (const at::Tensor& output : outputs) {
+    builder.take_output(output);
+    builder.copy_at_end(output, result);
+  }
+}
+
 // No splits stand for equal ones.
 Counts bytes_of_splits(const CallBuilder& builder, const at::Tensor& tensor,
                        at::IntArrayRef splits) {
@@ -78,6 +95,21 @@ void add_allreduce(CallBuilder& builder, const at::Tensor& tensor, const c10d::R
   builder.copy_at_end(tensor, operands);
   builder.calls.push_back({.coll_type = UCC_COLL_TYPE_ALLREDUCE,
                            .dst = {.info = reduction.whole(builder, operands)},
+                           .op = reduction.op(),
+                           .flags = in_place});
+}
+
+void add_allreduce(CallBuilder& builder, at::TensorList tensors, const c10d::ReduceOp& op) {
+  if (tensors.size() == 1) {
+    return add_allreduce(builder, tensors[0], op);
+  }
+  check_alike(tensors);
+  const Reduction reduction(op, tensors[0].scalar_type());
+  const at::Tensor rows = reduction.operands(builder.source(tensors));
+  const at::Tensor total = reduction.of_rows(rows.view({std::ssize(tensors), tensors[0].numel()}));
+  copy_to_each(builder, tensors, total.view(tensors[0].sizes()));
+  builder.calls.push_back({.coll_type = UCC_COLL_TYPE_ALLREDUCE,
+                           .dst = {.info = reduction.whole(builder, total)},
                            .op = reduction.op(),
                            .flags = in_place});
 }
@@ -140,6 +172,21 @@ void add_broadcast(CallBuilder& builder, const at::Tensor& tensor, std::int64_t 
                            .root = builder.checked_rank(root, "the root")});
 }
 
+void add_broadcast(CallBuilder& builder, at::TensorList tensors, std::int64_t root,
+                   std::int64_t root_tensor) {
+  check_alike(tensors);
+  TORCH_CHECK_VALUE(root_tensor >= 0 && root_tensor < std::ssize(tensors), "the root's tensor is ",
+                    root_tensor, " in a list of ", tensors.size());
+  if (tensors.size() == 1) {
+    return add_broadcast(builder, tensors[0], root);
+  }
+  const at::Tensor flat = builder.source(tensors[root_tensor]).clone();
+  copy_to_each(builder, tensors, flat);
+  builder.calls.push_back({.coll_type = UCC_COLL_TYPE_BCAST,
+                           .src = {.info = builder.whole(flat)},
+                           .root = builder.checked_rank(root, "the root")});
+}
+
 void add_allgather(CallBuilder& builder, const at::Tensor& output, const at::Tensor& input) {
   const at::Tensor sent = builder.source(input);
   check_parts(builder, output, input);
@@ -167,6 +214,30 @@ void add_allgather(CallBuilder& builder, at::TensorList outputs, const at::Tenso
     call.dst.info_v = builder.blocks(all, bytes_of_each(outputs));
   }
   builder.calls.push_back(call);
+}
+
+void add_allgather(CallBuilder& builder, c10::ArrayRef<std::vector<at::Tensor>> outputs,
+                   at::TensorList inputs) {
+  check_alike(inputs);
+  TORCH_CHECK_VALUE(outputs.size() == inputs.size(), outputs.size(),
+                    " lists of outputs were given for ", inputs.size(), " inputs");
+  if (inputs.size() == 1) {
+    return add_allgather(builder, outputs[0], inputs[0]);
+  }
+  const at::Tensor sent = builder.source(inputs);
+  const std::int64_t parts = builder.size() * std::ssize(inputs);
+  const at::Tensor all = sent.new_empty({parts, inputs[0].numel()});
+  for (const std::vector<at::Tensor>& list : outputs) {
+    TORCH_CHECK_VALUE(std::ssize(list) == parts, "a list of ", list.size(),
+                      " outputs was given for ", parts, " inputs of all ranks");
+    for (std::int64_t part = 0; part < parts; ++part) {
+      check_alike({inputs[0], list[part]});
+      copy_to_each(builder, list[part], all[part].view(inputs[0].sizes()));
+    }
+  }
+  builder.calls.push_back({.coll_type = UCC_COLL_TYPE_ALLGATHER,
+                           .src = {.info = builder.whole(sent)},
+                           .dst = {.info = builder.whole(all)}});
 }
 
 void add_gather(CallBuilder& builder, const at::Tensor& output, const at::Tensor& input,

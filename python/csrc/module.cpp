@@ -5,6 +5,7 @@
 #include "csrc/context.h"
 #include "csrc/error.h"
 #include "csrc/experts.h"
+#include "csrc/flight_recorder.h"
 #include "csrc/host_memory.h"
 #include "csrc/progress_thread.h"
 #include "csrc/request.h"
@@ -64,14 +65,24 @@ void bind_backend(py::module_& module) {
            [](const Options& options, const py::dict& /*memo*/) { return options.clone(); });
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def(py::init([](c10::intrusive_ptr<c10d::Store> store, int rank, int size,
-                       std::chrono::milliseconds timeout, std::vector<std::uint64_t> global_ranks) {
+                       std::chrono::milliseconds timeout, std::vector<std::uint64_t> global_ranks,
+                       std::string name_on_host, std::string name_on_gpu) {
         const py::gil_scoped_release released;
-        return c10::make_intrusive<Backend>(std::move(store), rank, size, timeout,
-                                            std::move(global_ranks));
+        return c10::make_intrusive<Backend>(
+            std::move(store), rank, size, timeout, std::move(global_ranks),
+            BackendNames{std::move(name_on_host), std::move(name_on_gpu)});
       }))
       .def_property_readonly("options", &Backend::getBackendOptions)
       .def("team", &Backend::team, WithoutGil())
       .def("new_team", &Backend::new_team, WithoutGil())
+      // NCCL must be told of a pool. Stretto finds peer-visible memory by its address.
+      .def(
+          "register_mem_pool",
+          [](const Backend& /*group*/, const py::object& /*pool*/, bool /*symm*/) {},
+          py::arg("pool"), py::arg("symm") = false)
+      .def(
+          "deregister_mem_pool", [](const Backend& /*group*/, const py::object& /*pool*/) {},
+          py::arg("pool"))
       // torch calls this on the ranks that a new group leaves out, and those have nothing to do.
       .def("perform_nocolor_split", [](const Backend& /*parent*/, const py::object& /*device*/) {});
 }
@@ -79,12 +90,13 @@ void bind_backend(py::module_& module) {
 }  // namespace
 
 PYBIND11_MODULE(_C, module) {
-  module.def("progress", [] { check(ucc_context_progress(context())); });
+  module.def("progress", progress);
   module.def("stop_progress", [] { ProgressThread::instance().stop(); }, WithoutGil());
   module.def("prepare_gpu", prepare_gpu, WithoutGil());
   module.def("enter_pool", enter_pool, WithoutGil());
   module.def("leave_pool", leave_pool, WithoutGil());
   module.def("pool_allocator", pool_allocator);
+  module.def("flight_records", flight_records);
   bind_host_memory(module);
   bind_request(module);
   bind_team(module);

@@ -4,25 +4,42 @@
 #include <c10/util/ScopeExit.h>
 #include <stretto/request.h>
 
+#include <algorithm>
+
 #include "csrc/error.h"
 
 namespace stretto::python {
 
 Operation::Operation(std::shared_ptr<Team> team, CallBuilder& builder,
-                     std::chrono::milliseconds timeout)
+                     std::chrono::milliseconds timeout, std::shared_ptr<Mailbox> mailbox,
+                     ProfilerEvent event)
     : team_(std::move(team)),
       kind_(builder.kind),
       is_on_host_(builder.device().is_cpu()),
+      mailbox_(std::move(mailbox)),
+      event_(std::move(event)),
       copies_(std::move(builder.copies)),
-      stashed_tensors_(std::move(builder.held)) {
+      stashed_tensors_(std::move(builder.held)),
+      records_(std::move(builder.records)) {
   requests_.reserve(builder.calls.size());
   for (ucc_coll_args_t& call : builder.calls) {
     requests_.emplace_back(*team_, call, timeout);
   }
+  for (const CallBuilder::HostReceive& wanted : builder.receives) {
+    Receive& receive = *receives_.emplace_back(std::make_shared<Receive>());
+    receive.sender = wanted.sender;
+    receive.tag = wanted.tag;
+    receive.buffer = {static_cast<std::byte*>(wanted.flat.data_ptr()), wanted.flat.nbytes()};
+    receive.timeout = timeout;
+  }
   ++team_->open_operations(kind_);
 }
 
+// Receives come first, since nothing would end one that a failed post had left out.
 void Operation::post() {
+  for (const std::shared_ptr<Receive>& receive : receives_) {
+    mailbox_->post(receive);
+  }
   for (const Request& request : requests_) {
     team_->check_status(ucc_collective_post(request.handle()));
   }
@@ -33,8 +50,7 @@ void Operation::post_on(c10::Stream stream) {
   ucc_ee_h engine = nullptr;
   check(ucc_ee_create(team_->handle(), &params, &engine));
   const auto destroy = c10::make_scope_exit([&] { ucc_ee_destroy(engine); });
-  std::vector<ucc_coll_req_h> batch;
-  batch.reserve(requests_.size());
+  c10::SmallVector<ucc_coll_req_h, 8> batch;
   for (const Request& request : requests_) {
     batch.push_back(request.handle());
   }
@@ -45,6 +61,21 @@ void Operation::post_on(c10::Stream stream) {
   run_copies();
 }
 
+void Operation::await_receives() {
+  for (const std::shared_ptr<Receive>& receive : receives_) {
+    mailbox_->await(receive);
+  }
+}
+
+int Operation::sender() const {
+  if (!receives_.empty() && receives_[0]->is_settled) {
+    if (const std::optional<Message>& message = receives_[0]->message) {
+      return message->sender;
+    }
+  }
+  C10_THROW_ERROR(ValueError, "only a receive on the CPU that has a message has a source rank");
+}
+
 bool Operation::test() {
   if (has_ended_) {
     return true;
@@ -53,16 +84,15 @@ bool Operation::test() {
   if (has_ended_) {
     return true;
   }
-  for (const Request& request : requests_) {
-    if (!request.has_ended()) {
-      return false;
-    }
+  if (!std::ranges::all_of(requests_, &Request::has_ended) ||
+      !std::ranges::all_of(receives_, &Receive::has_ended)) {
+    return false;
   }
   record_outcome();
-  const c10::intrusive_ptr<c10::ivalue::Future> future = std::move(future_);
+  const std::vector<Callback> callbacks = std::move(callbacks_);
   lock.unlock();
-  if (future) {
-    complete_future(*future, std::move(value_));
+  for (const Callback& callback : callbacks) {
+    callback(*this);
   }
   return true;
 }
@@ -74,8 +104,14 @@ void Operation::record_outcome() {
         team_->throw_failure(request.error());
       }
     }
+    for (const std::shared_ptr<Receive>& receive : receives_) {
+      finish(*receive);
+    }
     if (is_on_host_) {
       run_copies();
+    }
+    if (is_on_host_ || is_enqueued_) {
+      std::ranges::for_each(records_, &FlightRecord::complete);
     }
   } catch (...) {
     failure_ = std::current_exception();
@@ -84,12 +120,31 @@ void Operation::record_outcome() {
     }
   }
   requests_.clear();
+  records_.clear();
+  event_.end();
   has_ended_ = true;
   --team_->open_operations(kind_);
 }
 
+void Operation::finish(Receive& receive) const {
+  if (!receive.message) {
+    std::rethrow_exception(receive.failure);
+  }
+  Message& message = *receive.message;
+  if (const std::optional<Request> payload = std::exchange(message.payload, std::nullopt);
+      payload && payload->status() < UCC_OK) {
+    team_->throw_failure(payload->error());
+  }
+  if (const auto bytes = std::exchange(message.early_bytes, nullptr)) {
+    std::copy_n(bytes.get(), message.header.bytes, receive.buffer.data());
+  }
+}
+
 // Like the library's own writes, these are hidden from autograd.
 void Operation::run_copies() const {
+  if (copies_.empty()) {
+    return;
+  }
   const at::AutoDispatchBelowADInplaceOrView untracked;
   for (const CallBuilder::Copy& copy : copies_) {
     copy.to.copy_(copy.from);
@@ -103,26 +158,17 @@ void Operation::raise_failure() const {
   }
 }
 
-void Operation::set_future(c10::intrusive_ptr<c10::ivalue::Future> future, c10::IValue value) {
+void Operation::when_ended(Callback callback) {
   if (const std::lock_guard lock(mutex_); !has_ended_) {
-    future_ = std::move(future);
-    value_ = std::move(value);
+    callbacks_.push_back(std::move(callback));
     return;
   }
-  complete_future(*future, std::move(value));
-}
-
-void Operation::complete_future(c10::ivalue::Future& future, c10::IValue value) const {
-  if (failure_) {
-    future.setError(failure_);
-  } else {
-    future.markCompleted(std::move(value));
-  }
+  callback(*this);
 }
 
 std::vector<at::Tensor> Operation::tensors_in_use() const {
   const std::lock_guard lock(mutex_);
-  std::vector<at::Tensor> tensors = stashed_tensors_;
+  std::vector<at::Tensor> tensors(stashed_tensors_.begin(), stashed_tensors_.end());
   for (const CallBuilder::Copy& copy : copies_) {
     tensors.insert(tensors.end(), {copy.to, copy.from});
   }
@@ -131,7 +177,7 @@ std::vector<at::Tensor> Operation::tensors_in_use() const {
 
 void Operation::release_tensors() {
   std::vector<CallBuilder::Copy> copies;
-  std::vector<at::Tensor> held;
+  CallBuilder::Tensors held;
   const std::lock_guard lock(mutex_);
   copies.swap(copies_);
   held.swap(stashed_tensors_);

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <ATen/core/ivalue.h>
-
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 
 #include "csrc/call_builder.h"
+#include "csrc/mailbox.h"
+#include "csrc/profiler_event.h"
 #include "csrc/request.h"
 
 namespace stretto::python {
@@ -15,9 +16,12 @@ namespace stretto::python {
 // must be kept alive until `test` has returned true. It is thread-safe.
 class Operation {
  public:
-  // Takes the builder's UCC calls and tensors, but not its results. Nothing has started if it
-  // throws.
-  Operation(std::shared_ptr<Team> team, CallBuilder& builder, std::chrono::milliseconds timeout);
+  using Callback = std::function<void(const Operation&)>;
+
+  // Takes the builder's UCC calls and tensors, but not its results. Its receives on the CPU need
+  // `mailbox`. Nothing has started if it throws.
+  Operation(std::shared_ptr<Team> team, CallBuilder& builder, std::chrono::milliseconds timeout,
+            std::shared_ptr<Mailbox> mailbox = nullptr, ProfilerEvent event = {});
 
   bool is_on_host() const { return is_on_host_; }
 
@@ -26,14 +30,20 @@ class Operation {
   // post waits for the peers to set up their GPUs, and throws if that fails.
   void post_on(c10::Stream stream);
 
+  // Starts the timeout of its receives on the CPU, which until then may stay open for ever.
+  void await_receives();
+  // The rank whose message its first receive on the CPU has taken.
+  int sender() const;
+
   // Returns whether it has completed or failed. This does not progress the context.
   bool test();
   // Null unless it has failed.
   std::exception_ptr failure() const { return has_ended_ ? failure_ : nullptr; }
   void raise_failure() const;
+  bool has_timed_out() const { return failure() && team_->has_timed_out(); }
 
-  // Completes `future` with `value` when the operation completes.
-  void set_future(c10::intrusive_ptr<c10::ivalue::Future> future, c10::IValue value);
+  // Calls `callback` once it has completed or failed, on the thread that finds that out.
+  void when_ended(Callback callback);
 
   // torch's allocator may reuse these once the caller's stream has waited on the operation.
   std::vector<at::Tensor> tensors_in_use() const;
@@ -41,8 +51,8 @@ class Operation {
 
  private:
   void record_outcome();
+  void finish(Receive& receive) const;
   void run_copies() const;
-  void complete_future(c10::ivalue::Future& future, c10::IValue value) const;
 
   std::shared_ptr<Team> team_;
   CallBuilder::Kind kind_;
@@ -50,15 +60,18 @@ class Operation {
   bool is_enqueued_ = false;
   std::atomic<bool> has_ended_ = false;
   std::exception_ptr failure_;
+  std::shared_ptr<Mailbox> mailbox_;
+  std::vector<std::shared_ptr<Receive>> receives_;
+  ProfilerEvent event_;
 
   // Nothing that may take the GIL happens while this is held: no callback runs, and no tensor is
   // dropped.
   mutable std::mutex mutex_;
-  std::vector<Request> requests_;
+  c10::SmallVector<Request, 2> requests_;
   std::vector<CallBuilder::Copy> copies_;
-  std::vector<at::Tensor> stashed_tensors_;
-  c10::intrusive_ptr<c10::ivalue::Future> future_;
-  c10::IValue value_;
+  CallBuilder::Tensors stashed_tensors_;
+  CallBuilder::Records records_;
+  std::vector<Callback> callbacks_;
 };
 
 }  // namespace stretto::python

@@ -98,6 +98,32 @@ at::Tensor Reduction::operands(const at::Tensor& input) const {
   return operands;
 }
 
+at::Tensor Reduction::of_rows(const at::Tensor& rows) const {
+  switch (op_) {
+    case UCC_OP_SUM:
+      return rows.sum(0, false, working_type_);
+    case UCC_OP_PROD:
+      return rows.prod(0, false, working_type_);
+    case UCC_OP_MIN:
+      return rows.amin(0);
+    case UCC_OP_MAX:
+      return rows.amax(0);
+    case UCC_OP_AVG:
+      TORCH_CHECK_TYPE(!c10::isIntegralType(working_type_, /*includeBool=*/true),
+                       "several integer tensors cannot be averaged in one call");
+      return rows.mean(0);
+    default:
+      break;
+  }
+  at::Tensor bits = rows[0];
+  for (std::int64_t row = 1; row < rows.size(0); ++row) {
+    bits = op_ == UCC_OP_BAND  ? bits.bitwise_and(rows[row])
+           : op_ == UCC_OP_BOR ? bits.bitwise_or(rows[row])
+                               : bits.bitwise_xor(rows[row]);
+  }
+  return bits;
+}
+
 ucc_coll_buffer_info_t Reduction::whole(CallBuilder& builder, const at::Tensor& flat) const {
   return builder.whole(flat, datatype_, c10::elementSize(c10::toRealValueType(working_type_)));
 }

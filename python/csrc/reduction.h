@@ -23,6 +23,8 @@ class Reduction {
 
   // The tensor that the library reduces for a contiguous `input`: `input` itself where possible.
   at::Tensor operands(const at::Tensor& input) const;
+  // Reduces the rows of a matrix of operands on this rank.
+  at::Tensor of_rows(const at::Tensor& rows) const;
   ucc_coll_buffer_info_t whole(CallBuilder& builder, const at::Tensor& flat) const;
 
  private:

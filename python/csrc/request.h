@@ -17,7 +17,9 @@ class Request {
 
   // `init` makes the request on `team`. `used` is kept alive for as long as the request is.
   Request(Team& team, Init init, std::shared_ptr<void> used = nullptr);
-  Request(Team& team, ucc_coll_args_t& call, std::chrono::milliseconds timeout);
+  // A timeout of zero stands for none.
+  Request(Team& team, ucc_coll_args_t& call, std::chrono::milliseconds timeout,
+          std::shared_ptr<void> used = nullptr);
 
   ucc_coll_req_h handle() const { return handle_.get(); }
   ucc_status_t status() const { return ucc_collective_test(handle()); }

@@ -1,8 +1,11 @@
 #include "csrc/send_recv.h"
 
+#include <ATen/EmptyTensor.h>
+
 #include <algorithm>
-#include <limits>
 #include <tuple>
+
+#include "csrc/mailbox.h"
 
 namespace stretto::python {
 namespace {
@@ -14,18 +17,9 @@ auto order_key_of(const ucc_coll_args_t& message, std::int64_t ranks) {
   return std::tuple(distance, message.root / distance % 2, message.root);
 }
 
-void add_message(CallBuilder& builder, const at::Tensor& flat, int sender, int receiver, int tag) {
-  constexpr int largest_tag = std::numeric_limits<ucc_coll_id_t>::max();
-  TORCH_CHECK_VALUE(tag >= 0 && tag <= largest_tag, "a tag is from 0 to ", largest_tag, ", not ",
-                    tag);
-  builder.checked_rank(sender, "the sender");
-  builder.checked_rank(receiver, "the receiver");
-  ucc_coll_args_t message = message_args(sender, receiver, tag, flat.is_cpu());
+void add_gpu_message(CallBuilder& builder, const at::Tensor& flat, int sender, int receiver) {
+  ucc_coll_args_t message = message_args(sender, receiver);
   message.src.info = builder.whole(flat);
-  // A broadcast without data ends at once, and gloo's receive waits for its sender.
-  if (flat.is_cpu() && flat.numel() == 0) {
-    message.coll_type = UCC_COLL_TYPE_FANOUT;
-  }
   const auto comes_later = [&](const ucc_coll_args_t& call) {
     return (call.mask & UCC_COLL_ARGS_FIELD_ACTIVE_SET) != 0 &&
            order_key_of(call, builder.size()) > order_key_of(message, builder.size());
@@ -34,42 +28,58 @@ void add_message(CallBuilder& builder, const at::Tensor& flat, int sender, int r
                        message);
 }
 
-}  // namespace
-
-// A message is a broadcast to one. With the sender first, each direction has its own sequence.
-ucc_coll_args_t message_args(int sender, int receiver, int tag, bool is_on_host) {
-  const auto root = static_cast<std::uint64_t>(sender);
-  ucc_coll_args_t message{.mask = UCC_COLL_ARGS_FIELD_ACTIVE_SET,
-                          .coll_type = UCC_COLL_TYPE_BCAST,
-                          .root = root,
-                          .tag = static_cast<ucc_coll_id_t>(tag),
-                          .active_set = {root, std::int64_t{receiver} - sender, 2}};
-  // A GPU matches messages in order, and like NCCL ignores their tags.
-  if (is_on_host) {
-    message.mask |= UCC_COLL_ARGS_FIELD_TAG;
+void add_host_send(CallBuilder& builder, const at::Tensor& flat, int receiver, std::int64_t tag) {
+  const at::Tensor header = at::detail::empty_cpu({sizeof(MessageHeader)}, at::kByte);
+  new (header.data_ptr()) MessageHeader{tag, flat.nbytes()};
+  builder.calls.emplace_back(header_args(builder.rank(), receiver)).src.info =
+      builder.whole(header);
+  if (flat.numel() != 0) {
+    builder.calls.emplace_back(payload_args(builder.rank(), receiver, tag)).src.info =
+        builder.whole(flat);
   }
-  return message;
 }
 
-void add_send(CallBuilder& builder, const at::Tensor& tensor, int receiver, int tag) {
+// The message may be shorter than the tensor, whose other elements must then stay.
+void add_host_receive(CallBuilder& builder, const at::Tensor& tensor, std::optional<int> sender,
+                      std::int64_t tag) {
+  const at::Tensor flat = builder.source_and_destination(tensor);
+  builder.copy_at_end(tensor, flat);
+  builder.held.push_back(flat);
+  builder.receives.push_back({sender, tag, flat});
+}
+
+}  // namespace
+
+void add_send(CallBuilder& builder, const at::Tensor& tensor, int receiver, std::int64_t tag) {
+  builder.checked_rank(receiver, "the receiver");
   const at::Tensor sent = builder.source(tensor);
   builder.kind = CallBuilder::Kind::send;
   if (receiver == builder.rank()) {
     builder.own_sends.push_back(sent.clone());  // It is read last, after the batch has written.
+  } else if (sent.is_cpu()) {
+    add_host_send(builder, sent, receiver, tag);
   } else {
-    add_message(builder, sent, builder.rank(), receiver, tag);
+    add_gpu_message(builder, sent, builder.rank(), receiver);
   }
 }
 
-void add_receive(CallBuilder& builder, const at::Tensor& tensor, int sender, int tag) {
+void add_receive(CallBuilder& builder, const at::Tensor& tensor, std::optional<int> sender,
+                 std::int64_t tag) {
+  TORCH_CHECK_NOT_IMPLEMENTED(sender || !tensor.is_cuda(),
+                              "only a CPU tensor can be received from any rank: name the sender");
+  if (sender) {
+    builder.checked_rank(*sender, "the sender");
+  }
   if (builder.kind == CallBuilder::Kind::collective) {
     builder.kind = CallBuilder::Kind::receive;
   }
   if (sender == builder.rank()) {
     builder.take_output(tensor);
     builder.own_receives.push_back(tensor);
+  } else if (sender && tensor.is_cuda()) {
+    add_gpu_message(builder, builder.destination(tensor), *sender, builder.rank());
   } else {
-    add_message(builder, builder.destination(tensor), sender, builder.rank(), tag);
+    add_host_receive(builder, tensor, sender, tag);
   }
 }
 

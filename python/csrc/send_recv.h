@@ -5,11 +5,11 @@
 
 namespace stretto::python {
 
-// The arguments by which the library matches a send or receive, without its buffer.
-ucc_coll_args_t message_args(int sender, int receiver, int tag, bool is_on_host);
-
-void add_send(CallBuilder& builder, const at::Tensor& tensor, int receiver, int tag);
-void add_receive(CallBuilder& builder, const at::Tensor& tensor, int sender, int tag);
+// A GPU matches messages in order, and like NCCL ignores their tags.
+void add_send(CallBuilder& builder, const at::Tensor& tensor, int receiver, std::int64_t tag);
+// Without a sender it takes the first message with that tag from any rank.
+void add_receive(CallBuilder& builder, const at::Tensor& tensor, std::optional<int> sender,
+                 std::int64_t tag);
 
 // The last step of building: turns the messages of this rank to itself into copies.
 void pair_own_messages(CallBuilder& builder);

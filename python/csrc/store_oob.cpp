@@ -11,15 +11,17 @@ StoreOob& oob_at(void* address) { return *static_cast<StoreOob*>(address); }
 
 }  // namespace
 
-// A store outlives its groups and their names recur, so each exchange takes fresh keys.
+// A store outlives its groups and their names recur, also with other sizes, so each exchange takes
+// fresh keys.
 StoreOob::StoreOob(c10::intrusive_ptr<c10d::Store> store, const std::string& name, int rank,
                    int size, std::chrono::milliseconds timeout)
     : store_(std::move(store)),
       rank_(rank),
       size_(size),
       timeout_(timeout),
-      prefix_(c10::str("stretto/", name, "/",
-                       store_->add(c10::str("stretto/", name, "/made_by/", rank), 1))) {}
+      prefix_(c10::str("stretto/", name, "/", size, "/")) {
+  prefix_ += std::to_string(store_->add(c10::str(prefix_, "made_by/", rank), 1));
+}
 
 ucc_oob_coll_t StoreOob::as_oob() {
   return {.allgather =

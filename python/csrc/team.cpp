@@ -66,6 +66,17 @@ void Team::abort(const std::string& reason) const {
   check(stretto_team_abort(handle(), reason.c_str()));
 }
 
+void Team::time_out(const std::string& reason) {
+  if (failure() == nullptr) {
+    missed_deadline_ = true;
+    abort(reason);
+  }
+}
+
+bool Team::has_timed_out() const {
+  return missed_deadline_ || stretto_team_status(handle(), nullptr) == UCC_ERR_TIMED_OUT;
+}
+
 void Team::note_refusal(const char* reason, const ucc_coll_args_t* match_args) const {
   stretto_team_note_refusal(handle(), match_args, UCC_ERR_INVALID_PARAM, reason);
 }

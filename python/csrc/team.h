@@ -34,7 +34,13 @@ class Team {
   }
   std::string history(bool as_json) const;
 
+  // Null unless the team has failed.
+  const char* failure() const;
+  bool has_timed_out() const;
+
   void abort(const std::string& reason) const;
+  // Aborts the team for a deadline that the backend keeps itself.
+  void time_out(const std::string& reason);
   // Tells the library of a call that the backend refused, since peers may wait in it. `match_args`
   // identifies a send or receive.
   void note_refusal(const char* reason, const ucc_coll_args_t* match_args) const;
@@ -58,8 +64,6 @@ class Team {
   };
 
   void wait_for_all();
-  // Null unless the team has failed.
-  const char* failure() const;
 
   std::unique_ptr<std::remove_pointer_t<ucc_team_h>, Destroy> handle_;
   int rank_;
@@ -67,6 +71,7 @@ class Team {
   std::chrono::milliseconds timeout_;
   std::string membership_;
   std::array<std::atomic<int>, 3> open_operations_{};
+  std::atomic<bool> missed_deadline_ = false;
   std::mutex mutex_;
   std::exception_ptr unraised_;
   bool has_raised_ = false;

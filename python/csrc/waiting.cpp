@@ -9,6 +9,7 @@
 
 #include "csrc/context.h"
 #include "csrc/error.h"
+#include "csrc/mailbox.h"
 
 namespace stretto::python {
 namespace {
@@ -47,6 +48,11 @@ void run_signal_handlers() {
 
 }  // namespace
 
+void progress() {
+  check(ucc_context_progress(context()));
+  Mailbox::progress();
+}
+
 // An idle call is long too if it gives the core to another thread, so only time on the CPU counts.
 void Poller::poll() {
   if (last_poll_ > spins_until_) {
@@ -55,7 +61,7 @@ void Poller::poll() {
     time_off_cpu_ = time_off_cpu();
   }
   const Clock::time_point start = Clock::now();
-  check(ucc_context_progress(context()));
+  progress();
   last_poll_ = Clock::now();
   if (last_poll_ - start <= busy_poll) {
     return;

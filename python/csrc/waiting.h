@@ -10,6 +10,9 @@ namespace stretto::python {
 
 using Clock = std::chrono::steady_clock;
 
+// Progresses the context and the mailboxes once.
+void progress();
+
 // A progress loop with back-off. It spins while data moves, and sleeps between polls once the
 // context has been idle for `spin_time`.
 class Poller {

@@ -2,13 +2,12 @@
 
 #include <c10/core/StreamGuard.h>
 
-#include "csrc/context.h"
 #include "csrc/progress_thread.h"
 
 namespace stretto::python {
 
 Work::Work(int rank, c10d::OpType type, std::shared_ptr<Operation> operation,
-           std::vector<at::Tensor> results, std::optional<c10::Stream> stream,
+           CallBuilder::Tensors results, std::optional<c10::Stream> stream,
            std::optional<c10::Stream> callers)
     : c10d::Work(rank, type),
       operation_(std::move(operation)),
@@ -36,7 +35,7 @@ bool Work::has_ended() { return operation_->test() && (!end_ || end_->query()); 
 
 bool Work::isCompleted() {
   if (!operation_->test()) {
-    ucc_context_progress(context());
+    progress();
   }
   return has_ended();
 }
@@ -66,6 +65,9 @@ bool Work::wait(std::chrono::milliseconds timeout) {
 }
 
 void Work::block(std::chrono::milliseconds timeout) {
+  if (timeout <= kNoTimeout) {
+    operation_->await_receives();
+  }
   const Clock::time_point start = Clock::now();
   ProgressThread::instance().wait_until([&] {
     if (has_ended()) {
@@ -91,15 +93,34 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
   // A CUDA future is complete at once, and makes its users' streams wait.
   if (stream_) {
     const c10::StreamGuard current(*stream_);
-    future_->markCompleted(results_);
+    future_->markCompleted(result());
     return future_;
   }
   // A callback may wait for this future, on the only thread that would complete it.
   if (ProgressThread::instance().relies_on_caller()) {
     block(kNoTimeout);
   }
-  operation_->set_future(future_, results_);
+  operation_->await_receives();  // A wait for the future cannot be seen from here.
+  operation_->when_ended([future = future_, results = result()](const Operation& ended) {
+    ended.failure() ? future->setError(ended.failure()) : future->markCompleted(results);
+  });
   return future_;
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> Work::getFutureResult() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (result_future_) {
+      return result_future_;
+    }
+    result_future_ = c10::make_intrusive<c10::ivalue::Future>(c10::AnyEnumType::get());
+  }
+  operation_->when_ended([future = result_future_](const Operation& ended) {
+    using enum c10d::WorkResult;
+    const auto result = !ended.failure() ? SUCCESS : ended.has_timed_out() ? TIMEOUT : COMM_ERROR;
+    future->markCompleted(static_cast<std::int64_t>(result));
+  });
+  return result_future_;
 }
 
 }  // namespace stretto::python

@@ -2,7 +2,7 @@
 // CUDA.
 #pragma once
 
-#include <c10/core/Device.h>
+#include <ATen/core/Tensor.h>
 #include <pybind11/pybind11.h>
 
 #include <optional>
@@ -17,10 +17,15 @@ void prepare_gpu(c10::DeviceIndex device);
 void enter_pool(c10::DeviceIndex device, std::optional<std::size_t> bytes);
 void leave_pool();
 
+bool has_gpu_pools();
+// A flat, peer-visible tensor, unless a graph is being captured. That places its own tensors.
+at::Tensor empty_in_pool(std::int64_t elements, const at::TensorOptions& options);
+
 // Gives back what the pools do not use.
 void empty_pools();
 
 // For a torch.cuda.MemPool of the caller's.
+std::shared_ptr<c10::Allocator> peer_visible_allocator();
 pybind11::object pool_allocator();
 
 }  // namespace stretto::python

@@ -3,6 +3,10 @@
 //
 // Torch frees nothing of a pool that is still open. So to give memory back, a pool is closed and a
 // new one takes its place. Torch then frees each of the old one's segments once it is idle.
+#include <ATen/Context.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/util/ScopeExit.h>
 #include <stretto/memory.h>
 #include <torch/csrc/cuda/CUDAPluggableAllocator.h>
@@ -215,6 +219,18 @@ void* allocate_segment(std::size_t bytes, int device, cudaStream_t stream) {
   return data;
 }
 
+const std::shared_ptr<allocator::CUDAAllocator>& callers_source() {
+  // A graph replays on any stream.
+  const auto free_any = [](void* data, std::size_t /*bytes*/, int /*device*/, cudaStream_t) {
+    c10::cuda::device_synchronize();
+    stretto_mem_free(context(), data);
+    stretto_mem_trim(context());
+  };
+  static const auto source =
+      torch::cuda::CUDAPluggableAllocator::createCustomAllocator(allocate_in_library, free_any);
+  return source;
+}
+
 }  // namespace
 
 void enter_pool(c10::DeviceIndex device, std::optional<std::size_t> bytes) {
@@ -242,6 +258,19 @@ void leave_pool() {
   }
 }
 
+bool has_gpu_pools() { return true; }
+
+at::Tensor empty_in_pool(std::int64_t elements, const at::TensorOptions& options) {
+  at::globalContext().lazyInitDevice(c10::kCUDA);
+  const c10::DeviceGuard guard(options.device());
+  if (c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None) {
+    return at::empty({elements}, options);
+  }
+  enter_pool(options.device().index(), elements * options.dtype().itemsize());
+  const auto leave = c10::make_scope_exit(leave_pool);
+  return at::empty({elements}, options);
+}
+
 void empty_pools() {
   close_vacant_pools();
   for (Usage& usage : pools().usage) {
@@ -259,16 +288,8 @@ void empty_pools() {
   }
 }
 
-pybind11::object pool_allocator() {
-  // A graph replays on any stream.
-  const auto free_any = [](void* data, std::size_t /*bytes*/, int /*device*/, cudaStream_t) {
-    c10::cuda::device_synchronize();
-    stretto_mem_free(context(), data);
-    stretto_mem_trim(context());
-  };
-  static const auto source =
-      torch::cuda::CUDAPluggableAllocator::createCustomAllocator(allocate_in_library, free_any);
-  return pybind11::cast(source);
-}
+std::shared_ptr<c10::Allocator> peer_visible_allocator() { return callers_source(); }
+
+pybind11::object pool_allocator() { return pybind11::cast(callers_source()); }
 
 }  // namespace stretto::python

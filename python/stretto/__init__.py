@@ -4,6 +4,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 from stretto import _loading  # noqa: F401 - It must come before anything that needs the extension.
+
+# isort: split
+import stretto_autoload
+from stretto import _c10d, _flight_recorder
 from stretto._backend import history
 from stretto._backend import register as _register
 from stretto._built import version as __version__
@@ -21,6 +25,9 @@ __all__ = [
 ]
 
 _register()
+stretto_autoload.load()
+_c10d.extend_torch()
+_flight_recorder.extend_torch()
 
 if TYPE_CHECKING:
     from stretto import deep_ep, ep

@@ -32,10 +32,13 @@ file_name_of() { # BLOCK
 find_torch() {
   [[ -n ${STRETTO_PYTHON:-} ]] && ! is_sanitized || return 1
   succeeds make --silent -C "$STRETTO_BUILD" python PYTHON="$STRETTO_PYTHON"
-  # shellcheck disable=SC2317  # The pages call it.
-  torchrun() {
-    PYTHONPATH=$STRETTO_BUILD/python "$STRETTO_PYTHON" -m torch.distributed.run \
-      --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 "$@"
-  }
-  export -f torchrun
+  # A program and not a function, since stretto-run starts it.
+  mkdir -p "$scratch/bin"
+  cat >"$scratch/bin/torchrun" <<'END'
+#!/bin/sh
+PYTHONPATH=$STRETTO_BUILD/python exec "$STRETTO_PYTHON" -m torch.distributed.run \
+  --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 "$@"
+END
+  chmod +x "$scratch/bin/torchrun"
+  PATH=$scratch/bin:$PATH
 }

@@ -14,6 +14,9 @@ example_runs() {
   succeeds venv/bin/torchrun --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 \
     --local-addr 127.0.0.1 examples/train_moe.py --steps 20
   prints 'loss'
+  succeeds venv/bin/stretto-run venv/bin/python -c 'import deep_ep, torch.distributed as dist
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)'
+  prints 'stands in for gloo'
   succeeds venv/lib/python3*/site-packages/stretto/bin/ucc_info -v
 }
 

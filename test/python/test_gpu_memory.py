@@ -191,3 +191,26 @@ def test_experts_work_with_torchs_other_allocators(setting, backend):
     path = os.pathsep.join(["test/python", os.environ.get("PYTHONPATH", "")])
     result = python("-c", program, PYTORCH_CUDA_ALLOC_CONF=setting, PYTHONPATH=path)
     assert result.stdout.split() == [backend, backend], result.stderr
+
+
+def allocate_through_the_backend(world):
+    backend = dist.group.WORLD._get_backend(world.device)
+    assert backend.supports_tensor_alloc(world.device)
+    assert not backend.supports_tensor_alloc(torch.device("cpu"))
+    tensors = [backend.allocate_tensor(8 * MIB, dtype=torch.float32, device=world.device)]
+    assert pool_bytes() >= 32 * MIB
+    pools = [torch.cuda.MemPool(backend.mem_allocator), torch.cuda.MemPool()]
+    for pool in pools:
+        with torch.cuda.use_mem_pool(pool):
+            tensors.append(torch.empty(8 * MIB, device=world.device))
+        backend.register_mem_pool(pool, symm=True)
+    for tensor in tensors:
+        dist.all_reduce(tensor.fill_(world.rank + 1))
+        assert (tensor == 3).all()
+    for pool in pools:
+        backend.deregister_mem_pool(pool)
+    del tensor, tensors
+
+
+def test_the_backend_allocates_tensors_and_takes_pools():
+    run(2, allocate_through_the_backend)

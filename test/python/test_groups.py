@@ -2,8 +2,11 @@
 
 import copy
 import json
+import os
 import re
+import signal
 import warnings
+from datetime import timedelta
 
 import pytest
 import torch
@@ -12,7 +15,7 @@ import torch.distributed._functional_collectives as functional
 from torch.distributed.device_mesh import init_device_mesh
 
 import stretto
-from rig import Ranks, ones
+from rig import OUTLIVING, Ranks, ones
 
 
 @pytest.mark.ranks(4)
@@ -117,3 +120,54 @@ def test_a_world_can_be_aborted_and_made_again(device):
     with Ranks(2) as ranks:
         ranks.form_world(2)
         assert ranks.run(abort_and_begin_again, device) == [2, 2]
+
+
+def shrink_twice(world):
+    def sum_of_ranks(group=None):
+        tensor = ones(world) * world.rank
+        dist.all_reduce(tensor, group=group)
+        return tensor[0].item()
+
+    group = dist.new_group([1, 2, 3])
+    if world.rank in (1, 3):
+        group = dist.shrink_group([1], group)
+        assert dist.get_process_group_ranks(group) == [1, 3]
+        assert sum_of_ranks(group) == 4
+    dist.barrier(world.gloo)
+    if world.rank == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    with pytest.raises(dist.DistBackendError, match=r"rank 1\b"):
+        dist.barrier()
+
+    dist.shrink_group([1], shrink_flags=dist.distributed_c10d.SHRINK_ABORT)
+    assert sum_of_ranks() == sum_of_ranks(dist.new_group()) == 5
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1).to(world.device))
+    model(ones(world, 1) * dist.get_rank()).backward()
+    assert model.module.weight.grad == 1
+    return dist.get_rank(), dist.get_world_size()
+
+
+def test_groups_shrink_and_go_on_without_a_dead_rank(device):
+    with Ranks(4, environment=OUTLIVING) as ranks:
+        ranks.form_world(4)
+        assert ranks.run(shrink_twice, device, dying=[1]) == [(0, 3), None, (1, 3), (2, 3)]
+
+
+@pytest.mark.ranks(2, devices=["cuda"])
+def test_a_group_with_a_device_is_ready_for_capture(world):
+    group, tensor = dist.new_group(device_id=world.device), ones(world)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        dist.all_reduce(tensor, group=group)
+    graph.replay()
+    assert (tensor == 2).all()
+    del graph
+    dist.destroy_process_group(group)
+
+
+@pytest.mark.ranks(2, devices=["cpu"])
+def test_torchs_own_setter_changes_the_timeout(world):
+    group = dist.new_group()
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=7), group)
+    assert group._get_backend(world.device).options._timeout == timedelta(seconds=7)
+    dist.destroy_process_group(group)

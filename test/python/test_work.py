@@ -127,7 +127,7 @@ def test_parameters_and_inference_tensors_are_written(world):
 @pytest.mark.ranks(2)
 def test_bad_arguments_are_refused_and_harm_nothing(world):
     good, short, peer = ones(world), ones(world, 3), 1 - world.rank
-    batch = [dist.P2POp(dist.isend, good, peer), dist.P2POp(dist.isend, good, peer, tag=-1)]
+    batch = [dist.P2POp(dist.isend, good, peer), dist.P2POp(dist.irecv, good.expand(2, 4), peer)]
     ops = dist.ReduceOp
     for error, cause, call, *arguments in [
         (ValueError, "does not hold 3 for each of 2", dist.all_gather_into_tensor, good, short),
@@ -142,11 +142,11 @@ def test_bad_arguments_are_refused_and_harm_nothing(world):
         (TypeError, "take integers", dist.all_reduce, good, ops.BOR),
         (TypeError, "cannot be averaged", dist.all_reduce, good.bool(), ops.AVG),
         (ValueError, "the root is rank 5", dist.group.WORLD.broadcast, good, 5),
-        (ValueError, "a tag is from 0 to 65535", dist.isend, good, peer, None, 1 << 16),
         (ValueError, "to itself", dist.isend, good, world.rank),
-        (NotImplementedError, "name the sender", dist.recv, good),
-        (ValueError, "dense tensors", dist.all_reduce, good.cpu().to_sparse()),
-        (ValueError, "a tag is from 0 to 65535", dist.batch_isend_irecv, batch),
+        *[(NotImplementedError, "name the sender", dist.recv, good)] * good.is_cuda,
+        (ValueError, "one shape", dist.group.WORLD.allreduce, [good, short]),
+        (ValueError, "only be summed", dist.all_reduce, good.to_sparse(), ops.MAX),
+        (ValueError, "expanded", dist.batch_isend_irecv, batch),
     ]:
         with pytest.raises(error, match=cause):
             call(*arguments)

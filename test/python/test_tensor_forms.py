@@ -1,0 +1,73 @@
+"""Sparse tensors, and several tensors of one rank in a call, compared with gloo."""
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+
+
+def sparse(world, device):
+    """Rank 1 has no entries, and the others' repeat and overlap."""
+    count = 0 if world.rank == 1 else 5 + world.rank
+    indices, values = torch.randint(3, (2, count)), torch.randint(9, (count, 2)).float()
+    return torch.sparse_coo_tensor(indices, values, (3, 4, 2), check_invariants=True).to(device)
+
+
+@pytest.mark.ranks(3)
+@pytest.mark.parametrize("async_op", [False, True])
+def test_sparse_tensors_are_summed(world, async_op):
+    tensor = sparse(world, world.device)
+    expected = tensor.to_dense().cpu()
+    dist.all_reduce(expected, group=world.gloo)
+    if work := dist.all_reduce(tensor, async_op=async_op):
+        assert torch.equal(work.get_future().wait()[0].to_dense().cpu(), expected)
+    assert tensor.is_coalesced()
+    assert torch.equal(tensor.to_dense().cpu(), expected)
+
+
+@pytest.mark.ranks(2)
+def test_sparse_tensors_of_different_shapes_are_refused(world):
+    with pytest.raises(ValueError, match="differ in shape"):
+        dist.all_reduce(torch.ones(4 + world.rank, device=world.device).to_sparse())
+
+
+@pytest.mark.ranks(2)
+def test_ddp_averages_sparse_gradients(world):
+    model = nn.parallel.DistributedDataParallel(nn.Embedding(4, 2, sparse=True).to(world.device))
+    model(torch.tensor([world.rank, 3], device=world.device)).sum().backward()
+    assert model.module.weight.grad.to_dense()[:, 0].tolist() == [0.5, 0.5, 0, 1]
+
+
+def on_both(world, call):
+    """Gives `call` a group and three tensors, and compares what it returns."""
+    tensors = [torch.randint(1, 4, (2, 3)) for _ in range(3)]
+    expected = call(world.gloo, [tensor.clone() for tensor in tensors])
+    got = call(dist.group.WORLD, [tensor.to(world.device) for tensor in tensors])
+    torch.testing.assert_close(got, expected, check_device=False)
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("op", ["SUM", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR"])
+def test_several_tensors_are_reduced_together(world, op):
+    def call(group, tensors):
+        group.allreduce(tensors, getattr(dist.ReduceOp, op)).wait()
+        return tensors
+
+    on_both(world, call)
+
+
+@pytest.mark.ranks(2)
+def test_several_tensors_are_broadcast_and_gathered(world):
+    def broadcast(group, tensors):
+        options = dist.BroadcastOptions()
+        options.rootRank, options.rootTensor = 1, 2
+        group.broadcast(tensors, options).wait()
+        return tensors
+
+    def gather(group, tensors):
+        outputs = [[torch.empty_like(one) for one in tensors * world.size] for _ in tensors]
+        group.allgather(outputs, tensors).wait()
+        return outputs
+
+    on_both(world, broadcast)
+    on_both(world, gather)
