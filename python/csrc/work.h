@@ -29,7 +29,7 @@ class Work : public c10d::Work {
   // Its value is a WorkResult. On CUDA it is set once the GPU has run the operation.
   c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override;
   // An override in the torch releases that declare it.
-  // NOLINTNEXTLINE(modernize-use-override)
+  // NOLINTNEXTLINE(modernize-use-override,readability-identifier-naming)
   virtual bool hasFutureResult() const { return true; }
 
  private:

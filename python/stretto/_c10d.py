@@ -63,14 +63,14 @@ def _set_timeout(
 
 
 def _finalize_shrunk_group(
-    original: Function, parent: dict[str, Any], excluded: set[int], backend: object
+    original: Function, parent: dict[str, Any], excluded: set[int], backend: object, *rest: Any
 ) -> Any:
     if not isinstance(backend, _C.Backend):
-        return original(parent, excluded, backend)
+        return original(parent, excluded, backend, *rest)
     group = parent["process_group"]
     devices = group._device_types
     members = dist.get_process_group_ranks(group)
-    shrunk = original(parent, excluded, backend)
+    shrunk = original(parent, excluded, backend, *rest)
     # torch registers one device, as gloo or NCCL, and DDP would cast the backend to their class.
     custom = dist.ProcessGroup.BackendType.CUSTOM
     for device in devices:

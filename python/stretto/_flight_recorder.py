@@ -6,17 +6,26 @@ from collections.abc import Callable
 from typing import Any
 
 from torch._C import _distributed_c10d
+from torch.distributed import ProcessGroup, distributed_c10d
 
 from stretto import _C
 from stretto._c10d import wrap
+from stretto._teams import own_backend
 
 Dump = dict[str, Any]
 
 
 def extend_torch() -> None:
+    wrap(distributed_c10d, "_maybe_attach_flight_recorder", _attach_hook)
     for name in ("_dump_fr_trace", "_dump_nccl_trace"):
         wrap(_distributed_c10d, name, _dump_pickle)
         wrap(_distributed_c10d, f"{name}_json", _dump_json)
+
+
+def _attach_hook(original: Callable[..., None], group: ProcessGroup, *rest: Any) -> None:
+    """Later releases of torch would record each call of a plug-in a second time."""
+    if own_backend(group) is None:
+        original(group, *rest)
 
 
 def _dump_pickle(
@@ -24,8 +33,12 @@ def _dump_pickle(
     includeCollectives: bool | None = None,
     includeStackTraces: bool | None = None,
     onlyActive: bool | None = None,
+    *rest: Any,
+    **keywords: Any,
 ) -> bytes:
-    dump = pickle.loads(original(includeCollectives, includeStackTraces, onlyActive))
+    dump = pickle.loads(
+        original(includeCollectives, includeStackTraces, onlyActive, *rest, **keywords)
+    )
     return pickle.dumps(_with_own_calls(dump, includeCollectives, onlyActive))
 
 
@@ -33,8 +46,10 @@ def _dump_json(
     original: Callable[..., bytes],
     includeCollectives: bool | None = None,
     onlyActive: bool | None = None,
+    *rest: Any,
+    **keywords: Any,
 ) -> bytes:
-    dump = json.loads(original(includeCollectives, onlyActive))
+    dump = json.loads(original(includeCollectives, onlyActive, *rest, **keywords))
     return json.dumps(_with_own_calls(dump, includeCollectives, onlyActive)).encode()
 
 

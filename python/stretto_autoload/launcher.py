@@ -10,4 +10,4 @@ def main() -> None:
     script = Path(__file__).parents[1] / "stretto" / "bin" / "stretto-run"
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execv(script, [script, *sys.argv[1:]])
+    os.execv(script, [str(script), *sys.argv[1:]])

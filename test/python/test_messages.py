@@ -156,7 +156,7 @@ def test_a_receive_stays_open_until_it_is_waited_for(world):
     if world.rank == 0:
         work.wait(timedelta(minutes=1))
         assert (tensor == 1).all()
-        with pytest.raises(dist.DistBackendError, match="tag 1 timed out after 100 ms.*rank 1"):
+        with pytest.raises(dist.DistBackendError, match=r"tag 1 timed out after 100 ms.*rank 1"):
             unanswered.wait()
     dist.barrier()
     dist.destroy_process_group(group)

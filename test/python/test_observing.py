@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import time
 from datetime import timedelta
 
@@ -11,7 +12,8 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d
 from torch._C._distributed_c10d import WorkResult
 
-from rig import ones
+from launching import python
+from rig import Ranks, ones
 
 
 @pytest.mark.ranks(2)
@@ -65,6 +67,39 @@ def test_the_flight_recorder_tells_open_calls_from_finished_ones(world):
     as_json = json.loads(_distributed_c10d._dump_fr_trace_json())
     assert as_json["pg_config"][group.group_name]["ranks"] == "[0, 1]"
     dist.destroy_process_group(group)
+
+
+@pytest.mark.ranks(2, devices=["cpu"])
+def test_a_call_may_outlast_the_profiler(world):
+    tensor = ones(world)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        work = dist.irecv(tensor, 1 - world.rank)
+    assert "stretto:recv" in [event.name for event in profile.events()]
+    del profile
+    dist.barrier()
+    dist.send(ones(world) * 3, 1 - world.rank)
+    work.wait()
+    assert (tensor == 3).all()
+
+
+def dump_with_a_late_rank(world):
+    dist.all_gather_into_tensor(ones(world, 8), ones(world))
+    if world.rank == 0:
+        dist.all_reduce(ones(world), async_op=True)
+    return _distributed_c10d._dump_fr_trace()
+
+
+def test_torchs_analyser_finds_the_missing_rank(tmp_path):
+    with Ranks(2) as ranks:
+        ranks.form_world(2)
+        for rank, dump in enumerate(ranks.run(dump_with_a_late_rank)):
+            (tmp_path / f"trace_{rank}").write_bytes(dump)
+    result = python("-m", "torch.distributed.flight_recorder.fr_trace", tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert re.search(
+        r"(?s)missing ranks: \{1\}.*gloo:all_reduce|gloo:all_reduce.*missing ranks: \{1\}",
+        result.stderr,
+    )
 
 
 @pytest.mark.ranks(1, devices=["cpu"])

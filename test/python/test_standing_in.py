@@ -34,7 +34,8 @@ import importlib.util, sys, torch, torch.distributed as dist
 def start(backend):
     dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     group = dist.group.WORLD
-    print(type(group._get_backend(torch.device("cpu"))).__name__, group.name(), "stretto" in sys.modules)
+    kind = type(group._get_backend(torch.device("cpu")))
+    print(kind.__name__, group.name(), "stretto" in sys.modules)
     dist.destroy_process_group()
 
 assert importlib.util.find_spec("deep_ep") is None
