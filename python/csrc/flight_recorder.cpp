@@ -38,7 +38,6 @@ struct FlightEntry {
   std::shared_ptr<const RecordedGroup> group;
   const char* name;
   std::optional<int> peer;
-  bool is_on_gpu;
   bool is_retired;
   std::uint64_t collectives;
   std::uint64_t messages;
@@ -71,7 +70,7 @@ pybind11::dict describe(const FlightEntry& entry) {
       "collective_seq_id"_a = entry.collectives, "p2p_seq_id"_a = entry.messages,
       "time_created_ns"_a = entry.created_ns, "time_discovered_completed_ns"_a = entry.completed_ns,
       "retired"_a = entry.is_retired, "timeout_ms"_a = entry.timeout.count(), "name"_a = entry.name,
-      "peer"_a = entry.peer, "is_on_gpu"_a = entry.is_on_gpu, "rank"_a = entry.group->rank,
+      "peer"_a = entry.peer, "rank"_a = entry.group->rank,
       "global_ranks"_a = entry.group->global_ranks);
   entry.input.describe(described, "input_sizes", "input_dtypes");
   entry.output.describe(described, "output_sizes", "output_dtypes");
@@ -94,8 +93,6 @@ FlightRecord::FlightRecord(const std::shared_ptr<const RecordedGroup>& group,
   entry.group = group;
   entry.name = call.name;
   entry.peer = call.peer;
-  const at::TensorList tensors = call.inputs.empty() ? call.outputs : call.inputs;
-  entry.is_on_gpu = !tensors.empty() && tensors[0].is_cuda();
   entry.is_retired = false;
   entry.collectives = collectives;
   entry.messages = messages;

@@ -73,12 +73,11 @@ def _entry(record: Dump, group_id: int) -> Dump:
     name, rank, peer = entry.pop("name"), entry.pop("rank"), entry.pop("peer")
     if peer is not None:
         name = f"send {rank}->{peer}" if name == "send" else f"recv {rank}<-{peer}"
-    # torchfrtrace refuses the names of backends that torch does not have.
-    backend = "nccl" if entry.pop("is_on_gpu") else "gloo"
     del entry["global_ranks"]
     completed_ns = entry["time_discovered_completed_ns"] or None
     return entry | {
-        "profiling_name": f"{backend}:{name}",
+        # torchfrtrace refuses the names of plug-ins, and in torch 2.11 also gloo's.
+        "profiling_name": f"nccl:{name}",
         "pg_id": group_id,
         "op_id": entry["collective_seq_id"] + entry["p2p_seq_id"],
         "is_p2p": peer is not None,

@@ -53,7 +53,7 @@ def test_the_flight_recorder_tells_open_calls_from_finished_ones(world):
         work = dist.all_reduce(part, group=group, async_op=True)
         (waiting,) = entries_of(group, onlyActive=True)
         assert (waiting["state"], waiting["retired"]) == ("scheduled", False)
-        assert waiting["profiling_name"] == ("gloo" if part.is_cpu else "nccl") + ":all_reduce"
+        assert waiting["profiling_name"] == "nccl:all_reduce"
     dist.barrier(world.gloo)
     if world.rank == 1:
         work = dist.all_reduce(part, group=group, async_op=True)
@@ -97,7 +97,7 @@ def test_torchs_analyser_finds_the_missing_rank(tmp_path):
     result = python("-m", "torch.distributed.flight_recorder.fr_trace", tmp_path)
     assert result.returncode == 0, result.stderr
     assert re.search(
-        r"(?s)missing ranks: \{1\}.*gloo:all_reduce|gloo:all_reduce.*missing ranks: \{1\}",
+        r"(?s)missing ranks: \{1\}.*nccl:all_reduce|nccl:all_reduce.*missing ranks: \{1\}",
         result.stderr,
     )
 
