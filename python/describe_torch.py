@@ -52,7 +52,7 @@ def main(folder: Path, version: str, library_has_cuda: bool) -> None:
     update(folder / "compile_flags", shlex.join(f"-isystem{path}" for path in headers))
     update(folder / "link_flags", shlex.quote(f"-L{torch / 'lib'}"))
     has_cuda = library_has_cuda and (torch / "lib" / "libc10_cuda.so").exists()
-    sources = ["cache_watch", "pools"] if has_cuda else ["absent"]
+    sources = ["cache_watch", "graph_pools", "pools"] if has_cuda else ["absent"]
     update(folder / "gpu_memory.cpp", "".join(f'#include "gpu/{name}.cpp"\n' for name in sources))
     update(folder / "gpu_link_flags", "-lc10_cuda -ltorch_cuda" if has_cuda else "")
     update(

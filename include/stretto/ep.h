@@ -166,10 +166,14 @@ typedef struct stretto_ep_dispatch_args {
   stretto_ep_scales_t recv_scales;
   /** BY_RANK: [N, K], zero in slots whose expert is elsewhere. Other layouts: [N]. */
   float* recv_topk_weights;
-  /** Optional, for BY_RANK: [N, K] of the plan's index type, holding the local expert or -1.
-   *  With a capacity, the rows from N up to it are filled with -1. */
+  /** Optional, of the plan's index type. BY_RANK: [N, K], holding the local expert or -1. With a
+   *  capacity, the rows from N up to it are filled with -1. Other layouts: [N], holding the slot,
+   *  0 to K - 1, that a row stands for. Rows that hold no token are left as they were. */
   void* recv_topk_idx;
   int32_t* recv_source; /**< Optional: [N, 2] source rank and token; -1 in padding rows. */
+  /** For SLABS: the items from one slab's first scale to the next one's, which gives each expert a
+   *  matrix of its own with the strides of `recv_scales`. Zero for one matrix of all rows. */
+  uint64_t recv_scales_slab_stride;
 } stretto_ep_dispatch_args_t;
 
 ucc_status_t stretto_ep_dispatch_init(const stretto_ep_dispatch_args_t* args,

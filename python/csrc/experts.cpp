@@ -1,5 +1,6 @@
 #include "csrc/experts.h"
 
+#include <c10/core/CPUAllocator.h>
 #include <stretto/ep.h>
 #include <stretto/matmul.h>
 #include <torch/csrc/utils/pybind.h>
@@ -12,7 +13,6 @@
 #include "csrc/request.h"
 
 namespace py = pybind11;
-using namespace pybind11::literals;
 
 namespace stretto::python {
 namespace {
@@ -73,12 +73,19 @@ stretto_ep_scales_t scales_of(const OptionalTensor& scales) {
   if (!scales) {
     return {};
   }
-  return {scales->data_ptr(), stride_of(*scales, 0), stride_of(*scales, 1)};
+  return {scales->data_ptr(), stride_of(*scales, -2), stride_of(*scales, -1)};
 }
 
 stretto_matmul_operand_t operand_of(const Tensor& vectors, const OptionalTensor& scales) {
   return {vectors.data_ptr(), stride_of(vectors, 0), data_of<float>(scales),
           scales ? static_cast<std::uint64_t>(scales->numel()) : 0};
+}
+
+// Trainers free an activation early by resizing its storage. One that grows is ordinary memory.
+void make_resizable(const Tensor& on_host) {
+  c10::StorageImpl& storage = *on_host.storage().unsafeGetStorageImpl();
+  storage.set_allocator(c10::GetCPUAllocator());
+  storage.set_resizable(true);
 }
 
 // A team's first post on a stream waits for the peers to set up their GPUs, so other threads may
@@ -111,8 +118,8 @@ Request count(const TeamRef& team, RawStream stream, const Tensor& topk_idx,
 Request plan(const HandleRef& handle, RawStream stream, const Tensor& topk_idx,
              std::uint32_t num_experts, int layout, std::uint32_t alignment, std::uint64_t capacity,
              std::uint64_t max_tokens, std::uint32_t sms, bool drop_overflow,
-             const OptionalTensor& tokens_per_source, const OptionalTensor& rows_per_expert,
-             const OptionalTensor& expert_offsets) {
+             double timeout_seconds, const OptionalTensor& tokens_per_source,
+             const OptionalTensor& rows_per_expert, const OptionalTensor& expert_offsets) {
   const stretto_ep_plan_args_t args{.struct_size = sizeof args,
                                     .mem_type = memory_of(stream),
                                     .sm_budget = sms,
@@ -125,6 +132,7 @@ Request plan(const HandleRef& handle, RawStream stream, const Tensor& topk_idx,
                                     .tokens_per_source = data_of<std::int32_t>(tokens_per_source),
                                     .rows_per_expert = data_of<std::int32_t>(rows_per_expert),
                                     .expert_offsets = data_of<std::int64_t>(expert_offsets),
+                                    .timeout_seconds = timeout_seconds,
                                     .drop_overflow = drop_overflow};
   return post(*handle->team, handle, [&](ucc_coll_req_h* request) {
     stretto_ep_handle_h made = nullptr;
@@ -145,7 +153,7 @@ Report report(const Handle& handle) {
 Request dispatch(const HandleRef& handle, RawStream stream, int phase, const Tensor& x, int cast,
                  const OptionalTensor& scales, const OptionalTensor& weights, const Tensor& recv_x,
                  const OptionalTensor& recv_scales, const OptionalTensor& recv_weights,
-                 const OptionalTensor& recv_experts) {
+                 const OptionalTensor& recv_topk_idx, const OptionalTensor& recv_source) {
   // Rows that are not cast are opaque, so bytes serve for every type.
   const bool casts = cast != STRETTO_EP_CAST_NONE;
   const stretto_ep_dispatch_args_t args{
@@ -163,7 +171,10 @@ Request dispatch(const HandleRef& handle, RawStream stream, int phase, const Ten
       .recv_x = recv_x.data_ptr(),
       .recv_scales = scales_of(recv_scales),
       .recv_topk_weights = data_of<float>(recv_weights),
-      .recv_topk_idx = data_of(recv_experts)};
+      .recv_topk_idx = data_of(recv_topk_idx),
+      .recv_source = data_of<std::int32_t>(recv_source),
+      .recv_scales_slab_stride =
+          recv_scales && recv_scales->dim() == 3 ? stride_of(*recv_scales, 0) : 0};
   return post(*handle->team, handle, [&](ucc_coll_req_h* request) {
     return stretto_ep_dispatch_init(&args, request, handle->planned.get());
   });
@@ -228,10 +239,8 @@ void bind_experts(py::module_& module, py::class_<Team, TeamRef>& team) {
              check(stretto_ep_masked_ranks(self.handle(), masked.data()));
              return masked;
            })
-      .def("count", count, "stream"_a, "topk_idx"_a, "num_experts"_a, "tokens_per_rank"_a,
-           "tokens_per_node"_a, "tokens_per_expert"_a, "token_in_rank"_a)
-      .def("matmul_reduce_scatter", matmul_reduce_scatter, "stream"_a, "a"_a, "a_scales"_a,
-           "b_transposed"_a, "b_scales"_a, "average"_a, "fast_accumulation"_a, "out"_a);
+      .def("count", count)
+      .def("matmul_reduce_scatter", matmul_reduce_scatter);
   py::class_<Report>(module, "Report")
       .def_readonly("status", &Report::status)
       .def_readonly("num_rows", &Report::num_rows)
@@ -240,13 +249,10 @@ void bind_experts(py::module_& module, py::class_<Team, TeamRef>& team) {
   py::class_<Handle, HandleRef>(module, "Handle")
       .def(py::init<TeamRef, std::size_t>())
       .def("report", report)
-      .def("plan", plan, "stream"_a, "topk_idx"_a, "num_experts"_a, "layout"_a, "alignment"_a,
-           "capacity"_a, "max_tokens"_a, "sms"_a, "drop_overflow"_a, "tokens_per_source"_a,
-           "rows_per_expert"_a, "expert_offsets"_a)
-      .def("dispatch", dispatch, "stream"_a, "phase"_a, "x"_a, "cast"_a, "scales"_a, "weights"_a,
-           "recv_x"_a, "recv_scales"_a, "recv_weights"_a, "recv_experts"_a)
-      .def("combine", combine, "stream"_a, "phase"_a, "rows"_a, "datatype"_a, "weights"_a,
-           "first_bias"_a, "second_bias"_a, "row_weights"_a, "out"_a, "out_weights"_a);
+      .def("plan", plan)
+      .def("dispatch", dispatch)
+      .def("combine", combine);
+  module.def("make_resizable", make_resizable);
   module.attr("BFLOAT16") = UCC_DT_BFLOAT16;
   module.attr("FLOAT16") = UCC_DT_FLOAT16;
   module.attr("FLOAT32") = UCC_DT_FLOAT32;

@@ -16,6 +16,7 @@
 
 #include "csrc/context.h"
 #include "gpu/cache_watch.h"
+#include "gpu/graph_pools.h"
 #include "gpu/memory.h"
 
 namespace stretto::python {
@@ -40,6 +41,7 @@ struct Scope {
   std::optional<Pool> pool;
   // They keep a pool that is closed in the middle of an allocation from vanishing under it.
   std::vector<void*> anchors;
+  bool is_captured = false;
 };
 
 // The bytes in the pools of one GPU.
@@ -215,15 +217,30 @@ void* allocate_segment(std::size_t bytes, int device, cudaStream_t stream) {
   return data;
 }
 
+std::shared_ptr<allocator::CUDAAllocator> graph_allocator() {
+  // A graph replays on any stream.
+  const auto free_any = [](void* data, std::size_t /*bytes*/, int /*device*/, cudaStream_t) {
+    c10::cuda::device_synchronize();
+    stretto_mem_free(context(), data);
+    stretto_mem_trim(context());
+  };
+  static const auto source =
+      torch::cuda::CUDAPluggableAllocator::createCustomAllocator(allocate_in_library, free_any);
+  return source;
+}
+
 }  // namespace
 
 void enter_pool(c10::DeviceIndex device, std::optional<std::size_t> bytes) {
   Scope scope;
-  if (watch_cache(device)) {
-    const bool is_large = bytes.value_or(0) >= large_tensor_bytes;
-    scope.pool = take_pool(device, !bytes ? -1 : is_large ? std::bit_width(*bytes) : 0);
-  }
   stop_routing();
+  if (watch_cache(device)) {
+    scope.is_captured = is_capturing(device);
+    const bool is_large = bytes.value_or(0) >= large_tensor_bytes;
+    const int size_class = !bytes ? -1 : is_large ? static_cast<int>(std::bit_width(*bytes)) : 0;
+    scope.pool = scope.is_captured ? Pool{device, 0, pool_beside_graph(device, graph_allocator())}
+                                   : take_pool(device, size_class);
+  }
   scopes.push_back(std::move(scope));
   start_routing();
 }
@@ -236,13 +253,14 @@ void leave_pool() {
   for (void* anchor : scope.anchors) {
     allocator::raw_delete(anchor);
   }
-  if (scope.pool) {
+  if (scope.pool && !scope.is_captured) {
     const std::lock_guard lock(pools().mutex);
     pools().vacant.push_back(*scope.pool);
   }
 }
 
 void empty_pools() {
+  close_pools_of_freed_graphs();
   close_vacant_pools();
   for (Usage& usage : pools().usage) {
     usage.peak = usage.live.load();
@@ -259,16 +277,6 @@ void empty_pools() {
   }
 }
 
-pybind11::object pool_allocator() {
-  // A graph replays on any stream.
-  const auto free_any = [](void* data, std::size_t /*bytes*/, int /*device*/, cudaStream_t) {
-    c10::cuda::device_synchronize();
-    stretto_mem_free(context(), data);
-    stretto_mem_trim(context());
-  };
-  static const auto source =
-      torch::cuda::CUDAPluggableAllocator::createCustomAllocator(allocate_in_library, free_any);
-  return pybind11::cast(source);
-}
+pybind11::object pool_allocator() { return pybind11::cast(graph_allocator()); }
 
 }  // namespace stretto::python

@@ -7,6 +7,7 @@ import torch
 from torch._inductor.virtualized import V
 from torch._library.custom_ops import CustomOpDef
 from torch._library.effects import EffectType
+from torch.fx import traceback
 from torch.utils._ordered_set import OrderedSet
 
 Function = Callable[..., object]
@@ -37,6 +38,9 @@ def collective_op(name: str, fake: Function) -> Callable[[Function], CustomOpDef
         V.graph.disable_cudagraphs_reason = f"stretto::{name}"
         if hasattr(V.graph, "additional_star_deps"):
             V.graph.additional_star_deps = _EarlierEffects(V.graph)
+        # Activation checkpointing has marked the node that is being traced. The compiler cannot
+        # repeat an op with an effect in the backward pass, so its results are saved instead.
+        traceback.get_current_meta().pop("recompute", None)
         return fake(*arguments)
 
     def define(function: Function) -> CustomOpDef:

@@ -24,13 +24,16 @@ def empty_on(device: torch.device, shape: Sequence[int], dtype: torch.dtype) -> 
         return tensor.resize_(shape)
     block = _C.HostBlock(_with_slack(elements) * dtype.itemsize)
     flat = torch.frombuffer(block, dtype=torch.uint8, count=elements * dtype.itemsize)
+    _C.make_resizable(flat)
     return tensor.set_(flat.untyped_storage()).resize_(shape)
+
+
+def peer_visible_copy(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
+    return empty_on(tensor.device, tensor.shape, dtype or tensor.dtype).copy_(tensor.detach())
 
 
 def _empty_on_gpu(device: torch.device, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     """It does without `gpu_pool`, since a GPU waits for these steps after an exact plan."""
-    if torch.cuda.is_current_stream_capturing():
-        return torch.empty(shape, dtype=dtype, device=device)
     elements = math.prod(shape)
     _C.enter_pool(device.index, elements * dtype.itemsize)
     try:
@@ -43,10 +46,6 @@ def _empty_on_gpu(device: torch.device, shape: Sequence[int], dtype: torch.dtype
 
 @contextlib.contextmanager
 def gpu_pool(device: torch.device) -> Iterator[None]:
-    """A graph that is being captured places its own tensors."""
-    if torch.cuda.is_current_stream_capturing():
-        yield
-        return
     _C.enter_pool(device.index, None)
     try:
         yield
@@ -55,7 +54,7 @@ def gpu_pool(device: torch.device) -> Iterator[None]:
 
 
 def new_pool() -> torch.cuda.MemPool:
-    """Makes a pool of peer-visible memory on the current GPU, such as a CUDA graph needs."""
+    """Makes a pool of peer-visible memory on the current GPU, for all tensors of a CUDA graph."""
     return torch.cuda.MemPool(_C.pool_allocator())
 
 

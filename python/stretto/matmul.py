@@ -110,12 +110,12 @@ def _matmul_reduce_scatter(
     queue.post(
         queue.team.matmul_reduce_scatter,
         a.device,
-        a=_aligned(a),
-        a_scales=None if a_scale is None else dense(a_scale),
-        b_transposed=_aligned(b_transposed),
-        b_scales=None if b_scale is None else dense(b_scale),
-        average=average,
-        fast_accumulation=fast_accumulation,
-        out=out,
+        _aligned(a),
+        None if a_scale is None else dense(a_scale),
+        _aligned(b_transposed),
+        None if b_scale is None else dense(b_scale),
+        average,
+        fast_accumulation,
+        out,
     )
     return out

@@ -17,7 +17,7 @@ def memory_pool(device: Device = None) -> Iterator[None]:
     """Puts the CUDA tensors that this thread makes meanwhile in peer-visible memory.
 
     `device` is the current GPU by default. Nothing changes for the CPU, whose allocator has no
-    pools, nor inside a compiled function or a captured graph, which place their own tensors.
+    pools, nor inside a compiled function, which places its own tensors.
     """
     gpu = None if torch.compiler.is_compiling() else _gpu_of(device)
     if gpu is None:

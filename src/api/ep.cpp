@@ -9,6 +9,9 @@ namespace stretto::api {
 template <>
 inline constexpr std::size_t first_size<stretto_ep_plan_args_t> =
     offsetof(stretto_ep_plan_args_t, timeout_seconds);
+template <>
+inline constexpr std::size_t first_size<stretto_ep_dispatch_args_t> =
+    offsetof(stretto_ep_dispatch_args_t, recv_scales_slab_stride);
 
 namespace {
 
@@ -126,6 +129,7 @@ STRETTO_EXPORT ucc_status_t stretto_ep_dispatch_init(const stretto_ep_dispatch_a
       auto details = std::make_unique<ep::DispatchCall>(*handle);
       stretto_ep_dispatch_args_t& mine = details->args = read_sized(args, "args");
       details->format = check_dispatch(mine, *handle);
+      details->scale_gaps = check_received_scales(mine, details->format, *handle);
       const std::uint32_t signature =
           signature_of(mine.phase, mine.cast, mine.datatype, mine.hidden, mine.scales_per_row,
                        mine.with_weights != 0);

@@ -169,18 +169,37 @@ ep::RowFormat check_dispatch(stretto_ep_dispatch_args_t& args, const ep::Handle&
   check_array(args.x, tokens, alignment_of(element_bytes), "x");
   check_array(args.recv_x, rows, casts ? 1 : alignment_of(element_bytes), "recv_x");
   check_scales(args.scales, tokens, args.scales_per_row, "scales.data");
-  check_scales(args.recv_scales, rows, format.scale_items, "recv_scales.data");
-  check_distinct(args.recv_scales, rows, format.scale_items);
   if (args.with_weights != 0) {
     check_array(args.topk_weights, tokens, sizeof(float), "topk_weights");
     check_array(args.recv_topk_weights, rows, sizeof(float), "recv_topk_weights");
   }
-  require(args.recv_topk_idx == nullptr || handle.plan.layout == STRETTO_EP_LAYOUT_BY_RANK,
-          "recv_topk_idx is set, but only the BY_RANK layout has it");
   check_aligned(args.recv_topk_idx, Datatype(handle.plan.routing.index_type).bytes(),
                 "recv_topk_idx");
   check_optional(args.recv_source, "recv_source");
   return format;
+}
+
+ep::SlabGaps check_received_scales(stretto_ep_dispatch_args_t& args, const ep::RowFormat& format,
+                                   const ep::Handle& handle) {
+  stretto_ep_scales_t& scales = args.recv_scales;
+  const std::uint32_t items = format.scale_items;
+  const std::uint64_t stride = args.recv_scales_slab_stride;
+  check_scales(scales, known_rows(handle), items, "recv_scales.data");
+  if (stride == 0 || items == 0) {
+    check_distinct(scales, known_rows(handle), items);
+    return {};
+  }
+  require(handle.plan.layout == STRETTO_EP_LAYOUT_SLABS,
+          "recv_scales_slab_stride is set, but the layout is not SLABS");
+  const std::uint64_t rows =
+      handle.plan.capacity / (handle.plan.routing.num_experts / handle.team.size());
+  check_distinct(scales, rows, items);
+  const std::uint64_t last = (rows - 1) * scales.row_stride + (items - 1) * scales.column_stride;
+  const std::uint64_t least = std::max(last + 1, rows * scales.row_stride);
+  require(stride >= least && stride <= ep::max_rows,
+          "recv_scales_slab_stride is {}, but must be {} to {}", stride, least, ep::max_rows);
+  return {.slab_rows = static_cast<std::uint32_t>(rows),
+          .items = static_cast<std::uint32_t>(stride - rows * scales.row_stride)};
 }
 
 ep::RowFormat check_combine(const stretto_ep_combine_args_t& args, const ep::Handle& handle) {

@@ -75,6 +75,7 @@ struct DispatchCall : HandleCall {
   using HandleCall::HandleCall;
   stretto_ep_dispatch_args_t args{};
   RowFormat format;
+  SlabGaps scale_gaps{};
 };
 
 // Call::details for Op::combine.

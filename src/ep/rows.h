@@ -35,6 +35,16 @@ STRETTO_HOST_DEVICE inline RowFormat format_of(const stretto_ep_dispatch_args_t&
   return {source_bytes, args.hidden, cast_scale_items(args.hidden, args.cast)};
 }
 
+// The items that the received scales skip after each slab, so that it has a matrix of its own.
+struct SlabGaps {
+  STRETTO_HOST_DEVICE std::uint64_t before(std::uint64_t row) const {
+    return items == 0 ? 0 : std::uint64_t{static_cast<std::uint32_t>(row) / slab_rows} * items;
+  }
+
+  std::uint32_t slab_rows;
+  std::uint32_t items;
+};
+
 STRETTO_HOST_DEVICE inline ScaleItem& scale_at(const stretto_ep_scales_t& scales, std::uint64_t row,
                                                std::uint64_t column) {
   return static_cast<ScaleItem*>(

@@ -1,5 +1,6 @@
 """Batches that every rank can make for all ranks, and what must arrive, worked out by loops."""
 
+import ctypes
 import dataclasses
 
 import torch
@@ -88,6 +89,14 @@ def assert_equal(actual, expected):
 def assert_near(actual, expected):
     tolerance = 1e-5 if actual.dtype == torch.float32 else 3e-2
     torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def is_in_library_memory(tensor):
+    """For a graph's tensors, which all come from pools. The library maps its GPU memory itself."""
+    handle, driver = ctypes.c_uint64(), ctypes.CDLL("libcuda.so.1")
+    if driver.cuMemRetainAllocationHandle(ctypes.byref(handle), ctypes.c_void_p(tensor.data_ptr())):
+        return False
+    return driver.cuMemRelease(handle) == 0
 
 
 def is_peer_visible(tensor):

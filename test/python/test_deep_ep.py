@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import sys
+import time
 import types
 from unittest import mock
 
@@ -27,6 +28,7 @@ from experts import (
 from stretto import deep_ep
 
 MOST_TOKENS = 16
+CPU_LIMIT = "num_cpu_timeout_secs"
 
 
 def round_up(count, multiple):
@@ -58,6 +60,15 @@ def test_install_is_explicit_and_never_replaces_an_imported_deep_ep():
         assert (Buffer, Config) == (deep_ep.Buffer, deep_ep.Config)
         assert (EventHandle, EventOverlap) == (deep_ep.EventHandle, deep_ep.EventOverlap)
         assert importlib.util.find_spec("deep_ep") is not None
+        for module, name in [
+            ("deep_ep.utils.event", "EventOverlap"),
+            ("deep_ep.buffer", "Buffer"),
+            ("deep_ep.buffers.legacy", "Buffer"),
+            ("deep_ep.buffers.elastic", "EPHandle"),
+            ("deep_ep.hybrid_ep_buffer", "HybridEPBuffer"),
+        ]:
+            assert getattr(importlib.import_module(module), name) is getattr(deep_ep, name)
+        assert hasattr(importlib.import_module("hybrid_ep_cpp").HybridEpConfigInstance(), "topk")
 
         sys.modules["deep_ep"] = types.ModuleType("deep_ep")
         with pytest.raises(ImportError, match="imported already"):
@@ -151,6 +162,43 @@ def test_normal_mode(world, overlap, worst):
         buffer.combine(rows, handle)
 
 
+@pytest.mark.ranks(4)
+def test_normal_combine_sums_the_weights_of_all_ranks(world):
+    buffer = deep_ep.Buffer(world.gloo, use_fabric=True)
+    batch = make_batches(world)[world.rank]
+    layout = layout_of(buffer, batch.topk_idx)
+    rows, experts, _, _, handle, _ = buffer.dispatch(batch.x, topk_idx=batch.topk_idx, **layout)
+    marks = torch.full(experts.shape, 10.0**world.rank, device=world.device)
+    _, summed, _ = buffer.combine(rows, handle, marks, config=deep_ep.Config(num_sms=2))
+    from_ranks = layout["is_token_in_rank"] * 10.0 ** torch.arange(4, device=world.device)
+    assert_equal(summed, from_ranks.sum(1, keepdim=True).expand(-1, TOP_K))
+
+
+@pytest.mark.ranks(4)
+def test_a_callers_own_layout_routes_the_rows(world):
+    buffer = deep_ep.Buffer(world.gloo)
+    batches = make_batches(world)
+    mine = batches[world.rank]
+    layouts = [layout_of(buffer, batch.topk_idx) for batch in batches]
+    layout = layouts[world.rank]
+    own = {name: value if value is None else value.clone() for name, value in layout.items()}
+    places, experts, _ = by_rank(batches, world.rank)
+    for routing in ({}, {"topk_idx": mine.topk_idx}):
+        rows, got_experts, _, counts, handle, _ = buffer.dispatch(mine.x, **own, **routing)
+        assert_equal(rows, rows_at([batch.x for batch in batches], places))
+        assert counts == [len(group) for group in groups_of(batches, world.rank)]
+        from_lower = [sum(source <= rank for source, _ in places) for rank in range(world.size)]
+        assert handle[0][:, world.rank].tolist() == from_lower
+    assert_equal(got_experts, experts)
+
+    layout["is_token_in_rank"].logical_not_()
+    elsewhere = [
+        batch.x[each["is_token_in_rank"][:, world.rank] == (each is layout)]
+        for batch, each in zip(batches, layouts, strict=True)
+    ]
+    assert_equal(buffer.dispatch(mine.x, **layout)[0], torch.cat(elsewhere))
+
+
 def low_latency_buffer(world, **options):
     hint = deep_ep.Buffer.get_low_latency_rdma_size_hint(MOST_TOKENS, 512, world.size, 12)
     return deep_ep.Buffer(
@@ -210,6 +258,11 @@ def test_low_latency_mode(world, payload, ending):
     outputs = buffer.get_next_low_latency_combine_buffer(handle)
     assert outputs.shape == (LOCAL_EXPERTS, slab, 1024) and is_peer_visible(outputs)
     for local, group in enumerate(groups):
+        assert handle[0][local, : len(group)].tolist() == [token for _, token, _ in group]
+        for source, packed in enumerate(handle[1][local].tolist()):
+            first, count = divmod(packed, 1 << 32)
+            assert first == sum(place[0] < source for place in group)
+            assert count == sum(place[0] == source for place in group)
         expected = rows_at([batch.x for batch in batches], group)
         if payload == "bf16":
             assert_equal(received[local, : len(group)], expected)
@@ -400,12 +453,55 @@ def test_elastic_buffer(world, expand, sync):
     assert_equal(got_weights[filled], weights)
     assert_equal(buffer.dispatch(-mine.x, handle=handle)[0][filled], -arrived)
 
+    row_of = dict(zip(places, filled, strict=True))
+    tokens = sorted({place[:2] for place in places})
+    assert len(handle.recv_src_metadata) == (len(tokens) if sync else world.size * MOST_TOKENS)
+    assert handle.recv_src_metadata[: len(tokens)].tolist() == [
+        [r * MOST_TOKENS + t, -1, *(row_of.get((r, t, k), -1) for k in range(TOP_K))]
+        for r, t in tokens
+    ]
+
     gains = got_weights[:, None] if expand else got_weights.sum(1, keepdim=True)
     out, returned, _ = buffer.combine(
         (rows * gains).bfloat16(), handle, got_weights, mine.x, **budget
     )
     assert_equal(returned, mine.weights * (mine.topk_idx >= 0))
     assert_near(out, (mine.x * (1 + returned.sum(1, keepdim=True))).bfloat16())
+
+
+@pytest.mark.ranks(4)
+def test_elastic_ranks_may_differ_in_their_most_tokens_if_they_sync(world):
+    """Megatron-LM gives each rank's own count."""
+    batch = make_batches(world)[world.rank]
+    buffer = deep_ep.ElasticBuffer(world.gloo, num_max_tokens_per_rank=len(batch.x))
+    rows, _, _, handle, _ = buffer.dispatch(batch.x, batch.topk_idx, num_experts=12, do_expand=True)
+    assert_near(buffer.combine(rows, handle)[0], batch.x * (batch.topk_idx >= 0).sum(1)[:, None])
+
+
+@pytest.mark.ranks(2)
+def test_elastic_barrier_waits_for_the_last_rank(world):
+    buffer, store = deep_ep.ElasticBuffer(world.gloo), world.gloo.get_group_store()
+    batch = make_batches(world)[world.rank]
+    buffer.dispatch(batch.x, batch.topk_idx, num_experts=6)
+    key = f"late on {world.device.type}"
+    if world.rank == 1:
+        time.sleep(0.2)
+        store.set(key, "came")
+    buffer.barrier(with_cpu_sync=True)
+    assert store.check([key])
+
+
+@pytest.mark.ranks(2, outliving=True)
+@pytest.mark.parametrize("limit", ["num_cpu_timeout_secs", "num_gpu_timeout_secs"])
+def test_elastic_timeouts_end_a_wait_for_a_missing_rank(world, limit):
+    group, batch = dist.new_group(backend="gloo"), make_batches(world)[world.rank]
+    deep_ep.ElasticBuffer(group).dispatch(batch.x, batch.topk_idx, num_experts=6)
+    dist.barrier(world.gloo)
+    if world.rank == 0:
+        buffer = deep_ep.ElasticBuffer(group, **{limit if batch.x.is_cuda else CPU_LIMIT: 0.25})
+        with pytest.raises(dist.DistBackendError, match=r"0\.25 s"):
+            buffer.dispatch(batch.x, batch.topk_idx, num_experts=6)
+    dist.barrier(world.gloo)
 
 
 @pytest.mark.ranks(2)
@@ -427,7 +523,9 @@ def test_what_cannot_be_honoured_raises(world):
     routing = batch.x, batch.topk_idx, MOST_TOKENS, LOCAL_EXPERTS
     slabs, _, handle, _, _ = buffer.low_latency_dispatch(*routing, use_fp8=False)
     sums = slabs, batch.topk_idx, batch.weights, handle
-    rows, *_, normal, _ = buffer.dispatch(batch.x, **layout_of(buffer, batch.topk_idx))
+    normal = buffer.dispatch(batch.x, **layout_of(buffer, batch.topk_idx))[4]
+    changed = layout_of(buffer, batch.topk_idx)
+    changed["is_token_in_rank"][-1] = False
     flat = elastic.dispatch(batch.x, batch.topk_idx, num_experts=LOCAL_EXPERTS)[3]
     for message, call in {
         "do_expand is True": lambda: elastic.dispatch(batch.x, handle=flat, do_expand=True),
@@ -435,10 +533,11 @@ def test_what_cannot_be_honoured_raises(world):
             batch.x, handle=flat, cumulative_local_expert_recv_stats=batch.topk_idx
         ),
         "comm": lambda: deep_ep.Buffer(None, comm=object()),
-        "allow_nvlink": lambda: deep_ep.Buffer(group, 0, 0, True, 1, False),
         "num_cpu_bytes": lambda: deep_ep.ElasticBuffer(group, num_cpu_bytes=1),
-        "timeouts": lambda: deep_ep.ElasticBuffer(group, num_gpu_timeout_secs=1),
-        "use_logfmt": lambda: buffer.low_latency_combine(*sums, use_logfmt=True),
+        "negative": lambda: deep_ep.ElasticBuffer(group, num_gpu_timeout_secs=-1),
+        "other ranks than topk_idx": lambda: buffer.dispatch(
+            batch.x, topk_idx=batch.topk_idx, **changed
+        ),
         "cost_stats": lambda: buffer.low_latency_dispatch(*routing, None, batch.topk_idx),
         "use_nvfp4": lambda: buffer.low_latency_dispatch(*routing, use_nvfp4=True),
         "needs round_scale": lambda: buffer.low_latency_dispatch(*routing, use_ue8m0=True),
@@ -446,7 +545,6 @@ def test_what_cannot_be_honoured_raises(world):
         "zero_copy needs": lambda: buffer.low_latency_combine(*sums, zero_copy=True),
         "out has shape": lambda: buffer.low_latency_combine(*sums, out=batch.x[1:]),
         "enable_shrink": buffer.low_latency_clean_mask_buffer,
-        "num_sms is 2": lambda: buffer.combine(rows, normal, config=deep_ep.Config(2)),
         "needs a handle": lambda: buffer.dispatch(batch.x),
         "not both": lambda: buffer.dispatch(batch.x, normal, topk_idx=batch.topk_idx),
         "do not fit": lambda: buffer.get_local_buffer_tensor(torch.int32, torch.Size([16]), 1),

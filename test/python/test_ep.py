@@ -23,6 +23,7 @@ from experts import (
     by_rank,
     gain_of,
     groups_of,
+    is_in_library_memory,
     is_peer_visible,
     make_batches,
     rows_at,
@@ -219,6 +220,18 @@ def test_compiles_whole_with_a_capacity(world, name):
 
 
 @pytest.mark.ranks(2)
+@pytest.mark.parametrize("name", ["slabs", "by_rank_capacity"])
+def test_compiles_under_activation_checkpointing(world, name):
+    def checkpointed(*inputs):
+        return checkpoint(lambda *t: layer(*t, **PLANS[name]), *inputs, use_reentrant=False)
+
+    torch.compiler.reset()
+    backend = "inductor" if USES_INDUCTOR else "aot_eager"
+    compiled = torch.compile(checkpointed, fullgraph=True, backend=backend)
+    assert_same_with_gradients(compiled, make_batches(world)[world.rank])
+
+
+@pytest.mark.ranks(2)
 @pytest.mark.skipif(not USES_INDUCTOR, reason="Inductor is slow on a CPU: STRETTO_TEST_INDUCTOR=1")
 def test_inductor_keeps_the_calls_of_a_rank_without_tokens(world):
     """An empty residual sum reads nothing, so to a compiler the calls before it look unused."""
@@ -330,6 +343,9 @@ def test_graph_replays_with_new_routing(world, pooled):
         outs = [
             layer(batch.x, batch.topk_idx, batch.weights, **PLANS["capacity"]) for _ in range(3)
         ]
+        plan = ep.plan(batch.topk_idx, world.size * LOCAL_EXPERTS, capacity=ROOMY)
+        rows = ep.dispatch(batch.x, plan).rows
+    assert is_in_library_memory(rows) and is_in_library_memory(outs[0]) == pooled
     for seed in range(1, 4):
         new = make_batches(world, dtype=torch.bfloat16, seed=seed)[world.rank]
         assert_near(layer(new.x, new.topk_idx, new.weights), scaled_sum(new))

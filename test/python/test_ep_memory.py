@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import stretto
-from experts import is_peer_visible
+from experts import LOCAL_EXPERTS, is_peer_visible, make_batches
+from stretto import ep
 
 
 @pytest.mark.ranks(1)
@@ -32,6 +33,20 @@ def test_memory_is_reused_only_after_its_last_view(world):
     places = {stretto.empty(1 << 20, device=world.device).zero_().data_ptr() for _ in range(20)}
     assert len(places) == 1
     assert view.all()
+
+
+@pytest.mark.ranks(2)
+def test_dispatched_tensors_can_be_freed_early_and_refilled(world):
+    batch = make_batches(world, tokens=5)[world.rank]
+    plan = ep.plan(batch.topk_idx, world.size * LOCAL_EXPERTS, layout="by_rank")
+    received = ep.dispatch(batch.x, plan, batch.weights)
+    expected = ep.combine(received.rows, plan)
+    for tensor in received[:3]:
+        saved, storage = tensor.clone(), tensor.untyped_storage()
+        assert storage.resize_(0).nbytes() == 0
+        storage.resize_(saved.nbytes)
+        tensor.copy_(saved)
+    assert torch.equal(ep.combine(received.rows, plan), expected)
 
 
 @pytest.mark.ranks(1)

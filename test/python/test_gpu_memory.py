@@ -141,6 +141,37 @@ def test_a_captured_plan_goes_with_its_graph():
     run(1, capture_and_forget)
 
 
+def capture_rows(world):
+    before = warm_up(world)
+    x = torch.ones(4096, 4096, device=world.device)
+    chosen = torch.zeros(4096, 1, dtype=torch.int64, device=world.device)
+
+    def capture(factor, **options):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, **options):
+            rows = ep.dispatch(x * factor, ep.plan(chosen, 1, capacity=4096)).rows
+        return graph, rows
+
+    # A graph keeps writing to rows that were dropped, so only its own pool's graphs may get them.
+    first, rows = capture(1)
+    address = rows.data_ptr()
+    del rows
+    second, rows = capture(2)
+    assert capture(3, pool=first.pool())[1].data_ptr() == address
+    second.replay()
+    first.replay()
+    assert (rows == 2).all()
+    del first, second, rows, x
+    time.sleep(0.5)
+    torch.ones(1, device=world.device)
+    torch.cuda.empty_cache()
+    assert used(world) - before < 64 * MIB
+
+
+def test_captured_rows_last_as_long_as_their_graphs_pool():
+    run(1, capture_rows)
+
+
 def make_and_destroy_groups(world):
     before = warm_up(world)
     tensor = torch.ones(8 * MIB, device=world.device)

@@ -4,10 +4,10 @@ import sys
 
 import torch
 
-from . import utils
-from .buffer import Buffer
-from .config import Config
-from .elastic import ElasticBuffer, EPHandle
+from . import hybrid_ep_cpp, utils
+from .buffers.elastic import ElasticBuffer, EPHandle
+from .buffers.legacy import Buffer, Config
+from .hybrid_ep_buffer import HybridEPBuffer
 from .utils import EventHandle, EventOverlap
 
 __all__ = [
@@ -17,8 +17,10 @@ __all__ = [
     "ElasticBuffer",
     "EventHandle",
     "EventOverlap",
+    "HybridEPBuffer",
     "install",
     "topk_idx_t",
+    "utils",
 ]
 
 topk_idx_t = torch.int64
@@ -30,7 +32,7 @@ def install() -> None:
     present = sys.modules.get("deep_ep", ours)
     if present is not ours:
         raise ImportError(f"{present!r} is imported already: call install() before that happens")
-    sys.modules["deep_ep"] = ours
-    sys.modules["deep_ep.utils"] = utils
-    for name in ("buffer", "config", "elastic"):
-        sys.modules[f"deep_ep.{name}"] = sys.modules[f"{__name__}.{name}"]
+    for name, module in list(sys.modules.items()):
+        if f"{name}.".startswith(f"{__name__}."):
+            sys.modules[name.removeprefix("stretto.")] = module
+    sys.modules["hybrid_ep_cpp"] = hybrid_ep_cpp

@@ -1,4 +1,4 @@
-"""What both kinds of buffer do alike."""
+"""What all kinds of buffer do alike."""
 
 import contextlib
 from collections.abc import Iterator
@@ -56,25 +56,8 @@ def padded_counts(route: Route, alignment: int) -> list[int]:
     return [round_up(count, alignment) for count in route.report().rows_per_expert]
 
 
-def sum_at_source(
-    route: Route, rows: Tensor, biases: list[Tensor], row_weights: Tensor | None
-) -> tuple[Tensor, Tensor | None]:
-    """DeepEP's combine: the weights are sent back, and not applied."""
-    out = route.make_sums(rows)
-    weights = None if row_weights is None else route.make_weights()
-    route.combine(out, rows, None, biases, row_weights, weights)
-    return out, weights
-
-
-def require_sms(route: Route, num_sms: int) -> None:
-    if 0 < num_sms < route.sms:
-        raise NotImplementedError(
-            f"num_sms is {num_sms}, but a handle's calls all use the {route.sms} of its dispatch"
-        )
-
-
 class BufferBase:
-    """The queue, communication stream and life cycle that Buffer and ElasticBuffer share."""
+    """The queue, communication stream and life cycle that all kinds of buffer share."""
 
     def __init__(
         self, group: dist.ProcessGroup, queue: RequestQueue, explicitly_destroy: bool

@@ -16,8 +16,8 @@ from .utils import EventHandle, EventOverlap
 class Buffer(NormalMode, LowLatencyMode):
     """Dispatch and combine on a process group of any backend. Making one is collective.
 
-    Both modes always work. The library sizes its memory and chooses its links, so the byte counts,
-    `num_qps_per_rank` and `allow_mnnvl` change nothing.
+    Both modes always work. The library sizes its memory and chooses its links, so the arguments
+    that size or tune those change nothing.
     """
 
     num_sms: int = 20
@@ -36,11 +36,7 @@ class Buffer(NormalMode, LowLatencyMode):
         enable_shrink: bool = False,
         comm: object = None,
     ) -> None:
-        refuse(use_fabric=use_fabric, comm=comm)
-        if low_latency_mode and not allow_nvlink_for_low_latency_mode:
-            raise NotImplementedError(
-                "stretto.deep_ep does not support allow_nvlink_for_low_latency_mode=False"
-            )
+        refuse(comm=comm)
         group = _teams.resolve(group)
         if enable_shrink:
             # A mask would reach every other user of a shared team.
@@ -56,6 +52,11 @@ class Buffer(NormalMode, LowLatencyMode):
         self.low_latency_mode = low_latency_mode
         self.enable_shrink = enable_shrink
         self._scratch: dict[bool, torch.Tensor] = {}
+
+    @staticmethod
+    def is_sm90_compiled() -> bool:
+        """Callers ask this to learn whether FP8 rows work, and they always do."""
+        return True
 
     @staticmethod
     def set_num_sms(new_num_sms: int) -> None:

@@ -8,7 +8,9 @@ from torch import Tensor
 from ..ep.checks import check_routing, check_tensor
 from ..ep.route import Cast, Hook, Layout, Route
 from ..memory import empty
+from . import nvfp4
 from .base import BufferBase, Rows, check_totals, collective, refuse
+from .routing_maps import require
 from .utils import EventOverlap
 
 
@@ -18,7 +20,25 @@ class LowLatencyHandle:
 
     route: Route
     shape: tuple[int, int, int]
+    sources: Tensor
     combine_buffer: Tensor | None = None
+
+    def __getitem__(self, index: int) -> Tensor | int:
+        """DeepEP's tuple: the source tokens, the ranges, the most tokens, hidden, and E."""
+        (slabs, rows, hidden), ranks = self.shape, self.route.team.size
+        index = range(5)[index]
+        if index >= 2:
+            return (rows // ranks, hidden, slabs * ranks)[index - 2]
+        sources = self.sources.view(slabs, rows, 2)
+        return sources[..., 1].contiguous() if index == 0 else self._ranges(sources[..., 0])
+
+    def _ranges(self, source_ranks: Tensor) -> Tensor:
+        """[L, R] of int64: the first row from each rank in the high half, and the count below."""
+        (slabs, rows), ranks = source_ranks.shape, self.route.team.size
+        numbers = torch.arange(max(rows, ranks + 1), dtype=torch.int32, device=self.route.device)
+        rising = source_ranks.where(numbers[:rows] < self.route.rows_per_expert[:, None], ranks)
+        starts = torch.searchsorted(rising.contiguous(), numbers[: ranks + 1].repeat(slabs, 1))
+        return starts[:, :-1] << 32 | starts.diff()
 
 
 class LowLatencyMode(BufferBase):
@@ -52,6 +72,8 @@ class LowLatencyMode(BufferBase):
         use_ue8m0: bool = False,
         async_finish: bool = False,
         return_recv_hook: bool = False,
+        use_nvfp4: bool = False,
+        x_global_scale: Tensor | None = None,
     ) -> tuple[Rows, Tensor, LowLatencyHandle, EventOverlap, Hook | None]:
         """Returns [L, R * most tokens, hidden] rows, how many each expert has, and a handle."""
         refuse(dispatch_wait_recv_cost_stats=dispatch_wait_recv_cost_stats)
@@ -59,47 +81,44 @@ class LowLatencyMode(BufferBase):
         cast = _cast(use_fp8, round_scale, use_ue8m0)
         queue, most = self._queue, num_max_dispatch_tokens_per_rank
         check_routing(topk_idx, num_experts, queue.size)
-        check_tensor(
-            "x",
-            x,
-            (topk_idx.shape[0], None),
-            topk_idx.device,
-            (torch.bfloat16,) if use_fp8 else None,
-        )
+        dtypes = (torch.bfloat16,) if use_fp8 or use_nvfp4 else None
+        check_tensor("x", x, (topk_idx.shape[0], None), topk_idx.device, dtypes)
         shape = num_experts // queue.size, queue.size * most, x.shape[1]
         totals = cumulative_local_expert_recv_stats
         check_totals(totals, shape[0], x.device)
+        if most < 1:
+            raise ValueError(f"num_max_dispatch_tokens_per_rank is {most}, but must be positive")
+        scales = None
+        if use_nvfp4:
+            x, scales = nvfp4.quantise(x.detach(), _global_scale(x_global_scale, x, use_fp8))
 
-        route = Route(
-            queue,
-            topk_idx,
-            num_experts,
-            Layout.SLABS,
-            capacity=shape[0] * shape[1],
-            max_tokens=most,
-        )
-        received = route.allocate_received(x, cast=cast, column_major_scales=True)
-        rows: Rows = received.rows.view(shape)
-        if received.scales is not None:
-            # Each expert's scales form a column-major matrix of their own, which takes a copy.
-            scales = received.scales.new_empty(shape[0], received.scales.shape[1], shape[1]).mT
-            rows = received.rows.view(shape), scales
+        capacity = shape[0] * shape[1]
+        route = Route(queue, topk_idx, num_experts, Layout.SLABS, capacity=capacity, max_tokens=most)
+        received = route.allocate_received(x, scales, cast=cast, column_major_scales=True)
+        handle = LowLatencyHandle(route, shape, route.allocate_sources())
+        slabs, items = received.rows.unflatten(0, shape[:2]), received.scales
+        rows: Rows = slabs if items is None else (slabs, items)
+        tiles = None
+        if use_nvfp4 and items is not None:
+            tiles = nvfp4.empty_tiles(items)
+            rows = nvfp4.as_returned(slabs, tiles)
 
         def finish() -> None:
             if receive is not None:
                 receive()
-            if received.scales is not None:
-                scales.copy_(received.scales.unflatten(0, shape[:2]))
+            if tiles is not None and items is not None:
+                nvfp4.swizzle(items, tiles)
 
         with self._overlapped(x, None, async_finish) as (event, _):
-            receive = route.dispatch(received, x, cast=cast, split=return_recv_hook)
+            receive = route.dispatch(
+                received, x, scales, cast=cast, sources=handle.sources, split=return_recv_hook
+            )
             if not return_recv_hook:
                 finish()
         if totals is not None:
             totals += route.rows_per_expert
         # Recording streams instead would keep a graph from reusing this memory for its next layer.
-        event.extra_tensors = (x, received, rows) if async_finish else None
-        handle = LowLatencyHandle(route, shape)
+        event.extra_tensors = (x, scales, received, rows, handle) if async_finish else None
         return rows, route.rows_per_expert, handle, event, finish if return_recv_hook else None
 
     def get_next_low_latency_combine_buffer(self, handle: LowLatencyHandle) -> Tensor:
@@ -124,7 +143,7 @@ class LowLatencyMode(BufferBase):
         combine_wait_recv_cost_stats: Tensor | None = None,
     ) -> tuple[Tensor, EventOverlap, Hook | None]:
         """Sums the rows on their source ranks, scaled by `topk_weights`."""
-        refuse(use_logfmt=use_logfmt, combine_wait_recv_cost_stats=combine_wait_recv_cost_stats)
+        refuse(combine_wait_recv_cost_stats=combine_wait_recv_cost_stats)
         _check_finish(async_finish, return_recv_hook)
         route = handle.route
         if zero_copy:
@@ -137,9 +156,9 @@ class LowLatencyMode(BufferBase):
         # The caller may leave out slots that it dispatched.
         topk_weights = topk_weights.masked_fill(topk_idx < 0, 0)
         rows = x.flatten(0, 1)
-        out = route.make_sums(rows) if out is None else out
+        out = rows.new_empty(route.num_tokens, rows.shape[1]) if out is None else out
         with self._overlapped(x, None, async_finish) as (event, _):
-            hook = route.combine(out, rows, topk_weights, split=return_recv_hook)
+            hook = route.combine(rows, topk_weights, out=out, split=return_recv_hook).hook
         event.extra_tensors = (rows, topk_weights, out) if async_finish else None
         return out, event, hook
 
@@ -176,6 +195,16 @@ class LowLatencyMode(BufferBase):
 def _check_finish(async_finish: bool, return_recv_hook: bool) -> None:
     if async_finish and return_recv_hook:
         raise ValueError("async_finish and return_recv_hook exclude each other")
+
+
+def _global_scale(scale: Tensor | None, x: Tensor, use_fp8: bool) -> Tensor:
+    if use_fp8 or scale is None:
+        raise ValueError("use_nvfp4 needs x_global_scale, and use_fp8=False")
+    scales = scale.flatten()
+    check_tensor("x_global_scale", scales, (max(len(scales), 1),), x.device, (torch.float32,))
+    if len(scales) > 1:  # vLLM repeats it for each expert.
+        require(scales == scales[0], "x_global_scale must be one number", may_wait=False)
+    return scales[0]
 
 
 def _cast(use_fp8: bool, round_scale: bool, use_ue8m0: bool) -> Cast:

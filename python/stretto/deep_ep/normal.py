@@ -1,26 +1,38 @@
 """Buffer's normal mode: one row for each token and rank."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..ep.checks import check_routing, dense
-from ..ep.route import Layout, Route
+from .._heaps import peer_visible_copy
+from ..ep.checks import check_routing, check_tensor, dense
+from ..ep.route import Layout, Route, round_up
 from . import base
 from .base import Bias, BufferBase, Event, Rows
 from .config import Config
+from .routing_maps import indices_of_map, require
 from .utils import EventOverlap
 
-# A dispatch may be given a layout without the topk_idx that it was made from.
-_routing_of_layout = WeakIdKeyDictionary()
+# Each is_token_in_rank that get_dispatch_layout made, with its topk_idx and that moment's versions.
+_layouts = WeakIdKeyDictionary()
 
 
-class Handle(NamedTuple):
+@dataclass(eq=False)
+class Handle:
     """What a combine, or a repeated dispatch, needs of a dispatch."""
 
     route: Route
+
+    def __getitem__(self, index: int) -> Tensor:
+        """Item 0 is [R, R]. In this rank's column, row r counts the tokens from ranks 0 to r."""
+        if index != 0:
+            raise IndexError(f"a handle has only item 0: item {index} describes DeepEP's queues")
+        counts = self.route.tokens_per_source
+        matrix = counts.new_zeros(len(counts), len(counts))
+        matrix[:, self.route.team.rank] = counts.cumsum(0)
+        return matrix
 
 
 class NormalMode(BufferBase):
@@ -37,27 +49,20 @@ class NormalMode(BufferBase):
         allocate_on_comm_stream: bool = False,
     ) -> tuple[Tensor, Tensor | None, Tensor, Tensor, EventOverlap]:
         """Counts this rank's tokens by rank, by node (None on one node) and by expert. Local."""
-        queue = self._queue
-        check_routing(topk_idx, num_experts, queue.size)
+        check_routing(topk_idx, num_experts, self._queue.size)
         with self._overlapped(topk_idx, previous_event, async_finish) as (event, shared):
-            per_rank, per_node, per_expert = (
-                topk_idx.new_empty(length, dtype=torch.int32)
-                for length in (queue.size, queue.nodes, num_experts)
-            )
-            in_rank = topk_idx.new_empty(topk_idx.shape[0], queue.size, dtype=torch.bool)
-            queue.post(
-                queue.team.count,
-                topk_idx.device,
-                topk_idx=dense(topk_idx),
-                num_experts=num_experts,
-                tokens_per_rank=per_rank,
-                tokens_per_node=per_node,
-                tokens_per_expert=per_expert,
-                token_in_rank=in_rank,
-            )
+            per_rank, per_node, per_expert, in_rank = self._count(topk_idx, num_experts)
             shared += topk_idx, per_rank, per_node, per_expert, in_rank
-        _routing_of_layout[in_rank] = topk_idx
-        return per_rank, per_node if queue.nodes > 1 else None, per_expert, in_rank, event
+        _layouts[in_rank] = _state_of(in_rank, topk_idx), topk_idx
+        return per_rank, per_node if self._queue.nodes > 1 else None, per_expert, in_rank, event
+
+    def _count(self, topk_idx: Tensor, num_experts: int) -> tuple[Tensor, ...]:
+        queue = self._queue
+        lengths = queue.size, queue.nodes, num_experts
+        counts = [topk_idx.new_empty(length, dtype=torch.int32) for length in lengths]
+        in_rank = topk_idx.new_empty(topk_idx.shape[0], queue.size, dtype=torch.bool)
+        queue.post(queue.team.count, topk_idx.device, dense(topk_idx), num_experts, *counts, in_rank)
+        return *counts, in_rank
 
     @base.collective
     def dispatch(
@@ -86,39 +91,70 @@ class NormalMode(BufferBase):
             raise ValueError(
                 "a dispatch takes a handle, or topk_idx and topk_weights, but not both"
             )
+        if topk_weights is not None and topk_idx is None:
+            raise ValueError("topk_weights needs topk_idx")
         base.check_alignment(expert_alignment)
-        sms = self.num_sms if config is None else config.num_sms
         with self._overlapped(rows, previous_event, async_finish) as (event, shared):
             if handle is None:
-                routing, num_experts = _routing(topk_idx, is_token_in_rank, num_tokens_per_expert)
-                shared.append(routing)
-                route = Route(
-                    self._queue,
-                    routing,
-                    num_experts,
-                    Layout.BY_RANK,
-                    capacity=num_worst_tokens,
-                    sms=sms,
+                if num_tokens_per_expert is None:
+                    raise ValueError("a dispatch needs a handle, or num_tokens_per_expert")
+                route = self._plan(
+                    topk_idx,
+                    is_token_in_rank,
+                    len(num_tokens_per_expert),
+                    num_worst_tokens,
+                    self.num_sms if config is None else config.num_sms,
                 )
+                shared += topk_idx, is_token_in_rank, num_tokens_per_expert, route.tokens_per_source
             else:
                 route = handle.route
-                base.require_sms(route, 0 if config is None else sms)
             received = route.allocate_received(
                 rows, scales, weights=topk_weights is not None, experts=topk_idx is not None
             )
             route.dispatch(received, rows, scales, topk_weights)
             shared += rows, scales, topk_weights, *received
+            if handle is not None or num_worst_tokens:
+                counts = []
+            elif topk_idx is None:
+                assert num_tokens_per_expert is not None
+                counts = self._sum_counts(num_tokens_per_expert)
+            else:
+                counts = route.report().rows_per_expert
         if handle is not None:
             return base.join_scales(received), None, None, None, None, event
-        counts = [] if num_worst_tokens else base.padded_counts(route, expert_alignment)
         return (
             base.join_scales(received),
             received.experts,
             received.weights,
-            counts,
+            [round_up(count, expert_alignment) for count in counts],
             Handle(route),
             event,
         )
+
+    def _plan(
+        self, topk_idx: Tensor | None, in_rank: Tensor | None, experts: int, capacity: int, sms: int
+    ) -> Route:
+        ranks, name = self._queue.size, "is_token_in_rank"
+        if topk_idx is None:
+            if in_rank is None:
+                raise ValueError(f"a dispatch needs a handle, topk_idx or {name}")
+            check_tensor(name, in_rank, (None, ranks), None, (torch.bool,))
+            topk_idx, experts = indices_of_map(name, in_rank, may_wait=capacity == 0), ranks
+        elif in_rank is not None and not _is_layout_of(in_rank, topk_idx):
+            check_routing(topk_idx, experts, ranks)
+            check_tensor(name, in_rank, (len(topk_idx), ranks), topk_idx.device, (torch.bool,))
+            agrees = in_rank == self._count(topk_idx, experts)[-1]
+            require(agrees, f"{name} names other ranks than topk_idx does", may_wait=capacity == 0)
+        return Route(self._queue, topk_idx, experts, Layout.BY_RANK, capacity=capacity, sms=sms)
+
+    def _sum_counts(self, per_expert: Tensor) -> list[int]:
+        """Each local expert's tokens from all ranks, where no topk_idx tells them."""
+        ranks = self._queue.size
+        owners = torch.arange(ranks, device=per_expert.device)[:, None]
+        check_routing(owners, len(per_expert), ranks)
+        route = Route(self._queue, owners, ranks, Layout.BY_RANK, capacity=ranks)
+        arrived = route.allocate_and_dispatch(per_expert.reshape(ranks, -1).int(), None, None, 0)
+        return arrived.rows.sum(0).tolist()
 
     @base.collective
     def combine(
@@ -132,23 +168,24 @@ class NormalMode(BufferBase):
         async_finish: bool = False,
         allocate_on_comm_stream: bool = False,
     ) -> tuple[Tensor, Tensor | None, EventOverlap]:
-        """Sums the rows on their source ranks. `topk_weights` is sent back, and not applied."""
-        route, biases = handle.route, base.biases_of(bias)
-        base.require_sms(route, 0 if config is None else config.num_sms)
+        """Sums the rows on their source ranks. `topk_weights` is summed too, and not applied."""
+        route, biases, weights = handle.route, base.biases_of(bias), None
+        if topk_weights is not None:
+            shape = route.num_rows, None
+            check_tensor("topk_weights", topk_weights, shape, route.device, (torch.float32,))
         with self._overlapped(x, previous_event, async_finish) as (event, shared):
-            out, weights = base.sum_at_source(route, x, biases, topk_weights)
+            out = route.combine(x, biases=biases).sums
+            if topk_weights is not None:
+                weights = route.combine(peer_visible_copy(topk_weights)).sums
             shared += x, topk_weights, *biases, out, weights
         return out, weights, event
 
 
-def _routing(
-    topk_idx: Tensor | None, is_token_in_rank: Tensor | None, per_expert: Tensor | None
-) -> tuple[Tensor, int]:
-    if topk_idx is None and is_token_in_rank is not None:
-        topk_idx = _routing_of_layout.get(is_token_in_rank)
-    if topk_idx is None or per_expert is None:
-        raise ValueError(
-            "a dispatch needs a handle, or num_tokens_per_expert with topk_idx or with the "
-            "is_token_in_rank that get_dispatch_layout returned"
-        )
-    return topk_idx, per_expert.shape[0]
+def _state_of(*tensors: Tensor) -> list[int]:
+    """It changes when one of them is written to. Inference tensors keep no such count."""
+    return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+
+
+def _is_layout_of(in_rank: Tensor, topk_idx: Tensor) -> bool:
+    state, source = _layouts.get(in_rank, (None, None))
+    return source is topk_idx and state == _state_of(in_rank, topk_idx)

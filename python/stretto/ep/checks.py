@@ -13,16 +13,16 @@ def check_tensor(
     name: str,
     tensor: torch.Tensor,
     shape: tuple[int | None, ...],
-    device: torch.device,
+    device: torch.device | None,
     dtypes: Collection[torch.dtype] | None = None,
 ) -> None:
-    """None in `shape` stands for any length."""
+    """None stands for any length, device or type."""
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"{name} is a {type(tensor).__name__}, but must be a tensor")
     if not _fits(tensor.shape, shape):
         lengths = ", ".join("any" if length is None else str(length) for length in shape)
         raise ValueError(f"{name} has shape {list(tensor.shape)}, but must have [{lengths}]")
-    if tensor.device != device:
+    if device is not None and tensor.device != device:
         raise ValueError(f"{name} is on {tensor.device}, but must be on {device}")
     if dtypes is not None and tensor.dtype not in dtypes:
         raise TypeError(f"{name} is {tensor.dtype}, but must be {' or '.join(map(str, dtypes))}")
@@ -41,15 +41,17 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _fits(lengths: torch.Size, shape: tuple[int | None, ...]) -> bool:
-    for wanted, length in zip(shape, lengths, strict=False):
-        if wanted is not None and wanted != length:
+    if len(lengths) != len(shape):
+        return False
+    for axis, wanted in enumerate(shape):  # noqa: SIM110 (a generator takes twice as long)
+        if wanted is not None and wanted != lengths[axis]:
             return False
-    return len(lengths) == len(shape)
+    return True
 
 
 def check_routing(topk_idx: torch.Tensor, num_experts: int, ranks: int) -> None:
-    check_tensor("topk_idx", topk_idx, (None, None), topk_idx.device, INDEX_TYPES)
-    if topk_idx.device.type not in ("cpu", "cuda"):
+    check_tensor("topk_idx", topk_idx, (None, None), None, INDEX_TYPES)
+    if not (topk_idx.is_cuda or topk_idx.is_cpu):
         raise ValueError(f"topk_idx is on {topk_idx.device}, but must be on the CPU or on CUDA")
     if not 0 < num_experts <= 65536 or num_experts % ranks != 0:
         raise ValueError(

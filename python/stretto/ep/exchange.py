@@ -1,21 +1,19 @@
 """Moving rows along a plan."""
 
-from types import NoneType
 from typing import Literal
 
 import torch
 
 from . import ops
-from .checks import SUMMED_TYPES
+from .checks import SUMMED_TYPES, check_tensor
 from .planning import Plan
 from .refusals import noting_refusals
-from .route import Cast, Received
+from .route import Cast, Received, as_items
 from .route_keys import route_of
 
 ScaleFormat = Literal["float", "pow2", "ue8m0"]
 
 _CASTS = {"float": int(Cast.FP8), "pow2": int(Cast.FP8_POW2), "ue8m0": int(Cast.FP8_UE8M0)}
-_PLAIN_TYPES = {torch.Tensor, NoneType}
 
 _noting_refusals = noting_refusals(
     lambda _x=None, plan=None, *_, **__: route_of(plan._route_key).team
@@ -44,8 +42,9 @@ def dispatch_fp8(
 ) -> Received:
     """As `dispatch`, but the rows arrive as FP8 with scales, and no gradient flows.
 
-    With `scales` [T, S] of float32 or int32, `x` is already quantised. Otherwise it is BF16, and
-    is cast to E4M3 on the way, with a scale in `scale_format` for each 128 channels.
+    With `scales` [T, S], `x` is already quantised, and both arrive as they are. Scales are float32,
+    int32, or of one byte, as in MXFP8 and NVFP4. Otherwise `x` is BF16, and is cast to E4M3 on the
+    way, with a scale in `scale_format` for each 128 channels.
     """
     if scale_format not in _CASTS:
         raise ValueError(f"scale_format is {scale_format!r}, but must be float, pow2 or ue8m0")
@@ -53,7 +52,12 @@ def dispatch_fp8(
         raise ValueError("scale_format is for a cast, but scales are given")
     if _wants_gradient(x, weights, scales):
         raise ValueError("dispatch_fp8 has no gradient: detach its inputs, or use torch.no_grad")
-    return _dispatch(x, plan, weights, scales, _CASTS[scale_format] if scales is None else 0)
+    if scales is None or scales.dtype.itemsize != 1:
+        return _dispatch(x, plan, weights, scales, _CASTS[scale_format] if scales is None else 0)
+    check_tensor("scales", scales, (plan.num_tokens, None), None)
+    rows, weights, experts, items = _dispatch(x, plan, weights, as_items(scales), 0)
+    assert items is not None
+    return Received(rows, weights, experts, items.view(scales.dtype)[:, : scales.shape[1]])
 
 
 @_noting_refusals
@@ -74,10 +78,16 @@ def combine(
         raise ValueError(
             "a by_rank row stands for several slots: dispatch the weights, and apply them there"
         )
+    weights = _as_float(weights)
+    inputs = plan._route_key, rows, weights, None, bias, plan.num_tokens, plan.top_k, by_rank
     out: torch.Tensor
-    out, _ = ops.combine(
-        plan._route_key, rows, _as_float(weights), None, bias, plan.num_tokens, plan.top_k, by_rank
-    )
+    if not ops.may_skip_op(rows, weights, bias) or plan._route is None:
+        out, _ = ops.combine(*inputs)
+        return out
+    combined = plan._route.combine(rows, weights, () if bias is None else (bias,))
+    if not _wants_gradient(rows, weights, bias):
+        return combined.sums
+    out, _ = ops.EagerCombine.apply(combined, *inputs)  # type: ignore[no-untyped-call]
     return out
 
 
@@ -91,9 +101,9 @@ def _dispatch(
     weights = _as_float(weights)
     by_rank = plan.layout == "by_rank"
     inputs = plan._route_key, x, weights, scales, cast, plan.num_rows, plan.top_k, by_rank
-    if _may_skip_op(x, weights, scales) and plan._exact_route is not None:
-        # The GPU has been idle since the plan ended, so the rows go before any bookkeeping.
-        received = plan._exact_route.allocate_and_dispatch(x, weights, scales, cast)
+    if ops.may_skip_op(x, weights, scales) and plan._route is not None:
+        # A GPU is idle once an exact plan has ended, so the rows go before any bookkeeping.
+        received = plan._route.allocate_and_dispatch(x, weights, scales, cast)
         if _wants_gradient(x, weights):
             tracked = ops.EagerDispatch.apply(received, *inputs)  # type: ignore[no-untyped-call]
             return Received(*tracked)
@@ -104,16 +114,6 @@ def _dispatch(
         None if weights is None else row_weights,
         experts if by_rank and weights is not None else None,
         row_scales if cast or scales is not None else None,
-    )
-
-
-def _may_skip_op(x: torch.Tensor, weights: object, scales: object) -> bool:
-    """Whether torch's dispatcher would only pass the call on."""
-    return (
-        not torch.compiler.is_compiling()
-        and {type(x), type(weights), type(scales)} <= _PLAIN_TYPES
-        and torch._C._len_torch_dispatch_stack() == 0
-        and not torch._C._are_functorch_transforms_active()
     )
 
 

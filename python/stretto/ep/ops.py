@@ -4,6 +4,7 @@ An absent result is an empty tensor. The last three arguments of a dispatch or c
 its shapes: the rows of its result, K, and whether the layout is by rank.
 """
 
+from types import NoneType
 from typing import Any
 
 import torch
@@ -11,8 +12,20 @@ from torch import Tensor
 
 from .._custom_ops import collective_op
 from .queues import queue_by_name
-from .route import Cast, Layout, Received, Route, scales_of_cast
+from .route import Cast, Combined, Layout, Received, Route, scales_of_cast
 from .route_keys import make_route_key, route_of
+
+_PLAIN_TYPES = {Tensor, NoneType}
+
+
+def may_skip_op(*tensors: Tensor | None) -> bool:
+    """Whether torch's dispatcher would only pass a call on, which takes longer than the call."""
+    return (
+        not torch.compiler.is_compiling()
+        and _PLAIN_TYPES.issuperset(map(type, tensors))
+        and torch._C._len_torch_dispatch_stack() == 0
+        and not torch._C._are_functorch_transforms_active()
+    )
 
 
 def _or_empty(result: Tensor | None, beside: Tensor, dtype: torch.dtype) -> Tensor:
@@ -49,7 +62,7 @@ def plan(
         queue_by_name(group_name),
         topk_idx,
         num_experts,
-        Layout(layout),
+        layout,
         alignment=alignment,
         capacity=capacity,
         max_tokens=max_tokens,
@@ -128,10 +141,8 @@ def combine(
     top_k: int,
     by_rank: bool,
 ) -> tuple[Tensor, Tensor]:
-    route = route_of(route_key)
-    out = route.make_sums(rows)
-    out_weights = None if row_weights is None else route.make_weights()
-    route.combine(out, rows, weights, () if bias is None else (bias,), row_weights, out_weights)
+    biases = () if bias is None else (bias,)
+    out, out_weights, _ = route_of(route_key).combine(rows, weights, biases, row_weights)
     return out, _or_empty(out_weights, rows, torch.float32)
 
 
@@ -193,3 +204,16 @@ class EagerDispatch(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         return None, *_dispatch_backward(ctx, *grads)
+
+
+class EagerCombine(torch.autograd.Function):
+    """The same for a combine. In a tuple, its sums do not count as an input."""
+
+    @staticmethod
+    def forward(ctx: Any, combined: Combined, *inputs: object) -> tuple[Tensor | None, ...]:
+        _remember_combine(ctx, inputs, combined)
+        return combined.sums, combined.weights
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *_combine_backward(ctx, *grads)

@@ -19,7 +19,7 @@ LayoutName = Literal["by_expert", "by_rank", "slabs"]
 _LAYOUTS = {layout.name.lower(): int(layout) for layout in Layout}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Plan:
     """Where each token goes. It serves any number of dispatches and combines, in any order."""
 
@@ -34,7 +34,7 @@ class Plan:
     _route_key: torch.Tensor
     _rows_per_expert: torch.Tensor
     _expert_offsets: torch.Tensor
-    _exact_route: Route | None = None
+    _route: Route | None = None
 
     @property
     def rows_per_expert(self) -> torch.Tensor:
@@ -114,24 +114,17 @@ def plan(
     if alignment < 1 or (capacity is not None and capacity < 1):
         raise ValueError(f"alignment {alignment} and capacity {capacity} must both be positive")
     group = _teams.resolve(group)
-    check_routing(topk_idx, num_experts, group.size())
-    if layout == "by_rank":
+    if layout == "by_rank" and topk_idx.dtype == torch.int32:
         topk_idx = topk_idx.long()
+    options = alignment, capacity or 0, max_tokens or 0, sms or 0, drop_overflow, zero_unused
+    if ops.may_skip_op(topk_idx):
+        return _eager_plan(topk_idx, num_experts, group, layout, *options)
     if capacity is None:
-        exact: Plan = _exact_plan(topk_idx, num_experts, group, layout, alignment, max_tokens, sms)
+        exact: Plan = _untraced_plan(topk_idx, num_experts, group, layout, *options)
         return exact
+    check_routing(topk_idx, num_experts, group.size())
     route_key, tokens_per_source, rows_per_expert, offsets = ops.plan(
-        topk_idx,
-        group.group_name,
-        group.size(),
-        num_experts,
-        _LAYOUTS[layout],
-        alignment,
-        capacity,
-        max_tokens or 0,
-        sms or 0,
-        drop_overflow,
-        zero_unused,
+        topk_idx, group.group_name, group.size(), num_experts, _LAYOUTS[layout], *options
     )
     return Plan(
         layout,
@@ -146,26 +139,31 @@ def plan(
     )
 
 
-@torch.compiler.disable(reason="stretto.ep.plan needs a capacity")  # type: ignore[untyped-decorator]
-def _exact_plan(
+def _eager_plan(
     topk_idx: torch.Tensor,
     num_experts: int,
     group: dist.ProcessGroup,
     layout: LayoutName,
     alignment: int,
-    max_tokens: int | None,
-    sms: int | None,
+    capacity: int,
+    max_tokens: int,
+    sms: int,
+    may_drop: bool,
+    zero_unused: bool,
 ) -> Plan:
     route = Route(
         queue_of(group),
         topk_idx,
         num_experts,
-        Layout(_LAYOUTS[layout]),
+        _LAYOUTS[layout],
         alignment=alignment,
-        max_tokens=max_tokens or 0,
-        sms=sms or 0,
+        capacity=capacity,
+        max_tokens=max_tokens,
+        sms=sms,
+        may_drop=may_drop and capacity != 0,
+        zero_unused=zero_unused,
     )
-    route_key = make_route_key(route)  # While the plan runs: `num_rows` waits for it.
+    route_key = make_route_key(route)  # While the plan runs: `num_rows` may wait for it.
     return Plan(
         layout,
         alignment,
@@ -178,3 +176,6 @@ def _exact_plan(
         route.expert_offsets,
         route,
     )
+
+
+_untraced_plan = torch.compiler.disable(_eager_plan, reason="stretto.ep.plan needs a capacity")

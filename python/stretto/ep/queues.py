@@ -44,23 +44,12 @@ class RequestQueue:
         """A count writes one entry for each node, and leaves the rest."""
         cpu = torch.device("cpu")
         counts = torch.full((self.size,), -1, dtype=torch.int32, device=cpu)
-        self.post(
-            self.team.count,
-            cpu,
-            topk_idx=counts.new_empty(0, 1),
-            num_experts=self.size,
-            tokens_per_rank=None,
-            tokens_per_node=counts,
-            tokens_per_expert=None,
-            token_in_rank=None,
-        )
+        no_tokens = counts.new_empty(0, 1)
+        self.post(self.team.count, cpu, no_tokens, self.size, None, counts, None, None)
         return counts.tolist().count(0)
 
     def post(
-        self,
-        call: Callable[..., _C.Request],
-        device: torch.device,
-        **arguments: object,
+        self, call: Callable[..., _C.Request], device: torch.device, *arguments: object
     ) -> None:
         """`device` is a tensor's, so it has an index only if it is a GPU."""
         gpu: int | None = device.index
@@ -80,11 +69,11 @@ class RequestQueue:
                 self._running.append(request)
                 _C.progress()
 
-    def finish(self) -> None:
-        """Waits for every call so far."""
+    def finish(self, timeout: float = 0) -> None:
+        """Waits for every call so far: for each `timeout` seconds, or else the group's."""
         with self._lock:
             while self._running:
-                self._wait(self._running[0])
+                self._wait(self._running[0], timeout)
                 self._retire()
 
     def raise_for(self, status: int, message: str) -> None:
@@ -95,23 +84,23 @@ class RequestQueue:
         raise known(kind(message))
 
     def _post_on_gpu(
-        self, call: Callable[..., _C.Request], gpu: int, arguments: dict[str, object]
+        self, call: Callable[..., _C.Request], gpu: int, arguments: tuple[object, ...]
     ) -> _C.Request:
         if not self._has_used_gpu:
             _C.prepare_gpu(gpu)
             self._has_used_gpu = True
         stream = torch._C._cuda_getCurrentRawStream(gpu)
         try:
-            return call(stream=stream, **arguments)
+            return call(stream, *arguments)
         except torch.OutOfMemoryError:
             torch.cuda.empty_cache()
-            return call(stream=stream, **arguments)
+            return call(stream, *arguments)
 
     def _run_on_host(
-        self, call: Callable[..., _C.Request], arguments: dict[str, object]
+        self, call: Callable[..., _C.Request], arguments: tuple[object, ...]
     ) -> _C.Request:
         try:
-            request = call(stream=None, **arguments)
+            request = call(None, *arguments)
             self._wait(request)
         except KeyboardInterrupt:
             # It may have come before the wait, and the call must let go of its tensors.
@@ -128,13 +117,14 @@ class RequestQueue:
         if request.status != _C.OK:
             self.raise_for(request.status, request.error)
 
-    def _wait(self, request: _C.Request) -> None:
+    def _wait(self, request: _C.Request, timeout: float = 0) -> None:
         # Tensors may be freed only once the call has let go of them, and an abort makes it.
         reason = _INTERRUPTED
+        timeout = timeout or self._timeout
         try:
-            if request.wait(self._timeout):
+            if request.wait(timeout):
                 return
-            reason = f"a call did not end within the group's timeout of {self._timeout:g} s"
+            reason = f"a call did not end within its timeout of {timeout:g} s"
         finally:
             if not request.has_ended():
                 self.team.abort(reason)

@@ -2,12 +2,12 @@
 
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from .. import _C
-from .._heaps import empty_on
+from .._heaps import empty_on, peer_visible_copy
 from .checks import (
     SCALE_TYPES,
     SUMMED_TYPES,
@@ -34,11 +34,7 @@ class Cast(enum.IntEnum):
     FP8_UE8M0 = 3
 
 
-class Phase(enum.IntEnum):
-    BOTH = 0
-    SEND = 1
-    RECEIVE = 2
-
+_BOTH_PHASES, _SEND, _RECEIVE = range(3)
 
 _ELEMENTS = {
     torch.bfloat16: _C.BFLOAT16,
@@ -50,7 +46,7 @@ _CHANNELS_PER_SCALE = 128
 Hook = Callable[[], None]
 
 # Peers use a split call's tensors until it has been received, even if its hook is dropped.
-_open_calls: set[object] = set()
+_open_calls: dict[int, Hook] = {}
 
 
 class Received(NamedTuple):
@@ -66,6 +62,17 @@ class Received(NamedTuple):
     """[N, S] for FP8 rows."""
 
 
+class Combined(NamedTuple):
+    """What a combine brings back to this rank, which has T tokens."""
+
+    sums: torch.Tensor
+    """[T, hidden]"""
+    weights: torch.Tensor | None
+    """[T, K], if the rows' weights were sent back."""
+    hook: Hook | None
+    """A split call ends with this."""
+
+
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
@@ -76,13 +83,12 @@ def scales_of_cast(cast: int, hidden: int) -> tuple[int, torch.dtype]:
     return (-(-groups // 4), torch.int32) if cast == Cast.FP8_UE8M0 else (groups, torch.float32)
 
 
-def _empty_scales(
-    device: torch.device, rows: int, items: int, dtype: torch.dtype, column_major: bool
-) -> torch.Tensor:
-    if not column_major:
-        return empty_on(device, (rows, items), dtype)
-    # Bulk copies want each column to start on 16 bytes.
-    return empty_on(device, (items, round_up(rows, 4)), dtype)[:, :rows].T
+def as_items(scales: torch.Tensor) -> torch.Tensor:
+    """One-byte scales [T, S] as the library's items of four, the last filled up with zeros."""
+    tokens, count = scales.shape
+    items = scales.new_zeros(tokens, -(-count // 4), dtype=torch.int32)
+    items.view(torch.uint8)[:, :count] = scales.view(torch.uint8)
+    return items
 
 
 def _readable_scales(scales: torch.Tensor) -> torch.Tensor:
@@ -96,7 +102,8 @@ _noting_refusals = noting_refusals(lambda route, *_, **__: route.team)
 class Route:
     """The library's handle for one `topk_idx`, with the dispatch and combine calls on it.
 
-    With no capacity, `num_rows` waits for the counts.
+    With no capacity, `num_rows` waits for the counts. `timeout` bounds each call in the library,
+    and `wait_timeout` the CPU's wait for a GPU's counts, in seconds. Zero takes the default.
     """
 
     @noting_refusals(lambda _route, queue, *_, **__: queue.team)
@@ -105,7 +112,7 @@ class Route:
         queue: RequestQueue,
         topk_idx: torch.Tensor,
         num_experts: int,
-        layout: Layout,
+        layout: int,
         *,
         alignment: int = 1,
         capacity: int = 0,
@@ -113,6 +120,8 @@ class Route:
         sms: int = 0,
         may_drop: bool = False,
         zero_unused: bool = False,
+        timeout: float = 0,
+        wait_timeout: float = 0,
     ) -> None:
         check_routing(topk_idx, num_experts, queue.size)
         check_counts(alignment=alignment, capacity=capacity, max_tokens=max_tokens, sms=sms)
@@ -120,7 +129,8 @@ class Route:
         self.index_type = topk_idx.dtype
         self.num_tokens, self.top_k = topk_idx.shape
         self.by_rank = layout == Layout.BY_RANK
-        self.sms = sms
+        self._slabs = num_experts // queue.size if layout == Layout.SLABS else 0
+        self._wait_timeout = wait_timeout
         self._zero_unused = zero_unused and capacity != 0
         self._is_exact = capacity == 0
         self._num_rows = capacity or None
@@ -140,17 +150,18 @@ class Route:
         queue.post(
             self._handle.plan,
             device,
-            topk_idx=dense(topk_idx),
-            num_experts=num_experts,
-            layout=layout,
-            alignment=alignment,
-            capacity=capacity,
-            max_tokens=max_tokens,
-            sms=sms,
-            drop_overflow=may_drop,
-            tokens_per_source=self.tokens_per_source,
-            rows_per_expert=self.rows_per_expert,
-            expert_offsets=None if self.by_rank else self.expert_offsets,
+            dense(topk_idx),
+            num_experts,
+            layout,
+            alignment,
+            capacity,
+            max_tokens,
+            sms,
+            may_drop,
+            timeout,
+            self.tokens_per_source,
+            self.rows_per_expert,
+            None if self.by_rank else self.expert_offsets,
         )
 
     @property
@@ -172,7 +183,7 @@ class Route:
         """Waits for the team's calls, or for the replay of a graph, and raises if one failed."""
         if self._captured:
             torch.cuda.current_stream(self.device).synchronize()
-        self._queue.finish()
+        self._queue.finish(self._wait_timeout)
         report = self._handle.report()
         if report.status != _C.OK:
             self._queue.raise_for(
@@ -193,7 +204,11 @@ class Route:
         experts: bool = False,
         column_major_scales: bool = False,
     ) -> Received:
-        """Peer-visible buffers for a dispatch of `x`."""
+        """Peer-visible buffers for a dispatch of `x`.
+
+        Unless rows are by rank, `experts` gives each row's slot of topk_idx. Column-major scales of
+        slabs are [L, rows of a slab, S], with a matrix for each.
+        """
         check_tensor("x", x, (self.num_tokens, None), self.device)
         rows, hidden = self.num_rows, x.shape[1]
         scale_format = scales_of_cast(cast, hidden) if cast else None
@@ -204,14 +219,27 @@ class Route:
         received = Received(
             empty_on(device, (rows, hidden), torch.float8_e4m3fn if cast else x.dtype),
             empty_on(device, self._weights_shape(), torch.float32) if weights else None,
-            empty_on(device, (rows, self.top_k), self.index_type) if experts else None,
-            scale_format and _empty_scales(device, rows, *scale_format, column_major_scales),
+            empty_on(device, self._weights_shape(), self.index_type) if experts else None,
+            scale_format and self._empty_scales(*scale_format, column_major_scales),
         )
         if self._zero_unused:
             for buffer in (received.rows, received.weights, received.scales):
                 if buffer is not None:
                     buffer.zero_()
         return received
+
+    def allocate_sources(self) -> torch.Tensor:
+        """[N, 2] for each row's source rank and token."""
+        return empty_on(self.device, (self.num_rows, 2), torch.int32)
+
+    def _empty_scales(self, items: int, dtype: torch.dtype, column_major: bool) -> torch.Tensor:
+        device, rows = self.device, self.num_rows
+        if not column_major:
+            return empty_on(device, (rows, items), dtype)
+        if self._slabs:
+            return empty_on(device, (self._slabs, items, rows // self._slabs), dtype).mT
+        # Bulk copies want each column to start on 16 bytes.
+        return empty_on(device, (items, round_up(rows, 4)), dtype)[:, :rows].T
 
     def _weights_shape(self) -> tuple[int, ...]:
         return (self.num_rows, self.top_k) if self.by_rank else (self.num_rows,)
@@ -224,6 +252,7 @@ class Route:
         weights: torch.Tensor | None = None,
         *,
         cast: int = Cast.NONE,
+        sources: torch.Tensor | None = None,
         split: bool = False,
     ) -> Hook | None:
         """Fills `received`, which was made for these arguments. A split call ends with its hook."""
@@ -232,14 +261,15 @@ class Route:
         return self._post(
             self._handle.dispatch,
             split,
-            x=dense(x),
-            cast=cast,
-            scales=None if scales is None else _readable_scales(scales),
-            weights=self._checked_weights(weights),
-            recv_x=received.rows,
-            recv_scales=received.scales,
-            recv_weights=received.weights,
-            recv_experts=received.experts,
+            dense(x),
+            cast,
+            None if scales is None else _readable_scales(scales),
+            None if weights is None else self._checked_weights(weights),
+            received.rows,
+            received.scales,
+            received.weights,
+            received.experts,
+            sources,
         )
 
     @_noting_refusals
@@ -254,98 +284,81 @@ class Route:
         return received
 
     @_noting_refusals
-    def make_sums(self, rows: torch.Tensor) -> torch.Tensor:
-        """An ordinary tensor for the result of combining `rows`."""
-        check_tensor("rows", rows, (self.num_rows, None), self.device, SUMMED_TYPES)
-        return rows.new_empty(self.num_tokens, rows.shape[1])
-
-    def make_weights(self) -> torch.Tensor:
-        """An ordinary tensor for the weights that a combine sends back."""
-        return torch.empty(self.num_tokens, self.top_k, dtype=torch.float32, device=self.device)
-
-    @_noting_refusals
     def combine(
         self,
-        out: torch.Tensor,
         rows: torch.Tensor,
         weights: torch.Tensor | None = None,
         biases: Sequence[torch.Tensor] = (),
         row_weights: torch.Tensor | None = None,
-        out_weights: torch.Tensor | None = None,
         *,
+        out: torch.Tensor | None = None,
         split: bool = False,
-    ) -> Hook | None:
-        """Sums `rows` into `out`, and sends `row_weights` back to `out_weights`."""
+    ) -> Combined:
+        """Sums `rows` on their source ranks, and sends `row_weights` back to their slots."""
         check_tensor("rows", rows, (self.num_rows, None), self.device, SUMMED_TYPES)
-        sums = (self.num_tokens, rows.shape[1]), self.device, (rows.dtype,)
-        check_tensor("out", out, *sums)
-        if not out.is_contiguous():
-            raise ValueError(f"out has strides {out.stride()}, but must be contiguous")
-        if out._is_zerotensor():
-            raise ValueError("out is a lazy tensor of zeros, which cannot be written to")
+        shape = self.num_tokens, rows.shape[1]
         if len(biases) > 2:
             raise ValueError(f"there are {len(biases)} biases, but the limit is 2")
         for bias in biases:
-            check_tensor("bias", bias, *sums)
+            check_tensor("bias", bias, shape, self.device, (rows.dtype,))
+        if out is not None:
+            _check_out(out, shape, rows)
+        sums = rows.new_empty(shape) if out is None or out.is_neg() else out
+        out_weights = None
         if row_weights is not None:
-            check_tensor(
-                "the rows' weights",
-                row_weights,
-                self._weights_shape(),
-                self.device,
-                (torch.float32,),
-            )
-            row_weights = self._peer_visible(row_weights)
-        written = torch.empty_like(out) if out.is_neg() else out
+            row_weights = self._checked_row_weights(row_weights)
+            out_weights = row_weights.new_empty(self.num_tokens, self.top_k)
         hook = self._post(
             self._handle.combine,
             split,
-            rows=dense(rows),
-            datatype=_ELEMENTS[rows.dtype],
-            weights=self._checked_weights(weights),
-            first_bias=dense(biases[0]) if biases else None,
-            second_bias=dense(biases[1]) if len(biases) == 2 else None,
-            row_weights=row_weights,
-            out=written,
-            out_weights=out_weights,
+            dense(rows),
+            _ELEMENTS[rows.dtype],
+            None if weights is None else self._checked_weights(weights),
+            dense(biases[0]) if biases else None,
+            dense(biases[1]) if len(biases) == 2 else None,
+            row_weights,
+            sums,
+            out_weights,
         )
-        if written is out:
-            return hook
+        if out is None or sums is out:
+            return Combined(sums, out_weights, hook)
 
         def finish() -> None:
             if hook is not None:
                 hook()
-            out.copy_(written)
+            out.copy_(sums)
 
-        if hook is not None:
-            return finish
-        finish()
-        return None
+        if not split:
+            finish()
+        return Combined(out, out_weights, finish if split else None)
 
-    def _peer_visible(self, small: torch.Tensor) -> torch.Tensor:
-        """One ordinary buffer would make a GPU copy the rows through its window as well."""
-        if not small.is_cuda:
-            return dense(small)
-        return empty_on(self.device, small.shape, small.dtype).copy_(small)
+    def _checked_row_weights(self, weights: torch.Tensor) -> torch.Tensor:
+        shape = self._weights_shape()
+        check_tensor("the rows' weights", weights, shape, self.device, (torch.float32,))
+        # One ordinary buffer would make a GPU copy the rows through its window as well.
+        return peer_visible_copy(weights) if weights.is_cuda else dense(weights)
 
-    def _checked_weights(self, weights: torch.Tensor | None) -> torch.Tensor | None:
-        if weights is None:
-            return None
+    def _checked_weights(self, weights: torch.Tensor) -> torch.Tensor:
         shape = self.num_tokens, self.top_k
         check_tensor("topk_weights", weights, shape, self.device, (torch.float32,))
         return dense(weights)
 
-    def _post(self, call: Callable[..., _C.Request], split: bool, **arguments: Any) -> Hook | None:
-        def post(phase: Phase) -> None:
-            self._queue.post(call, self.device, phase=phase, **arguments)
+    def _post(self, call: Callable[..., _C.Request], split: bool, *arguments: object) -> Hook | None:
+        self._queue.post(call, self.device, _SEND if split else _BOTH_PHASES, *arguments)
+        if not split:
+            return None
 
         def receive() -> None:
-            post(Phase.RECEIVE)
-            _open_calls.discard(post)
+            self._queue.post(call, self.device, _RECEIVE, *arguments)
+            _open_calls.pop(id(arguments), None)
 
-        if not split:
-            post(Phase.BOTH)
-            return None
-        post(Phase.SEND)
-        _open_calls.add(post)
+        _open_calls[id(arguments)] = receive
         return receive
+
+
+def _check_out(out: torch.Tensor, shape: tuple[int, int], rows: torch.Tensor) -> None:
+    check_tensor("out", out, shape, rows.device, (rows.dtype,))
+    if not out.is_contiguous():
+        raise ValueError(f"out has strides {out.stride()}, but must be contiguous")
+    if out._is_zerotensor():
+        raise ValueError("out is a lazy tensor of zeros, which cannot be written to")

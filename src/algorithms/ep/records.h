@@ -103,6 +103,7 @@ class RecordUnpacker {
         write_slots(entry, weights);
         return;
       }
+      write_index(rows[slot], static_cast<std::int32_t>(slot));
       if (args_.with_weights != 0) {
         std::memcpy(args_.recv_topk_weights + rows[slot], weights + slot * sizeof(float),
                     sizeof(float));
@@ -133,6 +134,10 @@ class RecordUnpacker {
     return static_cast<std::byte*>(args_.recv_x) + row * call_.format.bytes;
   }
 
+  ScaleItem* received_scale(std::size_t row, std::size_t item) const {
+    return &scale_at(args_.recv_scales, row, item) + call_.scale_gaps.before(row);
+  }
+
   void write_row(std::size_t row, TokenRecord record) const {
     if (goes_past_caches_) {
       copy_past_caches({received(row), call_.format.bytes}, {record.row, call_.format.bytes});
@@ -140,15 +145,15 @@ class RecordUnpacker {
       std::memcpy(received(row), record.row, call_.format.bytes);
     }
     for (std::size_t item = 0; item < call_.format.scale_items; ++item) {
-      std::memcpy(&scale_at(args_.recv_scales, row, item),
-                  record.metadata + item * sizeof(ScaleItem), sizeof(ScaleItem));
+      std::memcpy(received_scale(row, item), record.metadata + item * sizeof(ScaleItem),
+                  sizeof(ScaleItem));
     }
   }
 
   void write_padding(std::size_t row) const {
     std::memset(received(row), 0, call_.format.bytes);
     for (std::size_t item = 0; item < call_.format.scale_items; ++item) {
-      scale_at(args_.recv_scales, row, item) = 0;
+      *received_scale(row, item) = 0;
     }
     if (args_.with_weights != 0) {
       args_.recv_topk_weights[row] = 0;

@@ -23,8 +23,9 @@ struct DispatchPeerArgs {
   float* weights;
   void* experts;
   std::int32_t* sources;
-  std::uint64_t scale_row_stride;
-  std::uint64_t scale_column_stride;
+  std::uint32_t scale_row_stride;
+  std::uint32_t scale_column_stride;
+  ep::SlabGaps scale_gaps;
   std::uint32_t tokens;
   std::uint32_t experts_are_int64;
 };

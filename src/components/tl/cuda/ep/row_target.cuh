@@ -61,10 +61,13 @@ __device__ inline void write_source(const DispatchPeerArgs& args, std::uint64_t 
   }
 }
 
+__device__ inline ep::ScaleItem* scales_of(const DispatchPeerArgs& args, std::uint64_t row) {
+  return args.scales + row * args.scale_row_stride + args.scale_gaps.before(row);
+}
+
 __device__ inline RowTarget target_in(const DispatchPeerArgs& args, std::uint32_t row,
                                       const ep::RowFormat& format) {
-  return {args.rows + row * format.bytes, args.scales + row * args.scale_row_stride,
-          args.scale_column_stride};
+  return {args.rows + row * format.bytes, scales_of(args, row), args.scale_column_stride};
 }
 
 // Where a cast leaves a piece's scales.
@@ -106,6 +109,9 @@ __device__ void write_metadata(const RouteTable& table, const Slot& slot, bool d
     write_source(args, slot.row, source_rank, token);
     if (!table.by_rank && args.weights != nullptr) {
       args.weights[slot.row] = slot.weight;
+    }
+    if (!table.by_rank && args.experts != nullptr) {
+      write_expert(args, slot.row, static_cast<std::int32_t>(lane()));
     }
   }
   for_each_lane(lanes_where(table.by_rank && delivered && slot.leads), [&](std::uint32_t owner) {

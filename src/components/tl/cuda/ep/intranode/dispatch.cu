@@ -22,7 +22,7 @@ __device__ __noinline__ void zero_row(const DispatchPeerArgs& args, const ep::Ro
     data[at] = {};
   }
   for (std::uint32_t column = lane(); column < format.scale_items; column += warp_size) {
-    args.scales[row * args.scale_row_stride + column * args.scale_column_stride] = 0;
+    scales_of(args, row)[std::uint64_t{column} * args.scale_column_stride] = 0;
   }
   if (lane() == 0) {
     write_source(args, row, -1, -1);

@@ -113,8 +113,9 @@ DispatchTask::DispatchTask(Team& team, Call& call, GpuCommunicator& comm, bool l
                 .weights = if_wanted(weighted, args_.recv_topk_weights),
                 .experts = args_.recv_topk_idx,
                 .sources = args_.recv_source,
-                .scale_row_stride = args_.recv_scales.row_stride,
-                .scale_column_stride = args_.recv_scales.column_stride,
+                .scale_row_stride = static_cast<std::uint32_t>(args_.recv_scales.row_stride),
+                .scale_column_stride = static_cast<std::uint32_t>(args_.recv_scales.column_stride),
+                .scale_gaps = details_.scale_gaps,
                 .tokens = tokens_,
                 .experts_are_int64 = plan_.routing.index_type == UCC_DT_INT64};
   exchange_.window = lay_out_window(exchange_.dev_comm.half_window_bytes, format.bytes, 1, top_k_,

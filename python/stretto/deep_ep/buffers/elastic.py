@@ -1,39 +1,25 @@
 """DeepEP's second interface, as far as it concerns experts."""
 
-from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .. import _teams
-from ..ep.checks import check_routing
-from ..ep.queues import queue_of
-from ..ep.route import Layout, Route, round_up
-from ..memory import empty
-from . import base
-from .base import Bias, BufferBase, Event, Rows
-from .utils import EventHandle, EventOverlap
+from ... import _teams
+from ..._heaps import peer_visible_copy
+from ...ep.checks import check_routing
+from ...ep.queues import queue_of
+from ...ep.route import Layout, Route, round_up
+from .. import base
+from ..base import Bias, BufferBase, Event, Rows
+from ..utils import EventHandle, EventOverlap
+from .ep_handle import EPHandle
+
+__all__ = ["EPHandle", "ElasticBuffer"]
 
 # The library's own default. One card cannot show what other links need.
 _USUAL_SMS = 16
-
-
-@dataclass(eq=False)
-class EPHandle:
-    """The routing and counts of a dispatch. Without a CPU sync the list is empty."""
-
-    route: Route
-    do_expand: bool
-    num_experts: int
-    expert_alignment: int
-    num_max_tokens_per_rank: int
-    num_sms: int
-    topk_idx: Tensor
-    num_recv_tokens_per_expert_list: list[int]
-    psum_num_recv_tokens_per_scaleup_rank: Tensor
-    psum_num_recv_tokens_per_expert: Tensor
-    num_unaligned_recv_tokens_per_expert: Tensor
 
 
 class ElasticBuffer(BufferBase):
@@ -63,10 +49,10 @@ class ElasticBuffer(BufferBase):
         explicitly_destroy: bool = False,
     ) -> None:
         base.refuse(num_cpu_bytes=num_cpu_bytes != 0)
-        if num_cpu_timeout_secs is not None or num_gpu_timeout_secs is not None:
-            raise NotImplementedError(
-                "a buffer has no timeouts of its own: set the group's, and UCC_TL_CUDA_WAIT_TIMEOUT"
-            )
+        self._cpu_timeout, self._gpu_timeout = num_cpu_timeout_secs or 0, num_gpu_timeout_secs or 0
+        if min(self._cpu_timeout, self._gpu_timeout) < 0:
+            raise ValueError("num_cpu_timeout_secs and num_gpu_timeout_secs must not be negative")
+        self._device: torch.device | None = None
         group = _teams.resolve(group)
         super().__init__(group, queue_of(group), explicitly_destroy)
         self.rank_idx = self.scaleup_rank_idx = self._queue.rank
@@ -97,6 +83,33 @@ class ElasticBuffer(BufferBase):
     @staticmethod
     def capture() -> EventHandle:
         return EventHandle()
+
+    @base.collective
+    def barrier(
+        self, use_comm_stream: bool = True, with_cpu_sync: bool = False, sequential: bool = True
+    ) -> None:
+        """Holds the current stream until all ranks have come, or the CPU if it dispatched last."""
+        device = self._device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        syncs = with_cpu_sync and device.type == "cuda"
+        if syncs:
+            torch.cuda.synchronize(device)
+        # A plan needs every rank's counts.
+        no_tokens = torch.empty(0, 1, dtype=torch.int32, device=device)
+        route = self._route(no_tokens, self.num_ranks, Layout.BY_RANK, capacity=1, max_tokens=1)
+        if syncs:
+            route.fresh_report()
+
+    def _route(self, topk_idx: Tensor, num_experts: int, layout: Layout, **options: Any) -> Route:
+        self._device = topk_idx.device
+        return Route(
+            self._queue,
+            topk_idx,
+            num_experts,
+            layout,
+            timeout=self._gpu_timeout if topk_idx.is_cuda else self._cpu_timeout,
+            wait_timeout=self._cpu_timeout,
+            **options,
+        )
 
     def get_physical_domain_size(self) -> tuple[int, int]:
         """The nodes, and the ranks on each if they are alike."""
@@ -142,6 +155,7 @@ class ElasticBuffer(BufferBase):
         rows, scales = base.split_scales(x)
         totals = cumulative_local_expert_recv_stats
         with self._overlapped(rows, previous_event, async_with_compute_stream) as (event, shared):
+            is_first = handle is None
             if handle is None:
                 if topk_idx is None or num_experts is None:
                     raise ValueError("a dispatch needs a handle, or topk_idx and num_experts")
@@ -159,7 +173,6 @@ class ElasticBuffer(BufferBase):
                 raise ValueError("a dispatch on a handle takes neither topk_idx nor do_cpu_sync")
             else:
                 base.check_totals(totals, handle.num_experts // self.num_ranks, rows.device)
-                base.require_sms(handle.route, num_sms)
                 _require_same(
                     handle,
                     num_experts=num_experts,
@@ -171,16 +184,19 @@ class ElasticBuffer(BufferBase):
                 rows,
                 scales,
                 weights=topk_weights is not None,
-                experts=route.by_rank,
+                experts=route.by_rank or is_first,
                 column_major_scales=use_tma_aligned_col_major_sf,
             )
             # There is no separate copy-out, so the whole call waits.
             if previous_event_before_epilogue is not None:
                 previous_event_before_epilogue.current_stream_wait()
-            route.dispatch(received, rows, scales, topk_weights)
+            sources = handle.sources if is_first else None
+            route.dispatch(received, rows, scales, topk_weights, sources=sources)
+            if is_first and handle.do_expand:
+                handle.slots, received = received.experts, received._replace(experts=None)
             if totals is not None:
                 totals += route.rows_per_expert
-            shared += rows, scales, topk_idx, topk_weights, totals, *received
+            shared += rows, scales, topk_idx, topk_weights, totals, route.expert_offsets, *received
             shared += (value for value in vars(handle).values() if isinstance(value, Tensor))
         return base.join_scales(received), received.experts, received.weights, handle, event
 
@@ -199,19 +215,23 @@ class ElasticBuffer(BufferBase):
         base.check_alignment(alignment)
         if not exact and most_tokens == 0:
             raise ValueError("do_cpu_sync=False needs num_max_tokens_per_rank")
+        if 0 < most_tokens < len(topk_idx):
+            raise ValueError(
+                f"there are {len(topk_idx)} tokens, but num_max_tokens_per_rank is {most_tokens}"
+            )
         capacity = self.num_ranks * most_tokens
         if expand:
             local_experts = num_experts // self.num_ranks
             rows = capacity * min(topk_idx.shape[1], local_experts)
             capacity = round_up(rows + (alignment - 1) * local_experts, alignment)
-        route = Route(
-            self._queue,
+        route = self._route(
             topk_idx,
             num_experts,
             Layout.BY_EXPERT if expand else Layout.BY_RANK,
             alignment=alignment if expand else 1,
             capacity=0 if exact else capacity,
-            max_tokens=most_tokens,
+            # Ranks must agree on it, and Megatron-LM gives each rank's own count.
+            max_tokens=0 if exact else most_tokens,
             sms=sms,
         )
         counts = route.rows_per_expert
@@ -233,6 +253,7 @@ class ElasticBuffer(BufferBase):
             from_lower_ranks,
             ends,
             counts,
+            route.allocate_sources(),
         )
 
     @base.collective
@@ -251,7 +272,6 @@ class ElasticBuffer(BufferBase):
     ) -> tuple[Tensor, Tensor | None, EventOverlap]:
         """Sums the rows on their source ranks. `topk_weights` is sent back, and not applied."""
         route, biases = handle.route, base.biases_of(bias)
-        base.require_sms(route, num_sms)
         with self._overlapped(x, previous_event, async_with_compute_stream) as (event, shared):
             shared += x, topk_weights, *biases
             if previous_event_before_epilogue is not None:
@@ -259,9 +279,9 @@ class ElasticBuffer(BufferBase):
             rows = x
             if handle.do_expand and not self.allow_multiple_reduction:
                 # Each rank's sum then stays in float32, and only the token's is rounded.
-                rows = empty(x.shape, dtype=torch.float32, device=x.device).copy_(x)
+                rows = peer_visible_copy(x, torch.float32)
                 biases = [each.float() for each in biases]
-            out, weights = base.sum_at_source(route, rows, biases, topk_weights)
+            out, weights, _ = route.combine(rows, None, biases, topk_weights)
             out = out.to(x.dtype)
             shared += out, weights
         return out, weights, event

@@ -1,0 +1,1 @@
+"""The names that DeepEP V2 gives to the modules of its two interfaces."""

@@ -1,0 +1,91 @@
+"""Usage: torchrun --nproc-per-node 4 transformers_experts.py cpu|cuda
+
+Mixtral and Qwen3-MoE of transformers 5.27 with ep_implementation="stretto", against one process.
+"""
+
+import os
+import sys
+import tempfile
+
+import torch
+import torch.distributed as dist
+from torch.distributed.tensor import DTensor
+from transformers import AutoModelForCausalLM, MixtralConfig, Qwen3MoeConfig, logging
+from transformers.distributed import DistributedConfig
+
+import stretto.transformers  # noqa: F401 - It registers the implementation.
+
+SIZES = {
+    "vocab_size": 64,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 4,
+    "num_experts_per_tok": 2,
+    "initializer_range": 0.2,
+}
+MODELS = [
+    MixtralConfig(num_local_experts=8, **SIZES),
+    Qwen3MoeConfig(num_experts=8, moe_intermediate_size=16, **SIZES),
+]
+# Tensor parallelism, FSDP and expert parallelism.
+SPLITS = [(1, 4, 4), (2, 2, 4), (4, 1, 4), (2, 2, 2)]
+# One token, the same in all batches, leaves some ranks no slice and some experts' ranks no rows.
+LENGTHS = [7, 1]
+
+
+def loss_of(model, tokens):
+    logits = model(tokens).logits
+    return (logits.full_tensor() if isinstance(logits, DTensor) else logits).sin().mean()
+
+
+def check(folder, tp_size, fsdp_size, ep_size, device):
+    sizes = DistributedConfig(
+        tp_size=tp_size, fsdp_size=fsdp_size, ep_size=ep_size, ep_implementation="stretto"
+    )
+    split = AutoModelForCausalLM.from_pretrained(folder, distributed_config=sizes).train()
+    whole = AutoModelForCausalLM.from_pretrained(folder).to(device).train()
+    for length in LENGTHS:
+        torch.manual_seed(length)
+        tokens = torch.randint(64, (fsdp_size, length), device=device)
+        tokens[:, 0] = 5
+        own = tokens[dist.get_rank() // tp_size, None]
+        for model, batch in ((whole, tokens), (split, own)):
+            model.zero_grad()
+            loss_of(model, batch).backward()
+        for name, parameter in split.named_parameters():
+            grad = parameter.grad
+            grad = grad.full_tensor() if isinstance(grad, DTensor) else grad
+            expected = whole.get_parameter(name).grad
+            torch.testing.assert_close(grad, expected, rtol=1e-3, atol=1e-5, msg=name)
+        with torch.no_grad():
+            torch.testing.assert_close(loss_of(split, own), loss_of(whole, own))
+
+
+def main(device_type):
+    device = torch.device(device_type)
+    if device_type == "cuda":
+        # Transformers picks the GPU by this, and ranks may have to share one.
+        index = int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()
+        os.environ["LOCAL_RANK"] = str(index)
+        torch.cuda.set_device(index)
+    logging.disable_progress_bar()
+    dist.init_process_group("stretto")
+    for config in MODELS:
+        with tempfile.TemporaryDirectory() as own_folder:
+            torch.manual_seed(0)
+            folders = [own_folder]
+            dist.broadcast_object_list(folders)
+            AutoModelForCausalLM.from_config(config).save_pretrained(folders[0])
+            dist.barrier()
+            for split in SPLITS:
+                check(folders[0], *split, device)
+                if dist.get_rank() == 0:
+                    print(f"{config.model_type} with TP, FSDP and EP of {split}: right")
+            dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
