@@ -94,9 +94,18 @@ def check(options, dtype, device):
             assert error < TOLERANCES[dtype], f"{options}, {dtype}: {name} is off by {error}"
 
 
+def stand_in_for_a_gpu():
+    """Megatron puts a few tensors on the current GPU, whatever its inputs are."""
+    zeros = torch.zeros
+    torch.cuda.current_device = lambda: "cpu"
+    torch.zeros = lambda *size, device=None, **options: zeros(*size, **options)
+
+
 def main(device_type):
     if device_type == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    else:
+        stand_in_for_a_gpu()
     dist.init_process_group("stretto")
     parallel_state.initialize_model_parallel(expert_model_parallel_size=dist.get_world_size())
     for options in CASES:

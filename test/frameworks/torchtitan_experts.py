@@ -3,11 +3,13 @@
 The DeepEP and HybridEP modules of torchtitan 0.4, against the layer in plain torch.
 """
 
+import importlib
 import os
 import sys
 
 import torch
 import torch.distributed as dist
+from torch._library.infer_schema import SUPPORTED_RETURN_TYPES
 
 import stretto.deep_ep
 
@@ -38,9 +40,7 @@ def through_deepep(x, chosen, scores, matrices, **options):
 
 
 def through_hybridep(x, chosen, scores, matrices, **options):
-    from torchtitan.distributed.deepep import hybridep
-
-    group = dist.group.WORLD
+    hybridep, group = import_hybridep(), dist.group.WORLD
     hybridep.get_buffer(group, HIDDEN, MOST_TOKENS, len(matrices))
     rows, counts, state = hybridep.dispatch_tokens(
         x, chosen, scores, len(matrices), EXPERTS, group, **options
@@ -79,17 +79,27 @@ def check(layer, device, trains=True, **options):
         print(f"{layer.__name__} with {options}: right")
 
 
+def import_hybridep():
+    """It needs two things that torch 2.11 lacks: a class's name, and ops that return objects."""
+    opaque = torch._library.opaque_object
+    if not hasattr(opaque, "CustomClassBase"):
+        opaque.CustomClassBase, register = opaque.OpaqueBase, opaque.register_opaque_type
+
+        def register_as_result(cls, **options):
+            register(cls, **options)
+            SUPPORTED_RETURN_TYPES[cls] = opaque.get_opaque_type_name(cls)
+
+        opaque.register_opaque_type = register_as_result
+    return importlib.import_module("torchtitan.distributed.deepep.hybridep")
+
+
 def main(device_type):
-    has_hybridep = hasattr(torch._library.opaque_object, "CustomClassBase")
     if device_type == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     else:  # Its ops are registered for CUDA alone.
         deepep._lib.impl("dispatch", deepep._dispatch_op_impl, "CPU")
         deepep._lib.impl("combine", deepep._combine_op_impl, "CPU")
-    if not has_hybridep:  # Torch 2.11 has this class under its earlier name.
-        torch._library.opaque_object.CustomClassBase = torch._library.opaque_object.OpaqueBase
-    from torchtitan.distributed.deepep import hybridep
-
+    hybridep = import_hybridep()
     if device_type == "cpu":
         for name in ("dispatch", "combine", "dispatch_bwd", "combine_bwd"):
             op = getattr(hybridep, f"_{name}_impl")

@@ -2,12 +2,15 @@
 
 The two DeepEP prepare-and-finalize classes of vLLM 0.36, against the layer in plain torch.
 
-vLLM's compiled module is made for one version of torch, so an empty module stands in for it.
+vLLM's compiled module is made for one version of torch, so an empty module stands in for it. Mocks
+stand in for its two compiled grammar engines, of which only names are read here.
 """
 
+import importlib.machinery
 import os
 import sys
 import types
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -16,6 +19,8 @@ import stretto.deep_ep
 
 stretto.deep_ep.install()
 sys.modules["vllm._C_stable_libtorch"] = types.ModuleType("vllm._C_stable_libtorch")
+for package in ("llguidance", "xgrammar"):
+    sys.modules[package] = mock.MagicMock(__spec__=importlib.machinery.ModuleSpec(package, None))
 os.environ["VLLM_DEEPEPLL_NVFP4_DISPATCH"] = "1"
 
 import deep_ep  # noqa: E402
@@ -120,6 +125,8 @@ def check_low_latency(group, device):
 def main(device_type):
     if device_type == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    else:
+        deepep_ht.mk.PIN_MEMORY = False
     dist.init_process_group("gloo")  # vLLM gives DeepEP its CPU group.
     check_high_throughput(dist.group.WORLD, torch.device(device_type))
     check_low_latency(dist.group.WORLD, torch.device(device_type))
