@@ -7,13 +7,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.nn import functional
-from transformers.distributed.expert_parallel import EPImplementation, EPImplementationInterface
+from transformers.distributed import expert_parallel  # type: ignore[attr-defined]
 
 from . import ep
 from .memory import memory_pool
 
 
-class StrettoEP(EPImplementation):  # type: ignore[misc]
+class StrettoEP(expert_parallel.EPImplementation):  # type: ignore[misc]
     """Brings a layer's experts their tokens. A token crosses to each rank once."""
 
     def __call__(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
@@ -23,8 +23,9 @@ class StrettoEP(EPImplementation):  # type: ignore[misc]
         # count every token once for each of them.
         group = self.tp_mesh.get_group()
         inputs = hidden_states, top_k_index, top_k_weights
-        sums = self._through_experts(*(_TakeSlice.apply(each, group) for each in inputs))
-        whole: Tensor = _JoinSlices.apply(sums, len(hidden_states), group)
+        slices = [_TakeSlice.apply(each, group) for each in inputs]  # type: ignore[no-untyped-call]
+        sums, tokens = self._through_experts(*slices), len(hidden_states)
+        whole: Tensor = _JoinSlices.apply(sums, tokens, group)  # type: ignore[no-untyped-call]
         return whole
 
     def _through_experts(self, x: Tensor, topk_idx: Tensor, topk_weights: Tensor) -> Tensor:
@@ -84,4 +85,4 @@ class _JoinSlices(torch.autograd.Function):
         return _own_slice(grad, ctx.group), None, None
 
 
-EPImplementationInterface.register("stretto", StrettoEP)
+expert_parallel.EPImplementationInterface.register("stretto", StrettoEP)

@@ -58,7 +58,9 @@ def check(folder, tp_size, fsdp_size, ep_size, device):
             grad = parameter.grad
             grad = grad.full_tensor() if isinstance(grad, DTensor) else grad
             expected = whole.get_parameter(name).grad
-            torch.testing.assert_close(grad, expected, rtol=1e-3, atol=1e-5, msg=f"{name}: {{}}".format)
+            torch.testing.assert_close(
+                grad, expected, rtol=1e-3, atol=1e-5, msg=f"{name}: {{}}".format
+            )
     with torch.no_grad():
         torch.testing.assert_close(loss_of(split, own), loss_of(whole, own))
 

@@ -2,23 +2,24 @@
 
 The two DeepEP prepare-and-finalize classes of vLLM 0.36, against the layer in plain torch.
 
-vLLM's compiled module is made for one version of torch, so an empty module stands in for it. Mocks
-stand in for its two compiled grammar engines, of which only names are read here.
+vLLM's CUDA platform loads kernels that were compiled for one version of torch, so its generic
+platform stands in. Mocks stand in for two compiled grammar engines, of which only names are read.
 """
 
 import importlib.machinery
 import os
 import sys
-import types
 from unittest import mock
 
 import torch
 import torch.distributed as dist
+from vllm import platforms
+from vllm.platforms.interface import UnspecifiedPlatform
 
 import stretto.deep_ep
 
 stretto.deep_ep.install()
-sys.modules["vllm._C_stable_libtorch"] = types.ModuleType("vllm._C_stable_libtorch")
+platforms.current_platform = UnspecifiedPlatform()
 for package in ("llguidance", "xgrammar"):
     sys.modules[package] = mock.MagicMock(__spec__=importlib.machinery.ModuleSpec(package, None))
 os.environ["VLLM_DEEPEPLL_NVFP4_DISPATCH"] = "1"

@@ -143,13 +143,13 @@ def test_a_captured_plan_goes_with_its_graph():
 
 def capture_rows(world):
     before = warm_up(world)
-    x = torch.ones(4096, 4096, device=world.device)
     chosen = torch.zeros(4096, 1, dtype=torch.int64, device=world.device)
 
     def capture(factor, **options):
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, **options):
-            rows = ep.dispatch(x * factor, ep.plan(chosen, 1, capacity=4096)).rows
+            x = torch.full((4096, 4096), factor, dtype=torch.int32, device=world.device)
+            rows = ep.dispatch(x, ep.plan(chosen, 1, capacity=4096)).rows
         return graph, rows
 
     # A graph keeps writing to rows that were dropped, so only its own pool's graphs may get them.
@@ -161,7 +161,7 @@ def capture_rows(world):
     second.replay()
     first.replay()
     assert (rows == 2).all()
-    del first, second, rows, x
+    del first, second, rows
     time.sleep(0.5)
     torch.ones(1, device=world.device)
     torch.cuda.empty_cache()

@@ -93,7 +93,9 @@ class LowLatencyMode(BufferBase):
             x, scales = nvfp4.quantise(x.detach(), _global_scale(x_global_scale, x, use_fp8))
 
         capacity = shape[0] * shape[1]
-        route = Route(queue, topk_idx, num_experts, Layout.SLABS, capacity=capacity, max_tokens=most)
+        route = Route(
+            queue, topk_idx, num_experts, Layout.SLABS, capacity=capacity, max_tokens=most
+        )
         received = route.allocate_received(x, scales, cast=cast, column_major_scales=True)
         handle = LowLatencyHandle(route, shape, route.allocate_sources())
         slabs, items = received.rows.unflatten(0, shape[:2]), received.scales

@@ -61,7 +61,9 @@ class NormalMode(BufferBase):
         lengths = queue.size, queue.nodes, num_experts
         counts = [topk_idx.new_empty(length, dtype=torch.int32) for length in lengths]
         in_rank = topk_idx.new_empty(topk_idx.shape[0], queue.size, dtype=torch.bool)
-        queue.post(queue.team.count, topk_idx.device, dense(topk_idx), num_experts, *counts, in_rank)
+        queue.post(
+            queue.team.count, topk_idx.device, dense(topk_idx), num_experts, *counts, in_rank
+        )
         return *counts, in_rank
 
     @base.collective

@@ -43,7 +43,7 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
 def _fits(lengths: torch.Size, shape: tuple[int | None, ...]) -> bool:
     if len(lengths) != len(shape):
         return False
-    for axis, wanted in enumerate(shape):  # noqa: SIM110 (a generator takes twice as long)
+    for axis, wanted in enumerate(shape):
         if wanted is not None and wanted != lengths[axis]:
             return False
     return True

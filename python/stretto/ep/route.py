@@ -343,7 +343,9 @@ class Route:
         check_tensor("topk_weights", weights, shape, self.device, (torch.float32,))
         return dense(weights)
 
-    def _post(self, call: Callable[..., _C.Request], split: bool, *arguments: object) -> Hook | None:
+    def _post(
+        self, call: Callable[..., _C.Request], split: bool, *arguments: object
+    ) -> Hook | None:
         self._queue.post(call, self.device, _SEND if split else _BOTH_PHASES, *arguments)
         if not split:
             return None

@@ -19,6 +19,7 @@ names = {
 exec(Path("1.python").read_text(), names)
 torch.testing.assert_close(names["y"], x * 2 + 1)
 
-# This needs a GPU.
-compile(Path("2.python").read_text(), "2.python", "exec")
+# These need transformers 5.27, which test/frameworks runs, and a GPU.
+for block in ("2.python", "3.python"):
+    compile(Path(block).read_text(), block, "exec")
 dist.destroy_process_group()
