@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._functorch import partitioners
+from torch._higher_order_ops.effects import with_effects
 from torch._inductor.virtualized import V
 from torch._library.custom_ops import CustomOpDef
 from torch._library.effects import EffectType
-from torch.fx import traceback
 from torch.utils._ordered_set import OrderedSet
 
 Function = Callable[..., object]
@@ -29,6 +30,21 @@ class _EarlierEffects(dict[str, OrderedSet[str]]):
         return self.setdefault(name, self.get(buffer or name, OrderedSet()))
 
 
+def _save_results(joint: torch.fx.GraphModule) -> None:
+    """Takes these ops out of activation checkpointing, so that torch saves their results.
+
+    The compiler would repeat them in the backward pass, which it cannot do for ops with effects.
+    """
+    for node in joint.graph.find_nodes(op="call_function", target=with_effects):
+        if getattr(node.args[1], "namespace", None) == "stretto":
+            node.meta.pop("recompute", None)
+    _save_results_outside_checkpoints(joint)
+
+
+_save_results_outside_checkpoints = partitioners.force_save_effectful_ops
+partitioners.force_save_effectful_ops = _save_results  # type: ignore[assignment]
+
+
 def collective_op(name: str, fake: Function) -> Callable[[Function], CustomOpDef]:
     """Makes the op `stretto::name`. `fake` gives its results' shapes."""
 
@@ -38,9 +54,6 @@ def collective_op(name: str, fake: Function) -> Callable[[Function], CustomOpDef
         V.graph.disable_cudagraphs_reason = f"stretto::{name}"
         if hasattr(V.graph, "additional_star_deps"):
             V.graph.additional_star_deps = _EarlierEffects(V.graph)
-        # Activation checkpointing has marked the node that is being traced. The compiler cannot
-        # repeat an op with an effect in the backward pass, so its results are saved instead.
-        traceback.get_current_meta().pop("recompute", None)
         return fake(*arguments)
 
     def define(function: Function) -> CustomOpDef:
