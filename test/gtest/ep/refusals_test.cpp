@@ -129,7 +129,7 @@ constexpr auto dispatch_faults = std::to_array<Fault<stretto_ep_dispatch_args_t>
     {"strides of", [](auto& args) { args.recv_scales = {args.recv_scales.data, 1ULL << 62, 1}; }},
     {" topk_weights is NULL", [](auto& args) { args.topk_weights = nullptr; }},
     {"recv_topk_weights is NULL", [](auto& args) { args.recv_topk_weights = nullptr; }},
-    {"layout is not SLABS", [](auto& args) { args.recv_scales_slab_stride = 1 << 20; }},
+    {"slab_stride is 1,", [](auto& args) { args.recv_scales_slab_stride = 1; }},
 });
 
 constexpr auto combine_faults = std::to_array<Fault<stretto_ep_combine_args_t>>({
