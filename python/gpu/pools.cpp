@@ -234,6 +234,7 @@ std::shared_ptr<allocator::CUDAAllocator> graph_allocator() {
 void enter_pool(c10::DeviceIndex device, std::optional<std::size_t> bytes) {
   Scope scope;
   stop_routing();
+  const auto resume = c10::make_scope_exit(start_routing);
   if (watch_cache(device)) {
     scope.is_captured = is_capturing(device);
     const bool is_large = bytes.value_or(0) >= large_tensor_bytes;
@@ -242,7 +243,6 @@ void enter_pool(c10::DeviceIndex device, std::optional<std::size_t> bytes) {
                                    : take_pool(device, size_class);
   }
   scopes.push_back(std::move(scope));
-  start_routing();
 }
 
 void leave_pool() {

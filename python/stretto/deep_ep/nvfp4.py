@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..ep.checks import dense
+
 _BLOCK = 16
 _TILE_ROWS, _TILE_COLUMNS = 128, 4
 _LARGEST_E2M1, _LARGEST_E4M3 = 6, 448
@@ -17,7 +19,7 @@ def quantise(x: Tensor, global_scale: Tensor) -> tuple[Tensor, Tensor]:
     tokens, hidden = x.shape
     if hidden % (_BLOCK * _TILE_COLUMNS) != 0:
         raise ValueError(f"x has {hidden} channels, but NVFP4 needs a multiple of 64")
-    blocks = x.float().reshape(tokens, hidden // _BLOCK, _BLOCK)
+    blocks = dense(x).float().view(tokens, hidden // _BLOCK, _BLOCK)
     magnitudes = blocks.abs()
     scales = magnitudes.amax(2, keepdim=True) * (1 / _LARGEST_E2M1) * global_scale
     scales = scales.clamp_(max=_LARGEST_E4M3).to(torch.float8_e4m3fn)
