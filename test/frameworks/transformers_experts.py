@@ -3,6 +3,7 @@
 Mixtral and Qwen3-MoE of transformers 5.27 with ep_implementation="stretto", against one process.
 """
 
+import functools
 import os
 import sys
 import tempfile
@@ -44,8 +45,9 @@ def check(folder, tp_size, fsdp_size, ep_size, device):
     sizes = DistributedConfig(
         tp_size=tp_size, fsdp_size=fsdp_size, ep_size=ep_size, ep_implementation="stretto"
     )
-    split = AutoModelForCausalLM.from_pretrained(folder, distributed_config=sizes).train()
-    whole = AutoModelForCausalLM.from_pretrained(folder).to(device).train()
+    # On a GPU it would otherwise download kernels.
+    load = functools.partial(AutoModelForCausalLM.from_pretrained, folder, use_kernels=False)
+    split, whole = load(distributed_config=sizes).train(), load().to(device).train()
     for length in LENGTHS:
         torch.manual_seed(length)
         tokens = torch.randint(64, (fsdp_size, length), device=device)
