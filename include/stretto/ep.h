@@ -209,8 +209,8 @@ ucc_status_t stretto_ep_combine_init(const stretto_ep_combine_args_t* args, ucc_
  *  A rank is masked when it dies, when a kernel has waited UCC_TL_CUDA_WAIT_TIMEOUT for it, or by
  *  stretto_ep_mask_rank. It then sends no tokens, and slots that name its experts act as -1 does,
  *  except in the send counts. If it is masked after a plan, a dispatch on that plan may leave its
- *  tokens' rows as they were. A mask lasts as long as the team, whose other collectives fail.
- *  On CUDA memory, the team must be on one node. */
+ *  tokens' rows as they were. From then on the team serves only expert calls. <stretto/rejoin.h>
+ *  takes a rank back. On CUDA memory, the team must be on one node. */
 ucc_status_t stretto_ep_enable_masking(ucc_team_h team);
 
 /** Masks another rank, for calls in flight too. It is local: the other ranks follow by themselves,
@@ -220,6 +220,10 @@ ucc_status_t stretto_ep_mask_rank(ucc_team_h team, uint32_t rank);
 /** Fills the host array `masked` [R] with 1 for each masked rank, and otherwise 0. It covers every
  *  call, and every replay of a graph, that has ended. */
 ucc_status_t stretto_ep_masked_ranks(ucc_team_h team, int32_t* masked);
+
+/** The same for `masked` in CUDA memory. It enqueues a copy on `stream`, which covers the calls
+ *  before it there, and does not wait. A graph may capture it. */
+ucc_status_t stretto_ep_masked_ranks_on_stream(ucc_team_h team, int32_t* masked, void* stream);
 
 END_C_DECLS
 

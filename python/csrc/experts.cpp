@@ -216,19 +216,7 @@ Request matmul_reduce_scatter(const TeamRef& team, RawStream stream, const Tenso
 }  // namespace
 
 void bind_experts(py::module_& module, py::class_<Team, TeamRef>& team) {
-  team.def("enable_masking",
-           [](const Team& self) { check(stretto_ep_enable_masking(self.handle())); })
-      .def("mask_rank",
-           [](const Team& self, std::uint32_t rank) {
-             check(stretto_ep_mask_rank(self.handle(), rank));
-           })
-      .def("masked_ranks",
-           [](const Team& self) {
-             std::vector<std::int32_t> masked(self.size());
-             check(stretto_ep_masked_ranks(self.handle(), masked.data()));
-             return masked;
-           })
-      .def("count", count, "stream"_a, "topk_idx"_a, "num_experts"_a, "tokens_per_rank"_a,
+  team.def("count", count, "stream"_a, "topk_idx"_a, "num_experts"_a, "tokens_per_rank"_a,
            "tokens_per_node"_a, "tokens_per_expert"_a, "token_in_rank"_a)
       .def("matmul_reduce_scatter", matmul_reduce_scatter, "stream"_a, "a"_a, "a_scales"_a,
            "b_transposed"_a, "b_scales"_a, "average"_a, "fast_accumulation"_a, "out"_a);

@@ -6,6 +6,7 @@
 #include "csrc/error.h"
 #include "csrc/experts.h"
 #include "csrc/host_memory.h"
+#include "csrc/masking.h"
 #include "csrc/progress_thread.h"
 #include "csrc/request.h"
 #include "csrc/team.h"
@@ -55,6 +56,7 @@ void bind_team(py::module_& module) {
            [](const Team& team, const char* reason) { team.note_refusal(reason, nullptr); })
       .def("check_health", &Team::check_health, WithoutGil());
   bind_experts(module, bound);
+  bind_masking(bound);
 }
 
 void bind_backend(py::module_& module) {

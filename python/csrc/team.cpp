@@ -39,6 +39,14 @@ Team::Team(c10::intrusive_ptr<c10d::Store> store, const std::string& name, int r
   wait_for_all();
 }
 
+Team::Team(ucc_team_h formed, std::chrono::milliseconds timeout)
+    : handle_(formed), timeout_(timeout) {
+  ucc_team_attr_t attributes{.mask = UCC_TEAM_ATTR_FIELD_EP | UCC_TEAM_ATTR_FIELD_SIZE};
+  check(ucc_team_get_attr(formed, &attributes));
+  rank_ = static_cast<int>(attributes.ep);
+  size_ = static_cast<int>(attributes.size);
+}
+
 // The rank that serves the store must not leave while others still read from it.
 void Team::wait_for_all() {
   ucc_coll_args_t args{.coll_type = UCC_COLL_TYPE_BARRIER};

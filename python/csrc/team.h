@@ -24,6 +24,8 @@ class Team {
   Team(c10::intrusive_ptr<c10d::Store> store, const std::string& name, int rank, int size,
        std::chrono::milliseconds timeout, const std::vector<std::uint64_t>& global_ranks = {},
        const Team* parent = nullptr);
+  // Takes over a team that is usable already.
+  Team(ucc_team_h formed, std::chrono::milliseconds timeout);
 
   ucc_team_h handle() const { return handle_.get(); }
   int rank() const { return rank_; }

@@ -158,6 +158,44 @@ std::shared_ptr<const AddressTable> Bootstrap::alone() {
   return address_table;
 }
 
+// A placeholder has this context's transports, so that the team uses them all.
+std::shared_ptr<const AddressTable> Bootstrap::among_placeholders(Rank rank, Rank size) {
+  auto address_table =
+      std::make_shared<AddressTable>(AddressTable{.key = random_id(), .storage = own_address_});
+  address_table->peers.assign(size, read_address(address_table->storage));
+  for (Rank other = 0; other < size; ++other) {
+    if (other != rank) {
+      address_table->peers[other].id = random_id();
+      address_table->peers[other].location.pid = 0;
+    }
+  }
+  context_.fault_monitor().add_peers(address_table);
+  return address_table;
+}
+
+std::shared_ptr<const AddressTable> Bootstrap::add_peers(
+    std::span<const std::vector<std::byte>> addresses) {
+  const std::size_t longest =
+      std::ranges::max_element(addresses, {}, &std::vector<std::byte>::size)->size();
+  auto address_table = std::make_shared<AddressTable>();
+  for (const std::vector<std::byte>& address : addresses) {
+    std::vector<std::byte>& storage = address_table->storage;
+    storage.insert(storage.end(), address.begin(), address.end());
+    storage.resize(round_up(storage.size(), longest));
+  }
+  index_peers(*address_table, addresses.size());
+  context_.fault_monitor().add_peers(address_table);
+  return address_table;
+}
+
+void Bootstrap::connect(const Peer& peer) {
+  for (const TransportInstance& open : context_.transports()) {
+    if (peer.address(open.transport->name())) {
+      open.context->meet(peer);
+    }
+  }
+}
+
 void Bootstrap::index_peers(AddressTable& address_table, std::size_t count) {
   const Context::Entered entered(context_);
   const std::size_t each = address_table.storage.size() / count;

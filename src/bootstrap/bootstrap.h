@@ -35,6 +35,13 @@ class Bootstrap : NonMovable {
   // An address table of this context alone.
   std::shared_ptr<const AddressTable> alone();
 
+  // An address table for a team of `size`, with this context at `rank` and placeholders elsewhere.
+  std::shared_ptr<const AddressTable> among_placeholders(Rank rank, Rank size);
+  // Makes peers of contexts whose addresses came by other means than an OOB.
+  std::shared_ptr<const AddressTable> add_peers(std::span<const std::vector<std::byte>> addresses);
+  // Has each transport connect to one of those, or throws.
+  void connect(const Peer& peer);
+
   // The address table of the context's own OOB, if it has one.
   std::shared_ptr<const AddressTable> world;
   TeamKeys team_keys;

@@ -52,6 +52,44 @@ void TeamMaker::start(TeamMaker& parent, std::uint64_t label, bool included) {
   launch(form_from(parent.team_, parent.children_++, label, included));
 }
 
+// The key is random, so that nothing sent under it can be taken for the team's.
+void TeamMaker::start(const UniqueId& id, Rank rank) {
+  Rendezvous::check(id, rank, context_);
+  const Context::Entered entered(context_);
+  address_table_ = bootstrap_.among_placeholders(rank, id.size);
+  launch(form_after_exchange(rank));
+  if (usable_ == nullptr) {
+    fail(UCC_ERR_NO_RESOURCE, "this process cannot form the team, and has logged why");
+  }
+  rendezvous_.emplace(*team_, bootstrap_, id);
+  enable_masking();
+  for (Rank other = 0; other < id.size; ++other) {
+    if (other != rank) {
+      team_->lose(other, "this process has yet to rejoin the team");
+    }
+  }
+  context_.fault_monitor().broadcast_faults();
+}
+
+void TeamMaker::enable_masking() {
+  if (!rendezvous_ && Rendezvous::serves(*team_)) {
+    rendezvous_.emplace(*team_, bootstrap_);
+  }
+  team_->failure_state().outlives_losses = true;
+  // Kernels wait while the program is outside the library, and someone must notice a death.
+  context_.start_progress_thread();
+}
+
+Rendezvous& TeamMaker::rendezvous() {
+  require(team_->outlives_losses(), "the team needs stretto_ep_enable_masking first");
+  if (!rendezvous_) {
+    fail(UCC_ERR_NOT_SUPPORTED,
+         "ranks can rejoin a team of at most {} on one node, and this one has {} on {} node(s)",
+         MembershipTable::max_ranks, team_->size(), team_->shape().nodes);
+  }
+  return *rendezvous_;
+}
+
 Steps TeamMaker::unless_failed(Steps forming) {
   try {
     co_await Until([&] {

@@ -6,12 +6,13 @@
 #include <vector>
 
 #include "bootstrap/bootstrap.h"
+#include "bootstrap/rendezvous.h"
 #include "core/team/team.h"
 
 namespace stretto {
 
 // Owns a team, and takes it from the caller's description of its members to being usable.
-// Each of the three `start` functions is one way to describe them.
+// Each of the `start` functions is one way to describe them.
 class TeamMaker : NonMovable {
  public:
   TeamMaker(CoreContext& context, Bootstrap& bootstrap)
@@ -25,6 +26,13 @@ class TeamMaker : NonMovable {
              std::span<const std::uint64_t> places, TeamKeys::Terms terms);
   // The ranks of `parent` that are `included`, in order of `label`.
   void start(TeamMaker& parent, std::uint64_t label, bool included);
+  // `rank` of a team that exists already, with all other ranks masked. It is usable at once.
+  void start(const UniqueId& id, Rank rank);
+
+  // For a usable team. The caller has entered the context.
+  void enable_masking();
+  // Throws unless the team masks and can take ranks back.
+  Rendezvous& rendezvous();
 
   // Advances the creation, and returns its state. The caller has not entered the context.
   ucc_status_t test();
@@ -54,6 +62,7 @@ class TeamMaker : NonMovable {
   CoreContext& context_;
   Bootstrap& bootstrap_;
   std::shared_ptr<const AddressTable> address_table_;
+  std::optional<Rendezvous> rendezvous_;  // It holds the rank's place until the team has gone.
   std::shared_ptr<CoreTeam> team_;
   CoreTeam* usable_ = nullptr;
   std::vector<std::uint64_t> labels_;

@@ -129,6 +129,9 @@ void Channel::send(Rank to, ConstBytes data) {
 }
 
 void Channel::receive(Rank from, Bytes data, bool bypass_caches) {
+  if (skips_lost_ranks_ && team_.has_lost(group_.team_rank(from))) [[unlikely]] {
+    return;
+  }
   drop_ended();
   Transfer& transfer = open(Transfer::Kind::receive, from, data);
   transfer.bypasses_caches_ = bypass_caches;
@@ -136,6 +139,9 @@ void Channel::receive(Rank from, Bytes data, bool bypass_caches) {
 }
 
 void Channel::borrow(Rank from, std::size_t bytes, const std::byte*& view) {
+  if (skips_lost_ranks_ && team_.has_lost(group_.team_rank(from))) [[unlikely]] {
+    return;
+  }
   Transfer& transfer = open(Transfer::Kind::borrow, from, {});
   transfer.bytes = bytes;
   transfer.view_ = &view;

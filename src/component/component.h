@@ -64,6 +64,13 @@ struct SetUpStep {
   bool operator==(const SetUpStep&) const = default;
 };
 
+// One membership of a team that masks. Each rendezvous that takes ranks back starts a new one.
+struct Generation {
+  std::uint64_t number = 0;
+  std::uint64_t admitted = 0;  // A bit for each rank that was masked before, or is a new process.
+  bool uses_device = false;    // Some rank's transport `connects_devices`, so all must.
+};
+
 // A transport's state for one team. It makes the tasks.
 class STRETTO_EXPORT TransportTeam : public TeamWatcher {
  public:
@@ -92,9 +99,23 @@ class STRETTO_EXPORT TransportTeam : public TeamWatcher {
   // Called for a call that must wait for set-up. Throws now what `make_task` would throw later, as
   // far as that can be known, since a later error in a plain post fails the team.
   virtual void check_arguments(Call& /*call*/) {}
+  // Called repeatedly while a call that has been posted waits for set-up.
+  virtual void note_waiting_post() {}
 
   // `algorithm` is one of the objects that Transport::algorithms listed.
   virtual std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) = 0;
+
+  // The rest is for a team that masks.
+
+  // Enqueues a copy of the mask to device memory. Returns false if the transport has no such mask.
+  virtual bool copy_mask(std::int32_t* /*masked*/, void* /*stream*/) { return false; }
+  // Whether the ranks' devices have been connected, so that graphs may rely on that.
+  virtual bool connects_devices() const { return false; }
+  // Blocks until the work that belongs to no task has ended. The context has not been entered.
+  virtual void await_replays() const {}
+  // The team is idle. It calls these two before and after it changes its key and its members.
+  virtual void end_generation() {}
+  virtual Steps begin_generation(const Generation& /*generation*/) { return {}; }
 };
 
 // A transport's state for one context: its connections and its address.

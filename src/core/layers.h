@@ -24,6 +24,8 @@ class FaultMonitor : public ControlListener, NonMovable {
   virtual void add_team(CoreTeam& team) = 0;
   virtual void note_key(CoreTeam& team) = 0;
   virtual void remove_team(CoreTeam& team) = 0;
+  // For a team that is about to take another key, and then calls `note_key` again.
+  virtual void retire_key(CoreTeam& team) = 0;
 
   virtual void check_faults() = 0;
   // Two parts of a fault check. Neither touches a transfer, and reading sends nothing.

@@ -58,6 +58,8 @@ class Scheduler : NonMovable {
 
   // Whether some GPU call, posted or not, still needs set-up or the start of its run.
   bool has_unstarted_gpu_calls() const;
+  // For an open task: whether only publishing its status is left.
+  static bool has_ended(Task& task) { return task.result_ != UCC_INPROGRESS && task.close(); }
   bool has_open_tasks() const { return !running_.empty() || !blocked_posts_.empty(); }
   template <class Visit>
   void for_each_open_task(Visit visit) const {

@@ -27,7 +27,7 @@ void PeerWatch::add_peers(const std::shared_ptr<const AddressTable>& address_tab
     Known& known = known_[peer.id];
     if (!known.peer) {
       known.peer = {address_table, &peer};
-      if (peer.location.node == here.node && peer.location.pid != here.pid) {
+      if (peer.index != 0 && peer.location.node == here.node && peer.location.pid != here.pid) {
         known.process.emplace(peer.location.pid).has_exited();  // Takes hold of it while it lives.
         local_.push_back(&known);
       }
@@ -37,7 +37,7 @@ void PeerWatch::add_peers(const std::shared_ptr<const AddressTable>& address_tab
 
 bool PeerWatch::tell(const Peer& peer, ControlMessage control) {
   const Known& known = known_.at(peer.id);
-  if (known.absence) {
+  if (known.absence || peer.index == 0) {
     return false;
   }
   control.sender = context_.self().id;
@@ -138,7 +138,11 @@ void PeerWatch::check_faults() {
     if (!known->absence && known->process->has_exited()) {
       miss(*known, "its process has exited", last_seen, known->must_say_leaving);
     }
+    if (known->absence) {
+      known->process.reset();  // A team may outlive any number of processes.
+    }
   }
+  std::erase_if(local_, [](const Known* known) { return known->absence.has_value(); });
   for (Known* known : watching_) {
     if (known->awaits_answer) {
       answer(*known);

@@ -71,15 +71,24 @@ void Watchdog::watch_neighbours(const CoreTeam& team) {
   }
 }
 
+void Watchdog::reject_messages_of(CoreTeam& team) {
+  reject_all(team.order().domain_key);
+  for (const auto& [domain, counters] : team.order().counters.others()) {
+    reject_all(mix(team.key(), domain));
+  }
+}
+
+void Watchdog::retire_key(CoreTeam& team) {
+  reject_messages_of(team);
+  --keyed_teams_;
+}
+
 void Watchdog::remove_team(CoreTeam& team) {
   if (team.is_troubled()) {
     if (!team.is_subteam()) {
       announce(team);
     }
-    reject_all(team.order().domain_key);
-    for (const auto& [domain, counters] : team.order().counters.others()) {
-      reject_all(mix(team.key(), domain));
-    }
+    reject_messages_of(team);
   }
   teams_.erase(std::find(teams_.rbegin(), teams_.rend(), &team).base() - 1);
   if (team.key() != 0 && !team.is_subteam()) {

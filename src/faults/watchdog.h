@@ -25,6 +25,7 @@ class Watchdog final : public FaultMonitor {
   void add_team(CoreTeam& team) override;
   void note_key(CoreTeam& team) override;
   void remove_team(CoreTeam& team) override;
+  void retire_key(CoreTeam& team) override;
 
   void check_faults() override;
   void read_control_messages() override;
@@ -49,6 +50,7 @@ class Watchdog final : public FaultMonitor {
 
   static bool never_made(Destroyed& team, const ControlMessage& stall);
   void watch_neighbours(const CoreTeam& team);
+  void reject_messages_of(CoreTeam& team);
   void answer_for_destroyed_teams();
   void act_on(const ControlMessage& control, const TeamsByKey& teams);
   void apply(CoreTeam& team, const ControlMessage& control);

@@ -21,7 +21,7 @@ lost_experts='*ADeadRank*/cuda:*ADeadRank*/internode:*MaskedRanks*/cuda'
 step_tests() {
   start_mps
   suite "the transport" "$gtest/cuda/cuda_tests" --gtest_filter='CudaExperts.*:CudaSetup.*'
-  suite "expert parallelism" "$gtest/ep/ep_tests" --gtest_filter="*/cuda-*Large*:*Offsets*:$lost_experts"
+  suite "expert parallelism" "$gtest/ep/ep_tests" --gtest_filter="*/cuda-*Large*:*Offsets*:*Rejoining*:$lost_experts"
   UCX_TLS=tcp,self suite "experts between nodes" "$gtest/ep/ep_tests" \
     --gtest_filter="GpuNodes.*:*/internode-*Large*:*Offsets*:$lost_experts"
   UCC_TL_CUDA_WINDOW_SIZE=128k suite "in many rounds" "$gtest/ep/ep_tests" --gtest_filter='*EveryOption*/cuda'
@@ -35,6 +35,11 @@ step_faults() {
   suite faults "$gtest/cuda/cuda_tests" --gtest_filter='CudaFailure.*:CudaFailStop.*'
   suite "faults of staged calls" "$gtest/staged/staged_tests" --gtest_filter='*EndsTheProcess*'
   UCX_TLS=tcp,self suite "faults of experts" "$gtest/ep/ep_tests" --gtest_filter="$lost_experts"
+}
+
+step_rejoin() {
+  stop_mps
+  STRETTO_TEST_REJOINS=50 suite rejoining "$gtest/ep/ep_tests" --gtest_filter='*Rejoining*/cuda:*ServingLoop*/shm'
 }
 
 step_memory() {

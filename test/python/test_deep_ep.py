@@ -340,7 +340,7 @@ def test_a_masked_rank_is_left_out(world):
         buffer.low_latency_query_mask_buffer(status)
         assert status.tolist() == [0, 0, 1, 0]
         with pytest.raises(NotImplementedError, match="rank 2 cannot be unmasked"):
-            buffer.low_latency_clean_mask_buffer()
+            buffer.low_latency_update_mask_buffer(2, False)
     dist.barrier(world.gloo)
     assert_near(low_latency_layer(world, low_latency_buffer(world), batch), scaled_sum(batch))
 

@@ -77,7 +77,7 @@ class BufferBase:
     """The queue, communication stream and life cycle that Buffer and ElasticBuffer share."""
 
     def __init__(
-        self, group: dist.ProcessGroup, queue: RequestQueue, explicitly_destroy: bool
+        self, group: dist.ProcessGroup | None, queue: RequestQueue, explicitly_destroy: bool
     ) -> None:
         self.group = group
         self.explicitly_destroy = explicitly_destroy

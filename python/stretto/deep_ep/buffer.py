@@ -9,11 +9,12 @@ from ..memory import empty
 from .base import refuse
 from .config import Config
 from .low_latency import LowLatencyMode
+from .masking import Masking, queue_in_place_of
 from .normal import NormalMode
 from .utils import EventHandle, EventOverlap
 
 
-class Buffer(NormalMode, LowLatencyMode):
+class Buffer(NormalMode, LowLatencyMode, Masking):
     """Dispatch and combine on a process group of any backend. Making one is collective.
 
     Both modes always work. The library sizes its memory and chooses its links, so the byte counts,
@@ -35,18 +36,24 @@ class Buffer(NormalMode, LowLatencyMode):
         explicitly_destroy: bool = False,
         enable_shrink: bool = False,
         comm: object = None,
+        *,
+        unique_id: bytes | None = None,
+        rank: int | None = None,
     ) -> None:
         refuse(use_fabric=use_fabric, comm=comm)
         if low_latency_mode and not allow_nvlink_for_low_latency_mode:
             raise NotImplementedError(
                 "stretto.deep_ep does not support allow_nvlink_for_low_latency_mode=False"
             )
-        group = _teams.resolve(group)
-        if enable_shrink:
+        if unique_id is not None or rank is not None:
+            queue, enable_shrink = queue_in_place_of(unique_id, rank), True
+        elif enable_shrink:
+            group = _teams.resolve(group)
             # A mask would reach every other user of a shared team.
             queue = RequestQueue(_teams.new_team(group))
             queue.team.enable_masking()
         else:
+            group = _teams.resolve(group)
             queue = queue_of(group)
         super().__init__(group, queue, explicitly_destroy)
         self.rank = queue.rank

@@ -24,8 +24,6 @@ class LowLatencyHandle:
 class LowLatencyMode(BufferBase):
     """The low-latency methods of Buffer."""
 
-    enable_shrink: bool
-
     @staticmethod
     def get_low_latency_rdma_size_hint(
         num_max_dispatch_tokens_per_rank: int, hidden: int, num_ranks: int, num_experts: int
@@ -142,35 +140,6 @@ class LowLatencyMode(BufferBase):
             hook = route.combine(out, rows, topk_weights, split=return_recv_hook)
         event.extra_tensors = (rows, topk_weights, out) if async_finish else None
         return out, event, hook
-
-    def low_latency_update_mask_buffer(self, rank_to_mask: int, mask: bool = False) -> None:
-        """Goes on without a rank. A mask is for good, so lifting one raises."""
-        masked = self._masked_ranks()
-        if not 0 <= rank_to_mask < len(masked):
-            raise ValueError(f"rank_to_mask is {rank_to_mask}, but must be 0 to {len(masked) - 1}")
-        if mask:
-            self._queue.team.mask_rank(rank_to_mask)
-        elif masked[rank_to_mask]:
-            raise NotImplementedError(
-                f"rank {rank_to_mask} cannot be unmasked: make a Buffer on a group of live ranks"
-            )
-
-    def low_latency_query_mask_buffer(self, mask_status: Tensor) -> None:
-        """Waits for the current stream, and fills `mask_status` [R] with 1 for each masked rank."""
-        check_tensor("mask_status", mask_status, (self._queue.size,), mask_status.device)
-        if mask_status.is_cuda:
-            torch.cuda.current_stream(mask_status.device).synchronize()
-        mask_status.copy_(torch.tensor(self._masked_ranks(), device="cpu"))
-
-    def low_latency_clean_mask_buffer(self) -> None:
-        """Raises if a rank is masked, since a mask is for good."""
-        for rank in range(self._queue.size):
-            self.low_latency_update_mask_buffer(rank, False)
-
-    def _masked_ranks(self) -> list[int]:
-        if not self.enable_shrink:
-            raise ValueError("masks need a Buffer that was made with enable_shrink=True")
-        return self._queue.team.masked_ranks()
 
 
 def _check_finish(async_finish: bool, return_recv_hook: bool) -> None:

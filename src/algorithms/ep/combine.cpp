@@ -180,6 +180,7 @@ Steps combine_direct(Channel& channel, const Call& call, const Tuning& /*tuning*
   co_await turn.comes();
   skip_masked_ranks(channel, details.handle);
   if (routes.enter(Op::combine, details.args.phase)) {
+    routes.require_current(channel.team());
     Combine exchange(channel, details, routes);
     co_await exchange.run();
     routes.record_traffic(channel.team(), routes.outgoing, details.format);

@@ -152,6 +152,7 @@ Steps dispatch(Channel& channel, const DispatchCall& call, bool relayed) {
   co_await turn.comes();
   skip_masked_ranks(channel, call.handle);
   if (routes.enter(Op::dispatch, call.args.phase)) {
+    routes.require_current(channel.team());
     Dispatch exchange(channel, call, routes, relayed && may_relay(call.handle));
     co_await exchange.run();
     routes.record_traffic(channel.team(), exchange.first_hops(), call.format);

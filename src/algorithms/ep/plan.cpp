@@ -194,6 +194,7 @@ Steps plan(Channel& channel, const Call& call, bool relayed) {
   skip_masked_ranks(channel, handle);
   routes.enter(Op::plan, STRETTO_EP_PHASE_BOTH);
   routes.report.status = UCC_INPROGRESS;
+  routes.team_key = channel.team().key();
 
   const TopkIndices indices(handle.plan.routing, channel.size());
   indices.write(handle.plan.send_counts, channel.team());

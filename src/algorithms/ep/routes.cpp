@@ -59,6 +59,13 @@ void HostRoutes::require_rows(const void* buffer, const char* name) const {
           report.num_rows);
 }
 
+void HostRoutes::require_current(const Team& team) const {
+  if (team_key != team.key()) {
+    throw RunRefused(UCC_ERR_INVALID_PARAM,
+                     "the team has taken ranks back since the handle's plan: plan again");
+  }
+}
+
 void HostRoutes::record_traffic(const Team& team, const TokenList& hops, const RowFormat& format) {
   report.remote_bytes = report.network_bytes = 0;
   for (Rank peer = 0; peer < team.size(); ++peer) {

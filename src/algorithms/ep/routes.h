@@ -36,6 +36,9 @@ struct HostRoutes : Routes, Pooled {
   // With exact sizing, only the plan's result shows that a buffer of N rows is needed.
   void require_rows(const void* buffer, const char* name) const;
 
+  // The routes of another generation lack the tokens of the ranks that have come back.
+  void require_current(const Team& team) const;
+
   // Sets the byte counters for a call in which this rank sends or receives the rows in `hops`.
   void record_traffic(const Team& team, const TokenList& hops, const RowFormat& format);
 
@@ -44,6 +47,7 @@ struct HostRoutes : Routes, Pooled {
   ExpertPlacement placement;
   RecvLayout recv_layout;
 
+  std::uint64_t team_key = 0;  // At the latest plan.
   TokenList outgoing;
   TokenList incoming;
   // After a relayed plan: the outgoing and incoming tokens, listed by first hop.

@@ -84,6 +84,7 @@ class DeferredTask final : public WrapperTask, TransportSetUps::Waiter {
         throw Error(*error_);
       }
       if (!is_chosen_) {
+        choice_.transport().note_waiting_post();
         check_deadline();
         return false;
       }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -30,7 +31,20 @@ struct FailureState : TeamHealth, NonMovable {
     is_troubled = true;
   }
 
+  // The team stays troubled, and so serves only expert calls.
+  void clear_for_next_generation() {
+    if (const Error* cause = failure.exchange(nullptr)) {
+      earlier_failures.emplace_back(cause);
+    }
+    losses.clear();
+    is_announced = is_logged = false;
+    is_troubled = has_restarted = true;
+  }
+
   std::vector<Loss> losses;
+  // Callers may hold their texts for as long as the team lasts.
+  std::vector<std::unique_ptr<const Error>> earlier_failures;
+  bool has_restarted = false;
   bool is_announced = false;
   bool is_logged = false;
 };

@@ -81,6 +81,10 @@ class STRETTO_EXPORT CoreTeam final : public Team {
   // Calls every watcher's `report_faults` now, ahead of the next fault check.
   void collect_faults();
 
+  // Starts an idle team afresh under another key, with no loss and no failure. The caller keeps
+  // `members` alive.
+  void restart(std::uint64_t key, std::vector<const Peer*> members);
+
   // Records a refused call. A peer that waits in a call which only this rank refused fails the
   // team. Unless the caller `goes_on` calling progress, a thread is started to answer peers.
   [[gnu::cold, gnu::noinline]] void note_refusal(std::uint64_t domain, const Error& cause,

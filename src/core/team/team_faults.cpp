@@ -1,6 +1,7 @@
 // What a team knows of its own faults. The context's FaultMonitor tells the other ranks.
 #include <algorithm>
 
+#include "base/hash.h"
 #include "config/core_settings.h"
 #include "core/team/team.h"
 
@@ -41,6 +42,27 @@ void CoreTeam::check(bool may_lack_ranks) const {
     stretto::fail(UCC_ERR_IO_ERROR, "only expert calls can do without {}, which is lost: {}",
                   root_->describe(loss.rank), loss.how);
   }
+  if (!may_lack_ranks && failure_state().has_restarted) {
+    stretto::fail(UCC_ERR_NOT_SUPPORTED,
+                  "a team that has taken ranks back serves only expert calls");
+  }
+}
+
+// A record or a refusal of the old key could be taken for one of the same number under the new.
+void CoreTeam::restart(std::uint64_t key, std::vector<const Peer*> members) {
+  FaultMonitor& monitor = core_context().fault_monitor();
+  monitor.retire_key(*this);
+  failure_state().clear_for_next_generation();
+  members_ = std::move(members);
+  key_ = key;
+  order_ = {.domain_key = mix(key, std::uint64_t{0}),
+            .counters = DomainTable(static_cast<std::uint32_t>(context_.counter_start()))};
+  if (has_captured_) {
+    order_.counters.lose_count_of_device_calls();
+  }
+  refusals_ = {};
+  history_ = {};
+  monitor.note_key(*this);
 }
 
 void CoreTeam::note_refusal(std::uint64_t domain, const Error& cause, bool goes_on) {

@@ -26,6 +26,14 @@ class CudaTeam : public TransportTeam {
   Steps set_up(const SetUpStep& step, const Call& call) override;
   void check_arguments(Call& call) override;
   std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) override;
+  void note_waiting_post() override { has_waiting_post_ = true; }
+
+  // team_masks.cpp has these.
+  bool copy_mask(std::int32_t* masked, void* stream) override;
+  bool connects_devices() const override { return is_connected_ == true; }
+  void await_replays() const override;
+  void end_generation() override;
+  Steps begin_generation(const Generation& generation) override;
 
   void on_failure() noexcept override;
   void on_loss(Rank rank) noexcept override;
@@ -35,6 +43,8 @@ class CudaTeam : public TransportTeam {
   bool suits(const CudaAlgorithm& algorithm, const Call& call) const;
   void open_communicator();
   Steps connect_team();
+  Steps connect_masking_team(std::optional<RankSet> admitted);
+  Steps reconnect(Generation generation);
   Steps connect_peer(Rank peer);
   Steps share_semaphores();
   Steps share_windows();
@@ -52,6 +62,7 @@ class CudaTeam : public TransportTeam {
   std::optional<bool> is_connected_;
   std::optional<bool> has_semaphores_;
   bool has_windows_ = false;
+  bool has_waiting_post_ = false;                 // For the set-up step that is under way.
   std::vector<const Algorithm*> named_by_rules_;  // Filled in with the first vote.
   MatmulTaskFactory matmuls_;
 };

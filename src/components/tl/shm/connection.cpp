@@ -87,6 +87,14 @@ void Connection::fail_if_peer_has_gone() {
   }
 }
 
+bool Connection::is_finished() {
+  if (in_.control_queue().state() != ContextState::closed && !process_.has_exited()) {
+    return false;
+  }
+  drain();
+  return !receiver_.uses_peer_memory();
+}
+
 void Connection::cancel(Transfer& transfer) {
   if (transfer.kind == Transfer::Kind::send ? sender_.withdraw(transfer)
                                             : receiver_.withdraw(transfer)) {

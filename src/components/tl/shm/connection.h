@@ -28,6 +28,8 @@ class Connection : NonMovable {
   void background_progress();
 
   void fail_if_peer_has_gone();
+  // Whether the peer has gone, and nothing is left to read in its ring or its heap.
+  bool is_finished();
   ControlQueue& incoming_control() const { return in_.control_queue(); }
   void cancel(Transfer& transfer);
 

@@ -264,9 +264,11 @@ std::vector<const Algorithm*> one_round_algorithms() {
 ShmTeam::ShmTeam(Team& team, ShmWire& wire, const Tuning& tuning)
     : ChannelTeam(team, wire, tuning), team(team), wire(wire) {
   for (Rank rank = 0; rank < team.size() && team.size() <= connections.size(); ++rank) {
-    connections[rank] = rank == team.rank() ? nullptr : &wire.connection_to(team.peer(rank));
+    connections[rank] = team.peer(rank).index == 0 ? nullptr : &wire.connection_to(team.peer(rank));
   }
 }
+
+void ShmTeam::on_loss(Rank rank) noexcept { wire.release_once_gone(team.peer(rank)); }
 
 std::unique_ptr<Task> ShmTeam::make_task(const Algorithm& algorithm, Call& call) {
   return in_catalogue(algorithm)

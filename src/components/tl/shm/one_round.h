@@ -20,6 +20,7 @@ class ShmTeam final : public ChannelTeam {
   ShmTeam(Team& team, ShmWire& wire, const Tuning& tuning);
 
   std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) override;
+  void on_loss(Rank rank) noexcept override;
 
   Team& team;
   ShmWire& wire;

@@ -21,6 +21,7 @@ class PeerProcess {
 
   // Returns the data of an RTS if it is in the peer's heap and that can be mapped, else null.
   const std::byte* view(const Rts& rts);
+  void unmap_slabs() { slabs_.clear(); }
 
   bool has_exited() const { return stretto::has_exited(pid_); }
 

@@ -57,6 +57,7 @@ class QueueWriter {
     return granted;
   }
   void end_reservation() { --reserved_; }
+  bool has_reservations() const { return reserved_ != 0; }
 
   // Prefetches the next cell from the reader's cache, a moment before it is written.
   void prefetch_next_cell() const {

@@ -17,6 +17,9 @@ class Receiver : NonMovable {
 
   bool busy() const { return !posted_.empty() || !matched_.empty() || !streaming_.empty(); }
 
+  // Whether some message still lies in the ring, or is on loan from the peer's heap.
+  bool uses_peer_memory() const { return !in_ring_.empty() || replies_.has_reservations(); }
+
   void receive(Transfer& transfer);
   void release_borrowed(Transfer& transfer);
 

@@ -1,5 +1,7 @@
 #include "components/tl/shm/segment.h"
 
+#include <sys/mman.h>
+
 #include <bit>
 
 namespace stretto::shm {
@@ -47,6 +49,11 @@ MappedQueue::MappedQueue(const Descriptor& segment, std::uint64_t sender_id,
     offset += queue_bytes;
   }
   fail(UCC_ERR_NO_RESOURCE, "a context can meet at most {} peers on its node", table.size());
+}
+
+void MappedQueue::free_ring() const {
+  const Bytes ring = memory().ring;
+  madvise(ring.data(), ring.size(), MADV_REMOVE);
 }
 
 QueueMemory MappedQueue::memory() const {

@@ -29,6 +29,8 @@ class MappedQueue {
   MappedQueue(const Descriptor& segment, std::uint64_t sender_id, std::size_t ring_bytes);
 
   QueueMemory memory() const;
+  // Gives the ring's pages back to the system. It then reads as zeros.
+  void free_ring() const;
 
  private:
   Mapping memory_;

@@ -59,6 +59,30 @@ bool ShmWire::connect(const Peer& peer, const SegmentAddress& address) {
   return local_peer->process.is_readable();
 }
 
+ShmWire::LocalPeer* ShmWire::find(const Peer& peer) const {
+  return peer.index < by_peer_index_.size() ? by_peer_index_[peer.index] : nullptr;
+}
+
+void ShmWire::release_once_gone(const Peer& peer) noexcept {
+  if (LocalPeer* local_peer = find(peer)) {
+    local_peer->awaits_release = has_peers_to_release_ = true;
+  }
+}
+
+// The connection itself stays, since other teams may hold that peer.
+void ShmWire::release_gone_peers() {
+  has_peers_to_release_ = false;
+  for (const auto& local_peer : local_peers_) {
+    if (local_peer->awaits_release && local_peer->connection.is_finished()) {
+      local_peer->awaits_release = false;
+      local_peer->process.unmap_slabs();
+      local_peer->incoming.free_ring();
+      local_peer->outgoing.free_ring();
+    }
+    has_peers_to_release_ = has_peers_to_release_ || local_peer->awaits_release;
+  }
+}
+
 void ShmWire::send(Transfer& transfer) {
   Connection& connection = connection_to(*transfer.peer);
   connection.sender().send(transfer);
@@ -89,7 +113,7 @@ void ShmWire::poll() {
 
 // The control queue publishes the state that a pong would report, so pings are not sent.
 bool ShmWire::notify(const Peer& to, const ControlMessage& control) {
-  LocalPeer* local_peer = to.index < by_peer_index_.size() ? by_peer_index_[to.index] : nullptr;
+  LocalPeer* local_peer = find(to);
   if (local_peer != nullptr && control.kind != ControlMessage::Kind::ping &&
       !local_peer->outgoing_control().try_post(control) && control.must_arrive()) {
     local_peer->unposted.push_back(control);
@@ -133,11 +157,12 @@ void ShmWire::background_progress() {
   for (const auto& local_peer : local_peers_) {
     local_peer->connection.background_progress();
   }
-  if (!busy_.empty() && now() >= next_exit_check_) {
+  if ((!busy_.empty() || has_peers_to_release_) && now() >= next_exit_check_) {
     next_exit_check_ = now() + seconds_between_exit_checks;
     for (Connection& connection : busy_) {
       connection.fail_if_peer_has_gone();
     }
+    release_gone_peers();
   }
 }
 

@@ -22,6 +22,8 @@ class ShmWire final : public Wire {
   // Returns whether the peer's private memory can be read.
   bool connect(const Peer& peer, const SegmentAddress& address);
   void background_progress();
+  // For a masked peer: frees its rings and unmaps its heap when it has exited.
+  void release_once_gone(const Peer& peer) noexcept;
 
   // Every member of a team has connected to every other before the team sends anything.
   Connection& connection_to(const Peer& peer) { return by_peer_index_[peer.index]->connection; }
@@ -60,11 +62,14 @@ class ShmWire final : public Wire {
     PeerProcess process;
     Connection connection;
     ContextState last_seen = ContextState::unknown;
+    bool awaits_release = false;
     std::deque<ControlMessage> unposted;  // Waiting for room in the control queue.
   };
 
   void publish_state(ContextState state) noexcept;
   void list_if_busy(Connection& connection);
+  LocalPeer* find(const Peer& peer) const;
+  void release_gone_peers();
 
   Context& context_;
   std::size_t ring_bytes_;
@@ -75,6 +80,7 @@ class ShmWire final : public Wire {
   Queue<Connection, &Connection::next_busy> busy_;
   std::atomic<ContextState> state_ = ContextState::active;
   double next_exit_check_ = 0;
+  bool has_peers_to_release_ = false;
 };
 
 }  // namespace stretto::shm

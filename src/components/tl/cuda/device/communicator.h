@@ -123,8 +123,8 @@ struct HostStatus {
   std::uint32_t halted;  // Why a kernel waits for the process to be ended.
   std::uint8_t exited[global_rank_id(max_ranks)];
   std::uint8_t awaited[global_rank_id(max_ranks)];
-  // Set by the host, and by kernels that mask a rank.
-  std::uint8_t lost[global_rank_id(max_ranks)];
+  // Set by the host, and by kernels that mask a rank. Streams copy it to the caller as it is.
+  std::int32_t lost[global_rank_id(max_ranks)];
 };
 
 // The first word of a rank's handshake.

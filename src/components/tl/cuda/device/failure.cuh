@@ -84,8 +84,11 @@ __device__ __noinline__ inline void fail_call(const DeviceCommunicator& dev_comm
   const std::uint32_t earlier = atomicCAS(&dev_comm.signal_pad(dev_comm.rank).failure, 0, own);
   const std::uint32_t word = earlier != 0 ? earlier : own;
   as_volatile(dev_comm.status->failure) = word;
-  // A rank that is masked, or whose host stops it, must not fail the others.
   const Cause first_cause = std::bit_cast<Failure>(word).cause;
+  if (first_cause == Cause::masked) {
+    as_volatile(dev_comm.status->lost[dev_comm.rank]) = 1;
+  }
+  // A rank that is masked, or whose host stops it, must not fail the others.
   const bool spreads =
       first_cause != Cause::masked && !(dev_comm.masks && first_cause == Cause::aborted);
   const RankSet peers = dev_comm.mapped_ranks & ~only_rank(dev_comm.rank);

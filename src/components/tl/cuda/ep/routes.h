@@ -30,6 +30,7 @@ class DeviceRoutes : public ep::Routes {
 
   bool has_moved_rows = false;     // A dispatch or combine has been posted.
   std::optional<Op> pending_call;  // It has been sent, and not yet received.
+  std::uint64_t key_at_send = 0;   // The team's, which changes when ranks rejoin.
 
  protected:
   std::byte* take_memory(std::size_t bytes);

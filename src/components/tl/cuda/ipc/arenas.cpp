@@ -38,12 +38,7 @@ Arenas::Arenas(Team& team, Device& device, IpcHandleExchange& ipc, const Setting
   for (State& state : states_) {
     state.accepted = state.mapped = only_rank(team.rank());
   }
-  team.context().device_memory().with_room([this] { allocate(WorkspacePart::signal_pad); });
-  check(cudaMemsetAsync(base() + team.rank() * stride_, 0, window_offset(team.size()),
-                        device.side_stream()),
-        "clearing a signal pad");
-  advertised() = {};
-  check(cudaStreamSynchronize(device.side_stream()), "clearing a signal pad");
+  make_signal_pad();
 }
 
 Arenas::~Arenas() { counted_windows -= window_is_counted_ ? 1 : 0; }
@@ -74,10 +69,64 @@ void Arenas::allocate(WorkspacePart part) {
   }
 }
 
+void Arenas::make_signal_pad() {
+  team_.context().device_memory().with_room([this] { allocate(WorkspacePart::signal_pad); });
+  advertised() = {};
+  clear_signal_pad(team_.rank());
+}
+
+void Arenas::clear_signal_pad(Rank owner) {
+  check(cudaMemsetAsync(base() + owner * stride_, 0, window_offset(team_.size()),
+                        device_.side_stream()),
+        "clearing a signal pad");
+  check(cudaStreamSynchronize(device_.side_stream()), "clearing a signal pad");
+}
+
+void Arenas::leave_out(Rank peer) {
+  left_out_ |= only_rank(peer);
+  if (State& pads = state_of(WorkspacePart::signal_pad); (pads.mapped & only_rank(peer)) == 0) {
+    team_.context().device_memory().with_room(
+        [&] { range_.create(peer * stride_, bytes_of(WorkspacePart::signal_pad)); });
+    pads.mapped |= only_rank(peer);
+    clear_signal_pad(peer);
+  }
+}
+
+void Arenas::start_over(Epoch first) {
+  check(cudaStreamSynchronize(device_.side_stream()), "advertising GPU memory");
+  const RankSet self = only_rank(team_.rank());
+  for (const WorkspacePart part : {WorkspacePart::signal_pad, WorkspacePart::window}) {
+    State& state = state_of(part);
+    for (Rank peer = 0; peer < team_.size(); ++peer) {
+      if ((state.mapped & ~self & only_rank(peer)) != 0) {
+        unmap_for_peer(peer, start_of(part));
+      }
+    }
+    state = {.memory = state.memory, .accepted = self, .mapped = self};
+  }
+  left_out_ = 0;
+  if (std::exchange(state_of(WorkspacePart::signal_pad).memory, nullptr)) {
+    range_.unmap(team_.rank() * stride_);
+  }
+  make_signal_pad();
+
+  // Every block counts as arrived, so that the RECEIVE of an earlier SEND does not wait.
+  const std::vector arrivals(sizeof(SignalPad::arrivals) / sizeof first.barriers, first.barriers);
+  const auto write = [this](std::size_t offset, ConstBytes bytes) {
+    check(cudaMemcpyAsync(base() + team_.rank() * stride_ + offset, bytes.data(), bytes.size(),
+                          cudaMemcpyHostToDevice, device_.side_stream()),
+          "setting a signal pad's epoch");
+  };
+  write(offsetof(SignalPad, epoch), stretto::bytes_of(first));
+  write(offsetof(SignalPad, arrivals), std::as_bytes(std::span(arrivals)));
+  check(cudaStreamSynchronize(device_.side_stream()), "setting a signal pad's epoch");
+}
+
 void Arenas::export_to(WorkspacePart part, Rank peer) {
   allocate(part);
   State& state = state_of(part);
-  if (state.memory && peer != team_.rank() && (state.exported & only_rank(peer)) == 0) {
+  if (state.memory && peer != team_.rank() && !team_.has_lost(peer) &&
+      (state.exported & only_rank(peer)) == 0) {
     state.exported |= only_rank(peer);
     ipc_.send(team_, peer,
               {.kind = IpcMessage::Kind::map,
@@ -173,7 +222,8 @@ std::optional<bool> Arenas::shares_with(WorkspacePart part, Rank peer) const {
 
 bool Arenas::shares_with_all(WorkspacePart part) const {
   const State& state = state_of(part);
-  return bytes_of(part) == 0 || (state.accepted & state.mapped) == all_ranks(team_.size());
+  return bytes_of(part) == 0 ||
+         ((state.accepted & state.mapped) | left_out_) == all_ranks(team_.size());
 }
 
 void Arenas::advertise_slabs(std::uint64_t count) {

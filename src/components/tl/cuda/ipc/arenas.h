@@ -22,7 +22,7 @@ enum class WorkspacePart : std::uint8_t {
 // The arenas of a team's ranks, mapped at a fixed stride so that a kernel needs no address table.
 //
 // A rank's arena is its workspace, followed by address space for the slabs of its heap. No part of
-// a workspace is unmapped while the team lives, so a captured graph stays valid.
+// a workspace moves while the team lives, so a captured graph stays valid.
 class Arenas : NonMovable {
  public:
   Arenas(Team& team, Device& device, IpcHandleExchange& ipc, const Settings& settings,
@@ -57,6 +57,12 @@ class Arenas : NonMovable {
   void require_window();
   void progress();
 
+  // Does without a masked peer. Kernels still write to its signal pad, so it gets a placeholder.
+  void leave_out(Rank peer);
+  // For an idle team: unmaps the peers' signal pads and windows, and gives this rank a new signal
+  // pad at the same address, which no other process has mapped.
+  void start_over(Epoch first);
+
   // Tells this rank's kernels how many of its slabs all peers have mapped.
   void advertise_slabs(std::uint64_t count);
   // Maps a peer's memory into its arena, and returns whether that succeeded.
@@ -80,6 +86,8 @@ class Arenas : NonMovable {
     return states_[static_cast<std::size_t>(part)];
   }
   Advertised& advertised() const { return *reinterpret_cast<Advertised*>(advertised_.get()); }
+  void make_signal_pad();
+  void clear_signal_pad(Rank owner);
   void export_in_return(WorkspacePart part, Rank peer);
   bool may_have_window();
   void publish();
@@ -94,6 +102,7 @@ class Arenas : NonMovable {
   AddressRange range_;
   DeviceMemory::Allocation advertised_;  // Pinned, so that copying it to the device does not wait.
   std::array<State, 3> states_;
+  RankSet left_out_ = 0;
   bool wants_window_ = false;
   bool window_is_counted_ = false;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "component/context.h"
+#include "component/release_queue.h"
+#include "components/cuda/driver.h"
 
 namespace stretto::gpu {
 namespace {
@@ -40,6 +42,9 @@ void SharedSlabs::sync_with_heap(bool may_unmap) {
   if (may_unmap && !freed_.empty()) {
     unmap_freed();
   }
+  if (may_unmap && !lost_.empty()) {
+    unmap_lost();
+  }
 }
 
 // A slab for which the arena has no room is not mapped, and its data goes through the window.
@@ -58,18 +63,34 @@ void SharedSlabs::add(std::uint32_t number) {
 }
 
 void SharedSlabs::send_map_requests() {
+  const RankSet living = live_peers();
   std::size_t open = 0;
-  for (auto at = pending_.begin(); at != pending_.end() && open++ < max_pending_exports; ++at) {
+  for (auto at = pending_.begin(); at != pending_.end() && open < max_pending_exports;) {
     Region& region = regions_.at(*at);
     if (!region.is_exported && heap_.has_slab(*at)) {
       const auto memory = std::make_shared<Descriptor>(heap_.slab(*at).share());
       region.is_exported = true;
-      region.pending_replies = all_ranks(team_.size()) & ~only_rank(team_.rank());
-      ipc_.send_to_others(team_, {IpcMessage::Kind::map, region.offset, region.own_mapping.size()},
-                          memory);
+      region.pending_replies = living;
+      send_to(living, {IpcMessage::Kind::map, region.offset, region.own_mapping.size()}, memory);
+    }
+    if (region.is_exported && (region.pending_replies & living) == 0) {
+      at = pending_.erase(at);
+    } else {
+      ++at;
+      ++open;
     }
   }
   advertise();
+}
+
+void SharedSlabs::send_to(RankSet peers, const IpcMessage& message,
+                          const IpcHandleExchange::Memory& memory) {
+  for (Rank distance = 1; distance < team_.size(); ++distance) {
+    if (const Rank peer = (team_.rank() + distance) % team_.size();
+        (peers & only_rank(peer)) != 0) {
+      ipc_.send(team_, peer, message, memory);
+    }
+  }
 }
 
 RankSet SharedSlabs::live_peers() const {
@@ -89,11 +110,7 @@ void SharedSlabs::unmap_freed() {
     if ((region.pending_replies & living) == 0 && region.is_exported &&
         !std::exchange(region.is_unmapping, true)) {
       region.pending_replies = living & ~region.refusing;
-      for (Rank peer = 0; peer < team_.size(); ++peer) {
-        if ((region.pending_replies & only_rank(peer)) != 0) {
-          ipc_.send(team_, peer, {IpcMessage::Kind::unmap, region.offset});
-        }
-      }
+      send_to(region.pending_replies, {IpcMessage::Kind::unmap, region.offset});
     }
     if ((region.pending_replies & living) != 0) {
       return false;
@@ -139,7 +156,7 @@ void SharedSlabs::handle_reply(const IpcMessage& reply) {
     if (region.offset == reply.subject) {
       region.pending_replies &= ~only_rank(reply.sender);
       region.refusing |= reply.kind == IpcMessage::Kind::refused ? only_rank(reply.sender) : 0;
-      if (region.pending_replies == 0 && pending_.erase(number) != 0) {
+      if ((region.pending_replies & live_peers()) == 0 && pending_.contains(number)) {
         send_map_requests();
       }
       return;
@@ -194,12 +211,56 @@ std::uint64_t SharedSlabs::to_offsets(std::span<std::uint64_t> addresses) {
   return needed;
 }
 
-void SharedSlabs::retire_all() {
+void SharedSlabs::lose(Rank peer) {
   for (const auto& [number, region] : regions_) {
     if (heap_.has_slab(number)) {
       heap_.retire(region.own_mapping.data());
     }
   }
+  seen_version_ = 0;  // Some slab may have waited only for that peer's reply.
+  if (std::ranges::count(mapped_, peer, &std::pair<Rank, std::size_t>::first) != 0) {
+    lost_.try_emplace(peer);
+  }
+}
+
+// Freeing pinned memory waits for all kernels. So would synchronising, but that invalidates a
+// capture.
+void SharedSlabs::unmap_lost() {
+  for (auto& [peer, is_unused] : lost_) {
+    if (!is_unused) {
+      is_unused = std::make_shared<std::atomic<bool>>();
+      ReleaseQueue::push(
+          [is_unused = is_unused, context = std::make_shared<PrimaryContext>(device_.ordinal())] {
+            const PrimaryContext::Entered entered(*context);
+            if (void* page = nullptr; driver().pin(&page, 1, 0) == CUDA_SUCCESS) {
+              *is_unused = driver().unpin(page) == CUDA_SUCCESS;
+            }
+          });
+    }
+  }
+  for (auto at = lost_.begin(); at != lost_.end();) {
+    if (*at->second) {
+      unmap_all_of(at->first);
+      log_.debug("unmapped the slabs of masked rank {}", at->first);
+      at = lost_.erase(at);
+    } else {
+      ++at;
+    }
+  }
+}
+
+void SharedSlabs::start_over() {
+  for (Rank peer = 0; peer < team_.size(); ++peer) {
+    unmap_all_of(peer);
+  }
+  lost_.clear();
+  for (auto& [number, region] : regions_) {
+    region = {region.own_mapping, region.offset, region.serial};
+    if (!freed_.contains(number)) {
+      pending_.insert(number);
+    }
+  }
+  seen_version_ = advertised_ = 0;
 }
 
 }  // namespace stretto::gpu

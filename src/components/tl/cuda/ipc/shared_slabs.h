@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <set>
@@ -19,7 +20,8 @@ class SharedSlabs : NonMovable {
   SharedSlabs(Team& team, Device& device, Arenas& arenas, IpcHandleExchange& ipc,
               const Logger& log);
 
-  // Exports new slabs. If `may_unmap`, asks peers to unmap those that were freed.
+  // Exports new slabs. If `may_unmap`, asks peers to unmap those that were freed, and unmaps
+  // those of masked peers.
   void sync_with_heap(bool may_unmap = false);
   void handle_message(const IpcMessage& message, const Descriptor& memory);
   void unmap_all_of(Rank peer);
@@ -37,8 +39,12 @@ class SharedSlabs : NonMovable {
   // `buffer` must be in the heap.
   BufferPath map_to_peers(const std::byte* buffer, PeerMapping& mapping);
 
-  // Keeps the exported slabs from being reused, since a masked rank may still store to them.
-  void retire_all();
+  // For a peer that kernels no longer address once they start. Its slabs are unmapped, and this
+  // rank's are not reused, since it may still store to them.
+  void lose(Rank peer);
+  // For an idle team: unmaps the peers' slabs, and exports this rank's anew. They keep their
+  // offsets and serial numbers, which graphs hold.
+  void start_over();
 
  private:
   // A slab's range in the arena, and the state of its mapping on the peers.
@@ -54,7 +60,10 @@ class SharedSlabs : NonMovable {
 
   void add(std::uint32_t number);
   void send_map_requests();
+  void send_to(RankSet peers, const IpcMessage& message,
+               const IpcHandleExchange::Memory& memory = {});
   void unmap_freed();
+  void unmap_lost();
   void handle_reply(const IpcMessage& reply);
   void advertise();
   RankSet live_peers() const;
@@ -73,6 +82,9 @@ class SharedSlabs : NonMovable {
   std::set<std::uint32_t> pending_;          // Slabs whose map request is unsent or awaits replies.
   std::set<std::uint32_t> freed_;
   std::set<std::pair<Rank, std::size_t>> mapped_;  // The peers' slabs, by owner and offset.
+  // The masked peers whose slabs are still mapped, and whether the kernels that could address them
+  // have ended. That is null until the wait for them has begun.
+  std::map<Rank, std::shared_ptr<std::atomic<bool>>> lost_;
   std::uint64_t seen_version_ = 0;
   std::uint32_t next_number_ = 0;
   std::uint64_t serials_ = 0;

@@ -66,7 +66,10 @@ void GpuCommunicator::record_link(const IpcMessage& request) {
   log_.debug("rank {} is reached through {}", peer, name_of(link));
   links_[peer] = link;
   worst_link_ = std::max(worst_link_, link);
-  ranks_on_gpu_ += is_same(request.gpu, device_.uuid()) ? 1 : 0;
+  if ((known_links_ & only_rank(peer)) == 0) {
+    known_links_ |= only_rank(peer);
+    ranks_on_gpu_ += is_same(request.gpu, device_.uuid()) ? 1 : 0;
+  }
 }
 
 void GpuCommunicator::create_semaphores() {
@@ -162,6 +165,9 @@ bool GpuCommunicator::may_start_early() const {
 }
 
 void GpuCommunicator::handle_message(const IpcMessage& message, const Descriptor& memory) {
+  if (message.kind == IpcMessage::Kind::map && team_.has_lost(message.sender)) {
+    return;  // A placeholder may have its address.
+  }
   const PrimaryContext::Entered entered(device_.context());
   switch (message.kind) {
     case IpcMessage::Kind::map:

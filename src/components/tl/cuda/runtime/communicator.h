@@ -73,12 +73,23 @@ class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
   // Whether each rank can hold one SM beyond `blocks_for` without keeping another from starting.
   bool may_start_early() const;
 
+  // These are for a team that masks, and are defined in communicator_masks.cpp.
+
+  // Aborts the waits for `rank`: calls that mask continue without it, and other calls fail.
+  void lose(Rank rank);
+  // Lets kernels run although `rank`, which is masked, has shared no memory.
+  void leave_out(Rank rank);
+  // As `worst_link`, with a guess for each masked rank, which may come back to a captured graph.
+  Link worst_link_with_masked() const;
+  void copy_mask(std::int32_t* masked, cudaStream_t stream);
+  // The two halves of starting afresh under the team's next key. Ranks must then connect again.
+  void end_generation();
+  void begin_generation(std::uint64_t number);
+
   // The functions below are defined in communicator_faults.cpp.
 
   // Aborts this rank's waits, and through them those of its peers. The team is unusable afterwards.
   void abort();
-  // Aborts the waits for `rank`: calls that mask continue without it, and other calls fail.
-  void lose(Rank rank);
   bool has_failed() const;
   // Whether a kernel of this call halts if it fails.
   bool halts(const Call& call) const;
@@ -147,6 +158,7 @@ class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
   std::vector<Rank> stalled_on_;
   double warn_at_ = 0;
   bool is_polled_ = false;  // A request was posted or polled since the last check.
+  RankSet known_links_ = 0;
   Rank ranks_on_gpu_ = 1;
   Link worst_link_ = Link::same_gpu;
 };

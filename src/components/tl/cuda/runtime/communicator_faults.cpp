@@ -61,6 +61,9 @@ Error error_for(Cause cause, const std::string& reporter, const std::string& cul
 // A stream that waits on a semaphore cannot halt by itself. If failures are fatal it must not be
 // released either, so the host marks it as halted.
 void GpuCommunicator::abort() {
+  if (team_.outlives_losses() && team_.has_lost(team_.rank())) {
+    std::atomic_ref(status().lost[team_.rank()]).store(1);
+  }
   std::atomic_ref(status().abort).store(1);
   if (!semaphores_ || !semaphores_->has_pending_calls()) {
     return;
@@ -73,11 +76,6 @@ void GpuCommunicator::abort() {
   } else {
     semaphores_->release();
   }
-}
-
-void GpuCommunicator::lose(Rank rank) {
-  std::atomic_ref(status().lost[rank]).store(1);
-  slabs_.retire_all();
 }
 
 bool GpuCommunicator::halts(const Call& call) const {

@@ -66,7 +66,9 @@ void ExchangeTask::enqueue() {
   if (phase_ == STRETTO_EP_PHASE_RECEIVE) {
     routes.require_pending(call().op);
     keep_for_graph(routes.memory());
-    enqueue_receive(routes);
+    // A SEND of an earlier generation has ended, and may have failed.
+    const bool is_over = routes.key_at_send != team().key() && !is_captured();
+    is_over ? record_completion(stream()) : enqueue_receive(routes);
     routes.pending_call.reset();
     return;
   }
@@ -77,6 +79,7 @@ void ExchangeTask::enqueue() {
   routes.has_moved_rows = true;
   if (exchange_.sends_only) {
     routes.pending_call = call().op;
+    routes.key_at_send = team().key();
   }
 }
 

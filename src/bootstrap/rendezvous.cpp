@@ -1,0 +1,306 @@
+#include "bootstrap/rendezvous.h"
+
+#include <algorithm>
+#include <bit>
+#include <thread>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "component/build_id.h"
+
+namespace stretto {
+namespace {
+
+constexpr std::chrono::microseconds nap{200};
+
+bool holds(std::uint64_t ranks, Rank rank) { return (ranks >> rank & 1) != 0; }
+
+std::uint64_t this_build() { return hash_of(std::string_view(STRETTO_BUILD_ID)); }
+
+std::uint64_t hash_of_transports(const CoreTeam& team) {
+  std::uint64_t hash = 0;
+  for (const Selection::Member& member : team.selection().members()) {
+    hash = mix(mix(hash, member.instance->transport->name()), member.instance->terms.rules_hash);
+  }
+  return hash;
+}
+
+std::vector<pid_t> processes_of(const Team& team) {
+  std::vector<pid_t> processes(team.size());
+  for (Rank rank = 0; rank < team.size(); ++rank) {
+    processes[rank] = team.peer(rank).location.pid;
+  }
+  return processes;
+}
+
+const UniqueId& with_same_transports(const UniqueId& id, const CoreTeam& team) {
+  require(id.transports == hash_of_transports(team),
+          "this process differs from the team in its transports, or in a TUNE rule or another "
+          "team-wide setting. Compare `ucc_info -ca` on both");
+  return id;
+}
+
+// Being masked is the only failure that a rank recovers from.
+bool has_failed_for_good(const Team& team) {
+  return team.failure() != nullptr && !team.has_lost(team.rank());
+}
+
+void check_unless_masked(const Team& team) {
+  if (has_failed_for_good(team)) {
+    team.check(/*may_lack_ranks=*/true);
+  }
+}
+
+bool connects_devices(const CoreTeam& team) {
+  return std::ranges::any_of(team.selection().members(), [](const Selection::Member& member) {
+    return member.team->connects_devices();
+  });
+}
+
+Steps begin_on_transports(CoreTeam& team, Generation generation) {
+  if (generation.uses_device) {
+    team.note_device_use();
+  }
+  for (const Selection::Member& member : team.selection().members()) {
+    Steps steps = member.team->begin_generation(generation);
+    co_await steps;
+  }
+}
+
+}  // namespace
+
+bool Rendezvous::serves(const Team& team) {
+  return team.shape().nodes == 1 && team.size() <= MembershipTable::max_ranks;
+}
+
+void Rendezvous::check(const UniqueId& id, Rank rank, const Context& context) {
+  require(id.build == this_build() && id.size <= MembershipTable::max_ranks,
+          "the id is not from stretto_ep_get_unique_id, or is from another build of the library");
+  require(rank < id.size, "rank is {}, but the team has {} ranks", rank, id.size);
+  if (id.node != context.self().location.node) {
+    fail(UCC_ERR_NOT_SUPPORTED, "a process can rejoin a team only on the team's node");
+  }
+}
+
+Rendezvous::Rendezvous(CoreTeam& team, Bootstrap& bootstrap)
+    : team_(team),
+      bootstrap_(bootstrap),
+      id_{.build = this_build(),
+          .node = team.context().self().location.node,
+          .first_key = team.key(),
+          .transports = hash_of_transports(team),
+          .size = team.size()},
+      table_(team.key(), processes_of(team), team.rank(), bootstrap.own_address()) {
+  id_.segment = table_.segment();
+}
+
+Rendezvous::Rendezvous(CoreTeam& team, Bootstrap& bootstrap, const UniqueId& id)
+    : team_(team),
+      bootstrap_(bootstrap),
+      id_(with_same_transports(id, team)),
+      table_(id.segment, id.first_key, id.size, team.rank(), bootstrap.own_address()) {}
+
+std::uint64_t Rendezvous::rejoin(double timeout_seconds) {
+  drain();
+  return start_generation(await_generation(Role::rejoins, timeout_seconds).value());
+}
+
+std::uint64_t Rendezvous::admit(double timeout_seconds) {
+  if (!admits_at_this_call()) {
+    return 0;
+  }
+  drain();
+  const std::optional<Membership> agreed = await_generation(Role::admits, timeout_seconds);
+  return agreed ? start_generation(*agreed) : 0;
+}
+
+// The first member to reach a call decides it. No member passes a call that admits, so a member
+// that finds a later call in the table knows that its own does not.
+bool Rendezvous::admits_at_this_call() {
+  const Context::Entered entered(team_.context());
+  team_.check(/*may_lack_ranks=*/true);
+  const std::uint64_t call = ++admit_calls_;
+  const Membership membership = table_.update([this, call](Membership& next) {
+    if ((next.masked & own_bit_) == 0 && next.admit_calls < call) {
+      next.admit_calls = call;
+      next.is_admitting = table_.living(next.waiting) != 0 ? 1 : 0;
+    }
+  });
+  if ((membership.masked & own_bit_) != 0) {
+    fail(UCC_ERR_IO_ERROR, "rank {} is masked, and must call stretto_ep_rejoin", team_.rank());
+  }
+  return membership.admit_calls == call && membership.is_admitting != 0;
+}
+
+void Rendezvous::drain() {
+  Scheduler& scheduler = team_.core_context().scheduler();
+  const double deadline = now() + team_.core_context().setup_timeout();
+  scheduler.wait_until([&] {
+    if (now() > deadline) {
+      fail(UCC_ERR_TIMED_OUT, "the team's earlier calls did not end within UCC_SETUP_TIMEOUT");
+    }
+    bool is_busy = scheduler.transport_set_ups().has_run_of(team_);
+    scheduler.for_each_open_task([&](Task& task) {
+      is_busy = is_busy || (&task.team() == &team_ && !Scheduler::has_ended(task));
+    });
+    return !is_busy;
+  });
+  for (const Selection::Member& member : team_.selection().members()) {
+    member.team->await_replays();
+  }
+  const Context::Entered entered(team_.context());
+  team_.collect_faults();
+  team_.context().read_fault_reports();
+  check_unless_masked(team_);
+}
+
+// Only a member's masks count: a rank that has been left out may have given up on all the others.
+void Rendezvous::record_masks(Membership& membership) const {
+  if (team_.has_lost(team_.rank())) {
+    membership.masked |= own_bit_;
+  } else if ((membership.masked & own_bit_) == 0) {
+    for (const Rank rank : team_.lost_ranks()) {
+      membership.masked |= std::uint64_t{1} << rank;
+    }
+  }
+}
+
+// One atomic update either starts the next generation with all ranks that wait, or withdraws this
+// rank, so no generation counts on a rank that has left the call.
+std::optional<Membership> Rendezvous::await_generation(Role role, double timeout_seconds) {
+  const double deadline = now() + timeout_seconds;
+  std::optional<std::uint64_t> generation;  // The one in which this rank began to wait.
+  std::uint64_t missing = 0;
+  const auto take_part = [&](Membership& next) {
+    if (generation && next.generation != *generation) {
+      return;
+    }
+    record_masks(next);
+    next.waiting |= own_bit_;
+    next.needs_device |= connects_devices(team_) ? 1 : 0;
+    const std::uint64_t absent = table_.living(~next.waiting);
+    const bool is_late = now() >= deadline;
+    missing = absent & ~next.masked;
+    const bool has_failed = has_failed_for_good(team_);
+    if (missing == 0 && !has_failed && (absent == 0 || next.is_admitting != 0 || is_late)) {
+      const std::uint64_t members = table_.living(next.waiting);
+      next = {.generation = next.generation + 1,
+              .masked = all_ranks_ & ~members,
+              .admitted = members & next.masked,
+              .uses_device = next.needs_device};
+    } else if (is_late || has_failed || (role == Role::admits && next.is_admitting == 0)) {
+      next.waiting &= ~own_bit_;
+      next.is_admitting = role == Role::admits ? 0 : next.is_admitting;
+    }
+  };
+
+  while (true) {
+    {
+      const Context::Entered entered(team_.context());
+      team_.core_context().scheduler().do_background_work();
+      std::uint64_t found = 0;
+      const Membership membership = table_.update([&](Membership& next) {
+        found = next.generation;
+        take_part(next);
+      });
+      generation = generation.value_or(found);
+      if (membership.generation != *generation) {
+        return membership;
+      }
+      if ((membership.waiting & own_bit_) == 0) {
+        check_unless_masked(team_);
+        break;
+      }
+    }
+    std::this_thread::sleep_for(nap);
+  }
+  if (role == Role::rejoins) {
+    fail(UCC_ERR_TIMED_OUT,
+         "rank {} has called neither stretto_ep_admit nor stretto_ep_rejoin within {} s",
+         std::countr_zero(missing), timeout_seconds);
+  }
+  return std::nullopt;
+}
+
+// The others count on this rank by now. If it cannot follow, it masks itself, and they go on.
+std::uint64_t Rendezvous::start_generation(const Membership& agreed) {
+  CoreContext& context = team_.core_context();
+  const Generation generation{agreed.generation, agreed.admitted, agreed.uses_device != 0};
+  Steps steps;
+  try {
+    {
+      const Context::Entered entered(context);
+      change_members(agreed);
+      steps = begin_on_transports(team_, generation);
+    }
+    context.scheduler().wait_until([&steps] { return steps.advance(); });
+  } catch (...) {
+    const Error error = current_error();
+    const Context::Entered entered(context);
+    steps = {};
+    team_.lose(team_.rank(), fmt::format("it could not rejoin: {}", error.what()));
+    context.fault_monitor().broadcast_faults();
+    throw;
+  }
+  const Context::Entered entered(context);
+  steps = {};
+  team_.check(/*may_lack_ranks=*/true);
+  return agreed.admitted;
+}
+
+void Rendezvous::change_members(const Membership& agreed) {
+  std::vector<std::vector<std::byte>> addresses(team_.size());
+  for (Rank rank = 0; rank < team_.size(); ++rank) {
+    addresses[rank] = table_.address_of(rank);
+  }
+  const Membership latest = table_.read();
+  if (latest.generation != agreed.generation || holds(latest.masked, team_.rank())) {
+    fail(UCC_ERR_IO_ERROR, "the other ranks have gone on without rank {}", team_.rank());
+  }
+  for (Rank rank = team_.size(); rank-- > 0;) {
+    if (holds(latest.masked, rank)) {
+      addresses.erase(addresses.begin() + rank);
+    }
+  }
+  const std::shared_ptr<const AddressTable> address_table = bootstrap_.add_peers(addresses);
+
+  team_.core_context().fault_monitor().broadcast_faults();  // A rank that is left out must know.
+  for (const Selection::Member& member : team_.selection().members()) {
+    member.team->end_generation();
+  }
+  std::vector<const Peer*> members(team_.size());
+  const Peer* next_member = address_table->peers.data();
+  for (Rank rank = 0; rank < team_.size(); ++rank) {
+    members[rank] = holds(latest.masked, rank) ? &team_.peer(rank) : next_member++;
+    if (members[rank]->id == team_.peer(rank).id) {
+      members[rank] = &team_.peer(rank);
+    } else {
+      address_tables_[rank] = address_table;
+    }
+  }
+  team_.restart(mix(id_.first_key, agreed.generation), std::move(members));
+  admit_calls_ = 0;
+
+  for (Rank rank = 0; rank < team_.size(); ++rank) {
+    if (holds(latest.masked, rank)) {
+      team_.lose(rank, "it was missing when the team took ranks back");
+    } else if (rank != team_.rank()) {
+      connect_to(rank, agreed);
+    }
+  }
+  team_.core_context().fault_monitor().broadcast_faults();
+}
+
+// A rank that has just been admitted must not mask one that was serving.
+void Rendezvous::connect_to(Rank rank, const Membership& agreed) {
+  try {
+    bootstrap_.connect(team_.peer(rank));
+  } catch (const Error& error) {
+    const bool yields =
+        holds(agreed.admitted, team_.rank()) && table_.living(std::uint64_t{1} << rank) != 0;
+    team_.lose(yields ? team_.rank() : rank,
+               fmt::format("rank {} cannot reach rank {}: {}", team_.rank(), rank, error.what()));
+  }
+}
+
+}  // namespace stretto

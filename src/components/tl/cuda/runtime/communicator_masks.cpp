@@ -1,0 +1,80 @@
+// How a GpuCommunicator does without masked ranks, and starts afresh when some come back.
+#include <algorithm>
+#include <atomic>
+
+#include "base/process.h"
+#include "component/context.h"
+#include "components/tl/cuda/runtime/communicator.h"
+#include "components/tl/cuda/runtime/kernel_watchdog.h"
+
+namespace stretto::gpu {
+namespace {
+
+// A GPU that is the only visible one must reach its peers as hidden ones.
+Link worst_link_from(const GpuTopology& topology, std::size_t own) {
+  Link worst = topology.uuids.size() > 1 ? Link::same_gpu : Link::hidden;
+  for (std::size_t other = 0; other < topology.uuids.size(); ++other) {
+    worst = std::max(worst, std::min(topology.link(own, other), Link::hidden));
+  }
+  return worst;
+}
+
+}  // namespace
+
+void GpuCommunicator::lose(Rank rank) {
+  std::atomic_ref(status().lost[rank]).store(1);
+  slabs_.lose(rank);
+  if (has_exited(team_.peer(rank).location.pid)) {
+    imports_.close_all_of(rank);
+  }
+}
+
+void GpuCommunicator::leave_out(Rank rank) {
+  std::atomic_ref(status().lost[rank]).store(1);
+  arenas_.leave_out(rank);
+}
+
+Link GpuCommunicator::worst_link_with_masked() const {
+  Link worst = Link::same_gpu;
+  for (Rank peer = 0; peer < team_.size(); ++peer) {
+    const bool is_known = (known_links_ & only_rank(peer)) != 0 && links_[peer] != Link::none;
+    worst = std::max(worst, is_known || !team_.has_lost(peer)
+                                ? links_[peer]
+                                : worst_link_from(topology_, device_.ordinal()));
+  }
+  return worst;
+}
+
+// The source is pinned, so the stream reads it when it gets there.
+void GpuCommunicator::copy_mask(std::int32_t* masked, cudaStream_t stream) {
+  const PrimaryContext::Entered entered(device_.context());
+  device_.require_device_accessible(masked, "masked");
+  for (const Rank rank : team_.lost_ranks()) {
+    std::atomic_ref(status().lost[rank]).store(1);
+  }
+  const Unlocked unlocked(team_.context(), /*on_callers_stream=*/true);
+  check(cudaMemcpyAsync(masked, status().lost, team_.size() * sizeof *masked, cudaMemcpyDefault,
+                        stream),
+        "copying the mask");
+}
+
+// The kernel watchdog reads the team's members without the context's lock.
+void GpuCommunicator::end_generation() {
+  stop_watching(*this);
+  status() = {.completion_counter = completion_counter()};
+  std::ranges::fill(exited_at_, 0);
+  departed_.clear();
+}
+
+// Barriers are compared by size, so they start above all earlier ones. A plan is known by the low
+// bits of its call, so calls start at a random number, and no earlier plan passes for a new one.
+void GpuCommunicator::begin_generation(std::uint64_t number) {
+  constexpr unsigned bits_per_generation = 40;
+  const std::uint64_t first = number << bits_per_generation;
+  start_watching(*this);
+  slabs_.start_over();
+  arenas_.start_over({.calls = first + static_cast<std::uint32_t>(team_.key()), .barriers = first});
+  ipc_.add_listener(team_.key(), *this);
+}
+
+}  // namespace stretto::gpu

@@ -1,0 +1,47 @@
+// How the ranks of a team that masks map each other's GPU memory. Unlike the steps of connect.h, it
+// needs no rank that is masked, and masks those that come too late.
+#pragma once
+
+#include "components/tl/cuda/runtime/communicator.h"
+
+namespace stretto::gpu {
+
+// One rank's part in connecting a team for expert calls.
+class MaskedConnect : NonMovable {
+ public:
+  // `comm` is null on a rank that could not create one. Peers count as late only from when
+  // `is_awaited` holds, since a request may be made long before it is posted.
+  //
+  // With `admitted`, the team was connected before those ranks came back and must stay so. A rank
+  // that cannot share its GPU is then masked. Otherwise it keeps the whole team from connecting.
+  MaskedConnect(Team& team, GpuCommunicator* comm, double wait_seconds, const bool& is_awaited,
+                std::optional<RankSet> admitted)
+      : team_(team),
+        comm_(comm),
+        wait_seconds_(wait_seconds),
+        is_awaited_(is_awaited),
+        admitted_(admitted) {}
+
+  Steps run(bool& is_connected);
+
+ private:
+  Steps vote(Link& link);
+  Steps share_workspaces();
+  Steps share_slabs();
+  std::optional<bool> shares_workspace_with(Rank peer) const;
+  void mask_one_of_pair(Rank peer);
+  void leave_out_masked();
+  void start_wait();
+  bool is_late();
+  void mask_late(Rank peer);
+
+  Team& team_;
+  GpuCommunicator* comm_;
+  double wait_seconds_;
+  const bool& is_awaited_;
+  std::optional<RankSet> admitted_;
+  std::uint32_t waits_ = 0;
+  std::optional<double> deadline_;
+};
+
+}  // namespace stretto::gpu
