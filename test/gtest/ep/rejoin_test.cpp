@@ -189,6 +189,7 @@ TEST_P(Rejoining, EveryWaitEnds) {
 
 TEST_P(Rejoining, AnOpenSendIsDroppedAndAnOldPlanIsRefused) {
   on_servers("300", [this](Server& server) {
+    EXPECT_EQ(server.rejoin(), 0);  // Before any rank has used its GPU.
     server.step(1, 0);
     Batch& batch = server.first_batch();
     EXPECT_EQ(server.run(batch.dispatch(STRETTO_EP_PHASE_SEND)), UCC_OK);

@@ -16,13 +16,19 @@ std::uint64_t bits_of(const Flags& flags) {
   return bits;
 }
 
+// A sender that is killed can block a receiver's queue in UCX's shared memory.
+launch::Owned<ucc_lib_info> open_library(std::string_view transport) {
+  setenv("UCX_TLS", "tcp", 1);
+  return launch::open_library({{"TLS", transport == "cuda" ? "cuda,shm" : std::string(transport)}},
+                              nullptr);
+}
+
 }  // namespace
 
 Server::Server(std::string_view transport, Rank rank, const ucc_oob_coll_t* oob)
     : rank_(rank),
       gpu_(transport == "cuda" ? std::make_optional<perf::Gpu>(rank) : std::nullopt),
-      library_(
-          launch::open_library({{"TLS", gpu_ ? "cuda,shm" : std::string(transport)}}, nullptr)),
+      library_(open_library(transport)),
       context_(launch::create_context(library_.get(), nullptr)) {
   if (gpu_) {
     mask_on_gpu_.reset(perf::Gpu::allocate(sizeof(Flags), UCC_MEMORY_TYPE_CUDA), perf::Gpu::free);

@@ -157,7 +157,12 @@ void CudaTeam::open_communicator() {
   }
   try {
     comm_.emplace(team_, device_.require(), ipc_, settings_, log_);
+    if (generation_ != 0) {  // The other ranks count from that generation's first epoch.
+      comm_->end_generation();
+      comm_->begin_generation(generation_);
+    }
   } catch (const Error& error) {
+    comm_.reset();
     log_.warn("rank {} cannot use its GPU: {}", team_.rank(), error.what());
     ipc_.close(team_);
   }

@@ -62,6 +62,7 @@ class CudaTeam : public TransportTeam {
   std::optional<bool> is_connected_;
   std::optional<bool> has_semaphores_;
   bool has_windows_ = false;
+  std::uint64_t generation_ = 0;
   bool has_waiting_post_ = false;                 // For the set-up step that is under way.
   std::vector<const Algorithm*> named_by_rules_;  // Filled in with the first vote.
   MatmulTaskFactory matmuls_;

@@ -73,6 +73,7 @@ Steps CudaTeam::begin_generation(const Generation& generation) {
 }
 
 Steps CudaTeam::reconnect(Generation generation) {
+  generation_ = generation.number;
   has_tried_communicator_ = comm_.has_value();
   has_waiting_post_ = true;
   if (!generation.uses_device) {

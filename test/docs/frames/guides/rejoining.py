@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from stretto import deep_ep
+from stretto import deep_ep  # noqa: F401 - The blocks use it.
 
 dist.init_process_group("gloo")
 group, rank = dist.group.WORLD, dist.get_rank()
