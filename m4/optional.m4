@@ -41,15 +41,24 @@ AC_DEFUN([STRETTO_FIND_MPI], [
 
 AC_DEFUN([STRETTO_FIND_CUDA], [
   AC_PATH_PROG([NVCC], [nvcc], [], [${stretto_dir:+$stretto_dir/bin:}$PATH:/usr/local/cuda/bin])
+  # Ampere and Hopper each have code of their own. Later GPUs take Hopper's PTX.
+  stretto_from_hopper=sm_90
   AS_IF([test -z "$NVCC"], [stretto_missing="nvcc was not found"], [
-    stretto_release=$("$NVCC" --version | sed -n 's/.*release \([[0-9]]*\)\..*/\1/p')
-    AS_IF([test "${stretto_release:-0}" -lt 13], [stretto_missing="$NVCC is older than CUDA 13.0"])
+    stretto_release=$("$NVCC" --version | sed -n 's/.*release \([[0-9.]]*\),.*/\1/p')
+    AS_VERSION_COMPARE([${stretto_release:-0}], [12.4], [stretto_missing="$NVCC is older than CUDA 12.4"])
+    AS_VERSION_COMPARE([${stretto_release:-0}], [12.7], [], [], [stretto_from_hopper=sm_90,sm_100,sm_120])
+    # Arm servers are sbsa-linux. The toolkit's aarch64-linux is for Jetson.
+    AS_CASE([$host_cpu], [aarch64], [stretto_target=sbsa-linux], [stretto_target=$host_cpu-linux])
     stretto_root=$(dirname "$(dirname "$(readlink -f "$NVCC")")")
+    AS_IF([test "$cross_compiling" = yes], [AC_SUBST([NVCC_CROSS], ["-ccbin ${CXX##* } -target-dir $stretto_target"])])
+    AS_IF([test "$cross_compiling" = yes || test ! -f "$stretto_root/include/cuda_runtime.h"],
+          [stretto_root=$stretto_root/targets/$stretto_target])
     AS_IF([test ! -f "$stretto_root/include/cuda_runtime.h"],
-          [stretto_root=$stretto_root/targets/$host_cpu-linux])
-    AC_SUBST([CUDA_CFLAGS], ["-isystem $stretto_root/include -isystem $stretto_root/include/cccl"])
-    # The static runtime opens the driver itself, so the result also loads where there is none.
-    AC_SUBST([CUDA_LIBS], ["-L$stretto_root/lib64 -L$stretto_root/lib -lcudart_static -ldl -lrt -lpthread"])])
+          [stretto_missing="$stretto_root has no CUDA headers"])
+    AS_IF([test -z "$stretto_missing"], [
+      AC_SUBST([CUDA_CFLAGS], ["-isystem $stretto_root/include -isystem $stretto_root/include/cccl"])
+      # The static runtime opens the driver itself, so the result also loads where there is none.
+      AC_SUBST([CUDA_LIBS], ["-L$stretto_root/lib64 -L$stretto_root/lib -lcudart_static -ldl -lrt -lpthread"])])])
   AC_ARG_VAR([NVCC_GENCODE], [the GPU architectures to build for])
-  : "${NVCC_GENCODE:=-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90,code=compute_90}"
+  : "${NVCC_GENCODE:=-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=@<:@$stretto_from_hopper,compute_90@:>@}"
 ])

@@ -75,6 +75,12 @@ std::optional<Allocation> shareable_allocation_at(const void* pointer) {
   return Allocation{id, {start, bytes}};
 }
 
+CUuuid uuid_of(int device) {
+  CUuuid uuid{};
+  check(driver().device_uuid(&uuid, device), "identifying a GPU");
+  return uuid;
+}
+
 int current_device() {
   check(driver().init(0), "initialising the CUDA driver");
   CUdevice device = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda.h>
+#include <cudaTypedefs.h>
 
 #include <optional>
 #include <string_view>
@@ -29,6 +30,14 @@ class Driver {
   STRETTO_DRIVER_FUNCTION(error_string, cuGetErrorString);
   STRETTO_DRIVER_FUNCTION(pointer_attributes, cuPointerGetAttributes);
   STRETTO_DRIVER_FUNCTION(device_attribute, cuDeviceGetAttribute);
+  STRETTO_DRIVER_FUNCTION(count_devices, cuDeviceGetCount);
+  STRETTO_DRIVER_FUNCTION(device_uuid, cuDeviceGetUuid_v2);
+  STRETTO_DRIVER_FUNCTION(peer_attribute, cuDeviceGetP2PAttribute);
+  // CUDA 12 and 13 give cuCtxCreate different parameters, and every driver has this version.
+  PFN_cuCtxCreate_v3020 create_context =
+      reinterpret_cast<PFN_cuCtxCreate_v3020>(find("cuCtxCreate_v2"));
+  STRETTO_DRIVER_FUNCTION(pop_context, cuCtxPopCurrent);
+  STRETTO_DRIVER_FUNCTION(set_limit, cuCtxSetLimit);
   STRETTO_DRIVER_FUNCTION(get_context, cuCtxGetCurrent);
   STRETTO_DRIVER_FUNCTION(set_context, cuCtxSetCurrent);
   STRETTO_DRIVER_FUNCTION(device_of_context, cuCtxGetDevice);
@@ -55,6 +64,7 @@ class Driver {
   STRETTO_DRIVER_FUNCTION(map, cuMemMap);
   STRETTO_DRIVER_FUNCTION(unmap, cuMemUnmap);
   STRETTO_DRIVER_FUNCTION(set_access, cuMemSetAccess);
+  STRETTO_DRIVER_FUNCTION(export_range, cuMemGetHandleForAddressRange);
 };
 
 // Neither of these initialises the driver. `driver` may be called only if `has_driver` is true.
@@ -83,6 +93,9 @@ struct Allocation {
 // Returns nothing for memory that CUDA IPC cannot share, such as managed memory or an expandable
 // segment.
 std::optional<Allocation> shareable_allocation_at(const void* pointer);
+
+// Tells MIG instances apart.
+CUuuid uuid_of(int device);
 
 // The calling thread's device, or device 0 if it has selected none.
 int current_device();

@@ -58,7 +58,11 @@ class Exchange : NonMovable {
     std::vector<cudaGraphNode_t> from(count);
     std::vector<cudaGraphNode_t> to(count);
     std::vector<cudaGraphEdgeData> edges(count);
+#if CUDART_VERSION < 13000
+    must(cudaGraphGetEdges_v2(graph, from.data(), to.data(), edges.data(), &count));
+#else
     must(cudaGraphGetEdges(graph, from.data(), to.data(), edges.data(), &count));
+#endif
     edges.resize(count);
     return std::count_if(edges.begin(), edges.end(), [](const cudaGraphEdgeData& edge) {
       return edge.type == cudaGraphDependencyTypeProgrammatic;

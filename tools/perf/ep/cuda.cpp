@@ -13,7 +13,11 @@ namespace {
 template <class Function, class... Args>
 CUresult call_driver(const char* name, Args... args) {
   void* function = nullptr;
+#if CUDART_VERSION < 13000
+  cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
+#else
   cudaGetDriverEntryPointByVersion(name, &function, CUDA_VERSION / 1000 * 1000, cudaEnableDefault);
+#endif
   return function == nullptr ? CUDA_ERROR_NOT_FOUND
                              : reinterpret_cast<Function*>(function)(args...);
 }

@@ -5,7 +5,7 @@ namespace {
 
 gpu::GemmShape whole_product(const Problem& problem, const CheckedMatmul::Args& args) {
   const bool is_fp8 = args.input == STRETTO_MATMUL_FP8_E4M3;
-  const bool scaled = is_fp8 && problem.a_scaling == Scaling::vector;
+  const bool scaled = STRETTO_GEMM_TAKES_SCALES && is_fp8 && problem.a_scaling == Scaling::vector;
   return {.input = is_fp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF,
           .rows = args.m,
           .columns = args.n,

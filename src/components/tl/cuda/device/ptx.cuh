@@ -71,13 +71,19 @@ __device__ inline void init_transaction_barrier(std::uint64_t* barrier) {
       "mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(barrier)) : "memory");
 }
 
+// On sm_120, shared::cluster makes a TMA load a call into the driver, which reserves gigabytes of
+// GPU memory for it. CUDA before 12.8 has no other form.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define STRETTO_TMA_LOAD "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes"
+#else
+#define STRETTO_TMA_LOAD "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+#endif
+
 __device__ inline void tma_load(void* shared, const void* from, std::uint32_t bytes,
                                 std::uint64_t* barrier) {
-  STRETTO_HOPPER_ASM(
-      "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2;"
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(shared_address(shared)),
-      "l"(from), "r"(bytes), "r"(shared_address(barrier)) : "memory");
+  STRETTO_HOPPER_ASM("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2;" STRETTO_TMA_LOAD
+                     " [%0], [%1], %2, [%3];" ::"r"(shared_address(shared)),
+                     "l"(from), "r"(bytes), "r"(shared_address(barrier)) : "memory");
 }
 
 // As `tma_load`, but the L2 cache evicts these bytes before others.
@@ -85,9 +91,8 @@ __device__ inline void tma_load_evict_first(void* shared, const void* from, std:
                                             std::uint64_t* barrier) {
   STRETTO_HOPPER_ASM(
       "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
-      "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2;"
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1], %2, [%3], policy; }" ::"r"(shared_address(shared)),
+      "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2;" STRETTO_TMA_LOAD
+      ".L2::cache_hint [%0], [%1], %2, [%3], policy; }" ::"r"(shared_address(shared)),
       "l"(from), "r"(bytes), "r"(shared_address(barrier)) : "memory");
 }
 

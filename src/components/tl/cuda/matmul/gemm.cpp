@@ -95,6 +95,7 @@ void Gemm::describe() {
   if (shape_.fast_accumulation && shape_.input == CUDA_R_8F_E4M3) {
     set(blas().set_operation, operation_, CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
   }
+#if STRETTO_GEMM_TAKES_SCALES
   if (shape_.row_scales != nullptr) {
     for (const auto mode : {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE}) {
       set(blas().set_operation, operation_, mode, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
@@ -103,6 +104,7 @@ void Gemm::describe() {
         shape_.column_scales);
     set(blas().set_operation, operation_, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, shape_.row_scales);
   }
+#endif
 
   const auto lay_out = [&](cublasLtMatrixLayoutOpaque_t& layout, cudaDataType_t type,
                            std::uint64_t length, std::uint64_t vectors, std::uint64_t stride,

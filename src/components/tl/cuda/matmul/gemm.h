@@ -5,6 +5,9 @@
 
 #include "base/types.h"
 
+// Whether a GemmShape may have scales, which came with cuBLAS 12.9.
+#define STRETTO_GEMM_TAKES_SCALES (CUBLAS_VERSION >= 120900)
+
 namespace stretto::gpu {
 
 // The shape of a batched product: `batch` times, `rows` vectors of A with the same `columns`

@@ -4,16 +4,6 @@
 #include <mutex>
 
 namespace stretto::gpu {
-namespace {
-
-template <class Function>
-Function* from_driver(const char* name) {
-  void* function = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &function, 13000, cudaEnableDefault), name);
-  return reinterpret_cast<Function*>(function);
-}
-
-}  // namespace
 
 const CopyContext& CopyContext::of(int ordinal) {
   static std::mutex mutex;
@@ -23,11 +13,15 @@ const CopyContext& CopyContext::of(int ordinal) {
 }
 
 CopyContext::CopyContext(int ordinal) {
-  check(from_driver<decltype(cuCtxCreate)>("cuCtxCreate")(&context_, nullptr, 0, ordinal),
-        "creating a CUDA context for the proxy");
+  const CUresult created = driver().create_context(&context_, 0, ordinal);
+  if (created == CUDA_ERROR_DEVICE_UNAVAILABLE) {
+    check(driver().retain_primary_context(&context_, ordinal), "opening the GPU");
+    return;
+  }
+  check(created, "creating a CUDA context for the proxy");
   // It runs no kernel of the program's, and half of a context's memory is threads' stacks.
-  from_driver<decltype(cuCtxSetLimit)>("cuCtxSetLimit")(CU_LIMIT_STACK_SIZE, 0);
-  from_driver<decltype(cuCtxPopCurrent)>("cuCtxPopCurrent")(nullptr);
+  driver().set_limit(CU_LIMIT_STACK_SIZE, 0);
+  driver().pop_context(nullptr);
 }
 
 void CopyContext::make_current() const {

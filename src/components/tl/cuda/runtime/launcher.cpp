@@ -3,13 +3,18 @@
 namespace stretto::gpu {
 
 std::optional<Capture> capture_of(cudaStream_t stream) {
+#if CUDART_VERSION < 13000
+  const auto get_capture_info = cudaStreamGetCaptureInfo_v3;
+#else
+  const auto get_capture_info = cudaStreamGetCaptureInfo;
+#endif
   cudaStreamCaptureStatus status{};
   unsigned long long id = 0;
   cudaGraph_t graph = nullptr;
   const cudaGraphNode_t* nodes = nullptr;
   const cudaGraphEdgeData* edges = nullptr;
   std::size_t count = 0;
-  check(cudaStreamGetCaptureInfo(stream, &status, &id, &graph, &nodes, &edges, &count),
+  check(get_capture_info(stream, &status, &id, &graph, &nodes, &edges, &count),
         "inspecting the call's stream");
   if (status == cudaStreamCaptureStatusNone) {
     return std::nullopt;
