@@ -30,7 +30,7 @@ ByDevice messages_of(const Subteam& team, std::size_t message, const char* choic
   return sent;
 }
 
-TEST_F(Mlx5Ports, AreChosenByLinkLayerThenRateThenNearness) {
+TEST_F(Mlx5Ports, AreChosenByRateThenLinkLayerThenNearness) {
   struct Case {
     const char* title;
     std::vector<Device> devices;
@@ -41,7 +41,9 @@ TEST_F(Mlx5Ports, AreChosenByLinkLayerThenRateThenNearness) {
   constexpr Device far{.local_cpus = 0};
   constexpr Device down{.active = false};
   for (const Case& test : {
-           Case{"link layer", {{.ethernet = true}, {.gbps = 100, .local_cpus = 0}}, 1},
+           Case{"link layer", {{.ethernet = true}, far}, 1},
+           Case{"a management port", {{.ethernet = true, .gbps = 25}, {.gbps = 100}}, 1},
+           Case{"an NVSwitch's port on RoCE", {{.gbps = 100}, {.ethernet = true}}, 1},
            Case{"rate", {{.gbps = 56}, far}, 1},
            Case{"rate on RoCE", {{.ethernet = true, .gbps = 25}, {.ethernet = true}, down}, 1},
            Case{"nearness", {far, {}}, 1},
@@ -95,6 +97,20 @@ TEST_F(Mlx5Ports, AnAiNodeUsesOneNicForShortMessagesAndEightForLongOnes) {
         EXPECT_EQ(messages - before, 6U);
       });
   EXPECT_EQ(report.opens, (ByDevice{2, 0, 2, 2, 2, 2, 2, 0, 2, 2}));
+}
+
+// As when a job's first collective is among the sixth ranks of all nodes.
+TEST_F(Mlx5Ports, AFirstTeamThatIsAPartOfEachNodeGoesByTheLaunchersRank) {
+  for (const auto& [index, count] : {std::pair("5", "8"), std::pair("22", "32")}) {
+    setenv("LOCAL_RANK", index, 1);
+    setenv("LOCAL_WORLD_SIZE", count, 1);
+    const nic_model::Report report =
+        on_cluster(with_devices({{1, 1}}, std::vector<Device>(8)),
+                   [](ClusterRank& self) { EXPECT_EQ(check_alltoall(Subteam(self), 8), direct); });
+    EXPECT_EQ(report.opens, (ByDevice{0, 0, 0, 0, 0, 2}));
+  }
+  unsetenv("LOCAL_RANK");
+  unsetenv("LOCAL_WORLD_SIZE");
 }
 
 TEST_F(Mlx5Ports, GroupsOfAnyShapeAreRightWhileBothKindsOfCallAreInFlight) {

@@ -1,6 +1,7 @@
 #include "components/tl/mlx5/nic_groups.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/hash.h"
 #include "component/service.h"
@@ -15,8 +16,27 @@ struct Offer {
   std::uint32_t best_ports = 0;  // A hash of their names.
   std::uint16_t count = 0;
   std::uint16_t chosen = none;
+  // The launcher's count of ranks on the node, or zero, and the port that follows from it.
+  std::uint16_t job_ranks = 0;
+  std::uint16_t port_in_job = 0;
   bool has_failed = false;
 };
+
+// The rank's place among the job's ranks on its node, from torchrun, Open MPI, Hydra or Slurm.
+std::optional<std::pair<unsigned, unsigned>> place_on_node() {
+  for (const auto& [index_name, count_name] :
+       {std::pair("LOCAL_RANK", "LOCAL_WORLD_SIZE"),
+        std::pair("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+        std::pair("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+        std::pair("SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE")}) {
+    const char* index = std::getenv(index_name);
+    const char* count = std::getenv(count_name);
+    if (index != nullptr && count != nullptr && std::atoi(count) > 0) {
+      return std::pair(std::atoi(index), std::atoi(count));
+    }
+  }
+  return std::nullopt;
+}
 
 Offer offer_of(ContextResources& shared) {
   if (shared.ports.empty()) {
@@ -34,10 +54,17 @@ Offer offer_of(ContextResources& shared) {
       ++offer.count;
     }
   }
+  if (const std::optional place = place_on_node()) {
+    const std::size_t near_or_far =
+        std::ranges::count(shared.ports, shared.ports.front().grade(), &PortChoice::grade);
+    offer.job_ranks = place->second;
+    offer.port_in_job = place->first * near_or_far / place->second % offer.count;
+  }
   return offer;
 }
 
-// The ranks that have the same best ports take them in consecutive runs, which need no packing.
+// The ranks that have the same best ports take them in consecutive runs, which need no packing. A
+// team with too few of them goes by the whole job, or all such teams would take the same ports.
 void choose_ports(std::span<const Rank> node, std::span<Offer> offers) {
   std::map<std::uint32_t, std::vector<Rank>> ranks_by_ports;
   for (const Rank rank : node) {
@@ -46,7 +73,8 @@ void choose_ports(std::span<const Rank> node, std::span<Offer> offers) {
   for (const auto& [ports, ranks] : ranks_by_ports) {
     for (std::size_t position = 0; position < ranks.size(); ++position) {
       if (Offer& offer = offers[ranks[position]]; offer.chosen == Offer::none) {
-        offer.chosen = position * offer.count / ranks.size();
+        const bool is_part = ranks.size() < offer.count && node.size() < offer.job_ranks;
+        offer.chosen = is_part ? offer.port_in_job : position * offer.count / ranks.size();
       }
     }
   }

@@ -22,8 +22,10 @@ struct NicList {
 struct PortChoice {
   // Such as "mlx5_0:1".
   std::string name() const;
-  // Less is better. An Ethernet port is often on a management network, so InfiniBand comes first.
-  auto rank() const { return std::tuple(!is_infiniband, -gbps, !is_near); }
+  // Less is better. Management ports are slow, and of either kind: HGX B200 boards reach their
+  // NVSwitches by InfiniBand. At one rate, the Ethernet port is usually the one for storage.
+  auto grade() const { return std::tuple(-gbps, !is_infiniband); }
+  auto rank() const { return std::tuple(grade(), !is_near); }
 
   std::string nic;
   std::uint8_t number = 0;
