@@ -83,6 +83,8 @@ void Fabric::count_objects() {
   report.live_objects = receive_queues.size() + address_handles.size() + device_memories.size() +
                         keys.size() + completion_queues.size() + queue_pairs.size();
   report.live_domains = domains.size();
+  report.live_dma_bufs =
+      std::ranges::count_if(keys, [](const auto& item) { return item.second.is_dma_buf; });
   std::uint64_t bytes = 0;
   for (const auto& [handle, memory] : device_memories) {
     bytes += memory.bytes.size();

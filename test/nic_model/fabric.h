@@ -72,6 +72,7 @@ struct Key : Object {
   Process owner;
   std::uint64_t address = 0;
   std::uint32_t device_memory = 0;
+  bool is_dma_buf = false;
   std::vector<std::pair<std::uint64_t, std::uint64_t>> unmapped;
 
   std::size_t max_segments = 0;

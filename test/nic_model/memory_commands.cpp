@@ -1,4 +1,5 @@
 // Commands for protection domains, keys and device memory.
+#include <fcntl.h>
 #include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/mlx5-abi.h>
 #include <rdma/mlx5_user_ioctl_cmds.h>
@@ -65,6 +66,38 @@ void register_memory(const Command& command) {
   const std::uint32_t number = add_direct_key(command, std::move(key));
   ++command.fabric.report.nodes[command.context.nic.node].registrations;
   command.respond(ib_uverbs_reg_mr_resp{.mr_handle = number >> 8, .lkey = number, .rkey = number});
+}
+
+DmaBuf read_dma_buf(const Command& command) {
+  const std::string path = "/proc/" + std::to_string(command.caller.pid) + "/fd/" +
+                           std::to_string(command.number(UVERBS_ATTR_REG_DMABUF_MR_FD));
+  DmaBuf pages{};
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  const bool is_whole = read(file, &pages, sizeof pages) == sizeof pages;
+  close(file);
+  fail_unless(is_whole);
+  return pages;
+}
+
+void register_dma_buf(const Command& command) {
+  const DmaBuf pages = read_dma_buf(command);
+  const std::uint64_t offset = command.number(UVERBS_ATTR_REG_DMABUF_MR_OFFSET);
+  Key key;
+  key.is_dma_buf = true;
+  key.domain = command.domain(command.number(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE));
+  key.access = command.number(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS);
+  key.start = command.number(UVERBS_ATTR_REG_DMABUF_MR_IOVA);
+  key.length = command.number(UVERBS_ATTR_REG_DMABUF_MR_LENGTH);
+  fail_unless(offset % page_bytes == key.start % page_bytes && offset + key.length <= pages.bytes);
+  key.owner = command.caller;
+  key.address = pages.address + offset;
+  const std::uint32_t number = add_direct_key(command, std::move(key));
+  Counts& counts = command.fabric.report.nodes[command.context.nic.node];
+  ++counts.registrations;
+  ++counts.dma_bufs;
+  command.output_handle(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, number >> 8);
+  command.output(UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, number);
+  command.output(UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, number);
 }
 
 void deregister_memory(const Command& command) {
@@ -153,6 +186,7 @@ constexpr Handler handlers[] = {
     {ioctl(UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC), allocate_device_memory},
     {ioctl(UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE), free_device_memory, true},
     {ioctl(UVERBS_OBJECT_MR, UVERBS_METHOD_DM_MR_REG), register_device_memory},
+    {ioctl(UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR), register_dma_buf},
     {ioctl(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE), create_indirect_key},
     {ioctl(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY), destroy_indirect_key, true},
 };

@@ -90,6 +90,13 @@ struct Counts {
   // Writes that repeat the QP's last inline one. They are in no other count.
   std::uint64_t probes = 0;
   std::uint64_t writes_from_device_memory = 0;
+  std::uint64_t dma_bufs = 0;  // Those of the registrations.
+};
+
+// The model takes a file that holds this for a dma-buf. It names pages of the registering process.
+struct DmaBuf {
+  std::uint64_t address;
+  std::uint64_t bytes;
 };
 
 // What the model has counted and found.
@@ -102,6 +109,7 @@ struct Report {
   std::uint64_t imports = 0;
   std::uint64_t live_objects = 0;
   std::uint64_t live_domains = 0;
+  std::uint64_t live_dma_bufs = 0;
   std::uint64_t device_memory_bytes = 0;  // Allocated now, on all NICs.
   std::uint64_t leaked_objects = 0;       // Still alive when their device was closed.
   std::uint64_t stalled_wqes = 0;         // Still unfinished when their QP went away.

@@ -148,7 +148,8 @@ nic_model::Counts counted(const Subteam& team, const std::function<void()>& work
                     now.dc_messages - before.dc_messages,
                     now.registrations - before.registrations,
                     now.probes - before.probes,
-                    now.writes_from_device_memory - before.writes_from_device_memory};
+                    now.writes_from_device_memory - before.writes_from_device_memory,
+                    now.dma_bufs - before.dma_bufs};
   team.barrier();
   return done;
 }

@@ -1,6 +1,9 @@
 // GPU alltoalls with tl/mlx5 turned on. The device is simulated where there is no GPU.
+#include <stretto/memory.h>
+
 #include <list>
 
+#include "base/clock.h"
 #include "cluster.h"
 #include "peer_memory.h"
 #include "staged/rig.h"
@@ -22,7 +25,7 @@ struct GpuRank {
 
   const DeviceRank& staged;
   const StreamRank& direct;
-  const PeerMemory& memory;
+  PeerMemory& memory;
 };
 
 using Body = std::function<void(const GpuRank&)>;
@@ -33,6 +36,7 @@ void as_gpu_rank(const ucc_oob_coll_t& oob, const std::string& nodes, const Sett
   Settings settings{{"TL_MLX5_TUNE", "alltoall:inf"}, {"TL_MLX5_SELF_TEST_TIMEOUT", "120"}};
   settings.insert(settings.end(), extra.begin(), extra.end());
   enter_node(nodes[std::size_t{2} * oob.oob_ep] - '0');
+  register_peer_memory_component();
   with_device(oob, nodes, settings, [&](const DeviceRank& self) {
     PeerMemory memory(self.device);
     const StreamRank direct{self.member, memory, self.engine};
@@ -98,18 +102,94 @@ TEST_F(Mlx5Gpu, EachOfANodesNicsServesItsOwnGpus) {
   });
 }
 
-TEST_F(Mlx5Gpu, BuffersAreStagedWithoutTheDriverOrConsecutiveRanks) {
-  for (const bool has_driver : {false, true}) {
+TEST_F(Mlx5Gpu, BuffersAreStagedWithoutGpuDirectOrConsecutiveRanks) {
+  for (const bool has_dma_buf : {false, true}) {
     nic_model::Model model;
-    if (has_driver) {
-      load_peer_memory_driver();
-    }
-    on_four_gpus(model, has_driver ? "0,1,0,1" : "0,0,1,1", {{"TL_MLX5_LOG_LEVEL", "info"}},
+    on_four_gpus(model, has_dma_buf ? "0,1,0,1" : "0,0,1,1", {{"TL_MLX5_LOG_LEVEL", "info"}},
                  [&](const GpuRank& self) {
-                   EXPECT_THAT(log_of([&] { post_in_every_way(self.staged); }),
-                               HasSubstr(has_driver ? "not consecutive" : "is not loaded"));
+                   self.memory.has_dma_buf = has_dma_buf;
+                   EXPECT_THAT(log_of([&] { post_in_every_way(self.direct); }),
+                               HasSubstr(has_dma_buf ? "not consecutive" : "has no dma-buf"));
+                   EXPECT_EQ(self.memory.registrations, 0);
                  });
   }
+}
+
+TEST_F(Mlx5Gpu, DmaBufServesOnlyWhereNvidiaPeermemIsAbsent) {
+  for (const bool has_module : {false, true}) {
+    nic_model::Model model;
+    if (has_module) {
+      load_peer_memory_driver();
+    }
+    on_four_gpus(model, "0,0,1,1", {}, [](const GpuRank& self) {
+      post_in_every_way(self.direct);
+      EXPECT_EQ(self.memory.registrations, buffers_in_every_way);
+    });
+    EXPECT_EQ(model.report().nodes[0].dma_bufs, has_module ? 0 : 2 * buffers_in_every_way);
+  }
+}
+
+// The registrations and UMRs that the model counts on this rank's node for one call.
+std::pair<int, int> cost_of_call(const nic_model::Model& model, const GpuRank& self) {
+  const nic_model::Counts& counts = model.report().nodes[self.rank() / 2];
+  self.staged.oob_barrier();
+  const nic_model::Counts before = counts;
+  self.staged.oob_barrier();
+  run_on_device(self.direct, alltoall_of(1000), Post::on_stream, "mlx5", declared);
+  self.staged.oob_barrier();
+  return {counts.registrations - before.registrations, counts.umrs - before.umrs};
+}
+
+TEST_F(Mlx5Gpu, ARegistrationServesItsAllocationAndNoLaterOneAtThatAddress) {
+  for (const bool has_module : {false, true}) {
+    nic_model::Model model;
+    if (has_module) {
+      load_peer_memory_driver();
+    }
+    on_four_gpus(model, "0,0,1,1", {{"TL_MLX5_SLOTS", "1"}}, [&](const GpuRank& self) {
+      cost_of_call(model, self);
+      self.memory.rewind();
+      EXPECT_EQ(cost_of_call(model, self), std::pair(0, 0));
+      self.memory.free_all();
+      EXPECT_EQ(cost_of_call(model, self), std::pair(4, 2));
+      self.memory.rewind();
+      EXPECT_EQ(cost_of_call(model, self), std::pair(0, 0));
+
+      self.memory.free_all();
+      self.memory.has_ids = false;
+      for (int call = 0; call < 2; ++call, self.memory.rewind()) {
+        EXPECT_EQ(cost_of_call(model, self), std::pair(4, 2)) << "from a memory pool";
+      }
+    });
+  }
+}
+
+TEST_F(Mlx5Gpu, CachedRegistrationsAreBoundedAndLetGoOfFreedMemory) {
+  nic_model::Model model;
+  on_four_gpus(model, "0,0,1,1", {}, [&](const GpuRank& self) {
+    constexpr unsigned cache_size = 32;
+    const volatile std::uint64_t& live = model.report().live_dma_bufs;
+    for (unsigned call = 0; call < cache_size; ++call) {
+      run_on_device(self.direct, alltoall_of(4), Post::plain, "mlx5", declared);
+    }
+    self.staged.oob_barrier();
+    EXPECT_EQ(live, 4 * (cache_size + 2));  // The last call's two were in use.
+    self.staged.oob_barrier();
+
+    // The program makes no further call.
+    self.memory.free_all();
+    for (const double end = now() + deadline_seconds(60); live != 0 && now() < end;) {
+      usleep(1000);
+    }
+    EXPECT_EQ(live, 0);
+    self.staged.oob_barrier();
+
+    run_on_device(self.direct, alltoall_of(4), Post::plain, "mlx5", declared);
+    self.memory.free_all();
+    EXPECT_EQ(stretto_mem_trim(self.direct.member.context()), UCC_OK);
+    self.staged.oob_barrier();
+    EXPECT_EQ(live, 0);
+  });
 }
 
 // First a leader is the one, and then another rank.

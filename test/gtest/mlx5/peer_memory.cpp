@@ -2,47 +2,117 @@
 
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
+#include <unistd.h>
 
-#include <algorithm>
 #include <filesystem>
 #include <fstream>
+
+#include "../../nic_model/model.h"
+#include "component/component.h"
 
 namespace stretto::test {
 namespace {
 
+std::mutex current_mutex;
 PeerMemory* current = nullptr;
+
+std::filesystem::path module_path() {
+  const char* sysfs = std::getenv("SYSFS_PATH");
+  require(sysfs != nullptr, "no model is running");
+  return std::filesystem::path(sysfs) / "module/nvidia_peermem";
+}
+
+// It answers only as RdmaMemory, beside the device's own component.
+class PeerMemoryComponent final : public MemoryComponent, public RdmaMemory {
+ public:
+  std::string_view name() const override { return "peer memory"; }
+  MemoryKind kind() const override { return MemoryKind::host; }
+  bool available() override { return true; }
+  std::optional<MemoryKind> classify(const void* /*pointer*/) override { return std::nullopt; }
+  std::unique_ptr<Slab> make_slab(std::size_t /*least_bytes*/) override { return nullptr; }
+
+  std::optional<Allocation> allocation_at(const void* pointer) override {
+    const std::lock_guard lock(current_mutex);
+    return current != nullptr ? current->allocation_at(pointer) : std::nullopt;
+  }
+  Descriptor export_dma_buf(ConstBytes pages) override { return current->export_dma_buf(pages); }
+};
 
 }  // namespace
 
 void load_peer_memory_driver() {
-  const char* sysfs = std::getenv("SYSFS_PATH");
-  require(sysfs != nullptr, "no model is running");
-  const std::filesystem::path module = std::filesystem::path(sysfs) / "module/nvidia_peermem";
-  std::filesystem::create_directories(module);
-  std::ofstream(module / "version") << "model\n";
+  std::filesystem::create_directories(module_path());
+  std::ofstream(module_path() / "version") << "model\n";
 }
 
-PeerMemory::PeerMemory(Device& device) : device_(device) { current = this; }
-PeerMemory::~PeerMemory() { current = nullptr; }
+void register_peer_memory_component() { register_component(*new PeerMemoryComponent); }
+
+PeerMemory::PeerMemory(Device& device) : device_(device) {
+  const std::lock_guard lock(current_mutex);
+  current = this;
+}
+
+PeerMemory::~PeerMemory() {
+  const std::lock_guard lock(current_mutex);
+  current = nullptr;
+}
 
 std::byte* PeerMemory::allocate(std::size_t bytes) {
-  std::byte* memory = device_.allocate(bytes);
-  if (device_.host_alias_of(memory) == nullptr) {
-    memory = device_.allocate_pinned(bytes);
+  std::byte* memory = nullptr;
+  if (next_ == buffers_.size()) {
+    memory = device_.allocate(bytes);
+    memory = device_.host_alias_of(memory) != nullptr ? memory : device_.allocate_pinned(bytes);
   }
-  return buffers_.emplace_back(memory, bytes).data();
+  const std::lock_guard lock(mutex_);
+  if (memory != nullptr) {
+    buffers_.push_back({{memory, bytes}, 0});
+  }
+  Buffer& buffer = buffers_[next_++];
+  require(buffer.bytes.size() == bytes, "an address is reused for another size");
+  buffer.id = buffer.id != 0 ? buffer.id : ++last_id_;
+  return buffer.bytes.data();
+}
+
+void PeerMemory::free_all() {
+  const std::lock_guard lock(mutex_);
+  for (Buffer& buffer : buffers_) {
+    buffer.id = 0;
+  }
+  rewind();
+}
+
+std::optional<RdmaMemory::Allocation> PeerMemory::allocation_at(const void* pointer) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [bytes, id] : buffers_) {
+    if (id != 0 && bytes.data() <= pointer && pointer < bytes.data() + bytes.size()) {
+      return RdmaMemory::Allocation{has_ids ? id : 0, bytes};
+    }
+  }
+  return std::nullopt;
+}
+
+void* PeerMemory::alias_of(const void* address) const {
+  void* alias = device_.host_alias_of(static_cast<const std::byte*>(address));
+  return alias != nullptr ? alias : const_cast<void*>(address);
+}
+
+Descriptor PeerMemory::export_dma_buf(ConstBytes pages) {
+  require(has_dma_buf, "the driver has no dma-buf");
+  const nic_model::DmaBuf contents{reinterpret_cast<std::uintptr_t>(alias_of(pages.data())),
+                                   pages.size()};
+  require((contents.address | contents.bytes) % getpagesize() == 0, "these are not whole pages");
+  Descriptor file = Descriptor::anonymous_file("dma-buf", 0);
+  require(write(file.get(), &contents, sizeof contents) == sizeof contents, "writing a dma-buf");
+  ++registrations;
+  return file;
 }
 
 void* PeerMemory::pin(void* address) {
-  const auto* start = static_cast<const std::byte*>(address);
-  if (std::ranges::none_of(buffers_, [&](Bytes buffer) {
-        return buffer.data() <= start && start < buffer.data() + buffer.size();
-      })) {
+  if (!std::filesystem::exists(module_path()) || !allocation_at(address)) {
     return address;
   }
-  std::byte* alias = device_.host_alias_of(start);
   ++registrations;
-  return alias != nullptr ? alias : address;
+  return alias_of(address);
 }
 
 }  // namespace stretto::test

@@ -2,12 +2,13 @@
 #include "component/entry_point.h"
 #include "components/mc/cuda/copier.h"
 #include "components/mc/cuda/device_slab.h"
+#include "components/mc/cuda/gpudirect.h"
 
 namespace stretto::gpu {
 namespace {
 
 // The memory component for CUDA.
-class CudaMemory : public MemoryComponent {
+class CudaMemory : public MemoryComponent, public RdmaMemory {
  public:
   std::string_view name() const override { return "cuda"; }
   MemoryKind kind() const override { return MemoryKind::cuda; }
@@ -27,6 +28,11 @@ class CudaMemory : public MemoryComponent {
   std::shared_ptr<Copier> open_copier(const void* sample) override {
     return copier_of(device_for(sample));
   }
+
+  std::optional<RdmaMemory::Allocation> allocation_at(const void* pointer) override {
+    return gpu::allocation_at(pointer);
+  }
+  Descriptor export_dma_buf(ConstBytes pages) override { return gpu::export_dma_buf(pages); }
 };
 
 }  // namespace

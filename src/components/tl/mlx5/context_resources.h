@@ -12,7 +12,8 @@ namespace stretto::mlx5 {
 // What all teams of a context share, so that only the first pays for it.
 class ContextResources : NonMovable {
  public:
-  explicit ContextResources(Settings settings) : settings(std::move(settings)) {}
+  ContextResources(const Context& context, Settings settings)
+      : settings(std::move(settings)), memory(context) {}
 
   // Opens and tests a NIC, unless one has passed before. One that fails is closed again.
   Steps open_nic();
@@ -23,7 +24,7 @@ class ContextResources : NonMovable {
   void drop_dead_leaders() noexcept;
 
   const Settings settings;
-  MappedRanges mapped;
+  CallerMemory memory;
   // Empty until a team has looked, and if there is none. The first team spreads a node's ranks over
   // the best ones, and a rank keeps its port from then on.
   std::vector<PortChoice> ports;

@@ -6,9 +6,6 @@
 
 namespace stretto::mlx5 {
 
-// Whether the kernel module is loaded that lets a NIC register GPU memory.
-bool has_peer_memory_driver();
-
 // The details of a GPU call that the core has ordered on its stream. The references are empty if
 // the call's buffers are pinned copies, and `send` is if the call is in place.
 struct GpuBuffers : CallDetails {

@@ -13,7 +13,7 @@ constexpr double seconds_between_checks = 0.05;
 
 NodeCoordinator::NodeCoordinator(Team& team, const Grouping& nodes, const Settings& settings,
                                  const ProtectionDomain& pd, const Descriptor& control_block,
-                                 NodeLeader* leader, MappedRanges& mapped)
+                                 NodeLeader* leader, CallerMemory& memory)
     : team_(team),
       nodes_(nodes),
       members_(nodes.members(nodes.group_of(team.rank()))),
@@ -21,7 +21,7 @@ NodeCoordinator::NodeCoordinator(Team& team, const Grouping& nodes, const Settin
       error_delay_seconds_(settings.error_delay_seconds),
       leader_(leader),
       control_block_(control_block, settings.slots, static_cast<Rank>(members_.size())),
-      registrations_(pd, settings.cached_registrations, mapped),
+      registrations_(pd, settings.cached_registrations, memory),
       completed_epochs_(settings.slots) {}
 
 CallId NodeCoordinator::next_call_id(std::uint32_t signature) {

@@ -13,7 +13,7 @@ class NodeCoordinator : NonMovable {
   // `leader` is null on all but the node's first rank.
   NodeCoordinator(Team& team, const Grouping& nodes, const Settings& settings,
                   const ProtectionDomain& pd, const Descriptor& control_block, NodeLeader* leader,
-                  MappedRanges& mapped);
+                  CallerMemory& memory);
 
   RegistrationCache& registrations() { return registrations_; }
 

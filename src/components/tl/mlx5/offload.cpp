@@ -177,7 +177,7 @@ class SetUp : NonMovable {
     find_untested();
     if (is_leader()) {
       offload_.node.emplace(team_, nodes_, settings_, offload_.leader->pd(), *control_block_,
-                            &*offload_.leader, offload_.shared.mapped);
+                            &*offload_.leader, offload_.shared.memory);
       co_return;
     }
     const std::optional device = socket_->receive();
@@ -188,7 +188,7 @@ class SetUp : NonMovable {
     offload_.imported.emplace(offload_.shared.import(team_.peer(members_[0]), device->descriptor),
                               device->note);
     offload_.node.emplace(team_, nodes_, settings_, *offload_.imported, control_block->descriptor,
-                          nullptr, offload_.shared.mapped);
+                          nullptr, offload_.shared.memory);
   }
 
   // A plan is tested unless it has passed with the same leader, node size and kind of queue. The

@@ -1,6 +1,7 @@
 // tl/mlx5: alltoall between nodes, done by each node's ConnectX NIC. See docs/internals/mlx5.md.
 #include <algorithm>
 
+#include "base/clock.h"
 #include "component/context.h"
 #include "component/entry_point.h"
 #include "component/registrar.h"
@@ -28,12 +29,8 @@ constexpr std::size_t longest_buffer = 1024 * mib;
 // node posts the fewest WQEs, and one for each NIC has the most bandwidth.
 class Mlx5Team final : public TransportTeam {
  public:
-  Mlx5Team(Team& team, ContextResources& shared, const Logger& log, bool reaches_gpus)
-      : team_(team),
-        shared_(shared),
-        log_(log),
-        reaches_gpus_(reaches_gpus),
-        by_node_(team.nodes(), shared) {}
+  Mlx5Team(Team& team, ContextResources& shared, const Logger& log)
+      : team_(team), shared_(shared), log_(log), by_node_(team.nodes(), shared) {}
 
   // A call that suits the NIC never reaches a sub-team, which would only take more queues.
   bool needs_preparing() const override { return !team_.is_subteam(); }
@@ -89,18 +86,14 @@ class Mlx5Team final : public TransportTeam {
   }
 
   std::unique_ptr<GpuBuffers> try_to_register(OffloadResources& offload, const Call& call) {
-    std::string reason = "nvidia_peermem is not loaded";
     try {
-      if (reaches_gpus_) {
-        return register_gpu_buffers(team_.context(), offload, call);
-      }
+      return register_gpu_buffers(team_.context(), offload, call);
     } catch (const Error& error) {
-      reason = error.what();
+      if (!std::exchange(has_staged_, true)) {
+        log_.info("GPU buffers are staged through pinned host memory: {}", error.what());
+      }
+      return nullptr;
     }
-    if (!std::exchange(has_staged_, true)) {
-      log_.info("GPU buffers are staged through pinned host memory: {}", reason);
-    }
-    return nullptr;
   }
 
   // Some fabrics connect only the NICs of one rail. Finding that out takes seconds, so later teams
@@ -147,7 +140,6 @@ class Mlx5Team final : public TransportTeam {
   Team& team_;
   ContextResources& shared_;
   const Logger& log_;
-  bool reaches_gpus_;
   bool has_staged_ = false;
   OffloadResources by_node_;
   std::optional<OffloadResources> by_nic_;
@@ -169,21 +161,34 @@ Settings settings_of(const Config& config) {
 // A context's side of tl/mlx5.
 class Mlx5Context final : public TransportContext, public Registrar {
  public:
-  Mlx5Context(const Config& config, Logger log)
-      : shared_(settings_of(config)), log_(std::move(log)) {}
+  Mlx5Context(Context& context, Logger log)
+      : context_(context), shared_(context, settings_of(context.config())), log_(std::move(log)) {}
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
-    return std::make_unique<Mlx5Team>(team, shared_, log_, reaches_gpus_);
+    return std::make_unique<Mlx5Team>(team, shared_, log_);
   }
 
   std::shared_ptr<void> register_memory(Bytes range, MemoryKind /*kind*/) override {
-    return shared_.mapped.add(range);
+    return shared_.memory.add_mapping(range);
   }
 
+  void background_progress() override {
+    constexpr double seconds_between_checks = 0.01;
+    // A driver call can block behind one of the program's that waits for the held stream.
+    if (roughly_now() >= next_check_ &&
+        !(context_.on_progress_thread() && context_.device_memory().holds_a_stream())) {
+      next_check_ = roughly_now() + seconds_between_checks;
+      unmap_freed_memory();
+    }
+  }
+
+  void unmap_freed_memory() override { shared_.memory.forget_freed_gpu_memory(); }
+
  private:
+  Context& context_;
   ContextResources shared_;
   Logger log_;
-  bool reaches_gpus_ = has_peer_memory_driver();
+  double next_check_ = 0;
 };
 
 // The component: its algorithms, settings and default selection.
@@ -208,7 +213,7 @@ class Mlx5Transport final : public Transport {
       log.info("registrations are not kept, for want of UCX's memory events: {}",
                unavailable_reason);
     }
-    return std::make_unique<Mlx5Context>(context.config(), log);
+    return std::make_unique<Mlx5Context>(context, log);
   }
 };
 
