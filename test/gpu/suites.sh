@@ -20,7 +20,7 @@ lost_experts='*ADeadRank*/cuda:*ADeadRank*/internode:*MaskedRanks*/cuda'
 
 step_tests() {
   start_mps
-  suite "the transport" "$gtest/cuda/cuda_tests" --gtest_filter='CudaExperts.*:CudaSetup.*'
+  suite "the transport" "$gtest/cuda/cuda_tests" --gtest_filter='CudaExperts.*:CudaSetup.*:CudaGpuDirect.*'
   suite "expert parallelism" "$gtest/ep/ep_tests" --gtest_filter="*/cuda-*Large*:*Offsets*:$lost_experts"
   UCX_TLS=tcp,self suite "experts between nodes" "$gtest/ep/ep_tests" \
     --gtest_filter="GpuNodes.*:*/internode-*Large*:*Offsets*:$lost_experts"
@@ -32,7 +32,7 @@ step_tests() {
 # MPS may end all its clients when one of them dies.
 step_faults() {
   stop_mps
-  suite faults "$gtest/cuda/cuda_tests" --gtest_filter='CudaFailure.*:CudaFailStop.*'
+  suite faults "$gtest/cuda/cuda_tests" --gtest_filter='CudaFailure.*:CudaFailStop.*:CudaLinkTrial.*'
   suite "faults of staged calls" "$gtest/staged/staged_tests" --gtest_filter='*EndsTheProcess*'
   UCX_TLS=tcp,self suite "faults of experts" "$gtest/ep/ep_tests" --gtest_filter="$lost_experts"
 }

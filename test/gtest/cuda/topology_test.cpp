@@ -1,13 +1,8 @@
-// Link discovery on simulated machines of eight GPUs, and the algorithms that a team then selects.
-#include "components/tl/cuda/runtime/topology.h"
-
+// The algorithms that a team selects on described machines of eight GPUs.
 #include "cuda/trial_runner.h"
 
 namespace stretto::test {
 namespace {
-
-using gpu::GpuTopology;
-using gpu::Link;
 
 constexpr Rank gpus = 8;
 
@@ -30,39 +25,6 @@ const std::string two_sockets =
     describe([](Rank from, Rank to) { return from / 4 == to / 4 ? 'p' : 'x'; });
 const std::string one_way =
     describe([](Rank from, Rank to) { return from == 6 && to == 1 ? 'x' : 'n'; });
-
-// Of the ordered pairs of GPUs, how many have each kind of link.
-std::array<int, 5> count_links(const std::string& rows) {
-  const GpuTopology topology = GpuTopology::parse(rows, gpus);
-  std::array<int, 5> counts{};
-  for (Rank from = 0; from < gpus; ++from) {
-    for (Rank to = 0; to < gpus; ++to) {
-      ++counts[static_cast<std::size_t>(topology.link(from, to))];
-    }
-  }
-  return counts;
-}
-
-TEST(Links, AreToldApartByAccessAndAtomicsInBothDirections) {
-  EXPECT_EQ(count_links(nvswitch), (std::array{8, 56, 0, 0, 0}));
-  EXPECT_EQ(count_links(bridged_pairs), (std::array{8, 8, 48, 0, 0}));
-  EXPECT_EQ(count_links(two_sockets), (std::array{8, 0, 24, 0, 32}));
-  EXPECT_EQ(count_links(one_way), (std::array{8, 54, 0, 0, 2}));
-}
-
-TEST(Links, AGpuIsFoundByItsUuidOrElseHidden) {
-  GpuTopology topology = GpuTopology::parse("np,pn", 2);
-  topology.uuids = {{{1}}, {{2}}};
-  EXPECT_EQ(topology.link(0, topology.find({{1}})), Link::same_gpu);
-  EXPECT_EQ(topology.link(0, topology.find({{2}})), Link::pcie);
-  EXPECT_EQ(topology.link(0, topology.find({{3}})), Link::hidden);
-}
-
-TEST(Links, ABadDescriptionIsRefused) {
-  for (const char* rows : {"nn,n", "nq,qn", "n"}) {
-    EXPECT_THROW(GpuTopology::parse(rows, 2), Error) << rows;
-  }
-}
 
 using CudaLinks = WithGpu;
 

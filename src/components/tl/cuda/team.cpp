@@ -74,7 +74,7 @@ bool CudaTeam::suits(const CudaAlgorithm& algorithm, const Call& call) const {
     case Method::one_shot: {
       const std::uint64_t block = agreed_longest_block(call);
       return block <= longest_one_shot_block(team_.size()) &&
-             (!is_connected_ || prefers_packets(comm_->worst_link(), block) ||
+             (!is_connected_ || prefers_packets(comm_->worst_link(), team_.size(), block) ||
               std::ranges::count(named_by_rules_, &algorithm) != 0);
     }
     case Method::copy_engine:

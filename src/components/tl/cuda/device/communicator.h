@@ -89,6 +89,12 @@ struct Advertised {
   std::uint64_t has_whole_window;
 };
 
+// What a rank writes to a peer, and to itself, to try the link between them.
+struct alignas(16) LinkSample {
+  std::uint64_t data[warp_size];
+  std::uint64_t flag;
+};
+
 // The flags and counters at the start of each rank's arena. Peers write here, and only the owner
 // polls. A rank's handshakes are at most three calls ahead of those that another is reading, so
 // packets rotate through four sets.
@@ -105,6 +111,7 @@ struct SignalPad {
   std::uint64_t arrivals[max_ranks][max_blocks];  // The latest barrier of each block of a rank.
   std::uint32_t block_counters[max_plan_blocks][max_counters];
   RingState rings[max_ranks];
+  LinkSample link_samples[max_ranks];  // By writer.
   alignas(128) Packet payload[2][payload_packets];
   Packet counts[max_ranks][packet_sets][max_counters / 2];  // Only the team's ranks have one.
 };

@@ -16,6 +16,8 @@ std::optional<IpcMessage::Kind> reply_without_team(IpcMessage::Kind request) {
       return IpcMessage::Kind::opened;
     case IpcMessage::Kind::close:
       return IpcMessage::Kind::closed;
+    case IpcMessage::Kind::sample_written:
+      return IpcMessage::Kind::link_fails;
     default:
       return std::nullopt;
   }

@@ -25,6 +25,10 @@ struct IpcMessage {
     close,
     closed,
     delayed,  // The close must wait for a kernel that is waiting for some rank.
+    // The trial of a link.
+    sample_written,
+    link_works,
+    link_fails,
     // The sender has destroyed the team, and its memory is no longer needed.
     leave,
     // From rank 0, with the file descriptor of the stream semaphores.

@@ -24,8 +24,8 @@ GpuCommunicator::GpuCommunicator(Team& team, Device& device, IpcHandleExchange& 
       imports_(team, device, ipc, log),
       peer_streams_(team.size()),
       status_(device.take_pinned(sizeof(HostStatus))),
-      topology_(settings.links.empty() ? GpuTopology::discover()
-                                       : GpuTopology::parse(settings.links, full_team_.size())),
+      described_links_(settings.links, full_team_.size()),
+      link_trials_(team, device, arenas_, ipc, log),
       links_(team.size(), Link::same_gpu),
       exited_at_(team.size()) {
   status() = {};
@@ -60,9 +60,9 @@ Rank GpuCommunicator::to_global_rank(Rank rank_id) const {
 
 void GpuCommunicator::record_link(const IpcMessage& request) {
   const Rank peer = request.sender;
-  const Link link = settings_.links.empty()
-                        ? topology_.link(device_.ordinal(), topology_.find(request.gpu))
-                        : topology_.link(to_global_rank(team_.rank()), to_global_rank(peer));
+  const Link link = described_links_.empty()
+                        ? find_link(device_.ordinal(), request.gpu)
+                        : described_links_.link(to_global_rank(team_.rank()), to_global_rank(peer));
   log_.debug("rank {} is reached through {}", peer, name_of(link));
   links_[peer] = link;
   worst_link_ = std::max(worst_link_, link);
@@ -167,6 +167,8 @@ void GpuCommunicator::handle_message(const IpcMessage& message, const Descriptor
     case IpcMessage::Kind::map:
       if (message.subject == 0) {
         record_link(message);
+        arenas_.handle_message(message, memory, links_[message.sender] != Link::none);
+        return link_trials_.start(message.sender, links_[message.sender]);
       }
       [[fallthrough]];
     case IpcMessage::Kind::mapped:
@@ -183,6 +185,10 @@ void GpuCommunicator::handle_message(const IpcMessage& message, const Descriptor
     case IpcMessage::Kind::closed:
     case IpcMessage::Kind::delayed:
       return exports_.handle_message(message);
+    case IpcMessage::Kind::sample_written:
+    case IpcMessage::Kind::link_works:
+    case IpcMessage::Kind::link_fails:
+      return link_trials_.handle_message(message);
     case IpcMessage::Kind::leave:
       imports_.close_all_of(message.sender);
       return slabs_.unmap_all_of(message.sender);
@@ -198,6 +204,7 @@ bool GpuCommunicator::shares_buffers() const {
 
 void GpuCommunicator::progress() {
   report_faults();
+  link_trials_.progress();
   graph_resources_.drop_unused();
   // The program may never test the requests of its last kernels.
   if (ReleaseQueue::has_jobs()) {

@@ -8,7 +8,7 @@
 #include "components/tl/cuda/ipc/stream_semaphores.h"
 #include "components/tl/cuda/p2p/peer_streams.h"
 #include "components/tl/cuda/runtime/graph_resources.h"
-#include "components/tl/cuda/runtime/topology.h"
+#include "components/tl/cuda/runtime/link_trials.h"
 
 namespace stretto::gpu {
 
@@ -37,6 +37,7 @@ class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
   Device& device() const { return device_; }
   Arenas& arenas() { return arenas_; }
   const Arenas& arenas() const { return arenas_; }
+  const LinkTrials& link_trials() const { return link_trials_; }
   SharedSlabs& slabs() { return slabs_; }
   GraphResources& graph_resources() { return graph_resources_; }
   Queue<PendingKernel>& pending_kernels() { return pending_kernels_; }
@@ -138,7 +139,8 @@ class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
   DeviceMemory::Allocation status_;
   std::unique_ptr<StreamSemaphores> semaphores_;
   bool received_semaphores_ = false;
-  GpuTopology topology_;
+  DescribedLinks described_links_;
+  LinkTrials link_trials_;
   std::vector<Link> links_;
   std::uint64_t last_completion_id_ = 0;
   std::vector<double> exited_at_;  // For each rank. Only the kernel watchdog uses it.

@@ -27,6 +27,10 @@ Steps await_replies(const Team& team, const Arenas& arenas, WorkspacePart part) 
   }
 }
 
+Steps await_trial(const Team& team, const LinkTrials& trials, Rank peer) {
+  co_await Until([&] { return trials.works(peer).has_value() || team.has_lost(peer); });
+}
+
 Steps vote(Team& team, GpuCommunicator* comm, Link& worst) {
   worst = comm != nullptr ? Link::same_gpu : Link::none;
   co_await agree_on_worst(team, 0, worst);
@@ -35,13 +39,17 @@ Steps vote(Team& team, GpuCommunicator* comm, Link& worst) {
   }
   Arenas& arenas = comm->arenas();
   arenas.export_to_all(WorkspacePart::signal_pad);
-  co_await await_replies(team, arenas, WorkspacePart::signal_pad);
-  if (arenas.shares_with_all(WorkspacePart::signal_pad)) {
+  bool links_work = true;
+  for (Rank peer = 0; peer < team.size(); ++peer) {
+    co_await await_trial(team, comm->link_trials(), peer);
+    links_work = links_work && comm->link_trials().works(peer) == true;
+  }
+  if (links_work) {
     comm->slabs().sync_with_heap();
     co_await Until([comm] { return comm->slabs().all_replied(); });
   }
-  const bool shared = arenas.shares_with_all(WorkspacePart::signal_pad) &&
-                      cudaStreamSynchronize(comm->device().side_stream()) == cudaSuccess;
+  const bool shared =
+      links_work && cudaStreamSynchronize(comm->device().side_stream()) == cudaSuccess;
   worst = shared ? comm->worst_link() : Link::none;
   co_await agree_on_worst(team, 1, worst);
   comm->agree_on_worst_link(worst);
@@ -82,16 +90,18 @@ Steps connect_pair(Team& team, GpuCommunicator& comm, Rank peer) {
       team.context().device_memory().with_room([&] { arenas.export_to(part, peer); });
       co_await await_reply(team, arenas, part, peer);
     }
-    if (arenas.shares_with(part, peer) != true) {
+    co_await await_trial(team, comm.link_trials(), peer);
+    if (comm.link_trials().works(peer) != true) {
       break;
     }
   }
 }
 
 std::optional<bool> is_pair_connected(const Team& team, const GpuCommunicator& comm, Rank peer) {
-  for (const WorkspacePart part : parts_for_messages) {
-    if (const std::optional<bool> shares = comm.arenas().shares_with(part, peer); shares != true) {
-      return team.has_lost(peer) ? false : shares;
+  for (const std::optional<bool> step :
+       {comm.link_trials().works(peer), comm.arenas().shares_with(WorkspacePart::rings, peer)}) {
+    if (step != true) {
+      return team.has_lost(peer) ? false : step;
     }
   }
   return true;

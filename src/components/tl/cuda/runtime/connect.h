@@ -6,7 +6,7 @@
 
 namespace stretto::gpu {
 
-// All ranks learn whether all could map each other's signal pad. A rank that could not create a
+// All ranks learn whether every link has passed its trial. A rank that could not create a
 // communicator passes null. An error fails the team, since ranks may then disagree.
 Steps vote_on_communicator(Team& team, GpuCommunicator* comm, bool& is_connected);
 

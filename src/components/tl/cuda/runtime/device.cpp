@@ -8,6 +8,7 @@
 #include "components/tl/cuda/ep/dispatch_params.h"
 #include "components/tl/cuda/ep/plan_params.h"
 #include "components/tl/cuda/p2p/send_recv.h"
+#include "components/tl/cuda/runtime/link_kernel.h"
 
 namespace stretto::gpu {
 
@@ -24,7 +25,7 @@ Device::Device(int ordinal, const PrimaryContext& context, const Settings& setti
   for (const void* kernel :
        {one_shot_kernel(1).function, one_shot_kernel(max_ranks).function, bulk_kernel().function,
         send_recv_kernel().function, count_kernel().function, dispatch_kernel().function,
-        combine_kernel().function, receive_kernel().function}) {
+        combine_kernel().function, receive_kernel().function, link_kernel().function}) {
     load(kernel);
   }
   for (const bool by_rank : {false, true}) {

@@ -15,7 +15,7 @@ class Device : NonMovable {
 
   int ordinal() const { return ordinal_; }
   const PrimaryContext& context() const { return context_; }
-  const cudaUUID_t& uuid() const { return properties_.uuid; }
+  const cudaUUID_t& uuid() const { return uuid_; }
   std::uint32_t sm_count() const { return properties_.multiProcessorCount; }
   std::size_t memory_bytes() const { return properties_.totalGlobalMem; }
   std::uint32_t shared_bytes() const { return shared_bytes_; }
@@ -42,6 +42,7 @@ class Device : NonMovable {
 
   int ordinal_;
   const PrimaryContext& context_;
+  cudaUUID_t uuid_ = uuid_of(ordinal_);
   cudaDeviceProp properties_{};
   std::uint32_t shared_bytes_ = 0;
   bool hopper_;

@@ -3,18 +3,30 @@
 #include <array>
 #include <cstring>
 
+#include "base/error.h"
 #include "base/text.h"
-#include "components/tl/cuda/runtime/wrappers.h"
+#include "components/cuda/driver.h"
+#include "components/tl/cuda/runtime/nvml.h"
 
 namespace stretto::gpu {
 namespace {
 
-bool pair_has(cudaDeviceP2PAttr attribute, int from, int to) {
-  int value = 1;
-  if (from != to) {
-    check(cudaDeviceGetP2PAttribute(&value, attribute, from, to), "inspecting a link between GPUs");
+Link link_of(PeerPath there, PeerPath back) {
+  if (!there.access || !back.access) {
+    return Link::none;
   }
-  return value != 0;
+  // PCIe peers have access too, but not native atomics.
+  return there.native_atomics && back.native_atomics ? Link::nvlink : Link::pcie;
+}
+
+PeerPath ask_driver(int from, int to) {
+  const auto has = [&](CUdevice_P2PAttribute attribute) {
+    int value = 0;
+    check(driver().peer_attribute(&value, attribute, from, to), "inspecting a link between GPUs");
+    return value != 0;
+  };
+  return {has(CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED),
+          has(CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED)};
 }
 
 }  // namespace
@@ -29,63 +41,40 @@ bool is_same(const cudaUUID_t& left, const cudaUUID_t& right) {
   return std::memcmp(&left, &right, sizeof left) == 0;
 }
 
-GpuTopology GpuTopology::discover() {
+Link find_link(int own, const cudaUUID_t& other) {
   int count = 0;
-  check(cudaGetDeviceCount(&count), "counting GPUs");
-  GpuTopology topology;
-  for (int from = 0; from < count; ++from) {
-    cudaDeviceProp properties{};
-    check(cudaGetDeviceProperties(&properties, from), "reading a GPU's properties");
-    topology.uuids.push_back(properties.uuid);
-    std::vector<Path>& row = topology.paths.emplace_back();
-    for (int to = 0; to < count; ++to) {
-      row.push_back({pair_has(cudaDevP2PAttrAccessSupported, from, to),
-                     pair_has(cudaDevP2PAttrNativeAtomicSupported, from, to)});
+  check(driver().count_devices(&count), "counting GPUs");
+  for (int visible = 0; visible < count; ++visible) {
+    if (is_same(uuid_of(visible), other)) {
+      return visible == own ? Link::same_gpu
+                            : link_of(ask_driver(own, visible), ask_driver(visible, own));
     }
   }
-  return topology;
+  const std::optional<PeerPath> there = ask_nvml(uuid_of(own), other);
+  const std::optional<PeerPath> back = ask_nvml(other, uuid_of(own));
+  return there && back ? link_of(*there, *back) : Link::hidden;
 }
 
-GpuTopology GpuTopology::parse(std::string_view rows, std::size_t gpus) {
+DescribedLinks::DescribedLinks(std::string_view rows, std::size_t gpus) {
+  if (rows.empty()) {
+    return;
+  }
   const std::vector<std::string_view> lines = split(rows, ',');
   require(lines.size() >= gpus, "UCC_TL_CUDA_LINKS describes {} GPUs, and the team has {} ranks",
           lines.size(), gpus);
-  GpuTopology topology;
   for (const std::string_view line : lines) {
     require(line.size() == lines.size() && line.find_first_not_of("npx") == std::string_view::npos,
             "UCC_TL_CUDA_LINKS: the row '{}' is not {} of the letters n, p and x", line,
             lines.size());
-    std::vector<Path>& row = topology.paths.emplace_back();
+    std::vector<PeerPath>& row = paths_.emplace_back();
     for (const char letter : line) {
       row.push_back({letter != 'x', letter == 'n'});
     }
   }
-  return topology;
 }
 
-std::optional<std::size_t> GpuTopology::find(const cudaUUID_t& uuid) const {
-  for (std::size_t gpu = 0; gpu < uuids.size(); ++gpu) {
-    if (is_same(uuids[gpu], uuid)) {
-      return gpu;
-    }
-  }
-  return std::nullopt;
-}
-
-Link GpuTopology::link(std::size_t own, std::optional<std::size_t> other) const {
-  if (!other) {
-    return Link::hidden;
-  }
-  if (own == *other) {
-    return Link::same_gpu;
-  }
-  const Path there = paths[own][*other];
-  const Path back = paths[*other][own];
-  if (!there.access || !back.access) {
-    return Link::none;
-  }
-  // PCIe peers have access too, but not native atomics.
-  return there.native_atomics && back.native_atomics ? Link::nvlink : Link::pcie;
+Link DescribedLinks::link(std::size_t own, std::size_t other) const {
+  return own == other ? Link::same_gpu : link_of(paths_[own][other], paths_[other][own]);
 }
 
 }  // namespace stretto::gpu

@@ -3,7 +3,6 @@
 
 #include <driver_types.h>
 
-#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -11,35 +10,40 @@
 
 namespace stretto::gpu {
 
-// Link types, from best to worst. A GPU that this process cannot see is `hidden`: only an attempt
-// to map its memory shows whether it is reachable.
+// Link types, from best to worst. A GPU that neither the driver nor NVML shows to this process is
+// `hidden`: only the attempt to use its memory shows whether it is reachable.
 enum class Link : std::uint8_t { same_gpu, nvlink, pcie, hidden, none };
 
 std::string_view name_of(Link link);
 
-// Packets double the bytes, which only fast links can afford for long blocks.
-constexpr bool prefers_packets(Link worst, std::uint64_t block_bytes) {
-  return worst <= Link::nvlink || block_bytes <= 8 * kib;
+// Packets double the bytes, and go to every rank. Over PCIe, 64 KiB more from one rank take about
+// as long as the round trips that packets save.
+constexpr bool prefers_packets(Link worst, Rank ranks, std::uint64_t block_bytes) {
+  return worst <= Link::nvlink || ranks * block_bytes <= 64 * kib;
 }
 
 bool is_same(const cudaUUID_t& left, const cudaUUID_t& right);
 
-// The GPUs that this process sees, and the peer-to-peer attributes of each pair.
-struct GpuTopology {
-  struct Path {
-    bool access;
-    bool native_atomics;
-  };
+// What one GPU can do to another's memory.
+struct PeerPath {
+  bool access;
+  bool native_atomics;
+};
 
-  static GpuTopology discover();
-  // Parses the value of TL_CUDA_LINKS, which must describe at least `gpus` GPUs.
-  static GpuTopology parse(std::string_view rows, std::size_t gpus);
+// Asks the driver about the link from the GPU with ordinal `own`, or NVML if `other` is hidden.
+Link find_link(int own, const cudaUUID_t& other);
 
-  std::optional<std::size_t> find(const cudaUUID_t& uuid) const;
-  Link link(std::size_t own, std::optional<std::size_t> other) const;
+// The machine that TL_CUDA_LINKS describes.
+class DescribedLinks {
+ public:
+  // `rows` must be empty, or describe at least `gpus` GPUs.
+  DescribedLinks(std::string_view rows, std::size_t gpus);
 
-  std::vector<cudaUUID_t> uuids;
-  std::vector<std::vector<Path>> paths;  // Indexed as paths[from][to].
+  bool empty() const { return paths_.empty(); }
+  Link link(std::size_t own, std::size_t other) const;
+
+ private:
+  std::vector<std::vector<PeerPath>> paths_;  // Indexed as paths_[from][to].
 };
 
 }  // namespace stretto::gpu
