@@ -157,8 +157,7 @@ void Receiver::release_borrowed(Transfer& transfer) {
 
 // Call this after reading the data: a sender that cancelled may have reused its buffer meanwhile.
 bool Receiver::was_withdrawn(const Transfer& transfer, const Rts& rts) const {
-  return in_.failed_domains().contains(transfer.envelope.domain_key) ||
-         in_.failed_domains().has_forgotten_since(rts.failures_before);
+  return in_.failed_domains().spoils_reads(transfer.envelope.domain_key, rts.failures_before);
 }
 
 bool Receiver::withdraw(Transfer& transfer) {

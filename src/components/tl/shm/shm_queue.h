@@ -56,6 +56,9 @@ static_assert(sizeof(Cell) == cache_line && sizeof(Rts) <= sizeof(Cell::Body));
 
 // The domain keys in which a rank has cancelled transfers. Its peer stops waiting in those domains,
 // and fails the receives of their RTSs, whose buffers may have been reused.
+//
+// As with a seqlock, the peer reads the buffer first and these afterwards. Release and acquire do
+// not order that, and only x86 keeps the order without fences.
 class FailedDomains {
  public:
   void add(std::uint64_t domain_key) {
@@ -63,6 +66,7 @@ class FailedDomains {
       const std::uint64_t count = count_.load();
       latest_[count % latest_.size()] = domain_key;
       count_ = count + 1;
+      fence(std::memory_order_release);  // The caller may now overwrite its buffer.
     }
   }
 
@@ -70,9 +74,11 @@ class FailedDomains {
 
   std::uint32_t count() const { return static_cast<std::uint32_t>(count_.load()); }
 
-  // Whether any key added since `count()` was `earlier` has been overwritten.
-  bool has_forgotten_since(std::uint32_t earlier) const {
-    return count() - earlier > latest_.size();
+  // Whether data that has just been read may be invalid: its domain has failed, or some key added
+  // since `count()` was `earlier` has been overwritten.
+  bool spoils_reads(std::uint64_t domain_key, std::uint32_t earlier) const {
+    fence(std::memory_order_acquire);
+    return contains(domain_key) || count() - earlier > latest_.size();
   }
 
   bool contains(std::uint64_t domain_key) const {
@@ -80,6 +86,12 @@ class FailedDomains {
   }
 
  private:
+  static void fence([[maybe_unused]] std::memory_order order) {
+#ifndef __SANITIZE_THREAD__  // g++'s ThreadSanitizer refuses fences.
+    std::atomic_thread_fence(order);
+#endif
+  }
+
   std::atomic<std::uint64_t> count_;
   std::array<std::atomic<std::uint64_t>, 31> latest_;
 };
