@@ -66,11 +66,18 @@ TEST_F(CudaLinkTrial, OneBrokenLinkMakesAllRanksFallBackAndOtherPairsStillExchan
       }
       EXPECT_THAT(runner.check({.size = 4, .count = 5000}, Post::on_stream),
                   Not(HasSubstr("cuda/")));
-      const std::string text = log.new_text();
-      const auto says = [&](const char* words) { return text.find(words) != std::string::npos; };
-      EXPECT_EQ(says("reads of its memory were wrong"), member.rank() == 2) << text;
-      EXPECT_EQ(says("its flag did not arrive, and its writes did not"), member.rank() == 3)
-          << text;
+      // One verdict ends the set-up, and the other may come later.
+      std::string text;
+      const auto has_warned = [&] {
+        return (text += log.new_text()).find("trial") != std::string::npos;
+      };
+      progress_until(member, has_warned, member.rank() >= 2 ? deadline_seconds(60) : 0);
+      EXPECT_EQ(has_warned(), member.rank() >= 2) << text;
+      if (member.rank() >= 2) {
+        EXPECT_THAT(text, HasSubstr(member.rank() == 2
+                                        ? "used: reads of its memory were wrong."
+                                        : "its flag did not arrive, and its writes did not"));
+      }
 
       const Rank first = member.rank() / 2 * 2;
       const auto message = runner.init(message_from(first), member.rank() % 2);
