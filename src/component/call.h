@@ -149,8 +149,8 @@ STRETTO_EXPORT std::unique_ptr<Call> copy_of_call(const Call& call, MemoryKind m
 
 // In a v-collective: the length of this rank's block for `other`, or of its room for one from
 // there.
-std::uint64_t bytes_to(const Call& call, Rank other);
-std::uint64_t bytes_from(const Call& call, Rank other);
+STRETTO_EXPORT std::uint64_t bytes_to(const Call& call, Rank other);
+STRETTO_EXPORT std::uint64_t bytes_from(const Call& call, Rank other);
 
 // Shortens that room to `bytes`, if it is longer. For a call that `accepts_shorter`.
 void expect_from(Call& call, Rank other, std::uint64_t bytes);

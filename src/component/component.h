@@ -125,8 +125,8 @@ class STRETTO_EXPORT TransportContext : NonMovable {
   // Whether some peer has yet to unmap that memory, and is able to.
   virtual bool awaits_unmapping() const { return false; }
 
-  // Must be local and cheap: MPI makes a team for every communicator. It may not refuse a team:
-  // Transport::serves and TransportTeam::prepare do that.
+  // Must be local and cheap: MPI makes a team for every communicator. It returns null to refuse
+  // the team, but only for a reason that every member sees.
   virtual std::unique_ptr<TransportTeam> join(Team& team) = 0;
 };
 

@@ -36,9 +36,8 @@ class StagingSelector final : public Staging {
       task = begin_round(*call, kind_is_known);
     } else if (may_hide_kind(call->op) && !kind_is_known) {
       task = make_staged(*call);  // It copies nothing, but can follow a stream as its peers' do.
-    } else if (mixing_ != MemoryMixing::never || (may_hide_kind(call->op) && call->domain != 0)) {
-      // Outside the default ordering domain no round can tell an idle rank, which then uses the
-      // host's protocol.
+    } else if (mixing_ != MemoryMixing::never || (may_hide_kind(call->op) && !has_rounds(*call))) {
+      // Where no round can tell an idle rank, it uses the host's protocol.
       task = stage(*call);
     }
     return task ? team_.adopt(std::move(task), std::move(call)) : team_.make_task(std::move(call));
@@ -55,12 +54,17 @@ class StagingSelector final : public Staging {
   }
 
  private:
+  // Between nodes a round would cost an MPI's host calls a message to every rank.
+  bool has_rounds(const Call& call) const {
+    return call.domain == 0 && (team_.shape().nodes == 1 || !team_.context().caller().is_mpi());
+  }
+
   // Only a transport of the device's own has a protocol that differs from the host's.
   bool must_agree_on_kind(const Call& call) const {
     const bool may_differ = may_hide_kind(call.op) ? mixing_ != MemoryMixing::by_staging
                                                    : call.agreed_size >= least_size_for_a_round &&
                                                          mixing_ == MemoryMixing::by_agreement;
-    return may_differ && call.domain == 0 && team_.size() > 1 && team_.shape().nodes == 1 &&
+    return may_differ && has_rounds(call) && team_.size() > 1 &&
            !team_.selection()
                 .scores()
                 .candidates(call.op, MemoryKind::cuda, call.agreed_size)

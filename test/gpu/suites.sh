@@ -55,6 +55,17 @@ step_staged() {
   suite "staged collectives" "$gtest/staged/staged_tests" --gtest_filter='-*EndsTheProcess*'
 }
 
+step_nccl() {
+  local folder
+  folder=$(python3 -c 'import nvidia.nccl; print(nvidia.nccl.__path__[0] + "/lib")' 2>/dev/null)
+  local -x LD_LIBRARY_PATH=$LD_LIBRARY_PATH${folder:+:$folder}
+  start_mps
+  suite "tl/nccl" "$gtest/nccl/nccl_tests" --gtest_filter='-NcclFailure.*:NcclMapping.*:NcclSignatures.*:NcclInsideANode.*'
+  attempt "the cost of tl/nccl" "$gtest/nccl/overhead" && cat "$scratch/output"
+  stop_mps
+  suite "faults through tl/nccl" "$gtest/nccl/nccl_tests" --gtest_filter='NcclFailure.*'
+}
+
 step_matmul() {
   start_mps
   suite "fused matmul" "$gtest/matmul/matmul_tests"

@@ -88,9 +88,12 @@ def _run_in_world(rank, function, device_type, keywords):
 
 
 class Ranks:
-    """`nodes`, such as "0011", makes this machine stand for several."""
+    """`nodes`, such as "0011", makes this machine stand for several.
 
-    def __init__(self, count, nodes=None, environment=None):
+    With `own_hosts`, NCCL takes each process for a host, and so lets them share a GPU.
+    """
+
+    def __init__(self, count, nodes=None, environment=None, own_hosts=False):
         self._folder = tempfile.TemporaryDirectory()
         self._worlds = 0
         self.size = 0
@@ -99,6 +102,7 @@ class Ranks:
         for rank in range(count):
             ours, theirs = _processes.Pipe()
             own = {**(environment or {}), **({"UCC_NODE_MAP": nodes[rank]} if nodes else {})}
+            own.update({"NCCL_HOSTID": str(rank)} if own_hosts else {})
             self.processes.append(_processes.Process(target=_serve, args=(theirs, own)))
             self.processes[-1].start()
             self._connections.append(ours)

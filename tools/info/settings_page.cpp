@@ -24,7 +24,7 @@ constexpr std::string_view upstream_introduction = R"(
 ## Upstream's settings that have no effect
 
 These are accepted, so that an environment or a ucc.conf that was written for upstream UCC loads. So
-are all settings of `TL_NCCL`, `TL_RCCL`, `TL_SHARP` and any transport that this install lacks.
+are all settings of `TL_RCCL`, `TL_SHARP` and any transport that this install lacks.
 `ucc_info -c` lists those that were given. Each name follows `UCC_`.
 
 )";

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 
 #include "core/team/team.h"
 
@@ -11,14 +12,33 @@ namespace {
 bool only_synchronises(Op op) { return op == Op::barrier || op == Op::fanin || op == Op::fanout; }
 
 // Between nodes, transports hash a call's signature, and so need the count of such calls in it.
+// That stays equal where a transport lets graphs span nodes, since all ranks must then capture
+// alike.
 void note_capture_of_empty(const Task& task) {
   CoreTeam& team = core_of(task.team());
   if (team.shape().nodes > 1 && task.call().group.size == team.size()) {
+    if (team.selection().choose(Call{.memory = MemoryKind::cuda, .group = team.everyone()}) !=
+        nullptr) {
+      return team.note_capture(task.call());
+    }
     fail(UCC_ERR_NOT_SUPPORTED, "{} spans nodes, which a graph cannot replay. Nothing was captured",
          task.describe());
   }
   team.note_capture(task.call());
   team.order().counters.of(task.call().domain).empty_calls.lose_count();
+}
+
+// Transports take their turns by name, so that all ranks keep one order.
+void enqueue_by_transport(std::span<Task* const> tasks) {
+  std::map<std::string_view, std::vector<Batchable*>> batches;
+  for (Task* task : tasks) {
+    if (Batchable* member = task->batchable()) {
+      batches[task->transport().name()].push_back(member);
+    }
+  }
+  for (const auto& [transport, batch] : batches) {
+    batch[0]->enqueue_together(batch);
+  }
 }
 
 // The request that runs a barrier on a stream.
@@ -121,7 +141,6 @@ void Engine::start_stand_in(Task& task) {
 
 void Engine::post_batch(std::span<Task* const> tasks) {
   require(params_.ee_type == UCC_EE_CUDA_STREAM, "a batch needs an engine on a CUDA stream");
-  std::vector<Batchable*> batch;
   for (Task* task : tasks) {
     require(&task->team() == &tasks[0]->team(), "the requests of a batch are of different teams");
     require(std::count(tasks.begin(), tasks.end(), task) == 1, "a request is in the batch twice");
@@ -130,13 +149,10 @@ void Engine::post_batch(std::span<Task* const> tasks) {
         std::count_if(tasks.begin(), std::ranges::find(tasks, task), [&](const Task* earlier) {
           return earlier->call().domain == task->call().domain && !is_local(earlier->call().op);
         }));
-    if (Batchable* member = task->batchable()) {
-      batch.push_back(member);
-    }
   }
-  if (!batch.empty()) {
+  {
     const Context::Entered entered(context_);
-    batch[0]->enqueue_together(batch);
+    enqueue_by_transport(tasks);
   }
   for (Task* task : tasks) {
     context_.scheduler().post(*task);

@@ -33,6 +33,7 @@ Steps Selection::form() {
   for (Member& member : members_) {
     member.team = member.instance->context->join(team_);
   }
+  std::erase_if(members_, [](const Member& member) { return member.team == nullptr; });
   bool needs_vote = false;
   for (Member& member : members_) {
     if (member.team->needs_preparing()) {

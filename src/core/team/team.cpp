@@ -123,7 +123,7 @@ std::unique_ptr<Task> CoreTeam::adopt(std::unique_ptr<Task> task, std::unique_pt
 
 void CoreTeam::note_capture(const Call& call) {
   root().has_captured_ = true;
-  // Between nodes no GPU runs a collective alone, and transports need equal signatures.
+  // Between nodes all ranks capture the same collectives, and transports need equal signatures.
   if (shape_.nodes == 1) {
     order_.counters.lose_count_of_device_calls();
   }

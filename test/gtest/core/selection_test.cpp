@@ -193,10 +193,10 @@ TEST(Settings, ABadValueFailsStartUpWithOneMessage) {
 }
 
 TEST(Settings, AnUnknownNameWarnsAndSuggests) {
-  const StartUp result = start_up({{"UCC_TL_SHM_TUEN", "0"}, {"UCC_TLS", "nccl,shm"}});
+  const StartUp result = start_up({{"UCC_TL_SHM_TUEN", "0"}, {"UCC_TLS", "sharp,shm"}});
   EXPECT_EQ(result.status, UCC_OK);
   EXPECT_THAT(result.log, AllOf(HasSubstr("Did you mean UCC_TL_SHM_TUNE?"),
-                                HasSubstr("'nccl', which is not installed")));
+                                HasSubstr("'sharp', which is not installed")));
   EXPECT_THAT(start_up({{"UCC_ZZZZ", "1"}}).log,
               AllOf(HasSubstr("UCC_ZZZZ"), Not(HasSubstr("Did you"))));
 }

@@ -7,7 +7,8 @@
 // allgather's block, then goes to every rank. If all destinations are mapped it is pushed: loaded
 // once and stored to each. Otherwise the peers pull it, which for a slice needs the window and a
 // barrier.
-#include "components/tl/cuda/collectives/reduce.cuh"
+#include "components/cuda/reduce.cuh"
+#include "components/tl/cuda/collectives/params.h"
 #include "components/tl/cuda/device/copy_kernel.cuh"
 
 namespace stretto::gpu {

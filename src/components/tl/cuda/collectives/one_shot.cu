@@ -4,7 +4,8 @@
 //
 // A rank ends a call only after receiving every handshake, so it is at most one call ahead of a
 // rank that still reads packets, and two sets of them are enough.
-#include "components/tl/cuda/collectives/reduce.cuh"
+#include "components/cuda/reduce.cuh"
+#include "components/tl/cuda/collectives/params.h"
 #include "components/tl/cuda/device/kernel_context.cuh"
 
 namespace stretto::gpu {

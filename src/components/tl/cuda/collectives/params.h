@@ -2,8 +2,7 @@
 // each rank and receives from each.
 #pragma once
 
-#include <ucc/api/ucc.h>
-
+#include "components/cuda/reduce_spec.h"
 #include "components/tl/cuda/device/communicator.h"
 
 namespace stretto::gpu {
@@ -15,16 +14,6 @@ struct PeerTransfer {
   std::byte* to;
   std::uint64_t received_bytes;
 };
-
-// A reduction's element type and operator.
-struct ReduceSpec {
-  ucc_datatype_t type;
-  ucc_reduction_op_t op;
-};
-
-constexpr bool kernels_can_reduce(ucc_datatype_t type) {
-  return type <= UCC_DT_BFLOAT16 && type != UCC_DT_INT128 && type != UCC_DT_UINT128;
-}
 
 // This rank's transfers with all ranks in one collective.
 struct Transfers {

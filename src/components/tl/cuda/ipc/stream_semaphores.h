@@ -5,7 +5,7 @@
 
 #include "base/descriptor.h"
 #include "component/team.h"
-#include "components/tl/cuda/runtime/wrappers.h"
+#include "components/cuda/wrappers.h"
 
 namespace stretto::gpu {
 

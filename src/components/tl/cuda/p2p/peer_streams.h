@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "component/call.h"
+#include "components/cuda/call_buffers.h"
 #include "components/tl/cuda/runtime/launcher.h"
 
 namespace stretto::gpu {
@@ -20,8 +20,6 @@ struct PeerStream {
   StreamOrder order;
   Stream stream;  // For posts that name no stream.
 };
-
-inline Rank other_of_pair(const Group& pair) { return pair.team_rank(1 - pair.rank); }
 
 // A PeerStream for each peer and direction.
 class PeerStreams {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "components/tl/cuda/runtime/wrappers.h"
+#include "components/cuda/wrappers.h"
 
 namespace stretto::gpu {
 

@@ -6,7 +6,6 @@
 #include "component/context.h"
 #include "component/fail_stop.h"
 #include "components/tl/cuda/runtime/kernel_task.h"
-#include "components/tl/cuda/runtime/kernel_watchdog.h"
 
 namespace stretto::gpu {
 

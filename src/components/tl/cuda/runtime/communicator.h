@@ -1,13 +1,14 @@
 #pragma once
 
 #include "base/queue.h"
+#include "components/cuda/graph_resources.h"
+#include "components/cuda/kernel_watchdog.h"
 #include "components/tl/cuda/ipc/arenas.h"
 #include "components/tl/cuda/ipc/exported_buffers.h"
 #include "components/tl/cuda/ipc/imported_buffers.h"
 #include "components/tl/cuda/ipc/shared_slabs.h"
 #include "components/tl/cuda/ipc/stream_semaphores.h"
 #include "components/tl/cuda/p2p/peer_streams.h"
-#include "components/tl/cuda/runtime/graph_resources.h"
 #include "components/tl/cuda/runtime/topology.h"
 
 namespace stretto::gpu {
@@ -22,7 +23,7 @@ struct PendingKernel {
 
 // The host state that connects a team's GPUs within a node: the peer mappings, the links, and the
 // status of its kernels. It gives each kernel a DeviceCommunicator.
-class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
+class GpuCommunicator final : public WatchedKernels, IpcHandleExchange::Listener, NonMovable {
  public:
   // Involves no other rank. The communicator is usable once the ranks have voted for it. If `team`
   // is one node of `full_team`, errors name ranks as in `full_team`.
@@ -90,13 +91,10 @@ class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
   std::vector<Rank> awaited() const;
   // Appends `awaited()` to `ranks`, for a request that the core polls. The core logs its stall.
   void list_awaited(std::vector<Rank>& ranks);
-  // Terminates the process if a kernel has halted. The kernel watchdog calls this without entering
-  // the context.
-  void watch_kernels();
+  void watch_kernels() override;
   // Waits for the graph replays that are running.
   void await_replays() const;
-  // The GPU to synchronize at exit, if a failed graph replay would terminate the process.
-  std::optional<int> gpu_to_await_at_exit() const;
+  std::optional<int> gpu_to_await_at_exit() const override;
 
  private:
   static bool is_on_stream(const Call& call) { return call.stream || call.named_stream; }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/process.h"
+#include "components/cuda/call_buffers.h"
 #include "components/tl/cuda/collectives/params.h"
 #include "components/tl/cuda/ep/combine_params.h"
 #include "components/tl/cuda/ep/dispatch_params.h"
@@ -48,18 +48,7 @@ void Device::load(const void* kernel) {
 }
 
 void Device::require_device_accessible(const void* pointer, std::string_view name) const {
-  if (pointer == nullptr) {
-    return;
-  }
-  const std::optional<PointerAttributes> info = inspect(pointer);
-  // What cudaMallocAsync gives a graph is only a reservation until the graph runs.
-  if (!info && is_inaccessible_mapping(pointer)) {
-    return;
-  }
-  require(info.has_value(), "{} is {}, which is not CUDA memory", name, pointer);
-  require(info->kind != MemoryKind::cuda || info->device == ordinal_,
-          "{} is on GPU {}, but this rank's first GPU call bound the team to GPU {}", name,
-          info->device, ordinal_);
+  require_accessible(ordinal_, pointer, name);
 }
 
 }  // namespace stretto::gpu

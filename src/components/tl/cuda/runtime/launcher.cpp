@@ -2,21 +2,6 @@
 
 namespace stretto::gpu {
 
-std::optional<Capture> capture_of(cudaStream_t stream) {
-  cudaStreamCaptureStatus status{};
-  unsigned long long id = 0;
-  cudaGraph_t graph = nullptr;
-  const cudaGraphNode_t* nodes = nullptr;
-  const cudaGraphEdgeData* edges = nullptr;
-  std::size_t count = 0;
-  check(cudaStreamGetCaptureInfo(stream, &status, &id, &graph, &nodes, &edges, &count),
-        "inspecting the call's stream");
-  if (status == cudaStreamCaptureStatusNone) {
-    return std::nullopt;
-  }
-  return Capture{id, graph, count == 1 ? nodes[0] : nullptr};
-}
-
 void launch_kernel(const void* kernel, const void* params, const LaunchShape& shape,
                    cudaStream_t stream) {
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
@@ -25,36 +10,6 @@ void launch_kernel(const void* kernel, const void* params, const LaunchShape& sh
                                   stream,       &early,        shape.starts_early ? 1U : 0U};
   void* arguments = const_cast<void*>(params);
   check(cudaLaunchKernelExC(&config, kernel, &arguments), "launching a kernel");
-}
-
-void StreamOrder::before_work(cudaStream_t stream, const std::optional<Capture>& capture) const {
-  const Latest& latest = capture ? captured_ : eager_;
-  // One handle stands for every thread's default stream.
-  const bool same_stream = latest.stream == stream && stream != cudaStreamPerThread;
-  if (latest.event != nullptr && latest.capture == (capture ? capture->id : 0) && !same_stream) {
-    check(cudaStreamWaitEvent(stream, latest.event), "ordering two streams");
-  }
-}
-
-void StreamOrder::after_work(cudaStream_t stream, const std::optional<Capture>& capture,
-                             cudaEvent_t done) {
-  Latest& latest = capture ? captured_ : eager_;
-  if (capture || done == nullptr) {
-    if (!latest.own_event) {
-      latest.own_event = make_event();
-    }
-    done = latest.own_event.get();
-  }
-  check(cudaEventRecord(done, stream), "recording an event");
-  latest.capture = capture ? capture->id : 0;
-  latest.stream = stream;
-  latest.event = done;
-}
-
-void StreamOrder::await_latest() const {
-  if (eager_.event != nullptr) {
-    cudaEventSynchronize(eager_.event);
-  }
 }
 
 bool Launcher::launch(const void* kernel, const void* params, const LaunchShape& shape,

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <vector>
 
-#include "components/tl/cuda/runtime/wrappers.h"
+#include "components/cuda/stream_order.h"
 
 namespace stretto::gpu {
 
@@ -16,40 +16,8 @@ struct LaunchShape {
   bool starts_early = false;    // This kernel overlaps the previous one.
 };
 
-// The state of a stream capture in progress.
-struct Capture {
-  unsigned long long id;
-  cudaGraph_t graph;
-  cudaGraphNode_t last_node;  // Null unless the stream's next work has exactly one dependency.
-};
-
-std::optional<Capture> capture_of(cudaStream_t stream);
-
 void launch_kernel(const void* kernel, const void* params, const LaunchShape& shape,
                    cudaStream_t stream);
-
-// Serialises work across streams with events. Eager work and each capture are ordered separately.
-// In each method, `capture` is the capture in progress on `stream`.
-class StreamOrder {
- public:
-  void before_work(cudaStream_t stream, const std::optional<Capture>& capture) const;
-  // Outside a capture it records `done`, if given, which must not be destroyed before this object.
-  void after_work(cudaStream_t stream, const std::optional<Capture>& capture,
-                  cudaEvent_t done = nullptr);
-  void await_latest() const;
-
- private:
-  // The most recent work, and the event recorded after it.
-  struct Latest {
-    unsigned long long capture = 0;
-    cudaStream_t stream = nullptr;
-    cudaEvent_t event = nullptr;
-    Event own_event;
-  };
-
-  Latest eager_;
-  Latest captured_;
-};
 
 // A pool of events. Events outlive their tasks, since a StreamOrder may still wait for one. So only
 // work of that same StreamOrder may record an event again.

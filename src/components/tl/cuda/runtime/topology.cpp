@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/text.h"
-#include "components/tl/cuda/runtime/wrappers.h"
+#include "components/cuda/wrappers.h"
 
 namespace stretto::gpu {
 namespace {

@@ -1,4 +1,4 @@
-// Reductions of 64-bit words in shared memory, with the host's operators and so with its results.
+// Reductions of 64-bit words, with the host's operators and so with its results.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -6,7 +6,7 @@
 
 #include <bit>
 
-#include "components/tl/cuda/collectives/params.h"
+#include "components/cuda/reduce_spec.h"
 #include "memory/reduce_operators.h"
 
 namespace stretto::gpu {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <set>
 
-#include "components/tl/cuda/runtime/launcher.h"
+#include "components/cuda/stream_order.h"
 
 namespace stretto::gpu {
 
@@ -14,6 +14,7 @@ class GraphResources : NonMovable {
  public:
   void keep(const Capture& capture, std::shared_ptr<const void> resource);
   void drop_unused();
+  bool empty() const { return graphs_.empty(); }
 
  private:
   struct Graph {

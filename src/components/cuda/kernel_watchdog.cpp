@@ -1,4 +1,4 @@
-#include "components/tl/cuda/runtime/kernel_watchdog.h"
+#include "components/cuda/kernel_watchdog.h"
 
 #include <unistd.h>
 
@@ -6,10 +6,11 @@
 #include <cstdlib>
 #include <mutex>
 #include <set>
+#include <vector>
 
 #include "base/thread.h"
 #include "component/fail_stop.h"
-#include "components/tl/cuda/runtime/communicator.h"
+#include "components/cuda/wrappers.h"
 
 namespace stretto::gpu {
 namespace {
@@ -25,13 +26,13 @@ class KernelWatchdog {
     return *watchdog;
   }
 
-  void add(GpuCommunicator& comm) {
+  void add(WatchedKernels& comm) {
     const std::lock_guard lock(mutex_);
     comms_.push_back(&comm);
     added_.notify_one();
   }
 
-  void remove(GpuCommunicator& comm) {
+  void remove(WatchedKernels& comm) {
     const std::lock_guard lock(mutex_);
     std::erase(comms_, &comm);
   }
@@ -48,7 +49,7 @@ class KernelWatchdog {
     std::unique_lock lock(mutex_);
     while (true) {
       added_.wait(lock, [this] { return !comms_.empty(); });
-      for (GpuCommunicator* comm : comms_) {
+      for (WatchedKernels* comm : comms_) {
         comm->watch_kernels();
       }
       added_.wait_for(lock, poll_interval);
@@ -63,7 +64,7 @@ class KernelWatchdog {
     std::set<int> gpus;
     {
       const std::lock_guard lock(mutex_);
-      for (const GpuCommunicator* comm : comms_) {
+      for (const WatchedKernels* comm : comms_) {
         if (const std::optional<int> gpu = comm->gpu_to_await_at_exit()) {
           gpus.insert(*gpu);
         }
@@ -83,13 +84,13 @@ class KernelWatchdog {
   pid_t process_ = getpid();
   std::mutex mutex_;
   std::condition_variable added_;
-  std::vector<GpuCommunicator*> comms_;
+  std::vector<WatchedKernels*> comms_;
 };
 
 }  // namespace
 
-void start_watching(GpuCommunicator& comm) { KernelWatchdog::instance().add(comm); }
+void start_watching(WatchedKernels& comm) { KernelWatchdog::instance().add(comm); }
 
-void stop_watching(GpuCommunicator& comm) { KernelWatchdog::instance().remove(comm); }
+void stop_watching(WatchedKernels& comm) { KernelWatchdog::instance().remove(comm); }
 
 }  // namespace stretto::gpu

@@ -1,4 +1,4 @@
-#include "components/tl/cuda/runtime/graph_resources.h"
+#include "components/cuda/graph_resources.h"
 
 namespace stretto::gpu {
 namespace {

@@ -1,0 +1,190 @@
+#include "components/tl/nccl/checked_communicator.h"
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "component/context.h"
+#include "components/cuda/call_buffers.h"
+#include "components/tl/nccl/stream_operations.h"
+#include "config/core_settings.h"
+
+namespace stretto::nccl {
+namespace {
+
+// GPU memory for a warm-up. Freeing it in stream order waits for no kernel.
+class WarmUpBuffer : NonMovable {
+ public:
+  WarmUpBuffer(std::size_t bytes, cudaStream_t stream) : stream_(stream) {
+    gpu::check(cudaMallocAsync(&data_, bytes, stream), "allocating GPU memory");
+  }
+  ~WarmUpBuffer() { cudaFreeAsync(data_, stream_); }
+
+  Bytes part(std::size_t offset, std::size_t bytes) const {
+    return {static_cast<std::byte*>(data_) + offset, bytes};
+  }
+
+ private:
+  cudaStream_t stream_;
+  void* data_ = nullptr;
+};
+
+// NCCL connects the ranks of an algorithm inside the first call that chooses it, and waits for them
+// there. These calls choose the ring, the trees and the switch wherever later ones are likely to.
+void warm_up_collectives(StreamOperations& operations, const Group& group, cudaStream_t stream) {
+  constexpr std::size_t longest = 32 * mib;
+  const WarmUpBuffer buffer(longest, stream);
+  operations.broadcast(0, buffer.part(0, 1), buffer.part(0, 1));
+  operations.end_group();
+  operations.all_gather(buffer.part(group.rank, 1), buffer.part(0, group.size));
+  operations.end_group();
+  for (const std::size_t bytes : {sizeof(Signature), 256 * kib, 4 * mib, longest}) {
+    const Bytes vector = buffer.part(0, bytes);
+    operations.all_reduce(vector, vector, {Type::float32, Operator::sum, sizeof(float)});
+    operations.end_group();
+  }
+}
+
+void warm_up(const Members& members, Handle handle, cudaStream_t stream) {
+  const Group& group = members.group;
+  StreamOperations operations(handle, stream, group.size);
+  if (members.sender) {
+    const WarmUpBuffer buffer(1, stream);
+    members.sender == group.rank ? operations.send(1 - group.rank, buffer.part(0, 1))
+                                 : operations.receive(1 - group.rank, buffer.part(0, 1));
+    operations.end_group();
+  } else {
+    warm_up_collectives(operations, group, stream);
+  }
+  gpu::check(cudaStreamSynchronize(stream), "trying an NCCL communicator");
+}
+
+// It returns once the ranks are connected, and NCCL orders later calls behind its kernel.
+void exchange_with_all(Rank ranks, Handle handle, cudaStream_t stream) {
+  const WarmUpBuffer buffer(2 * std::size_t{ranks}, stream);
+  StreamOperations operations(handle, stream, ranks);
+  for (Rank peer = 0; peer < ranks; ++peer) {
+    operations.send(peer, buffer.part(peer, 1));
+    operations.receive(peer, buffer.part(ranks + peer, 1));
+  }
+  operations.end_group();
+}
+
+DeviceMemory::Allocation make_status(Device& device) {
+  DeviceMemory::Allocation memory = device.take_pinned(sizeof(HostStatus));
+  new (memory.get()) HostStatus{};
+  return memory;
+}
+
+}  // namespace
+
+CheckedCommunicator::CheckedCommunicator(Team& team, const Members& members, const UniqueId& id,
+                                         Device& device, const Logger& log)
+    : team_(team),
+      members_(members),
+      status_(make_status(device)),
+      state_(device.take_memory(sizeof(DeviceState))),
+      nccl_(device.ordinal(), id, members.group.rank, members.group.size,
+            [members](Handle handle, cudaStream_t stream) { warm_up(members, handle, stream); }),
+      watch_(team, members.sender ? std::optional(gpu::other_of_pair(members.group)) : std::nullopt,
+             device.ordinal(), nccl_, status(), log) {
+  gpu::check(cudaMemsetAsync(state(), 0, sizeof(DeviceState), own_stream()), "clearing GPU memory");
+}
+
+bool CheckedCommunicator::is_set_up() const {
+  return !nccl_.is_busy() && cudaStreamQuery(own_stream()) != cudaErrorNotReady;
+}
+
+// The kernel watchdog bounds these waits.
+CheckedCommunicator::~CheckedCommunicator() {
+  if (team_.failure() != nullptr) {
+    watch_.abort();
+  }
+  if (captured_calls_ != 0) {
+    cudaDeviceSynchronize();
+  }
+  order_.await_latest();
+  graph_resources_.drop_unused();
+  if (!graph_resources_.empty()) {
+    nccl_.leave_to_graphs();
+  }
+}
+
+bool CheckedCommunicator::connect_all_pairs() {
+  if (!pairs_deadline_) {
+    pairs_deadline_ = now() + team_.context().config().get(settings::setup_timeout);
+    nccl_.start([ranks = team_.size()](Handle handle, cudaStream_t stream) {
+      exchange_with_all(ranks, handle, stream);
+    });
+  }
+  const bool is_busy = nccl_.is_busy();
+  std::optional<Error> error = nccl_.error();
+  if (!error && is_busy && now() > *pairs_deadline_) {
+    error.emplace(UCC_ERR_TIMED_OUT,
+                  "connecting all pairs of GPUs: some rank did not take part within "
+                  "UCC_SETUP_TIMEOUT");
+  }
+  if (error) {
+    team_.fail_unless_told(*error);
+    throw Error(*error);
+  }
+  return has_all_pairs_ = !is_busy;
+}
+
+// NCCL needs the ranks of a captured call to replay that very capture, so its number is signed too.
+void CheckedCommunicator::enqueue(const Run& run, cudaStream_t stream,
+                                  const std::optional<gpu::Capture>& capture,
+                                  std::uint64_t& completion_id) {
+  const std::lock_guard held(nccl_.mutex());
+  const Group& group = members_.group;
+  CallParams params{.state = state(),
+                    .status = &status(),
+                    .signature = run.signature,
+                    .terms = !members_.sender                ? group.size
+                             : members_.sender == group.rank ? 0
+                                                             : 1,
+                    .completion_id = capture ? 0 : ++last_completion_id_,
+                    .timeout_seconds = run.timeout_seconds,
+                    .halts = run.halts};
+  params.signature.call = mix(params.signature.call, capture ? ++captured_calls_ : 0);
+  order_.before_work(stream, capture);
+  gpu::check(launch_begin(params, stream), "launching a kernel");
+  // The last kernel follows even a failure, so that the task can wait for those before it.
+  std::exception_ptr failure;
+  try {
+    enqueue_operations(run, stream);
+  } catch (const Error& error) {
+    team_.fail(error);
+    failure = std::current_exception();
+  }
+  gpu::check(launch_end(params, stream), "launching a kernel");
+  completion_id = params.completion_id;
+  order_.after_work(stream, capture);
+  if (failure) {
+    std::rethrow_exception(failure);
+  }
+}
+
+void CheckedCommunicator::enqueue_operations(const Run& run, cudaStream_t stream) const {
+  const Call& call = run.call;
+  const Group& group = members_.group;
+  StreamOperations operations(nccl_.handle(), stream, group.size,
+                              {call.reduction.type().handle(), call.reduction.op()});
+  if (!members_.sender) {
+    operations.sum_signatures(*state());
+    map_collective(call, run.method, run.workspace, operations);
+  } else if (members_.sender == group.rank) {
+    operations.send(1 - group.rank, bytes_of(state()->own));
+    operations.send(1 - group.rank, call.src.whole());
+  } else {
+    operations.receive(1 - group.rank, bytes_of(state()->sum));
+    operations.receive(1 - group.rank, call.dst.whole());
+  }
+  operations.finish();
+}
+
+void CheckedCommunicator::order_streams(cudaStream_t earlier, cudaStream_t later) const {
+  const std::lock_guard held(nccl_.mutex());
+  gpu::check(cudaEventRecord(handover_.get(), earlier), "recording an event");
+  gpu::check(cudaStreamWaitEvent(later, handover_.get()), "ordering two streams");
+}
+
+}  // namespace stretto::nccl

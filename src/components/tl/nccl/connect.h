@@ -1,0 +1,16 @@
+// How ranks agree on a new communicator, or on doing without one.
+#pragma once
+
+#include "components/tl/nccl/checked_communicator.h"
+
+namespace stretto::nccl {
+
+// What NCCL takes for this process's host. Ranks on one host need a GPU each.
+std::uint64_t host_id();
+
+// Leaves a communicator in `result` on all members, or on none. `device` is null on a rank that
+// cannot use its GPU. It throws only the errors of its messages.
+Steps connect(Team& team, Members members, Device* device, const Logger& log,
+              std::unique_ptr<CheckedCommunicator>& result);
+
+}  // namespace stretto::nccl
