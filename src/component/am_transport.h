@@ -20,7 +20,6 @@ enum class AmRequestStatus : std::uint8_t { in_progress, done, failed };
 // is destroyed, it touches no buffer.
 class STRETTO_EXPORT ActiveMessageTransport : NonMovable {
  public:
-  static constexpr std::size_t max_header_bytes = 2 * kib;
   // A shorter payload is sent eagerly, and must be in host memory at both ends.
   static constexpr std::size_t rendezvous_threshold = 32 * kib;
 
@@ -62,6 +61,9 @@ class STRETTO_EXPORT ActiveMessageTransport : NonMovable {
 
   // Returns whether it made progress.
   virtual bool poll() = 0;
+
+  // The longest header that this rank can send or receive. It may be called at any time.
+  virtual std::size_t max_header_bytes() const = 0;
 };
 
 }  // namespace stretto

@@ -18,6 +18,7 @@ struct RankInfo {
   std::uint64_t staging_bytes = 0;
   std::uint64_t socket_name = 0;
   std::uint64_t address_bytes = 0;
+  std::uint64_t max_operations = MessageHeader::max_operations;  // In one network message.
 };
 
 // One rank's side of the bootstrap. A rank whose step fails still joins the allgather that follows,
@@ -172,6 +173,11 @@ void ChannelBootstrap::open_network() {
          "channels need tl/ucp to reach other nodes, or regions that are not from "
          "stretto_mem_alloc");
   }
+  own_info_.max_operations = MessageHeader::operations_in(am_transport->max_header_bytes());
+  if (own_info_.max_operations == 0) {
+    fail(UCC_ERR_NOT_SUPPORTED, "channels need message headers of {} bytes, but UCX allows {}",
+         sizeof(HeaderPrefix) + sizeof(Operation), am_transport->max_header_bytes());
+  }
   own_address_ = am_transport->address();
   own_info_.address_bytes = own_address_.size();
   resources_.network = std::make_unique<NetworkRoute>(state, std::move(am_transport));
@@ -183,6 +189,8 @@ void ChannelBootstrap::open_routes() {
         std::make_unique<IpcRoute>(*resources_.state, ipc_exchange_->take_mapped_peers());
   }
   resources_.route_to.resize(team_.size());
+  const std::size_t max_operations =
+      std::ranges::min(rank_infos_, {}, &RankInfo::max_operations).max_operations;
   for (Rank peer = 0; peer < team_.size(); ++peer) {
     if (!has_channel(peer)) {
       continue;
@@ -194,8 +202,10 @@ void ChannelBootstrap::open_routes() {
     } else {
       resources_.route_to[peer] = resources_.network.get();
       resources_.network->connect(
-          peer, std::span(addresses_)
-                    .subspan(peer * own_address_.size(), rank_infos_[peer].address_bytes));
+          peer,
+          std::span(addresses_)
+              .subspan(peer * own_address_.size(), rank_infos_[peer].address_bytes),
+          max_operations);
     }
   }
 }

@@ -5,6 +5,7 @@
 // and only after all earlier data has been written.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "component/am_transport.h"
@@ -48,10 +49,14 @@ struct HeaderPrefix {
 
 // A message's whole header. Only the operations in use are sent.
 struct MessageHeader {
-  static constexpr std::size_t max_operations =
-      (ActiveMessageTransport::max_header_bytes - sizeof(HeaderPrefix)) / sizeof(Operation);
+  static constexpr std::size_t max_operations = 63;
 
-  bool is_full() const { return prefix.operation_count == max_operations; }
+  // How many operations a header holds where the network allows one of `bytes`.
+  static constexpr std::size_t operations_in(std::size_t bytes) {
+    const std::size_t room = bytes - std::min(bytes, sizeof(HeaderPrefix));
+    return std::min(room / sizeof(Operation), max_operations);
+  }
+
   std::span<const Operation> operations() const {
     return std::span(storage).first(prefix.operation_count);
   }

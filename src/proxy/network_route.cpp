@@ -49,8 +49,8 @@ void NetworkRoute::close() {
   am_transport_.reset();
 }
 
-void NetworkRoute::connect(Rank peer, ConstBytes address) {
-  connections_[peer] = std::make_unique<Connection>(*this, peer);
+void NetworkRoute::connect(Rank peer, ConstBytes address, std::size_t max_operations) {
+  connections_[peer] = std::make_unique<Connection>(*this, peer, max_operations);
   am_transport_->connect(peer, address);
 }
 

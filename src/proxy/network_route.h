@@ -12,7 +12,8 @@ class NetworkRoute final : public Route, ActiveMessageTransport::Handler {
   NetworkRoute(ProxyState& state, std::unique_ptr<ActiveMessageTransport> am_transport);
   ~NetworkRoute() override { close(); }
 
-  void connect(Rank peer, ConstBytes address);
+  // `max_operations` is how many fit a header that both ranks allow.
+  void connect(Rank peer, ConstBytes address, std::size_t max_operations);
   // Closes the transport, even with messages in flight. No other call may follow.
   void close();
 
@@ -26,9 +27,9 @@ class NetworkRoute final : public Route, ActiveMessageTransport::Handler {
  private:
   // The queues for one peer.
   struct Connection {
-    Connection(NetworkRoute& route, Rank peer)
+    Connection(NetworkRoute& route, Rank peer, std::size_t max_operations)
         : peer(peer),
-          send_queue(route.state_, *route.am_transport_, route.send_staging_, peer),
+          send_queue(route.state_, *route.am_transport_, route.send_staging_, peer, max_operations),
           receive_queue(route.state_, route.receive_staging_, peer) {}
 
     Rank peer;

@@ -60,7 +60,7 @@ void SendQueue::pack() {
   Message& message = messages_.emplace_back();
   MessageHeader& header = message.header;
   header.prefix = {.sender = state_.team.rank(), .number = packed_++};
-  while (!waiting_.empty() && !header.is_full()) {
+  while (!waiting_.empty() && header.prefix.operation_count < max_operations_) {
     if (!waiting_.front().has_payload()) {
       header.storage[header.prefix.operation_count++] = waiting_.front();
       waiting_.pop_front();

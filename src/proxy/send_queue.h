@@ -12,8 +12,12 @@ namespace stretto::proxy {
 class SendQueue : NonMovable {
  public:
   SendQueue(ProxyState& state, ActiveMessageTransport& am_transport, StagingPool& staging,
-            Rank peer)
-      : state_(state), am_transport_(am_transport), staging_(staging), peer_(peer) {}
+            Rank peer, std::size_t max_operations)
+      : state_(state),
+        am_transport_(am_transport),
+        staging_(staging),
+        peer_(peer),
+        max_operations_(max_operations) {}
 
   void add(const Operation& operation);
   std::size_t backlog() const { return waiting_.size(); }
@@ -55,6 +59,7 @@ class SendQueue : NonMovable {
   ActiveMessageTransport& am_transport_;
   StagingPool& staging_;
   Rank peer_;
+  std::size_t max_operations_;  // In one message.
   std::deque<Operation> waiting_;
   std::deque<Message> messages_;
   std::uint64_t packed_ = 0;       // Messages packed, which is the next sequence number.

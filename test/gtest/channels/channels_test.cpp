@@ -45,6 +45,32 @@ TEST_P(Channels, TwoWay) {
   });
 }
 
+// A RoCE port at the usual MTU has such segments, which hold fewer operations than a full header.
+TEST_P(Channels, TwoWayInSmallSegments) {
+  if (!GetParam().across_nodes) {
+    GTEST_SKIP() << "only a network has segments";
+  }
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    setenv("UCX_TLS", "tcp,self", 1);
+    setenv("UCX_TCP_TX_SEG_SIZE", oob.oob_ep == 0 ? "1k" : "512", 1);
+    Member member(oob, options_for(2));
+    Rig rig(member, GetParam());
+    constexpr std::uint64_t puts = 2000;
+    constexpr std::size_t bytes = 50;
+    constexpr std::size_t long_bytes = 20'000;
+    const Rank peer = rig.rank() ^ 1;
+    rig.open(bytes + long_bytes);
+    rig.fill_source(0, 0, bytes + long_bytes);
+    ASSERT_EQ(
+        rig.run({{Step::put, peer, long_bytes, bytes, bytes},
+                 {.verb = Step::put_with_signal, .peer = peer, .amount = bytes, .times = puts},
+                 {.verb = Step::wait, .peer = peer, .times = puts}}),
+        UCC_OK);
+    rig.expect_target(peer, 0, 0, bytes + long_bytes, 0);
+    rig.oob_barrier();
+  });
+}
+
 // A signal that overtook its data would show here, where each put is many messages.
 TEST_P(Channels, TwoWayWithLongSlices) {
   on_ranks(2, [](Rig& rig) {

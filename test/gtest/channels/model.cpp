@@ -61,6 +61,7 @@ class ShufflingAmTransport final : public ActiveMessageTransport, ActiveMessageT
   }
 
   std::vector<std::byte> address() const override { return inner_->address(); }
+  std::size_t max_header_bytes() const override { return inner_->max_header_bytes(); }
   void set_handler(ActiveMessageTransport::Handler& handler) override { handler_ = &handler; }
   void connect(Rank peer, ConstBytes address) override { inner_->connect(peer, address); }
   bool supports_memory(Rank /*peer*/, MemoryKind /*kind*/) const override { return false; }

@@ -90,6 +90,7 @@ class UcpAmTransport final : public ActiveMessageTransport {
   void send(Rank to, ConstBytes header, ConstBytes payload, MemoryKind kind,
             AmRequestStatus& request_status) override;
   bool poll() override;
+  std::size_t max_header_bytes() const override { return max_header_bytes_; }
 
  private:
   struct PeerEndpoint {
@@ -111,6 +112,7 @@ class UcpAmTransport final : public ActiveMessageTransport {
   static void on_error(void* am_transport, ucp_ep_h endpoint, ucs_status_t status) noexcept;
 
   Worker worker_;
+  std::size_t max_header_bytes_ = 0;
   Handler* handler_ = nullptr;
   std::vector<PeerEndpoint> endpoints_;  // By rank.
   std::deque<ReceivedMessage> received_;
@@ -120,10 +122,7 @@ class UcpAmTransport final : public ActiveMessageTransport {
 UcpAmTransport::UcpAmTransport(Worker worker) : worker_(std::move(worker)) {
   ucp_worker_attr_t attributes{.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER};
   check(ucp_worker_query(worker_.get(), &attributes), "asking for UCX's longest header");
-  if (attributes.max_am_header < max_header_bytes) {
-    fail(UCC_ERR_NOT_SUPPORTED, "channels need message headers of {} bytes, but UCX allows {}",
-         max_header_bytes, attributes.max_am_header);
-  }
+  max_header_bytes_ = attributes.max_am_header;
   worker_.on_message(proxy_message_id, on_message, this);
 }
 
