@@ -155,31 +155,32 @@ TEST_F(NcclFailure, NothingRunsBehindCallsThatDiffer) {
 }
 
 TEST_F(NcclFailure, SurvivorsGoOnInANewTeam) {
-  const Exits exits = on_processes_that_may_die(3, 60, [](const ucc_oob_coll_t& oob) {
-    place_on(oob.oob_ep, oob.oob_ep);
-    const Member member(oob, {{outliving}});
-    const VectorRank self(member);
-    self.warm_up();
-    const auto graph = self.captured(self.allreduce(100));  // It outlives the failure.
-    if (member.rank() == 2) {
-      die(self);
-    }
-    ucc_coll_req_h request = self.post(self.allreduce(1'000'000));
-    must(cudaStreamSynchronize(self.stream));
-    EXPECT_EQ(member.wait(request), UCC_ERR_IO_ERROR);
-    EXPECT_THAT(stretto_request_error(request), testing::HasSubstr("rank 2 ("));
-    ucc_collective_finalize(request);
+  const Exits exits =
+      on_processes_that_may_die(3, deadline_seconds(120), [](const ucc_oob_coll_t& oob) {
+        place_on(oob.oob_ep, oob.oob_ep);
+        const Member member(oob, {{outliving}});
+        const VectorRank self(member);
+        self.warm_up();
+        const auto graph = self.captured(self.allreduce(100));  // It outlives the failure.
+        if (member.rank() == 2) {
+          die(self);
+        }
+        ucc_coll_req_h request = self.post(self.allreduce(1'000'000));
+        must(cudaStreamSynchronize(self.stream));
+        EXPECT_EQ(member.wait(request), UCC_ERR_IO_ERROR);
+        EXPECT_THAT(stretto_request_error(request), testing::HasSubstr("rank 2 ("));
+        ucc_collective_finalize(request);
 
-    constexpr std::array<unsigned, 2> survivors{0, 1};
-    ucc_team_h team = member.make_team(
-        {.mask = UCC_TEAM_PARAM_FIELD_EP_MAP, .ep_map = launch::map_of(survivors)});
-    request = launch::init_request(self.allreduce(100), team);
-    launch::check(ucc_collective_post(request), "post");
-    EXPECT_EQ(member.wait(request), UCC_OK);
-    EXPECT_EQ(launch::choice_of(request).transport, "nccl");
-    ucc_collective_finalize(request);
-    ucc_team_destroy(team);
-  });
+        constexpr std::array<unsigned, 2> survivors{0, 1};
+        ucc_team_h team = member.make_team(
+            {.mask = UCC_TEAM_PARAM_FIELD_EP_MAP, .ep_map = launch::map_of(survivors)});
+        request = launch::init_request(self.allreduce(100), team);
+        launch::check(ucc_collective_post(request), "post");
+        EXPECT_EQ(member.wait(request), UCC_OK);
+        EXPECT_EQ(launch::choice_of(request).transport, "nccl");
+        ucc_collective_finalize(request);
+        ucc_team_destroy(team);
+      });
   EXPECT_EQ(exits.passed, 2);
 }
 

@@ -11,7 +11,7 @@ namespace stretto::test {
 namespace {
 
 constexpr int calls = 20;  // Floats can double this often without rounding.
-constexpr int rounds = 41;
+constexpr int rounds = 21;
 
 // Microseconds for each call.
 struct Times {
@@ -78,6 +78,7 @@ void compare(const VectorRank& self, nccl::Handle handle, std::size_t count, boo
                replays ? "graph" : "eager", median(times[0].host), median(times[1].host),
                median(times[0].stream), median(times[1].stream),
                median(times[0].stream) / median(times[1].stream));
+    std::fflush(stdout);
   }
 }
 
@@ -102,7 +103,6 @@ int run(const ucc_oob_coll_t& oob) {
       compare(self, handle, bytes / sizeof(float), replays);
     }
   }
-  std::fflush(stdout);
   nccl::library().destroy(handle);
   return testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -56,7 +56,7 @@ void for_each_roomy_case(const DeviceRank& self, const std::function<void(RoomyC
 
 TEST(MpiOnGpus, StagingCopiesBackOnlyWhatWasSent) {
   for (const char* nodes : {"0", "0,0,0", "0,0,1,1"}) {
-    on_devices(nodes, {pmpi, {"TLS", "^GPU"}}, [](const DeviceRank& self) {
+    on_devices(nodes, {pmpi, {"TLS", "^GPU,nccl"}}, [](const DeviceRank& self) {
       for_each_roomy_case(self, [&](RoomyCase test) { run_roomy(self, test, true); });
     });
   }

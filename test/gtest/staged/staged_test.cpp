@@ -14,7 +14,7 @@ namespace {
 
 using testing::HasSubstr;
 
-const Settings no_device_transport{{"TLS", "^GPU"}};
+const Settings no_device_transport{{"TLS", "^GPU,nccl"}};
 const Settings rails_at_any_size{{"TL_HIER_TUNE", "cuda:inf"}};
 constexpr std::array on_rails{Op::allgather, Op::allgatherv,     Op::allreduce,      Op::bcast,
                               Op::reduce,    Op::reduce_scatter, Op::reduce_scatterv};

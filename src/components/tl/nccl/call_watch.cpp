@@ -17,6 +17,8 @@ constexpr double seconds_before_note = 0.1;
 constexpr double seconds_before_blame = 0.4;
 // Those who know more report first: the core of a death, and then the rank before a late one.
 constexpr double seconds_of_grace = 0.7;
+// A dying process can close NCCL's sockets long before the core's, while the driver frees its GPU.
+constexpr double seconds_to_name_a_death = 10;
 
 Error different_calls(const std::string& one, const std::string& other) {
   return {UCC_ERR_INVALID_PARAM,
@@ -150,7 +152,9 @@ std::optional<Error> CallWatch::verdict_on(double waited) {
   const auto culprit = [&] { return rank ? team_.describe(*rank) : "the other ranks"; };
   if (const std::optional<Error> error = communicator_.error()) {
     nccl_failed_at_ = nccl_failed_at_.value_or(now());
-    if (now() > *nccl_failed_at_ + seconds_of_grace + grace) {
+    const bool may_be_a_death = !rank && error->status() == UCC_ERR_IO_ERROR;
+    if (now() >
+        *nccl_failed_at_ + seconds_of_grace + (may_be_a_death ? seconds_to_name_a_death : grace)) {
       return Error(error->status(),
                    fmt::format("{} was waiting for {}: {}", waiter(), culprit(), error->what()));
     }
@@ -184,12 +188,16 @@ void CallWatch::watch_kernels() {
 
 void CallWatch::end_halted_process() {
   constexpr double seconds_to_wait_for_lock = 0.3;
+  std::string cause = team_.failure()->what();
+  if (const std::optional<Rank> rank = awaited()) {
+    cause += ". This rank was waiting for " + team_.describe(*rank);
+  }
   Context& context = team_.context();
   if (!context.mutex().try_lock_for(seconds_to_wait_for_lock)) {
-    end_process(context.log(), team_.failure()->what());
+    end_process(context.log(), cause);
   }
   const Context::Entered entered(context);
-  end_process(team_, team_.failure()->what());
+  end_process(team_, cause);
 }
 
 std::optional<int> CallWatch::gpu_to_await_at_exit() const {
