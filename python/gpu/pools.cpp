@@ -3,6 +3,10 @@
 //
 // Torch frees nothing of a pool that is still open. So to give memory back, a pool is closed and a
 // new one takes its place. Torch then frees each of the old one's segments once it is idle.
+#include <ATen/Context.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/util/ScopeExit.h>
 #include <stretto/memory.h>
 #include <torch/csrc/cuda/CUDAPluggableAllocator.h>
@@ -16,6 +20,7 @@
 
 #include "csrc/context.h"
 #include "gpu/cache_watch.h"
+#include "gpu/graph_pools.h"
 #include "gpu/memory.h"
 
 namespace stretto::python {
@@ -40,6 +45,7 @@ struct Scope {
   std::optional<Pool> pool;
   // They keep a pool that is closed in the middle of an allocation from vanishing under it.
   std::vector<void*> anchors;
+  bool is_captured = false;
 };
 
 // The bytes in the pools of one GPU.
@@ -215,17 +221,32 @@ void* allocate_segment(std::size_t bytes, int device, cudaStream_t stream) {
   return data;
 }
 
+const std::shared_ptr<allocator::CUDAAllocator>& callers_source() {
+  // A graph replays on any stream.
+  const auto free_any = [](void* data, std::size_t /*bytes*/, int /*device*/, cudaStream_t) {
+    c10::cuda::device_synchronize();
+    stretto_mem_free(context(), data);
+    stretto_mem_trim(context());
+  };
+  static const auto source =
+      torch::cuda::CUDAPluggableAllocator::createCustomAllocator(allocate_in_library, free_any);
+  return source;
+}
+
 }  // namespace
 
 void enter_pool(c10::DeviceIndex device, std::optional<std::size_t> bytes) {
   Scope scope;
-  if (watch_cache(device)) {
-    const bool is_large = bytes.value_or(0) >= large_tensor_bytes;
-    scope.pool = take_pool(device, !bytes ? -1 : is_large ? std::bit_width(*bytes) : 0);
-  }
   stop_routing();
+  const auto resume = c10::make_scope_exit(start_routing);
+  if (watch_cache(device)) {
+    scope.is_captured = is_capturing(device);
+    const bool is_large = bytes.value_or(0) >= large_tensor_bytes;
+    const int size_class = !bytes ? -1 : is_large ? static_cast<int>(std::bit_width(*bytes)) : 0;
+    scope.pool = scope.is_captured ? Pool{device, 0, pool_beside_graph(device, callers_source())}
+                                   : take_pool(device, size_class);
+  }
   scopes.push_back(std::move(scope));
-  start_routing();
 }
 
 void leave_pool() {
@@ -236,13 +257,24 @@ void leave_pool() {
   for (void* anchor : scope.anchors) {
     allocator::raw_delete(anchor);
   }
-  if (scope.pool) {
+  if (scope.pool && !scope.is_captured) {
     const std::lock_guard lock(pools().mutex);
     pools().vacant.push_back(*scope.pool);
   }
 }
 
+bool has_gpu_pools() { return true; }
+
+at::Tensor empty_in_pool(std::int64_t elements, const at::TensorOptions& options) {
+  at::globalContext().lazyInitDevice(c10::kCUDA);
+  const c10::DeviceGuard guard(options.device());
+  enter_pool(options.device().index(), elements * options.dtype().itemsize());
+  const auto leave = c10::make_scope_exit(leave_pool);
+  return at::empty({elements}, options);
+}
+
 void empty_pools() {
+  close_pools_of_freed_graphs();
   close_vacant_pools();
   for (Usage& usage : pools().usage) {
     usage.peak = usage.live.load();
@@ -259,16 +291,8 @@ void empty_pools() {
   }
 }
 
-pybind11::object pool_allocator() {
-  // A graph replays on any stream.
-  const auto free_any = [](void* data, std::size_t /*bytes*/, int /*device*/, cudaStream_t) {
-    c10::cuda::device_synchronize();
-    stretto_mem_free(context(), data);
-    stretto_mem_trim(context());
-  };
-  static const auto source =
-      torch::cuda::CUDAPluggableAllocator::createCustomAllocator(allocate_in_library, free_any);
-  return pybind11::cast(source);
-}
+std::shared_ptr<c10::Allocator> peer_visible_allocator() { return callers_source(); }
+
+pybind11::object pool_allocator() { return pybind11::cast(callers_source()); }
 
 }  // namespace stretto::python

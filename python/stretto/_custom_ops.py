@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._functorch import partitioners
+from torch._higher_order_ops.effects import with_effects
 from torch._inductor.virtualized import V
 from torch._library.custom_ops import CustomOpDef
 from torch._library.effects import EffectType
@@ -26,6 +28,21 @@ class _EarlierEffects(dict[str, OrderedSet[str]]):
     def __missing__(self, name: str) -> OrderedSet[str]:
         buffer = getattr(self._operations.get(name), "name", None)
         return self.setdefault(name, self.get(buffer or name, OrderedSet()))
+
+
+def _save_results(joint: torch.fx.GraphModule) -> None:
+    """Takes these ops out of activation checkpointing, so that torch saves their results.
+
+    The compiler would repeat them in the backward pass, which it cannot do for ops with effects.
+    """
+    for node in joint.graph.find_nodes(op="call_function", target=with_effects):
+        if getattr(node.args[1], "namespace", None) == "stretto":
+            node.meta.pop("recompute", None)
+    _save_results_outside_checkpoints(joint)
+
+
+_save_results_outside_checkpoints = partitioners.force_save_effectful_ops
+partitioners.force_save_effectful_ops = _save_results  # type: ignore[assignment]
 
 
 def collective_op(name: str, fake: Function) -> Callable[[Function], CustomOpDef]:

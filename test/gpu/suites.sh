@@ -20,8 +20,8 @@ lost_experts='*ADeadRank*/cuda:*ADeadRank*/internode:*MaskedRanks*/cuda'
 
 step_tests() {
   start_mps
-  suite "the transport" "$gtest/cuda/cuda_tests" --gtest_filter='CudaExperts.*:CudaSetup.*'
-  suite "expert parallelism" "$gtest/ep/ep_tests" --gtest_filter="GpuRows.*:*/cuda-*Large*:*Offsets*:$lost_experts"
+  suite "the transport" "$gtest/cuda/cuda_tests" --gtest_filter='CudaExperts.*:CudaSetup.*:CudaGpuDirect.*'
+  suite "expert parallelism" "$gtest/ep/ep_tests" --gtest_filter="GpuRows.*:*/cuda-*Large*:*Offsets*:*Rejoining*:$lost_experts"
   UCX_TLS=tcp,self suite "experts between nodes" "$gtest/ep/ep_tests" \
     --gtest_filter="GpuNodes.*:*/internode-*Large*:*Offsets*:$lost_experts"
   UCC_TL_CUDA_WINDOW_SIZE=128k UCC_TL_CUDA_DIRECT_SIZE=0 UCC_TL_CUDA_MAPPINGS=0 \
@@ -33,9 +33,14 @@ step_tests() {
 # MPS may end all its clients when one of them dies.
 step_faults() {
   stop_mps
-  suite faults "$gtest/cuda/cuda_tests" --gtest_filter='CudaFailure.*:CudaFailStop.*'
+  suite faults "$gtest/cuda/cuda_tests" --gtest_filter='CudaFailure.*:CudaFailStop.*:CudaLinkTrial.*'
   suite "faults of staged calls" "$gtest/staged/staged_tests" --gtest_filter='*EndsTheProcess*'
   UCX_TLS=tcp,self suite "faults of experts" "$gtest/ep/ep_tests" --gtest_filter="$lost_experts"
+}
+
+step_rejoin() {
+  stop_mps
+  STRETTO_TEST_REJOINS=50 suite rejoining "$gtest/ep/ep_tests" --gtest_filter='*Rejoining*/cuda:*ServingLoop*/shm'
 }
 
 step_memory() {
@@ -54,6 +59,17 @@ step_channels() {
 step_staged() {
   start_mps
   suite "staged collectives" "$gtest/staged/staged_tests" --gtest_filter='-*EndsTheProcess*'
+}
+
+step_nccl() {
+  local folder
+  folder=$(python3 -c 'import nvidia.nccl; print(nvidia.nccl.__path__[0] + "/lib")' 2>/dev/null)
+  local -x LD_LIBRARY_PATH=$LD_LIBRARY_PATH${folder:+:$folder}
+  start_mps
+  suite "tl/nccl" "$gtest/nccl/nccl_tests" --gtest_filter='-NcclFailure.*:NcclMapping.*:NcclSignatures.*:NcclInsideANode.*'
+  attempt "the cost of tl/nccl" "$gtest/nccl/overhead" && cat "$scratch/output"
+  stop_mps
+  suite "faults through tl/nccl" "$gtest/nccl/nccl_tests" --gtest_filter='NcclFailure.*'
 }
 
 step_matmul() {

@@ -141,6 +141,37 @@ def test_a_captured_plan_goes_with_its_graph():
     run(1, capture_and_forget)
 
 
+def capture_rows(world):
+    before = warm_up(world)
+    chosen = torch.zeros(4096, 1, dtype=torch.int64, device=world.device)
+
+    def capture(factor, **options):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, **options):
+            x = torch.full((4096, 4096), factor, dtype=torch.int32, device=world.device)
+            rows = ep.dispatch(x, ep.plan(chosen, 1, capacity=4096)).rows
+        return graph, rows
+
+    # A graph keeps writing to rows that were dropped, so only its own pool's graphs may get them.
+    first, rows = capture(1)
+    address = rows.data_ptr()
+    del rows
+    second, rows = capture(2)
+    assert capture(3, pool=first.pool())[1].data_ptr() == address
+    second.replay()
+    first.replay()
+    assert (rows == 2).all()
+    del first, second, rows
+    time.sleep(0.5)
+    torch.ones(1, device=world.device)
+    torch.cuda.empty_cache()
+    assert used(world) - before < 64 * MIB
+
+
+def test_captured_rows_last_as_long_as_their_graphs_pool():
+    run(1, capture_rows)
+
+
 def make_and_destroy_groups(world):
     before = warm_up(world)
     tensor = torch.ones(8 * MIB, device=world.device)
@@ -191,3 +222,26 @@ def test_experts_work_with_torchs_other_allocators(setting, backend):
     path = os.pathsep.join(["test/python", os.environ.get("PYTHONPATH", "")])
     result = python("-c", program, PYTORCH_CUDA_ALLOC_CONF=setting, PYTHONPATH=path)
     assert result.stdout.split() == [backend, backend], result.stderr
+
+
+def allocate_through_the_backend(world):
+    backend = dist.group.WORLD._get_backend(world.device)
+    assert backend.supports_tensor_alloc(world.device)
+    assert not backend.supports_tensor_alloc(torch.device("cpu"))
+    tensors = [backend.allocate_tensor(8 * MIB, dtype=torch.float32, device=world.device)]
+    assert pool_bytes() >= 32 * MIB
+    pools = [torch.cuda.MemPool(backend.mem_allocator), torch.cuda.MemPool()]
+    for pool in pools:
+        with torch.cuda.use_mem_pool(pool):
+            tensors.append(torch.empty(8 * MIB, device=world.device))
+        backend.register_mem_pool(pool, symm=True)
+    for tensor in tensors:
+        dist.all_reduce(tensor.fill_(world.rank + 1))
+        assert (tensor == 3).all()
+    for pool in pools:
+        backend.deregister_mem_pool(pool)
+    del tensor, tensors
+
+
+def test_the_backend_allocates_tensors_and_takes_pools():
+    run(2, allocate_through_the_backend)

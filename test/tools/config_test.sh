@@ -82,6 +82,10 @@ prints 'None, so the call is staged' '^Candidates for host memory' '^  1\. tl/sh
 if has_transport cuda; then
   succeeds "$info" --explain alltoall --memory cuda --assume-devices
   prints '^  1\. tl/cuda '
+  succeeds "$info" --explain allreduce --memory cuda --assume-devices --size 32k --ranks 3
+  prints '^  1\. tl/cuda one_shot'
+  succeeds "$info" --explain allreduce --memory cuda --assume-devices --size 32k --ranks 8
+  prints '^  1\. tl/cuda two_shot'
 fi
 for arguments in '--explain alreduce' '--explain bcast --size lots' '--explain bcast --nodes 3' '--size 8'; do
   # shellcheck disable=SC2086  # They are meant to be split.

@@ -9,15 +9,16 @@ from ..memory import empty
 from .base import refuse
 from .config import Config
 from .low_latency import LowLatencyMode
+from .masking import Masking, queue_in_place_of
 from .normal import NormalMode
 from .utils import EventHandle, EventOverlap
 
 
-class Buffer(NormalMode, LowLatencyMode):
+class Buffer(NormalMode, LowLatencyMode, Masking):
     """Dispatch and combine on a process group of any backend. Making one is collective.
 
-    Both modes always work. The library sizes its memory and chooses its links, so the byte counts,
-    `num_qps_per_rank` and `allow_mnnvl` change nothing.
+    Both modes always work. The library sizes its memory and chooses its links, so the arguments
+    that size or tune those change nothing.
     """
 
     num_sms: int = 20
@@ -35,18 +36,20 @@ class Buffer(NormalMode, LowLatencyMode):
         explicitly_destroy: bool = False,
         enable_shrink: bool = False,
         comm: object = None,
+        *,
+        unique_id: bytes | None = None,
+        rank: int | None = None,
     ) -> None:
-        refuse(use_fabric=use_fabric, comm=comm)
-        if low_latency_mode and not allow_nvlink_for_low_latency_mode:
-            raise NotImplementedError(
-                "stretto.deep_ep does not support allow_nvlink_for_low_latency_mode=False"
-            )
-        group = _teams.resolve(group)
-        if enable_shrink:
+        refuse(comm=comm)
+        if unique_id is not None or rank is not None:
+            queue, enable_shrink = queue_in_place_of(unique_id, rank), True
+        elif enable_shrink:
+            group = _teams.resolve(group)
             # A mask would reach every other user of a shared team.
             queue = RequestQueue(_teams.new_team(group))
             queue.team.enable_masking()
         else:
+            group = _teams.resolve(group)
             queue = queue_of(group)
         super().__init__(group, queue, explicitly_destroy)
         self.rank = queue.rank
@@ -56,6 +59,11 @@ class Buffer(NormalMode, LowLatencyMode):
         self.low_latency_mode = low_latency_mode
         self.enable_shrink = enable_shrink
         self._scratch: dict[bool, torch.Tensor] = {}
+
+    @staticmethod
+    def is_sm90_compiled() -> bool:
+        """Callers ask this to learn whether FP8 rows work, and they always do."""
+        return True
 
     @staticmethod
     def set_num_sms(new_num_sms: int) -> None:

@@ -8,7 +8,9 @@ from torch import Tensor
 from ..ep.checks import check_routing, check_tensor
 from ..ep.route import Cast, Hook, Layout, Route
 from ..memory import empty
+from . import nvfp4
 from .base import BufferBase, Rows, check_totals, collective, refuse
+from .routing_maps import require
 from .utils import EventOverlap
 
 
@@ -18,13 +20,29 @@ class LowLatencyHandle:
 
     route: Route
     shape: tuple[int, int, int]
+    sources: Tensor
     combine_buffer: Tensor | None = None
+
+    def __getitem__(self, index: int) -> Tensor | int:
+        """DeepEP's tuple: the source tokens, the ranges, the most tokens, hidden, and E."""
+        (slabs, rows, hidden), ranks = self.shape, self.route.team.size
+        index = range(5)[index]
+        if index >= 2:
+            return (rows // ranks, hidden, slabs * ranks)[index - 2]
+        sources = self.sources.view(slabs, rows, 2)
+        return sources[..., 1].contiguous() if index == 0 else self._ranges(sources[..., 0])
+
+    def _ranges(self, source_ranks: Tensor) -> Tensor:
+        """[L, R] of int64: the first row from each rank in the high half, and the count below."""
+        (slabs, rows), ranks = source_ranks.shape, self.route.team.size
+        numbers = torch.arange(max(rows, ranks + 1), dtype=torch.int32, device=self.route.device)
+        rising = source_ranks.where(numbers[:rows] < self.route.rows_per_expert[:, None], ranks)
+        starts = torch.searchsorted(rising.contiguous(), numbers[: ranks + 1].repeat(slabs, 1))
+        return starts[:, :-1] << 32 | starts.diff()
 
 
 class LowLatencyMode(BufferBase):
     """The low-latency methods of Buffer."""
-
-    enable_shrink: bool
 
     @staticmethod
     def get_low_latency_rdma_size_hint(
@@ -52,6 +70,8 @@ class LowLatencyMode(BufferBase):
         use_ue8m0: bool = False,
         async_finish: bool = False,
         return_recv_hook: bool = False,
+        use_nvfp4: bool = False,
+        x_global_scale: Tensor | None = None,
     ) -> tuple[Rows, Tensor, LowLatencyHandle, EventOverlap, Hook | None]:
         """Returns [L, R * most tokens, hidden] rows, how many each expert has, and a handle."""
         refuse(dispatch_wait_recv_cost_stats=dispatch_wait_recv_cost_stats)
@@ -59,47 +79,46 @@ class LowLatencyMode(BufferBase):
         cast = _cast(use_fp8, round_scale, use_ue8m0)
         queue, most = self._queue, num_max_dispatch_tokens_per_rank
         check_routing(topk_idx, num_experts, queue.size)
-        check_tensor(
-            "x",
-            x,
-            (topk_idx.shape[0], None),
-            topk_idx.device,
-            (torch.bfloat16,) if use_fp8 else None,
-        )
+        dtypes = (torch.bfloat16,) if use_fp8 or use_nvfp4 else None
+        check_tensor("x", x, (topk_idx.shape[0], None), topk_idx.device, dtypes)
         shape = num_experts // queue.size, queue.size * most, x.shape[1]
         totals = cumulative_local_expert_recv_stats
         check_totals(totals, shape[0], x.device)
+        if most < 1:
+            raise ValueError(f"num_max_dispatch_tokens_per_rank is {most}, but must be positive")
+        scales = None
+        if use_nvfp4:
+            x, scales = nvfp4.quantise(x.detach(), _global_scale(x_global_scale, x, use_fp8))
 
+        capacity = shape[0] * shape[1]
         route = Route(
-            queue,
-            topk_idx,
-            num_experts,
-            Layout.SLABS,
-            capacity=shape[0] * shape[1],
-            max_tokens=most,
+            queue, topk_idx, num_experts, Layout.SLABS, capacity=capacity, max_tokens=most
         )
-        received = route.allocate_received(x, cast=cast, column_major_scales=True)
-        rows: Rows = received.rows.view(shape)
-        if received.scales is not None:
-            # Each expert's scales form a column-major matrix of their own, which takes a copy.
-            scales = received.scales.new_empty(shape[0], received.scales.shape[1], shape[1]).mT
-            rows = received.rows.view(shape), scales
+        received = route.allocate_received(x, scales, cast=cast, column_major_scales=True)
+        handle = LowLatencyHandle(route, shape, route.allocate_sources())
+        slabs, items = received.rows.unflatten(0, shape[:2]), received.scales
+        rows: Rows = slabs if items is None else (slabs, items)
+        tiles = None
+        if use_nvfp4 and items is not None:
+            tiles = nvfp4.empty_tiles(items)
+            rows = nvfp4.as_returned(slabs, tiles)
 
         def finish() -> None:
             if receive is not None:
                 receive()
-            if received.scales is not None:
-                scales.copy_(received.scales.unflatten(0, shape[:2]))
+            if tiles is not None and items is not None:
+                nvfp4.swizzle(items, tiles)
 
         with self._overlapped(x, None, async_finish) as (event, _):
-            receive = route.dispatch(received, x, cast=cast, split=return_recv_hook)
+            receive = route.dispatch(
+                received, x, scales, cast=cast, sources=handle.sources, split=return_recv_hook
+            )
             if not return_recv_hook:
                 finish()
         if totals is not None:
             totals += route.rows_per_expert
         # Recording streams instead would keep a graph from reusing this memory for its next layer.
-        event.extra_tensors = (x, received, rows) if async_finish else None
-        handle = LowLatencyHandle(route, shape)
+        event.extra_tensors = (x, scales, received, rows, handle) if async_finish else None
         return rows, route.rows_per_expert, handle, event, finish if return_recv_hook else None
 
     def get_next_low_latency_combine_buffer(self, handle: LowLatencyHandle) -> Tensor:
@@ -124,7 +143,7 @@ class LowLatencyMode(BufferBase):
         combine_wait_recv_cost_stats: Tensor | None = None,
     ) -> tuple[Tensor, EventOverlap, Hook | None]:
         """Sums the rows on their source ranks, scaled by `topk_weights`."""
-        refuse(use_logfmt=use_logfmt, combine_wait_recv_cost_stats=combine_wait_recv_cost_stats)
+        refuse(combine_wait_recv_cost_stats=combine_wait_recv_cost_stats)
         _check_finish(async_finish, return_recv_hook)
         route = handle.route
         if zero_copy:
@@ -137,45 +156,26 @@ class LowLatencyMode(BufferBase):
         # The caller may leave out slots that it dispatched.
         topk_weights = topk_weights.masked_fill(topk_idx < 0, 0)
         rows = x.flatten(0, 1)
-        out = route.make_sums(rows) if out is None else out
+        out = rows.new_empty(route.num_tokens, rows.shape[1]) if out is None else out
         with self._overlapped(x, None, async_finish) as (event, _):
-            hook = route.combine(out, rows, topk_weights, split=return_recv_hook)
+            hook = route.combine(rows, topk_weights, out=out, split=return_recv_hook).hook
         event.extra_tensors = (rows, topk_weights, out) if async_finish else None
         return out, event, hook
-
-    def low_latency_update_mask_buffer(self, rank_to_mask: int, mask: bool = False) -> None:
-        """Goes on without a rank. A mask is for good, so lifting one raises."""
-        masked = self._masked_ranks()
-        if not 0 <= rank_to_mask < len(masked):
-            raise ValueError(f"rank_to_mask is {rank_to_mask}, but must be 0 to {len(masked) - 1}")
-        if mask:
-            self._queue.team.mask_rank(rank_to_mask)
-        elif masked[rank_to_mask]:
-            raise NotImplementedError(
-                f"rank {rank_to_mask} cannot be unmasked: make a Buffer on a group of live ranks"
-            )
-
-    def low_latency_query_mask_buffer(self, mask_status: Tensor) -> None:
-        """Waits for the current stream, and fills `mask_status` [R] with 1 for each masked rank."""
-        check_tensor("mask_status", mask_status, (self._queue.size,), mask_status.device)
-        if mask_status.is_cuda:
-            torch.cuda.current_stream(mask_status.device).synchronize()
-        mask_status.copy_(torch.tensor(self._masked_ranks(), device="cpu"))
-
-    def low_latency_clean_mask_buffer(self) -> None:
-        """Raises if a rank is masked, since a mask is for good."""
-        for rank in range(self._queue.size):
-            self.low_latency_update_mask_buffer(rank, False)
-
-    def _masked_ranks(self) -> list[int]:
-        if not self.enable_shrink:
-            raise ValueError("masks need a Buffer that was made with enable_shrink=True")
-        return self._queue.team.masked_ranks()
 
 
 def _check_finish(async_finish: bool, return_recv_hook: bool) -> None:
     if async_finish and return_recv_hook:
         raise ValueError("async_finish and return_recv_hook exclude each other")
+
+
+def _global_scale(scale: Tensor | None, x: Tensor, use_fp8: bool) -> Tensor:
+    if use_fp8 or scale is None:
+        raise ValueError("use_nvfp4 needs x_global_scale, and use_fp8=False")
+    scales = scale.flatten()
+    check_tensor("x_global_scale", scales, (max(len(scales), 1),), x.device, (torch.float32,))
+    if len(scales) > 1:  # vLLM repeats it for each expert.
+        require(scales == scales[0], "x_global_scale must be one number", may_wait=False)
+    return scales[0]
 
 
 def _cast(use_fp8: bool, round_scale: bool, use_ue8m0: bool) -> Cast:

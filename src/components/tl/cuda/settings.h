@@ -46,7 +46,7 @@ inline constexpr BytesSetting direct_size_setting{
     "A dispatch or combine by expert moves each row straight between mapped buffers, if no rank's "
     "tokens have more bytes than this. Otherwise, and without NVLink, a token crosses to a rank "
     "once, which costs more barriers.",
-    {.team_wide = true}};
+    {}};
 
 inline constexpr SecondsSetting wait_timeout_setting{
     "TL_CUDA_WAIT_TIMEOUT", "300",

@@ -7,7 +7,8 @@
 // allgather's block, then goes to every rank. If all destinations are mapped it is pushed: loaded
 // once and stored to each. Otherwise the peers pull it, which for a slice needs the window and a
 // barrier.
-#include "components/tl/cuda/collectives/reduce.cuh"
+#include "components/cuda/reduce.cuh"
+#include "components/tl/cuda/collectives/params.h"
 #include "components/tl/cuda/device/copy_kernel.cuh"
 
 namespace stretto::gpu {
@@ -38,7 +39,7 @@ class Bulk : CopyKernel<BulkPeerArgs> {
     if (!receive_handshakes(params_.handshake) || !ranks_agree()) {
       return;
     }
-    pushes_ = ctx_.all_peers([](const PeerInfo& rank) { return rank.accepts_stores != 0; });
+    pushes_ = ctx_.all_accept_stores();
     const bool pushes_own_block = pushes_ && !params_.two_shots;
     const bool uses_window = !pushes_own_block && !ctx_.all_visible();
     plan_rounds(uses_window);

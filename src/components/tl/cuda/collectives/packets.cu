@@ -6,7 +6,8 @@
 // rank that still reads packets, and two sets of them are enough.
 #include <utility>
 
-#include "components/tl/cuda/collectives/reduce.cuh"
+#include "components/cuda/reduce.cuh"
+#include "components/tl/cuda/collectives/params.h"
 #include "components/tl/cuda/device/kernel_context.cuh"
 
 namespace stretto::gpu {

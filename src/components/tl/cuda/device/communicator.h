@@ -85,6 +85,12 @@ struct Advertised {
   std::uint64_t has_whole_window;
 };
 
+// What a rank writes to a peer, and to itself, to try the link between them.
+struct alignas(16) LinkSample {
+  std::uint64_t data[warp_size];
+  std::uint64_t flag;
+};
+
 // The flags and counters at the start of each rank's arena. Peers write here, and only the owner
 // polls. A rank's handshakes are at most three calls ahead of those that another is reading, so
 // packets rotate through four sets.
@@ -101,6 +107,7 @@ struct SignalPad {
   std::uint64_t arrivals[max_ranks][max_blocks];  // The latest barrier of each block of a rank.
   std::uint32_t block_counters[max_plan_blocks][max_counters];
   RingState rings[max_ranks];
+  LinkSample link_samples[max_ranks];                // By writer.
   std::uint64_t peer_addresses[max_peer_addresses];  // See PeerAddress. The host writes them.
   alignas(128) PacketSlot payload[2][payload_packets];
   PacketSlot counts[max_ranks][packet_sets][max_counters / 2];  // Only the team's ranks have one.
@@ -120,16 +127,17 @@ struct HostStatus {
   std::uint32_t halted;  // Why a kernel waits for the process to be ended.
   std::uint8_t exited[global_rank_id(max_ranks)];
   std::uint8_t awaited[global_rank_id(max_ranks)];
-  // Set by the host, and by kernels that mask a rank.
-  std::uint8_t lost[global_rank_id(max_ranks)];
+  // Set by the host, and by kernels that mask a rank. Streams copy it to the caller as it is.
+  std::int32_t lost[global_rank_id(max_ranks)];
 };
 
 // The first word of a rank's handshake.
 struct alignas(8) PeerInfo {
   std::uint32_t signature;
-  std::uint16_t blocks;             // Zero for a masked rank.
-  std::uint8_t visible;             // Peers can address the buffers in its arguments.
-  std::uint8_t accepts_stores : 4;  // They can store to a collective's destination.
+  std::uint16_t blocks;  // Zero for a masked rank.
+  std::uint8_t visible;  // Peers can address the buffers in its arguments.
+  // They can store to a collective's destination, or move each row of an expert call directly.
+  std::uint8_t accepts_stores : 4;
   std::uint8_t has_whole_window : 4;
 };
 

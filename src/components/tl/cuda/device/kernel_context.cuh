@@ -128,7 +128,8 @@ class KernelContext {
   }
 
   template <class PeerArgs>
-  __device__ void send_handshake(const Handshake<PeerArgs>& handshake) const {
+  __device__ void send_handshake(const Handshake<PeerArgs>& handshake,
+                                 bool accepts_stores = false) const {
     if (blockIdx.x != 0 || warp_in_block() != 0) {
       return;
     }
@@ -143,7 +144,8 @@ class KernelContext {
           words[word] = address_for(peer, handshake.addresses[word]);
         }
       }
-      send_handshake_to(peer, {.visible = visible}, words);
+      send_handshake_to(peer, {.visible = visible, .accepts_stores = accepts_stores && visible},
+                        words);
     }
   }
 
@@ -223,6 +225,10 @@ class KernelContext {
 
   __device__ bool all_visible() const {
     return all_peers([](const PeerInfo& rank) { return rank.visible != 0; });
+  }
+
+  __device__ bool all_accept_stores() const {
+    return all_peers([](const PeerInfo& rank) { return rank.accepts_stores != 0; });
   }
 
   // Publishes what this block has written to all ranks.
@@ -327,7 +333,7 @@ class KernelContext {
 
   __device__ void admit(Rank peer, PeerInfo peer_info) {
     if ((absent_ >> peer & 1) != 0) [[unlikely]] {
-      peer_info = {.signature = signature(), .blocks = 0, .visible = 1};
+      peer_info = {.signature = signature(), .blocks = 0, .visible = 1, .accepts_stores = 1};
     }
     peer_infos_[peer] = peer_info;
     check(peer, peer_info);

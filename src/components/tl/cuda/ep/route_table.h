@@ -63,7 +63,7 @@ struct ExchangeParams {
   RowSplit split;               // Of this rank's own rows.
   const float* topk_weights;    // Null if the call has none.
   std::uint64_t completion_id;  // Zero unless the host needs it to unmap a buffer.
-  std::uint32_t direct_tokens;  // With no more on any rank, all mapped rows are direct.
+  bool prefers_direct;          // If all ranks do, and are mapped, no row goes through a window.
   bool lacks_buffers;           // The call must fail if this rank has any rows.
   bool sends_only;
 };

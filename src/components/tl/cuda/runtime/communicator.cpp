@@ -6,7 +6,6 @@
 #include "component/context.h"
 #include "component/fail_stop.h"
 #include "components/tl/cuda/runtime/kernel_task.h"
-#include "components/tl/cuda/runtime/kernel_watchdog.h"
 
 namespace stretto::gpu {
 
@@ -24,8 +23,8 @@ GpuCommunicator::GpuCommunicator(Team& team, Device& device, IpcHandleExchange& 
       imports_(team, device, ipc, log),
       peer_streams_(team.size()),
       status_(device.take_pinned(sizeof(HostStatus))),
-      topology_(settings.links.empty() ? GpuTopology::discover()
-                                       : GpuTopology::parse(settings.links, full_team_.size())),
+      described_links_(settings.links, full_team_.size()),
+      link_trials_(team, device, arenas_, ipc, log),
       links_(team.size(), Link::same_gpu),
       exited_at_(team.size()) {
   status() = {};
@@ -60,13 +59,16 @@ Rank GpuCommunicator::to_global_rank(Rank rank_id) const {
 
 void GpuCommunicator::record_link(const IpcMessage& request) {
   const Rank peer = request.sender;
-  const Link link = settings_.links.empty()
-                        ? topology_.link(device_.ordinal(), topology_.find(request.gpu))
-                        : topology_.link(to_global_rank(team_.rank()), to_global_rank(peer));
+  const Link link = described_links_.empty()
+                        ? find_link(device_.ordinal(), request.gpu)
+                        : described_links_.link(to_global_rank(team_.rank()), to_global_rank(peer));
   log_.debug("rank {} is reached through {}", peer, name_of(link));
   links_[peer] = link;
   worst_link_ = std::max(worst_link_, link);
-  ranks_on_gpu_ += is_same(request.gpu, device_.uuid()) ? 1 : 0;
+  if ((known_links_ & only_rank(peer)) == 0) {
+    known_links_ |= only_rank(peer);
+    ranks_on_gpu_ += is_same(request.gpu, device_.uuid()) ? 1 : 0;
+  }
 }
 
 void GpuCommunicator::create_semaphores() {
@@ -181,11 +183,16 @@ bool GpuCommunicator::may_start_early() const {
 }
 
 void GpuCommunicator::handle_message(const IpcMessage& message, const Descriptor& memory) {
+  if (message.kind == IpcMessage::Kind::map && team_.has_lost(message.sender)) {
+    return;  // A placeholder may have its address.
+  }
   const PrimaryContext::Entered entered(device_.context());
   switch (message.kind) {
     case IpcMessage::Kind::map:
       if (message.subject == 0) {
         record_link(message);
+        arenas_.handle_message(message, memory, links_[message.sender] != Link::none);
+        return link_trials_.start(message.sender, links_[message.sender]);
       }
       [[fallthrough]];
     case IpcMessage::Kind::mapped:
@@ -202,6 +209,10 @@ void GpuCommunicator::handle_message(const IpcMessage& message, const Descriptor
     case IpcMessage::Kind::closed:
     case IpcMessage::Kind::delayed:
       return exports_.handle_message(message);
+    case IpcMessage::Kind::sample_written:
+    case IpcMessage::Kind::link_works:
+    case IpcMessage::Kind::link_fails:
+      return link_trials_.handle_message(message);
     case IpcMessage::Kind::leave:
       imports_.close_all_of(message.sender);
       return slabs_.unmap_all_of(message.sender);
@@ -217,6 +228,7 @@ bool GpuCommunicator::shares_buffers() const {
 
 void GpuCommunicator::progress() {
   report_faults();
+  link_trials_.progress();
   graph_resources_.drop_unused();
   // The program may never test the requests of its last kernels.
   if (ReleaseQueue::has_jobs()) {

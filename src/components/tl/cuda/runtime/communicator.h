@@ -3,14 +3,15 @@
 #include <functional>
 
 #include "base/queue.h"
+#include "components/cuda/graph_resources.h"
+#include "components/cuda/kernel_watchdog.h"
 #include "components/tl/cuda/ipc/arenas.h"
 #include "components/tl/cuda/ipc/exported_buffers.h"
 #include "components/tl/cuda/ipc/imported_buffers.h"
 #include "components/tl/cuda/ipc/shared_slabs.h"
 #include "components/tl/cuda/ipc/stream_semaphores.h"
 #include "components/tl/cuda/p2p/peer_streams.h"
-#include "components/tl/cuda/runtime/graph_resources.h"
-#include "components/tl/cuda/runtime/topology.h"
+#include "components/tl/cuda/runtime/link_trials.h"
 
 namespace stretto::gpu {
 
@@ -24,7 +25,7 @@ struct PendingKernel {
 
 // The host state that connects a team's GPUs within a node: the peer mappings, the links, and the
 // status of its kernels. It gives each kernel a DeviceCommunicator.
-class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
+class GpuCommunicator final : public WatchedKernels, IpcHandleExchange::Listener, NonMovable {
  public:
   // Involves no other rank. The communicator is usable once the ranks have voted for it. If `team`
   // is one node of `full_team`, errors name ranks as in `full_team`.
@@ -39,6 +40,7 @@ class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
   Device& device() const { return device_; }
   Arenas& arenas() { return arenas_; }
   const Arenas& arenas() const { return arenas_; }
+  const LinkTrials& link_trials() const { return link_trials_; }
   SharedSlabs& slabs() { return slabs_; }
   GraphResources& graph_resources() { return graph_resources_; }
   Queue<PendingKernel>& pending_kernels() { return pending_kernels_; }
@@ -79,12 +81,23 @@ class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
   // Whether each rank can hold one SM beyond `blocks_for` without keeping another from starting.
   bool may_start_early() const;
 
+  // These are for a team that masks, and are defined in communicator_masks.cpp.
+
+  // Aborts the waits for `rank`: calls that mask continue without it, and other calls fail.
+  void lose(Rank rank);
+  // Lets kernels run although `rank`, which is masked, has shared no memory.
+  void leave_out(Rank rank);
+  // As `worst_link`, with a guess for each masked rank, which may come back to a captured graph.
+  Link worst_link_with_masked() const;
+  void copy_mask(std::int32_t* masked, cudaStream_t stream);
+  // The two halves of starting afresh under the team's next key. Ranks must then connect again.
+  void end_generation();
+  void begin_generation(std::uint64_t number);
+
   // The functions below are defined in communicator_faults.cpp.
 
   // Aborts this rank's waits, and through them those of its peers. The team is unusable afterwards.
   void abort();
-  // Aborts the waits for `rank`: calls that mask continue without it, and other calls fail.
-  void lose(Rank rank);
   bool has_failed() const;
   // Whether a kernel of this call halts if it fails.
   bool halts(const Call& call) const;
@@ -96,13 +109,10 @@ class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
   std::vector<Rank> awaited() const;
   // Appends `awaited()` to `ranks`, for a request that the core polls. The core logs its stall.
   void list_awaited(std::vector<Rank>& ranks);
-  // Terminates the process if a kernel has halted. The kernel watchdog calls this without entering
-  // the context.
-  void watch_kernels();
+  void watch_kernels() override;
   // Waits for the graph replays that are running.
   void await_replays() const;
-  // The GPU to synchronize at exit, if a failed graph replay would terminate the process.
-  std::optional<int> gpu_to_await_at_exit() const;
+  std::optional<int> gpu_to_await_at_exit() const override;
 
  private:
   static bool is_on_stream(const Call& call) { return call.stream || call.named_stream; }
@@ -144,7 +154,8 @@ class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
   DeviceMemory::Allocation status_;
   std::unique_ptr<StreamSemaphores> semaphores_;
   bool received_semaphores_ = false;
-  GpuTopology topology_;
+  DescribedLinks described_links_;
+  LinkTrials link_trials_;
   std::vector<Link> links_;
   std::uint64_t last_completion_id_ = 0;
   std::vector<double> exited_at_;  // For each rank. Only the kernel watchdog uses it.
@@ -153,6 +164,7 @@ class GpuCommunicator final : IpcHandleExchange::Listener, NonMovable {
   std::vector<Rank> stalled_on_;
   double warn_at_ = 0;
   bool is_polled_ = false;  // A request was posted or polled since the last check.
+  RankSet known_links_ = 0;
   Rank ranks_on_gpu_ = 1;
   Link worst_link_ = Link::same_gpu;
 };

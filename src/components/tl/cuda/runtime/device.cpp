@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
-#include "base/process.h"
+#include "components/cuda/call_buffers.h"
 #include "components/tl/cuda/collectives/params.h"
 #include "components/tl/cuda/ep/combine_params.h"
 #include "components/tl/cuda/ep/dispatch_params.h"
 #include "components/tl/cuda/ep/plan_params.h"
 #include "components/tl/cuda/p2p/send_recv.h"
+#include "components/tl/cuda/runtime/link_kernel.h"
 
 namespace stretto::gpu {
 
@@ -24,7 +25,7 @@ Device::Device(int ordinal, const PrimaryContext& context, const Settings& setti
   for (const void* kernel :
        {packet_kernel(1).function, packet_kernel(max_ranks).function, bulk_kernel().function,
         send_recv_kernel().function, count_kernel().function, dispatch_kernel().function,
-        combine_kernel().function, receive_kernel().function}) {
+        combine_kernel().function, receive_kernel().function, link_kernel().function}) {
     load(kernel);
   }
   for (const bool by_rank : {false, true}) {
@@ -48,18 +49,7 @@ void Device::load(const void* kernel) {
 }
 
 void Device::require_device_accessible(const void* pointer, std::string_view name) const {
-  if (pointer == nullptr) {
-    return;
-  }
-  const std::optional<PointerAttributes> info = inspect(pointer);
-  // What cudaMallocAsync gives a graph is only a reservation until the graph runs.
-  if (!info && is_inaccessible_mapping(pointer)) {
-    return;
-  }
-  require(info.has_value(), "{} is {}, which is not CUDA memory", name, pointer);
-  require(info->kind != MemoryKind::cuda || info->device == ordinal_,
-          "{} is on GPU {}, but this rank's first GPU call bound the team to GPU {}", name,
-          info->device, ordinal_);
+  require_accessible(ordinal_, pointer, name);
 }
 
 }  // namespace stretto::gpu

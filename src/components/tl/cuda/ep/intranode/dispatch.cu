@@ -22,7 +22,7 @@ __device__ __noinline__ void zero_row(const DispatchParams& params, Tile tile, s
                std::min(tile_bytes, bytes - at));
   }
   for (std::uint32_t column = lane(); column < params.format.scale_items; column += warp_size) {
-    args.scales[row * args.scale_row_stride + column * args.scale_column_stride] = 0;
+    scales_of(args, row)[std::uint64_t{column} * args.scale_column_stride] = 0;
   }
   if (const std::uint32_t count = table.by_rank ? table.top_k : 1;
       args.weights != nullptr && lane() < count) {

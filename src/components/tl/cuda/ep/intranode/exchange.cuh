@@ -48,7 +48,7 @@ class Exchange : protected CopyKernel<PeerArgs> {
     if (exchange_.lacks_buffers && *table_.rows != 0) [[unlikely]] {
       ctx_.fail(Cause::no_buffer, dev_comm_.rank);
     }
-    ctx_.send_handshake(handshake);
+    ctx_.send_handshake(handshake, exchange_.prefers_direct);
   }
 
   // Receives the handshakes, and computes the number of rounds.
@@ -56,14 +56,14 @@ class Exchange : protected CopyKernel<PeerArgs> {
     if (!this->receive_handshakes(handshake)) {
       return false;
     }
-    std::uint32_t max_tokens = 1;
-#pragma unroll 1
-    for (Rank peer = lane(); peer < dev_comm_.ranks; peer += warp_size) {
-      max_tokens = std::max(max_tokens, peer_args_[peer].tokens);
-    }
-    max_tokens_ = __reduce_max_sync(all_lanes, max_tokens);
-    uses_window_ = max_tokens_ > exchange_.direct_tokens || !ctx_.all_visible();
+    uses_window_ = !ctx_.all_accept_stores();
     if (uses_window_) {
+      std::uint32_t max_tokens = 1;
+#pragma unroll 1
+      for (Rank peer = lane(); peer < dev_comm_.ranks; peer += warp_size) {
+        max_tokens = std::max(max_tokens, peer_args_[peer].tokens);
+      }
+      max_tokens_ = __reduce_max_sync(all_lanes, max_tokens);
       rounds_ = pieces_in(max_tokens_, exchange_.window.tokens);
     }
     return true;

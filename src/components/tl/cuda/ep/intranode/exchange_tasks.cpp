@@ -63,14 +63,10 @@ RowSplit ExchangeTask::split_rows(std::uint32_t row_bytes, std::uint32_t granule
                       max_bytes);
 }
 
-std::uint32_t ExchangeTask::direct_tokens(std::uint64_t row_bytes) const {
-  if (plan_.layout == STRETTO_EP_LAYOUT_BY_RANK) {
-    return UINT32_MAX;
-  }
-  const bool has_fast_links = comm().worst_link() <= Link::nvlink && team().nodes().count() == 1;
-  return has_fast_links
-             ? std::min<std::uint64_t>(comm().settings().direct_bytes / row_bytes, UINT32_MAX)
-             : 0;
+bool ExchangeTask::prefers_direct(std::uint64_t row_bytes) const {
+  return plan_.layout == STRETTO_EP_LAYOUT_BY_RANK ||
+         (comm().worst_link() <= Link::nvlink && team().nodes().count() == 1 &&
+          tokens_ * row_bytes <= comm().settings().direct_bytes);
 }
 
 // A masked rank may still store to a buffer. The heap then keeps it from being reused, which the
@@ -102,7 +98,9 @@ void ExchangeTask::enqueue() {
   if (phase_ == STRETTO_EP_PHASE_RECEIVE) {
     routes.require_pending(call().op);
     keep_for_graph(routes.memory());
-    enqueue_receive(routes);
+    // A SEND of an earlier generation has ended, and may have failed.
+    const bool is_over = routes.key_at_send != team().key() && !is_captured();
+    is_over ? record_completion(stream()) : enqueue_receive(routes);
     routes.pending_call.reset();
     return;
   }
@@ -113,6 +111,7 @@ void ExchangeTask::enqueue() {
   routes.has_moved_rows = true;
   if (exchange_.sends_only) {
     routes.pending_call = call().op;
+    routes.key_at_send = team().key();
   }
 }
 
@@ -149,8 +148,9 @@ DispatchTask::DispatchTask(Team& team, Call& call, GpuCommunicator& comm, bool l
                 .weights = if_wanted(weighted, args_.recv_topk_weights),
                 .experts = args_.recv_topk_idx,
                 .sources = args_.recv_source,
-                .scale_row_stride = args_.recv_scales.row_stride,
-                .scale_column_stride = args_.recv_scales.column_stride,
+                .scale_row_stride = static_cast<std::uint32_t>(args_.recv_scales.row_stride),
+                .scale_column_stride = static_cast<std::uint32_t>(args_.recv_scales.column_stride),
+                .scale_gaps = details_.scale_gaps,
                 .tokens = tokens_,
                 .experts_are_int64 = plan_.routing.index_type == UCC_DT_INT64};
   exchange_.window = lay_out_window(exchange_.dev_comm.half_window_bytes, format.bytes, 1, top_k_,
@@ -161,7 +161,7 @@ DispatchTask::DispatchTask(Team& team, Call& call, GpuCommunicator& comm, bool l
                         ? split_rows(format.source_bytes, line_bytes, min_piece_bytes, tile_bytes)
                         : split_rows(format.source_bytes, cast_granule_bytes, min_piece_bytes,
                                      tile_bytes - cast_scale_bytes);
-  exchange_.direct_tokens = direct_tokens(format.payload_bytes());
+  exchange_.prefers_direct = prefers_direct(format.payload_bytes());
   exchange_.dev_comm.writes_to_peers = exchange_.dev_comm.is_written_by_peers = true;
   exchange_.topk_weights = if_wanted(weighted, args_.topk_weights);
   exchange_.lacks_buffers = peer_args_.rows == nullptr ||
@@ -221,7 +221,7 @@ CombineTask::CombineTask(Team& team, Call& call, GpuCommunicator& comm)
                                     returns_weights ? top_k_ : 0);
   exchange_.split = split_rows(details_.format.source_bytes, sum_granule_bytes, sum_granule_bytes,
                                ep::max_row_bytes);
-  exchange_.direct_tokens = direct_tokens(details_.format.bytes);
+  exchange_.prefers_direct = prefers_direct(details_.format.bytes);
   exchange_.topk_weights = if_wanted(args_.weighted != 0, args_.topk_weights);
   exchange_.lacks_buffers =
       peer_args_.rows == nullptr || (returns_weights && peer_args_.weights == nullptr);

@@ -26,7 +26,7 @@ class ExchangeTask : public KernelTask {
   // Call it once the window is laid out.
   RowSplit split_rows(std::uint32_t row_bytes, std::uint32_t granule, std::uint32_t min_bytes,
                       std::uint32_t max_bytes) const;
-  std::uint32_t direct_tokens(std::uint64_t row_bytes) const;
+  bool prefers_direct(std::uint64_t row_bytes) const;
   // Call it for each launch. It sets `exchange_.completion_id`.
   template <class PeerArgs>
   Handshake<PeerArgs> make_handshake(const PeerArgs& args);
