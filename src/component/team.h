@@ -96,6 +96,10 @@ class STRETTO_EXPORT Team : NonMovable {
   virtual void note_capture(const Call& call) = 0;
   virtual bool has_captured() const = 0;
 
+  // How each transport orders this team's collectives on a device's streams, so that one can wait
+  // for another's. Only the transports of that device know the type.
+  std::vector<const void*>& stream_orders() { return stream_orders_; }
+
  protected:
   Team(Context& context, std::vector<const Peer*> members, Rank rank);
 
@@ -108,6 +112,7 @@ class STRETTO_EXPORT Team : NonMovable {
   TeamShape shape_;
   std::uint64_t key_ = 0;
   Wire* wire_ = nullptr;
+  std::vector<const void*> stream_orders_;
 };
 
 }  // namespace stretto

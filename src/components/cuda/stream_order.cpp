@@ -52,4 +52,19 @@ void StreamOrder::await_latest() const {
   }
 }
 
+SharedOrder::SharedOrder(Team& team, const StreamOrder& own)
+    : orders_(team.stream_orders()), own_(own) {
+  orders_.push_back(&own_);
+}
+
+SharedOrder::~SharedOrder() { std::erase(orders_, &own_); }
+
+void SharedOrder::follow_others(cudaStream_t stream) const {
+  for (const void* order : orders_) {
+    if (order != &own_) {
+      static_cast<const StreamOrder*>(order)->before_work(stream, capture_of(stream));
+    }
+  }
+}
+
 }  // namespace stretto::gpu

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "component/team.h"
 #include "components/cuda/wrappers.h"
 
 namespace stretto::gpu {
@@ -36,6 +37,21 @@ class StreamOrder {
 
   Latest eager_;
   Latest captured_;
+};
+
+// Keeps a team's collectives in order where several transports share them. Use it inside the
+// team's context.
+class SharedOrder : NonMovable {
+ public:
+  SharedOrder(Team& team, const StreamOrder& own);
+  ~SharedOrder();
+
+  // Makes `stream` wait for the latest work of the team's other transports.
+  void follow_others(cudaStream_t stream) const;
+
+ private:
+  std::vector<const void*>& orders_;
+  const StreamOrder& own_;
 };
 
 }  // namespace stretto::gpu

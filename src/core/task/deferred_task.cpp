@@ -1,31 +1,10 @@
 #include "core/task/deferred_task.h"
 
 #include "base/clock.h"
-#include "component/yielding.h"
 #include "core/task/wrapper_task.h"
 
 namespace stretto {
 namespace {
-
-// The best candidate that supports the call and does not yield it, or else the best that yields it.
-const Candidate* choose_for_device(const Selection& selection, const Call& call) {
-  const Candidate* best = selection.choose(call);
-  if (best == nullptr || best->has_user_rule) {
-    return best;
-  }
-  const auto* yielding = dynamic_cast<const Yielding*>(selection.member_for(*best).team.get());
-  if (yielding == nullptr || !yielding->yields(call)) {
-    return best;
-  }
-  for (const Candidate& other :
-       selection.scores().candidates(call.op, call.memory, call.agreed_size)) {
-    if (other.transport_index != best->transport_index &&
-        selection.member_for(other).team->supports(*other.algorithm, call)) {
-      return &other;
-    }
-  }
-  return best;
-}
 
 // The choice of a transport for one call, through the set-up steps that its candidates ask for.
 // A step may rule a candidate out, so the choice is made anew after each.
@@ -39,7 +18,7 @@ class PendingChoice {
       if (const auto run = std::exchange(awaited_, nullptr); run && run->error && is_starter_) {
         throw Error(*run->error);
       }
-      candidate_ = choose_for_device(team_.selection(), call_);
+      candidate_ = team_.selection().choose(call_);
       const std::optional<SetUpStep> step =
           candidate_ != nullptr ? transport().missing_set_up(*candidate_->algorithm, call_)
                                 : std::nullopt;

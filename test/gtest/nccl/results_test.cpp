@@ -238,13 +238,41 @@ TEST_F(NcclSelection, AllRanksFallBackIfOneCannotStartNccl) {
   }
 }
 
-TEST_F(NcclSelection, LongCallsOverPcieGoToNcclUnlessARuleSaysOtherwise) {
+TEST_F(NcclSelection, InsideANodeARuleGivesItCalls) {
   const auto apart_for_nccl = [](unsigned rank) { place_on(0, rank); };
-  const std::pair<std::string, std::string> pcie{"TL_CUDA_LINKS", "ppp,ppp,ppp"};
-  expect_choices({{pcie}}, apart_for_nccl, {{100'000, "nccl"}, {10, "cuda"}});
-  expect_choices({{pcie, {"TL_CUDA_TUNE", "allreduce:1M-inf:@two_shot"}}}, apart_for_nccl,
-                 {{100'000, "nccl"}, {1'000'000, "cuda"}});
-  expect_choices({{pcie}}, [](unsigned /*rank*/) { place_on(0, 0); }, {{100'000, "cuda"}});
+  expect_choices({}, apart_for_nccl, {{100'000, "cuda"}});
+  expect_choices({{{"TL_NCCL_TUNE", "allreduce:64k-inf:inf"}}}, apart_for_nccl,
+                 {{100'000, "nccl"}, {10, "cuda"}});
+}
+
+// Plain posts use a stream of each transport's. The short product must not overtake the long sum.
+TEST_F(NcclSelection, CallsThatTwoTransportsShareRunInOrder) {
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    place_on(0, oob.oob_ep);
+    const Member member(oob, {{{"TL_NCCL_TUNE", "allreduce:64k-inf:inf"}}});
+    const VectorRank rank(member);
+    std::vector<int> values(VectorRank::capacity / sizeof(int));
+    const ucc_coll_args_t sum = rank.allreduce(values.size());
+    ucc_coll_args_t product = rank.allreduce(1);
+    product.src.info.buffer = product.dst.info.buffer =
+        static_cast<int*>(sum.dst.info.buffer) + values.size() - 1;
+    product.op = UCC_OP_PROD;
+    for (int round = 0; round < 3; ++round) {
+      std::ranges::fill(values, 3);
+      must(cudaMemcpy(sum.dst.info.buffer, values.data(), VectorRank::capacity, cudaMemcpyDefault));
+      must(cudaDeviceSynchronize());
+      const std::array requests{launch::init_request(sum, member.team()),
+                                launch::init_request(product, member.team())};
+      for (ucc_coll_req_h request : requests) {
+        launch::check(ucc_collective_post(request), "posting");
+      }
+      for (ucc_coll_req_h request : requests) {
+        EXPECT_EQ(rank.finish(request), UCC_OK);
+      }
+      must(cudaMemcpy(values.data(), sum.dst.info.buffer, VectorRank::capacity, cudaMemcpyDefault));
+      EXPECT_EQ(values.back(), (3 + 3) * (3 + 3));
+    }
+  });
 }
 
 }  // namespace

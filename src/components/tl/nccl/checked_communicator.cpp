@@ -87,6 +87,15 @@ CheckedCommunicator::CheckedCommunicator(Team& team, const Members& members, con
       watch_(team, members.sender ? std::optional(gpu::other_of_pair(members.group)) : std::nullopt,
              device.ordinal(), nccl_, status(), log) {
   gpu::check(cudaMemsetAsync(state(), 0, sizeof(DeviceState), own_stream()), "clearing GPU memory");
+  if (!members.sender) {
+    shared_order_.emplace(team, order_);
+  }
+}
+
+void CheckedCommunicator::follow_other_transports(cudaStream_t stream) const {
+  if (shared_order_) {
+    shared_order_->follow_others(stream);
+  }
 }
 
 bool CheckedCommunicator::is_set_up() const {

@@ -45,6 +45,9 @@ class CheckedCommunicator : NonMovable {
   bool connect_all_pairs();
   bool has_all_pairs() const { return has_all_pairs_; }
 
+  // Call it inside the context, before `enqueue`.
+  void follow_other_transports(cudaStream_t stream) const;
+
   // Sets `completion_id` even if NCCL refuses a step, since earlier ones are then on the stream. It
   // is zero under capture.
   void enqueue(const Run& run, cudaStream_t stream, const std::optional<gpu::Capture>& capture,
@@ -68,6 +71,7 @@ class CheckedCommunicator : NonMovable {
   gpu::Stream own_stream_ = gpu::make_stream();
   gpu::Event handover_ = gpu::make_event();
   gpu::StreamOrder order_;
+  std::optional<gpu::SharedOrder> shared_order_;  // Messages are not ordered with collectives.
   gpu::GraphResources graph_resources_;
   std::uint64_t last_completion_id_ = 0;
   std::uint64_t captured_calls_ = 0;

@@ -113,6 +113,7 @@ class NcclTask final : public Task, public Batchable {
       run.signature.lacks_history = team().has_captured() ? 1 : 0;
     }
     completion_id_ = 0;
+    comm_.follow_other_transports(on);
     const Unlocked unlocked(team().context(), call().stream.has_value());
     comm_.enqueue(run, on, capture, completion_id_);
   }

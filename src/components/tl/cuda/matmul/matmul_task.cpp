@@ -72,11 +72,15 @@ class MatmulTask final : public KernelTask {
                   .is_last = params.rounds_done == tiling_.rounds()});
   }
 
+  // Its fence publishes the GEMMs' stores, so it stays in their memory-sync domain.
   void signal_and_wait(RoundParams& params, bool signals, bool awaits) {
     params.signals = signals;
     params.awaits = awaits;
     launch_early(signal_and_wait_kernel(), params,
-                 {.blocks = 1, .threads = signal_threads, .is_last = false});
+                 {.blocks = 1,
+                  .threads = signal_threads,
+                  .is_last = tiling_.rounds() == 0,
+                  .in_remote_domain = false});
   }
 
   // Whether the product for one owner is worth a launch of its own.

@@ -70,7 +70,9 @@ class SendRecvTask final : public KernelTask, public Batchable {
       block_group->order.before_work(on, capture);
     }
     const auto blocks = static_cast<std::uint32_t>(block_groups.size() * params.blocks_per_group);
-    launch_kernel(send_recv_kernel().function, &params, {blocks, copy_threads}, on);
+    launch_kernel(
+        send_recv_kernel().function, &params,
+        {.blocks = blocks, .threads = copy_threads, .in_remote_domain = device().is_hopper()}, on);
     for (PeerStream* block_group : block_groups) {
       block_group->order.after_work(on, capture);
     }

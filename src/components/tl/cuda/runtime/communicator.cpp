@@ -183,7 +183,8 @@ bool GpuCommunicator::may_start_early() const {
 }
 
 void GpuCommunicator::handle_message(const IpcMessage& message, const Descriptor& memory) {
-  if (message.kind == IpcMessage::Kind::map && team_.has_lost(message.sender)) {
+  if ((message.kind == IpcMessage::Kind::map || message.kind == IpcMessage::Kind::sample_written) &&
+      team_.has_lost(message.sender)) {
     return;  // A placeholder may have its address.
   }
   const PrimaryContext::Entered entered(device_.context());

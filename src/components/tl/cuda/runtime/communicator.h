@@ -55,6 +55,7 @@ class GpuCommunicator final : public WatchedKernels, IpcHandleExchange::Listener
   StreamSemaphores* semaphores() { return semaphores_.get(); }
 
   void before_post() { is_polled_ = true; }
+  const SharedOrder& shared_order() const { return shared_order_; }
 
   // The last action of a kernel that has an id is to write it to the completion counter. Ids
   // increase in launch order.
@@ -144,6 +145,7 @@ class GpuCommunicator final : public WatchedKernels, IpcHandleExchange::Listener
   IpcHandleExchange& ipc_;
   const Settings& settings_;
   const Logger& log_;
+  SharedOrder shared_order_{team_, device_.launcher().order()};
   Arenas arenas_;
   SharedSlabs slabs_;
   ExportedBuffers exports_;

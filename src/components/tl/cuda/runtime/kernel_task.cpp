@@ -25,7 +25,7 @@ bool KernelTask::is_captured() const {
 }
 
 void KernelTask::launch(const void* kernel, const void* params, LaunchShape shape) {
-  shape.in_remote_domain = device_.is_hopper();
+  shape.in_remote_domain = shape.in_remote_domain && device_.is_hopper();
   const Unlocked unlocked(team().context(), call().stream.has_value());
   running_ = device_.launcher().launch(kernel, params, shape, stream(), done_.get());
 }
@@ -44,6 +44,9 @@ Steps KernelTask::run() {
       comm_->before_post();
       note_capture();
       hold_releases();
+      if (call().domain == 0) {
+        comm_->shared_order().follow_others(stream());
+      }
     }
     enqueue();
   }

@@ -15,7 +15,7 @@ struct LaunchShape {
   bool allows_overlap = false;  // A dispatch can overlap this kernel.
   bool starts_early = false;    // It may start before the previous kernel ends, and waits for that.
   bool is_last = true;          // Of its call. An event after each of the others would slow them.
-  bool in_remote_domain = false;
+  bool in_remote_domain = true;
 };
 
 void launch_kernel(const void* kernel, const void* params, const LaunchShape& shape,
@@ -53,6 +53,7 @@ class Launcher : NonMovable {
   // determined only under capture.
   bool follows_overlappable_kernel(cudaStream_t stream) const;
 
+  const StreamOrder& order() const { return order_; }
   EventPool& events() { return events_; }
 
  private:

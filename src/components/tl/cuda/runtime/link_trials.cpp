@@ -61,7 +61,9 @@ bool LinkTrials::launch(Rank peer, std::uint8_t* faults) {
                           .peer = peer,
                           .use_tma = trials_[peer].use_tma};
   try {
-    launch_kernel(link_kernel().function, &params, {1, warp_size}, device_.side_stream());
+    launch_kernel(link_kernel().function, &params,
+                  {.blocks = 1, .threads = warp_size, .in_remote_domain = device_.is_hopper()},
+                  device_.side_stream());
   } catch (const Error& error) {
     give_verdict(peer, error.what());
     return false;
