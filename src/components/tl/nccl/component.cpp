@@ -70,8 +70,8 @@ class NcclContext final : public TransportContext {
 class NcclTransport final : public Transport {
  public:
   std::string_view name() const override { return transport_name; }
-  // Between tl/cuda, which serves no collective across nodes, and tl/hier, which stages.
-  std::uint32_t score() const override { return 25; }
+  // Off until a rule turns it on. A score of 25 lies between tl/cuda's and tl/hier's.
+  std::uint32_t score() const override { return 0; }
 
   std::vector<const Setting*> settings() const override {
     return {&batch_invariant_setting, &scratch_size_setting, &wait_timeout_setting};
