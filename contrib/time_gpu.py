@@ -136,7 +136,7 @@ def prepare(case: Case) -> Callable[[], Tensor]:
 
 def microseconds(case: Case, run: Callable[[], Tensor]) -> float:
     """The first run lines the ranks up, and hides the launch of the second."""
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     run()
     start.record()
     result = run()

@@ -76,6 +76,12 @@ step_times() {
   UCC_TL_CUDA_TUNE=alltoall:@copy_engine time_sizes "${long[@]}" alltoall
 }
 
+step_python() {
+  start_mps
+  attempt "calls from Python" torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 8 \
+    "$(dirname "${BASH_SOURCE[0]}")/../../contrib/time_gpu.py" && cat "$scratch/output"
+}
+
 step_fused() {
   local large=(-c matmul_reduce_scatter --np 8 --rows 8192 --columns 7168 --inner 2048)
   show "${large[@]}" -n 31

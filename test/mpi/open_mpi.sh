@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Finds Open MPI for a test.
-source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
+source "$(dirname "${BASH_SOURCE[0]}")/../mpi/environment.sh"
 
 [[ -x ${STRETTO_MPI:-}/bin/mpirun ]] || skip "needs Open MPI"
 # shellcheck disable=SC2034  # For the tests.

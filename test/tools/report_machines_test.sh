@@ -26,6 +26,10 @@ set_up='hostname "$0" && mount -t sysfs sysfs /sys && ip address add "$1/24" dev
   ip link set wire up && ip link set lo up'
 sh -c "$set_up" first 10.0.0.1
 "${on_second[@]}" sh -c "$set_up" second 10.0.0.2
+# UCX passes over a device until the kernel has noticed its carrier, which may take a second.
+has_carrier='until grep -qx up /sys/class/net/wire/operstate; do sleep 0.05; done'
+timeout 10 sh -c "$has_carrier"
+"${on_second[@]}" timeout 10 sh -c "$has_carrier"
 
 # Ranks alternate between the machines, so that each link of the ring crosses.
 RANK=1 "${on_second[@]}" timeout 120 "${report[@]}" &

@@ -70,8 +70,8 @@ def combine(
     """Sums the experts' `rows` [N, hidden] on their source ranks, in float32, to [T, hidden].
 
     Each row is scaled by its slot of `weights` [T, K], and `bias` [T, hidden] is added. Gradients
-    flow to all three. Rows from `stretto.empty` or `stretto.memory_pool` move once, and others are
-    copied first.
+    flow to all three. Rows that peers have not mapped are copied first: see `stretto.empty` and
+    `stretto.memory_pool`.
     """
     by_rank = plan.layout == "by_rank"
     if by_rank and weights is not None:
