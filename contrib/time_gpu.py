@@ -152,7 +152,7 @@ def microseconds(case: Case, run: Callable[[], Tensor]) -> float:
 def measure(case: Case, rounds: int) -> list[float]:
     run = prepare(case)
     microseconds(case, run)
-    time.sleep(0.02)  # Peers map new memory in the background.
+    time.sleep(0.2)  # Peers map new memory in the background.
     return [microseconds(case, run) for _ in range(rounds)]
 
 

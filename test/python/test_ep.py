@@ -345,7 +345,8 @@ def test_graph_replays_with_new_routing(world, pooled):
         ]
         plan = ep.plan(batch.topk_idx, world.size * LOCAL_EXPERTS, capacity=ROOMY)
         rows = ep.dispatch(batch.x, plan).rows
-    assert is_in_library_memory(rows) and is_in_library_memory(outs[0]) == pooled
+    assert is_in_library_memory(rows)
+    assert is_in_library_memory(outs[0]) == (pooled and len(batch.x) > 0)
     for seed in range(1, 4):
         new = make_batches(world, dtype=torch.bfloat16, seed=seed)[world.rank]
         assert_near(layer(new.x, new.topk_idx, new.weights), scaled_sum(new))

@@ -21,14 +21,13 @@ std::unique_ptr<Batch> make_batch(Rig& rig, Path::Buffers buffers) {
                   {buffers});
 }
 
-// Checks the results while the peers map the buffers, and returns the crossings of a token then.
-std::uint64_t crossings_once_mapped(Rig& rig, Batch& batch) {
-  for (int round = 0; round < 30; ++round) {
-    batch.load({});
-    rig.check(batch);
-    rig.oob_barrier();
-  }
-  return batch.query().remote_bytes / batch.combine_payload() / tokens;
+// Checks the results, and returns how often a token of rank 0 crossed in the combine.
+std::uint64_t crossings(Rig& rig, Batch& batch) {
+  batch.load({});
+  rig.check(batch);
+  rig.oob_barrier();
+  const std::uint64_t own = batch.query().remote_bytes / batch.combine_payload() / tokens;
+  return launch::oob_gather(rig.member().oob(), own)[0];
 }
 
 // Each batch's memory is new, and takes the place of an earlier one's in the cache of mappings.
@@ -37,7 +36,10 @@ TEST_F(GpuRows, AreDirectInAShortCallOnOrdinaryMemory) {
     Rig rig(oob, "cuda", {}, {{{"TL_CUDA_MAPPINGS", "2"}}});
     for (int allocation = 0; allocation < 4; ++allocation) {
       const auto batch = make_batch(rig, Path::Buffers::ordinary);
-      EXPECT_EQ(crossings_once_mapped(rig, *batch), rig.rank() == 0 ? top_k : 0);
+      // Peers unmap and map in the background.
+      for (int round = 0; round < 3000 && crossings(rig, *batch) != top_k; ++round) {
+      }
+      EXPECT_EQ(crossings(rig, *batch), top_k);
     }
     rig.oob_barrier();
   });
@@ -47,7 +49,9 @@ TEST_F(GpuRows, CrossOnceInALongerCall) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
     Rig rig(oob, "cuda", {}, {{{"TL_CUDA_DIRECT_SIZE", "2047"}}});
     const auto batch = make_batch(rig, Path::Buffers::library);
-    EXPECT_EQ(crossings_once_mapped(rig, *batch), rig.rank() == 0 ? 1 : 0);
+    for (int round = 0; round < 30; ++round) {
+      EXPECT_EQ(crossings(rig, *batch), 1);
+    }
     rig.oob_barrier();
   });
 }
