@@ -11,13 +11,13 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from stretto import ep
+from stretto import deep_ep, ep
 
 HIDDEN, EXPERTS, TOP_K = 7168, 256, 8
 Layout = Literal["by_rank", "by_expert"]
@@ -83,9 +83,43 @@ def long_calls(layout: Layout) -> Iterator[Case]:
     def returns(received: Tensor) -> bool:
         return tokens.are_sums(ep.combine(received, plan))
 
-    name = f"{layout}, 4096 tokens, eager"
-    yield Case(f"dispatch {name}", tokens.dispatch, returns, False, 5)
-    yield Case(f"combine {name}", lambda: ep.combine(rows, plan), tokens.are_sums, False, 5)
+    name = f"{layout}, 4096 tokens"
+    yield Case(f"dispatch {name}", tokens.dispatch, returns, calls=3)
+    yield Case(f"combine {name}", lambda: ep.combine(rows, plan), tokens.are_sums, calls=3)
+    name += ", zero_unused=False"
+    yield Case(f"dispatch {name}", lambda: tokens.dispatch(False), returns, calls=3)
+
+    x = tokens.x.to(torch.float8_e4m3fn)
+    scales = torch.ones(len(x), HIDDEN // 128, device="cuda")
+    yield Case(
+        f"dispatch FP8 {name}",
+        lambda: ep.dispatch_fp8(x, tokens.plan(False), scales=scales).rows,
+        lambda received: returns(received.bfloat16()),
+        calls=3,
+    )
+
+
+def low_latency_dispatch(count: int) -> Case:
+    """DeepEP's call, which casts to FP8. Scales are powers of two, so that the cast is exact."""
+    tokens = Tokens(count, "by_expert")
+    buffer = deep_ep.Buffer(dist.group.WORLD, low_latency_mode=True)
+    latest: list[Any] = []
+
+    def call() -> Tensor:
+        latest.clear()
+        latest.extend(
+            buffer.low_latency_dispatch(tokens.x, tokens.topk_idx, count, EXPERTS, round_scale=True)
+        )
+        return tokens.x
+
+    def returns(_: Tensor) -> bool:
+        (rows, scales), _, handle, _, _ = latest
+        scaled = rows.bfloat16().unflatten(2, (-1, 128)) * scales.bfloat16()[..., None]
+        weights = torch.ones(count, TOP_K, device="cuda")
+        sums = buffer.low_latency_combine(scaled.flatten(2), tokens.topk_idx, weights, handle)[0]
+        return tokens.are_sums(sums)
+
+    return Case(f"deep_ep low_latency_dispatch, {count} tokens", call, returns)
 
 
 def all_reduce(kib: int) -> Case:
@@ -111,6 +145,7 @@ def all_cases() -> Iterator[Case]:
         for count in (1, 8, 32, 128):
             yield from round_trips(count, layout)
         yield from long_calls(layout)
+    yield from map(low_latency_dispatch, (1, 128))
     yield from map(all_reduce, (14, 28, 56, 112, 224, 1024))
 
 
@@ -168,7 +203,7 @@ def main() -> None:
         times = measure(case, rounds)
         if dist.get_rank() == 0:
             spread = f"{min(times):.1f} to {max(times):.1f}"
-            print(f"{case.name:56}{statistics.median(times):9.1f} ({spread})", flush=True)
+            print(f"{case.name:60}{statistics.median(times):9.1f} ({spread})", flush=True)
     dist.destroy_process_group()
 
 

@@ -18,7 +18,7 @@ struct Terms {
   Rank count;
 };
 
-template <class Operator, class Element, class Value = Element>
+template <class Operator, class Element, class Value = Element, int unrolled = 1>
 __device__ std::uint64_t reduce_as(Terms terms) {
   constexpr std::uint32_t width = sizeof(std::uint64_t) / sizeof(Element);
   Element elements[width];
@@ -28,7 +28,7 @@ __device__ std::uint64_t reduce_as(Terms terms) {
   for (std::uint32_t i = 0; i < width; ++i) {
     totals[i] = static_cast<Value>(elements[i]);
   }
-#pragma unroll 1
+#pragma unroll unrolled
   for (Rank term = 1; term < terms.count; ++term) {
     word = terms.first[term * terms.stride];
     memcpy(elements, &word, sizeof word);
@@ -130,13 +130,14 @@ __device__ __noinline__ inline std::uint64_t reduce_op(ReduceSpec reduce_spec, T
   }
 }
 
-// The most common sums avoid the call and its branches.
+// The most common sums avoid the call and its branches, and load the terms of eight ranks at once.
 __device__ inline std::uint64_t reduce_word(ReduceSpec reduce_spec, Terms terms) {
+  constexpr int unrolled = 7;
   if (reduce_spec.op == UCC_OP_SUM && reduce_spec.type == UCC_DT_FLOAT32) {
-    return reduce_as<arithmetic::Sum, float>(terms);
+    return reduce_as<arithmetic::Sum, float, float, unrolled>(terms);
   }
   if (reduce_spec.op == UCC_OP_SUM && reduce_spec.type == UCC_DT_BFLOAT16) {
-    return reduce_as<arithmetic::Sum, __nv_bfloat16, float>(terms);
+    return reduce_as<arithmetic::Sum, __nv_bfloat16, float, unrolled>(terms);
   }
   return reduce_op(reduce_spec, terms);
 }

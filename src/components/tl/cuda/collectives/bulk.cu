@@ -14,16 +14,42 @@
 namespace stretto::gpu {
 namespace {
 
+__device__ OutgoingHandshake<BulkPeerArgs> prepare_handshake(const BulkParams& params) {
+  const DeviceCommunicator& dev_comm = params.dev_comm;
+  OutgoingHandshake<BulkPeerArgs> outgoing{};
+  if (!sends_handshakes()) {
+    return outgoing;
+  }
+  const std::uint64_t has_whole_window =
+      dev_comm.signal_pad(dev_comm.rank).advertised.has_whole_window;
+  AddressEncoder source(dev_comm, params.source.needed_slabs);
+  AddressEncoder destination(dev_comm, params.destination.needed_slabs);
+  outgoing.for_each_peer(dev_comm, [&](Rank peer, BulkPeerArgs& args) {
+    const auto encode = [peer](AddressEncoder& encoder, const PeerMapping& mapping,
+                               const std::byte* block) {
+      const std::uint64_t address = encoder.encode(mapping.address, peer) + (block - mapping.start);
+      return block != nullptr ? reinterpret_cast<std::byte*>(address) : nullptr;
+    };
+    const PeerTransfer& transfer = params.transfers.peers[peer];
+    args = {encode(source, params.source, transfer.from),
+            encode(destination, params.destination, transfer.to), transfer.sent_bytes,
+            params.transfers.longest_block, params.handshake.args.history_hash};
+  });
+  outgoing.self = {.visible = source.all_have_mapped(),
+                   .allows_direct = destination.all_have_mapped(),
+                   .has_whole_window = from_lane(0, has_whole_window) != 0};
+  return outgoing;
+}
+
 // One block's part of a long collective.
 class Bulk : CopyKernel<BulkPeerArgs> {
  public:
-  __device__ explicit Bulk(const BulkParams& params)
-      : CopyKernel(params.dev_comm), params_(params) {}
+  __device__ Bulk(const BulkParams& params, const OutgoingHandshake<BulkPeerArgs>& outgoing)
+      : CopyKernel(params.dev_comm), params_(params) {
+    ctx_.send_handshake(outgoing);
+  }
 
   __device__ void run() {
-    if (blockIdx.x == 0 && warp_in_block() == 0) {
-      send_handshake();
-    }
     if (dev_comm_.writes_to_peers) {
       ctx_.begin_writing();
     }
@@ -39,7 +65,7 @@ class Bulk : CopyKernel<BulkPeerArgs> {
     if (!receive_handshakes(params_.handshake) || !ranks_agree()) {
       return;
     }
-    pushes_ = ctx_.all_accept_stores();
+    pushes_ = ctx_.all_allow_direct();
     const bool pushes_own_block = pushes_ && !params_.two_shots;
     const bool uses_window = !pushes_own_block && !ctx_.all_visible();
     plan_rounds(uses_window);
@@ -65,36 +91,6 @@ class Bulk : CopyKernel<BulkPeerArgs> {
   __device__ bool has_terms() const { return transfers_.is_reduction || params_.two_shots; }
   __device__ bool second_shot_uses_window() const { return params_.two_shots && !pushes_; }
   __device__ bool source_in_window(Rank rank) const { return ctx_.peer_info(rank).visible == 0; }
-
-  __device__ void send_handshake() const {
-    const bool has_whole_window = from_lane(0, ctx_.advertised().has_whole_window) != 0;
-    const bool visible = is_mapped(params_.source);
-    const bool accepts_stores = is_mapped(params_.destination);
-#pragma unroll 1
-    for (Rank peer = lane(); peer < dev_comm_.ranks; peer += warp_size) {
-      ctx_.send_handshake_to(
-          peer,
-          {.visible = visible,
-           .accepts_stores = accepts_stores,
-           .has_whole_window = has_whole_window},
-          BulkPeerArgs{
-              visible ? encode(transfer(peer).from, params_.source, peer) : nullptr,
-              accepts_stores ? encode(transfer(peer).to, params_.destination, peer) : nullptr,
-              transfer(peer).sent_bytes, transfers_.longest_block,
-              params_.handshake.args.history_hash});
-    }
-  }
-
-  __device__ bool is_mapped(const PeerMapping& mapping) const {
-    return ctx_.is_mapped(mapping.needed_slabs, std::array{mapping.address});
-  }
-
-  __device__ std::byte* encode(const std::byte* block, const PeerMapping& mapping,
-                               Rank peer) const {
-    return block != nullptr ? reinterpret_cast<std::byte*>(ctx_.address_for(peer, mapping.address) +
-                                                           (block - mapping.start))
-                            : nullptr;
-  }
 
   // Compares what the signature does not cover: a v-collective's counts, and the call-history hash.
   __device__ bool ranks_agree() {
@@ -248,6 +244,7 @@ class Bulk : CopyKernel<BulkPeerArgs> {
                    term * piece_bytes);
       }
       tile_.await_loads();
+      link_delay::after_read();
       if (transfers_.is_reduction) {
         reduce_tile(part, piece_bytes);
       }
@@ -300,7 +297,7 @@ class Bulk : CopyKernel<BulkPeerArgs> {
 };
 
 __global__ __launch_bounds__(copy_threads, 1) void bulk(const __grid_constant__ BulkParams params) {
-  Bulk(params).run();
+  Bulk(params, prepare_handshake(params)).run();
 }
 
 }  // namespace

@@ -106,6 +106,7 @@ struct SignalPad {
   PacketSlot missing_sets[packet_sets][max_ranks];
   std::uint64_t arrivals[max_ranks][max_blocks];  // The latest barrier of each block of a rank.
   std::uint32_t block_counters[max_plan_blocks][max_counters];
+  std::uint64_t sent_at[packet_sets + 2][max_ranks];  // See link_delay.cuh.
   RingState rings[max_ranks];
   LinkSample link_samples[max_ranks];                // By writer.
   std::uint64_t peer_addresses[max_peer_addresses];  // See PeerAddress. The host writes them.
@@ -137,7 +138,7 @@ struct alignas(8) PeerInfo {
   std::uint16_t blocks;  // Zero for a masked rank.
   std::uint8_t visible;  // Peers can address the buffers in its arguments.
   // They can store to a collective's destination, or move each row of an expert call directly.
-  std::uint8_t accepts_stores : 4;
+  std::uint8_t allows_direct : 4;
   std::uint8_t has_whole_window : 4;
 };
 

@@ -17,7 +17,8 @@ class CopyKernel {
         tile_(shared_memory() + warp_in_block() * dev_comm.tile_bytes,
               after_tiles() + warp_in_block(), dev_comm.use_tma),
         ctx_(dev_comm, peer_infos()),
-        peer_args_(reinterpret_cast<PeerArgs*>(peer_infos() + dev_comm.ranks)) {}
+        peer_args_(reinterpret_cast<PeerArgs*>(peer_infos() + dev_comm.ranks)) {
+  }
 
   __device__ bool receive_handshakes(const Handshake<PeerArgs>& handshake) {
     ctx_.receive_handshakes(handshake, peer_args_);
@@ -31,6 +32,7 @@ class CopyKernel {
       const std::uint32_t part = std::min(dev_comm_.tile_bytes, bytes - at);
       tile_.fill(from + at, part);
       tile_.await_loads();
+      link_delay::after_read();
       tile_.store(to != nullptr ? to + at : nullptr, part);
     }
   }

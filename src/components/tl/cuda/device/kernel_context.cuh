@@ -5,6 +5,7 @@
 // any window.
 #pragma once
 
+#include "components/tl/cuda/device/handshake.cuh"
 #include "components/tl/cuda/device/membership.cuh"
 #include "components/tl/cuda/device/wait.cuh"
 #include "components/tl/cuda/device/warp.cuh"
@@ -25,7 +26,6 @@ class KernelContext {
       ptx::await_previous_kernel();
     }
     epoch_ = {as_volatile(pad.epoch.calls), as_volatile(pad.epoch.barriers)};
-    advertised_ = pad.advertised;
     healthy_ = pad.failure == 0;
   }
 
@@ -35,7 +35,6 @@ class KernelContext {
     return dev_comm_.masks && peer_infos_[rank].blocks == 0;
   }
   __device__ bool healthy() const { return healthy_; }
-  __device__ const Advertised& advertised() const { return advertised_; }
   __device__ std::uint64_t calls() const { return epoch_.calls; }
   __device__ std::uint32_t plan_id() const { return plan_id_; }
   __device__ std::uint64_t barriers() const { return epoch_.barriers; }
@@ -44,10 +43,10 @@ class KernelContext {
   // Call it before the handshake, which then also checks that ranks use the same run of a plan.
   __device__ void set_plan_id(std::uint32_t id) { plan_id_ = id; }
 
-  // Call it before receiving handshakes, in a kernel that may write to its peers' buffers. The last
-  // warp does it, since it is idle then.
+  // Call it before receiving handshakes, in a kernel that may write to its peers' buffers. A warp
+  // does it that is idle then, if the call is short.
   __device__ void begin_writing() {
-    if (threadIdx.x == blockDim.x - 1) {
+    if (threadIdx.x == blockDim.x / 4) {
       healthy_ = healthy_ && gpu::begin_writing(dev_comm_, epoch_.calls);
     }
   }
@@ -68,6 +67,7 @@ class KernelContext {
   // Single threads call these two. `sync_ok` then tells whether every receive succeeded.
   __device__ void send(PacketSlot& location, std::uint64_t payload) const {
     if (healthy_) {
+      link_delay::with_flag(dev_comm_, &location, link_delay::of_packets(epoch_.calls));
       ptx::store_packet(location, {payload, epoch_.calls + 1});
     }
   }
@@ -84,6 +84,7 @@ class KernelContext {
                      acquires ? ptx::load_packet(location) : ptx::load_packet_relaxed(location);
                  return packet.call == epoch_.calls + 1;
                });
+    link_delay::after_flag(dev_comm_, from, link_delay::of_packets(epoch_.calls));
     return packet.payload;
   }
 
@@ -102,67 +103,29 @@ class KernelContext {
     return ok;
   }
 
-  // The encoded address for `peer`, or zero if it has not mapped the memory yet.
-  __device__ std::uint64_t address_for(Rank peer, const PeerAddress& address) const {
-    if (address.generation == 0) {
-      return address.offset;
-    }
-    const std::uint64_t start = own_pad().peer_addresses[address.row + peer] - address.generation;
-    return start % PeerAddress::generations == 0 ? start + address.offset : 0;
-  }
-
-  // Whether all peers can use these addresses. The host may finish a mapping at any time, so one
-  // warp decides for all of them.
-  template <std::size_t count>
-  __device__ bool is_mapped(std::uint64_t needed_slabs,
-                            const std::array<PeerAddress, count>& addresses) const {
-    bool mapped = needed_slabs <= advertised_.slabs;
-#pragma unroll 1
-    for (Rank peer = lane(); peer < dev_comm_.ranks; peer += warp_size) {
-#pragma unroll
-      for (const PeerAddress& address : addresses) {
-        mapped &= address.generation == 0 || address_for(peer, address) != 0;
-      }
-    }
-    return lanes_where(mapped) == all_lanes;
-  }
-
   template <class PeerArgs>
-  __device__ void send_handshake(const Handshake<PeerArgs>& handshake,
-                                 bool accepts_stores = false) const {
-    if (blockIdx.x != 0 || warp_in_block() != 0) {
+  __device__ void send_handshake(OutgoingHandshake<PeerArgs> outgoing) const {
+    if (!sends_handshakes()) {
       return;
     }
-    const bool visible = is_mapped(handshake.needed_slabs, handshake.addresses);
-#pragma unroll 1
-    for (Rank peer = lane(); peer < dev_comm_.ranks; peer += warp_size) {
-      auto words =
-          std::bit_cast<std::array<std::uint64_t, Handshake<PeerArgs>::word_count>>(handshake.args);
-      if constexpr (PeerArgs::pointers != 0) {
+    outgoing.self.signature = signature();
+    outgoing.self.blocks = gridDim.x;
+    outgoing.for_each_peer(dev_comm_, [&](Rank peer, const PeerArgs& args) {
+      constexpr std::uint32_t count = Handshake<PeerArgs>::word_count;
+      const auto words = std::bit_cast<std::array<std::uint64_t, count>>(args);
+      PacketSlot* packets = dev_comm_.signal_pad(peer).handshakes[packet_set()][dev_comm_.rank];
+      send(packets[0], std::bit_cast<std::uint64_t>(outgoing.self));
 #pragma unroll
-        for (std::uint32_t word = 0; word < PeerArgs::pointers; ++word) {
-          words[word] = address_for(peer, handshake.addresses[word]);
-        }
+      for (std::uint32_t word = 0; word < count; ++word) {
+        send(packets[1 + word], words[word]);
       }
-      send_handshake_to(peer, {.visible = visible, .accepts_stores = accepts_stores && visible},
-                        words);
-    }
+    });
   }
 
-  // Replaces `send_handshake` where each peer gets different arguments, with encoded addresses. A
-  // single thread calls it.
   template <class PeerArgs>
-  __device__ void send_handshake_to(Rank peer, PeerInfo self, const PeerArgs& args) const {
-    constexpr std::uint32_t count = sizeof args / sizeof(std::uint64_t);
-    const auto words = std::bit_cast<std::array<std::uint64_t, count>>(args);
-    self.signature = signature();
-    self.blocks = gridDim.x;
-    PacketSlot* packets = dev_comm_.signal_pad(peer).handshakes[packet_set()][dev_comm_.rank];
-    send(packets[0], std::bit_cast<std::uint64_t>(self));
-#pragma unroll
-    for (std::uint32_t word = 0; word < count; ++word) {
-      send(packets[1 + word], words[word]);
-    }
+    requires(PeerArgs::pointers == 0)
+  __device__ void send_handshake(const Handshake<PeerArgs>& handshake) const {
+    send_handshake(OutgoingHandshake<PeerArgs>{{.visible = 1}, {handshake.args, handshake.args}});
   }
 
   // Replaces the handshake in a call with no peer arguments and no barrier. One block calls it.
@@ -227,8 +190,8 @@ class KernelContext {
     return all_peers([](const PeerInfo& rank) { return rank.visible != 0; });
   }
 
-  __device__ bool all_accept_stores() const {
-    return all_peers([](const PeerInfo& rank) { return rank.accepts_stores != 0; });
+  __device__ bool all_allow_direct() const {
+    return all_peers([](const PeerInfo& rank) { return rank.allows_direct != 0; });
   }
 
   // Publishes what this block has written to all ranks.
@@ -241,6 +204,11 @@ class KernelContext {
     __syncthreads();
     if (threadIdx.x < dev_comm_.ranks) {
       ptx::store_relaxed(arrival_at(threadIdx.x), epoch_.barriers);
+      note_arrival_at(threadIdx.x);
+    }
+    // A rank that has failed may have reused its buffers during those loads.
+    if (threadIdx.x == blockDim.x - 1 && !has_no_failure(dev_comm_)) {
+      fail(Cause::aborted, dev_comm_.rank);
     }
   }
 
@@ -286,8 +254,7 @@ class KernelContext {
   // Replaces `end` where no block waits for the others, and nothing but the stream for the kernel.
   // Call it once the block has synchronised.
   __device__ void end_in_last_block() const {
-    if (threadIdx.x == blockDim.x - 1 &&
-        (gridDim.x == 1 || atomicInc(&own_pad().finished_blocks, gridDim.x - 1) == gridDim.x - 1)) {
+    if (threadIdx.x == blockDim.x - 1 && counts_last(own_pad().finished_blocks, gridDim.x)) {
       end_with(0);
     }
   }
@@ -321,11 +288,11 @@ class KernelContext {
     }
   }
 
-  // Called in that next call, until the plan clears `is_sorting`. `sync_ok` then tells whether it
+  // Called in that next call, for something that the plan writes. `sync_ok` then tells whether it
   // has succeeded.
-  __device__ void await_plan(const std::uint32_t& is_sorting) {
-    healthy_ = healthy_ && await(dev_comm_, dev_comm_.rank,
-                                 [&] { return ptx::load_acquire_local(is_sorting) == 0; });
+  template <class Ready>
+  __device__ void await_plan(Ready ready) {
+    healthy_ = healthy_ && await(dev_comm_, dev_comm_.rank, ready);
   }
 
  private:
@@ -333,7 +300,7 @@ class KernelContext {
 
   __device__ void admit(Rank peer, PeerInfo peer_info) {
     if ((absent_ >> peer & 1) != 0) [[unlikely]] {
-      peer_info = {.signature = signature(), .blocks = 0, .visible = 1, .accepts_stores = 1};
+      peer_info = {.signature = signature(), .blocks = 0, .visible = 1, .allows_direct = 1};
     }
     peer_infos_[peer] = peer_info;
     check(peer, peer_info);
@@ -351,7 +318,12 @@ class KernelContext {
     __syncthreads();
     if (threadIdx.x < count) {
       ptx::store_release(arrival_at(first + threadIdx.x), epoch_.barriers);
+      note_arrival_at(first + threadIdx.x);
     }
+  }
+
+  __device__ void note_arrival_at(Rank peer) const {
+    link_delay::with_flag(dev_comm_, &arrival_at(peer), link_delay::of_barrier(epoch_.barriers));
   }
 
   __device__ std::uint64_t& arrival_at(Rank peer) const {
@@ -361,7 +333,6 @@ class KernelContext {
   const DeviceCommunicator& dev_comm_;
   PeerInfo* peer_infos_;
   Epoch epoch_;
-  Advertised advertised_;  // Loaded with the epoch, since a later load would delay the handshake.
   RankSet absent_ = 0;     // At the start of the call. Their packets read as zero.
   std::uint32_t plan_id_ = 0;
   bool healthy_;

@@ -32,15 +32,15 @@ __device__ inline void store_relaxed(std::uint64_t& location, std::uint64_t valu
   asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(&location), "l"(value) : "memory");
 }
 
-// These two order nothing beyond this GPU.
-__device__ inline std::uint32_t load_acquire_local(const std::uint32_t& location) {
-  std::uint32_t value;
-  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(&location) : "memory");
+// These two order nothing, and are for kernels on the same GPU.
+__device__ inline std::uint64_t load_local(const void* location) {
+  std::uint64_t value;
+  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(location) : "memory");
   return value;
 }
 
-__device__ inline void store_release_local(std::uint32_t& location, std::uint32_t value) {
-  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(&location), "r"(value) : "memory");
+__device__ inline void store_local(void* location, std::uint64_t value) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(location), "l"(value) : "memory");
 }
 
 __device__ inline Packet load_packet(const PacketSlot& location) {
@@ -136,6 +136,13 @@ __device__ inline bool has_passed(std::uint64_t* barrier, std::uint32_t parity) 
 __device__ inline void tma_store(void* to, const void* shared, std::uint32_t bytes) {
   STRETTO_HOPPER_ASM("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to),
                      "r"(shared_address(shared)), "r"(bytes) : "memory");
+}
+
+__device__ inline void tma_store_evict_first(void* to, const void* shared, std::uint32_t bytes) {
+  STRETTO_HOPPER_ASM(
+      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+      "cp.async.bulk.global.shared::cta.bulk_group.L2::cache_hint [%0], [%1], %2, policy; }" ::"l"(to),
+      "r"(shared_address(shared)), "r"(bytes) : "memory");
 }
 
 __device__ inline void commit_tma_stores() {

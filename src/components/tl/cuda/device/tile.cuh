@@ -56,17 +56,19 @@ class Tile {
 
   __device__ std::byte* data() const { return data_; }
 
-  // Tells the L2 cache that what is loaded from now on will not be read again.
-  __device__ void evict_loads_first() { evicts_first_ = true; }
+  // These tell the L2 cache that what is moved from now on will not be read again soon.
+  __device__ void evict_loads_first() { evicts_loads_first_ = true; }
+  __device__ void evict_stores_first() { evicts_stores_first_ = true; }
 
   // `offset` is a multiple of `vector_bytes`.
   __device__ void load(const std::byte* from, std::uint32_t bytes, std::uint32_t offset = 0) {
     ptx::await_tma_store_reads();
     __syncwarp();
-    const bool by_tma = suits_tma(from, bytes);
+    const bool by_tma =
+ suits_tma(from, bytes);
     if (by_tma) {
       for_each_page(from, bytes, [&](std::uint32_t at, std::uint32_t part) {
-        if (evicts_first_) {
+        if (evicts_loads_first_) {
           ptx::tma_load_evict_first(data_ + offset + at, from + at, part, barrier_);
         } else {
           ptx::tma_load(data_ + offset + at, from + at, part, barrier_);
@@ -108,10 +110,15 @@ class Tile {
   __device__ void store(std::byte* to, std::uint32_t bytes) {
     ptx::fence_shared_proxy();
     __syncwarp();
-    const bool by_tma = suits_tma(to, bytes);
+    const bool by_tma =
+ suits_tma(to, bytes);
     if (by_tma) {
       for_each_page(to, bytes, [&](std::uint32_t at, std::uint32_t part) {
-        ptx::tma_store(to + at, data_ + at, part);
+        if (evicts_stores_first_) {
+          ptx::tma_store_evict_first(to + at, data_ + at, part);
+        } else {
+          ptx::tma_store(to + at, data_ + at, part);
+        }
       });
     }
     ptx::commit_tma_stores();
@@ -160,7 +167,8 @@ class Tile {
   std::uint64_t* barrier_;
   std::uint32_t parity_ = 0;
   bool use_tma_;
-  bool evicts_first_ = false;
+  bool evicts_loads_first_ = false;
+  bool evicts_stores_first_ = false;
 };
 
 }  // namespace stretto::gpu

@@ -2,17 +2,23 @@
 #pragma once
 
 #include "components/tl/cuda/device/failure.cuh"
+#include "components/tl/cuda/device/link_delay.cuh"
 
 namespace stretto::gpu {
 
-// Returns true in the last of `blocks` blocks to call it, with one thread each. That block sees the
-// others' writes, and the count is reset for the next kernel.
+// Returns true in the last of `blocks` blocks to call it, with one thread each. The count is then
+// reset for the next kernel.
+__device__ inline bool counts_last(std::uint32_t& finished, std::uint32_t blocks) {
+  return blocks == 1 || atomicInc(&finished, blocks - 1) == blocks - 1;
+}
+
+// The same, but that block also sees the others' writes.
 __device__ inline bool is_last_block(std::uint32_t& finished, std::uint32_t blocks) {
   if (blocks == 1) {
     return true;
   }
   __threadfence();
-  const bool last = atomicInc(&finished, blocks - 1) == blocks - 1;
+  const bool last = counts_last(finished, blocks);
   __threadfence();
   return last;
 }
@@ -98,6 +104,7 @@ __device__ inline bool await_arrivals(const DeviceCommunicator& dev_comm, Rank p
        block += warp_size) {
     arrived = await(dev_comm, peer, [&] { return ptx::load_acquire(arrivals[block]) >= barrier; });
   }
+  link_delay::after_flag(dev_comm, peer, link_delay::of_barrier(barrier));
   return arrived;
 }
 

@@ -8,6 +8,9 @@ namespace stretto::gpu {
 
 // The destination of one slot of topk_idx. A slot that is empty or was dropped has no expert.
 struct alignas(8) Route {
+  // In place of the expert, until a plan that a dispatch may overlap has written the route.
+  static constexpr std::int32_t unsorted = -2;
+
   std::int32_t expert;
   std::uint32_t row;  // In the receive buffers of the expert's rank.
 };
@@ -30,7 +33,6 @@ struct RouteTable {
   Gap* gaps;                    // Each local expert's padding. By rank, one from N to the capacity.
   std::uint32_t* rows;          // N.
   std::uint32_t* plan_id;       // The number of the call that planned it, equal on all ranks.
-  std::uint32_t* is_sorting;    // Nonzero while a plan that allows overlap has routes to write.
   std::uint64_t* remote_bytes;  // What each warp of the latest dispatch or combine counted.
   PendingCall* pending_call;
   std::uint32_t top_k;

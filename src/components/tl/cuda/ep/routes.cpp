@@ -23,7 +23,7 @@ DeviceRoutes::DeviceRoutes(GpuCommunicator& comm, const ep::Handle& handle)
   const std::size_t routes = place(routing.num_tokens * routing.top_k * sizeof(Route));
   const std::size_t gaps = place(local_experts * sizeof(Gap));
   const std::size_t rows = place(sizeof *table_.rows);
-  const std::size_t plan_id = place(sizeof *table_.plan_id + sizeof *table_.is_sorting);
+  const std::size_t plan_id = place(sizeof *table_.plan_id);
   const std::size_t remote_bytes = place(sizeof *table_.remote_bytes * blocks_ * copy_warps);
   const std::size_t open = place(sizeof(PendingCall));
 
@@ -32,7 +32,6 @@ DeviceRoutes::DeviceRoutes(GpuCommunicator& comm, const ep::Handle& handle)
             .gaps = reinterpret_cast<Gap*>(memory + gaps),
             .rows = reinterpret_cast<std::uint32_t*>(memory + rows),
             .plan_id = reinterpret_cast<std::uint32_t*>(memory + plan_id),
-            .is_sorting = reinterpret_cast<std::uint32_t*>(memory + plan_id) + 1,
             .remote_bytes = reinterpret_cast<std::uint64_t*>(memory + remote_bytes),
             .pending_call = reinterpret_cast<PendingCall*>(memory + open),
             .top_k = routing.top_k,

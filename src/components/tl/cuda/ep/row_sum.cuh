@@ -1,6 +1,7 @@
 // How a combine sums whole rows. Each lane may supply one.
 #pragma once
 
+#include "components/tl/cuda/device/link_delay.cuh"
 #include "components/tl/cuda/ep/combine_params.h"
 #include "components/tl/cuda/ep/weighted_sum.cuh"
 
@@ -21,14 +22,14 @@ __device__ inline std::uint32_t index_among(std::uint32_t number, bool counts) {
 }
 
 // Sums bytes `first` to `end` of the lanes' rows, as much of each at a time as the tile holds.
+template <bool crosses_link = false>
 __device__ __forceinline__ void add_rows(const CombineParams& params, Tile& tile, const Term& term,
                                          const Term& bias, std::uint64_t rounds_after,
                                          std::byte* to, std::uint32_t first, std::uint32_t end) {
-  constexpr std::uint32_t weight_bytes = 256;  // At the end of the tile.
-  const std::uint32_t room = params.exchange.dev_comm.tile_bytes - weight_bytes;
-  auto* weights = reinterpret_cast<float*>(tile.data() + room);
   const std::uint32_t biases = __popc(lanes_where(bias.row != nullptr));
   const std::uint32_t count = biases + __popc(lanes_where(term.row != nullptr));
+  const std::uint32_t room = params.exchange.dev_comm.tile_bytes - count * sizeof(float);
+  auto* weights = reinterpret_cast<float*>(tile.data() + room);
   const std::uint32_t share = room / std::max(count, 1U);
   const std::uint32_t stride =
       share - share % (share >= sum_granule_bytes ? sum_granule_bytes : vector_bytes);
@@ -45,6 +46,9 @@ __device__ __forceinline__ void add_rows(const CombineParams& params, Tile& tile
       tile.load(bias.row != nullptr ? bias.row + at : nullptr, bytes, bias.position * stride);
     }
     tile.await_loads();
+    if (crosses_link) {
+      link_delay::after_read();
+    }
     sum_terms(params.element, {tile.data(), weights, stride, count, rounds_after}, to + at, bytes);
   }
   __syncwarp();

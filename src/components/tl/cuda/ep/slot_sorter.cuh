@@ -78,10 +78,6 @@ class SlotSorter {
     assign();
     if (one_block) {
       __syncthreads();
-      if (threadIdx.x == 0) {
-        ptx::store_release_local(*table_.is_sorting, 0);
-      }
-      __syncthreads();
     } else {
       ctx_.end();
     }
@@ -103,10 +99,12 @@ class SlotSorter {
   __device__ void count() {
     zero_by_block(own_, plan_shared_bytes(index_.size(), buckets_, params_.sorting_warps) /
                             sizeof(std::uint32_t));
+    if (one_block) {
+      mark_unsorted();
+    }
     __syncthreads();
     if (block() == 0 && threadIdx.x == plan_threads - 1) {
       *table_.plan_id = static_cast<std::uint32_t>(ctx_.calls());
-      *table_.is_sorting = one_block ? 1 : 0;
     }
     if (one_block) {
       ctx_.allow_overlap();
@@ -120,6 +118,14 @@ class SlotSorter {
       });
     }
     __syncthreads();
+  }
+
+  __device__ void mark_unsorted() const {
+    const auto slots = static_cast<std::uint32_t>(params_.routing.num_tokens) * table_.top_k;
+#pragma unroll 1
+    for (std::uint32_t slot = threadIdx.x; slot < slots; slot += plan_threads) {
+      table_.routes[slot] = {Route::unsorted, 0};
+    }
   }
 
   __device__ bool add_up_blocks() {
@@ -338,8 +344,9 @@ class SlotSorter {
       row = from_lane(by_rank ? entry.leader : lane(), row);
       if (entry.present) {
         const bool kept = entry.live && row < limit_of(bucket);
-        table_.routes[entry.token * table_.top_k + entry.column] = {
-            kept ? static_cast<std::int32_t>(entry.expert) : ep::no_expert, row};
+        const Route route{kept ? static_cast<std::int32_t>(entry.expert) : ep::no_expert, row};
+        ptx::store_local(&table_.routes[entry.token * table_.top_k + entry.column],
+                         std::bit_cast<std::uint64_t>(route));
       }
     });
   }

@@ -5,6 +5,7 @@
 #include <cuda_fp16.h>
 
 #include <bit>
+#include <utility>
 
 #include "components/tl/cuda/device/tile.cuh"
 #include "components/tl/cuda/ep/combine_params.h"
@@ -83,21 +84,36 @@ struct VectorSum {
   float sums[words][Codec::width] = {};
 };
 
-template <class Codec>
-__device__ uint4 sum_vector(const WeightedRows& terms, std::uint32_t offset) {
-  VectorSum<Codec> total;
-  VectorSum<Codec> group;
+// Sums a lane's vector in each of `granules` granules from `offset` on. They hide each other's
+// latency.
+template <class Codec, std::uint32_t granules>
+__device__ std::array<uint4, granules> sum_vectors(const WeightedRows& terms,
+                                                   std::uint32_t offset) {
+  __builtin_assume(__isShared(terms.first) && __isShared(terms.weights));
+  VectorSum<Codec> totals[granules];
+  VectorSum<Codec> groups[granules];
   std::uint64_t rounds_after = terms.rounds_after;
+  const auto* row = reinterpret_cast<const uint4*>(terms.first + offset);
 #pragma unroll 1
   for (std::uint32_t term = 0; term < terms.count; ++term, rounds_after >>= 1) {
-    group.add(*reinterpret_cast<const uint4*>(terms.first + term * terms.stride + offset),
-              terms.weights[term]);
+#pragma unroll
+    for (std::uint32_t i = 0; i < granules; ++i) {
+      groups[i].add(row[i * warp_size], terms.weights[term]);
+    }
+    row += terms.stride / vector_bytes;
     if (rounds_after % 2 != 0) {
-      total.add(group.rounded(), 1);
-      group = {};
+#pragma unroll
+      for (std::uint32_t i = 0; i < granules; ++i) {
+        totals[i].add(std::exchange(groups[i], {}).rounded(), 1);
+      }
     }
   }
-  return terms.rounds_after != 0 ? total.rounded() : group.rounded();
+  std::array<uint4, granules> sums;
+#pragma unroll
+  for (std::uint32_t i = 0; i < granules; ++i) {
+    sums[i] = terms.rounds_after != 0 ? totals[i].rounded() : groups[i].rounded();
+  }
+  return sums;
 }
 
 // For an output that is aligned only as its elements are, or ends within a vector.
@@ -113,8 +129,21 @@ __device__ __noinline__ inline void store_ragged(std::byte* to, uint4 vector, st
 
 template <class Codec>
 __device__ void sum_as(const WeightedRows& terms, std::byte* to, std::uint32_t bytes) {
-  for (std::uint32_t at = lane() * vector_bytes; at < bytes; at += warp_size * vector_bytes) {
-    const uint4 sum = sum_vector<Codec>(terms, at);
+  constexpr std::uint32_t granules = 2;
+  constexpr std::uint32_t step = granules * sum_granule_bytes;
+  const std::uint32_t in_steps = is_aligned(to, vector_bytes) ? bytes / step * step : 0;
+  std::uint32_t at = lane() * vector_bytes;
+#pragma unroll 1
+  for (; at < in_steps; at += step) {
+    const std::array<uint4, granules> sums = sum_vectors<Codec, granules>(terms, at);
+#pragma unroll
+    for (std::uint32_t i = 0; i < granules; ++i) {
+      reinterpret_cast<uint4*>(to + at)[i * warp_size] = sums[i];
+    }
+  }
+#pragma unroll 1
+  for (; at < bytes; at += sum_granule_bytes) {
+    const uint4 sum = sum_vectors<Codec, 1>(terms, at)[0];
     if (is_aligned(to, vector_bytes) && at + vector_bytes <= bytes) [[likely]] {
       *reinterpret_cast<uint4*>(to + at) = sum;
     } else {

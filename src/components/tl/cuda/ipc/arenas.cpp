@@ -112,13 +112,8 @@ void Arenas::start_over(Epoch first) {
 
   // Every block counts as arrived, so that the RECEIVE of an earlier SEND does not wait.
   const std::vector arrivals(sizeof(SignalPad::arrivals) / sizeof first.barriers, first.barriers);
-  const auto write = [this](std::size_t offset, ConstBytes bytes) {
-    check(cudaMemcpyAsync(base() + team_.rank() * stride_ + offset, bytes.data(), bytes.size(),
-                          cudaMemcpyHostToDevice, device_.side_stream()),
-          "setting a signal pad's epoch");
-  };
-  write(offsetof(SignalPad, epoch), stretto::bytes_of(first));
-  write(offsetof(SignalPad, arrivals), std::as_bytes(std::span(arrivals)));
+  publish(offsetof(SignalPad, epoch), stretto::bytes_of(first));
+  publish(offsetof(SignalPad, arrivals), std::as_bytes(std::span(arrivals)));
   check(cudaStreamSynchronize(device_.side_stream()), "setting a signal pad's epoch");
 }
 
@@ -237,8 +232,8 @@ void Arenas::publish() {
 }
 
 // Kernels read this at run time, so graphs that were captured earlier benefit too.
-void Arenas::publish(std::size_t offset, ConstBytes pinned) {
-  check(cudaMemcpyAsync(base() + team_.rank() * stride_ + offset, pinned.data(), pinned.size(),
+void Arenas::publish(std::size_t offset, ConstBytes bytes) {
+  check(cudaMemcpyAsync(base() + team_.rank() * stride_ + offset, bytes.data(), bytes.size(),
                         cudaMemcpyHostToDevice, device_.side_stream()),
         "advertising GPU memory");
 }

@@ -65,8 +65,8 @@ class Arenas : NonMovable {
 
   // Tells this rank's kernels how many of its slabs all peers have mapped.
   void advertise_slabs(std::uint64_t count);
-  // Starts a copy to this rank's signal pad.
-  void publish(std::size_t offset, ConstBytes pinned);
+  // Starts a copy to this rank's signal pad. It waits for nothing if `bytes` are pinned.
+  void publish(std::size_t offset, ConstBytes bytes);
   // Maps a peer's memory into its arena, and returns whether that succeeded.
   bool map_for_peer(const IpcMessage& request, const Descriptor& memory);
   void unmap_for_peer(Rank peer, std::size_t offset) { range_.unmap(peer * stride_ + offset); }

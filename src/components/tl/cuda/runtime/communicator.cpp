@@ -105,13 +105,13 @@ BufferPath GpuCommunicator::find_path(ConstBytes buffer, std::optional<std::uint
 
 // An array lies in one allocation, so its first byte stands for it.
 PeerMapping GpuCommunicator::map_array(const std::byte* array,
-                                       const std::function<std::uint64_t()>& completion_id) {
+                                       std::optional<std::uint64_t> completion_id) {
   PeerMapping mapping;
   BufferPath path = BufferPath::unshareable;
   if (team_.context().heap().locate({array, 0})) {
     path = slabs_.map_to_peers(array, mapping);
   } else if (completion_id) {
-    path = exports_.map_to_peers({array, 0}, completion_id(), completion_counter(), mapping);
+    path = exports_.map_to_peers({array, 0}, completion_id, completion_counter(), mapping);
   }
   log_.debug("{}", describe(path));
   return mapping;

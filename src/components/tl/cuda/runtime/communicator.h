@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "base/queue.h"
 #include "components/cuda/graph_resources.h"
 #include "components/cuda/kernel_watchdog.h"
@@ -67,8 +65,7 @@ class GpuCommunicator final : public WatchedKernels, IpcHandleExchange::Listener
   PeerMapping map_to_peers(ConstBytes buffer, std::string_view role, std::uint64_t completion_id);
   // The same for an expert call's array, however short. Only memory outside the heap needs the
   // `completion_id`, and without one it is not mapped.
-  PeerMapping map_array(const std::byte* array,
-                        const std::function<std::uint64_t()>& completion_id);
+  PeerMapping map_array(const std::byte* array, std::optional<std::uint64_t> completion_id);
   // Starts to map `buffer` on the peers, and returns whether that is still in progress.
   bool is_mapping(ConstBytes buffer);
   // Notes that `bytes` will be copied through the window, which may justify a whole window.

@@ -45,12 +45,12 @@ __device__ TermOrder order_by_rank(Rank rank, bool has_term) {
 class Combine : Exchange<CombinePeerArgs> {
  public:
   __device__ explicit Combine(const CombineParams& params)
-      : Exchange(params.exchange, /*sums_rows=*/true), params_(params) {}
+      : Exchange(params.exchange, prepare_handshake(params.exchange.dev_comm, params.handshake,
+                                                    params.exchange.prefers_direct)),
+        params_(params) {}
 
   __device__ void run() {
-    send_handshake(params_.handshake);
-    load_record_of(exchange_.split.piece(warp_in_grid()).row);
-    if (!begin(params_.handshake)) {
+    if (!start()) {
       return;
     }
     tile_.evict_loads_first();  // Each row is read once, and the sums should stay in the cache.
@@ -70,22 +70,41 @@ class Combine : Exchange<CombinePeerArgs> {
       }
       for_own_pieces(round, [&](Piece piece) { gather(round, piece); });
     }
-    save_remote_bytes();
     ctx_.arrive_after_loads();
+    save_remote_bytes();
     finish();
-    // A rank that has failed may have reused its rows while this one was loading them.
-    if (blockIdx.x == 0 && threadIdx.x == 0 && !has_no_failure(dev_comm_)) {
-      fail_call(dev_comm_, Cause::aborted, dev_comm_.rank);
-    }
   }
 
  private:
-  // A warp loads its first record during the handshake, and each other during the previous sum.
-  __device__ void load_record_of(std::uint32_t token) {
-    if (token < params_.handshake.args.tokens) {
-      loaded_token_ = token;
-      record_ = own_record(token);
+  // This lane's part in the sum of a token.
+  struct TokenSum {
+    Slot slot;
+    bool has_term;
+    std::uint32_t position;
+    std::uint64_t rounds_after;
+  };
+
+  // A warp orders its first sum during the handshake, in case all rows turn out to be direct.
+  __device__ bool start() {
+    const std::uint32_t token = exchange_.split.piece(first_piece()).row;
+    is_ordered_ = token < params_.handshake.args.tokens && !dev_comm_.masks;
+    if (is_ordered_) {
+      sum_ = order_sum(token);
     }
+    ctx_.receive_handshakes(params_.handshake, peer_args_);
+    const bool has_begun = begin();
+    is_ordered_ = is_ordered_ && !uses_window_;
+    return has_begun;
+  }
+
+  __device__ TokenSum order_sum(std::uint32_t token) const {
+    const Slot slot = classify(own_record(token), dev_comm_.rank);
+    const bool has_term = slot.direct ? slot.owns_row : slot.leads;
+    const TermOrder order = order_by_rank(slot.rank, has_term);
+    // A rank's only row needs no rounding unless it is weighted.
+    const bool rounds = exchange_.topk_weights != nullptr || order.has_groups;
+    const std::uint64_t ends = ((order.group_ends + std::uint64_t{1}) << params_.bias_count) - 1;
+    return {slot, has_term, params_.bias_count + order.position, rounds ? ends : 0};
   }
 
   __device__ void request(std::uint32_t round) const {
@@ -113,7 +132,7 @@ class Combine : Exchange<CombinePeerArgs> {
         copy_via_tile(lane() == 0 ? sum + first : nullptr,
                       from_lane(first_of(adders), term.row) + first, end - first);
       } else {
-        add_rows(term, {}, /*rounds_after=*/0, sum, first, end);
+        add_rows(params_, tile_, term, {}, /*rounds_after=*/0, sum, first, end);
       }
       if (params_.returns_weights && token.here && token.part == 0) {
         token.entry.items[lane()] = __float_as_uint(row_weight(slot));
@@ -124,34 +143,31 @@ class Combine : Exchange<CombinePeerArgs> {
   __device__ void gather(std::uint32_t round, Piece piece) {
     const std::uint32_t token = first_token(round) + piece.row;
     const std::uint64_t token_offset = std::uint64_t{token} * params_.row_bytes;
-    if (loaded_token_ != token) {
-      load_record_of(token);
+    if (!std::exchange(is_ordered_, false)) {
+      sum_ = order_sum(token);
     }
-    const Slot slot = classify(record_, dev_comm_.rank);
-    load_record_of(token + warps_in_grid());
+    const Slot& slot = sum_.slot;
     const BufferedToken sums = window_token(dev_comm_.rank, round, piece.row);
-    const std::uint32_t position = index_among_ranks(slot);
+    const std::uint32_t in_window = uses_window_ ? index_among_ranks(slot) : 0;
     Term term;
-    if (slot.direct ? slot.owns_row : slot.leads) {
-      term = {slot.direct ? expert_row(slot) : sums.row(position), slot.direct ? slot.weight : 1};
+    if (sum_.has_term) {
+      term = {slot.direct ? expert_row(slot) : sums.row(in_window), slot.direct ? slot.weight : 1,
+              sum_.position};
     }
-    const TermOrder order = order_by_rank(slot.rank, term.row != nullptr);
-    term.position = params_.bias_count + order.position;
     Term bias;
     if (lane() < params_.bias_count) {
       bias = {params_.biases[lane()] + token_offset, 1, lane()};
     }
-    // A rank's only row needs no rounding unless it is weighted.
-    const bool rounds = exchange_.topk_weights != nullptr || order.has_groups;
-    const std::uint64_t ends = ((order.group_ends + std::uint64_t{1}) << params_.bias_count) - 1;
-    add_rows(term, bias, rounds ? ends : 0, params_.out + token_offset, piece.offset,
-             piece.offset + piece.bytes);
-    count_remote_bytes(slot, term.row != nullptr, piece.bytes);
+    add_rows</*crosses_link=*/true>(params_, tile_, term, bias, sum_.rounds_after,
+                                    params_.out + token_offset, piece.offset,
+                                    piece.offset + piece.bytes);
+    count_remote_bytes(slot, sum_.has_term, piece.bytes);
     if (params_.returns_weights && piece.offset == 0 && has_slot()) {
       float weight = 0;
       if (slot.live) {
         weight = slot.direct ? row_weight(slot) : __uint_as_float(sums.items[lane()]);
       }
+      link_delay::after_read();
       params_.out_weights[token * table_.top_k + lane()] = weight;
     }
   }
@@ -165,14 +181,9 @@ class Combine : Exchange<CombinePeerArgs> {
     return peer_args_[slot.rank].weights[table_.by_rank ? row * table_.top_k + lane() : row];
   }
 
-  __device__ void add_rows(const Term& term, const Term& bias, std::uint64_t rounds_after,
-                           std::byte* to, std::uint32_t first, std::uint32_t end) {
-    gpu::add_rows(params_, tile_, term, bias, rounds_after, to, first, end);
-  }
-
   const CombineParams& params_;
-  SlotRecord record_{};
-  std::uint32_t loaded_token_ = ~0U;
+  TokenSum sum_{};
+  bool is_ordered_ = false;  // `sum_` is that of the warp's next piece.
 };
 
 __global__ __launch_bounds__(copy_threads,

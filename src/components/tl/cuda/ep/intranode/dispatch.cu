@@ -37,39 +37,41 @@ __device__ __noinline__ void zero_row(const DispatchParams& params, Tile tile, s
 class Dispatch : Exchange<DispatchPeerArgs> {
  public:
   __device__ explicit Dispatch(const DispatchParams& params)
-      : Exchange(params.exchange, /*sums_rows=*/false), params_(params), format_(params.format) {}
+      : Exchange(params.exchange, prepare_handshake(params.exchange.dev_comm, params.handshake,
+                                                    params.exchange.prefers_direct)),
+        params_(params),
+        format_(params.format) {}
 
   __device__ void run() {
-    move_rows();
+    const bool has_arrived = move_rows();
     ctx_.end_writing();
-    // Work behind this kernel waits only for it, and the plan may still be reporting, or halted.
+    // The plan may still be reporting, or halted, and work behind this kernel waits only for it.
     ptx::await_previous_kernel();
+    if (has_arrived) {
+      fill_unused_rows();
+      save_remote_bytes();
+      finish();
+    }
+    Tile::await_stores();
   }
 
  private:
-  __device__ void move_rows() {
+  __device__ bool move_rows() {
     if (!start()) {
       tile_.await_loads();  // Shared memory must outlast the loads.
-      return;
+      return false;
     }
     for (std::uint32_t round = 0; round < rounds_; ++round) {
       for_own_pieces(round, [&](Piece piece) { scatter(round, piece); });
       if (uses_window_) {
         if (!barrier()) {
-          return;
+          return false;
         }
         fetch(round);
       }
     }
-    if (table_.by_rank) {
-      mark_unused_rows();
-    }
-    if (params_.longest_gap != 0 || params_.zeroed_capacity != 0) {
-      zero_rows();
-    }
-    save_remote_bytes();
     arrive();
-    finish();
+    return true;
   }
 
   __device__ bool casts() const { return params_.cast != STRETTO_EP_CAST_NONE; }
@@ -77,8 +79,7 @@ class Dispatch : Exchange<DispatchPeerArgs> {
   // A warp loads and casts its first piece during the handshake, if that piece comes first with or
   // without rounds. All of that may overlap the plan, whose routes are needed only afterwards.
   __device__ bool start() {
-    send_handshake(params_.handshake);
-    const Piece piece = exchange_.split.piece(warp_in_grid());
+    const Piece piece = exchange_.split.piece(first_piece());
     loaded_ahead_ = piece.row < std::min(params_.handshake.args.tokens, exchange_.window.tokens);
     if (loaded_ahead_) {
       prefetch_extras(piece.row);
@@ -88,16 +89,20 @@ class Dispatch : Exchange<DispatchPeerArgs> {
     if (loaded_ahead_) {
       cast_piece(params_, tile_, piece);
     }
-    if (!begin(params_.handshake)) {
-      return false;
+    ctx_.receive_handshakes(params_.handshake, peer_args_);
+    if (loaded_ahead_ && has_slot()) {
+      await_record(piece.row * table_.top_k + lane());
     }
-    if (dev_comm_.overlaps_plan && (loaded_ahead_ || warp_in_block() == 0)) {
-      ctx_.await_plan(*table_.is_sorting);
-    }
-    if (loaded_ahead_) {
-      record_ = own_record(piece.row);
-    }
-    return ctx_.sync_ok_and_fence();
+    return begin();
+  }
+
+  __device__ void await_record(std::uint32_t slot) {
+    record_ = record_of(slot, {});
+    ctx_.await_plan([&] {
+      const auto route = std::bit_cast<Route>(ptx::load_local(&table_.routes[slot]));
+      record_ = {route.expert, route.row, record_.weight};
+      return route.expert != Route::unsorted;
+    });
   }
 
   __device__ void load(std::uint32_t token, Piece piece) {
@@ -116,8 +121,10 @@ class Dispatch : Exchange<DispatchPeerArgs> {
   __device__ void scatter(std::uint32_t round, Piece piece) {
     const std::uint32_t token = first_token(round) + piece.row;
     const bool is_first = piece.offset == 0;
-    if (!std::exchange(loaded_ahead_, false)) {
+    const bool is_loaded = std::exchange(loaded_ahead_, false);
+    if (!is_loaded) {
       load(token, piece);
+      ptx::await_previous_kernel();
       record_ = own_record(token);
       cast_piece(params_, tile_, piece);
     }
@@ -131,6 +138,14 @@ class Dispatch : Exchange<DispatchPeerArgs> {
     }
 
     const ScaleRun scales = finish_piece(params_, tile_, token, piece);
+    const auto store_row = [&] {
+      tile_.await_loads();
+      tile_.store(target.at(piece.offset), piece.bytes);
+    };
+    // The small stores go out while the row is in flight, into the tile or out of it.
+    if (is_loaded) {
+      store_row();
+    }
     write_scales(target, scales);
     count_remote_bytes(slot, stores_or_is_fetched,
                        piece.bytes + scales.count * sizeof(ep::ScaleItem));
@@ -140,15 +155,18 @@ class Dispatch : Exchange<DispatchPeerArgs> {
         copy.records[lane()] = slot;
       }
     }
-    // Last, so that the small stores go out while the row is still loading.
-    tile_.await_loads();
-    tile_.store(target.at(piece.offset), piece.bytes);
+    if (!is_loaded) {
+      store_row();
+    }
   }
 
   __device__ void fetch(std::uint32_t round) {
     for_window_tokens(round, /*may_split=*/false, [&](const WindowToken& token) {
       const RowTarget target = target_of(token.slot, token.here);
       copy_via_tile(target.row, token.entry.row(0), format_.bytes);
+      if (format_.scale_items != 0) {
+        link_delay::after_read();
+      }
       write_scales(target, {token.entry.items, 1, 0, format_.scale_items});
       write_metadata(token.slot, token.here, token.source_rank, token.token);
     });
@@ -165,6 +183,16 @@ class Dispatch : Exchange<DispatchPeerArgs> {
                         [&](Rank rank) -> const DispatchPeerArgs& { return peer_args_[rank]; });
   }
 
+  // No peer touches these rows, so this overlaps the last barrier.
+  __device__ void fill_unused_rows() {
+    if (table_.by_rank) {
+      mark_unused_rows();
+    }
+    if (params_.longest_gap != 0 || params_.zeroed_capacity != 0) {
+      zero_rows();
+    }
+  }
+
   __device__ void mark_unused_rows() const {
     const DispatchPeerArgs& args = params_.handshake.args;
     if (args.experts == nullptr) {
@@ -178,8 +206,8 @@ class Dispatch : Exchange<DispatchPeerArgs> {
     }
   }
 
-  // The last warps go first, since a short call leaves them idle.
   __device__ void zero_rows() {
+    tile_.evict_stores_first();  // The tokens' rows should stay in the cache.
     bool is_cleared = false;
     const auto zero = [&](std::uint32_t row) {
       if (!std::exchange(is_cleared, true)) {
@@ -187,7 +215,7 @@ class Dispatch : Exchange<DispatchPeerArgs> {
       }
       zero_row(params_, tile_, row);
     };
-    const std::uint32_t warp = warps_in_grid() - 1 - warp_in_grid();
+    const std::uint32_t warp = first_piece();
     const std::uint32_t longest = params_.longest_gap;
     for (auto i = warp; i < table_.experts_per_rank * longest; i += warps_in_grid()) {
       const std::uint32_t expert = i / longest;
@@ -205,7 +233,7 @@ class Dispatch : Exchange<DispatchPeerArgs> {
 
   const DispatchParams& params_;
   const ep::RowFormat& format_;
-  SlotRecord record_{};  // This lane's slot of the token in the tile.
+  SlotRecord record_ = empty();  // This lane's slot of the token in the tile.
   bool loaded_ahead_ = false;
 };
 

@@ -5,7 +5,7 @@
 // buffers are mapped. The source rank then writes or reads it in place. Every other row is
 // indirect: it goes through the source rank's window, from which the expert's rank fetches it, or
 // to which it writes its sum. Either way a token moves to a rank once. Rows on the source rank
-// itself are direct, unless several must be summed. In a short call between mapped buffers all
+// itself are direct. In a short call between mapped buffers all
 // rows are direct, since barriers cost it more than bytes. A call that may use the window runs in
 // rounds of as many tokens as half a window holds.
 #pragma once
@@ -36,27 +36,22 @@ class Exchange : protected CopyKernel<PeerArgs> {
   using CopyKernel<PeerArgs>::peer_args_;
   using CopyKernel<PeerArgs>::ctx_;
 
-  __device__ Exchange(const ExchangeParams& params, bool sums_rows)
-      : CopyKernel<PeerArgs>(params.dev_comm),
-        exchange_(params),
-        table_(params.table),
-        buffers_own_rows_(sums_rows && !table_.by_rank) {
+  // Sends the handshake.
+  __device__ Exchange(const ExchangeParams& params, const OutgoingHandshake<PeerArgs>& outgoing)
+      : CopyKernel<PeerArgs>(params.dev_comm), exchange_(params), table_(params.table) {
     ctx_.set_plan_id(as_volatile(*table_.plan_id));
-  }
-
-  __device__ void send_handshake(const Handshake<PeerArgs>& handshake) {
     if (exchange_.lacks_buffers && *table_.rows != 0) [[unlikely]] {
       ctx_.fail(Cause::no_buffer, dev_comm_.rank);
     }
-    ctx_.send_handshake(handshake, exchange_.prefers_direct);
+    ctx_.send_handshake(outgoing);
   }
 
-  // Receives the handshakes, and computes the number of rounds.
-  __device__ bool begin(const Handshake<PeerArgs>& handshake) {
-    if (!this->receive_handshakes(handshake)) {
+  // Call it after `KernelContext::receive_handshakes`. It computes the number of rounds.
+  __device__ bool begin() {
+    if (!ctx_.sync_ok_and_fence()) {
       return false;
     }
-    uses_window_ = !ctx_.all_accept_stores();
+    uses_window_ = !ctx_.all_allow_direct();
     if (uses_window_) {
       std::uint32_t max_tokens = 1;
 #pragma unroll 1
@@ -102,10 +97,13 @@ class Exchange : protected CopyKernel<PeerArgs> {
                : tokens;
   }
 
+  // The last warps go first, since the first ones handle the handshakes.
+  __device__ static std::uint32_t first_piece() { return warps_in_grid() - 1 - warp_in_grid(); }
+
   template <class Visit>
   __device__ void for_own_pieces(std::uint32_t round, Visit visit) const {
     const std::uint32_t pieces = tokens_in(round, dev_comm_.rank) * exchange_.split.pieces_per_row;
-    for (std::uint32_t piece = warp_in_grid(); piece < pieces; piece += warps_in_grid()) {
+    for (std::uint32_t piece = first_piece(); piece < pieces; piece += warps_in_grid()) {
       visit(exchange_.split.piece(piece));
     }
   }
@@ -124,17 +122,22 @@ class Exchange : protected CopyKernel<PeerArgs> {
 
   // `slot` counts across this rank's tokens.
   __device__ SlotRecord record_of(std::uint32_t slot) const {
-    const Route route = table_.routes[slot];
+    return record_of(slot, table_.routes[slot]);
+  }
+
+  __device__ SlotRecord record_of(std::uint32_t slot, Route route) const {
     return {route.expert, route.row,
             exchange_.topk_weights != nullptr ? exchange_.topk_weights[slot] : 1.0F};
   }
+
+  __device__ static SlotRecord empty() { return {ep::no_expert, 0, 0}; }
 
   __device__ SlotRecord own_record(std::uint32_t token) const {
     return has_slot() ? record_of(token * table_.top_k + lane()) : empty();
   }
 
   __device__ Slot classify(SlotRecord record, Rank source_rank) const {
-    const bool routed = record.expert != ep::no_expert;
+    const bool routed = record.expert >= 0;
     const Rank rank =
         routed ? static_cast<std::uint32_t>(record.expert) / table_.experts_per_rank : max_ranks;
     const bool live = routed && !ctx_.is_masked(rank);
@@ -158,6 +161,7 @@ class Exchange : protected CopyKernel<PeerArgs> {
     for (std::uint32_t first = 0; first < candidates; first += copy_threads) {
       const BlockBallot found =
           this->threads_where(has_indirect_rows(round, candidate(first + threadIdx.x)));
+      link_delay::after_read();
       const std::uint32_t count = found.count();
       const std::uint32_t log_parts =
           may_split ? (count <= copy_warps) + (count <= 2 * copy_warps) : 0;
@@ -166,6 +170,7 @@ class Exchange : protected CopyKernel<PeerArgs> {
         const auto [source_rank, index] = candidate(first + found.thread_at(i >> log_parts));
         const BufferedToken entry = window_token(source_rank, round, index);
         const Slot slot = classify(has_slot() ? entry.records[lane()] : empty(), source_rank);
+        link_delay::after_read();
         // A source that has masked this rank may have reused its window since the test.
         const bool here = slot.live && slot.rank == dev_comm_.rank && !slot.direct;
         if (lanes_where(here) != 0) {
@@ -193,13 +198,10 @@ class Exchange : protected CopyKernel<PeerArgs> {
     std::uint32_t index;
   };
 
-  __device__ static SlotRecord empty() { return {ep::no_expert, 0, 0}; }
-
   // For a token that has `slots` slots on `rank`.
   __device__ bool is_direct(Rank rank, Rank source_rank, std::uint32_t slots) const {
-    const bool one_row = table_.by_rank || slots == 1 || !uses_window_;
-    return rank == source_rank ? one_row || !buffers_own_rows_
-                               : one_row && ctx_.peer_info(rank).visible != 0;
+    return !uses_window_ || rank == source_rank ||
+           ((table_.by_rank || slots == 1) && ctx_.peer_info(rank).visible != 0);
   }
 
   // A block takes the sources in turn. Ranks start at different sources, and each source's tokens
@@ -227,7 +229,6 @@ class Exchange : protected CopyKernel<PeerArgs> {
     return slots != 0 && !is_direct(dev_comm_.rank, token.source_rank, slots);
   }
 
-  bool buffers_own_rows_;
   std::uint32_t max_tokens_ = 0;  // Of any rank.
   std::uint64_t remote_bytes_ = 0;
 };

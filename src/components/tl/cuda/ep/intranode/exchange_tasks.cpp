@@ -73,16 +73,14 @@ bool ExchangeTask::prefers_direct(std::uint64_t row_bytes) const {
 // program's allocator would not, so calls that mask map no other memory.
 template <class PeerArgs>
 Handshake<PeerArgs> ExchangeTask::make_handshake(const PeerArgs& args) {
-  std::uint64_t& id = exchange_.completion_id = 0;
-  std::function<std::uint64_t()> completion_id;
-  if (!handle_.masks) {
-    completion_id = [this, &id] {
-      return id = id != 0 || is_captured() ? id : comm().take_completion_id();
-    };
-  }
-  Handshake<PeerArgs> handshake{.args = args};
   std::array<const std::byte*, PeerArgs::pointers> arrays{};
   std::memcpy(arrays.data(), &args, sizeof arrays);
+  const bool exports = !handle_.masks && std::ranges::any_of(arrays, [this](const std::byte* array) {
+    return array != nullptr && !team().context().heap().locate({array, 0});
+  });
+  exchange_.completion_id = exports && !is_captured() ? comm().take_completion_id() : 0;
+  const auto completion_id = exports ? std::optional(exchange_.completion_id) : std::nullopt;
+  Handshake<PeerArgs> handshake{.args = args};
   for (std::size_t i = 0; i < arrays.size() && handshake.needed_slabs != unlimited; ++i) {
     if (arrays[i] != nullptr) {
       const PeerMapping mapping = comm().map_array(arrays[i], completion_id);
