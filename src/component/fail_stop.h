@@ -13,7 +13,7 @@ class Team;
 STRETTO_EXPORT bool handles_failures(const Context& context);
 STRETTO_EXPORT bool stream_failures_are_fatal(const Team& team);
 // Whether the failure of any call is fatal, stream-ordered or not.
-bool all_failures_are_fatal(const Context& context);
+STRETTO_EXPORT bool all_failures_are_fatal(const Context& context);
 
 // Registers an exit handler that, for exit status 0, waits for the calls enqueued on streams, so
 // that their failure is not missed. Handlers run in reverse order, so call this after CUDA has

@@ -16,9 +16,7 @@ std::uint64_t bits_of(const Flags& flags) {
   return bits;
 }
 
-// A sender that is killed can block a receiver's queue in UCX's shared memory.
 launch::Owned<ucc_lib_info> open_library(std::string_view transport) {
-  setenv("UCX_TLS", "tcp", 1);
   return launch::open_library({{"TLS", transport == "cuda" ? "cuda,shm" : std::string(transport)}},
                               nullptr);
 }

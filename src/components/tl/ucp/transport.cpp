@@ -5,6 +5,7 @@
 #include "algorithms/split_wire.h"
 #include "component/context.h"
 #include "component/entry_point.h"
+#include "component/fail_stop.h"
 #include "component/registrar.h"
 #include "components/tl/ucp/one_sided/ucp_am_transport.h"
 #include "components/tl/ucp/ucp_wire.h"
@@ -31,6 +32,16 @@ Worker open_worker(const Config& config, TcpSends tcp_sends) {
           config.get(settings::net_devices), tcp_sends};
 }
 
+// In UCX's shared memory all senders share the receiver's queue, and one that is killed while it
+// fills a slot blocks that queue for good. So it serves only jobs that end with their first death.
+Worker open_wire_worker(const Context& context) {
+  Worker worker = open_worker(context.config(), TcpSends::queued);
+  if (!context.caller().is_mpi() && !all_failures_are_fatal(context)) {
+    worker.avoid_shared_memory();
+  }
+  return worker;
+}
+
 // A team's side of tl/ucp: the portable algorithms, with shared memory inside nodes if available.
 class UcpTeam final : public TransportTeam {
  public:
@@ -52,9 +63,8 @@ class UcpContext final : public TransportContext, public Registrar {
   UcpContext(Context& context, const Logger& log, const TuningSettings& tuning)
       : context_(context),
         log_(log),
-        wire_(open_worker(context.config(), TcpSends::queued), context.self(),
-              context.config().get(eager_limit), context.config().get(linger),
-              static_cast<std::uint32_t>(context.counter_start())),
+        wire_(open_wire_worker(context), context.self(), context.config().get(eager_limit),
+              context.config().get(linger), static_cast<std::uint32_t>(context.counter_start())),
         tuning_(tuning) {}
 
   std::vector<std::byte> address() const override { return wire_.address(); }

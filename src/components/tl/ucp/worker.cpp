@@ -138,6 +138,7 @@ Worker::Worker(const std::string& env_prefix, const std::string& devices, TcpSen
   }
   // A worker would warn of settings that no transport has taken.
   const bool has_tcp = resources.find(" tcp/") != std::string::npos;
+  has_network_ = has_tcp || names_rdma(resources);
   // UCX completes a zero-copy send twice if a TCP peer dies. The setting holds for all transports.
   const bool forbids_zero_copy = has_tcp && tcp_sends == TcpSends::direct && !names_rdma(resources);
   if (!has_tcp || forbids_zero_copy) {

@@ -51,6 +51,8 @@ class Worker {
   const std::vector<std::uint64_t>& listeners() const { return listeners_; }
 
   bool has_shared_memory() const { return has_shared_memory_; }
+  // Has endpoints inside a node use the network instead, if there is one. Call it before `address`.
+  void avoid_shared_memory() { has_shared_memory_ = has_shared_memory_ && !has_network_; }
   // A bit for each ucs_memory_type_t that UCX can detect.
   std::uint64_t memory_types() const;
   // Whether every segment for TCP can be sent at once, as soon as the socket has room.
@@ -82,6 +84,7 @@ class Worker {
   std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucp_worker_destroy};
   std::vector<std::uint64_t> listeners_;
   bool has_shared_memory_ = false;
+  bool has_network_ = false;
 };
 
 }  // namespace stretto::ucp
