@@ -32,8 +32,11 @@ def new_team(group: dist.ProcessGroup) -> Team:
     time on a GPU and fail together, while DDP's all-reduces must overlap the experts' backward
     pass, and may start at a different point of it on each rank.
     """
-    if own := own_backend(group):
-        return own.new_team()
-    backend: Any = group._get_backend(group._device_types[0])
-    store = group.get_group_store()
-    return Team(store, group.rank(), group.size(), backend.options._timeout)
+    own = own_backend(group)
+    return own.new_team() if own else new_independent_team(group)
+
+
+def new_independent_team(group: dist.ProcessGroup) -> Team:
+    """The same, but aborting the group leaves this team alone."""
+    backend: Any = own_backend(group) or group._get_backend(group._device_types[0])
+    return Team(group.get_group_store(), group.rank(), group.size(), backend.options._timeout)

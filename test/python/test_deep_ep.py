@@ -188,7 +188,7 @@ def test_a_callers_own_layout_routes_the_rows(world):
         assert_equal(rows, rows_at([batch.x for batch in batches], places))
         assert counts == [len(group) for group in groups_of(batches, world.rank)]
         from_lower = [sum(source <= rank for source, _ in places) for rank in range(world.size)]
-        assert handle[0][:, world.rank].tolist() == from_lower
+        assert handle[0][:, world.rank].tolist() == handle[-4].tolist() == from_lower
     assert_equal(got_experts, experts)
 
     layout["is_token_in_rank"].logical_not_()
@@ -197,6 +197,16 @@ def test_a_callers_own_layout_routes_the_rows(world):
         for batch, each in zip(batches, layouts, strict=True)
     ]
     assert_equal(buffer.dispatch(mine.x, **layout)[0], torch.cat(elsewhere))
+
+
+@pytest.mark.ranks(1)
+def test_a_changed_layout_is_noticed_in_inference_mode(world):
+    with torch.inference_mode():
+        buffer, batch = deep_ep.Buffer(world.gloo), make_batches(world)[0]
+        layout = layout_of(buffer, batch.topk_idx)
+        layout["is_token_in_rank"][-1] = False
+        with pytest.raises(ValueError, match="other ranks than topk_idx"):
+            buffer.dispatch(batch.x, topk_idx=batch.topk_idx, **layout)
 
 
 def low_latency_buffer(world, **options):
@@ -422,7 +432,7 @@ def test_elastic_buffer(world, expand, sync):
         previous_event=buffer.capture(),
         async_with_compute_stream=True,
         allocate_on_comm_stream=True,
-        do_cpu_sync=sync,
+        do_cpu_sync=int(sync),  # As DeepEP's own test gives it.
         do_expand=expand,
         use_tma_aligned_col_major_sf=True,
         **budget,
@@ -524,8 +534,6 @@ def test_what_cannot_be_honoured_raises(world):
     slabs, _, handle, _, _ = buffer.low_latency_dispatch(*routing, use_fp8=False)
     sums = slabs, batch.topk_idx, batch.weights, handle
     normal = buffer.dispatch(batch.x, **layout_of(buffer, batch.topk_idx))[4]
-    changed = layout_of(buffer, batch.topk_idx)
-    changed["is_token_in_rank"][-1] = False
     flat = elastic.dispatch(batch.x, batch.topk_idx, num_experts=LOCAL_EXPERTS)[3]
     for message, call in {
         "do_expand is True": lambda: elastic.dispatch(batch.x, handle=flat, do_expand=True),
@@ -535,9 +543,6 @@ def test_what_cannot_be_honoured_raises(world):
         "comm": lambda: deep_ep.Buffer(None, comm=object()),
         "num_cpu_bytes": lambda: deep_ep.ElasticBuffer(group, num_cpu_bytes=1),
         "negative": lambda: deep_ep.ElasticBuffer(group, num_gpu_timeout_secs=-1),
-        "other ranks than topk_idx": lambda: buffer.dispatch(
-            batch.x, topk_idx=batch.topk_idx, **changed
-        ),
         "cost_stats": lambda: buffer.low_latency_dispatch(*routing, None, batch.topk_idx),
         "use_nvfp4": lambda: buffer.low_latency_dispatch(*routing, use_nvfp4=True),
         "needs round_scale": lambda: buffer.low_latency_dispatch(*routing, use_ue8m0=True),

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+import weakref
 
 import pytest
 import torch
@@ -79,7 +80,8 @@ def die():
 
 
 def recover_as_vllm_does(world):
-    server = masking_server(world.gloo, world.device)
+    group = dist.new_group()
+    server = masking_server(group, world.device)
     buffer = server.buffer
     server.step(1)
     meet(world, "served", range(RANKS))
@@ -107,6 +109,7 @@ def recover_as_vllm_does(world):
         with pytest.raises(dist.DistBackendError, match="rank 1"):
             server.layer(), buffer._queue.finish()
 
+    group.abort()
     buffer.get_local_buffer_tensor(torch.int8, use_rdma_buffer=True).zero_()
     buffer.low_latency_clean_mask_buffer()
     buffer.low_latency_update_mask_buffer(0, True)
@@ -228,6 +231,19 @@ def test_a_dead_ranks_memory_goes_back_to_the_gpu(device):
     with Ranks(RANKS) as ranks:
         ranks.form_world(RANKS)
         ranks.run(lose_a_rank_that_holds_memory, dying=[0], device=device)
+
+
+@pytest.mark.ranks(2)
+def test_cleaning_the_mask_frees_a_call_whose_hook_was_dropped(world):
+    buffer = deep_ep.Buffer(world.gloo, low_latency_mode=True, enable_shrink=True)
+    batch = make_batches(world, dtype=torch.bfloat16, tokens=TOKENS)[world.rank]
+    x = batch.x.clone()
+    buffer.low_latency_dispatch(x, batch.topk_idx, TOKENS, 6, return_recv_hook=True)
+    sent = weakref.ref(x)
+    del x
+    assert sent() is not None
+    buffer.low_latency_clean_mask_buffer()
+    assert sent() is None
 
 
 @pytest.mark.ranks(2, devices=["cpu"])

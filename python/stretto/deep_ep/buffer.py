@@ -45,8 +45,8 @@ class Buffer(NormalMode, LowLatencyMode, Masking):
             queue, enable_shrink = queue_in_place_of(unique_id, rank), True
         elif enable_shrink:
             group = _teams.resolve(group)
-            # A mask would reach every other user of a shared team.
-            queue = RequestQueue(_teams.new_team(group))
+            # A mask would reach every other user of a shared team, and a recovery ends the group.
+            queue = RequestQueue(_teams.new_independent_team(group))
             queue.team.enable_masking()
         else:
             group = _teams.resolve(group)

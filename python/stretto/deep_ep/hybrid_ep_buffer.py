@@ -7,23 +7,17 @@ from typing import NamedTuple, SupportsInt
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.nn import functional
 
 from .. import _teams
 from ..ep.checks import check_tensor
 from ..ep.queues import queue_of
 from ..ep.route import Layout, Route
 from . import base
-from .routing_maps import indices_of_map, spread
+from .hybrid_by_rank import ByRankMode
+from .routing_maps import MOST_SLOTS, experts_of_map, indices_to_map, spread
 
-
-def indices_to_map(
-    topk_idx: Tensor, topk_weights: Tensor | None, num_of_tokens: int, num_of_experts: int
-) -> tuple[Tensor, Tensor | None]:
-    """The routing map [T, E], and the weights spread over the same shape."""
-    check_tensor("topk_idx", topk_idx, (num_of_tokens, None), None)
-    hits = spread(torch.ones_like(topk_idx, dtype=torch.int32), topk_idx, num_of_experts)
-    probs = None if topk_weights is None else spread(topk_weights.float(), topk_idx, num_of_experts)
-    return hits != 0, probs
+__all__ = ["HybridEPBuffer", "indices_to_map"]
 
 
 @dataclass
@@ -40,6 +34,7 @@ class HybridHandle(NamedTuple):
 
     route: Route
     topk_idx: Tensor
+    """[T, K]. The route takes a token as several if K is over 32."""
     num_of_experts: int
     pad_multiple: int
     tokens_per_expert: Tensor
@@ -47,7 +42,7 @@ class HybridHandle(NamedTuple):
     """[1] of int32: whether rows for this rank were dropped."""
 
 
-class HybridEPBuffer(base.BufferBase):
+class HybridEPBuffer(ByRankMode):
     """Dispatch and combine on a process group of any backend. Making one is collective.
 
     Ranks may differ in their numbers of tokens. Each call uses the smaller of the two SM budgets
@@ -76,6 +71,7 @@ class HybridEPBuffer(base.BufferBase):
         self.use_fp8 = use_fp8
         self._config = BufferConfig(hidden_dim, max_num_of_tokens_per_rank, num_local_experts)
         self.configurer = SimpleNamespace(buffer_config=self._config)
+        self._local_experts = num_local_experts
         self._sms = min(filter(None, (num_sms_dispatch_api, num_sms_combine_api)), default=0)
 
     @base.collective
@@ -94,6 +90,7 @@ class HybridEPBuffer(base.BufferBase):
         scaling_factor: Tensor | None = None,
         num_permuted_tokens: SupportsInt | None = None,
         pad_multiple: int | None = None,
+        num_of_tokens_per_rank: int | None = None,
         handle: HybridHandle | None = None,
         non_blocking: bool = False,
         fuse_permute_dispatch: bool = False,
@@ -106,36 +103,43 @@ class HybridEPBuffer(base.BufferBase):
         if handle is None:
             if non_blocking and rows is None:
                 raise ValueError("non_blocking needs num_permuted_tokens")
-            local_experts = num_of_experts_per_rank or self._config.num_of_experts_per_rank
+            local_experts = num_of_experts_per_rank or self._local_experts
             experts = num_of_experts or local_experts * self.group_size
             if routing_map is not None:
                 shape = len(hidden), experts
                 check_tensor("routing_map", routing_map, shape, hidden.device, (torch.bool,))
-                topk_idx = indices_of_map("routing_map", routing_map, may_wait=not non_blocking)
+                topk_idx = experts_of_map(routing_map, may_wait=not non_blocking)
                 topk_weights = None
             elif topk_idx is None:
                 raise ValueError("a dispatch needs a handle, routing_map or topk_idx")
             handle = self._plan(topk_idx, experts, pad_multiple or 1, rows or 0, non_blocking)
-        route = handle.route
+        route, (tokens, slots) = handle.route, handle.topk_idx.shape
         _require_padding(handle, pad_multiple)
         if rows not in (None, route.num_rows):
             raise ValueError(f"num_permuted_tokens is {rows}, but there are {route.num_rows} rows")
         if probs is not None:
-            check_tensor("probs", probs, (route.num_tokens, handle.num_of_experts), route.device)
+            check_tensor("probs", probs, (tokens, handle.num_of_experts), route.device)
             topk_weights = probs.gather(1, handle.topk_idx.clamp(min=0).long())
-        received = route.allocate_and_dispatch(hidden, topk_weights, scaling_factor, 0)
-        self._config.max_num_of_tokens_per_rank = max(
-            self._config.max_num_of_tokens_per_rank, route.num_tokens
-        )
+        if slots > MOST_SLOTS:
+            hidden = hidden.repeat_interleave(_parts_of(slots), 0)
+            if scaling_factor is not None:
+                scaling_factor = scaling_factor.repeat_interleave(_parts_of(slots), 0)
+            if topk_weights is not None:
+                check_tensor("topk_weights", topk_weights, (tokens, slots), route.device)
+                topk_weights = _in_parts(topk_weights)
+        received = route.allocate_and_dispatch(hidden, topk_weights, scaling_factor)
+        config = self._config
+        config.max_num_of_tokens_per_rank = max(config.max_num_of_tokens_per_rank, tokens)
         return received.rows, received.weights, received.scales, handle.tokens_per_expert, handle
 
     def _plan(
         self, topk_idx: Tensor, experts: int, alignment: int, capacity: int, non_blocking: bool
     ) -> HybridHandle:
+        check_tensor("topk_idx", topk_idx, (None, None), None)
         topk_idx = topk_idx.to(torch.int32 if topk_idx.dtype == torch.int16 else None, copy=True)
         route = Route(
             self._queue,
-            topk_idx,
+            _in_parts(topk_idx) if topk_idx.shape[1] > MOST_SLOTS else topk_idx,
             experts,
             Layout.BY_EXPERT,
             alignment=alignment,
@@ -168,9 +172,24 @@ class HybridEPBuffer(base.BufferBase):
         """Sums the rows on their source ranks. `probs` is sent back as [T, E], and not applied."""
         _require_padding(handle, pad_multiple)
         sums, weights, _ = handle.route.combine(hidden, row_weights=probs)
+        tokens, slots = handle.topk_idx.shape
+        if slots > MOST_SLOTS:
+            sums = sums.unflatten(0, (tokens, _parts_of(slots))).sum(1)
         if weights is None:
             return sums, None
+        weights = weights.view(tokens, _parts_of(slots) * handle.route.top_k)[:, :slots]
         return sums, spread(weights, handle.topk_idx, handle.num_of_experts)
+
+
+def _parts_of(slots: int) -> int:
+    return -(-slots // MOST_SLOTS)
+
+
+def _in_parts(slots: Tensor) -> Tensor:
+    """[T, K] as [T * parts, 32], filled up with -1."""
+    return functional.pad(slots, (0, -slots.shape[1] % MOST_SLOTS), value=-1).reshape(
+        -1, MOST_SLOTS
+    )
 
 
 def _require_padding(handle: HybridHandle, pad_multiple: int | None) -> None:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..ep.checks import check_routing, check_tensor
-from ..ep.route import Cast, Hook, Layout, Route
+from ..ep.checks import check_routing, check_tensor, require
+from ..ep.queues import Hook
+from ..ep.route import Cast, Layout, Route
 from ..memory import empty
 from . import nvfp4
 from .base import BufferBase, Rows, check_totals, collective, refuse
-from .routing_maps import require
 from .utils import EventOverlap
 
 

@@ -68,7 +68,9 @@ class Masking(BufferBase):
         team = self._masking_team
         _refuse_capture("rejoin")
         _finish_calls(self._queue)
-        return _ranks_in(team.rejoin(timeout))
+        admitted = _ranks_in(team.rejoin(timeout))
+        self._queue.drop_open_calls()
+        return admitted
 
     def admit(self, timeout: float = _TIMEOUT) -> list[int]:
         """Takes back the ranks that wait in `rejoin`, and returns them.
@@ -76,7 +78,10 @@ class Masking(BufferBase):
         All unmasked ranks call it between the same steps. It returns at once if no rank waits.
         """
         _refuse_capture("admit")
-        return _ranks_in(self._masking_team.admit(timeout))
+        admitted = _ranks_in(self._masking_team.admit(timeout))
+        if admitted:
+            self._queue.drop_open_calls()
+        return admitted
 
     @property
     def _masking_team(self) -> _C.Team:

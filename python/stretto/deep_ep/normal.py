@@ -4,19 +4,15 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from .._heaps import peer_visible_copy
-from ..ep.checks import check_routing, check_tensor, dense
+from ..ep.checks import check_routing, check_tensor, dense, require
 from ..ep.route import Layout, Route, round_up
 from . import base
 from .base import Bias, BufferBase, Event, Rows
 from .config import Config
-from .routing_maps import indices_of_map, require
+from .routing_maps import empty_map, note_origin, origin_of, ranks_of_map
 from .utils import EventOverlap
-
-# Each is_token_in_rank that get_dispatch_layout made, with its topk_idx and that moment's versions.
-_layouts = WeakIdKeyDictionary()
 
 
 @dataclass(eq=False)
@@ -26,12 +22,17 @@ class Handle:
     route: Route
 
     def __getitem__(self, index: int) -> Tensor:
-        """Item 0 is [R, R]. In this rank's column, row r counts the tokens from ranks 0 to r."""
-        if index != 0:
-            raise IndexError(f"a handle has only item 0: item {index} describes DeepEP's queues")
-        counts = self.route.tokens_per_source
-        matrix = counts.new_zeros(len(counts), len(counts))
-        matrix[:, self.route.team.rank] = counts.cumsum(0)
+        """Item -4 counts the tokens from ranks 0 to r, as does this rank's column of item 0.
+
+        DeepEP has the former between nodes, and the latter inside one.
+        """
+        if index not in (0, -4):
+            raise IndexError(f"a handle has items 0 and -4: item {index} describes DeepEP's queues")
+        from_lower_ranks = self.route.tokens_per_source.cumsum(0, dtype=torch.int32)
+        if index == -4:
+            return from_lower_ranks
+        matrix = from_lower_ranks.new_zeros(len(from_lower_ranks), len(from_lower_ranks))
+        matrix[:, self.route.team.rank] = from_lower_ranks
         return matrix
 
 
@@ -53,14 +54,14 @@ class NormalMode(BufferBase):
         with self._overlapped(topk_idx, previous_event, async_finish) as (event, shared):
             per_rank, per_node, per_expert, in_rank = self._count(topk_idx, num_experts)
             shared += topk_idx, per_rank, per_node, per_expert, in_rank
-        _layouts[in_rank] = _state_of(in_rank, topk_idx), topk_idx
+        note_origin(in_rank, topk_idx)
         return per_rank, per_node if self._queue.nodes > 1 else None, per_expert, in_rank, event
 
     def _count(self, topk_idx: Tensor, num_experts: int) -> tuple[Tensor, ...]:
         queue = self._queue
         lengths = queue.size, queue.nodes, num_experts
         counts = [topk_idx.new_empty(length, dtype=torch.int32) for length in lengths]
-        in_rank = topk_idx.new_empty(topk_idx.shape[0], queue.size, dtype=torch.bool)
+        in_rank = empty_map(topk_idx, queue.size)
         queue.post(
             queue.team.count, topk_idx.device, dense(topk_idx), num_experts, *counts, in_rank
         )
@@ -141,8 +142,8 @@ class NormalMode(BufferBase):
             if in_rank is None:
                 raise ValueError(f"a dispatch needs a handle, topk_idx or {name}")
             check_tensor(name, in_rank, (None, ranks), None, (torch.bool,))
-            topk_idx, experts = indices_of_map(name, in_rank, may_wait=capacity == 0), ranks
-        elif in_rank is not None and not _is_layout_of(in_rank, topk_idx):
+            topk_idx, experts = ranks_of_map(name, in_rank, may_wait=capacity == 0), ranks
+        elif in_rank is not None and origin_of(in_rank) is not topk_idx:
             check_routing(topk_idx, experts, ranks)
             check_tensor(name, in_rank, (len(topk_idx), ranks), topk_idx.device, (torch.bool,))
             agrees = in_rank == self._count(topk_idx, experts)[-1]
@@ -155,7 +156,7 @@ class NormalMode(BufferBase):
         owners = torch.arange(ranks, device=per_expert.device)[:, None]
         check_routing(owners, len(per_expert), ranks)
         route = Route(self._queue, owners, ranks, Layout.BY_RANK, capacity=ranks)
-        arrived = route.allocate_and_dispatch(per_expert.reshape(ranks, -1).int(), None, None, 0)
+        arrived = route.allocate_and_dispatch(per_expert.reshape(ranks, -1).int())
         return arrived.rows.sum(0).tolist()
 
     @base.collective
@@ -181,13 +182,3 @@ class NormalMode(BufferBase):
                 weights = route.combine(peer_visible_copy(topk_weights)).sums
             shared += x, topk_weights, *biases, out, weights
         return out, weights, event
-
-
-def _state_of(*tensors: Tensor) -> list[int]:
-    """It changes when one of them is written to. Inference tensors keep no such count."""
-    return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
-
-
-def _is_layout_of(in_rank: Tensor, topk_idx: Tensor) -> bool:
-    state, source = _layouts.get(in_rank, (None, None))
-    return source is topk_idx and state == _state_of(in_rank, topk_idx)

@@ -60,6 +60,14 @@ def check_routing(topk_idx: torch.Tensor, num_experts: int, ranks: int) -> None:
         )
 
 
+def require(holds: torch.Tensor, problem: str, *, may_wait: bool) -> None:
+    """Raises unless all of `holds` is true. A GPU that may not be waited for asserts it."""
+    if holds.is_cuda and not may_wait:
+        torch._assert_async(holds.all(), problem)
+    elif not holds.all():
+        raise ValueError(problem)
+
+
 def check_counts(**counts: int) -> None:
     for name, count in counts.items():
         if not 0 <= count < 2**31:

@@ -16,6 +16,13 @@ from .. import _C, _teams
 from .refusals import known
 
 _INTERRUPTED = "its wait for a call was interrupted"
+_BOTH_PHASES, _SEND, _RECEIVE = range(3)
+
+Hook = Callable[[], None]
+
+# Peers use a split call's tensors until it has been received, even if its hook and its queue are
+# dropped.
+_open_calls: dict[tuple["RequestQueue", int], Hook] = {}
 
 
 class CapacityError(RuntimeError):
@@ -68,6 +75,28 @@ class RequestQueue:
             else:
                 self._running.append(request)
                 _C.progress()
+
+    def post_in_phases(
+        self, call: Callable[..., _C.Request], device: torch.device, split: bool, *arguments: object
+    ) -> Hook | None:
+        """Posts a dispatch or a combine. If `split`, it only sends, and the hook receives."""
+        self.post(call, device, _SEND if split else _BOTH_PHASES, *arguments)
+        if not split:
+            return None
+        key = self, id(arguments)
+
+        def receive() -> None:
+            self.post(call, device, _RECEIVE, *arguments)
+            _open_calls.pop(key, None)
+
+        _open_calls[key] = receive
+        return receive
+
+    def drop_open_calls(self) -> None:
+        """Lets go of their tensors, once the team has taken ranks back and so has ended them."""
+        for key in list(_open_calls):
+            if key[0] is self:
+                del _open_calls[key]
 
     def finish(self, timeout: float = 0) -> None:
         """Waits for every call so far: for each `timeout` seconds, or else the group's."""

@@ -1,7 +1,7 @@
 """A posted plan and the calls on it, without autograd: the base of both Python interfaces."""
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -17,7 +17,7 @@ from .checks import (
     dense,
     resolved,
 )
-from .queues import RequestQueue
+from .queues import Hook, RequestQueue
 from .refusals import noting_refusals
 
 
@@ -34,19 +34,12 @@ class Cast(enum.IntEnum):
     FP8_UE8M0 = 3
 
 
-_BOTH_PHASES, _SEND, _RECEIVE = range(3)
-
 _ELEMENTS = {
     torch.bfloat16: _C.BFLOAT16,
     torch.float16: _C.FLOAT16,
     torch.float32: _C.FLOAT32,
 }
 _CHANNELS_PER_SCALE = 128
-
-Hook = Callable[[], None]
-
-# Peers use a split call's tensors until it has been received, even if its hook is dropped.
-_open_calls: dict[int, Hook] = {}
 
 
 class Received(NamedTuple):
@@ -253,8 +246,9 @@ class Route:
         """Fills `received`, which was made for these arguments. A split call ends with its hook."""
         if cast:
             check_tensor("x", x, (self.num_tokens, None), self.device, (torch.bfloat16,))
-        return self._post(
+        return self._queue.post_in_phases(
             self._handle.dispatch,
+            self.device,
             split,
             dense(x),
             cast,
@@ -270,7 +264,11 @@ class Route:
 
     @_noting_refusals
     def allocate_and_dispatch(
-        self, x: torch.Tensor, weights: torch.Tensor | None, scales: torch.Tensor | None, cast: int
+        self,
+        x: torch.Tensor,
+        weights: torch.Tensor | None = None,
+        scales: torch.Tensor | None = None,
+        cast: int = Cast.NONE,
     ) -> Received:
         """A whole dispatch, into new buffers."""
         weighted = weights is not None
@@ -304,8 +302,9 @@ class Route:
         if row_weights is not None:
             row_weights = self._checked_row_weights(row_weights)
             out_weights = row_weights.new_empty(self.num_tokens, self.top_k)
-        hook = self._post(
+        hook = self._queue.post_in_phases(
             self._handle.combine,
+            self.device,
             split,
             dense(rows),
             _ELEMENTS[rows.dtype],
@@ -338,20 +337,6 @@ class Route:
         shape = self.num_tokens, self.top_k
         check_tensor("topk_weights", weights, shape, self.device, (torch.float32,))
         return dense(weights)
-
-    def _post(
-        self, call: Callable[..., _C.Request], split: bool, *arguments: object
-    ) -> Hook | None:
-        self._queue.post(call, self.device, _SEND if split else _BOTH_PHASES, *arguments)
-        if not split:
-            return None
-
-        def receive() -> None:
-            self._queue.post(call, self.device, _RECEIVE, *arguments)
-            _open_calls.pop(id(arguments), None)
-
-        _open_calls[id(arguments)] = receive
-        return receive
 
 
 def _check_out(out: torch.Tensor, shape: tuple[int, int], rows: torch.Tensor) -> None:

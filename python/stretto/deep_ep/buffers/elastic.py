@@ -167,7 +167,7 @@ class ElasticBuffer(BufferBase):
                     1 if expert_alignment is None else expert_alignment,
                     num_sms or _USUAL_SMS,
                     do_expand,
-                    exact=do_cpu_sync is not False,
+                    exact=do_cpu_sync is None or bool(do_cpu_sync),
                 )
             elif topk_idx is not None or do_cpu_sync:
                 raise ValueError("a dispatch on a handle takes neither topk_idx nor do_cpu_sync")
