@@ -15,16 +15,22 @@ import torch.distributed as dist
 from torch import nn
 
 STRETTO_RUN = Path(os.environ["STRETTO_PREFIX"], "bin", "stretto-run")
-LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", *LOOPBACK]
 ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo",
     "UCX_NET_DEVICES": "lo",
     "OMP_NUM_THREADS": "1",
-    "CUDA_VISIBLE_DEVICES": "",
     "HF_HUB_OFFLINE": "1",
     "PYTHONDONTWRITEBYTECODE": "1",
 }
+ON_CPU = {**ENVIRONMENT, "CUDA_VISIBLE_DEVICES": ""}
+
+
+def torchrun(ranks):
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *loopback]
+
+
+TORCHRUN = torchrun(2)
 
 
 def needs(*packages):
@@ -54,7 +60,7 @@ def train(folder, program, arguments, launcher, is_stretto):
         [*[STRETTO_RUN] * is_stretto, sys.executable, *launcher, program, *arguments],
         env={
             **os.environ,
-            **ENVIRONMENT,
+            **ON_CPU,
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         },
         cwd=folder,

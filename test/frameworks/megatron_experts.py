@@ -1,29 +1,28 @@
-"""Usage: torchrun --nproc-per-node 4 megatron_experts.py cpu|cuda
+"""Usage: stretto-run torchrun --nproc-per-node 4 megatron_experts.py cpu|cuda
 
 The MoELayer of megatron-core 0.21 with each DeepEP back end, against the layer in plain torch.
 """
 
-import os
-import sys
-
 import torch
 import torch.distributed as dist
+from megatron.core import parallel_state
+from megatron.core.models.gpt.moe_module_specs import get_moe_module_spec
+from megatron.core.transformer import TransformerConfig
+from starting import report_right, start_rank
 from torch.nn import functional
 
-import stretto.deep_ep
-
-stretto.deep_ep.install()
-
-from megatron.core import parallel_state  # noqa: E402
-from megatron.core.models.gpt.moe_module_specs import get_moe_module_spec  # noqa: E402
-from megatron.core.transformer import TransformerConfig  # noqa: E402
-
-HIDDEN, INNER, EXPERTS, TOP_K = 64, 96, 16, 3
+HIDDEN, INNER, EXPERTS, TOP_K = 64, 96, 40, 3
 CASES = [
     {"moe_flex_dispatcher_backend": "deepep"},
     {"moe_flex_dispatcher_backend": "deepepv2"},
     {"moe_flex_dispatcher_backend": "hybridep", "moe_hybridep_routing_map_mode": "bool"},
     {"moe_flex_dispatcher_backend": "hybridep", "moe_hybridep_routing_map_mode": "indices"},
+    # This capacity drops no token, and its padding sends each one to all experts.
+    {
+        "moe_flex_dispatcher_backend": "hybridep",
+        "moe_pad_expert_input_to_capacity": True,
+        "moe_expert_capacity_factor": 13.3,
+    },
 ]
 TOLERANCES = {torch.float32: 1e-5, torch.bfloat16: 2e-2}
 
@@ -61,7 +60,8 @@ def check(options, dtype, device):
     layer = make_layer(options, dtype, device)
     experts = layer.experts.local_experts
     here = slice(rank * len(experts), (rank + 1) * len(experts))
-    for counts in ([24] * ranks, [5 + 9 * each for each in range(ranks)]):
+    equal, unequal = [24] * ranks, [5 + 9 * each for each in range(ranks)]
+    for counts in [equal] if layer.config.moe_pad_expert_input_to_capacity else [equal, unequal]:
         torch.manual_seed(0)
         shapes = (EXPERTS, HIDDEN), (EXPERTS, INNER, HIDDEN), (EXPERTS, HIDDEN, INNER)
         x, out_grad, router, up, down = (
@@ -101,20 +101,16 @@ def stand_in_for_a_gpu():
     torch.zeros = lambda *size, device=None, **options: zeros(*size, **options)
 
 
-def main(device_type):
-    if device_type == "cuda":
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-    else:
+def main(device):
+    if device.type == "cpu":
         stand_in_for_a_gpu()
-    dist.init_process_group("stretto")
     parallel_state.initialize_model_parallel(expert_model_parallel_size=dist.get_world_size())
     for options in CASES:
         for dtype in TOLERANCES:
-            check(options, dtype, torch.device(device_type))
-        if dist.get_rank() == 0:
-            print(f"MoELayer with {' '.join(options.values())}: right")
+            check(options, dtype, device)
+        report_right(f"MoELayer with {list(options.values())}")
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(start_rank())

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from comparing import ENVIRONMENT, STRETTO_RUN, torchrun
 from packaging.version import Version
 
 # Each one's distribution, and the version that its program was written for.
@@ -27,12 +28,16 @@ def test_a_split_layer_matches_one_process(framework):
         Version(importlib.metadata.version(name)) < Version(oldest)
     ):
         pytest.skip(f"this needs {name} {oldest}")
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4", *loopback]
     program = Path(__file__).with_name(f"{framework}_experts.py")
-    subprocess.run(
-        [*torchrun, program, "cuda" if torch.cuda.is_available() else "cpu"],
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "UCX_NET_DEVICES": "lo"},
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    result = subprocess.run(
+        [STRETTO_RUN, sys.executable, *torchrun(4), program, device],
+        env={**os.environ, **ENVIRONMENT},
+        capture_output=True,
+        text=True,
         timeout=600,
-        check=True,
+        check=False,
     )
+    assert result.returncode == 0, result.stderr[-4000:]
+    assert result.stderr.count("stands in for gloo") == 1
+    assert result.stdout.count(": right") >= 4

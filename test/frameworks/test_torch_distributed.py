@@ -8,7 +8,7 @@ import sys
 import unittest
 from pathlib import Path
 
-from comparing import ENVIRONMENT, needs
+from comparing import ON_CPU, needs
 
 KNOWN_FAILURES = {
     "test_barrier_timeout_full_group": "The error says 'timed out', and it wants 'Timed out'.",
@@ -23,7 +23,7 @@ def test_torchs_suite_fails_only_where_it_is_known_to(tmp_path):
     settings = {"STRETTO_TORCH": "y", "BACKEND": "gloo", "WORLD_SIZE": "3"}
     subprocess.run(
         [sys.executable, __file__],
-        env={**os.environ, **ENVIRONMENT, **settings},
+        env={**os.environ, **ON_CPU, **settings},
         cwd=tmp_path,
         timeout=1100,
         check=True,

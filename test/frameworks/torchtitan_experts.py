@@ -1,21 +1,15 @@
-"""Usage: torchrun --nproc-per-node 4 torchtitan_experts.py cpu|cuda
+"""Usage: stretto-run torchrun --nproc-per-node 4 torchtitan_experts.py cpu|cuda
 
 The DeepEP and HybridEP modules of torchtitan 0.4, against the layer in plain torch.
 """
 
 import importlib
-import os
-import sys
 
 import torch
 import torch.distributed as dist
+from starting import report_right, start_rank
 from torch._library.infer_schema import SUPPORTED_RETURN_TYPES
-
-import stretto.deep_ep
-
-stretto.deep_ep.install()
-
-from torchtitan.distributed.deepep import deepep  # noqa: E402
+from torchtitan.distributed.deepep import deepep
 
 HIDDEN, EXPERTS, TOP_K, MOST_TOKENS = 64, 40, 3, 48
 REMAT = {"remat_region_name": "experts", "recompute": False}
@@ -75,8 +69,7 @@ def check(layer, device, trains=True, **options):
         out.backward(out_grad[tokens])
         for mine, leaf, part in zip(own, leaves, parts, strict=True):
             torch.testing.assert_close(mine.grad, leaf.grad[part], rtol=1e-4, atol=1e-4)
-    if rank == 0:
-        print(f"{layer.__name__} with {options}: right")
+    report_right(f"{layer.__name__} with {options}")
 
 
 def import_hybridep():
@@ -93,19 +86,14 @@ def import_hybridep():
     return importlib.import_module("torchtitan.distributed.deepep.hybridep")
 
 
-def main(device_type):
-    if device_type == "cuda":
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-    else:  # Its ops are registered for CUDA alone.
+def main(device):
+    hybridep = import_hybridep()
+    if device.type == "cpu":  # Its ops are registered for CUDA alone.
         deepep._lib.impl("dispatch", deepep._dispatch_op_impl, "CPU")
         deepep._lib.impl("combine", deepep._combine_op_impl, "CPU")
-    hybridep = import_hybridep()
-    if device_type == "cpu":
         for name in ("dispatch", "combine", "dispatch_bwd", "combine_bwd"):
             op = getattr(hybridep, f"_{name}_impl")
             op.register_kernel("cpu", op._init_fn)
-    dist.init_process_group("stretto")
-    device = torch.device(device_type)
     check(through_deepep, device)
     check(through_deepep, device, trains=False, cuda_graph_compatible=True)
     check(through_hybridep, device)
@@ -114,4 +102,4 @@ def main(device_type):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(start_rank())

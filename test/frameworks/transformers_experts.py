@@ -1,15 +1,14 @@
-"""Usage: torchrun --nproc-per-node 4 transformers_experts.py cpu|cuda
+"""Usage: stretto-run torchrun --nproc-per-node 4 transformers_experts.py cpu|cuda
 
 Mixtral and Qwen3-MoE of transformers 5.27 with ep_implementation="stretto", against one process.
 """
 
 import functools
-import os
-import sys
 import tempfile
 
 import torch
 import torch.distributed as dist
+from starting import report_right, start_rank
 from torch.distributed.tensor import DTensor
 from transformers import AutoModelForCausalLM, MixtralConfig, Qwen3MoeConfig, logging
 from transformers.distributed import DistributedConfig
@@ -67,15 +66,8 @@ def check(folder, tp_size, fsdp_size, ep_size, device):
         torch.testing.assert_close(loss_of(split, own), loss_of(whole, own))
 
 
-def main(device_type):
-    device = torch.device(device_type)
-    if device_type == "cuda":
-        # Transformers picks the GPU by this, and ranks may have to share one.
-        index = int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()
-        os.environ["LOCAL_RANK"] = str(index)
-        torch.cuda.set_device(index)
+def main(device):
     logging.disable_progress_bar()
-    dist.init_process_group("stretto")
     for config in MODELS:
         with tempfile.TemporaryDirectory() as own_folder:
             torch.manual_seed(0)
@@ -85,11 +77,10 @@ def main(device_type):
             dist.barrier()
             for split in SPLITS:
                 check(folders[0], *split, device)
-                if dist.get_rank() == 0:
-                    print(f"{config.model_type} with TP, FSDP and EP of {split}: right")
+                report_right(f"{config.model_type} with TP, FSDP and EP of {split}")
             dist.barrier()
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(start_rank())

@@ -1,4 +1,4 @@
-"""Usage: torchrun --nproc-per-node 4 vllm_experts.py cpu|cuda
+"""Usage: stretto-run torchrun --nproc-per-node 4 vllm_experts.py cpu|cuda
 
 The two DeepEP prepare-and-finalize classes of vLLM 0.36, against the layer in plain torch.
 
@@ -13,12 +13,10 @@ from unittest import mock
 
 import torch
 import torch.distributed as dist
+from starting import report_right, start_rank
 from vllm import platforms
 from vllm.platforms.interface import UnspecifiedPlatform
 
-import stretto.deep_ep
-
-stretto.deep_ep.install()
 platforms.current_platform = UnspecifiedPlatform()
 for package in ("llguidance", "xgrammar"):
     sys.modules[package] = mock.MagicMock(__spec__=importlib.machinery.ModuleSpec(package, None))
@@ -71,8 +69,7 @@ def check(name, stages, quantisation, experts, reduction, device, rounded=None, 
         arrived = rounded(x) if rounded else x
         expected = arrived.float() * (weights * gain_of(chosen)).sum(1, keepdim=True)
         torch.testing.assert_close(out.float(), expected, rtol=tolerance, atol=1e-3)
-    if dist.get_rank() == 0:
-        print(f"{name}: right")
+    report_right(name)
 
 
 def check_high_throughput(group, device):
@@ -123,16 +120,14 @@ def check_low_latency(group, device):
     buffer.destroy()
 
 
-def main(device_type):
-    if device_type == "cuda":
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-    else:
+def main(device):
+    if device.type == "cpu":
         deepep_ht.mk.PIN_MEMORY = False
-    dist.init_process_group("gloo")  # vLLM gives DeepEP its CPU group.
-    check_high_throughput(dist.group.WORLD, torch.device(device_type))
-    check_low_latency(dist.group.WORLD, torch.device(device_type))
+    group = dist.new_group(backend="gloo")  # vLLM gives DeepEP its CPU group.
+    check_high_throughput(group, device)
+    check_low_latency(group, device)
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(start_rank())
