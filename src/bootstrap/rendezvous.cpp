@@ -51,6 +51,15 @@ void check_unless_masked(const Team& team) {
   }
 }
 
+std::optional<Error> try_connect(Bootstrap& bootstrap, const Peer& peer) {
+  try {
+    bootstrap.connect(peer);
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error;
+  }
+}
+
 bool connects_devices(const CoreTeam& team) {
   return std::ranges::any_of(team.selection().members(), [](const Selection::Member& member) {
     return member.team->connects_devices();
@@ -278,29 +287,32 @@ void Rendezvous::change_members(const Membership& agreed) {
       address_tables_[rank] = address_table;
     }
   }
+  // The restart pings the members, which it would do over the network if they were not connected.
+  std::vector<std::optional<Error>> unreachable(team_.size());
+  for (Rank rank = 0; rank < team_.size(); ++rank) {
+    if (!holds(latest.masked, rank) && rank != team_.rank()) {
+      unreachable[rank] = try_connect(bootstrap_, *members[rank]);
+    }
+  }
   team_.restart(mix(id_.first_key, agreed.generation), std::move(members));
   admit_calls_ = 0;
 
   for (Rank rank = 0; rank < team_.size(); ++rank) {
     if (holds(latest.masked, rank)) {
       team_.lose(rank, "it was missing when the team took ranks back");
-    } else if (rank != team_.rank()) {
-      connect_to(rank, agreed);
+    } else if (const std::optional<Error>& error = unreachable[rank]) {
+      mask_one_of_pair(rank, agreed, *error);
     }
   }
   team_.core_context().fault_monitor().broadcast_faults();
 }
 
 // A rank that has just been admitted must not mask one that was serving.
-void Rendezvous::connect_to(Rank rank, const Membership& agreed) {
-  try {
-    bootstrap_.connect(team_.peer(rank));
-  } catch (const Error& error) {
-    const bool yields =
-        holds(agreed.admitted, team_.rank()) && table_.living(std::uint64_t{1} << rank) != 0;
-    team_.lose(yields ? team_.rank() : rank,
-               fmt::format("rank {} cannot reach rank {}: {}", team_.rank(), rank, error.what()));
-  }
+void Rendezvous::mask_one_of_pair(Rank peer, const Membership& agreed, const Error& cause) {
+  const bool yields =
+      holds(agreed.admitted, team_.rank()) && table_.living(std::uint64_t{1} << peer) != 0;
+  team_.lose(yields ? team_.rank() : peer,
+             fmt::format("rank {} cannot reach rank {}: {}", team_.rank(), peer, cause.what()));
 }
 
 }  // namespace stretto

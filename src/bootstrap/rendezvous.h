@@ -48,7 +48,7 @@ class Rendezvous : NonMovable {
   void record_masks(Membership& membership) const;
   std::uint64_t start_generation(const Membership& agreed);
   void change_members(const Membership& agreed);
-  void connect_to(Rank rank, const Membership& agreed);
+  void mask_one_of_pair(Rank peer, const Membership& agreed, const Error& cause);
 
   CoreTeam& team_;
   Bootstrap& bootstrap_;

@@ -1,6 +1,7 @@
 // Ranks that come back: slow ones, and processes that replace dead ones.
 #include <fmt/core.h>
 #include <stretto/faults.h>
+#include <sys/socket.h>
 
 #include <csignal>
 #include <fstream>
@@ -274,6 +275,17 @@ std::size_t count_lines(const char* path, std::string_view words) {
   return count;
 }
 
+bool has_tcp_connection() {
+  for (int descriptor = STDERR_FILENO + 1; descriptor < 256; ++descriptor) {
+    sockaddr peer{};
+    socklen_t length = sizeof peer;
+    if (getpeername(descriptor, &peer, &length) == 0 && peer.sa_family == AF_INET) {
+      return true;
+    }
+  }
+  return false;
+}
+
 // A job in which a supervisor kills a rank at a random moment, and starts a spare in its place.
 class ServingLoop {
  public:
@@ -338,6 +350,7 @@ class ServingLoop {
       }
       job_.step = ++step;
     }
+    EXPECT_TRUE(transport_ == "ucp" || !has_tcp_connection());
     expect_nothing_kept(server);
   }
 

@@ -17,8 +17,8 @@ std::uint64_t bits_of(const Flags& flags) {
 }
 
 launch::Owned<ucc_lib_info> open_library(std::string_view transport) {
-  return launch::open_library({{"TLS", transport == "cuda" ? "cuda,shm" : std::string(transport)}},
-                              nullptr);
+  const char* allowed = transport == "cuda" ? "cuda,shm" : transport == "ucp" ? "ucp" : "^cuda";
+  return launch::open_library({{"TLS", allowed}}, nullptr);
 }
 
 }  // namespace
