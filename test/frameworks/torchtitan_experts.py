@@ -23,7 +23,8 @@ def run_experts(rows, counts, matrices):
 
 def through_deepep(x, chosen, scores, matrices, **options):
     group = dist.group.WORLD
-    deepep.get_buffer(group, hidden=HIDDEN, num_max_tokens_per_rank=MOST_TOKENS, num_topk=TOP_K)
+    for tokens in (1, MOST_TOKENS):  # A later model may need a larger buffer.
+        deepep.get_buffer(group, hidden=HIDDEN, num_max_tokens_per_rank=tokens, num_topk=TOP_K)
     sizes = len(matrices), EXPERTS
     rows, counts, state = deepep.dispatch_tokens(
         x, chosen, scores, *sizes, num_tokens_per_rank=MOST_TOKENS, **REMAT, **options
@@ -46,14 +47,16 @@ def through_hybridep(x, chosen, scores, matrices, **options):
     return out
 
 
-def check(layer, device, trains=True, **options):
+def check(layer, device, trains=True, idle_ranks=0, **options):
+    """No token chooses an expert of the last `idle_ranks`."""
     rank, ranks = dist.get_rank(), dist.get_world_size()
     counts = [20 + 9 * each for each in range(ranks)]
     tokens = slice(sum(counts[:rank]), sum(counts[: rank + 1]))
     here = slice(rank * EXPERTS // ranks, (rank + 1) * EXPERTS // ranks)
     torch.manual_seed(0)
     x, out_grad = torch.randn(2, sum(counts), HIDDEN).to(device)
-    scores, chosen = torch.rand(sum(counts), EXPERTS).to(device).topk(TOP_K)
+    in_use = EXPERTS // ranks * (ranks - idle_ranks)
+    scores, chosen = torch.rand(sum(counts), in_use).to(device).topk(TOP_K)
     matrices = torch.randn(EXPERTS, HIDDEN, HIDDEN).to(device) / 8
     leaves = [each.requires_grad_() for each in (x, scores, matrices)]
     outputs = torch.einsum("th,tkhg->tkg", x, matrices[chosen]).tanh()
@@ -69,7 +72,7 @@ def check(layer, device, trains=True, **options):
         out.backward(out_grad[tokens])
         for mine, leaf, part in zip(own, leaves, parts, strict=True):
             torch.testing.assert_close(mine.grad, leaf.grad[part], rtol=1e-4, atol=1e-4)
-    report_right(f"{layer.__name__} with {options}")
+    report_right(f"{layer.__name__} with {idle_ranks} idle ranks and {options}")
 
 
 def import_hybridep():
@@ -94,9 +97,10 @@ def main(device):
         for name in ("dispatch", "combine", "dispatch_bwd", "combine_bwd"):
             op = getattr(hybridep, f"_{name}_impl")
             op.register_kernel("cpu", op._init_fn)
-    check(through_deepep, device)
+    for idle_ranks in (0, 1):
+        check(through_deepep, device, idle_ranks=idle_ranks)
+        check(through_hybridep, device, idle_ranks=idle_ranks)
     check(through_deepep, device, trains=False, cuda_graph_compatible=True)
-    check(through_hybridep, device)
     check(through_hybridep, device, non_blocking_expert_capacity_factor=1.0, pad_multiple=4)
     dist.destroy_process_group()
 

@@ -35,17 +35,26 @@ SPLITS = [(1, 4, 4), (2, 2, 4), (4, 1, 4), (2, 2, 2)]
 LENGTHS = [7, 1]
 
 
-def loss_of(model, tokens):
+def logits_of(model, tokens):
     logits = model(tokens).logits
-    return (logits.full_tensor() if isinstance(logits, DTensor) else logits).sin().mean()
+    return logits.full_tensor() if isinstance(logits, DTensor) else logits
 
 
-def check(folder, tp_size, fsdp_size, ep_size, device):
+def assert_near(actual, expected, name):
+    if actual.dtype == torch.bfloat16:
+        error = (actual.float() - expected).norm() / expected.float().norm()
+        assert error < 0.05, f"{name} is off by {error}"
+    else:
+        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-5, msg=f"{name}: {{}}".format)
+
+
+def check(folder, tp_size, fsdp_size, ep_size, device, dtype=torch.float32):
     sizes = DistributedConfig(
         tp_size=tp_size, fsdp_size=fsdp_size, ep_size=ep_size, ep_implementation="stretto"
     )
     # On a GPU it would otherwise download kernels.
-    load = functools.partial(AutoModelForCausalLM.from_pretrained, folder, use_kernels=False)
+    options = {"use_kernels": False, "dtype": dtype}
+    load = functools.partial(AutoModelForCausalLM.from_pretrained, folder, **options)
     split, whole = load(distributed_config=sizes).train(), load().to(device).train()
     for length in LENGTHS:
         torch.manual_seed(length)
@@ -54,16 +63,13 @@ def check(folder, tp_size, fsdp_size, ep_size, device):
         own = tokens[dist.get_rank() // tp_size, None]
         for model, batch in ((whole, tokens), (split, own)):
             model.zero_grad()
-            loss_of(model, batch).backward()
+            logits_of(model, batch).sin().mean().backward()
         for name, parameter in split.named_parameters():
             grad = parameter.grad
             grad = grad.full_tensor() if isinstance(grad, DTensor) else grad
-            expected = whole.get_parameter(name).grad
-            torch.testing.assert_close(
-                grad, expected, rtol=1e-3, atol=1e-5, msg=f"{name}: {{}}".format
-            )
+            assert_near(grad, whole.get_parameter(name).grad, name)
     with torch.no_grad():
-        torch.testing.assert_close(loss_of(split, own), loss_of(whole, own))
+        assert_near(logits_of(split, own), logits_of(whole, own), "logits")
 
 
 def main(device):
@@ -78,6 +84,9 @@ def main(device):
             for split in SPLITS:
                 check(folders[0], *split, device)
                 report_right(f"{config.model_type} with TP, FSDP and EP of {split}")
+            # Tensor parallelism would round the router's input differently, and change its choices.
+            check(folders[0], *SPLITS[0], device, torch.bfloat16)
+            report_right(f"{config.model_type} in BF16")
             dist.barrier()
     dist.destroy_process_group()
 

@@ -63,13 +63,25 @@ def finish(steps):
 
 
 def check(name, stages, quantisation, experts, reduction, device, rounded=None, tolerance=0.02):
-    for step in range(2):
-        x, weights, chosen = batch = make_batch(device, step)
-        out = run_layer(stages, batch, quantisation, experts, reduction, overlaps=step == 1)
+    def compare(out, x, weights, chosen):
         arrived = rounded(x) if rounded else x
         expected = arrived.float() * (weights * gain_of(chosen)).sum(1, keepdim=True)
         torch.testing.assert_close(out.float(), expected, rtol=tolerance, atol=1e-3)
+
+    for step in range(2):
+        batch = make_batch(device, step)
+        compare(run_layer(stages, batch, quantisation, experts, reduction, step == 1), *batch)
     report_right(name)
+    # vLLM decodes in graphs, with this class alone.
+    if device.type == "cuda" and isinstance(stages, deepep_ll.DeepEPLLPrepareAndFinalize):
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            out = run_layer(stages, batch, quantisation, experts, reduction, overlaps=True)
+        for step in range(2, 5):
+            for captured, fresh in zip(batch, make_batch(device, step), strict=True):
+                captured.copy_(fresh)
+            graph.replay()
+            compare(out, *batch)
+        report_right(f"{name}, in a graph")
 
 
 def check_high_throughput(group, device):
@@ -91,13 +103,13 @@ def check_high_throughput(group, device):
 def check_low_latency(group, device):
     local = torch.arange(LOCAL_EXPERTS, device=device) + group.rank() * LOCAL_EXPERTS
     global_scales = torch.full((LOCAL_EXPERTS,), 448 * 6 / 5.5, device=device)
+    value_of_code = torch.tensor(E2M1 + [-value for value in E2M1], device=device)
 
     def experts(slabs, scales, *_):
         if slabs.dtype == torch.float8_e4m3fn:
             slabs = deepep_ll.dequant_fp8(slabs, scales)
         elif slabs.dtype == torch.uint8:
-            codes = torch.stack([slabs & 15, slabs >> 4], 3).flatten(2).long()
-            values = torch.tensor(E2M1 + [-value for value in E2M1], device=device)[codes]
+            values = value_of_code[torch.stack([slabs & 15, slabs >> 4], 3).flatten(2).long()]
             by_row = scales.float().permute(5, 2, 1, 0, 4, 3).reshape(len(slabs), -1, HIDDEN // 16)
             slabs = values * by_row[:, : slabs.shape[1]].repeat_interleave(16, 2) / global_scales[0]
         return (slabs * gain_of(local)[:, None, None]).bfloat16()

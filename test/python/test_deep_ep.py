@@ -488,6 +488,14 @@ def test_elastic_ranks_may_differ_in_their_most_tokens_if_they_sync(world):
     assert_near(buffer.combine(rows, handle)[0], batch.x * (batch.topk_idx >= 0).sum(1)[:, None])
 
 
+@pytest.mark.ranks(2, devices=["cpu"])
+def test_the_elastic_size_hint_tells_when_a_buffer_is_too_small(world):
+    """torchtitan keeps its buffer, with that one's limit on tokens, until the hint outgrows it."""
+    buffer = deep_ep.ElasticBuffer(world.gloo, num_max_tokens_per_rank=8, hidden=24)
+    hints = [buffer.get_buffer_size_hint(world.gloo, tokens, 24) for tokens in (7, 8, 9)]
+    assert [hint <= buffer.num_bytes for hint in hints] == [True, True, False]
+
+
 @pytest.mark.ranks(2)
 def test_elastic_barrier_waits_for_the_last_rank(world):
     buffer, store = deep_ep.ElasticBuffer(world.gloo), world.gloo.get_group_store()

@@ -82,6 +82,22 @@ def test_rows_past_the_capacity_are_dropped_and_flagged(world):
 
 
 @pytest.mark.ranks(2)
+def test_a_rank_without_rows_may_leave_out_probs(world):
+    """torchtitan's backward pass gives None for a gradient of no elements."""
+    buffer, x = make_buffer(world, 2), torch.ones(3, 24, device=world.device)
+    probs = torch.tensor([[0.25, 0.5 + world.rank, 0, 0]] * 3, device=world.device)
+    rows, weights, _, _, handle = buffer.dispatch_with_permute(
+        hidden=x, routing_map=probs != 0, probs=probs
+    )
+    assert len(rows) == [12, 0][world.rank]
+    sums, returned = buffer.combine_with_unpermute(
+        hidden=rows, probs=weights if len(rows) else None, handle=handle
+    )
+    assert_equal(sums, 2 * x)
+    assert_equal(returned, probs)
+
+
+@pytest.mark.ranks(2)
 @pytest.mark.parametrize("form", ["map", "non_blocking", "rewritten", "indices"])
 def test_a_token_may_have_any_number_of_experts(world, form):
     """Of two tokens, the first has 3 experts. The second has all 70 on rank 0, and 32 on rank 1."""
