@@ -1,6 +1,8 @@
 #include "perf/buffer.h"
 
 #include <cstdlib>
+#include <map>
+#include <utility>
 
 #include "memory/copy.h"
 
@@ -16,6 +18,21 @@ std::shared_ptr<void> allocate_on_host(std::size_t bytes) {
   return {pointer, std::free};
 }
 
+// The driver takes milliseconds to allocate and free, and as long on every peer to map and unmap.
+// So a buffer takes the shortest idle allocation that fits, as in a program's caching allocator.
+// Those that are too short are freed, so a sweep holds no more than its longest size needs.
+std::shared_ptr<void> allocate_on_gpu(std::size_t bytes, ucc_memory_type_t memory) {
+  static std::multimap<std::size_t, void*> idle;
+  if (idle.lower_bound(bytes) == idle.end()) {
+    for (const auto& [size, pointer] : std::exchange(idle, {})) {
+      Gpu::free(pointer);
+    }
+    idle.emplace(bytes, Gpu::allocate(bytes, memory));
+  }
+  const auto taken = idle.extract(idle.lower_bound(bytes));
+  return {taken.mapped(), [size = taken.key()](void* pointer) { idle.emplace(size, pointer); }};
+}
+
 }  // namespace
 
 Buffer::Buffer(const Job& job, std::size_t bytes, bool from_library)
@@ -26,7 +43,7 @@ Buffer::Buffer(const Job& job, std::size_t bytes, bool from_library)
   if (from_library) {
     memory_ = launch::allocate(job.member().context(), bytes, job.options().memory);
   } else if (on_gpu_) {
-    memory_ = {Gpu::allocate(bytes, job.options().memory), Gpu::free};
+    memory_ = allocate_on_gpu(bytes, job.options().memory);
   } else {
     memory_ = allocate_on_host(bytes);
   }

@@ -65,7 +65,7 @@ double Runner::time_of(const Result& row) const {
   return options_.back_to_back ? row.greatest : row.median;
 }
 
-// The family makes new buffers each time, so where they happen to lie counts as noise.
+// The family makes new host buffers each time, so where they happen to lie counts as noise.
 std::span<const Result> Runner::run() {
   const std::size_t before = rows().size();
   job_.results().header.clear();
