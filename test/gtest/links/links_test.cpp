@@ -125,15 +125,16 @@ TEST(Links, CanBeDescribedByASetting) {
 }
 
 TEST(ProxyContext, IsTheProgramsOwnOnlyInExclusiveProcessMode) {
-  for (const bool is_exclusive : {false, true}) {
-    machine() = {.visible = {0}, .is_exclusive = is_exclusive};
+  for (const CUresult error :
+       {CUDA_SUCCESS, CUDA_ERROR_DEVICE_UNAVAILABLE, CUDA_ERROR_INVALID_DEVICE}) {
+    machine() = {.visible = {0}, .second_context_error = error};
     CUcontext primary = nullptr;
     CUcontext used = nullptr;
     gpu::driver().retain_primary_context(&primary, 0);
     gpu::CopyContext(0).make_current();
     gpu::driver().get_context(&used);
     EXPECT_NE(used, nullptr);
-    EXPECT_EQ(used == primary, is_exclusive);
+    EXPECT_EQ(used == primary, error != CUDA_SUCCESS);
     EXPECT_THROW(gpu::CopyContext(1), Error);
   }
 }

@@ -17,7 +17,7 @@ struct Machine {
   // NVML shows only the visible GPUs too, as under a device cgroup.
   bool is_confined = false;
   bool nvml_starts = true;
-  bool is_exclusive = false;  // The compute mode allows one context.
+  int second_context_error = 0;  // Set if the compute mode allows only one.
 };
 
 inline constexpr std::array<std::uint8_t, 15> uuid_start{

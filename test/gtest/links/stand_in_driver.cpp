@@ -59,9 +59,9 @@ CUresult cuDeviceGetP2PAttribute(int* value, CUdevice_P2PAttribute attribute, CU
   return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice /*device*/) {
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   *context = reinterpret_cast<CUcontext>(&primary_context);
-  return CUDA_SUCCESS;
+  return exists(device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
 [[gnu::visibility("default")]] CUresult cuCtxCreate_v2(CUcontext* context, unsigned /*flags*/,
@@ -69,8 +69,8 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice /*device*/) {
   if (!exists(device)) {
     return CUDA_ERROR_INVALID_DEVICE;
   }
-  if (machine().is_exclusive) {
-    return CUDA_ERROR_DEVICE_UNAVAILABLE;
+  if (machine().second_context_error != 0) {
+    return static_cast<CUresult>(machine().second_context_error);
   }
   *context = current_context = reinterpret_cast<CUcontext>(&second_context);
   return CUDA_SUCCESS;

@@ -20,7 +20,8 @@ bool has_peer_memory_driver() {
   const auto is_loaded = [&](const char* module) {
     return access(fmt::format("{}/{}/version", sysfs, module).c_str(), F_OK) == 0;
   };
-  return std::ranges::any_of(std::array{"module/nvidia_peermem", "kernel/mm/memory_peers/nv_mem"},
+  return std::ranges::any_of(std::array{"module/nvidia_peermem", "kernel/mm/memory_peers/nv_mem",
+                                        "kernel/mm/memory_peers/nv_mem_nc"},
                              is_loaded);
 }
 

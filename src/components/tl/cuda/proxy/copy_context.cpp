@@ -14,7 +14,8 @@ const CopyContext& CopyContext::of(int ordinal) {
 
 CopyContext::CopyContext(int ordinal) {
   const CUresult created = driver().create_context(&context_, 0, ordinal);
-  if (created == CUDA_ERROR_DEVICE_UNAVAILABLE) {
+  // Drivers refuse with either.
+  if (created == CUDA_ERROR_DEVICE_UNAVAILABLE || created == CUDA_ERROR_INVALID_DEVICE) {
     check(driver().retain_primary_context(&context_, ordinal), "opening the GPU");
     return;
   }
