@@ -56,6 +56,38 @@ step_channels() {
   suite "channels to a dead rank" "$gtest/channels/channels_tests" --gtest_filter='*DeadPeer*/gpu_*'
 }
 
+# Builds test/NAME.c, and sets `preload` to the start of a command that runs under it.
+make_preload() { # NAME
+  preload=(env LD_PRELOAD="$scratch/preload.so")
+  attempt "building $1" cc -shared -fPIC -O2 -I"$prefix/include" -o "$scratch/preload.so" \
+    "$(dirname "${BASH_SOURCE[0]}")/../$1.c"
+}
+
+step_exclusive() {
+  start_mps
+  make_preload gpu/exclusive_mode || return
+  suite "channels in the program's context" "${preload[@]}" "$gtest/channels/channels_tests" \
+    --gtest_filter='*TwoWayWithLong*/gpu_*:*Wrap*/gpu_*:*LongTransfers*/gpu_*'
+  grep -q 'second context was refused' "$scratch/output" || fail "no context was refused"
+}
+
+step_nic() {
+  stop_mps
+  suite "tl/mlx5 on streams" "$gtest/mlx5/mlx5_tests" --gtest_filter='Mlx5Gpu.*'
+}
+
+# The clock makes the copy engines the fastest, but a rule for them would break graphs.
+step_tuning() {
+  start_mps
+  make_preload tools/false_clock || return
+  local tune=("${preload[@]}" FASTEST_TL=cuda FASTEST=copy_engine "$prefix/bin/ucc_perftest" --np 2
+    -m cuda -T -c alltoall -b 2M -e 2M -n 2 --check --tune "$scratch/tuned.conf")
+  attempt tuning "${tune[@]}" || return
+  [[ ! -s $scratch/tuned.conf ]] || fail "tuning wrote a rule that cannot be captured"
+  attempt "tuning without graphs" "${tune[@]}" --without-graphs || return
+  grep -q -- -inf:@copy_engine "$scratch/tuned.conf" || fail "longer calls lack the fastest algorithm"
+}
+
 step_staged() {
   start_mps
   suite "staged collectives" "$gtest/staged/staged_tests" --gtest_filter='-*EndsTheProcess*'

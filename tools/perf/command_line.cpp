@@ -126,6 +126,8 @@ void add_output_flags(FlagGroup& flags, Options& options) {
            "Race a collective's algorithms, and add the wins to this ucc.conf")
       ->expected(0, 1)
       ->default_str("ucc.conf");
+  flags.toggle("--without-graphs", options.without_graphs,
+               "With --tune, also race GPU algorithms that a CUDA graph cannot capture");
 }
 
 void refuse_shared_files(const Options& options) {

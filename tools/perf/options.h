@@ -52,6 +52,7 @@ struct Options {
   std::string json_path;
   std::string csv_path;
   std::string tune_path;
+  bool without_graphs = false;
   std::vector<std::string> arguments;  // The command-line arguments, verbatim.
 
   ucc_datatype_t datatype_or_float() const { return datatype.value_or(UCC_DT_FLOAT32); }

@@ -35,9 +35,10 @@ std::string score_field(const Win& win, std::span<const TransportScores* const> 
 }
 
 std::string sizes_field(const Interval& sizes) {
-  return sizes.last == unlimited
-             ? ""
-             : fmt::format(":{}-{}", size_text(sizes.first), size_text(sizes.last + 1));
+  if (sizes.last != unlimited) {
+    return fmt::format(":{}-{}", size_text(sizes.first), size_text(sizes.last + 1));
+  }
+  return sizes.first == 0 ? "" : fmt::format(":{}-inf", size_text(sizes.first));
 }
 
 }  // namespace

@@ -63,6 +63,10 @@ std::vector<TuningStep> tuning_steps(Op op, const Options& options) {
     }
   }
   require(!steps.empty(), "--tune needs a count above zero");
+  // Bandwidth alone decides from here on, and gradients can have any length.
+  if (options.on_gpu() && steps.back().size >= default_largest_size) {
+    steps.back().sizes.last = unlimited;
+  }
   return steps;
 }
 

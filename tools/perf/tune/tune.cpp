@@ -37,6 +37,12 @@ struct ForcedAlgorithm {
   std::string name() const { return fmt::format("tl/{} {}", tl->transport, algorithm->name); }
 };
 
+// The other algorithms for GPU memory wait for the host.
+bool can_be_captured(std::string_view choice) {
+  return choice.starts_with("tl/nccl ") ||
+         (choice.starts_with("tl/cuda ") && !choice.ends_with(" copy_engine"));
+}
+
 // The driver of --tune. It times every algorithm at each size, saves the wins, and checks the saved
 // file.
 class Tuner {
@@ -99,10 +105,16 @@ class Tuner {
     }
   }
 
-  // Null for each whose transport declines the step's calls.
+  // Null for each whose transport declines the step's calls. A rule holds under capture too, so
+  // where the present choice can be captured, only such algorithms may replace it.
   std::vector<Runner*> eligible_for(const Step& step) {
+    const bool keeps_graphs = !options_.without_graphs && can_be_captured(before_->choice());
     std::vector<Runner*> runners;
     for (ForcedAlgorithm& candidate : candidates_) {
+      if (keeps_graphs && !can_be_captured(candidate.name())) {
+        runners.push_back(nullptr);
+        continue;
+      }
       if (!candidate.runner) {
         candidate.runner =
             make_runner({{{fmt::format("TL_{}_TUNE", upper(candidate.tl->transport)),
@@ -123,7 +135,6 @@ class Tuner {
   // The index of the algorithm that the selector takes now. With none, as for a call that is staged
   // through the host, the unforced runner joins the race.
   std::size_t find_baseline(const Step& step, std::vector<Runner*>& runners) const {
-    before_->prepare(step.count);
     const SelectionKey key{op_, memory_, step.size, team_.size()};
     for (std::size_t place = 0; place < candidates_.size(); ++place) {
       if (runners[place] != nullptr && runners[place]->choice() == before_->choice() &&
@@ -138,6 +149,7 @@ class Tuner {
 
   void decide(std::size_t place) {
     Step& step = steps_[place];
+    before_->prepare(step.count);
     std::vector<Runner*> runners = eligible_for(step);
     const std::size_t baseline = find_baseline(step, runners);
     const std::vector<Rounds> times = race(runners, baseline);
