@@ -45,6 +45,15 @@ class Teams(unittest.TestCase):
         self.assertEqual(team.describe(), "4 ranks, 1 GPU, 2 nodes")
         self.assertRegex(" ".join(team.caveats()), "not NVLink.*stands for several nodes")
 
+    def test_nccl_sees_the_nodes_that_a_machine_stands_for(self):
+        def hosts(machines, gpus):
+            team = gpu_team(job(machines, 4, lambda local: range(gpus))).across_nodes()
+            return [place.settings.get("NCCL_HOSTID") for place in team.with_nccl_hosts().places]
+
+        self.assertEqual(hosts(2, 4), [None] * 8)
+        self.assertEqual(hosts(1, 4), ["node0-0", "node0-0", "node0-1", "node0-1"])
+        self.assertEqual(hosts(1, 1), ["0", "1", "2", "3"])
+
     def test_ranks_are_bound_only_if_all_can_be(self):
         bound = host_team(job(2, 16, lambda local: []))
         self.assertEqual([place.cpus for place in bound.places], [(n,) for n in range(16)] * 2)

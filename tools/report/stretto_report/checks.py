@@ -117,6 +117,24 @@ def check_links(session: Session, teams: Teams, node: Team) -> None:
     teams.has_peer_access = all(row["transport"] == "cuda" for row in session.run(step).records)
 
 
+def three_sizes(session: Session) -> list[object]:
+    return ["-b", 256, "-e", "1M", "-f", 64, "-n", session.options.timed_calls(3), "-w", 1]
+
+
+def check_graph(session: Session, topic: str, team: Team) -> None:
+    flags = ["-c", "allreduce", "-d", "bfloat16", "--replay", 4, *three_sizes(session)]
+    session.run(Step(topic, "allreduce in a CUDA graph", team, flags))
+
+
+def check_gpu_nodes(session: Session, nodes: Team) -> None:
+    flags = every_collective(session, nodes)
+    first = session.run(Step(GPU_NODES, "every collective on a stream", nodes, flags, judge_staging))
+    if any(record["transport"] == "nccl" for record in first.records):
+        check_graph(session, GPU_NODES, nodes)
+        title = "every collective without NCCL"
+        session.run(Step(GPU_NODES, title, nodes, flags, settings={"UCC_TL_NCCL_TUNE": "0"}))
+
+
 def check_gpus(session: Session, teams: Teams) -> None:
     if node := gpus_of_a_node(session, teams, NVLINK):
         check_links(session, teams, node)
@@ -125,19 +143,15 @@ def check_gpus(session: Session, teams: Teams) -> None:
     if node := gpus_of_a_node(session, teams, GPUS):
         flags = [*every_collective(session, node), "--library-memory"]
         session.run(Step(GPUS, "the same on the library's memory", node, flags, judge_staging))
-        sizes = ["-b", 256, "-e", "1M", "-f", 64, "-n", session.options.timed_calls(3), "-w", 1]
-        flags = ["-c", "allreduce", "-d", "bfloat16", "--replay", 4, *sizes]
-        session.run(Step(GPUS, "allreduce in a CUDA graph", node, flags))
-        flags = ["-c", "alltoall", "-T", *sizes]
+        check_graph(session, GPUS, node)
+        flags = ["-c", "alltoall", "-T", *three_sizes(session)]
         forced = {"UCC_TL_CUDA_TUNE": "alltoall:@copy_engine:inf"}
         judge = expect("cuda", "copy_engine")
         session.run(Step(GPUS, "alltoall by the copy engines", node, flags, judge, forced))
-    title = "every collective on a stream"
     if teams.gpus:
-        nodes = teams.gpus.across_nodes()
-        session.run(Step(GPU_NODES, title, nodes, every_collective(session, nodes), judge_staging))
+        check_gpu_nodes(session, teams.gpus.across_nodes())
     else:
-        session.skip(GPU_NODES, title, teams.why_no_gpus)
+        session.skip(GPU_NODES, "every collective on a stream", teams.why_no_gpus)
 
 
 def judge_experts(outcome: Outcome) -> Verdict:

@@ -38,6 +38,7 @@ class Place:
     label: str = ""  # Its UCC_NODE_MAP.
     gpu: int = 0
     cpus: tuple[int, ...] = ()  # Empty to keep the launcher's binding.
+    settings: dict[str, str] = field(default_factory=dict)  # Of this rank alone.
 
     @property
     def node(self) -> tuple[str, str]:
@@ -96,6 +97,18 @@ class Team:
         size = len(self.places)
         halves = [replace(p, label=str(2 * index // size)) for index, p in enumerate(self.places)]
         return replace(self, places=halves)
+
+    def with_nccl_hosts(self) -> Team:
+        """Where a machine stands for several nodes, tl/nccl runs only if NCCL sees those too."""
+        if self.memory != "cuda" or self.nodes == self.machines:
+            return self
+        network = {"NCCL_SOCKET_IFNAME": "lo"} if self.machines == 1 else {}
+
+        def host_of(place: Place) -> str:  # NCCL needs a GPU for each rank of a host.
+            return str(place.rank.number) if self.shares_gpus else "-".join(place.node)
+
+        places = [replace(p, settings={**network, "NCCL_HOSTID": host_of(p)}) for p in self.places]
+        return replace(self, places=places)
 
     def ends(self) -> Team:
         """Its first rank, and the last that is on another node, if there is one."""

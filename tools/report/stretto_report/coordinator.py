@@ -125,7 +125,7 @@ class Coordinator:
             self._connections[place.rank.number].send(
                 step=self._step,
                 command=command,
-                settings={**settings, "UCC_NODE_MAP": place.label or None},
+                settings={**settings, **place.settings, "UCC_NODE_MAP": place.label or None},
                 cpus=place.cpus,
                 ring=ring if in_ring else None,
             )

@@ -88,7 +88,7 @@ class Session:
         settings = step.settings or {}
         shown = [f"{variable}={value}" for variable, value in settings.items() if value is not None]
         outcome.command = shlex.join(shown + command)
-        places = step.team.places
+        places = step.team.with_nccl_hosts().places
         if step.mpirun:
             places = [Place(places[0].rank, label=places[0].rank.node_map)]
         execution = self._coordinator.run(

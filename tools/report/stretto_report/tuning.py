@@ -28,7 +28,8 @@ def judge(outcome: Outcome) -> Verdict:
 def step_for(session: Session, operation: str, team: Team, file: Path) -> Step:
     last = session.options.last(LAST_COUNTS[team.memory])
     last = max(last // (1 if operation == "allreduce" else len(team.places)), 1)
-    flags = ["-c", operation, "-b", min(2, last), "-e", last, "-f", 8, "--tune", file]
+    first = min(8 if team.memory == "cuda" else 2, last)  # So that the last size is near `last`.
+    flags = ["-c", operation, "-b", first, "-e", last, "-f", 8, "--tune", file]
     flags += ["-n", session.options.calls] if session.options.calls else []
     flags += ["-T"] if team.memory == "cuda" else []
     # Such variables would win over the file.
