@@ -87,7 +87,7 @@ ucc_status_t ucc_collective_post(ucc_coll_req_h request) {
   const char* transport = getenv("FASTEST_TL");
   if (getenv("SLOW_START") != NULL && last_call.coll_type == UCC_COLL_TYPE_ALLREDUCE) {
     static unsigned calls;
-    added_microseconds += ++calls <= 5 ? 1000000 : calls % 10 == 0 ? 203 : 98;
+    added_microseconds += ++calls <= 10 ? 1000000 : calls % 10 == 0 ? 203 : 98;
   } else if (fastest != NULL) {
     added_seconds +=
         runs(request, transport != NULL ? transport : "shm", fastest) && is_raced_properly() ? 50
