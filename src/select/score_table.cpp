@@ -35,7 +35,7 @@ void add_candidates(const CallScore& scored, std::size_t index,
     const auto first_worse =
         std::find_if(candidates.begin(), candidates.end(),
                      [&](const Candidate& other) { return other.score < scored.score; });
-    candidates.insert(first_worse, {index, choice.algorithm, scored.score});
+    candidates.insert(first_worse, {index, choice.algorithm, scored.score, scored.has_user_rule});
   }
 }
 
@@ -94,7 +94,9 @@ std::string ScoreTable::describe() const {
       std::uint64_t start = 0;
       for (const SizeRange& range : ranges_[op][memory]) {
         const Candidate* best = range.candidates.empty() ? nullptr : range.candidates.data();
-        if (best != nullptr && (previous == nullptr || *best != *previous)) {
+        if (best != nullptr && (previous == nullptr || best->algorithm != previous->algorithm ||
+                                best->transport_index != previous->transport_index ||
+                                best->score != previous->score)) {
           line +=
               fmt::format(" {{from {}: tl/{} {}, score {}}}", start,
                           transports_[best->transport_index], best->algorithm->name, best->score);

@@ -13,6 +13,7 @@ struct Candidate {
   std::size_t transport_index;  // Among the transports that the table was built from.
   const Algorithm* algorithm;
   Score score;
+  bool has_user_rule = false;  // One of the user's TUNE rules for the transport covers the call.
 
   bool operator==(const Candidate&) const = default;
 };

@@ -29,6 +29,7 @@ CallScore score_call(const TransportScores& tl, const SelectionKey& key) {
   const TuneRule* user = rule_for(tl.user_rules, key);
   const TuneRule* preset = rule_for(tl.default_rules, key);
   CallScore scored = score_of(tl, user, preset);
+  scored.has_user_rule = user != nullptr;
   if (const Algorithm* named =
           user != nullptr ? user->algorithm[static_cast<std::size_t>(key.op)] : nullptr;
       named != nullptr && named->is_one_sided) {

@@ -27,6 +27,7 @@ struct CallScore {
 
   Score score = 0;  // With zero, the choices are not tried.
   const TuneRule* score_rule = nullptr;
+  bool has_user_rule = false;
   std::vector<Choice> choices;           // In the order to try them.
   std::vector<Choice> unsupported;       // Named by a rule, and not for this kind of memory.
   const Algorithm* one_sided = nullptr;  // Set if the user's rule names a one-sided algorithm.

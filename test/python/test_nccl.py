@@ -47,7 +47,7 @@ def run_eagerly_and_replay(world):
 
 @pytest.mark.gpu_only
 def test_collectives_and_messages_run_through_nccl():
-    with Ranks(3, "012", {**LOOPBACK, "UCC_TL_NCCL_TUNE": "25"}, own_hosts=True) as ranks:
+    with Ranks(3, "012", LOOPBACK, own_hosts=True) as ranks:
         ranks.form_world(3)
         for history in ranks.run(run_eagerly_and_replay, "cuda"):
             assert "tl/nccl native" in history

@@ -1,10 +1,31 @@
 #include "core/task/deferred_task.h"
 
 #include "base/clock.h"
+#include "component/yielding.h"
 #include "core/task/wrapper_task.h"
 
 namespace stretto {
 namespace {
+
+// The best candidate that supports the call and does not yield it, or else the best that yields it.
+const Candidate* choose_for_device(const Selection& selection, const Call& call) {
+  const Candidate* best = selection.choose(call);
+  if (best == nullptr || best->has_user_rule) {
+    return best;
+  }
+  const auto* yielding = dynamic_cast<const Yielding*>(selection.member_for(*best).team.get());
+  if (yielding == nullptr || !yielding->yields(call)) {
+    return best;
+  }
+  for (const Candidate& other :
+       selection.scores().candidates(call.op, call.memory, call.agreed_size)) {
+    if (other.transport_index != best->transport_index &&
+        selection.member_for(other).team->supports(*other.algorithm, call)) {
+      return &other;
+    }
+  }
+  return best;
+}
 
 // The choice of a transport for one call, through the set-up steps that its candidates ask for.
 // A step may rule a candidate out, so the choice is made anew after each.
@@ -18,19 +39,19 @@ class PendingChoice {
       if (const auto run = std::exchange(awaited_, nullptr); run && run->error && is_starter_) {
         throw Error(*run->error);
       }
-      candidate_ = team_.selection().choose(call_);
+      candidate_ = choose_for_device(team_.selection(), call_);
+      if (candidate_ == nullptr) {
+        return true;
+      }
+      if (call_.domain != 0 && await_loading_of_kernels()) {
+        continue;
+      }
       const std::optional<SetUpStep> step =
-          candidate_ != nullptr ? transport().missing_set_up(*candidate_->algorithm, call_)
-                                : std::nullopt;
+          transport().missing_set_up(*candidate_->algorithm, call_);
       if (!step) {
         return true;
       }
-      TransportSetUps& set_ups = team_.core_context().scheduler().transport_set_ups();
-      awaited_ = set_ups.find(transport(), *step);
-      is_starter_ = awaited_ == nullptr;
-      if (is_starter_) {
-        awaited_ = set_ups.start(team_, transport(), *step, call_);
-      }
+      await(transport(), *step);
     }
     return false;
   }
@@ -46,6 +67,31 @@ class PendingChoice {
   }
 
  private:
+  void await(TransportTeam& owner, const SetUpStep& step) {
+    TransportSetUps& set_ups = team_.core_context().scheduler().transport_set_ups();
+    awaited_ = set_ups.find(owner, step);
+    is_starter_ = awaited_ == nullptr;
+    if (is_starter_) {
+      awaited_ = set_ups.start(team_, owner, step, call_);
+    }
+  }
+
+  // A message may stay on the device until later calls have ended, of any transport. Loading their
+  // kernels would then wait for it, so all transports load theirs first. False if all have.
+  bool await_loading_of_kernels() {
+    const Selection& selection = team_.selection();
+    for (const Candidate& other :
+         selection.scores().candidates(call_.op, call_.memory, call_.agreed_size)) {
+      TransportTeam& owner = *selection.member_for(other).team;
+      if (const std::optional<SetUpStep> step = owner.missing_set_up(*other.algorithm, call_);
+          step && step->waits_for_device) {
+        await(owner, *step);
+        return true;
+      }
+    }
+    return false;
+  }
+
   CoreTeam& team_;
   const Call& call_;
   const Candidate* candidate_ = nullptr;

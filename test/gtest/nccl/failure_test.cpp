@@ -105,6 +105,18 @@ TEST_F(NcclMismatch, InTheLengthOfAMessage) {
   });
 }
 
+TEST_F(NcclMismatch, InSizesThatGoToDifferentTransports) {
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    place_on(0, oob.oob_ep);
+    const Member member(oob, {{outliving, {"TL_NCCL_TUNE", "allreduce:0-64k:inf"}}});
+    const VectorRank self(member);
+    self.warm_up();
+    EXPECT_EQ(self.finish(self.post(self.allreduce(100'000))), UCC_OK);
+    expect_refused_result(self, self.allreduce(member.rank() == 1 ? 100'000 : 100));
+    oob_barrier_with_progress(member);
+  });
+}
+
 // Rank 1 of three does `instead` of a call, behind which rank 0 marks its stream.
 void expect_end(const MemberOptions& options, Post how, std::string_view words,
                 const Step& instead) {

@@ -9,6 +9,7 @@
 #include <functional>
 
 #include "base/hash.h"
+#include "components/tl/cuda/suits_nccl.h"
 #include "components/tl/nccl/signature.h"
 
 namespace stretto::nccl {
@@ -358,6 +359,21 @@ TEST(NcclSignatures, NoRankAcceptsCallsThatDiffer) {
   EXPECT_TRUE(agrees({.history = 5}, {.history = 10}, 2));
   EXPECT_FALSE(agrees({.history = 5}, {.history = 11}, 2));
   EXPECT_TRUE(agrees({.history = 5}, {.history = 11, .lacks_history = 1}, 2));
+}
+
+TEST(NcclInsideANode, TakesLongCallsOverPcieAndLongSumsOnASwitch) {
+  using gpu::Link;
+  const auto suits = [](Link link, bool has_switch, Op op, Rank ranks, std::uint64_t size) {
+    return gpu::suits_nccl(link, has_switch, {.op = op, .group = {0, ranks}, .agreed_size = size});
+  };
+  EXPECT_TRUE(suits(Link::pcie, false, Op::allgather, 4, mib));
+  EXPECT_FALSE(suits(Link::pcie, false, Op::allgather, 2, mib));
+  EXPECT_FALSE(suits(Link::pcie, false, Op::allreduce, 4, kib));
+  EXPECT_FALSE(suits(Link::pcie, false, Op::matmul_reduce_scatter, 4, mib));
+  EXPECT_TRUE(suits(Link::nvlink, true, Op::allreduce, 8, 64 * mib));
+  EXPECT_FALSE(suits(Link::nvlink, true, Op::allreduce, 8, mib));
+  EXPECT_FALSE(suits(Link::nvlink, false, Op::allreduce, 8, 64 * mib));
+  EXPECT_FALSE(suits(Link::same_gpu, true, Op::allreduce, 8, 64 * mib));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Results and selection of tl/nccl, on a GPU.
 #include <stretto/request.h>
+#include <unistd.h>
 
 #include <array>
 #include <bit>
@@ -176,8 +177,14 @@ TEST_F(NcclMessages, ARingMaySendBeforeItReceives) {
   });
 }
 
-TEST_F(NcclMessages, ABatchOfAllPairsRunsEagerlyAndInAGraph) {
+class NcclQueues : public WithNccl, public testing::WithParamInterface<unsigned> {};
+
+// Megatron asks for one hardware queue, and CUDA's default is eight.
+INSTANTIATE_TEST_SUITE_P(, NcclQueues, testing::Values(1, 8), testing::PrintToStringParamName());
+
+TEST_P(NcclQueues, ABatchOfAllPairsRunsEagerlyAndInAGraph) {
   on_nodes(3, {}, [](Member& member) {
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", std::to_string(GetParam()).c_str(), 1);
     cudaStream_t stream = use_gpu(member);
     const GpuTrialRunner runner(member, stream, Memory::ordinary, 2 * runner_bytes);
     const StreamEngine engine(member, stream);
@@ -204,6 +211,78 @@ TEST_F(NcclMessages, ABatchOfAllPairsRunsEagerlyAndInAGraph) {
     std::ranges::for_each(calls, &CheckedDeviceCall::fill_and_upload);
     must(cudaGraphLaunch(graph.get(), stream));
     verify(member, stream, calls);
+  });
+}
+
+// Rank 1's receive stays on its GPU until the team's first collective has ended.
+void run_first_collective_beside_a_receive(bool is_one_node, const MemberOptions& options) {
+  on_bare_processes(2, [&](const ucc_oob_coll_t& oob) {
+    place_on(is_one_node ? 0 : oob.oob_ep, oob.oob_ep);
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);  // No stream is to share the receive's queue.
+    const Member member(oob, options);
+    const VectorRank self(member);
+    cudaStream_t stream = use_gpu(member);
+    const GpuTrialRunner runner(member, stream, Memory::ordinary, mib);
+    const auto call = runner.init(message(0, 1, 10), member.rank());
+    call->start(Post::plain);
+    call->finish(Post::plain);
+    EXPECT_TRUE(call->choice().starts_with(is_one_node ? "cuda/" : "nccl/"));
+    if (member.rank() == 1) {
+      call->start(Post::plain);
+    }
+    self.warm_up();
+    if (member.rank() == 0) {
+      call->start(Post::plain);
+    }
+    call->finish(Post::plain);
+  });
+}
+
+TEST_F(NcclMessages, AnOpenReceiveHoldsUpNoSetUpBetweenNodes) {
+  run_first_collective_beside_a_receive(false, {});
+}
+
+TEST_F(NcclMessages, AnOpenReceiveHoldsUpNoSetUpInsideANode) {
+  run_first_collective_beside_a_receive(true, {{{"TL_NCCL_TUNE", "allreduce:inf"}}});
+}
+
+// The second message fits NCCL's buffers, but not the sockets'.
+TEST_F(NcclMessages, ALateReceiverGetsWhatARankSentBeforeItExited) {
+  const Shared<std::atomic<bool>> is_exiting;
+  const Exits exits =
+      on_processes_that_may_die(2, deadline_seconds(120), [&](const ucc_oob_coll_t& oob) {
+        place_on(oob.oob_ep, oob.oob_ep);
+        setenv("NCCL_SOCKET_SNDBUF", "8192", 1);
+        setenv("NCCL_SOCKET_RCVBUF", "8192", 1);
+        {
+          const Member member(oob);
+          const GpuTrialRunner runner(member, use_gpu(member), Memory::ordinary, runner_bytes);
+          for (const std::size_t count : {1, 50'000}) {
+            if (member.rank() == 1 && count > 1) {
+              progress_until(member, [&] { return is_exiting->load(); });
+              sleep(2);
+            }
+            const auto call = runner.init(message(0, 1, count), member.rank());
+            call->start(Post::plain);
+            call->finish(Post::plain);
+            EXPECT_EQ(call->choice(), "nccl/native");
+          }
+        }
+        if (oob.oob_ep == 0) {
+          report_pass();
+          *is_exiting = true;
+          std::exit(EXIT_SUCCESS);
+        }
+      });
+  EXPECT_EQ(exits.passed, 2);
+}
+
+TEST_F(NcclResults, TheFirstCallsOfATeamMayBeCaptured) {
+  on_nodes(2, {}, [](Member& member) {
+    GpuTrialRunner runner(member, use_gpu(member), Memory::ordinary, runner_bytes);
+    for (const Op op : {Op::allreduce, Op::alltoall}) {
+      EXPECT_EQ(runner.check({.op = op, .size = 2, .count = 900}, Post::replayed), "nccl/native");
+    }
   });
 }
 
@@ -243,6 +322,14 @@ TEST_F(NcclSelection, InsideANodeARuleGivesItCalls) {
   expect_choices({}, apart_for_nccl, {{100'000, "cuda"}});
   expect_choices({{{"TL_NCCL_TUNE", "allreduce:64k-inf:inf"}}}, apart_for_nccl,
                  {{100'000, "nccl"}, {10, "cuda"}});
+}
+
+TEST_F(NcclSelection, LongCallsOverPcieGoToNcclUnlessARuleSaysOtherwise) {
+  const auto apart_for_nccl = [](unsigned rank) { place_on(0, rank); };
+  const std::pair<std::string, std::string> pcie{"TL_CUDA_LINKS", "ppp,ppp,ppp"};
+  expect_choices({{pcie, {"TL_CUDA_TUNE", "allreduce:1M-inf:@two_shot"}}}, apart_for_nccl,
+                 {{100'000, "nccl"}, {10, "cuda"}, {1'000'000, "cuda"}});
+  expect_choices({{pcie}}, [](unsigned /*rank*/) { place_on(0, 0); }, {{100'000, "cuda"}});
 }
 
 // Plain posts use a stream of each transport's. The short product must not overtake the long sum.

@@ -22,7 +22,6 @@ class WithNccl : public testing::Test {
 // Call this before the rank opens the library.
 inline void place_on(unsigned node, unsigned nccl_host) {
   setenv("UCC_NODE_MAP", std::to_string(node).c_str(), 1);
-  setenv("UCC_TL_NCCL_TUNE", "25", 1);
   setenv("NCCL_HOSTID", std::to_string(nccl_host).c_str(), 1);
   setenv("NCCL_SOCKET_IFNAME", "lo", 1);
   setenv("NCCL_IB_DISABLE", "1", 1);

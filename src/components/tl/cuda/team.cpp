@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "component/context.h"
-#include "component/matmul_call.h"
+#include "component/service.h"
 #include "components/cuda/call_buffers.h"
 #include "components/tl/cuda/collectives/transfers.h"
 #include "components/tl/cuda/ep/intranode/plan_tasks.h"
 #include "components/tl/cuda/runtime/connect.h"
 #include "components/tl/cuda/runtime/kernel_task.h"
-#include "ep/handle.h"
+#include "components/tl/cuda/suits_nccl.h"
 
 namespace stretto::gpu {
 namespace {
@@ -20,20 +20,10 @@ constexpr SetUpStep sharing_windows{"sharing the GPUs' windows"};
 constexpr SetUpStep preparing_matmul{.activity = "the team's first fused matmul",
                                      .waits_for_device = true};
 
-// A buffer from which to tell the call's GPU. It is null on a rank with nothing to move.
-const void* sample_buffer(const Call& call) {
-  switch (call.op) {
-    case Op::count:
-      return ep::details_of<ep::CountCall>(call).args.routing.topk_idx;
-    case Op::plan:
-    case Op::dispatch:
-    case Op::combine:
-      return ep::details_of<ep::HandleCall>(call).handle.plan.routing.topk_idx;
-    case Op::matmul_reduce_scatter:
-      return matmul_args(call).b.data;
-    default:
-      return sample_of_collective(call);
-  }
+bool supports_multicast(int device) {
+  int value = 0;
+  driver().device_attribute(&value, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, device);
+  return value != 0;
 }
 
 }  // namespace
@@ -87,6 +77,11 @@ bool CudaTeam::supports(const Algorithm& algorithm, const Call& call) const {
     return false;
   }
   return is_connected_.value_or(true) && suits(own, call);
+}
+
+bool CudaTeam::yields(const Call& call) const {
+  return is_connected_ == true && call.domain == 0 &&
+         suits_nccl(comm_->worst_link(), has_switch_reduction_, call);
 }
 
 std::optional<SetUpStep> CudaTeam::missing_set_up(const Algorithm& algorithm,
@@ -158,6 +153,13 @@ Steps CudaTeam::connect_team() {
   open_communicator();
   bool is_connected = false;
   co_await vote_on_communicator(team_, comm_ ? &*comm_ : nullptr, is_connected);
+  if (is_connected && team_.size() > 2) {
+    has_switch_reduction_ = supports_multicast(comm_->device().ordinal());
+    Channel channel = team_.service_channel("cuda multicast");
+    Steps voting = or_fail_team(team_, agree(channel, has_switch_reduction_,
+                                             [](bool& mine, bool theirs) { mine &= theirs; }));
+    co_await voting;
+  }
   is_connected_ = is_connected;
   if (!is_connected) {
     log_.info("some rank cannot share its GPU, so the team's collectives do without tl/cuda");

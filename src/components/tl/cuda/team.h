@@ -1,5 +1,6 @@
 #pragma once
 
+#include "component/yielding.h"
 #include "components/tl/cuda/algorithms.h"
 #include "components/tl/cuda/matmul/matmul_task.h"
 #include "components/tl/cuda/runtime/communicator.h"
@@ -8,7 +9,7 @@
 namespace stretto::gpu {
 
 // tl/cuda's state for a team within one node. Each part is set up for the first call that needs it.
-class CudaTeam : public TransportTeam {
+class CudaTeam : public TransportTeam, public Yielding {
  public:
   CudaTeam(Team& team, const Transport& transport, IpcHandleExchange& ipc, const Settings& settings,
            const Logger& log)
@@ -21,6 +22,7 @@ class CudaTeam : public TransportTeam {
   ~CudaTeam() override;
 
   bool supports(const Algorithm& algorithm, const Call& call) const override;
+  bool yields(const Call& call) const override;
   std::optional<SetUpStep> missing_set_up(const Algorithm& algorithm,
                                           const Call& call) const override;
   Steps set_up(const SetUpStep& step, const Call& call) override;
@@ -62,6 +64,7 @@ class CudaTeam : public TransportTeam {
   std::optional<bool> is_connected_;
   std::optional<bool> has_semaphores_;
   bool has_windows_ = false;
+  bool has_switch_reduction_ = false;  // Every rank's GPU supports NVLink multicast.
   std::uint64_t generation_ = 0;
   bool has_waiting_post_ = false;                 // For the set-up step that is under way.
   std::vector<const Algorithm*> named_by_rules_;  // Filled in with the first vote.

@@ -4,69 +4,13 @@
 #include "base/hash.h"
 #include "component/context.h"
 #include "components/cuda/call_buffers.h"
+#include "components/tl/nccl/settings.h"
 #include "components/tl/nccl/stream_operations.h"
+#include "components/tl/nccl/warm_up.h"
 #include "config/core_settings.h"
 
 namespace stretto::nccl {
 namespace {
-
-// GPU memory for a warm-up. Freeing it in stream order waits for no kernel.
-class WarmUpBuffer : NonMovable {
- public:
-  WarmUpBuffer(std::size_t bytes, cudaStream_t stream) : stream_(stream) {
-    gpu::check(cudaMallocAsync(&data_, bytes, stream), "allocating GPU memory");
-  }
-  ~WarmUpBuffer() { cudaFreeAsync(data_, stream_); }
-
-  Bytes part(std::size_t offset, std::size_t bytes) const {
-    return {static_cast<std::byte*>(data_) + offset, bytes};
-  }
-
- private:
-  cudaStream_t stream_;
-  void* data_ = nullptr;
-};
-
-// NCCL connects the ranks of an algorithm inside the first call that chooses it, and waits for them
-// there. These calls choose the ring, the trees and the switch wherever later ones are likely to.
-void warm_up_collectives(StreamOperations& operations, const Group& group, cudaStream_t stream) {
-  constexpr std::size_t longest = 32 * mib;
-  const WarmUpBuffer buffer(longest, stream);
-  operations.broadcast(0, buffer.part(0, 1), buffer.part(0, 1));
-  operations.end_group();
-  operations.all_gather(buffer.part(group.rank, 1), buffer.part(0, group.size));
-  operations.end_group();
-  for (const std::size_t bytes : {sizeof(Signature), 256 * kib, 4 * mib, longest}) {
-    const Bytes vector = buffer.part(0, bytes);
-    operations.all_reduce(vector, vector, {Type::float32, Operator::sum, sizeof(float)});
-    operations.end_group();
-  }
-}
-
-void warm_up(const Members& members, Handle handle, cudaStream_t stream) {
-  const Group& group = members.group;
-  StreamOperations operations(handle, stream, group.size);
-  if (members.sender) {
-    const WarmUpBuffer buffer(1, stream);
-    members.sender == group.rank ? operations.send(1 - group.rank, buffer.part(0, 1))
-                                 : operations.receive(1 - group.rank, buffer.part(0, 1));
-    operations.end_group();
-  } else {
-    warm_up_collectives(operations, group, stream);
-  }
-  gpu::check(cudaStreamSynchronize(stream), "trying an NCCL communicator");
-}
-
-// It returns once the ranks are connected, and NCCL orders later calls behind its kernel.
-void exchange_with_all(Rank ranks, Handle handle, cudaStream_t stream) {
-  const WarmUpBuffer buffer(2 * std::size_t{ranks}, stream);
-  StreamOperations operations(handle, stream, ranks);
-  for (Rank peer = 0; peer < ranks; ++peer) {
-    operations.send(peer, buffer.part(peer, 1));
-    operations.receive(peer, buffer.part(ranks + peer, 1));
-  }
-  operations.end_group();
-}
 
 DeviceMemory::Allocation make_status(Device& device) {
   DeviceMemory::Allocation memory = device.take_pinned(sizeof(HostStatus));
@@ -83,7 +27,9 @@ CheckedCommunicator::CheckedCommunicator(Team& team, const Members& members, con
       status_(make_status(device)),
       state_(device.take_memory(sizeof(DeviceState))),
       nccl_(device.ordinal(), id, members.group.rank, members.group.size,
-            [members](Handle handle, cudaStream_t stream) { warm_up(members, handle, stream); }),
+            [members](Handle handle, cudaStream_t stream) {
+              warm_up(members.group, members.sender, handle, stream);
+            }),
       watch_(team, members.sender ? std::optional(gpu::other_of_pair(members.group)) : std::nullopt,
              device.ordinal(), nccl_, status(), log) {
   gpu::check(cudaMemsetAsync(state(), 0, sizeof(DeviceState), own_stream()), "clearing GPU memory");
@@ -114,7 +60,16 @@ CheckedCommunicator::~CheckedCommunicator() {
   graph_resources_.drop_unused();
   if (!graph_resources_.empty()) {
     nccl_.leave_to_graphs();
+  } else if (sends_to_another_node() && team_.failure() == nullptr) {
+    nccl_.flush_at_exit(team_.context().config().get(wait_timeout_setting));
   }
+}
+
+// Inside a node, the receiver holds NCCL's buffers too.
+bool CheckedCommunicator::sends_to_another_node() const {
+  const Grouping& nodes = team_.nodes();
+  return members_.sender == members_.group.rank &&
+         nodes.group_of(gpu::other_of_pair(members_.group)) != nodes.group_of(team_.rank());
 }
 
 bool CheckedCommunicator::connect_all_pairs() {

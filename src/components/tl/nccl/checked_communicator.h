@@ -62,6 +62,7 @@ class CheckedCommunicator : NonMovable {
  private:
   HostStatus& status() const { return *reinterpret_cast<HostStatus*>(status_.get()); }
   DeviceState* state() const { return reinterpret_cast<DeviceState*>(state_.get()); }
+  bool sends_to_another_node() const;
   void enqueue_operations(const Run& run, cudaStream_t stream) const;
 
   Team& team_;

@@ -1,10 +1,13 @@
 #include "components/tl/nccl/communicator.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <condition_variable>
+#include <cstdlib>
 
+#include "base/clock.h"
 #include "base/thread.h"
 #include "components/cuda/wrappers.h"
 
@@ -69,6 +72,22 @@ struct Communicator::State {
     }
   }
 
+  static void await_at_exit(const std::shared_ptr<State>& state, double seconds) {
+    struct Flush {
+      std::weak_ptr<State> state;  // Its thread holds it until the end.
+      double deadline;
+      pid_t process = getpid();
+    };
+    const auto await = [](int status, void* argument) {
+      const std::unique_ptr<Flush> flush(static_cast<Flush*>(argument));
+      while (status == EXIT_SUCCESS && getpid() == flush->process && !flush->state.expired() &&
+             now() < flush->deadline) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      }
+    };
+    on_exit(await, new Flush{state, now() + seconds});
+  }
+
   const PrimaryContext context;
   std::mutex calling;
   std::atomic<Handle> handle = nullptr;
@@ -86,14 +105,7 @@ Communicator::Communicator(int device, const UniqueId& id, Rank rank, Rank size,
     : state_(std::make_shared<State>(device)) {
   start([&state = *state_, id, rank, size, warm_up = std::move(warm_up)](Handle /*none*/,
                                                                          cudaStream_t stream) {
-    constexpr std::string_view action = "creating an NCCL communicator";
-    Handle handle = nullptr;
-    const Result result =
-        library().init_rank(&handle, static_cast<int>(size), id, static_cast<int>(rank));
-    complete(handle, result, action);
-    if (Result pending{}; library().async_error(handle, &pending) == Result::success) {
-      complete(handle, pending, action);
-    }
+    Handle handle = create_communicator(id, rank, size);
     state.update([&] { state.handle = handle; });
     if (!state.is_ending) {
       warm_up(handle, stream);
@@ -110,7 +122,10 @@ Communicator::~Communicator() {
   state_->update([this] { state_->is_released = true; });
   State::start_ending(state_, /*aborts=*/!is_sound);
   std::unique_lock held(state_->mutex);
-  state_->changed.wait_for(held, patience, [this] { return state_->has_ended; });
+  if (!state_->changed.wait_for(held, patience, [this] { return state_->has_ended; }) && is_sound &&
+      seconds_at_exit_ > 0) {
+    State::await_at_exit(state_, seconds_at_exit_);
+  }
 }
 
 void Communicator::start(Job job) {
@@ -141,6 +156,18 @@ std::mutex& Communicator::mutex() const { return state_->calling; }
 Handle Communicator::handle() const { return state_->handle; }
 
 void Communicator::abort() noexcept { State::start_ending(state_, /*aborts=*/true); }
+
+Handle create_communicator(const UniqueId& id, Rank rank, Rank size) {
+  constexpr std::string_view action = "creating an NCCL communicator";
+  Handle handle = nullptr;
+  const Result result =
+      library().init_rank(&handle, static_cast<int>(size), id, static_cast<int>(rank));
+  complete(handle, result, action);
+  if (Result pending{}; library().async_error(handle, &pending) == Result::success) {
+    complete(handle, pending, action);
+  }
+  return handle;
+}
 
 void complete(Handle handle, Result result, std::string_view action) {
   while (result == Result::in_progress) {

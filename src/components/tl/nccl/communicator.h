@@ -36,13 +36,20 @@ class Communicator : NonMovable {
   void abort() noexcept;
   // NCCL frees a communicator only after the graphs that use it, so the destructor must not wait.
   void leave_to_graphs() { is_left_to_graphs_ = true; }
+  // A short send ends while its bytes are still in NCCL's buffers. If they are still there when
+  // this is destroyed, a successful exit waits for them until `seconds` after that.
+  void flush_at_exit(double seconds) { seconds_at_exit_ = seconds; }
 
  private:
   struct State;
 
   std::shared_ptr<State> state_;
   bool is_left_to_graphs_ = false;
+  double seconds_at_exit_ = 0;
 };
+
+// Blocks until all ranks have joined.
+Handle create_communicator(const UniqueId& id, Rank rank, Rank size);
 
 // Checks the result of ending a group, or of an operation outside one. It waits for the operation
 // to be enqueued if NCCL_COMM_BLOCKING=0 has made the communicator non-blocking after all.

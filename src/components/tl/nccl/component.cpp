@@ -5,12 +5,9 @@
 #include "component/entry_point.h"
 #include "components/tl/nccl/connect.h"
 #include "components/tl/nccl/team.h"
-#include "memory/copy.h"
 
 namespace stretto::nccl {
 namespace {
-
-constexpr std::string_view transport_name = "nccl";
 
 // A reduction's first algorithm accepts what the other declines, and so is its fallback.
 std::vector<NcclAlgorithm> list_algorithms() {
@@ -32,9 +29,8 @@ bool merges_nodes(const Team& team) {
   std::map<std::uint64_t, std::uint64_t> node_of_host;
   for (Rank rank = 0; rank < team.size(); ++rank) {
     const Peer& peer = team.peer(rank);
-    std::uint64_t host = 0;
-    copy(bytes_of(host), peer.address(transport_name).value());
-    if (node_of_host.emplace(host, peer.location.node).first->second != peer.location.node) {
+    if (node_of_host.emplace(host_id_of(peer), peer.location.node).first->second !=
+        peer.location.node) {
       return true;
     }
   }
@@ -70,8 +66,8 @@ class NcclContext final : public TransportContext {
 class NcclTransport final : public Transport {
  public:
   std::string_view name() const override { return transport_name; }
-  // Off until a rule turns it on. A score of 25 lies between tl/cuda's and tl/hier's.
-  std::uint32_t score() const override { return 0; }
+  // Between tl/cuda, which serves no collective across nodes, and tl/hier, which stages.
+  std::uint32_t score() const override { return 25; }
 
   std::vector<const Setting*> settings() const override {
     return {&batch_invariant_setting, &scratch_size_setting, &wait_timeout_setting};

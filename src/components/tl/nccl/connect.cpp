@@ -9,6 +9,7 @@
 #include "component/context.h"
 #include "component/service.h"
 #include "config/core_settings.h"
+#include "memory/copy.h"
 
 namespace stretto::nccl {
 namespace {
@@ -138,6 +139,12 @@ std::uint64_t host_id() {
   std::ifstream("/proc/sys/kernel/hostname") >> name;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   return hash_of(std::string_view(name), std::string_view(boot));
+}
+
+std::uint64_t host_id_of(const Peer& peer) {
+  std::uint64_t host = 0;
+  copy(bytes_of(host), peer.address(transport_name).value());
+  return host;
 }
 
 Steps connect(Team& team, Members members, Device* device, const Logger& log,

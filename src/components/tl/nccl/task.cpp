@@ -1,5 +1,7 @@
 #include "components/tl/nccl/task.h"
 
+#include <algorithm>
+
 #include "component/context.h"
 #include "component/fail_stop.h"
 #include "component/release_queue.h"
@@ -34,21 +36,26 @@ class NcclTask final : public Task, public Batchable {
   bool runs_on_device() const override { return true; }
   Batchable* batchable() override { return gpu::is_send_recv(call()) ? this : nullptr; }
 
-  // Each message goes to its communicator's own stream, so that none waits for another.
+  // Each message goes to its communicator's own stream. Streams that share a hardware queue still
+  // run in turn, so all ranks enqueue in one order, in which the first open message can always end.
   void enqueue_together(std::span<Batchable* const> batch) override {
     if (batch.size() == 1 || team().is_troubled()) {
       return;
     }
     const PrimaryContext::Entered entered(device_.context());
+    std::vector<NcclTask*> tasks;
+    tasks.reserve(batch.size());
     for (Batchable* member : batch) {
-      auto& task = *static_cast<NcclTask*>(member);
-      task.comm_.order_streams(stream(), task.comm_.own_stream());
-      task.enqueue(task.comm_.own_stream());
-      task.is_enqueued_ = true;
+      tasks.push_back(static_cast<NcclTask*>(member));
     }
-    for (Batchable* member : batch) {
-      const CheckedCommunicator& comm = static_cast<NcclTask*>(member)->comm_;
-      comm.order_streams(comm.own_stream(), stream());
+    std::ranges::stable_sort(tasks, {}, &NcclTask::turn);
+    for (NcclTask* task : tasks) {
+      task->comm_.order_streams(stream(), task->comm_.own_stream());
+      task->enqueue(task->comm_.own_stream());
+      task->is_enqueued_ = true;
+    }
+    for (const NcclTask* task : tasks) {
+      task->comm_.order_streams(task->comm_.own_stream(), stream());
     }
   }
 
@@ -73,6 +80,12 @@ class NcclTask final : public Task, public Batchable {
  private:
   cudaStream_t stream() const {
     return static_cast<cudaStream_t>(call().stream.value_or(comm_.own_stream()));
+  }
+
+  // A message's place in a batch. Pairs with equal XORs share no rank, and so run side by side.
+  std::pair<Rank, Rank> turn() const {
+    const Group& pair = call().group;
+    return {pair.team_rank(0) ^ pair.team_rank(1), pair.team_rank(call().root)};
   }
 
   bool poll_readiness(bool /*on_stream*/) override {

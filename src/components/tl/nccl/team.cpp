@@ -1,18 +1,34 @@
 #include "components/tl/nccl/team.h"
 
 #include <algorithm>
+#include <cstdlib>
 
+#include "base/clock.h"
 #include "component/context.h"
 #include "component/service.h"
 #include "components/cuda/call_buffers.h"
 #include "components/tl/nccl/connect.h"
+#include "components/tl/nccl/preload.h"
 #include "components/tl/nccl/task.h"
+#include "config/core_settings.h"
 
 namespace stretto::nccl {
 namespace {
 
 constexpr SetUpStep opening{.activity = "opening the GPU", .waits_for_device = true};
+constexpr SetUpStep preloading{.activity = "loading NCCL's kernels", .waits_for_device = true};
 constexpr SetUpStep connecting{"the team's first NCCL call"};
+
+// NCCL refuses such ranks, so its kernels would only take time and memory.
+bool shares_the_only_gpu(const Team& team) {
+  int gpus = 0;
+  gpu::driver().count_devices(&gpus);
+  bool is_shared = gpus == 1 && std::getenv("CUDA_VISIBLE_DEVICES") == nullptr;
+  for (Rank rank = 0; is_shared && rank < team.size(); ++rank) {
+    is_shared = host_id_of(team.peer(rank)) == host_id();
+  }
+  return is_shared;
+}
 
 }  // namespace
 
@@ -66,6 +82,9 @@ std::optional<SetUpStep> NcclTeam::missing_set_up(const Algorithm& /*algorithm*/
   if (!gpu::is_send_recv(call)) {
     return has_voted_ ? std::nullopt : std::optional(connecting);
   }
+  if (needs_preloading_) {
+    return preloading;
+  }
   const Rank peer = gpu::other_of_pair(call.group);
   return pairs_.contains(peer) && pairs_.at(peer).has_ended()
              ? std::nullopt
@@ -73,6 +92,9 @@ std::optional<SetUpStep> NcclTeam::missing_set_up(const Algorithm& /*algorithm*/
 }
 
 Steps NcclTeam::set_up(const SetUpStep& step, const Call& call) {
+  if (step == preloading) {
+    return preload();
+  }
   if (step != opening) {
     return step.peer ? connect_pair(*step.peer) : connect_team();
   }
@@ -89,11 +111,20 @@ Steps NcclTeam::set_up(const SetUpStep& step, const Call& call) {
 Steps NcclTeam::open_device(int ordinal) {
   try {
     device_.emplace(ordinal, team_.context().device_memory());
+    needs_preloading_ = team_.shape().nodes == 1 && !shares_the_only_gpu(team_);
   } catch (const Error& error) {
     log_.warn("rank {} cannot use its GPU: {}", team_.rank(), error.what());
   }
   has_tried_device_ = true;
   co_return;
+}
+
+// Inside a node tl/cuda takes the messages, so no communicator loads the kernels before them.
+Steps NcclTeam::preload() {
+  const std::atomic<bool>& has_ended = preload_kernels(device_->ordinal());
+  const double deadline = now() + team_.context().config().get(settings::setup_timeout) / 2;
+  co_await Until([&has_ended, deadline] { return has_ended || now() > deadline; });
+  needs_preloading_ = false;
 }
 
 Steps NcclTeam::connect_team() {

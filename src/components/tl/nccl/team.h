@@ -33,6 +33,7 @@ class NcclTeam final : public TransportTeam {
   bool is_named_by_rules(const Algorithm& algorithm) const;
   Device* device() { return device_ ? &*device_ : nullptr; }
   Steps open_device(int ordinal);
+  Steps preload();
   Steps connect_team();
   Steps connect_pair(Rank peer);
   template <class Visit>
@@ -44,6 +45,7 @@ class NcclTeam final : public TransportTeam {
   const Logger& log_;
   std::optional<Device> device_;
   bool has_tried_device_ = false;
+  bool needs_preloading_ = false;
   bool has_voted_ = false;
   mutable std::optional<std::vector<const Algorithm*>> named_by_rules_;
   DeviceMemory::Allocation scratch_{};

@@ -1,8 +1,26 @@
 #include "components/tl/cuda/runtime/team_device.h"
 
 #include "component/context.h"
+#include "component/matmul_call.h"
+#include "components/cuda/call_buffers.h"
+#include "ep/handle.h"
 
 namespace stretto::gpu {
+
+const void* sample_buffer(const Call& call) {
+  switch (call.op) {
+    case Op::count:
+      return ep::details_of<ep::CountCall>(call).args.routing.topk_idx;
+    case Op::plan:
+    case Op::dispatch:
+    case Op::combine:
+      return ep::details_of<ep::HandleCall>(call).handle.plan.routing.topk_idx;
+    case Op::matmul_reduce_scatter:
+      return matmul_args(call).b.data;
+    default:
+      return sample_of_collective(call);
+  }
+}
 
 Steps TeamDevice::open(const void* sample, std::vector<const void*> more_kernels) {
   try {

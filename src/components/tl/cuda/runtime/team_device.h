@@ -9,6 +9,9 @@
 
 namespace stretto::gpu {
 
+// A buffer from which to tell the call's GPU. It is null on a rank with nothing to move.
+const void* sample_buffer(const Call& call);
+
 // The GPU to which a team's first GPU call binds this rank. No GPU is touched before that call,
 // since MPI creates teams before the program selects a GPU.
 class TeamDevice : NonMovable {

@@ -36,10 +36,7 @@ Steps InternodeTeam::set_up(const SetUpStep& step, const Call& call) {
   if (step != TeamDevice::opening) {
     return device_.with_context(connect());
   }
-  const stretto_ep_routing_t& routing =
-      call.op == Op::count ? ep::details_of<ep::CountCall>(call).args.routing
-                           : ep::details_of<ep::HandleCall>(call).handle.plan.routing;
-  return device_.open(routing.topk_idx,
+  return device_.open(sample_buffer(call),
                       {node_layout_kernel().function, internode_plan_kernel(false).function,
                        internode_plan_kernel(true).function, internode_dispatch_kernel().function,
                        internode_combine_kernel().function});

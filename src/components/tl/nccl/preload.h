@@ -1,0 +1,11 @@
+#pragma once
+
+#include <atomic>
+
+namespace stretto::nccl {
+
+// Makes NCCL load its kernels on a GPU, once for the process and on a thread of its own. The result
+// becomes true when that has ended. A failure is ignored, since the first communicator repeats it.
+const std::atomic<bool>& preload_kernels(int device);
+
+}  // namespace stretto::nccl
