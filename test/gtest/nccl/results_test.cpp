@@ -214,6 +214,32 @@ TEST_P(NcclQueues, ABatchOfAllPairsRunsEagerlyAndInAGraph) {
   });
 }
 
+// Rank 1 runs its two messages in turn, and starts with either.
+TEST_P(NcclQueues, ABatchEndsInWhateverOrderItsPeerPosts) {
+  on_nodes(2, {}, [](Member& member) {
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", std::to_string(GetParam()).c_str(), 1);
+    cudaStream_t stream = use_gpu(member);
+    const GpuTrialRunner runner(member, stream, Memory::ordinary, runner_bytes);
+    const StreamEngine engine(member, stream);
+    CallList calls;
+    for (const Rank from : {0, 1}) {
+      calls.push_back(runner.init(message(from, 1 - from, long_count), member.rank() ^ from));
+    }
+    for (const Rank first : {0, 1}) {
+      const std::array requests{calls[first]->request(), calls[1 - first]->request()};
+      std::ranges::for_each(calls, &CheckedDeviceCall::fill_and_upload);
+      if (member.rank() == 0) {
+        launch::check(stretto_ee_post_batch(engine.handle(), requests.data(), requests.size()),
+                      "batch");
+      } else {
+        engine.post(requests[0]);
+        engine.post(requests[1]);
+      }
+      verify(member, stream, calls);
+    }
+  });
+}
+
 // Rank 1's receive stays on its GPU until the team's first collective has ended.
 void run_first_collective_beside_a_receive(bool is_one_node, const MemberOptions& options) {
   on_bare_processes(2, [&](const ucc_oob_coll_t& oob) {

@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "component/context.h"
 #include "components/cuda/call_buffers.h"
+#include "components/tl/nccl/preload.h"
 #include "components/tl/nccl/settings.h"
 #include "components/tl/nccl/stream_operations.h"
 #include "components/tl/nccl/warm_up.h"
@@ -27,8 +28,9 @@ CheckedCommunicator::CheckedCommunicator(Team& team, const Members& members, con
       status_(make_status(device)),
       state_(device.take_memory(sizeof(DeviceState))),
       nccl_(device.ordinal(), id, members.group.rank, members.group.size,
-            [members](Handle handle, cudaStream_t stream) {
+            [members, ordinal = device.ordinal()](Handle handle, cudaStream_t stream) {
               warm_up(members.group, members.sender, handle, stream);
+              note_loaded_kernels(ordinal);
             }),
       watch_(team, members.sender ? std::optional(gpu::other_of_pair(members.group)) : std::nullopt,
              device.ordinal(), nccl_, status(), log) {
@@ -93,44 +95,60 @@ bool CheckedCommunicator::connect_all_pairs() {
   return has_all_pairs_ = !is_busy;
 }
 
-// NCCL needs the ranks of a captured call to replay that very capture, so its number is signed too.
-void CheckedCommunicator::enqueue(const Run& run, cudaStream_t stream,
-                                  const std::optional<gpu::Capture>& capture,
-                                  std::uint64_t& completion_id) {
-  const std::lock_guard held(nccl_.mutex());
-  const Group& group = members_.group;
-  CallParams params{.state = state(),
-                    .status = &status(),
-                    .signature = run.signature,
-                    .terms = !members_.sender                ? group.size
-                             : members_.sender == group.rank ? 0
-                                                             : 1,
-                    .completion_id = capture ? 0 : ++last_completion_id_,
-                    .timeout_seconds = run.timeout_seconds,
-                    .halts = run.halts};
-  params.signature.call = mix(params.signature.call, capture ? ++captured_calls_ : 0);
-  order_.before_work(stream, capture);
-  gpu::check(launch_begin(params, stream), "launching a kernel");
-  // The last kernel follows even a failure, so that the task can wait for those before it.
+// A kernel that waits for an earlier one holds up all streams that share its hardware queue. So all
+// of NCCL's kernels are launched before any of the last ones, and run side by side even there.
+void CheckedCommunicator::enqueue(std::span<const Run> runs) {
+  std::vector<std::unique_lock<std::mutex>> held;
+  held.reserve(runs.size());
+  for (const Run& run : runs) {
+    held.emplace_back(run.communicator.nccl_.mutex());
+    run.communicator.enqueue_begin(run);
+  }
+  // The last kernels follow even a failure, so that the tasks can wait for those before them.
   std::exception_ptr failure;
   try {
-    enqueue_operations(run, stream);
+    for (const Run& run : runs) {
+      run.communicator.enqueue_operations(run);
+    }
   } catch (const Error& error) {
-    team_.fail(error);
+    runs[0].communicator.team_.fail(error);
     failure = std::current_exception();
   }
-  gpu::check(launch_end(params, stream), "launching a kernel");
-  completion_id = params.completion_id;
-  order_.after_work(stream, capture);
+  for (const Run& run : runs) {
+    run.communicator.enqueue_end(run);
+  }
   if (failure) {
     std::rethrow_exception(failure);
   }
 }
 
-void CheckedCommunicator::enqueue_operations(const Run& run, cudaStream_t stream) const {
+// NCCL needs the ranks of a captured call to replay that very capture, so its number is signed too.
+void CheckedCommunicator::enqueue_begin(const Run& run) {
+  const Group& group = members_.group;
+  params_ = {.state = state(),
+             .status = &status(),
+             .signature = run.signature,
+             .terms = !members_.sender                ? group.size
+                      : members_.sender == group.rank ? 0
+                                                      : 1,
+             .completion_id = run.capture ? 0 : ++last_completion_id_,
+             .timeout_seconds = run.timeout_seconds,
+             .halts = run.halts};
+  params_.signature.call = mix(params_.signature.call, run.capture ? ++captured_calls_ : 0);
+  order_.before_work(run.stream, run.capture);
+  gpu::check(launch_begin(params_, run.stream), "launching a kernel");
+}
+
+void CheckedCommunicator::enqueue_end(const Run& run) {
+  gpu::check(launch_end(params_, run.stream), "launching a kernel");
+  run.completion_id = params_.completion_id;
+  order_.after_work(run.stream, run.capture);
+}
+
+void CheckedCommunicator::enqueue_operations(const Run& run) const {
   const Call& call = run.call;
   const Group& group = members_.group;
-  StreamOperations operations(nccl_.handle(), stream, group.size,
+  StreamOperations operations(nccl_.handle(), run.stream, group.size,
                               {call.reduction.type().handle(), call.reduction.op()});
   if (!members_.sender) {
     operations.sum_signatures(*state());

@@ -14,8 +14,15 @@ struct Members {
   std::optional<Rank> sender;  // A member of `group`.
 };
 
+class CheckedCommunicator;
+
 // One run of a call.
 struct Run {
+  CheckedCommunicator& communicator;
+  cudaStream_t stream;
+  std::optional<gpu::Capture> capture;
+  // Set even if NCCL refuses a step, since earlier ones are then on the stream. Zero under capture.
+  std::uint64_t& completion_id;
   const Call& call;
   Method method;
   Workspace workspace;
@@ -48,10 +55,8 @@ class CheckedCommunicator : NonMovable {
   // Call it inside the context, before `enqueue`.
   void follow_other_transports(cudaStream_t stream) const;
 
-  // Sets `completion_id` even if NCCL refuses a step, since earlier ones are then on the stream. It
-  // is zero under capture.
-  void enqueue(const Run& run, cudaStream_t stream, const std::optional<gpu::Capture>& capture,
-               std::uint64_t& completion_id);
+  // The runs are of different communicators, which all callers list in the same order.
+  static void enqueue(std::span<const Run> runs);
   bool has_completed(std::uint64_t completion_id) const {
     return std::atomic_ref(status().completed).load(std::memory_order_acquire) >= completion_id;
   }
@@ -63,7 +68,9 @@ class CheckedCommunicator : NonMovable {
   HostStatus& status() const { return *reinterpret_cast<HostStatus*>(status_.get()); }
   DeviceState* state() const { return reinterpret_cast<DeviceState*>(state_.get()); }
   bool sends_to_another_node() const;
-  void enqueue_operations(const Run& run, cudaStream_t stream) const;
+  void enqueue_begin(const Run& run);
+  void enqueue_operations(const Run& run) const;
+  void enqueue_end(const Run& run);
 
   Team& team_;
   const Members members_;
@@ -74,6 +81,7 @@ class CheckedCommunicator : NonMovable {
   gpu::StreamOrder order_;
   std::optional<gpu::SharedOrder> shared_order_;  // Messages are not ordered with collectives.
   gpu::GraphResources graph_resources_;
+  CallParams params_{};  // Of the run that is being enqueued.
   std::uint64_t last_completion_id_ = 0;
   std::uint64_t captured_calls_ = 0;
   std::optional<double> pairs_deadline_;

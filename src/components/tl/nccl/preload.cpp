@@ -26,15 +26,27 @@ void use_a_communicator_of_one(int device) {
   gpu::check(cudaStreamSynchronize(stream.get()), "trying an NCCL communicator");
 }
 
+// A GPU's flag, and whether this call has made it.
+std::pair<std::atomic<bool>&, bool> flag_of(int device) {
+  static std::mutex mutex;
+  static auto& flags = *new std::map<int, std::atomic<bool>>;
+  const std::lock_guard held(mutex);
+  const auto [entry, is_new] = flags.try_emplace(device, false);
+  return {entry->second, is_new};
+}
+
 }  // namespace
 
+void note_loaded_kernels(int device) {
+  if (const auto [has_ended, is_new] = flag_of(device); is_new) {
+    has_ended = true;
+  }
+}
+
 const std::atomic<bool>& preload_kernels(int device) {
-  static std::mutex mutex;
-  static auto& has_ended = *new std::map<int, std::atomic<bool>>;
-  const std::lock_guard held(mutex);
-  const auto [entry, is_new] = has_ended.try_emplace(device, false);
+  const auto [has_ended, is_new] = flag_of(device);
   if (is_new) {
-    start_thread("stretto-nccl", [device, &flag = entry->second] {
+    start_thread("stretto-nccl", [device, &flag = has_ended] {
       try {
         use_a_communicator_of_one(device);
       } catch (const Error& error) {
@@ -43,7 +55,7 @@ const std::atomic<bool>& preload_kernels(int device) {
       flag = true;
     }).detach();
   }
-  return entry->second;
+  return has_ended;
 }
 
 }  // namespace stretto::nccl

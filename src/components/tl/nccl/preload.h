@@ -8,4 +8,7 @@ namespace stretto::nccl {
 // becomes true when that has ended. A failure is ignored, since the first communicator repeats it.
 const std::atomic<bool>& preload_kernels(int device);
 
+// Another communicator has run. Freeing one made for loading would wait for that one's receives.
+void note_loaded_kernels(int device);
+
 }  // namespace stretto::nccl

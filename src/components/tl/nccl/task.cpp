@@ -1,6 +1,8 @@
 #include "components/tl/nccl/task.h"
 
 #include <algorithm>
+#include <array>
+#include <map>
 
 #include "component/context.h"
 #include "component/fail_stop.h"
@@ -36,26 +38,38 @@ class NcclTask final : public Task, public Batchable {
   bool runs_on_device() const override { return true; }
   Batchable* batchable() override { return gpu::is_send_recv(call()) ? this : nullptr; }
 
-  // Each message goes to its communicator's own stream. Streams that share a hardware queue still
-  // run in turn, so all ranks enqueue in one order, in which the first open message can always end.
+  // Each message goes to its communicator's own stream, and a round has one of each communicator.
+  // All ranks use one order, so matching batches end even where those streams run in turn.
   void enqueue_together(std::span<Batchable* const> batch) override {
     if (batch.size() == 1 || team().is_troubled()) {
       return;
     }
     const PrimaryContext::Entered entered(device_.context());
-    std::vector<NcclTask*> tasks;
-    tasks.reserve(batch.size());
+    std::map<std::pair<Rank, Rank>, std::vector<NcclTask*>> by_communicator;
+    std::size_t rounds = 0;
     for (Batchable* member : batch) {
-      tasks.push_back(static_cast<NcclTask*>(member));
+      auto* task = static_cast<NcclTask*>(member);
+      std::vector<NcclTask*>& tasks = by_communicator[task->turn()];
+      tasks.push_back(task);
+      rounds = std::max(rounds, tasks.size());
     }
-    std::ranges::stable_sort(tasks, {}, &NcclTask::turn);
-    for (NcclTask* task : tasks) {
-      task->comm_.order_streams(stream(), task->comm_.own_stream());
-      task->enqueue(task->comm_.own_stream());
-      task->is_enqueued_ = true;
+    for (const auto& [turn, tasks] : by_communicator) {
+      tasks[0]->comm_.order_streams(stream(), tasks[0]->comm_.own_stream());
     }
-    for (const NcclTask* task : tasks) {
-      task->comm_.order_streams(task->comm_.own_stream(), stream());
+    for (std::size_t round = 0; round < rounds; ++round) {
+      std::vector<Run> runs;
+      for (const auto& [turn, tasks] : by_communicator) {
+        if (round < tasks.size()) {
+          runs.push_back(tasks[round]->prepare_run(tasks[round]->comm_.own_stream()));
+        }
+      }
+      enqueue(runs);
+    }
+    for (const auto& [turn, tasks] : by_communicator) {
+      tasks[0]->comm_.order_streams(tasks[0]->comm_.own_stream(), stream());
+    }
+    for (Batchable* member : batch) {
+      static_cast<NcclTask*>(member)->is_enqueued_ = true;
     }
   }
 
@@ -82,7 +96,7 @@ class NcclTask final : public Task, public Batchable {
     return static_cast<cudaStream_t>(call().stream.value_or(comm_.own_stream()));
   }
 
-  // A message's place in a batch. Pairs with equal XORs share no rank, and so run side by side.
+  // Its communicator's place in a batch. Pairs with equal XORs share no rank, and so no wait.
   std::pair<Rank, Rank> turn() const {
     const Group& pair = call().group;
     return {pair.team_rank(0) ^ pair.team_rank(1), pair.team_rank(call().root)};
@@ -97,7 +111,7 @@ class NcclTask final : public Task, public Batchable {
   Steps run() override {
     if (!std::exchange(is_enqueued_, false)) {
       const PrimaryContext::Entered entered(device_.context());
-      enqueue(stream());
+      enqueue(std::array{prepare_run(stream())});
     }
     if (completion_id_ == 0) {
       co_return;
@@ -110,7 +124,7 @@ class NcclTask final : public Task, public Batchable {
     team().check();  // NCCL's kernels also end when they are aborted.
   }
 
-  void enqueue(cudaStream_t on) {
+  Run prepare_run(cudaStream_t on) {
     const std::optional<gpu::Capture> capture = gpu::capture_of(on);
     if (capture) {
       team().note_capture(call());
@@ -118,8 +132,16 @@ class NcclTask final : public Task, public Batchable {
     } else {
       hold_.emplace();
     }
-    Run run{call(),     method_,          workspace_,
-            signature_, timeout_seconds_, call().stream && stream_failures_are_fatal(team())};
+    Run run{.communicator = comm_,
+            .stream = on,
+            .capture = capture,
+            .completion_id = completion_id_,
+            .call = call(),
+            .method = method_,
+            .workspace = workspace_,
+            .signature = signature_,
+            .timeout_seconds = timeout_seconds_,
+            .halts = call().stream && stream_failures_are_fatal(team())};
     if (call().domain == 0) {
       // The host does not count replays, so ranks may then differ in their histories.
       run.signature.history = history_hash();
@@ -127,8 +149,12 @@ class NcclTask final : public Task, public Batchable {
     }
     completion_id_ = 0;
     comm_.follow_other_transports(on);
+    return run;
+  }
+
+  void enqueue(std::span<const Run> runs) {
     const Unlocked unlocked(team().context(), call().stream.has_value());
-    comm_.enqueue(run, on, capture, completion_id_);
+    CheckedCommunicator::enqueue(runs);
   }
 
   bool has_ended() {
