@@ -90,6 +90,9 @@ Bootstrap::Bootstrap(CoreContext& context)
   for (const TransportInstance& open : context.transports()) {
     append_section(own_address_, open.transport->name(), open.terms, open.context->address());
   }
+  if (!context.memory_components().empty()) {
+    append_section(own_address_, staging_section, {}, {});
+  }
 }
 
 // The frame will be released into the context's pool, which would only grow if it came from

@@ -61,6 +61,13 @@ inline constexpr FlagSetting mixed_memory{
     "stretto-run, where long calls with no host buffer still use tl/cuda.",
     {.automatic = true, .team_wide = true}};
 
+inline constexpr BytesSetting staging_chunk{
+    "STAGING_CHUNK_SIZE",
+    "4M",
+    "A longer call that is staged through the host runs in chunks of this size, whose copies "
+    "overlap the communication. inf stages every call whole.",
+    {.least = 64, .team_wide = true}};
+
 inline constexpr SecondsSetting setup_timeout{
     "SETUP_TIMEOUT", "600s",
     "How long team creation and a team's first GPU call wait for the other ranks, and how long one "
@@ -132,10 +139,10 @@ inline constexpr NumberSetting counter_start{
     {.team_wide = true, .hidden = true}};
 
 inline constexpr auto core = std::to_array<const Setting*>(
-    {&transports,       &basic_transports, &layers,        &log_level,       &call_trace,
-     &log_file,         &net_devices,      &node_map,      &mixed_memory,    &setup_timeout,
-     &peer_timeout,     &stall_warning,    &check,         &exit_on_failure, &history_format,
-     &team_id_patience, &profile,          &profile_trace, &profile_timeout, &caller,
-     &counter_start});
+    {&transports,     &basic_transports, &layers,        &log_level,     &call_trace,
+     &log_file,       &net_devices,      &node_map,      &mixed_memory,  &staging_chunk,
+     &setup_timeout,  &peer_timeout,     &stall_warning, &check,         &exit_on_failure,
+     &history_format, &team_id_patience, &profile,       &profile_trace, &profile_timeout,
+     &caller,         &counter_start});
 
 }  // namespace stretto::settings

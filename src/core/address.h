@@ -22,6 +22,9 @@ struct TransportTerms {
   std::uint64_t takes_calls;  // Zero if UCC_TLS excludes it, and it is open so that teams can form.
 };
 
+// An empty section after those of the transports. A context that has it can stage calls.
+inline constexpr std::string_view staging_section = "staging";
+
 // Starts an address with no sections.
 std::vector<std::byte> begin_address(const Peer& self);
 void append_section(std::vector<std::byte>& address, std::string_view transport,

@@ -48,6 +48,7 @@ class STRETTO_EXPORT CoreContext : public Context {
   FaultMonitor& fault_monitor() { return *fault_monitor_; }
   Scheduler& scheduler() { return scheduler_; }
   Selector& selector() { return *selector_; }
+  std::vector<PendingCopies*>& pending_copies() { return pending_copies_; }
   // Null unless the job is profiled.
   Profile* profile() const { return profile_.get(); }
   void set_profile(std::unique_ptr<Profile> profile) { profile_ = std::move(profile); }
@@ -79,6 +80,7 @@ class STRETTO_EXPORT CoreContext : public Context {
   std::unique_ptr<FaultMonitor> fault_monitor_;
   std::deque<TransportInstance> transports_;
   std::vector<Wire*> wires_;
+  std::vector<PendingCopies*> pending_copies_;
   std::unique_ptr<Profile> profile_;
   std::unique_ptr<ProgressThread> progress_thread_;
 };

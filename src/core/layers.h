@@ -48,6 +48,16 @@ class Staging : NonMovable {
   virtual void note_capture(const Call& call) = 0;
 };
 
+// A plainly posted, staged call that has yet to enqueue the copies of its later chunks.
+class PendingCopies : NonMovable {
+ public:
+  // Called before a stream is held, since the progress thread then enqueues nothing.
+  virtual void enqueue_all() = 0;
+
+ protected:
+  ~PendingCopies() = default;
+};
+
 // Records a context's calls for the profile of the job. The caller has entered the context.
 class Profile : NonMovable {
  public:

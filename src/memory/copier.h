@@ -4,6 +4,18 @@
 
 namespace stretto {
 
+// Equally long ranges at equal distances, as a piece of each block of a buffer is.
+struct Rows {
+  // CUDA's limit on the pitch of a copy.
+  static constexpr std::size_t longest_pitch = 2048 * mib - 1;
+
+  Bytes operator[](std::size_t row) const { return {first.data() + row * pitch, first.size()}; }
+
+  Bytes first;
+  std::size_t count = 1;
+  std::size_t pitch = 0;
+};
+
 // The interface for stream-ordered copies between one device and the host. No call waits for the
 // stream, though one may wait for room in its queue. It is thread-safe.
 class STRETTO_EXPORT Copier {
@@ -25,6 +37,9 @@ class STRETTO_EXPORT Copier {
 
   // Throws if the device has faulted, in which case queued work will never run.
   virtual void check_health() = 0;
+
+  // Takes one place in the stream's queue. Each side lies within one buffer.
+  virtual void copy_rows(const Rows& to, const Rows& from, void* stream) = 0;
 };
 
 }  // namespace stretto

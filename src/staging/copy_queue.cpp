@@ -1,5 +1,6 @@
 #include "staging/copy_queue.h"
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
 #include <utility>
@@ -15,26 +16,31 @@ constexpr double seconds_per_health_check = 2;
 
 }  // namespace
 
-CopyQueue::CopyQueue(Context& context, Copier& copier)
+CopyQueue::CopyQueue(Context& context, Copier& copier, std::size_t holds)
     : context_(context),
       copier_(copier),
-      memory_(context.device_memory().take_pinned(copier, sizeof(Words))),
+      holds_(holds),
+      memory_(context.device_memory().take_pinned(copier, (1 + holds) * sizeof(std::uint32_t))),
       marks_(static_cast<std::uint32_t>(context.counter_start())),
-      holds_(marks_) {
-  words() = {marks_, holds_};
+      run_(marks_) {
+  std::ranges::fill(words(), marks_);
 }
 
-std::uint32_t CopyQueue::enqueue(std::span<const Move> moves, void* stream) {
+std::uint32_t CopyQueue::enqueue(void* stream, std::span<const Move> moves,
+                                 std::span<const Move> more_moves) {
   // The mark follows even a failure, so that `close` can wait for the copies before it.
   std::exception_ptr failure;
   try {
-    for (const Move& move : moves) {
-      copier_.copy(move.to, move.from, stream);
+    for (const std::span<const Move> list : {moves, more_moves}) {
+      for (const Move& move : list) {
+        move.from.count == 1 ? copier_.copy(move.to.first, move.from.first, stream)
+                             : copier_.copy_rows(move.to, move.from, stream);
+      }
     }
   } catch (const Error&) {
     failure = std::current_exception();
   }
-  copier_.signal(words().reached, marks_ + 1, stream);
+  copier_.signal(reached(), marks_ + 1, stream);
   ++marks_;
   next_health_check_ = now() + seconds_per_health_check;
   if (failure) {
@@ -44,8 +50,7 @@ std::uint32_t CopyQueue::enqueue(std::span<const Move> moves, void* stream) {
 }
 
 bool CopyQueue::has_reached(std::uint32_t mark) {
-  const std::uint32_t reached = std::atomic_ref(words().reached).load(std::memory_order_acquire);
-  if (!precedes(reached, mark)) {
+  if (!precedes(std::atomic_ref(reached()).load(std::memory_order_acquire), mark)) {
     return true;
   }
   if (!context_.on_progress_thread() && now() > next_health_check_) {
@@ -55,20 +60,28 @@ bool CopyQueue::has_reached(std::uint32_t mark) {
   return false;
 }
 
-void CopyQueue::hold(void* stream) {
+void CopyQueue::begin_holding() {
   hold_.emplace();
   context_.device_memory().count_held_stream(+1);
-  copier_.await(words().released, ++holds_, stream);
+  ++run_;
 }
 
-void CopyQueue::release() {
-  std::atomic_ref(words().released).store(holds_, std::memory_order_release);
-  context_.device_memory().count_held_stream(hold_ ? -1 : 0);
-  hold_.reset();
+void CopyQueue::hold(std::size_t index, void* stream) {
+  copier_.await(released(index), run_, stream);
+}
+
+void CopyQueue::release(std::size_t index) {
+  std::atomic_ref(released(index)).store(run_, std::memory_order_release);
+  if (index + 1 == holds_) {
+    context_.device_memory().count_held_stream(-1);
+    hold_.reset();
+  }
 }
 
 bool CopyQueue::close() noexcept {
-  release();
+  for (std::size_t index = 0; hold_; ++index) {
+    release(index);
+  }
   try {
     return has_reached(marks_);
   } catch (...) {

@@ -11,7 +11,7 @@ class DeviceCopyTask final : public Task {
   DeviceCopyTask(Team& team, Call& call) : Task(team, call) {
     report_choice_of(*team.make_task(copy_of_call(call, MemoryKind::host)));
     if (const std::vector<Bytes> outputs = outputs_of(call); !outputs.empty() && !call.in_place) {
-      move_ = {outputs[0], inputs_of(call)[0]};
+      move_ = {{outputs[0]}, {inputs_of(call)[0]}};
       queue_.emplace(team.context(), team.context().device_memory().copier_for(device_side()));
     }
   }
@@ -21,8 +21,8 @@ class DeviceCopyTask final : public Task {
 
  private:
   const void* device_side() const {
-    const bool is_host = team().context().classify(move_.to.data()) == MemoryKind::host;
-    return is_host ? move_.from.data() : move_.to.data();
+    const bool is_host = team().context().classify(move_.to.first.data()) == MemoryKind::host;
+    return is_host ? move_.from.first.data() : move_.to.first.data();
   }
 
   Steps run() override {
@@ -32,13 +32,13 @@ class DeviceCopyTask final : public Task {
     Copier& copier = queue_->copier();
     void* stream = call().stream.value_or(copier.own_stream());
     if (copier.is_capturing(stream)) {
-      copier.copy(move_.to, move_.from, stream);
+      copier.copy(move_.to.first, move_.from.first, stream);
       co_return;
     }
     std::uint32_t copied = 0;
     {
       const Unlocked unlocked(team().context(), call().stream.has_value());
-      copied = queue_->enqueue({&move_, 1}, stream);
+      copied = queue_->enqueue(stream, {&move_, 1});
     }
     co_await Until([this, copied] { return queue_->has_reached(copied); });
   }

@@ -1,70 +1,88 @@
-// A collective on device memory, run by a host transport on pinned copies.
+// A collective on device memory, run by a host transport on pinned copies, chunk by chunk. The
+// progress thread runs the host's part, since the caller may wait only for its stream.
 //
-// On a caller's stream, post enqueues the copies in both directions with a hold between them. The
-// progress thread runs the host's part once the first have ended, and then lifts the hold. A plain
-// post holds nothing, since calls in different domains and teams share its stream in any order.
-//
-// For a transport that reaches device memory itself, there is the same hold and no copy.
+// For a transport that reaches device memory itself, there is one chunk and no copy.
 #include "component/staged_task.h"
 
 #include "base/clock.h"
 #include "component/fail_stop.h"
-#include "staging/bounce_buffers.h"
+#include "component/service.h"
+#include "component/split_wire.h"
+#include "staging/chunk_pipeline.h"
 #include "staging/tasks.h"
 
 namespace stretto {
 namespace {
 
-// Copies the input to the host, runs the host call, and copies the output back.
+// Runs the host call of each chunk, between the copies of its input and of its results.
+//
+// A collective of several chunks begins with a vote, which runs it whole if no rank has a GPU
+// buffer. So a rank with host buffers makes its pipeline only once it has heard of one. Where kinds
+// must not mix, such a rank does not vote, and the call fails before a chunk can be taken for the
+// whole.
 class StagedTask final : public Task {
  public:
-  StagedTask(Team& team, Call& call, std::unique_ptr<Call> twin, StagedBuffers buffers)
-      : Task(team, call),
-        context_(team.context()),
-        bounce_buffers_(buffers == StagedBuffers::pinned_copies ? BounceBuffers(context_, *twin)
-                                                                : BounceBuffers()) {
-    twin->unfilled = &unfilled_;
-    host_ = team.make_task(std::move(twin));
-    report_choice_of(*host_);
-    if (bounce_buffers_.copier() != nullptr) {
-      queue_.emplace(context_, *bounce_buffers_.copier());
+  StagedTask(Team& team, Call& call, const Chunks& chunks, std::unique_ptr<Call> first,
+             StagedBuffers buffers)
+      : Task(team, call), context_(team.context()), chunks_(chunks) {
+    if (!only_follows()) {
+      pipeline_.emplace(context_, call, chunks_, *first, buffers);
     }
+    if (chunks.count() > 1) {
+      channel_.emplace(wire_.emplace(team, team.wire()), team, call.group);
+    }
+    first->unfilled = &unfilled_;
+    first_ = team.make_task(std::move(first));
+    report_choice_of(*first_);
     set_may_start_late(true);
   }
 
   bool follows_stream() const override { return true; }
-  bool runs_unattended() const override { return is_on_host_; }
+  bool runs_unattended() const override {
+    return is_on_host_ && (!only_follows() || context_.device_memory().holds_a_stream());
+  }
 
   void order_on(void* stream) override {
+    if (only_follows()) {
+      fail(UCC_ERR_NOT_SUPPORTED, "{} cannot be ordered on a stream", describe());
+    }
     const Context::Entered entered(context_);
     const void* sample = call().dst.size() != 0 ? call().dst.data() : nullptr;
-    Copier& copier = queue_ ? queue_->copier() : context_.device_memory().copier_for(sample);
+    Copier* known = pipeline_->copier();
+    Copier& copier = known != nullptr ? *known : context_.device_memory().copier_for(sample);
     if (copier.is_capturing(stream)) {
       fail(UCC_ERR_NOT_SUPPORTED,
            "{} is staged through the host, which a graph cannot replay. Nothing was captured",
            describe());
     }
-    if (!queue_) {
-      queue_.emplace(context_, copier);  // It may pin memory, which would invalidate a capture.
+    if (known == nullptr) {
+      pipeline_->use(copier);  // It may pin memory, which would invalidate a capture.
     }
     [[maybe_unused]] static const bool registered = finish_stream_calls_at_exit();
     Task::order_on(stream);
   }
 
   bool close() noexcept override {
-    const bool host_closed = host_->close();
-    const bool stream_closed = !queue_ || queue_->close();
+    const bool channel_closed = !channel_ || channel_->close();
+    if ((running_ != nullptr && !running_->close()) || !channel_closed) {
+      return false;
+    }
     is_on_host_ = false;
-    return host_closed && stream_closed;
+    running_ = nullptr;
+    return !pipeline_ || pipeline_->close();
   }
 
   void list_awaited(std::vector<Rank>& ranks) const override {
-    if (has_started_) {
-      host_->list_awaited(ranks);
+    if (running_ != nullptr) {
+      running_->list_awaited(ranks);
+    }
+    if (channel_) {
+      channel_->list_awaited(ranks);
     }
   }
 
  private:
+  bool only_follows() const { return call().memory == MemoryKind::host && chunks_.count() > 1; }
   Turns& wire_turns() const { return core_of(team()).order().wire_turns; }
 
   // The progress thread starts no GPU call while a stream is held, and a peer may need one of those
@@ -81,86 +99,111 @@ class StagedTask final : public Task {
   Steps run() override {
     ready_at_.reset();
     is_on_host_ = true;
-    has_started_ = false;
     unfilled_.clear();
+    const std::uint64_t ticket = call().domain == 0 ? wire_turns().take_ticket() : 0;
+    if (!only_follows()) {
+      pipeline_->start();
+      co_await Until([this] { return pipeline_->has_input(0); });
+    }
     if (call().domain == 0) {
-      ticket_ = wire_turns().take_ticket();
-    }
-    return !queue_ ? run_on_host() : call().stream ? run_on_stream(*call().stream) : run_plainly();
-  }
-
-  Steps run_on_stream(void* stream) {
-    std::uint32_t fetched = 0;
-    std::uint32_t delivered = 0;
-    {
-      const Unlocked unlocked(context_, true);
-      fetched = queue_->enqueue(bounce_buffers_.to_host(), stream);
-      queue_->hold(stream);
-      delivered = queue_->enqueue(bounce_buffers_.to_device(), stream);
-    }
-    co_await reach(fetched);
-    co_await run_on_host();
-    require(unfilled_.empty(), "on a stream, receive counts must equal what is sent");
-    queue_->release();
-    co_await reach(delivered);
-  }
-
-  Steps run_plainly() {
-    void* stream = queue_->copier().own_stream();
-    if (!bounce_buffers_.to_host().empty()) {
-      co_await reach(queue_->enqueue(bounce_buffers_.to_host(), stream));
-    }
-    co_await run_on_host();
-    if (call().unfilled != nullptr) {
-      call().unfilled->insert(call().unfilled->end(), unfilled_.begin(), unfilled_.end());
-    }
-    std::span<const Move> results = bounce_buffers_.to_device();
-    std::vector<Move> filled;
-    if (!unfilled_.empty()) {
-      results = filled = bounce_buffers_.to_device_except(unfilled_);
-    }
-    if (!results.empty()) {
-      co_await Until([this] { return !context_.on_progress_thread(); });
-      co_await reach(queue_->enqueue(results, stream));
-    }
-  }
-
-  Steps run_on_host() {
-    if (call().domain == 0) {
-      co_await Until([this] { return wire_turns().is_next(ticket_); });
-      wire_turns().end_turn();
+      co_await Until([this, ticket] { return wire_turns().is_next(ticket); });
       take_envelope();
     }
-    has_started_ = true;
-    co_await host_->run_inside(*this);
+    bool has_gpu_buffers = !only_follows();
+    if (channel_) {
+      Envelope own = envelope();
+      own.signature ^= 1;  // No message of a whole call matches it.
+      channel_->begin(own);
+    }
+    if (channel_ && !may_hide_kind(call().op)) {
+      co_await agree(*channel_, has_gpu_buffers, [](bool& mine, bool theirs) { mine |= theirs; });
+    }
+    Steps rest = has_gpu_buffers ? run_chunks() : run_whole();
+    co_await rest;
+  }
+
+  Steps run_whole() {
+    end_turn();
+    co_await run_on_host(*first_);
     is_on_host_ = false;
   }
 
-  Steps reach(std::uint32_t mark) {
-    co_await Until([this, mark] { return queue_->has_reached(mark); });
+  Steps run_chunks() {
+    Task* first = first_.get();
+    if (only_follows()) {
+      std::unique_ptr<Call> chunk = chunks_.call_of(call(), 0);
+      pipeline_.emplace(context_, call(), chunks_, *chunk, StagedBuffers::pinned_copies).start();
+      later_ = team().make_task(std::move(chunk));
+      first = later_.get();
+    }
+    for (std::size_t index = 0; index < chunks_.count(); ++index) {
+      co_await Until([this, index] { return pipeline_->has_input(index); });
+      pipeline_->begin(index);
+      if (index + 1 == chunks_.count()) {
+        end_turn();
+      }
+      Steps chunk = index == 0 ? run_on_host(*first) : run_later_chunk(index);
+      co_await chunk;
+      pipeline_->end(index, unfilled_);
+    }
+    is_on_host_ = false;
+    if (call().unfilled != nullptr) {
+      call().unfilled->insert(call().unfilled->end(), unfilled_.begin(), unfilled_.end());
+    }
+    co_await Until([this] { return pipeline_->has_delivered(); });
+  }
+
+  Steps run_later_chunk(std::size_t index) {
+    const Call& chunk = pipeline_->call_of(index);
+    if (Chunks::goes_by_pairs(call(), index)) {
+      co_await chunks_.exchange_by_pairs(*channel_, call(), chunk, index);
+      channel_->close();
+    } else {
+      later_ = team().make_task(copy_of_call(chunk, MemoryKind::host));
+      co_await run_on_host(*later_);
+    }
+  }
+
+  Steps run_on_host(Task& task) {
+    running_ = &task;
+    co_await task.run_inside(*this);
+    running_ = nullptr;
+  }
+
+  // Transports need their tasks to start in one order on all ranks, so no later call may start
+  // before this one's last chunk.
+  void end_turn() const {
+    if (call().domain == 0) {
+      wire_turns().end_turn();
+    }
   }
 
   Context& context_;
-  BounceBuffers bounce_buffers_;
+  Chunks chunks_;
+  std::optional<ChunkPipeline> pipeline_;
   std::vector<Bytes> unfilled_;
-  std::unique_ptr<Task> host_;
-  std::optional<CopyQueue> queue_;  // Absent while this rank has no need of a device.
+  std::optional<SplitWire> wire_;
+  std::optional<Channel> channel_;  // For the vote, and for pieces that go pair by pair.
+  std::unique_ptr<Task> first_;     // Of the first chunk, or of the whole call if it only follows.
+  std::unique_ptr<Task> later_;
+  Task* running_ = nullptr;
   std::optional<double> ready_at_;
-  std::uint64_t ticket_ = 0;
   bool is_on_host_ = false;
-  bool has_started_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<Task> make_staged_task(Team& team, Call& call, std::unique_ptr<Call> twin,
                                        StagedBuffers buffers) {
-  return std::make_unique<StagedTask>(team, call, std::move(twin), buffers);
+  return std::make_unique<StagedTask>(team, call, Chunks(), std::move(twin), buffers);
 }
 
-std::unique_ptr<Task> make_staged_task(Team& team, Call& call) {
-  return make_staged_task(team, call, copy_of_call(call, MemoryKind::host),
-                          StagedBuffers::pinned_copies);
+std::unique_ptr<Task> make_staged_task(Team& team, Call& call, const Chunks& chunks) {
+  std::unique_ptr<Call> first = call.memory == MemoryKind::host
+                                    ? copy_of_call(call, MemoryKind::host)
+                                    : chunks.call_of(call, 0);
+  return std::make_unique<StagedTask>(team, call, chunks, std::move(first),
+                                      StagedBuffers::pinned_copies);
 }
 
 }  // namespace stretto

@@ -1,5 +1,6 @@
 #include "staging/staging_selector.h"
 
+#include "config/core_settings.h"
 #include "staging/bounce_buffers.h"
 #include "staging/tasks.h"
 
@@ -9,8 +10,10 @@ namespace {
 // Where kinds mix, shorter calls are staged with no round, so that those on the host pay nothing.
 constexpr std::uint64_t least_size_for_a_round = 64 * kib;
 
+bool is_collective(Op op) { return static_cast<std::size_t>(op) < collective_count; }
+
 bool can_stage(const Call& call) {
-  return static_cast<std::size_t>(call.op) < collective_count &&
+  return is_collective(call.op) &&
          (call.memory == MemoryKind::cuda || call.memory == MemoryKind::cuda_managed);
 }
 
@@ -22,12 +25,15 @@ bool is_mere_copy(const Call& call) {
 
 // Decides which of a team's collectives are staged through pinned host memory.
 //
-// A staged call runs as the host call that it would be on pinned copies. Its peers cannot tell, so
-// their buffers may be anywhere.
+// A staged call runs as the host call that it would be on pinned copies, so its peers' buffers may
+// be anywhere. Only if it runs in chunks must they follow.
 class StagingSelector final : public Staging {
  public:
   explicit StagingSelector(CoreTeam& team)
-      : team_(team), mixing_(team.context().memory_mixing()), rounds_(team) {}
+      : team_(team),
+        mixing_(team.context().memory_mixing()),
+        chunk_bytes_(team.context().config().get(settings::staging_chunk)),
+        rounds_(team) {}
 
   [[gnu::noinline]] std::unique_ptr<Task> make_task(std::unique_ptr<Call> call,
                                                     bool kind_is_known) override {
@@ -44,7 +50,15 @@ class StagingSelector final : public Staging {
   }
 
   std::unique_ptr<Task> stage(Call& call) override {
-    return can_stage(call) ? make_staged(call) : nullptr;
+    if (can_stage(call)) {
+      return make_staged(call);
+    }
+    if (mixing_ == MemoryMixing::never || call.memory != MemoryKind::host ||
+        !is_collective(call.op)) {
+      return nullptr;
+    }
+    const Chunks chunks = chunks_of(call);
+    return chunks.count() > 1 ? make_staged_task(team_, call, chunks) : nullptr;
   }
 
   void note_capture(const Call& call) override {
@@ -91,6 +105,22 @@ class StagingSelector final : public Staging {
            is_on_host(outputs_of(call));
   }
 
+  // Where kinds mix, host calls would need a round to learn that a v-collective runs in chunks, and
+  // a rank on a machine without GPUs has no such layer.
+  Chunks chunks_of(const Call& call) const {
+    const bool mixes = mixing_ != MemoryMixing::never;
+    if (call.group.size == 1 || call.accepts_shorter || (mixes && may_hide_kind(call.op))) {
+      return {};
+    }
+    const Chunks chunks(call, chunk_bytes_);
+    for (Rank member = 0; mixes && chunks.count() > 1 && member < call.group.size; ++member) {
+      if (!team_.peer(call.group.team_rank(member)).address(staging_section)) {
+        return {};
+      }
+    }
+    return chunks;
+  }
+
   std::unique_ptr<Task> make_staged(Call& call) const {
     const bool stays_on_device = team_.size() == 1 && is_mere_copy(call);
     if (!team_.is_subteam() && call.memory != MemoryKind::host) {
@@ -98,11 +128,13 @@ class StagingSelector final : public Staging {
           "{}: {} memory is {}", name_of(call.op), name_of(call.memory),
           stays_on_device ? "copied on its device" : "staged through pinned host memory");
     }
-    return stays_on_device ? make_device_copy_task(team_, call) : make_staged_task(team_, call);
+    return stays_on_device ? make_device_copy_task(team_, call)
+                           : make_staged_task(team_, call, chunks_of(call));
   }
 
   CoreTeam& team_;
   MemoryMixing mixing_;
+  std::size_t chunk_bytes_;
   KindRounds rounds_;
 };
 

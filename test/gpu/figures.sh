@@ -119,6 +119,16 @@ step_rails() {
   done
 }
 
+step_chunks() {
+  local call size
+  for call in allreduce alltoall; do
+    for size in inf 4M inf 4M; do
+      echo "With UCC_STAGING_CHUNK_SIZE=$size:"
+      UCC_TLS=^cuda,nccl UCC_STAGING_CHUNK_SIZE=$size show -c $call -T --np 2 -b 4M -e 64M -f 4 -n 10 -w 2
+    done
+  done
+}
+
 step_nodes() {
   echo "Median ms, and the share of the rate of plain messages"
   for nodes in $two_nodes 0,0,0,1; do

@@ -65,6 +65,7 @@ class Driver {
   STRETTO_DRIVER_FUNCTION(unmap, cuMemUnmap);
   STRETTO_DRIVER_FUNCTION(set_access, cuMemSetAccess);
   STRETTO_DRIVER_FUNCTION(export_range, cuMemGetHandleForAddressRange);
+  STRETTO_DRIVER_FUNCTION(enqueue_copy_2d, cuMemcpy2DAsync);
 };
 
 // Neither of these initialises the driver. `driver` may be called only if `has_driver` is true.

@@ -22,6 +22,9 @@ class Device : public DeviceMemory {
   // for a real GPU's.
   virtual std::byte* host_alias_of(const std::byte* /*memory*/) { return nullptr; }
 
+  // All that it has ever pinned. Nullopt for a real GPU.
+  virtual std::optional<std::size_t> bytes_pinned_by_library() { return std::nullopt; }
+
   // In the order of the stream.
   virtual void enqueue(std::function<void()> work) = 0;
 

@@ -81,7 +81,7 @@ class Stream : NonMovable {
   std::optional<std::size_t> captured;
 
  private:
-  static constexpr std::size_t depth = 128;
+  static constexpr std::size_t depth = 1000;
 
   [[noreturn]] void serve() {
     std::unique_lock lock(mutex_);
@@ -105,6 +105,7 @@ class Stream : NonMovable {
 class SimulatedCopier final : public Copier, SlabSource {
  public:
   Memory memory;
+  std::atomic<std::size_t> pinned_bytes = 0;
 
   SlabSource& pinned_slabs() override { return *this; }
   SlabSource& device_slabs() override { return memory; }
@@ -115,6 +116,15 @@ class SimulatedCopier final : public Copier, SlabSource {
   void copy(Bytes to, ConstBytes from, void* stream) override {
     as_stream(stream).enqueue([=, this] {
       std::memcpy(memory.reach(to.data()), memory.reach(from.data()), from.size());
+    });
+  }
+
+  void copy_rows(const Rows& to, const Rows& from, void* stream) override {
+    as_stream(stream).enqueue([=, this] {
+      for (std::size_t row = 0; row < from.count; ++row) {
+        std::memcpy(memory.reach(to[row].data()), memory.reach(from[row].data()),
+                    from.first.size());
+      }
     });
   }
 
@@ -133,6 +143,7 @@ class SimulatedCopier final : public Copier, SlabSource {
  private:
   std::unique_ptr<Slab> make_slab(std::size_t least_bytes) override {
     auto slab = std::make_unique<Slab>();
+    pinned_bytes += least_bytes;
     slab->bytes = {memory.reach(memory.take(least_bytes)), least_bytes};
     return slab;
   }
@@ -265,6 +276,9 @@ class SimulatedDevice final : public Device {
   }
   std::byte* host_alias_of(const std::byte* memory) override {
     return memory_.copier->memory.reach(memory);
+  }
+  std::optional<std::size_t> bytes_pinned_by_library() override {
+    return memory_.copier->pinned_bytes;
   }
   void copy(Bytes to, ConstBytes from) override { memory_.copier->copy(to, from, &stream_); }
   void enqueue(std::function<void()> work) override { stream_.enqueue(std::move(work)); }

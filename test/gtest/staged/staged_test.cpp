@@ -222,7 +222,7 @@ TEST(Staged, AFullStreamDoesNotStopTheProgressThread) {
     ucc_coll_args_t args = sum_in_place(values);
     args.dst.info.buffer = on_device.data();
     args.op = UCC_OP_MAX;
-    std::vector<ucc_coll_req_h> requests(self.device.transport() == "cuda" ? 1000 : 40);
+    std::vector<ucc_coll_req_h> requests(self.device.transport() == "cuda" ? 1000 : 300);
     for (ucc_coll_req_h& request : requests) {
       ASSERT_EQ(ucc_collective_init(&args, &request, self.member.team()), UCC_OK);
     }

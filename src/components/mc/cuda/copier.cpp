@@ -71,6 +71,18 @@ class CudaCopier final : public Copier, NonMovable {
          address_of(from.data()), from.size(), as_stream(stream));
   }
 
+  void copy_rows(const Rows& to, const Rows& from, void* stream) override {
+    const CUDA_MEMCPY2D rows{.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                             .srcDevice = address_of(from.first.data()),
+                             .srcPitch = from.pitch,
+                             .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                             .dstDevice = address_of(to.first.data()),
+                             .dstPitch = to.pitch,
+                             .WidthInBytes = from.first.size(),
+                             .Height = from.count};
+    call("copying a GPU buffer", driver().enqueue_copy_2d, &rows, as_stream(stream));
+  }
+
   void signal(std::uint32_t& word, std::uint32_t value, void* stream) override {
     call("marking a stream", driver().enqueue_write, as_stream(stream), address_of(&word), value,
          CU_STREAM_WRITE_VALUE_DEFAULT);

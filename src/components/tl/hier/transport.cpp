@@ -3,9 +3,9 @@
 
 #include "algorithms/channel_transport.h"
 #include "algorithms/ep/algorithms.h"
-#include "algorithms/split_wire.h"
 #include "component/context.h"
 #include "component/entry_point.h"
+#include "component/split_wire.h"
 #include "components/tl/hier/algorithms.h"
 #include "components/tl/hier/device_team.h"
 

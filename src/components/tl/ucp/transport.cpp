@@ -2,11 +2,11 @@
 #include <cmath>
 
 #include "algorithms/channel_transport.h"
-#include "algorithms/split_wire.h"
 #include "component/context.h"
 #include "component/entry_point.h"
 #include "component/fail_stop.h"
 #include "component/registrar.h"
+#include "component/split_wire.h"
 #include "components/tl/ucp/one_sided/ucp_am_transport.h"
 #include "components/tl/ucp/ucp_wire.h"
 #include "config/core_settings.h"
