@@ -20,11 +20,14 @@ namespace {
 using testing::HasSubstr;
 
 constexpr double request_timeout = 1;
-constexpr double peer_timeout = 2;
+
+bool is_silent(FaultKind fault, const TrialSetup& setup) {
+  return fault == FaultKind::cut_link || (fault == FaultKind::kill && setup.kills_may_be_silent);
+}
 
 // The delays of docs/reference/faults.md, from the fault or, after a stop, from the timeout.
-double promised_seconds(FaultKind fault) {
-  return std::array{1.0, 0.2, peer_timeout + 3}[static_cast<std::size_t>(fault)];
+double promised_seconds(FaultKind fault, const TrialSetup& setup) {
+  return is_silent(fault, setup) ? setup.peer_timeout + 3 : fault == FaultKind::kill ? 1 : 0.2;
 }
 
 // The state that all processes of a trial share.
@@ -101,7 +104,7 @@ class TrialRank {
                                                  : state_.fault_time.load();
     if (!is_gone(member_.rank())) {
       const double waited = state_.delays[member_.rank()] = ended_at - due;
-      EXPECT_LT(waited - core_waits.seconds_since(due), promised_seconds(fault_));
+      EXPECT_LT(waited - core_waits.seconds_since(due), promised_seconds(fault_, setup_));
     }
     if (fault_ == FaultKind::stop) {
       outlast_stop();
@@ -122,8 +125,8 @@ class TrialRank {
     launch::MemberOptions options = setup.options;
     // Creation has no timeout short enough to try a stop on it.
     options.defers_team = fault != FaultKind::stop;
-    if (fault == FaultKind::cut_link) {
-      options.settings.emplace_back("PEER_TIMEOUT", std::to_string(peer_timeout));
+    if (is_silent(fault, setup)) {
+      options.settings.emplace_back("PEER_TIMEOUT", std::to_string(setup.peer_timeout));
     }
     return options;
   }

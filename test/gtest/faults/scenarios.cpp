@@ -82,6 +82,28 @@ Scenario in_two_namespaces(const char* name, const TrialSetup& calls) {
       name, {FaultKind::kill, FaultKind::stop, FaultKind::cut_link}, prepare, lack_of_namespaces};
 }
 
+const char* lack_of_soft_roce() {
+  return std::getenv("STRETTO_TEST_IN_VERBS_GUEST") != nullptr
+             ? lack_of_ucx()
+             : "it needs the Soft-RoCE ports of test/verbs/run";
+}
+
+// Each node has one of the guest's two ports.
+Scenario over_soft_roce(const char* name, const TrialSetup& calls) {
+  const auto prepare = [calls](const RunTrial& run_trial_on) {
+    TrialSetup setup = calls;
+    setup.options.settings.emplace_back("NODE_MAP", "0,0,1,1");
+    setup.peer_timeout = 8;
+    setup.kills_may_be_silent = true;
+    setup.enter = [](Rank rank) { setenv("UCX_NET_DEVICES", rank < 2 ? "rxe0:1" : "rxe1:1", 1); };
+    setup.cut_link = [] { EXPECT_EQ(std::system("ip link set link0 down"), 0); };
+    run_trial_on(setup);
+    EXPECT_EQ(std::system("ip link set link0 up"), 0);
+  };
+  return {
+      name, {FaultKind::kill, FaultKind::stop, FaultKind::cut_link}, prepare, lack_of_soft_roce};
+}
+
 }  // namespace
 
 const std::vector<Scenario>& all_scenarios() {
@@ -92,7 +114,9 @@ const std::vector<Scenario>& all_scenarios() {
       on_one_machine("four_nodes", {{{{"NODE_MAP", "0,1,2,3"}}}, "ucp/", every_op}, lack_of_ucx),
       in_two_namespaces("two_nodes", {.ops = every_op}),
       in_two_namespaces("two_nodes_experts", {.other_calls = run_experts}),
-      in_two_namespaces("two_nodes_ucp_alone", {{{{"TLS", "ucp"}}}, "ucp/", every_op})};
+      in_two_namespaces("two_nodes_ucp_alone", {{{{"TLS", "ucp"}}}, "ucp/", every_op}),
+      over_soft_roce("verbs", {.ops = every_op}),
+      over_soft_roce("verbs_experts", {.other_calls = run_experts})};
   return scenarios;
 }
 

@@ -175,6 +175,32 @@ TEST_P(Ucp, CarriesEveryLengthInOrderAcrossTheCounterWrap) {
   });
 }
 
+// Each round's buffers have new pages, at addresses that an earlier round registered.
+TEST_P(Ucp, ARegistrationDoesNotOutliveItsPages) {
+  on_ranks(2, {}, [](Member& member) {
+    mallopt(M_MMAP_THRESHOLD, 64 * kib);
+    for (unsigned round = 0; round < 5; ++round) {
+      Exchange exchange(member, 200 * kib, round);
+      std::vector<void*> handles;
+      // Whole buffers, parts of them, and none.
+      const std::size_t bytes = std::array{400 * kib, 300 * kib, 0UL}[round % 3];
+      for (std::uint8_t* buffer : {exchange.src.data(), exchange.dst.data()}) {
+        ucc_mem_map_t range{buffer, bytes};
+        const ucc_mem_map_params_t params{&range, 1};
+        if (std::size_t size = 0; bytes != 0) {
+          ASSERT_EQ(ucc_mem_map(member.context(), UCC_MEM_MAP_MODE_EXPORT, &params, &size,
+                                &handles.emplace_back()),
+                    UCC_OK);
+        }
+      }
+      EXPECT_TRUE(exchange.succeeds()) << "round " << round;
+      for (void*& handle : handles) {
+        EXPECT_EQ(ucc_mem_unmap(&handle), UCC_OK);
+      }
+    }
+  });
+}
+
 // Frees a failed call's source, and checks that nothing touches its destination from then on.
 void expect_buffers_left_alone(Member& member, Exchange& failed) {
   failed.src = std::vector<std::uint8_t>();
