@@ -49,5 +49,3 @@ step_kills() {
 }
 
 step_link() { trials 'verbs*_cut_link'; }
-
-step_adhoc() { source /tmp/verbs-work/adhoc.sh; }
