@@ -20,7 +20,7 @@ enum class AmRequestStatus : std::uint8_t { in_progress, done, failed };
 // is destroyed, it touches no buffer.
 class STRETTO_EXPORT ActiveMessageTransport : NonMovable {
  public:
-  // A shorter payload is sent eagerly, and must be in host memory at both ends.
+  // A shorter payload in host memory is sent eagerly, and must be received into host memory.
   static constexpr std::size_t rendezvous_threshold = 32 * kib;
 
   // The payload of an incoming message, which may still be at the sender. Destroying it discards
@@ -47,11 +47,17 @@ class STRETTO_EXPORT ActiveMessageTransport : NonMovable {
 
   virtual std::vector<std::byte> address() const = 0;
 
+  // Registers a range for as long as the transport lasts. Host memory can carry payloads even if
+  // this fails. For GPU memory it fails unless the NICs reach it, with UCC_ERR_NOT_SUPPORTED if
+  // there is no RDMA at all.
+  virtual void register_memory(Bytes range, MemoryKind kind) = 0;
+
   // Must be called before any function below.
   virtual void set_handler(Handler& handler) = 0;
   virtual void connect(Rank peer, ConstBytes address) = 0;
-  // Whether a rendezvous payload to or from `peer` may be in that kind of memory.
-  virtual bool supports_memory(Rank peer, MemoryKind kind) const = 0;
+  // Whether a NIC moves payloads to and from `peer` in place. Only then may they be in registered
+  // GPU memory.
+  virtual bool uses_rdma(Rank peer) const = 0;
   // Needs no help from the peer. Outstanding requests to that peer may never complete.
   virtual void disconnect(Rank peer) = 0;
 

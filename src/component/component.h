@@ -133,8 +133,12 @@ class STRETTO_EXPORT TransportContext : NonMovable {
   // Non-null if the transport carries messages.
   virtual Wire* wire() { return nullptr; }
 
-  // For device channels. Each is null if the transport has no such thing.
-  virtual std::unique_ptr<ActiveMessageTransport> open_am_transport() { return nullptr; }
+  // For device channels. Each is null if the transport has no such thing. The first uses the NICs
+  // nearest to `device`.
+  virtual std::unique_ptr<ActiveMessageTransport> open_am_transport(
+      const proxy::Device& /*device*/) {
+    return nullptr;
+  }
   virtual std::unique_ptr<proxy::Device> open_proxy_device() { return nullptr; }
 
   // Called periodically by ucc_context_progress or the progress thread, even with no task in

@@ -75,7 +75,8 @@ class STRETTO_EXPORT Context : NonMovable {
   }
 
   // Opens the active-message transport of the best transport that has one, or returns null.
-  virtual std::unique_ptr<ActiveMessageTransport> open_am_transport() = 0;
+  virtual std::unique_ptr<ActiveMessageTransport> open_am_transport(
+      const proxy::Device& device) = 0;
 
   // Applies the fault reports that have arrived from peers. It sends nothing.
   virtual void read_fault_reports() = 0;

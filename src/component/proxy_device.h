@@ -49,7 +49,10 @@ class STRETTO_EXPORT Device : NonMovable {
 
   // Attaches the calling thread to this device permanently. Only such a thread may use a queue.
   virtual void attach_thread() {}
-  // Makes a NIC's writes to device memory visible to the device's threads.
+  // Whether `flush_rdma_writes` can keep its promise. Otherwise no NIC may write to device memory.
+  virtual bool orders_rdma_writes() const { return true; }
+  // Makes a NIC's completed writes to device memory visible to any of the device's threads that
+  // acquires a later store to host memory.
   virtual void flush_rdma_writes() {}
 };
 

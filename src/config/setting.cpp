@@ -29,8 +29,12 @@ std::optional<std::uint64_t> parse(const Setting& setting, std::string_view valu
       const auto seconds = parse_seconds(text);
       return seconds ? std::optional(std::bit_cast<std::uint64_t>(*seconds)) : std::nullopt;
     }
-    case ValueKind::choice:
-      return find_word(text, split(setting.rules.choices, ','));
+    case ValueKind::choice: {
+      const std::vector<std::string_view> choices = split(setting.rules.choices, ',');
+      const std::optional<bool> flag = parse_flag(text);
+      const auto named = find_word(text, choices);
+      return named || !flag ? named : find_word(*flag ? "y" : "n", choices);
+    }
     case ValueKind::text:
       break;
   }

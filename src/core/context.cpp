@@ -112,9 +112,10 @@ bool CoreContext::is_enabled_by_tune(const Transport& transport) const {
                      [](const TuneRule& rule) { return rule.score > 0U; });
 }
 
-std::unique_ptr<ActiveMessageTransport> CoreContext::open_am_transport() {
+std::unique_ptr<ActiveMessageTransport> CoreContext::open_am_transport(
+    const proxy::Device& device) {
   for (const TransportInstance& open : transports_) {
-    if (std::unique_ptr<ActiveMessageTransport> am_transport = open.context->open_am_transport()) {
+    if (auto am_transport = open.context->open_am_transport(device)) {
       return am_transport;
     }
   }

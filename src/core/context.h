@@ -59,7 +59,7 @@ class STRETTO_EXPORT CoreContext : public Context {
   void stop_progress_thread();
 
   bool is_enabled_by_tune(const Transport& transport) const final;
-  std::unique_ptr<ActiveMessageTransport> open_am_transport() final;
+  std::unique_ptr<ActiveMessageTransport> open_am_transport(const proxy::Device& device) final;
   void read_fault_reports() final { fault_monitor_->read_control_messages(); }
   void check_faults_soon() final { scheduler_.alert(); }
   void start_progress_thread() final;

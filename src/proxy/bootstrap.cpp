@@ -37,6 +37,7 @@ class ChannelBootstrap : NonMovable {
   Steps exchange_rank_infos();
   void prepare();
   void open_network();
+  void register_memory(ActiveMessageTransport& am_transport);
   void open_routes();
   void require_equal(std::uint64_t RankInfo::* field, std::string_view name) const;
   bool has_channel(Rank peer) const;
@@ -137,8 +138,7 @@ void ChannelBootstrap::require_equal(std::uint64_t RankInfo::* field, std::strin
 }
 
 bool ChannelBootstrap::has_channel(Rank peer) const {
-  return !options_.other_nodes_only ||
-         team_.peer(peer).location.node != team_.peer(team_.rank()).location.node;
+  return !options_.remote_peers || std::ranges::count(*options_.remote_peers, peer) != 0;
 }
 
 bool ChannelBootstrap::is_ipc_peer(Rank peer) const {
@@ -164,10 +164,12 @@ void ChannelBootstrap::open_network() {
     return;
   }
   ProxyState& state = *resources_.state;
-  const std::size_t bytes = round_up(options_.staging_bytes, 128 * kib);
-  state.staging = Mapping(Descriptor::anonymous_file("stretto-staging", bytes), 0, bytes);
-  state.device->pin(state.staging.bytes());
-  std::unique_ptr<ActiveMessageTransport> am_transport = team_.context().open_am_transport();
+  if (!state.is_in_place) {
+    const std::size_t bytes = round_up(options_.staging_bytes, 128 * kib);
+    state.staging = Mapping(Descriptor::anonymous_file("stretto-staging", bytes), 0, bytes);
+    state.device->pin(state.staging.bytes());
+  }
+  auto am_transport = team_.context().open_am_transport(*state.device);
   if (!am_transport) {
     fail(UCC_ERR_NOT_SUPPORTED,
          "channels need tl/ucp to reach other nodes, or regions that are not from "
@@ -178,13 +180,40 @@ void ChannelBootstrap::open_network() {
     fail(UCC_ERR_NOT_SUPPORTED, "channels need message headers of {} bytes, but UCX allows {}",
          sizeof(HeaderPrefix) + sizeof(Operation), am_transport->max_header_bytes());
   }
+  register_memory(*am_transport);
   own_address_ = am_transport->address();
   own_info_.address_bytes = own_address_.size();
   resources_.network = std::make_unique<NetworkRoute>(state, std::move(am_transport));
 }
 
+// Device memory that fails here is staged instead, and host memory registered for each message.
+void ChannelBootstrap::register_memory(ActiveMessageTransport& am_transport) {
+  ProxyState& state = *resources_.state;
+  const auto try_to_register = [&](Bytes bytes, MemoryKind kind) {
+    try {
+      if (!bytes.empty()) {
+        am_transport.register_memory(bytes, kind);
+      }
+      if (kind != MemoryKind::host && !state.device->orders_rdma_writes()) {
+        fail(UCC_ERR_NOT_SUPPORTED, "the GPU cannot order a NIC's writes before a signal");
+      }
+      return true;
+    } catch (const Error& error) {
+      if (state.is_in_place) {
+        throw;
+      }
+      team_.context().log().info("a region of the channels is not registered: {}", error.what());
+      return false;
+    }
+  };
+  try_to_register(state.staging.bytes(), MemoryKind::host);
+  for (Region& region : state.regions) {
+    region.is_reached_by_nics = try_to_register(region.bytes, region.kind);
+  }
+}
+
 void ChannelBootstrap::open_routes() {
-  if (!options_.other_nodes_only) {
+  if (!options_.remote_peers) {
     resources_.ipc =
         std::make_unique<IpcRoute>(*resources_.state, ipc_exchange_->take_mapped_peers());
   }
@@ -208,6 +237,7 @@ void ChannelBootstrap::open_routes() {
           max_operations);
     }
   }
+  share_with_device(*resources_.state, options_);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 
 namespace stretto::proxy {
 
+class Channels;
 class Proxy;
 
 inline constexpr std::size_t max_regions = 64;
@@ -22,8 +23,14 @@ struct Options {
   double timeout_seconds = 300;
   double spin_seconds = 0.002;
   std::size_t staging_bytes = 32 * mib;
-  // Opens no channels inside the node, for users that reach those ranks by themselves.
-  bool other_nodes_only = false;
+  // If set, there are channels only to these ranks. They are on other nodes, and list this rank.
+  std::optional<std::vector<Rank>> remote_peers = {};
+  // If set, the NICs move every payload in place, and nothing is staged. Opening then fails unless
+  // they can, and unless this ends well on all ranks. The channels' errors meanwhile spare the
+  // team.
+  std::function<Steps(const Channels&)> trial = {};
+  // The proxy does not sleep while this returns true. It is called on the proxy's thread.
+  std::function<bool()> is_in_use = [] { return false; };
   // Separates this bootstrap from those of the team's other channels, which may run concurrently.
   std::string_view topic = "device channels";
   // Called once. What it throws fails the creation on all ranks.
@@ -43,18 +50,22 @@ class STRETTO_EXPORT Channels : public TeamWatcher {
 
   Team& team() const { return team_; }
 
-  // `handle`, `counters` and `failure` are thread-safe.
+  // The functions below are thread-safe.
   const stretto_channels_device_t& handle() const;
   stretto_channels_counters_t counters() const;
   // Why the channel to `peer` has closed, if it has.
   std::optional<Error> failure(Rank peer) const;
+  // Ends the proxy's sleep, and makes it poll for `spin_seconds`.
+  void wake();
 
  private:
+  Steps run_trial(const Options& options);
   void on_loss(Rank rank) noexcept override;
   void report_faults() override;
 
   Team& team_;
   std::unique_ptr<Proxy> proxy_;
+  bool is_open_ = false;
   std::optional<double> failure_seen_at_;
 };
 

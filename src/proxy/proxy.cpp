@@ -17,21 +17,19 @@ namespace {
 // How long the proxy waits for a peer while channels are closing.
 constexpr double linger_seconds = 1;
 
-void sleep_seconds(double seconds) {
-  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
-}
-
 }  // namespace
 
-Proxy::Proxy(ProxyResources resources, double spin_seconds)
+Proxy::Proxy(ProxyResources resources, const Options& options)
     : resources_(std::move(resources)),
       state_(*resources_.state),
       routes_{resources_.ipc.get(), resources_.network.get()},
-      spin_seconds_(spin_seconds),
+      spin_seconds_(options.spin_seconds),
+      is_in_use_(options.is_in_use),
       outlives_losses_(state_.team.outlives_losses()),
       fifo_(state_.control_block.handle_at(state_.control_block.bytes().data())),
       tail_(*fifo_.tail),
       dropped_(state_.team.size()),
+      is_on_trial_(state_.is_in_place),
       failures_(state_.team.size() + 1) {
   std::erase(routes_, nullptr);
   const std::optional<cpu_set_t> cpus = cpus_near(state_.device->pci_address());
@@ -47,6 +45,12 @@ Proxy::~Proxy() {
   cancel_close_at_exit(*this);
   begin_closing();
   thread_.join();
+}
+
+void Proxy::wake() {
+  const std::lock_guard lock(mutex_);
+  woken_at_ = now();
+  woken_.notify_one();
 }
 
 void Proxy::on_rank_lost(Rank peer) {
@@ -66,20 +70,28 @@ void Proxy::run() noexcept {
     serve();
     finish();
   } catch (...) {
-    state_.team.fail(current_error());
+    record_failure(current_error());
   }
   try {
     stop_transfers();
   } catch (...) {
-    state_.team.fail(current_error());
+    record_failure(current_error());
   }
   if (resources_.network) {
     resources_.network->close();
   }
-  const Error* const failure = state_.team.failure();
+  const Error* const failure = trial_failure_ ? &*trial_failure_ : state_.team.failure();
   publish_all(failure != nullptr ? *failure
                                  : Error(UCC_ERR_NO_MESSAGE, "the channels were destroyed"));
   stopped_ = true;
+}
+
+void Proxy::record_failure(const Error& error) {
+  if (is_on_trial_) {
+    trial_failure_ = trial_failure_.value_or(error);
+  } else {
+    state_.team.fail(error);
+  }
 }
 
 void Proxy::serve() {
@@ -90,18 +102,22 @@ void Proxy::serve() {
     } else if (idle_since == 0) {
       idle_since = now();
     } else {
-      back_off(now() - idle_since);
+      back_off(idle_since);
     }
   }
 }
 
 // A GPU cannot wake a thread, so the proxy polls between sleeps. Each sleep is a small fraction of
 // the idle time so far.
-void Proxy::back_off(double idle_seconds) {
+void Proxy::back_off(double idle_since) {
   constexpr double seconds_before_yielding = 10e-6;
   constexpr double longest_sleep = 1e-3;
-  if (idle_seconds >= spin_seconds_) {
-    sleep_seconds(std::min(idle_seconds / 16, longest_sleep));
+  const double woken_at = woken_at_;
+  const double idle_seconds = now() - std::max(idle_since, woken_at);
+  if (idle_seconds >= spin_seconds_ && !is_in_use_()) {
+    std::unique_lock lock(mutex_);
+    woken_.wait_for(lock, std::chrono::duration<double>(std::min(idle_seconds / 16, longest_sleep)),
+                    [&] { return woken_at_ != woken_at; });
     state_.counters.sleeps.add(1);
   } else if (idle_seconds >= seconds_before_yielding) {
     sched_yield();
@@ -241,7 +257,7 @@ void Proxy::stop_transfers() {
     while (route != nullptr && !route->is_quiesced(peer) && now() < deadline) {
       progress_routes();
       state_.disconnects.clear();
-      sleep_seconds(20e-6);
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
     }
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <mutex>
 #include <thread>
 
@@ -8,15 +9,19 @@
 namespace stretto::proxy {
 
 // The proxy thread. It drains the command FIFO into the routes, and tells the device's threads when
-// a channel has closed. It stops when the team fails, and its own errors fail the team.
+// a channel has closed. It stops when the team fails, and its own errors fail the team once any
+// trial is over.
 class Proxy : NonMovable {
  public:
-  Proxy(ProxyResources resources, double spin_seconds);
+  Proxy(ProxyResources resources, const Options& options);
   ~Proxy();
 
   // The thread gives queued commands a short time to finish, and then closes all channels.
   void begin_closing() { closing_ = true; }
   bool has_stopped() const { return stopped_; }
+
+  void end_trial() { is_on_trial_ = false; }
+  void wake();
 
   const ProxyState& state() const { return state_; }
 
@@ -36,8 +41,9 @@ class Proxy : NonMovable {
   };
 
   void run() noexcept;
+  void record_failure(const Error& error);
   void serve();
-  void back_off(double idle_seconds);
+  void back_off(double idle_since);
   bool step();
   bool drain();
   bool progress_routes();
@@ -54,6 +60,7 @@ class Proxy : NonMovable {
   ProxyState& state_;
   std::vector<Route*> routes_;
   double spin_seconds_;
+  std::function<bool()> is_in_use_;
   bool outlives_losses_;
 
   // Only the proxy thread uses this group of members.
@@ -62,11 +69,15 @@ class Proxy : NonMovable {
   std::vector<bool> dropped_;
   std::vector<PendingClose> pending_closes_;
   std::optional<PendingClose> broken_connection_;
+  std::optional<Error> trial_failure_;
 
+  std::atomic<bool> is_on_trial_;
   std::atomic<bool> closing_ = false;
   std::atomic<bool> stopped_ = false;
   std::atomic<bool> has_losses_ = false;
+  std::atomic<double> woken_at_ = 0;
   mutable std::mutex mutex_;  // For the members below.
+  std::condition_variable woken_;
   std::vector<Rank> losses_;
   std::vector<std::optional<Error>> failures_;
 

@@ -53,21 +53,26 @@ void allocate_device_counters(fifo::Handle& handle, Device& device, Word first_p
 }  // namespace
 
 std::unique_ptr<ProxyState> create_proxy_state(Team& team, const Options& options) {
-  constexpr double longest_seconds = 1e9;
   check(options);
-  const Word first_position = team.context().counter_start();
   auto state = std::make_unique<ProxyState>(
-      team, ControlBlock(team.size(), options.signals, options.fifo_depth, first_position));
+      team, ControlBlock(team.size(), options.signals, options.fifo_depth,
+                         team.context().counter_start()));
   state->device = options.open_device();
   for (const Bytes region : options.regions) {
     state->regions.push_back({region, kind_of(region, *state->device, team.context())});
   }
-  state->handle = state->control_block.handle_at(state->device->pin(state->control_block.bytes()));
-  state->handle.rank = team.rank();
-  state->handle.timeout_ns =
-      static_cast<Word>(1e9 * std::min(options.timeout_seconds, longest_seconds));
-  allocate_device_counters(state->handle, *state->device, first_position);
+  state->handle.signals = options.signals;
+  state->is_in_place = static_cast<bool>(options.trial);
   return state;
+}
+
+void share_with_device(ProxyState& state, const Options& options) {
+  constexpr double longest_seconds = 1e9;
+  state.handle = state.control_block.handle_at(state.device->pin(state.control_block.bytes()));
+  state.handle.rank = state.team.rank();
+  state.handle.timeout_ns =
+      static_cast<Word>(1e9 * std::min(options.timeout_seconds, longest_seconds));
+  allocate_device_counters(state.handle, *state.device, state.team.context().counter_start());
 }
 
 }  // namespace stretto::proxy

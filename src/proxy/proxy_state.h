@@ -14,6 +14,7 @@ namespace stretto::proxy {
 struct Region {
   Bytes bytes;
   MemoryKind kind;
+  bool is_reached_by_nics = false;  // Only for device memory.
 };
 
 // A statistics counter. Only the proxy adds to it, and any thread may read it.
@@ -52,6 +53,7 @@ struct ProxyState : NonMovable {
   std::unique_ptr<Device> device;  // Pins the two members above, so it is destroyed first.
   fifo::Handle handle{};           // As the device's threads see it.
   std::vector<Region> regions;
+  bool is_in_place = false;                 // No payload is staged.
   std::vector<std::uint64_t> region_sizes;  // Of all ranks, by rank and then by region.
   std::vector<Disconnect> disconnects;      // Routes add them, and the proxy handles them.
   std::optional<Rank> stalled_by;  // The peer of a command for which its route has no room.
@@ -60,5 +62,7 @@ struct ProxyState : NonMovable {
 
 // Checks the options, and sets up what needs no other rank.
 std::unique_ptr<ProxyState> create_proxy_state(Team& team, const Options& options);
+// Fills in `handle`. It comes last, since undoing it waits for a GPU's kernels.
+void share_with_device(ProxyState& state, const Options& options);
 
 }  // namespace stretto::proxy

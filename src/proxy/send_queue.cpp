@@ -46,7 +46,7 @@ bool SendQueue::progress() {
 
 bool SendQueue::is_zero_copy(const Operation& operation) const {
   return staging_.allows_zero_copy(peer_, operation.sender_region,
-                                   std::min(operation.amount, staging_.buffer_bytes()));
+                                   std::min(operation.amount, staging_.max_payload_bytes()));
 }
 
 bool SendQueue::can_pack() const {
@@ -76,7 +76,7 @@ void SendQueue::pack() {
 // Returns false if the first waiting operation must start a new message.
 bool SendQueue::pack_bytes(Message& message) {
   const std::size_t filled = message.payload.size();
-  const std::size_t room = staging_.buffer_bytes() - filled;
+  const std::size_t room = staging_.max_payload_bytes() - filled;
   const bool direct = is_zero_copy(waiting_.front());
   if (filled != 0 && (direct || message.buffer == nullptr || waiting_.front().amount > room)) {
     return false;

@@ -15,9 +15,13 @@ class StagingPool {
   static constexpr std::size_t buffers = 16;
 
   StagingPool(ProxyState& state, const ActiveMessageTransport& am_transport, Bytes memory)
-      : state_(state), am_transport_(am_transport), buffer_bytes_(memory.size() / buffers) {
+      : state_(state), am_transport_(am_transport) {
+    if (state.is_in_place) {
+      return;
+    }
+    max_payload_bytes_ = memory.size() / buffers;
     for (std::size_t index = buffers; index > 0; --index) {
-      unused_.push_back(memory.data() + (index - 1) * buffer_bytes_);
+      unused_.push_back(memory.data() + (index - 1) * max_payload_bytes_);
     }
     for (const Region& region : state.regions) {
       if (region.kind != MemoryKind::host && !copies_) {
@@ -26,11 +30,15 @@ class StagingPool {
     }
   }
 
-  std::size_t buffer_bytes() const { return buffer_bytes_; }
+  // The peer may have to stage a payload, so none is longer than a buffer.
+  std::size_t max_payload_bytes() const { return max_payload_bytes_; }
 
-  bool allows_zero_copy(Rank peer, std::uint32_t region, std::size_t bytes) const {
-    return bytes >= ActiveMessageTransport::rendezvous_threshold &&
-           am_transport_.supports_memory(peer, state_.regions[region].kind);
+  bool allows_zero_copy(Rank peer, std::uint32_t index, std::size_t bytes) const {
+    const Region& region = state_.regions[index];
+    const bool is_reached = region.kind == MemoryKind::host ||
+                            (region.is_reached_by_nics && am_transport_.uses_rdma(peer));
+    return state_.is_in_place ||
+           (is_reached && bytes >= ActiveMessageTransport::rendezvous_threshold);
   }
 
   bool has_buffer() const { return !unused_.empty(); }
@@ -70,7 +78,7 @@ class StagingPool {
  private:
   ProxyState& state_;
   const ActiveMessageTransport& am_transport_;
-  std::size_t buffer_bytes_;
+  std::size_t max_payload_bytes_ = unlimited;
   std::vector<std::byte*> unused_;
   std::optional<CopyBatcher> copies_;  // Host regions need no call to the device at all.
 };

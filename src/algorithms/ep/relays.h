@@ -5,7 +5,8 @@
 namespace stretto::ep {
 
 // The choice of the relay rank through which a token enters another node. Source ranks are spread
-// over a node's ranks, so that all of those share the forwarding.
+// over a node's ranks, so that all of those share the forwarding. Between equal nodes a relay has
+// its source's index, which keeps the traffic on one rail of the network.
 class Relays {
  public:
   explicit Relays(const Grouping& nodes) : nodes_(nodes) {}
@@ -20,7 +21,8 @@ class Relays {
       return destination;
     }
     const std::span<const Rank> node = node_of(destination);
-    return node[(nodes_.index_in_group(source) + nodes_.group_of(source)) % node.size()];
+    const std::size_t first_of_node = nodes_.group_of(source) * node_of(source).size();
+    return node[(first_of_node + nodes_.index_in_group(source)) % node.size()];
   }
 
  private:

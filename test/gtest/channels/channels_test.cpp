@@ -373,6 +373,7 @@ TEST_P(Channels, CreationFailsOnAllRanksOrNone) {
 INSTANTIATE_TEST_SUITE_P(
     , Channels,
     testing::Values(Platform{Hardware::cpu, false}, Platform{Hardware::cpu, true},
+                    Platform{Hardware::cpu, true, /*by_gets=*/true},
                     Platform{Hardware::model, false}, Platform{Hardware::model, true},
                     Platform{Hardware::gpu, false}, Platform{Hardware::gpu, true}),
     name_of);

@@ -1,6 +1,7 @@
 // What only a GPU can get wrong: graphs, and copies that would queue behind the kernels that wait
 // for them.
 #include "channels/rig.h"
+#include "components/tl/cuda/proxy/rdma_ordering.h"
 #include "support/cuda.h"
 
 namespace stretto::test {
@@ -113,6 +114,19 @@ TEST_P(Kernels, CopiesPassAKernelThatFillsTheGpu) {
     GTEST_SKIP() << "under MPS, a copy within one GPU needs room on an SM";
   }
   transfer_despite({Obstacle::full_gpu}, GetParam(), options_for(2));
+}
+
+TEST(RdmaWrites, AreFlushedOnlyWhereThatIsNeededAndEnough) {
+  const auto ordering_with = [](std::map<CUdevice_attribute, int> attributes) {
+    return gpu::find_rdma_ordering([&](CUdevice_attribute name) { return attributes[name]; });
+  };
+  const std::pair can_flush{CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, 1};
+  const std::pair is_ordered{CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, 100};
+  const std::pair has_c2c{CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, 1};
+  EXPECT_EQ(ordering_with({}), gpu::RdmaOrdering::impossible);
+  EXPECT_EQ(ordering_with({can_flush}), gpu::RdmaOrdering::by_flush);
+  EXPECT_EQ(ordering_with({can_flush, is_ordered}), gpu::RdmaOrdering::by_itself);
+  EXPECT_EQ(ordering_with({can_flush, is_ordered, has_c2c}), gpu::RdmaOrdering::impossible);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Kernels,

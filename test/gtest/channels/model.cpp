@@ -10,6 +10,10 @@ namespace stretto::test {
 namespace {
 
 std::optional<MemoryKind> model_kind;
+Nic model_nic = Nic::absent;
+bool model_orders_writes = true;
+// What this proxy's NIC has written since the last flush.
+thread_local std::vector<std::pair<std::byte*, std::vector<std::byte>>> unflushed;
 
 // A copy queue that runs each batch in reverse order, some polls after its start.
 class LateQueue final : public proxy::CopyQueue {
@@ -48,6 +52,13 @@ class ModelDevice final : public proxy::Device {
   }
   std::unique_ptr<proxy::CopyQueue> open_queue() override { return std::make_unique<LateQueue>(); }
 
+  bool orders_rdma_writes() const override { return model_orders_writes; }
+  void flush_rdma_writes() override {
+    for (const auto& [to, bytes] : std::exchange(unflushed, {})) {
+      std::ranges::copy(bytes, to);
+    }
+  }
+
  private:
   std::unique_ptr<Device> host_ = proxy::open_host_device();
 };
@@ -64,7 +75,11 @@ class ShufflingAmTransport final : public ActiveMessageTransport, ActiveMessageT
   std::size_t max_header_bytes() const override { return inner_->max_header_bytes(); }
   void set_handler(ActiveMessageTransport::Handler& handler) override { handler_ = &handler; }
   void connect(Rank peer, ConstBytes address) override { inner_->connect(peer, address); }
-  bool supports_memory(Rank /*peer*/, MemoryKind /*kind*/) const override { return false; }
+  void register_memory(Bytes range, MemoryKind kind) override {
+    require(kind == MemoryKind::host, "this network reaches only host memory");
+    inner_->register_memory(range, kind);
+  }
+  bool uses_rdma(Rank /*peer*/) const override { return false; }
   void disconnect(Rank peer) override { inner_->disconnect(peer); }
   void send(Rank to, ConstBytes header, ConstBytes payload, MemoryKind kind,
             AmRequestStatus& request_status) override {
@@ -112,19 +127,31 @@ class ModelContext final : public TransportContext {
   explicit ModelContext(Context& context) : context_(context) {}
 
   std::unique_ptr<proxy::Device> open_proxy_device() override {
-    return std::make_unique<ModelDevice>();
+    return model_kind ? open_model_device() : nullptr;
   }
-  std::unique_ptr<ActiveMessageTransport> open_am_transport() override {
-    for (const TransportInstance& open : core_of(context_).transports()) {
-      if (open.transport->name() == "ucp") {
-        return std::make_unique<ShufflingAmTransport>(open.context->open_am_transport());
-      }
+  std::unique_ptr<ActiveMessageTransport> open_am_transport(const proxy::Device& device) override {
+    auto shuffling = std::make_unique<ShufflingAmTransport>(real("ucp").open_am_transport(device));
+    if (model_nic == Nic::absent) {
+      return shuffling;
     }
-    return nullptr;
+    const Bus model_bus{
+        [](Bytes to, const std::byte* from) { std::memcpy(to.data(), from, to.size()); },
+        [](std::byte* to, ConstBytes from) {
+          unflushed.push_back({to, {from.begin(), from.end()}});
+        }};
+    return with_nic(std::move(shuffling), model_nic,
+                    model_kind ? model_bus : bus_to(real("cuda").open_proxy_device()));
   }
   std::unique_ptr<TransportTeam> join(Team& /*team*/) override { return nullptr; }
 
  private:
+  TransportContext& real(std::string_view name) const {
+    const auto named = [&](const TransportInstance& open) {
+      return open.transport->name() == name;
+    };
+    return *std::ranges::find_if(core_of(context_).transports(), named)->context;
+  }
+
   Context& context_;
 };
 
@@ -135,15 +162,29 @@ class ModelTransport final : public Transport {
   std::vector<const Algorithm*> algorithms() const override { return {}; }
   bool serves(const TeamShape& /*shape*/) const override { return false; }
   std::unique_ptr<TransportContext> open(Context& context, const Logger& /*log*/) const override {
-    return model_kind ? std::make_unique<ModelContext>(context) : nullptr;
+    return model_kind || model_nic != Nic::absent ? std::make_unique<ModelContext>(context)
+                                                  : nullptr;
   }
 };
+
+void register_model() {
+  [[maybe_unused]] static const bool registered = (register_component(*new ModelTransport), true);
+}
 
 }  // namespace
 
 void use_model(std::optional<MemoryKind> kind) {
-  [[maybe_unused]] static const bool registered = (register_component(*new ModelTransport), true);
+  register_model();
   model_kind = kind;
+  model_nic = Nic::absent;
+}
+
+std::unique_ptr<proxy::Device> open_model_device() { return std::make_unique<ModelDevice>(); }
+
+void use_nic(Nic nic, bool orders_writes) {
+  register_model();
+  model_nic = nic;
+  model_orders_writes = orders_writes;
 }
 
 }  // namespace stretto::test

@@ -3,12 +3,17 @@
 
 #include <optional>
 
-#include "memory/kind.h"
+#include "channels/model_nic.h"
 
 namespace stretto::test {
 
 // From now on, channels on "CUDA" memory use the model, whose host memory passes for that kind.
 // Without a kind they use the real thing.
 void use_model(std::optional<MemoryKind> kind);
+std::unique_ptr<proxy::Device> open_model_device();
+
+// From now on, channels have that NIC, on the model and on a GPU. Its writes reach the model's
+// memory only when they are flushed, which the model can do if it `orders_writes`.
+void use_nic(Nic nic, bool orders_writes = true);
 
 }  // namespace stretto::test

@@ -196,7 +196,12 @@ MemberOptions WithChannels::options_for(unsigned ranks) {
     nodes +=
         fmt::format("{}{}", rank == 0 ? "" : ",", GetParam().across_nodes ? 2 * rank / ranks : 0);
   }
-  return {{{"NODE_MAP", nodes}, {"COUNTER_START", std::to_string(just_below_2_to_32)}}};
+  MemberOptions options{
+      {{"NODE_MAP", nodes}, {"COUNTER_START", std::to_string(just_below_2_to_32)}}};
+  if (GetParam().by_gets) {
+    options.settings.emplace(options.settings.begin(), "TL_UCP_PROXY_GETS", "y");
+  }
+  return options;
 }
 
 void WithChannels::on_ranks(unsigned ranks, const std::function<void(Rig&)>& body) {
@@ -210,7 +215,9 @@ void WithChannels::on_ranks(unsigned ranks, const std::function<void(Rig&)>& bod
 std::string name_of(const testing::TestParamInfo<Platform>& info) {
   constexpr std::array names{"cpu", "model", "gpu"};
   return fmt::format("{}_{}", names[static_cast<std::size_t>(info.param.hardware)],
-                     info.param.across_nodes ? "network" : "node");
+                     info.param.by_gets        ? "gets"
+                     : info.param.across_nodes ? "network"
+                                               : "node");
 }
 
 }  // namespace stretto::test

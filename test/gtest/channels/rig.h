@@ -19,6 +19,7 @@ enum class Hardware : std::uint8_t {
 struct Platform {
   Hardware hardware = Hardware::cpu;
   bool across_nodes = false;
+  bool by_gets = false;  // The rendezvous is the one for EFA.
 
   bool operator==(const Platform&) const = default;
 };

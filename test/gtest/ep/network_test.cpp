@@ -7,6 +7,7 @@
 #include "algorithms/harness/job.h"
 #include "components/tl/cuda/ep/internode/relay_map_builder.h"
 #include "perf/ep/batch.h"
+#include "support/processes.h"
 
 namespace stretto::test {
 namespace {
@@ -114,6 +115,23 @@ TEST(TestNetwork, ResultsDoNotDependOnTiming) {
   }
 }
 
+TEST(TestNetwork, ATeamOf512RanksWorks) {
+  if (asked_for("STRETTO_TEST_EP_HUGE", 0) == 0) {
+    GTEST_SKIP() << "slow: set STRETTO_TEST_EP_HUGE=1";
+  }
+  Workload workload{.tokens = std::vector<std::uint64_t>(512, 2), .local_experts = 1, .hidden = 8};
+  for (Rank rank = 0; rank < workload.ranks(); ++rank) {
+    workload.nodes.push_back(rank / 8);
+  }
+  Cluster cluster(workload, "");
+  cluster.plan();
+  cluster.run([](Batch& batch) { return batch.dispatch(); });
+  cluster.run([](Batch& batch) { return batch.combine(); });
+  for (Batch& batch : cluster.batches()) {
+    batch.verify(planned | dispatched | combined);
+  }
+}
+
 // The handle's counters are compared with the reference elsewhere. Here the network confirms them.
 TEST(TestNetwork, ATokenIsSentOnceToEachRankAndNode) {
   const auto remote_bytes = [](Batch& batch) { return batch.query().remote_bytes; };
@@ -144,36 +162,36 @@ TEST(TestNetwork, ATokenIsSentOnceToEachRankAndNode) {
   }
 }
 
-// Kernels follow these tables blindly, and no machine without a GPU runs them.
 TEST(RelayMapBuilder, GivesBothEndsOfEveryQueue) {
   using Labels = std::vector<std::uint64_t>;
   Labels one_beside_many(gpu::max_ranks);
   one_beside_many[5] = 1;
-  Labels each_alone(gpu::max_ranks);
+  Labels each_alone(gpu::max_team_ranks);
   std::iota(each_alone.begin(), each_alone.end(), 0);
   for (const Labels& labels : {Labels{0, 0, 0, 1}, Labels{0, 0, 1, 1, 2, 2, 3, 3},
                                Labels{0, 1, 0, 2, 1, 0, 0}, one_beside_many, each_alone}) {
     const Grouping nodes(labels);
     const gpu::RelayMapBuilder builder(nodes, labels.size());
+    std::vector<gpu::RelayTables> tables(labels.size());
     std::vector<gpu::RelayMap> views;
     for (Rank rank = 0; rank < labels.size(); ++rank) {
-      views.push_back(builder.build_for(rank));
+      views.push_back(builder.build_for(rank, tables[rank]));
     }
     for (const gpu::RelayMap& view : views) {
       EXPECT_LE(view.recv_queues, views[0].max_recv_queues);
-      for (std::uint32_t queue = 0; queue < view.index_of_recv_queue(view.recv_queues); ++queue) {
+      for (std::uint32_t queue = 0; queue < view.queues(); ++queue) {
         const gpu::QueueEndpoint back =
-            views[view.endpoints[queue].peer].endpoints[view.endpoints[queue].peer_queue];
+            views[view.endpoint(queue).peer].endpoint(view.endpoint(queue).peer_queue);
         EXPECT_EQ(back.peer, view.rank);
         EXPECT_EQ(back.peer_queue, queue);
       }
       for (Rank source_rank = 0; source_rank < view.ranks; ++source_rank) {
         if (view.is_remote(source_rank)) {
           const gpu::QueueEndpoint send_queue =
-              views[source_rank].endpoints[views[source_rank].send_queue_to(view.node)];
-          EXPECT_EQ(send_queue.peer, nodes.members(view.node)[view.locations[source_rank].relay]);
+              views[source_rank].endpoint(views[source_rank].send_queue_to(view.node));
+          EXPECT_EQ(send_queue.peer, nodes.members(view.node)[view.location(source_rank).relay]);
           EXPECT_EQ(send_queue.peer_queue,
-                    view.index_of_recv_queue(view.locations[source_rank].recv_queue));
+                    view.index_of_recv_queue(view.location(source_rank).recv_queue));
         }
       }
     }

@@ -86,7 +86,9 @@ class CudaTransport : public Transport {
     return default_cuda_tuning(shape);
   }
 
-  bool serves(const TeamShape& shape) const override { return shape.size <= max_ranks; }
+  bool serves(const TeamShape& shape) const override {
+    return shape.max_per_node <= max_ranks && shape.size <= max_team_ranks;
+  }
 
   std::unique_ptr<TransportContext> open(Context& context, const Logger& log) const override {
     return has_driver() ? std::make_unique<CudaContext>(*this, context, log) : nullptr;

@@ -2,13 +2,14 @@
 
 namespace stretto::ucp {
 
-std::shared_ptr<void> RegistrationTable::add(const Worker& worker, Bytes range) {
+std::shared_ptr<void> RegistrationTable::add(const Worker& worker, Bytes range,
+                                             ucs_memory_type_t type) {
   const ucp_mem_map_params_t params{.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
                                                   UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                                                   UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
                                     .address = range.data(),
                                     .length = range.size(),
-                                    .memory_type = UCS_MEMORY_TYPE_HOST};
+                                    .memory_type = type};
   ucp_mem_h mapped = nullptr;
   check(ucp_mem_map(worker.context(), &params, &mapped), "registering memory with UCX");
   // A request can outlive the worker.

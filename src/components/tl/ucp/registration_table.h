@@ -7,15 +7,16 @@
 
 namespace stretto::ucp {
 
-// The host ranges that were given to ucc_mem_map, and their UCX memory handles. An RDMA transfer
-// whose buffer lies in one needs neither a registration nor a lookup in UCX's cache.
+// The ranges that were given to ucc_mem_map or to a proxy, and their UCX memory handles. An RDMA
+// transfer whose buffer lies in one needs neither a registration nor a lookup in UCX's cache.
 class RegistrationTable : NonMovable {
  public:
   using Handle = std::shared_ptr<ucp_mem>;
 
   // Returns a token whose destruction removes the range from the table. The range stays registered
   // while a Handle is held.
-  std::shared_ptr<void> add(const Worker& worker, Bytes range);
+  std::shared_ptr<void> add(const Worker& worker, Bytes range,
+                            ucs_memory_type_t type = UCS_MEMORY_TYPE_HOST);
   // Null unless one region holds all of `part`.
   Handle find_covering(ConstBytes part) const;
 

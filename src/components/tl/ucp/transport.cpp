@@ -7,6 +7,7 @@
 #include "component/fail_stop.h"
 #include "component/registrar.h"
 #include "component/split_wire.h"
+#include "components/tl/ucp/one_sided/rdma_resources.h"
 #include "components/tl/ucp/one_sided/ucp_am_transport.h"
 #include "components/tl/ucp/ucp_wire.h"
 #include "config/core_settings.h"
@@ -26,16 +27,22 @@ constexpr SecondsSetting linger{
     "How long a closing context waits for its last messages to leave, and how long a cancelled "
     "transfer between nodes may run on before its connection is cut."};
 
-Worker open_worker(const Config& config, TcpSends tcp_sends) {
-  // Upstream's names: OMPI_UCC_UCX_TLS under Open MPI, and UCC_UCX_TLS with no prefix.
-  return {config.prefix().empty() ? "UCC" : config.prefix() + "_UCC",
-          config.get(settings::net_devices), tcp_sends};
+constexpr FlagSetting proxy_gets{
+    "TL_UCP_PROXY_GETS",
+    "n",
+    "For tests: a proxy gets long payloads from their sender on any network, as it does on EFA.",
+    {.team_wide = true, .hidden = true}};
+
+// Upstream's names: OMPI_UCC_UCX_TLS under Open MPI, and UCC_UCX_TLS with no prefix.
+std::string env_prefix(const Config& config) {
+  return config.prefix().empty() ? "UCC" : config.prefix() + "_UCC";
 }
 
 // In UCX's shared memory all senders share the receiver's queue, and one that is killed while it
 // fills a slot blocks that queue for good. So it serves only jobs that end with their first death.
 Worker open_wire_worker(const Context& context) {
-  Worker worker = open_worker(context.config(), TcpSends::queued);
+  const Config& config = context.config();
+  Worker worker(env_prefix(config), config.get(settings::net_devices), TcpSends::queued);
   if (!context.caller().is_mpi() && !all_failures_are_fatal(context)) {
     worker.avoid_shared_memory();
   }
@@ -89,8 +96,15 @@ class UcpContext final : public TransportContext, public Registrar {
     }
   }
 
-  std::unique_ptr<ActiveMessageTransport> open_am_transport() override {
-    return ucp::open_am_transport(open_worker(context_.config(), TcpSends::direct));
+  std::unique_ptr<ActiveMessageTransport> open_am_transport(const proxy::Device& device) override {
+    const Config& config = context_.config();
+    const std::string resources = description_of(wire_.worker().context());
+    const std::string devices =
+        devices_near(device.pci_address(), resources).value_or(config.get(settings::net_devices));
+    log_.debug("the proxy's network devices are {}", devices);
+    return ucp::open_am_transport(
+        Worker(env_prefix(config), devices, TcpSends::direct,
+               config.get(proxy_gets) ? Rendezvous::by_get : best_rendezvous(resources)));
   }
 
   std::unique_ptr<TransportTeam> join(Team& team) override {
@@ -109,7 +123,7 @@ class UcpTransport final : public Transport {
  public:
   std::string_view name() const override { return "ucp"; }
   std::vector<const Setting*> settings() const override {
-    return tuning_.with({&eager_limit, &linger});
+    return tuning_.with({&eager_limit, &linger, &proxy_gets});
   }
   std::uint32_t score() const override { return 10; }
 

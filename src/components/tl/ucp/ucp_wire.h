@@ -16,6 +16,7 @@ class UcpWire final : public Wire, NonMovable {
   ~UcpWire() override;
 
   std::vector<std::byte> address() const { return state_.address(); }
+  const Worker& worker() const { return state_.worker; }
   std::shared_ptr<void> register_memory(Bytes range) {
     return state_.registrations.add(state_.worker, range);
   }

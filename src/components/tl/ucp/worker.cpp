@@ -43,10 +43,6 @@ bool names_any(std::string_view text, std::initializer_list<std::string_view> na
       names, [&](std::string_view name) { return text.find(name) != std::string::npos; });
 }
 
-bool names_rdma(std::string_view text) {
-  return names_any(text, {"rc_verbs/", "rc_mlx5/", "dc_mlx5/", "srd/"});
-}
-
 // UCX aborts, or tries again without end, if one of these runs out while it starts.
 void require_spare_resources() {
   constexpr std::size_t spare_bytes = 64 * mib;
@@ -87,8 +83,8 @@ void set_up_for_tcp(ucp_config_t* config) {
   }
 }
 
-ucp_context_h open_context(const std::string& env_prefix, const std::string& devices, bool has_tcp,
-                           bool forbids_zero_copy = false) {
+ucp_context_h open_context(const std::string& env_prefix, const std::string& devices,
+                           Rendezvous rendezvous, bool has_tcp, bool forbids_zero_copy = false) {
   ucp_config_t* read = nullptr;
   check(ucp_config_read(env_prefix.c_str(), nullptr, &read), "reading UCX's settings");
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config(read, ucp_config_release);
@@ -101,7 +97,11 @@ ucp_context_h open_context(const std::string& env_prefix, const std::string& dev
   if (forbids_zero_copy) {
     modify(read, "ZCOPY_THRESH", "inf");
   }
-  const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM};
+  ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM};
+  if (rendezvous == Rendezvous::by_get) {
+    modify(read, "RNDV_THRESH", "inf");
+    params.features |= UCP_FEATURE_RMA;
+  }
   ucp_context_h context = nullptr;
   check(ucp_init(&params, read, &context), "opening UCX");
   return context;
@@ -115,6 +115,16 @@ void check(ucs_status_t status, std::string_view action) {
   }
 }
 
+std::string description_of(ucp_context_h context) {
+  return printed(ucp_context_print_info, context);
+}
+
+std::string description_of(ucp_ep_h endpoint) { return printed(ucp_ep_print_info, endpoint); }
+
+bool names_rdma(std::string_view text) {
+  return names_any(text, {"rc_verbs/", "rc_mlx5/", "dc_mlx5/", "srd/"});
+}
+
 // UCX prints a line for each transport of the endpoint, with its name and then its uses.
 Medium medium_of(ucp_ep_h endpoint) {
   const std::string text = printed(ucp_ep_print_info, endpoint);
@@ -126,9 +136,11 @@ Medium medium_of(ucp_ep_h endpoint) {
   return text.find(":tcp/", line) < use ? Medium::tcp : Medium::other;
 }
 
-Worker::Worker(const std::string& env_prefix, const std::string& devices, TcpSends tcp_sends) {
+Worker::Worker(const std::string& env_prefix, const std::string& devices, TcpSends tcp_sends,
+               Rendezvous rendezvous)
+    : rendezvous_(rendezvous) {
   require_spare_resources();
-  context_.reset(open_context(env_prefix, devices, /*has_tcp=*/true), Cleanup{});
+  context_.reset(open_context(env_prefix, devices, rendezvous, /*has_tcp=*/true), Cleanup{});
   const std::string resources = printed(ucp_context_print_info, context());
   has_shared_memory_ = names_any(resources, {" posix/", " sysv/", " xpmem/"});
   // The kernel would end the process with SIGXFSZ.
@@ -143,7 +155,8 @@ Worker::Worker(const std::string& env_prefix, const std::string& devices, TcpSen
   const bool forbids_zero_copy = has_tcp && tcp_sends == TcpSends::direct && !names_rdma(resources);
   if (!has_tcp || forbids_zero_copy) {
     context_.reset();
-    context_.reset(open_context(env_prefix, devices, has_tcp, forbids_zero_copy), Cleanup{});
+    context_.reset(open_context(env_prefix, devices, rendezvous, has_tcp, forbids_zero_copy),
+                   Cleanup{});
   }
 
   const std::vector<Listener> earlier = find_listeners();

@@ -18,6 +18,11 @@ void check(ucs_status_t status, std::string_view action);
 enum class Medium : std::uint8_t { tcp, rdma, other };
 Medium medium_of(ucp_ep_h endpoint);
 
+// What UCX prints about its objects, and whether such a text names an RDMA transport.
+std::string description_of(ucp_context_h context);
+std::string description_of(ucp_ep_h endpoint);
+bool names_rdma(std::string_view text);
+
 // A UCX request that has no callback and is polled, such as a flush.
 class PolledRequest {
  public:
@@ -36,12 +41,16 @@ class PolledRequest {
 // Whether a worker's messages over TCP pass through a SendQueue, or go to UCX as they are.
 enum class TcpSends : std::uint8_t { queued, direct };
 
+// With `by_get`, UCX's own rendezvous is off, and the worker can get from its peers' memory.
+enum class Rendezvous : std::uint8_t { by_ucx, by_get };
+
 // A UCP context with its one worker. It takes no locks: the core lets one thread in at a time.
 class Worker {
  public:
   // UCX reads UCX_*, and then <env_prefix>_UCX_*. `devices` is a list for UCX_NET_DEVICES, or
   // "all".
-  Worker(const std::string& env_prefix, const std::string& devices, TcpSends tcp_sends);
+  Worker(const std::string& env_prefix, const std::string& devices, TcpSends tcp_sends,
+         Rendezvous rendezvous = Rendezvous::by_ucx);
 
   ucp_context_h context() const { return context_.get(); }
   std::shared_ptr<ucp_context> shared_context() const { return context_; }
@@ -50,6 +59,7 @@ class Worker {
   // The Listener::key of each socket on which the worker accepts TCP connections.
   const std::vector<std::uint64_t>& listeners() const { return listeners_; }
 
+  Rendezvous rendezvous() const { return rendezvous_; }
   bool has_shared_memory() const { return has_shared_memory_; }
   // Has endpoints inside a node use the network instead, if there is one. Call it before `address`.
   void avoid_shared_memory() { has_shared_memory_ = has_shared_memory_ && !has_network_; }
@@ -83,6 +93,7 @@ class Worker {
   std::shared_ptr<ucp_context> context_;
   std::unique_ptr<ucp_worker, void (*)(ucp_worker_h)> worker_{nullptr, ucp_worker_destroy};
   std::vector<std::uint64_t> listeners_;
+  Rendezvous rendezvous_;
   bool has_shared_memory_ = false;
   bool has_network_ = false;
 };

@@ -14,11 +14,13 @@ namespace stretto::gpu {
 inline constexpr std::uint32_t warp_size = 32;
 inline constexpr std::uint32_t vector_bytes = 16;
 inline constexpr std::uint32_t line_bytes = 128;
-inline constexpr std::uint32_t max_ranks = 64;
+inline constexpr std::uint32_t max_ranks = 64;  // On one node.
+inline constexpr std::uint32_t max_team_ranks = 512;
 inline constexpr std::uint32_t max_blocks = 256;
 inline constexpr std::uint32_t max_experts = 4096;
 inline constexpr std::uint32_t max_plan_blocks = 32;
 inline constexpr std::uint32_t max_counters = max_experts + max_ranks + 4;
+inline constexpr std::uint32_t max_team_counters = max_experts + max_team_ranks + 4;
 inline constexpr std::uint32_t max_peer_arg_words = 8;
 inline constexpr std::uint32_t packet_sets = 4;
 inline constexpr std::uint32_t payload_packets = 64 * kib;
@@ -62,8 +64,7 @@ constexpr Rank global_rank_id(Rank global_rank) { return max_ranks + global_rank
 struct alignas(4) Failure {
   Cause cause;
   std::uint8_t reporter;  // The rank whose kernel failed.
-  std::uint8_t culprit;
-  std::uint8_t unused;
+  std::uint16_t culprit;
 };
 
 // The progress of one direction of a pair's messages.
@@ -105,7 +106,7 @@ struct SignalPad {
   PacketSlot present_flags[packet_sets][max_ranks];  // These two are for the membership agreement.
   PacketSlot missing_sets[packet_sets][max_ranks];
   std::uint64_t arrivals[max_ranks][max_blocks];  // The latest barrier of each block of a rank.
-  std::uint32_t block_counters[max_plan_blocks][max_counters];
+  std::uint32_t block_counters[max_plan_blocks][max_team_counters];
   std::uint64_t sent_at[packet_sets + 2][max_ranks];  // See link_delay.cuh.
   RingState rings[max_ranks];
   LinkSample link_samples[max_ranks];                // By writer.
@@ -126,10 +127,10 @@ struct HostStatus {
   std::uint32_t abort;
   std::uint32_t failure;
   std::uint32_t halted;  // Why a kernel waits for the process to be ended.
-  std::uint8_t exited[global_rank_id(max_ranks)];
-  std::uint8_t awaited[global_rank_id(max_ranks)];
+  std::uint8_t exited[global_rank_id(max_team_ranks)];
+  std::uint8_t awaited[global_rank_id(max_team_ranks)];
   // Set by the host, and by kernels that mask a rank. Streams copy it to the caller as it is.
-  std::int32_t lost[global_rank_id(max_ranks)];
+  std::int32_t lost[global_rank_id(max_team_ranks)];
 };
 
 // The first word of a rank's handshake.

@@ -18,7 +18,7 @@ __device__ volatile T& as_volatile(T& location) {
 __device__ inline std::uint32_t failure_word(const DeviceCommunicator& dev_comm, Cause cause,
                                              Rank culprit) {
   return std::bit_cast<std::uint32_t>(Failure{cause, static_cast<std::uint8_t>(dev_comm.rank),
-                                              static_cast<std::uint8_t>(culprit), 0});
+                                              static_cast<std::uint16_t>(culprit)});
 }
 
 // The timer follows the wall clock, and so may step back.

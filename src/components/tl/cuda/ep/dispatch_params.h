@@ -38,10 +38,10 @@ struct DispatchParams {
   stretto_ep_scales_t scales;
   ep::RowFormat format;
   stretto_ep_cast_t cast;
-  std::uint32_t longest_gap;                    // The most rows to zero after an expert's tokens.
-  std::uint32_t zeroed_capacity;                // The rows from N up to this are zeroed too.
-  bool zeroes_slabs;                            // Each gap runs to the end of its slab.
-  std::array<std::uint8_t, max_ranks> sources;  // The global rank of each local rank.
+  std::uint32_t longest_gap;                     // The most rows to zero after an expert's tokens.
+  std::uint32_t zeroed_capacity;                 // The rows from N up to this are zeroed too.
+  bool zeroes_slabs;                             // Each gap runs to the end of its slab.
+  std::array<std::uint16_t, max_ranks> sources;  // The global rank of each local rank.
 };
 
 Kernel<DispatchParams> dispatch_kernel();

@@ -100,8 +100,17 @@ constexpr std::uint32_t plan_shared_bytes(std::uint32_t counters, std::uint32_t 
   return sizeof(std::uint32_t) * (3 * counters + (1 + sorting_warps) * buckets);
 }
 
-inline constexpr std::uint32_t plan_static_shared_bytes =
-    max_ranks * (sizeof(PeerInfo) + sizeof(PlanPeerArgs));
+// As many warps sort as have room for their counters, beside each rank's arguments.
+inline std::uint32_t sorting_warps(CounterLayout index, bool by_rank, bool spans_nodes,
+                                   std::uint32_t shared_bytes) {
+  const std::uint32_t room = shared_bytes - max_ranks * sizeof(PeerInfo) -
+                             (spans_nodes ? max_team_ranks : max_ranks) * sizeof(PlanPeerArgs);
+  std::uint32_t warps = plan_warps;
+  while (plan_shared_bytes(index.size(), by_rank ? index.ranks : index.experts, warps) > room) {
+    --warps;
+  }
+  return warps;
+}
 
 Kernel<CountParams> count_kernel();
 Kernel<PlanParams> plan_kernel(bool by_rank, bool one_block);

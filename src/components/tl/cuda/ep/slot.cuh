@@ -7,7 +7,7 @@ namespace stretto::gpu {
 
 // One top-k slot of a token, held by one lane.
 struct Slot : SlotRecord {
-  Rank rank;      // `max_ranks` if it has no expert.
+  Rank rank;      // `max_ranks` if it has no expert, or `max_team_ranks` between nodes.
   bool live;      // It has one, on a rank that is not masked.
   bool leads;     // It is the token's first slot on that rank.
   bool owns_row;  // By rank, slots share the row of the one that leads.

@@ -55,8 +55,9 @@ class SlotSorter {
   }
 
   // The local work that can run while the counts are in flight.
+  template <bool has_few_buckets = by_rank>
   __device__ void prepare() const {
-    offset_warps();
+    offset_warps<has_few_buckets>();
     if (block() == 0) {
       write_send_counts(params_.plan.send_counts, index_, own_);
       zero_by_block(table_.remote_bytes, params_.copy_warps_in_grid);
@@ -184,9 +185,10 @@ class SlotSorter {
   }
 
   // Turns each warp's counts into those of the warps before it.
+  template <bool has_few_buckets>
   __device__ void offset_warps() const {
     // A warp for each of a few buckets, or a thread for each of many.
-    if constexpr (by_rank) {
+    if constexpr (has_few_buckets) {
 #pragma unroll 1
       for (Rank rank = (warp_in_block() + plan_warps / 2) % plan_warps; rank < buckets_;
            rank += plan_warps) {
@@ -195,11 +197,11 @@ class SlotSorter {
       }
     } else {
 #pragma unroll 1
-      for (std::uint32_t expert = threadIdx.x; expert < buckets_; expert += plan_threads) {
+      for (std::uint32_t bucket = threadIdx.x; bucket < buckets_; bucket += plan_threads) {
         std::uint32_t before = 0;
 #pragma unroll 1
         for (std::uint32_t warp = 0; warp < params_.sorting_warps; ++warp) {
-          before += std::exchange(by_warp_[warp * buckets_ + expert], before);
+          before += std::exchange(by_warp_[warp * buckets_ + bucket], before);
         }
       }
     }

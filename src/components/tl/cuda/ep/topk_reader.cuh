@@ -44,8 +44,8 @@ class TopkReader {
       const std::int64_t index = std::exchange(next_index, read(first + routing_.tokens_per_step));
       const bool live = placement.names_expert(index);
       const auto expert = static_cast<std::uint32_t>(index);
-      const Rank rank = live ? expert / routing_.experts_per_rank : max_ranks;
-      const std::uint32_t leader = first_of(lanes_sharing(line_ * (max_ranks + 1) + rank));
+      const Rank rank = live ? expert / routing_.experts_per_rank : max_team_ranks;
+      const std::uint32_t leader = first_of(lanes_sharing(line_ * (max_team_ranks + 1) + rank));
       const bool none_earlier = (lanes_where(live) & earlier_in_token) == 0;
       visit(TopkEntry{first + line_, column_, expert, rank, leader, has_slot(first), live,
                       !placement.is_legal(index), live && leader == lane(), live && none_earlier});

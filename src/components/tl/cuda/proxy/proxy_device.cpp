@@ -4,6 +4,7 @@
 
 #include "components/cuda/virtual_memory.h"
 #include "components/tl/cuda/proxy/copy_stream.h"
+#include "components/tl/cuda/proxy/rdma_ordering.h"
 
 namespace stretto::gpu {
 namespace {
@@ -92,7 +93,12 @@ class ProxyDevice final : public proxy::Device {
     check(cudaThreadExchangeStreamCaptureMode(&mode), "giving the proxy its GPU");
   }
 
+  bool orders_rdma_writes() const override { return rdma_ordering_ != RdmaOrdering::impossible; }
+
   void flush_rdma_writes() override {
+    if (rdma_ordering_ != RdmaOrdering::by_flush) {
+      return;
+    }
     check(cudaDeviceFlushGPUDirectRDMAWrites(cudaFlushGPUDirectRDMAWritesTargetCurrentDevice,
                                              cudaFlushGPUDirectRDMAWritesToOwner),
           "flushing the network's writes to the GPU");
@@ -101,6 +107,11 @@ class ProxyDevice final : public proxy::Device {
  private:
   int ordinal_;
   PrimaryContext context_;
+  RdmaOrdering rdma_ordering_ = find_rdma_ordering([this](CUdevice_attribute attribute) {
+    int value = 0;
+    check(driver().device_attribute(&value, attribute, ordinal_), "asking how the GPU orders RDMA");
+    return value;
+  });
   const CopyContext* copy_context_ = nullptr;  // Host regions need none.
   std::vector<std::unique_ptr<void, DestroyWith<cudaFree>>> allocations_;
   std::vector<ConstBytes> pinned_;

@@ -96,7 +96,7 @@ void GpuCommunicator::watch_kernels() {
     end_halted_process(word);
   }
   const bool has_stopped = std::atomic_ref(status().failure).load() != 0;
-  for (Rank rank_id = 0; rank_id < std::size(status().awaited); ++rank_id) {
+  for (Rank rank_id = 0; rank_id < global_rank_id(full_team_.size()); ++rank_id) {
     if (std::atomic_ref(status().awaited[rank_id]).load() == 0) {
       continue;
     }
@@ -157,7 +157,7 @@ std::vector<Rank> GpuCommunicator::awaited() const {
   if (const auto late = semaphores_ ? semaphores_->first_awaited() : std::nullopt) {
     ranks.push_back(*late);
   }
-  for (Rank peer = 0; peer < std::size(status().awaited); ++peer) {
+  for (Rank peer = 0; peer < global_rank_id(full_team_.size()); ++peer) {
     if (std::atomic_ref(status().awaited[peer]).load() != 0) {
       ranks.push_back(to_global_rank(peer));
     }
@@ -218,8 +218,8 @@ void GpuCommunicator::check_for_departed(const std::vector<Rank>& ranks) {
 }
 
 void GpuCommunicator::report_faults() {
-  for (Rank rank_id = 0; full_team_.outlives_losses() && rank_id < std::size(status().lost);
-       ++rank_id) {
+  for (Rank rank_id = 0;
+       full_team_.outlives_losses() && rank_id < global_rank_id(full_team_.size()); ++rank_id) {
     if (std::atomic_ref(status().lost[rank_id]).load() != 0 &&
         !full_team_.has_lost(to_global_rank(rank_id))) {
       full_team_.lose(to_global_rank(rank_id), "a kernel waited too long for it");

@@ -1,5 +1,5 @@
-// UCX's own put and get are not used: over TCP it emulates them in short pieces, at a third of the
-// speed of a rendezvous. Over RDMA, a rendezvous is the adapter's read from the sender's memory.
+// Long payloads go by rendezvous, which over RDMA is the adapter's read from the sender's memory.
+// Over TCP, UCX emulates its put and get in short pieces, at a third of that speed.
 #include "components/tl/ucp/one_sided/ucp_am_transport.h"
 
 #include <algorithm>
@@ -8,33 +8,11 @@
 #include <utility>
 
 #include "base/error.h"
+#include "components/tl/ucp/one_sided/get_rendezvous.h"
+#include "components/tl/ucp/one_sided/rdma_resources.h"
 
 namespace stretto::ucp {
 namespace {
-
-constexpr unsigned proxy_message_id = 0;
-
-ucp_request_param_t parameters_for(MemoryKind kind, AmRequestStatus& request_status) {
-  return {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
-                          UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-          .user_data = &request_status,
-          .memory_type = kind == MemoryKind::host ? UCS_MEMORY_TYPE_HOST : UCS_MEMORY_TYPE_CUDA};
-}
-
-void on_complete(void* request, ucs_status_t status, void* request_status) {
-  *static_cast<AmRequestStatus*>(request_status) =
-      status == UCS_OK ? AmRequestStatus::done : AmRequestStatus::failed;
-  if (request != nullptr) {
-    ucp_request_free(request);
-  }
-}
-
-void track(ucs_status_ptr_t started, AmRequestStatus& request_status) {
-  request_status = AmRequestStatus::in_progress;
-  if (!UCS_PTR_IS_PTR(started)) {
-    on_complete(nullptr, UCS_PTR_RAW_STATUS(started), &request_status);
-  }
-}
 
 // A payload that arrived with its header.
 class EagerPayload final : public ActiveMessageTransport::Payload {
@@ -53,8 +31,9 @@ class EagerPayload final : public ActiveMessageTransport::Payload {
 // A payload that is still at the sender.
 class RendezvousPayload final : public ActiveMessageTransport::Payload {
  public:
-  RendezvousPayload(ucp_worker_h worker, void* rndv_descriptor)
-      : worker_(worker), rndv_descriptor_(rndv_descriptor) {}
+  RendezvousPayload(ucp_worker_h worker, const RegistrationTable& registrations,
+                    void* rndv_descriptor)
+      : worker_(worker), registrations_(registrations), rndv_descriptor_(rndv_descriptor) {}
   ~RendezvousPayload() override {
     if (rndv_descriptor_ != nullptr) {
       ucp_am_data_release(worker_, rndv_descriptor_);
@@ -62,7 +41,8 @@ class RendezvousPayload final : public ActiveMessageTransport::Payload {
   }
 
   void receive_into(Bytes to, MemoryKind kind, AmRequestStatus& request_status) override {
-    ucp_request_param_t parameters = parameters_for(kind, request_status);
+    ucp_request_param_t parameters =
+        parameters_for(kind, registrations_.find_covering(to).get(), request_status);
     parameters.cb.recv_am = [](void* request, ucs_status_t status, std::size_t, void* user_data) {
       on_complete(request, status, user_data);
     };
@@ -73,6 +53,7 @@ class RendezvousPayload final : public ActiveMessageTransport::Payload {
 
  private:
   ucp_worker_h worker_;
+  const RegistrationTable& registrations_;
   void* rndv_descriptor_;
 };
 
@@ -82,10 +63,11 @@ class UcpAmTransport final : public ActiveMessageTransport {
   explicit UcpAmTransport(Worker worker);
   ~UcpAmTransport() override;
 
-  std::vector<std::byte> address() const override { return worker_.address(); }
+  std::vector<std::byte> address() const override { return address_; }
+  void register_memory(Bytes range, MemoryKind kind) override;
   void set_handler(Handler& handler) override { handler_ = &handler; }
   void connect(Rank peer, ConstBytes address) override;
-  bool supports_memory(Rank peer, MemoryKind kind) const override;
+  bool uses_rdma(Rank peer) const override { return endpoints_[peer].uses_rdma; }
   void disconnect(Rank peer) override;
   void send(Rank to, ConstBytes header, ConstBytes payload, MemoryKind kind,
             AmRequestStatus& request_status) override;
@@ -95,7 +77,7 @@ class UcpAmTransport final : public ActiveMessageTransport {
  private:
   struct PeerEndpoint {
     ucp_ep_h endpoint = nullptr;
-    bool supports_gpu_memory = false;
+    bool uses_rdma = false;
     ucs_status_t failure = UCS_OK;  // Not yet reported to the handler.
     PolledRequest closing;
   };
@@ -106,12 +88,17 @@ class UcpAmTransport final : public ActiveMessageTransport {
     std::unique_ptr<Payload> payload;
   };
 
+  template <AmId id>
   static ucs_status_t on_message(void* am_transport, const void* header, std::size_t header_bytes,
                                  void* data, std::size_t bytes,
                                  const ucp_am_recv_param_t* details) noexcept;
   static void on_error(void* am_transport, ucp_ep_h endpoint, ucs_status_t status) noexcept;
 
+  RegistrationTable registrations_;
+  std::vector<std::shared_ptr<void>> registered_;  // They outlast the worker's requests.
+  GetRendezvous gets_{worker_, registrations_};
   Worker worker_;
+  std::vector<std::byte> address_ = worker_.address();
   std::size_t max_header_bytes_ = 0;
   Handler* handler_ = nullptr;
   std::vector<PeerEndpoint> endpoints_;  // By rank.
@@ -123,7 +110,10 @@ UcpAmTransport::UcpAmTransport(Worker worker) : worker_(std::move(worker)) {
   ucp_worker_attr_t attributes{.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER};
   check(ucp_worker_query(worker_.get(), &attributes), "asking for UCX's longest header");
   max_header_bytes_ = attributes.max_am_header;
-  worker_.on_message(proxy_message_id, on_message, this);
+  gets_.set_own_address(address_);
+  worker_.on_message(static_cast<unsigned>(AmId::message), on_message<AmId::message>, this);
+  worker_.on_message(static_cast<unsigned>(AmId::offer), on_message<AmId::offer>, this);
+  worker_.on_message(static_cast<unsigned>(AmId::receipt), on_message<AmId::receipt>, this);
 }
 
 UcpAmTransport::~UcpAmTransport() {
@@ -135,6 +125,26 @@ UcpAmTransport::~UcpAmTransport() {
   for (unsigned polls = 0; polls < max_polls && !std::ranges::all_of(endpoints_, has_closed);
        ++polls) {
     worker_.progress();
+  }
+  gets_.close();
+}
+
+void UcpAmTransport::register_memory(Bytes range, MemoryKind kind) {
+  const bool is_host = kind == MemoryKind::host;
+  const std::uint64_t nics = rdma_domains(description_of(worker_.context()));
+  if (nics == 0) {
+    return is_host ? void() : fail(UCC_ERR_NOT_SUPPORTED, "UCX has no RDMA device");
+  }
+  if (!is_host && (worker_.memory_types() & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) == 0) {
+    fail(UCC_ERR_NO_RESOURCE, "this UCX has no CUDA support, or UCX_TLS excludes it");
+  }
+  registered_.push_back(registrations_.add(worker_, range, type_of(kind)));
+  // UCX skips a NIC that cannot register the memory, and would then copy it behind our back.
+  if (!is_host &&
+      (nics & ~domains_of(worker_.context(), registrations_.find_covering(range).get())) != 0) {
+    fail(UCC_ERR_NO_RESOURCE,
+         "the NIC cannot register GPU memory. That takes nvidia_peermem, or dma-buf with UCX 1.14, "
+         "Linux 5.12 and NVIDIA's open driver");
   }
 }
 
@@ -149,18 +159,13 @@ void UcpAmTransport::connect(Rank peer, ConstBytes address) {
                                .err_handler = {on_error, this}};
   check(ucp_ep_create(worker_.get(), &params, &entry.endpoint),
         fmt::format("connecting to rank {}", peer));
-  // Over TCP, UCX would stage GPU memory itself, with copies that block.
-  entry.supports_gpu_memory = (worker_.memory_types() & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0 &&
-                              medium_of(entry.endpoint) == Medium::rdma;
-}
-
-bool UcpAmTransport::supports_memory(Rank peer, MemoryKind kind) const {
-  return kind == MemoryKind::host ||
-         (kind == MemoryKind::cuda && endpoints_[peer].supports_gpu_memory);
+  gets_.connect(peer, address, entry.endpoint);
+  entry.uses_rdma = has_rdma_rendezvous(description_of(entry.endpoint));
 }
 
 void UcpAmTransport::disconnect(Rank peer) {
   if (PeerEndpoint& entry = endpoints_[peer]; entry.endpoint != nullptr) {
+    gets_.disconnect(peer);
     const ucp_request_param_t force{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                     .flags = UCP_EP_CLOSE_FLAG_FORCE};
     entry.closing = PolledRequest(ucp_ep_close_nbx(std::exchange(entry.endpoint, nullptr), &force));
@@ -169,34 +174,36 @@ void UcpAmTransport::disconnect(Rank peer) {
 
 void UcpAmTransport::send(Rank to, ConstBytes header, ConstBytes payload, MemoryKind kind,
                           AmRequestStatus& request_status) {
-  if (endpoints_[to].endpoint == nullptr) {
-    request_status = AmRequestStatus::failed;
-    return;
+  const bool is_eager = kind == MemoryKind::host && payload.size() < rendezvous_threshold;
+  if (!is_eager && worker_.rendezvous() == Rendezvous::by_get) {
+    return gets_.send(to, header, payload, kind, request_status);
   }
-  ucp_request_param_t parameters = parameters_for(kind, request_status);
-  parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-  parameters.flags =
-      payload.size() < rendezvous_threshold ? UCP_AM_SEND_FLAG_EAGER : UCP_AM_SEND_FLAG_RNDV;
-  parameters.cb.send = on_complete;
-  track(ucp_am_send_nbx(endpoints_[to].endpoint, proxy_message_id, header.data(), header.size(),
-                        payload.data(), payload.size(), &parameters),
-        request_status);
+  send_am(endpoints_[to].endpoint, AmId::message, header, payload,
+          is_eager ? UCP_AM_SEND_FLAG_EAGER : UCP_AM_SEND_FLAG_RNDV,
+          parameters_for(kind, is_eager ? nullptr : registrations_.find_covering(payload).get(),
+                         request_status));
 }
 
+template <AmId id>
 ucs_status_t UcpAmTransport::on_message(void* am_transport, const void* header,
                                         std::size_t header_bytes, void* data, std::size_t bytes,
                                         const ucp_am_recv_param_t* details) noexcept {
   auto& self = *static_cast<UcpAmTransport*>(am_transport);
   const auto* const text = static_cast<const std::byte*>(header);
+  if (id == AmId::receipt) {
+    self.gets_.on_receipt({text, header_bytes});
+    return UCS_OK;
+  }
   ReceivedMessage& message =
       self.received_.emplace_back(ReceivedMessage{{text, text + header_bytes}, nullptr});
   if ((details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) {
-    message.payload = std::make_unique<RendezvousPayload>(self.worker_.get(), data);
+    message.payload =
+        std::make_unique<RendezvousPayload>(self.worker_.get(), self.registrations_, data);
     return UCS_INPROGRESS;
   }
-  if (bytes != 0) {
+  if (const ConstBytes body(static_cast<std::byte*>(data), bytes); !body.empty()) {
     message.payload =
-        std::make_unique<EagerPayload>(ConstBytes(static_cast<std::byte*>(data), bytes));
+        id == AmId::offer ? self.gets_.on_offer(body) : std::make_unique<EagerPayload>(body);
   }
   return UCS_OK;
 }
@@ -210,7 +217,8 @@ void UcpAmTransport::on_error(void* am_transport, ucp_ep_h endpoint, ucs_status_
 }
 
 bool UcpAmTransport::poll() {
-  const bool moved = worker_.progress() || !received_.empty();
+  bool moved = worker_.progress() || !received_.empty();
+  moved |= gets_.poll();
   for (; !received_.empty(); received_.pop_front()) {
     handler_->on_message(received_.front().header, std::move(received_.front().payload));
   }

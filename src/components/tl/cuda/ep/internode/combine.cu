@@ -3,12 +3,21 @@
 //   serve    The relay copies those to its window, and each rank sums its rows of a token there.
 //            The relay adds those sums in rank order, and replies with one row for each token.
 //   collect  The source rank adds the replies, in node order, to its own node's sum in `out`.
-// A token's items are the weights that are returned to its source rank.
+// A token's items are the weights that are returned to its source rank. In the window it has a row
+// for each of its ranks there, and its tag counts the extra rows of the tokens before it.
 #include "components/tl/cuda/ep/internode/exchange.cuh"
 #include "components/tl/cuda/ep/row_sum.cuh"
 
 namespace stretto::gpu {
 namespace {
+
+// How many of the lanes that `count` hold a lower number than this lane.
+__device__ std::uint32_t count_below(std::uint32_t number, bool counts) {
+  std::uint32_t below = 0;
+  for_each_lane(lanes_where(counts),
+                [&](std::uint32_t owner) { below += from_lane(owner, number) < number ? 1 : 0; });
+  return below;
+}
 
 // One block's part of an internode combine.
 class InternodeCombine : public InternodeExchange {
@@ -56,7 +65,7 @@ class InternodeCombine : public InternodeExchange {
 
   __device__ bool request(std::uint32_t round) {
     for_own_tokens(round, [&](std::uint32_t /*token*/, const OutgoingSlot& out_slot) {
-      write_records(out_slot);
+      write_records(out_slot, out_slot.offset.pairs - out_slot.offset.tokens);
     });
     if (!ctx_.local_barrier()) {
       return false;
@@ -73,7 +82,7 @@ class InternodeCombine : public InternodeExchange {
     if (!barrier()) {
       return false;
     }
-    for_relayed_tokens(round, [&](const BufferedToken& entry, const Slot& slot, Rank /*source*/) {
+    for_relayed_tokens(round, [&](const ChunkEntry& entry, const Slot& slot, Rank /*source*/) {
       sum_for_rank(entry, slot);
     });
     if (!barrier()) {
@@ -86,7 +95,9 @@ class InternodeCombine : public InternodeExchange {
     for_recv_queues([&](std::uint32_t recv_queue) {
       const std::uint32_t tokens =
           header_of(window_copy_of(dev_comm_.rank, recv_queue, round)).tokens;
-      queues_.reply(recv_queue, round, format_.items_offset(tokens), format_.bytes(tokens));
+      tokens != 0
+          ? queues_.reply(recv_queue, round, format_.items_offset(tokens), format_.bytes(tokens))
+          : queues_.reply(recv_queue, round);
     });
     return true;
   }
@@ -95,7 +106,11 @@ class InternodeCombine : public InternodeExchange {
     return slot.live && !relay_map_.is_remote(slot.rank);
   }
 
-  __device__ void sum_for_rank(const BufferedToken& entry, const Slot& slot) {
+  __device__ std::uint32_t index_among_ranks(const Slot& slot) const {
+    return count_below(slot.rank, slot.leads && is_on_node(slot));
+  }
+
+  __device__ void sum_for_rank(const ChunkEntry& entry, const Slot& slot) {
     const CombinePeerArgs& args = params_.handshake.args;
     const std::uint64_t row = slot.row;
     const bool here = slot.rank == relay_map_.rank;
@@ -103,9 +118,7 @@ class InternodeCombine : public InternodeExchange {
     const LaneMask adders = lanes_where(adds);
     const Term term{adds ? args.rows + row * params_.row_bytes : nullptr, slot.weight,
                     count_before(adders)};
-    const std::uint32_t position =
-        from_lane(first_of(adders), index_among(slot.rank, is_on_node(slot)));
-    add(term, {}, entry.row(position));
+    add(term, {}, entry.row(*entry.tag + from_lane(first_of(adders), index_among_ranks(slot))));
     if (params_.returns_weights && here) {
       entry.items[lane()] =
           __float_as_uint(args.weights[table_.by_rank ? row * table_.top_k + lane() : row]);
@@ -113,22 +126,20 @@ class InternodeCombine : public InternodeExchange {
   }
 
   __device__ void sum_for_node(std::uint32_t round) {
-    std::uint32_t skipped = 0;
-    for (std::uint32_t recv_queue = 0; recv_queue < relay_map_.recv_queues; ++recv_queue) {
-      std::byte* copy = window_copy_of(dev_comm_.rank, recv_queue, round);
-      const std::uint32_t tokens = header_of(copy).tokens;
-      distribute(tokens, skipped, [&](std::uint32_t index) {
-        const BufferedToken sums = entry_in(copy, tokens, index, internode_.rows_in_window);
-        const BufferedToken reply = entry_in(queues_.incoming(recv_queue, round), tokens, index);
-        const Slot slot = slot_of(sums);
-        const std::uint32_t position = index_among(slot.rank, is_on_node(slot));
-        add({is_on_node(slot) && slot.leads ? sums.row(position) : nullptr, 1, position}, {},
-            reply.row(0));
-        if (params_.returns_weights && is_on_node(slot)) {
-          reply.items[lane()] = sums.items[lane()];
-        }
-      });
-    }
+    distribute(
+        round, [](std::uint32_t tokens) { return tokens; },
+        [&](std::uint32_t recv_queue, std::uint32_t tokens, std::uint32_t index) {
+          const ChunkEntry sums =
+              entry_in(window_copy_of(dev_comm_.rank, recv_queue, round), tokens, index);
+          const ChunkEntry reply = entry_in(queues_.incoming(recv_queue, round), tokens, index);
+          const Slot slot = slot_of(sums);
+          const std::uint32_t position = index_among_ranks(slot);
+          const bool adds = is_on_node(slot) && slot.leads;
+          add({adds ? sums.row(*sums.tag + position) : nullptr, 1, position}, {}, reply.row(0));
+          if (params_.returns_weights && is_on_node(slot)) {
+            reply.items[lane()] = sums.items[lane()];
+          }
+        });
   }
 
   __device__ void collect(std::uint32_t round) {
@@ -141,7 +152,7 @@ class InternodeCombine : public InternodeExchange {
       rows += __popc(leaders);
       std::byte* out = params_.out + std::uint64_t{token} * params_.row_bytes;
       const Term reply{out_slot.leads ? out_slot.entry.row(0) : nullptr, 1,
-                       1 + index_among(out_slot.node, out_slot.is_remote)};
+                       1 + count_below(out_slot.node, out_slot.leads)};
       add(reply, {lane() == 0 ? out : nullptr}, out);
       if (params_.returns_weights && out_slot.is_remote) {
         params_.out_weights[token * table_.top_k + lane()] =

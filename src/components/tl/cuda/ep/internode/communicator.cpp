@@ -2,30 +2,27 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "component/context.h"
-#include "components/tl/cuda/ep/internode/relay_map_builder.h"
-#include "components/tl/cuda/ep/internode/settings.h"
-#include "components/tl/cuda/proxy/proxy_device.h"
 #include "components/tl/cuda/runtime/connect.h"
 
 namespace stretto::gpu {
 
-InternodeCommunicator::InternodeCommunicator(Team& team)
+InternodeCommunicator::InternodeCommunicator(Team& team, const Settings& settings,
+                                             const Logger& log)
     : team_(team),
+      settings_(settings),
+      log_(log),
       node_(team.make_subteam(team.nodes().members(team.nodes().group_of(team.rank())))),
-      queues_{.relay_map = RelayMapBuilder(team.nodes(), team.size()).build_for(team.rank()),
-              .chunk_bytes = static_cast<std::uint32_t>(
-                  team.context().config().get(chunk_size_setting) / line_bytes * line_bytes)} {}
+      network_(team, settings, log) {}
 
-Steps InternodeCommunicator::connect(Device* device, IpcHandleExchange& ipc,
-                                     const Settings& settings, const Logger& log) {
-  co_await node_->form(hash_of(team_.key(), "gpu node", relay_map().node));
+Steps InternodeCommunicator::connect(Device* device, IpcHandleExchange& ipc) {
+  co_await node_->form(hash_of(team_.key(), "gpu node", team_.nodes().group_of(team_.rank())));
   try {
     if (device != nullptr) {
-      prepare(*device, ipc, settings, log);
+      comm_.emplace(*node_, *device, ipc, settings_, log_, &team_);
+      comm_->arenas().allocate(WorkspacePart::window);
     }
   } catch (const Error& error) {
-    log.warn("rank {} cannot use its GPU: {}", team_.rank(), error.what());
+    log_.warn("rank {} cannot use its GPU: {}", team_.rank(), error.what());
     comm_.reset();
   }
   bool is_connected = false;
@@ -35,61 +32,15 @@ Steps InternodeCommunicator::connect(Device* device, IpcHandleExchange& ipc,
       co_await connect_windows(*node_, *comm_);
     }
   } catch (const Error& error) {
-    log.warn("{}", error.what());  // The other nodes are waiting, and hear of it next.
+    log_.warn("{}", error.what());  // The other nodes are waiting, and hear of it next.
     is_connected = false;
   }
-  co_await open_channels(is_connected, settings);
-}
-
-void InternodeCommunicator::prepare(Device& device, IpcHandleExchange& ipc,
-                                    const Settings& settings, const Logger& log) {
-  allocate_queues(device.ordinal());
-  ring_usage_ = device.take_memory(sizeof(RingUsage));
-  check(cudaMemsetAsync(ring_usage_.get(), 0, sizeof(RingUsage), device.side_stream()),
-        "clearing the queues' state");
-  comm_.emplace(*node_, device, ipc, settings, log, &team_);
-  comm_->arenas().allocate(WorkspacePart::window);
-}
-
-void InternodeCommunicator::allocate_queues(int ordinal) {
-  if (team_.context().config().get(chunks_on_gpu_setting)) {
-    // A proxy can copy to VMM memory even while the program waits in cudaFree.
-    const std::size_t bytes = round_up(queue_bytes(), page_bytes(ordinal));
-    team_.context().device_memory().with_room(
-        [&] { gpu_queues_.emplace(ordinal, bytes).create(0, bytes); });
-    queues_.queue_memory = gpu_queues_->bytes().data();
-    return;
-  }
-  void* pinned = nullptr;
-  check(cudaMallocHost(&pinned, queue_bytes()), "pinning memory for the internode queues");
-  pinned_queues_.reset(pinned);
-  queues_.queue_memory = static_cast<std::byte*>(pinned);
-}
-
-// Opening the channels also serves as the vote among nodes.
-Steps InternodeCommunicator::open_channels(bool ready, const Settings& settings) {
-  const auto open_device = [&] {
-    if (!ready) {
-      fail(UCC_ERR_NO_RESOURCE, "the ranks of a node cannot share their GPUs");
-    }
-    return open_proxy_device(comm_->device().ordinal());
-  };
-  Steps opening = channels_.emplace(team_).open(
-      {.regions = {Bytes(queues_.queue_memory, ready ? queue_bytes() : 0)},
-       .signals = signals_per_peer,
-       .timeout_seconds = settings.wait_seconds,
-       .other_nodes_only = true,
-       .topic = "expert channels",
-       .open_device = open_device});
-  co_await opening;
-  team_.unwatch(*channels_);  // The team owns them, so they must not keep it in use.
-  queues_.channels = channels_->handle();
-  queues_.ring_usage = reinterpret_cast<RingUsage*>(ring_usage_.get());
+  co_await network_.open(is_connected ? device : nullptr);
 }
 
 void InternodeCommunicator::report_faults() {
   comm_->report_faults();
-  static_cast<TeamWatcher&>(*channels_).report_faults();
+  static_cast<TeamWatcher&>(network_.channels()).report_faults();
   report_departed_ranks();
 }
 
@@ -99,7 +50,8 @@ void InternodeCommunicator::report_departed_ranks() {
   constexpr double grace_seconds = 1;
   const std::vector<Rank> awaited = comm_->awaited();
   const auto departed = std::ranges::find_if(awaited, [&](Rank rank) {
-    return relay_map().is_remote(rank) && channels_->failure(rank).has_value();
+    return team_.nodes().group_of(rank) != network_.relay_map().node &&
+           network_.channels().failure(rank).has_value();
   });
   if (departed == awaited.end()) {
     departed_since_.reset();
@@ -109,19 +61,6 @@ void InternodeCommunicator::report_departed_ranks() {
   if (now() > *departed_since_ + grace_seconds) {
     team_.lose(*departed, "it has left, and a kernel is waiting for it");
   }
-}
-
-std::size_t InternodeCommunicator::queue_bytes() const {
-  const std::size_t queue_memory = relay_map().send_queues() + relay_map().recv_queues;
-  return queue_memory * chunks_per_queue * queues_.chunk_bytes;
-}
-
-QueueParams InternodeCommunicator::queue_params_for(InternodeState* state,
-                                                    std::uint32_t signature) const {
-  QueueParams queues = queues_;
-  queues.state = state;
-  queues.signature = signature;
-  return queues;
 }
 
 }  // namespace stretto::gpu

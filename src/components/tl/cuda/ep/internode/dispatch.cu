@@ -3,7 +3,7 @@
 //          each other node that the token goes to.
 //   copy   A relay copies the chunks that it has received to its window, and replies.
 //   fetch  After a barrier, each rank loads the tokens routed to it, and stores them to its rows.
-// A token's first item is its index on the source rank, and the others are its scales.
+// A token's tag is its index on the source rank, and its items are its scales.
 #include "components/tl/cuda/ep/internode/exchange.cuh"
 #include "components/tl/cuda/ep/row_target.cuh"
 
@@ -68,12 +68,11 @@ class InternodeDispatch : public InternodeExchange {
     }
     tile_.fill(params_.x + token * params_.format.source_bytes + piece.offset, piece.bytes);
     if (piece.offset == 0) {
-      write_records(out_slot);
+      write_records(out_slot, token);
     }
     RowTarget target;
     if (out_slot.leads) {
-      target = {out_slot.entry.row(0), out_slot.entry.items + 1, 1};
-      out_slot.entry.items[0] = token;
+      target = {out_slot.entry.row(0), out_slot.entry.items, 1};
     }
     cast_piece(params_, tile_, piece);
     tile_.await_loads();
@@ -91,13 +90,13 @@ class InternodeDispatch : public InternodeExchange {
 
   __device__ void fetch(std::uint32_t round) {
     const DispatchPeerArgs& args = params_.handshake.args;
-    for_relayed_tokens(round, [&](const BufferedToken& entry, const Slot& slot, Rank source_rank) {
+    for_relayed_tokens(round, [&](const ChunkEntry& entry, const Slot& slot, Rank source_rank) {
       const bool here = slot.rank == relay_map_.rank;
       const RowTarget target =
           here && slot.owns_row ? target_in(args, slot.row, params_.format) : RowTarget{};
       copy_via_tile(target.row, entry.row(0), params_.format.bytes);
-      write_scales(target, {entry.items + 1, 1, 0, params_.format.scale_items});
-      write_metadata(table_, slot, here, source_rank, entry.items[0],
+      write_scales(target, {entry.items, 1, 0, params_.format.scale_items});
+      write_metadata(table_, slot, here, source_rank, *entry.tag,
                      [&](Rank /*rank*/) -> const DispatchPeerArgs& { return args; });
     });
   }

@@ -2,23 +2,12 @@
 #include "components/tl/cuda/ep/intranode/exchange_tasks.h"
 
 #include "base/hash.h"
+#include "components/tl/cuda/ep/internode/round_limits.h"
 #include "components/tl/cuda/ep/internode/routes.h"
 #include "components/tl/cuda/ep/internode/team.h"
 
 namespace stretto::gpu {
 namespace {
-
-// How many tokens with `rows` rows each fit `room`. It depends only on what ranks agree on.
-std::uint64_t tokens_within(std::uint64_t room, const ChunkFormat& format, std::uint32_t rows,
-                            std::string_view setting, std::uint32_t shares_in_setting) {
-  const std::uint64_t per_token = format.top_k * sizeof(SlotRecord) +
-                                  format.items * sizeof(std::uint32_t) +
-                                  std::uint64_t{rows} * format.row_stride;
-  const std::uint64_t least = ChunkFormat::max_overhead + per_token;
-  require(least <= room, "rows of {} bytes need a {} of at least {} between these nodes",
-          format.row_stride, setting, shares_in_setting * round_up(least, line_bytes));
-  return (room - ChunkFormat::max_overhead) / per_token;
-}
 
 // Extends an intranode task: its kernel runs between the two phases of the internode kernel.
 template <class IntranodeTask, class IntranodeParams>
@@ -34,19 +23,13 @@ class InternodeTask : public IntranodeTask {
     const ep::RowFormat& row = this->details_.format;
     const ChunkFormat format{this->top_k_, items,
                              static_cast<std::uint32_t>(round_up(row.bytes, vector_bytes))};
-    const std::uint32_t recv_queues = internode_comm_.relay_map().max_recv_queues;
-    const std::uint64_t window_share_bytes =
-        this->exchange_.dev_comm.half_window_bytes / recv_queues / line_bytes * line_bytes;
-    const std::uint64_t tokens = std::min(
-        tokens_within(internode_comm_.chunk_bytes(), format, 1, "UCC_TL_CUDA_PARCEL_SIZE", 1),
-        tokens_within(window_share_bytes, format, rows_in_window, "UCC_TL_CUDA_WINDOW_SIZE",
-                      2 * recv_queues));
-    internode_ = {.format = format,
-                  .tokens = this->tokens_,
-                  .tokens_per_round = static_cast<std::uint32_t>(tokens),
-                  .payload_bytes = static_cast<std::uint32_t>(row.payload_bytes()),
-                  .window_share_bytes = static_cast<std::uint32_t>(window_share_bytes),
-                  .rows_in_window = rows_in_window};
+    internode_ = {
+        .format = format,
+        .limits = round_limits(format, rows_in_window, internode_comm_.network().chunk_bytes(),
+                               this->exchange_.dev_comm.half_window_bytes,
+                               internode_comm_.network().relay_map()),
+        .tokens = this->tokens_,
+        .payload_bytes = static_cast<std::uint32_t>(row.payload_bytes())};
   }
 
  private:
@@ -60,10 +43,12 @@ class InternodeTask : public IntranodeTask {
     InternodeParams<IntranodeParams> call_params{intranode, internode_};
     call_params.intranode.exchange.dev_comm.use_tma = false;  // Chunks may be behind PCIe.
     call_params.intranode.exchange.dev_comm.writes_to_peers = false;
-    call_params.internode.queues = internode_comm_.queue_params_for(routes.state(), signature);
+    call_params.internode.queues =
+        internode_comm_.network().queue_params_for(routes.state(), signature);
     call_params.internode.routes = routes.all_routes();
-    call_params.internode.token_offsets = routes.token_offsets();
+    call_params.internode.offsets = routes.offsets();
     call_params.intranode.exchange.dev_comm.signature = hash_of(signature, "send phase");
+    internode_comm_.network().channels().wake();
     this->launch(kernel_, call_params, shape);
     this->launch(IntranodeTask::kernel(), intranode, shape);
 
@@ -87,16 +72,17 @@ class InternodeTask : public IntranodeTask {
   InternodeExchangeParams internode_{};
 };
 
-// An internode dispatch. A token's items are its index and its scales.
+// An internode dispatch. A token's items are its scales.
 class InternodeDispatchTask final : public InternodeTask<DispatchTask, DispatchParams> {
  public:
   InternodeDispatchTask(Team& team, Call& call, InternodeCommunicator& internode_comm)
       : InternodeTask(team, call, internode_comm, internode_dispatch_kernel()) {
-    lay_out(1 + details_.format.scale_items, 1);
+    lay_out(details_.format.scale_items, 1);
   }
 };
 
-// An internode combine. A token has the same rows and items in the window as within a node.
+// An internode combine. A token has the same items in the window as within a node, and at
+// most as many rows.
 class InternodeCombineTask final : public InternodeTask<CombineTask, CombineParams> {
  public:
   InternodeCombineTask(Team& team, Call& call, InternodeCommunicator& internode_comm)

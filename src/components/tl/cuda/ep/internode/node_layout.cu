@@ -1,6 +1,8 @@
-// Groups this rank's tokens by node, with a block for each node and a thread for each token. It
-// runs after a count or a plan. Routes within this node are renumbered for the intranode kernels,
-// and tokens for another node get their offsets in its chunks.
+// Groups this rank's tokens by node, with a block for each node and a thread for each token.
+//
+// Before a plan it reads topk_idx, and finds how full a chunk can get. After the plan it reads the
+// routes, which lack the dropped slots. Those within this node are renumbered for the intranode
+// kernels, and tokens for another node get their offsets in its chunks.
 #include "components/tl/cuda/device/warp.cuh"
 #include "components/tl/cuda/ep/internode/params.h"
 
@@ -17,50 +19,21 @@ class NodeLayout {
         tokens_(params.routing.num_tokens),
         top_k_(params.routing.top_k) {}
 
-  __device__ void count_tokens() const {
-    std::uint32_t named = 0;
-    for (std::uint32_t first = 0; first < tokens_; first += node_layout_threads) {
-      const std::uint32_t token = first + threadIdx.x;
-      named += __syncthreads_count(token < tokens_ && names_node(token));
+  __device__ void run() const {
+    if (node_ == relay_map_.node && params_.routes != nullptr) {
+      renumber();
+      return;
     }
-    if (threadIdx.x == 0) {
-      params_.tokens_per_node[node_] = named;
-    }
-  }
-
-  __device__ void renumber() const {
-    const Divisor per_rank = params_.experts_per_rank;
-    for (std::uint32_t slot = threadIdx.x; slot < tokens_ * top_k_; slot += node_layout_threads) {
-      Route route = params_.routes[slot];
-      const auto expert = static_cast<std::uint32_t>(route.expert);
-      if (is_on_node(route.expert)) {
-        route.expert = relay_map_.locations[expert / per_rank].index * per_rank + expert % per_rank;
-      } else {
-        route.expert = ep::no_expert;
-      }
-      params_.intranode_routes[slot] = route;
-    }
-  }
-
-  __device__ void compute_offsets() const {
+    const bool has_queue = node_ != relay_map_.node && params_.offsets != nullptr;
     const std::uint32_t send_queue = relay_map_.send_queue_to(node_);
-    std::uint32_t* token_offsets =
-        params_.token_offsets + send_queue * (std::uint64_t{tokens_} + 1);
-    std::uint32_t offset = 0;
-    std::uint32_t token_rank_pairs = 0;
-    for (std::uint32_t first = 0; first < tokens_; first += node_layout_threads) {
-      const std::uint32_t token = first + threadIdx.x;
-      const std::uint32_t ranks = token < tokens_ ? __popcll(ranks_on_node(token)) : 0;
-      const Sums sent = sum_over_block(ranks != 0 ? 1 : 0);
-      if (token < tokens_) {
-        token_offsets[token] = offset + sent.before;
-      }
-      offset += sent.total;
-      token_rank_pairs += sum_over_block(ranks).total;
+    QueueOffset* offsets =
+        has_queue ? params_.offsets + send_queue * (std::uint64_t{tokens_} + 1) : nullptr;
+    const std::uint32_t tokens = compute_offsets(offsets);
+    if (threadIdx.x == 0 && params_.tokens_per_node != nullptr) {
+      params_.tokens_per_node[node_] = tokens;
     }
-    if (threadIdx.x == 0) {
-      token_offsets[tokens_] = offset;
-      params_.state->token_rank_pairs[send_queue] = token_rank_pairs;
+    if (has_queue && params_.max_pairs != nullptr) {
+      find_max_pairs(offsets, params_.max_pairs[send_queue * round_lengths + lane()]);
     }
   }
 
@@ -70,42 +43,86 @@ class NodeLayout {
     std::uint32_t total;
   };
 
+  __device__ void renumber() const {
+    const Divisor per_rank = params_.experts_per_rank;
+    for (std::uint32_t slot = threadIdx.x; slot < tokens_ * top_k_; slot += blockDim.x) {
+      Route route = params_.routes[slot];
+      const auto expert = static_cast<std::uint32_t>(route.expert);
+      if (is_on_node(route.expert)) {
+        route.expert = location_of(expert).index * per_rank + expert % per_rank;
+      } else {
+        route.expert = ep::no_expert;
+      }
+      params_.intranode_routes[slot] = route;
+    }
+  }
+
+  // Returns how many tokens go to the node. `offsets` may be null.
+  __device__ std::uint32_t compute_offsets(QueueOffset* offsets) const {
+    constexpr unsigned token_bits = 11;  // One sum counts both the tokens and their ranks.
+    static_assert(NodeLayoutParams::max_threads < 1U << token_bits);
+    QueueOffset earlier{};
+    const auto after = [&](std::uint32_t sum) -> QueueOffset {
+      return {earlier.tokens + sum % (1U << token_bits), earlier.pairs + (sum >> token_bits)};
+    };
+    for (std::uint32_t first = 0; first < tokens_; first += blockDim.x) {
+      const std::uint32_t token = first + threadIdx.x;
+      const std::uint32_t ranks = token < tokens_ ? __popcll(ranks_on_node(token)) : 0;
+      const Sums sent = sum_over_block(ranks << token_bits | (ranks != 0 ? 1 : 0));
+      if (offsets != nullptr && token < tokens_) {
+        offsets[token] = after(sent.before);
+      }
+      earlier = after(sent.total);
+    }
+    if (offsets != nullptr && threadIdx.x == 0) {
+      offsets[tokens_] = earlier;
+    }
+    return earlier.tokens;
+  }
+
+  // Each lane takes one round length, and the warps share the rounds.
+  __device__ void find_max_pairs(const QueueOffset* offsets, std::uint32_t& max_pairs) const {
+    if (warp_in_block() == 0) {
+      max_pairs = 0;
+    }
+    __syncthreads();
+    const std::uint32_t length = round_length(lane());
+    std::uint32_t most = 0;
+    for (std::uint32_t first = warp_in_block() * length; first < tokens_;
+         first += warps_in_block() * length) {
+      const std::uint32_t end = std::min(first + length, tokens_);
+      most = std::max(most, offsets[end].pairs - offsets[first].pairs);
+    }
+    atomicMax(&max_pairs, most);
+  }
+
   __device__ static Sums sum_over_block(std::uint32_t value) {
-    __shared__ std::uint32_t by_warp[node_layout_threads / warp_size];
+    __shared__ std::uint32_t by_warp[NodeLayoutParams::max_threads / warp_size];
     const std::uint32_t in_warp = inclusive_scan(value);
     __syncthreads();
     if (lane() == warp_size - 1) {
       by_warp[warp_in_block()] = in_warp;
     }
     __syncthreads();
-    const std::uint32_t warps = inclusive_scan(by_warp[lane()]);
+    const std::uint32_t warps = inclusive_scan(lane() < warps_in_block() ? by_warp[lane()] : 0);
     return {from_lane(warp_in_block(), warps) - by_warp[warp_in_block()] + in_warp - value,
             from_lane(warp_size - 1, warps)};
   }
 
-  __device__ Rank rank_of(std::int64_t expert) const {
-    return static_cast<std::uint32_t>(expert) / params_.experts_per_rank;
+  __device__ RankLocation location_of(std::int64_t expert) const {
+    return relay_map_.location(static_cast<std::uint32_t>(expert) / params_.experts_per_rank);
   }
 
   __device__ bool is_on_node(std::int64_t index) const {
-    return index >= 0 && index < params_.routing.num_experts &&
-           relay_map_.locations[rank_of(index)].node == node_;
-  }
-
-  // Reads topk_idx, so dropped slots count too.
-  __device__ bool names_node(std::uint32_t token) const {
-    bool named = false;
-    for (std::uint32_t column = 0; column < top_k_; ++column) {
-      named = is_on_node(ep::index_at(params_.routing, token * top_k_ + column)) || named;
-    }
-    return named;
+    return index >= 0 && index < params_.routing.num_experts && location_of(index).node == node_;
   }
 
   __device__ RankSet ranks_on_node(std::uint32_t token) const {
     RankSet ranks = 0;
-    for (std::uint32_t column = 0; column < top_k_; ++column) {
-      const std::int32_t expert = params_.routes[token * top_k_ + column].expert;
-      ranks |= is_on_node(expert) ? RankSet{1} << rank_of(expert) : 0;
+    for (std::uint32_t slot = token * top_k_; slot < (token + 1) * top_k_; ++slot) {
+      const std::int64_t index = params_.routes != nullptr ? params_.routes[slot].expert
+                                                           : ep::index_at(params_.routing, slot);
+      ranks |= is_on_node(index) ? only_rank(location_of(index).index) : 0;
     }
     return ranks;
   }
@@ -117,16 +134,10 @@ class NodeLayout {
   std::uint32_t top_k_;
 };
 
-__global__ __launch_bounds__(node_layout_threads) void node_layout(
+__global__ __launch_bounds__(NodeLayoutParams::max_threads) void node_layout(
     const __grid_constant__ NodeLayoutParams params) {
   for (Rank node = blockIdx.x; node < params.relay_map.nodes; node += gridDim.x) {
-    const NodeLayout node_layout(params, node);
-    if (params.tokens_per_node != nullptr) {
-      node_layout.count_tokens();
-    }
-    if (params.routes != nullptr) {
-      node == params.relay_map.node ? node_layout.renumber() : node_layout.compute_offsets();
-    }
+    NodeLayout(params, node).run();
   }
 }
 

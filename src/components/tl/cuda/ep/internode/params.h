@@ -1,22 +1,17 @@
-// The parameters of the internode kernels, and the format of their chunks.
+// The parameters of the internode kernels.
 #pragma once
 
 #include <stretto/channels.h>
 
 #include "components/tl/cuda/ep/combine_params.h"
 #include "components/tl/cuda/ep/dispatch_params.h"
-#include "components/tl/cuda/ep/internode/relay_map.h"
+#include "components/tl/cuda/ep/internode/chunks.h"
 #include "components/tl/cuda/ep/plan_params.h"
 
 namespace stretto::gpu {
 
-// Each queue has several rings of chunks. A call holds one ring from its send phase to its receive
-// phase, so two calls may be pending while a third runs. For each ring, one signal counts the
-// chunks and another the replies.
-inline constexpr std::uint32_t rings_per_queue = 3;
-inline constexpr std::uint32_t ring_depth = 8;
-inline constexpr std::uint32_t chunks_per_queue = rings_per_queue * ring_depth;
-inline constexpr std::uint32_t signals_per_peer = 2 * rings_per_queue;
+// For each ring, one signal counts the chunks and another the replies. The trial has the last pair.
+inline constexpr std::uint32_t signals_per_peer = 2 * (rings_per_queue + 1);
 
 // Which rings are held, and how many rounds each has carried. It is equal on all ranks between
 // calls, and lives on the device so that graphs can replay.
@@ -29,9 +24,15 @@ struct RingUsage {
 struct InternodeState {
   std::uint64_t remote_bytes;  // Of the latest call, to or from other nodes.
   std::uint64_t network_bytes;
-  std::uint32_t max_tokens;                   // Over all ranks.
-  std::uint32_t ring;                         // Held by the pending call.
-  std::uint32_t token_rank_pairs[max_ranks];  // For each send queue.
+  std::uint32_t max_tokens;                // Over all ranks.
+  std::uint32_t max_pairs[round_lengths];  // Over all ranks, nodes and rounds.
+  std::uint32_t ring;                      // Held by the pending call.
+};
+
+// How much a rank's earlier tokens have put on one send queue.
+struct alignas(8) QueueOffset {
+  std::uint32_t tokens;
+  std::uint32_t pairs;  // Of a token and a rank.
 };
 
 // What a kernel needs to use the send and receive queues.
@@ -40,49 +41,21 @@ struct QueueParams {
   RelayMap relay_map;
   std::byte* queue_memory;
   RingUsage* ring_usage;
+  std::uint8_t* open_rings;  // In pinned memory. The proxy stays awake while one is set.
   InternodeState* state;
   std::uint32_t chunk_bytes;
   std::uint32_t signature;
 };
 
-// The start of every chunk.
-struct alignas(16) ChunkHeader {
-  std::uint32_t signature;
-  std::uint32_t tokens;    // In this chunk. For a plan, all tokens of the sender.
-  std::uint64_t capacity;  // Only for a plan.
-};
-
-// The layout of a chunk: the header, the tokens' records, their 4-byte items, and their rows. It
-// has no gaps, so that one put sends it.
-struct ChunkFormat {
-  static constexpr std::uint32_t max_overhead = sizeof(ChunkHeader) + vector_bytes + line_bytes;
-
-  constexpr std::uint32_t items_offset(std::uint32_t tokens) const {
-    return round_up(sizeof(ChunkHeader) + tokens * top_k * sizeof(SlotRecord), vector_bytes);
-  }
-  constexpr std::uint32_t rows_offset(std::uint32_t tokens) const {
-    return round_up(items_offset(tokens) + tokens * items * sizeof(std::uint32_t), line_bytes);
-  }
-  constexpr std::uint32_t bytes(std::uint32_t tokens) const {
-    return rows_offset(tokens) + tokens * row_stride;
-  }
-
-  std::uint32_t top_k;
-  std::uint32_t items;  // Of each token.
-  std::uint32_t row_stride;
-};
-
 // The parameters that internode dispatch and combine share.
 struct InternodeExchangeParams {
   QueueParams queues;
-  const Route* routes;                 // With experts numbered across the whole team.
-  const std::uint32_t* token_offsets;  // [send queues, T + 1]: earlier tokens on that queue.
+  const Route* routes;         // With experts numbered across the whole team.
+  const QueueOffset* offsets;  // [send queues, T + 1]
   ChunkFormat format;
+  RoundLimits limits;
   std::uint32_t tokens;
-  std::uint32_t tokens_per_round;
   std::uint32_t payload_bytes;
-  std::uint32_t window_share_bytes;  // A receive queue's share of half a window.
-  std::uint32_t rows_in_window;      // For each token.
   bool recv_phase;
 };
 
@@ -97,28 +70,57 @@ struct InternodeParams {
 struct InternodePlanParams {
   PlanParams plan;
   QueueParams queues;
+  const std::uint32_t* max_pairs;  // [send queues, round_lengths]
 };
 
-// A plan's chunk holds a header and the sender's counters.
+// A plan's chunk holds a header, the sender's counters, and its most pairs for each round length.
 STRETTO_HOST_DEVICE inline std::uint32_t counts_chunk_bytes(CounterLayout index) {
-  return round_up(sizeof(ChunkHeader) + index.size() * sizeof(std::uint32_t), vector_bytes);
+  return round_up(sizeof(ChunkHeader) + (index.size() + round_lengths) * sizeof(std::uint32_t),
+                  vector_bytes);
 }
-
-inline constexpr std::uint32_t node_layout_threads = 1024;
 
 // The parameters of the kernel that groups this rank's tokens by node.
 struct NodeLayoutParams {
+  static constexpr std::uint32_t max_threads = 1024;
+
+  constexpr std::uint32_t threads() const {
+    return std::clamp<std::uint64_t>(round_up(routing.num_tokens, warp_size), warp_size,
+                                     max_threads);
+  }
+
+  // Turns the parameters of the launch before a plan into those of the one after it.
+  NodeLayoutParams after_plan(const Route* all, Route* intranode) const {
+    return {relay_map, routing, experts_per_rank, nullptr, offsets, nullptr, all, intranode};
+  }
+
   RelayMap relay_map;
   stretto_ep_routing_t routing;
   Divisor experts_per_rank;
   std::int32_t* tokens_per_node;  // Optional.
   // The rest is null for a count.
-  const Route* routes;
+  QueueOffset* offsets;
+  std::uint32_t* max_pairs;  // Only before the plan.
+  const Route* routes;       // These two only after it.
   Route* intranode_routes;
-  std::uint32_t* token_offsets;
-  InternodeState* state;
 };
 
+// What the trial kernel found, as one word.
+struct alignas(4) TrialOutcome {
+  enum class Fault : std::uint16_t { none, no_signal, wrong_data };
+
+  Fault fault;
+  std::uint16_t peer;
+};
+
+// The parameters of the kernel that tries every queue. It is one block of `copy_threads`.
+struct TrialParams {
+  QueueParams queues;
+  TrialOutcome* outcome;  // It starts as none.
+  std::uint64_t team_key;
+  std::uint64_t timeout_ns;
+};
+
+Kernel<TrialParams> trial_kernel();
 Kernel<NodeLayoutParams> node_layout_kernel();
 Kernel<InternodePlanParams> internode_plan_kernel(bool by_rank);
 Kernel<InternodeParams<DispatchParams>> internode_dispatch_kernel();

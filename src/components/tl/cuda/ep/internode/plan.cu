@@ -1,6 +1,6 @@
-// Internode plan. Each rank sends its counters to its relays. Every rank then copies its own
-// counters and those that it relays to its window, so that each node holds all ranks' counters
-// once.
+// Internode plan. Each rank sends its counters to its relays. A relay writes its own counters to
+// its window, and after them the running totals over its receive queues. A rank then reads three
+// arrays from each window of its node, however many nodes there are.
 #include "components/tl/cuda/ep/internode/queues.cuh"
 #include "components/tl/cuda/ep/slot_sorter.cuh"
 
@@ -11,9 +11,12 @@ namespace {
 template <bool by_rank>
 class InternodePlan : SlotSorter<by_rank, false> {
   using Base = SlotSorter<by_rank, false>;
+  using Base::all_;
   using Base::ctx_;
   using Base::dev_comm_;
+  using Base::earlier_;
   using Base::index_;
+  using Base::own_;
   using Base::params_;
   using Base::peer_args_;
 
@@ -22,6 +25,7 @@ class InternodePlan : SlotSorter<by_rank, false> {
                            PlanPeerArgs* peer_args, std::uint32_t* memory)
       : Base(params.plan, params.queues.relay_map.rank, peer_infos, peer_args, memory),
         relay_map_(params.queues.relay_map),
+        max_pairs_(params.max_pairs),
         state_(*params.queues.state),
         queues_(params.queues, params.plan.dev_comm, ctx_) {}
 
@@ -30,7 +34,7 @@ class InternodePlan : SlotSorter<by_rank, false> {
       return;
     }
     ctx_.send_handshake(params_.handshake);
-    this->prepare();
+    this->template prepare</*has_few_buckets=*/false>();
     ctx_.receive_handshakes(params_.handshake, peer_args_);
     if (!ctx_.sync_ok_and_fence() || (blockIdx.x == 0 && !exchange_counts())) {
       return;
@@ -39,33 +43,35 @@ class InternodePlan : SlotSorter<by_rank, false> {
     if (!ctx_.await_all()) {
       return;
     }
-    read_counts();
+    read_totals();
+    read_sources();
+    if (blockIdx.x == 0 && warp_in_block() == plan_warps - 1) {
+      read_max_pairs();
+    }
     __syncthreads();
     this->sort();
   }
 
  private:
-  __device__ std::uint32_t chunk_bytes() const { return counts_chunk_bytes(index_); }
+  __device__ std::uint32_t words() const { return index_.size() + round_lengths; }
 
-  // A window holds its owner's counters, and then those from each receive queue.
+  __device__ static std::uint32_t* words_in(std::byte* chunk) {
+    return reinterpret_cast<std::uint32_t*>(chunk + sizeof(ChunkHeader));
+  }
+
+  // Chunk 0 is the owner's. Chunk q + 1 has the header from receive queue q, and the totals so far.
   __device__ std::byte* window_chunk(Rank owner, std::uint32_t index) const {
-    return dev_comm_.window(owner, 0) + index * chunk_bytes();
+    return dev_comm_.window(owner, 0) + index * counts_chunk_bytes(index_);
   }
 
-  __device__ const std::byte* counts_chunk_of(Rank rank) const {
-    const RankLocation& where = relay_map_.locations[rank];
-    return relay_map_.is_remote(rank) ? window_chunk(where.relay, 1 + where.recv_queue)
-                                      : window_chunk(where.index, 0);
+  __device__ std::uint32_t own_word_of(Rank owner, std::uint32_t word) const {
+    return words_in(window_chunk(owner, 0))[word];
   }
 
-  __device__ static void copy_by_block(void* to, const void* from, std::uint32_t bytes) {
-    for (std::uint32_t i = threadIdx.x; i < bytes / sizeof(std::uint32_t); i += plan_threads) {
-      static_cast<std::uint32_t*>(to)[i] = static_cast<const std::uint32_t*>(from)[i];
-    }
-  }
-
-  __device__ void write_counts(std::byte* chunk) const {
-    copy_by_block(chunk + sizeof(ChunkHeader), this->own_, index_.size() * sizeof(std::uint32_t));
+  // The total over a relay's first `queues` receive queues.
+  __device__ std::uint32_t relayed_word_of(Rank relay, std::uint32_t queues,
+                                           std::uint32_t word) const {
+    return queues != 0 ? words_in(window_chunk(relay, queues))[word] : 0;
   }
 
   __device__ bool exchange_counts() {
@@ -73,27 +79,20 @@ class InternodePlan : SlotSorter<by_rank, false> {
     if (!queues_.acquire_ring() || !queues_.await_credit(0)) {
       return false;
     }
-    for (std::uint32_t send_queue = 0; send_queue < relay_map_.send_queues(); ++send_queue) {
-      write_counts(queues_.outgoing(send_queue, 0));
-    }
+    write_own_words();
     __syncthreads();
     if (threadIdx.x < relay_map_.send_queues()) {
-      queues_.send(threadIdx.x, 0, tokens, chunk_bytes(), params_.plan.capacity);
+      queues_.send(threadIdx.x, 0, tokens, counts_chunk_bytes(index_), params_.plan.capacity);
     }
-    std::byte* own = window_chunk(dev_comm_.rank, 0);
-    write_counts(own);
     if (threadIdx.x == 0) {
-      *reinterpret_cast<ChunkHeader*>(own) = {0, tokens, params_.plan.capacity};
+      header_of(window_chunk(dev_comm_.rank, 0)) = {0, tokens, params_.plan.capacity};
       state_.remote_bytes = state_.network_bytes = state_.max_tokens = 0;
     }
 
     if (!queues_.await_chunks(0)) {
       return false;
     }
-    for (std::uint32_t recv_queue = 0; recv_queue < relay_map_.recv_queues; ++recv_queue) {
-      copy_by_block(window_chunk(dev_comm_.rank, 1 + recv_queue), queues_.incoming(recv_queue, 0),
-                    chunk_bytes());
-    }
+    write_running_totals();
     __syncthreads();
     if (threadIdx.x < relay_map_.recv_queues) {
       queues_.reply(threadIdx.x, 0);
@@ -104,24 +103,111 @@ class InternodePlan : SlotSorter<by_rank, false> {
     return true;
   }
 
-  __device__ void read_counts() const {
-    const std::uint32_t sent = this->counts_sent();
-    for (std::uint32_t i = threadIdx.x; i < index_.ranks * sent; i += plan_threads) {
-      const Rank peer = i / sent;
-      const auto* counters =
-          reinterpret_cast<const std::uint32_t*>(counts_chunk_of(peer) + sizeof(ChunkHeader));
-      this->add_count(peer, i % sent, counters[this->counter_sent(relay_map_.rank, i % sent)]);
-    }
-    if (const Rank peer = threadIdx.x; peer < index_.ranks) {
-      const ChunkHeader& header = header_of(counts_chunk_of(peer));
-      peer_args_[peer].capacity = header.capacity;
-      if (blockIdx.x == 0) {
-        atomicMax(&state_.max_tokens, header.tokens);
+  __device__ void write_own_words() const {
+    for (std::uint32_t word = threadIdx.x; word < words(); word += plan_threads) {
+      const std::uint32_t value =
+          word < index_.size() ? own_[word] : own_max_pairs(word - index_.size());
+      words_in(window_chunk(dev_comm_.rank, 0))[word] = value;
+      for (std::uint32_t send_queue = 0; send_queue < relay_map_.send_queues(); ++send_queue) {
+        words_in(queues_.outgoing(send_queue, 0))[word] = value;
       }
     }
   }
 
+  __device__ std::uint32_t own_max_pairs(std::uint32_t length_index) const {
+    std::uint32_t most = 0;
+    for (std::uint32_t send_queue = 0; send_queue < relay_map_.send_queues(); ++send_queue) {
+      most = std::max(most, max_pairs_[send_queue * round_lengths + length_index]);
+    }
+    return most;
+  }
+
+  // A thread loads from several chunks before it stores, so that the loads overlap.
+  __device__ void write_running_totals() const {
+    constexpr std::uint32_t in_flight = 8;
+    const std::uint32_t queues = relay_map_.recv_queues;
+    if (threadIdx.x < queues) {
+      header_of(window_chunk(dev_comm_.rank, 1 + threadIdx.x)) =
+          header_of(queues_.incoming(threadIdx.x, 0));
+    }
+    for (std::uint32_t word = threadIdx.x; word < words(); word += plan_threads) {
+      std::uint32_t total = 0;
+      for (std::uint32_t first = 0; first < queues; first += in_flight) {
+        std::uint32_t values[in_flight];
+#pragma unroll
+        for (std::uint32_t i = 0; i < in_flight; ++i) {
+          values[i] = first + i < queues ? words_in(queues_.incoming(first + i, 0))[word] : 0;
+        }
+#pragma unroll
+        for (std::uint32_t i = 0; i < in_flight; ++i) {
+          total = word < index_.size() ? total + values[i] : std::max(total, values[i]);
+          if (first + i < queues) {
+            words_in(window_chunk(dev_comm_.rank, 1 + first + i))[word] = total;
+          }
+        }
+      }
+    }
+  }
+
+  // The last counter that is sent is that of the illegal slots, which `read_sources` reads.
+  __device__ void read_totals() const {
+    for (std::uint32_t i = threadIdx.x; i < this->counts_sent() - 1; i += plan_threads) {
+      const std::uint32_t counter = this->counter_sent(relay_map_.rank, i);
+      std::uint32_t all = 0;
+      std::uint32_t earlier = 0;
+#pragma unroll 4
+      for (Rank peer = 0; peer < dev_comm_.ranks; ++peer) {
+        const RelayedRanks relayed = relay_map_.tables->relayed[peer];
+        const std::uint32_t own = own_word_of(peer, counter);
+        all += own + relayed_word_of(peer, relayed.all, counter);
+        earlier +=
+            (peer < dev_comm_.rank ? own : 0) + relayed_word_of(peer, relayed.earlier, counter);
+      }
+      all_[counter] = all;
+      earlier_[counter] += earlier;
+    }
+  }
+
+  __device__ void read_sources() const {
+    static_assert(max_team_ranks <= plan_threads);
+    const Rank source_rank = threadIdx.x;
+    if (source_rank >= index_.ranks) {
+      return;
+    }
+    const RankLocation where = relay_map_.location(source_rank);
+    const bool is_remote = where.node != relay_map_.node;
+    const auto counted = [&](std::uint32_t counter) {
+      return is_remote ? relayed_word_of(where.relay, where.recv_queue + 1, counter) -
+                             relayed_word_of(where.relay, where.recv_queue, counter)
+                       : own_word_of(where.index, counter);
+    };
+    const ChunkHeader header = header_of(is_remote ? window_chunk(where.relay, 1 + where.recv_queue)
+                                                   : window_chunk(where.index, 0));
+    if (counted(index_.illegal_slots()) != 0) {
+      atomicMax(&all_[index_.illegal_slots()], source_rank + 1);
+    }
+    peer_args_[source_rank].capacity = header.capacity;
+    if (blockIdx.x == 0) {
+      atomicMax(&state_.max_tokens, header.tokens);
+    }
+    if (blockIdx.x == 0 && params_.plan.tokens_per_source != nullptr) {
+      params_.plan.tokens_per_source[source_rank] = counted(index_.of_rank(relay_map_.rank));
+    }
+  }
+
+  __device__ void read_max_pairs() const {
+    const std::uint32_t word = index_.size() + lane();
+    std::uint32_t most = 0;
+    for (Rank peer = 0; peer < dev_comm_.ranks; ++peer) {
+      const std::uint32_t relayed =
+          relayed_word_of(peer, relay_map_.tables->relayed[peer].all, word);
+      most = std::max(most, std::max(own_word_of(peer, word), relayed));
+    }
+    state_.max_pairs[lane()] = most;
+  }
+
   const RelayMap& relay_map_;
+  const std::uint32_t* max_pairs_;
   InternodeState& state_;
   InternodeQueues queues_;
 };
@@ -131,7 +217,7 @@ __global__ __launch_bounds__(plan_threads, 1) void internode_plan(
     const __grid_constant__ InternodePlanParams params) {
   extern __shared__ std::uint32_t counters[];
   __shared__ PeerInfo peer_infos[max_ranks];
-  __shared__ PlanPeerArgs peer_args[max_ranks];
+  __shared__ PlanPeerArgs peer_args[max_team_ranks];
   InternodePlan<by_rank>(params, peer_infos, peer_args, counters).run();
 }
 

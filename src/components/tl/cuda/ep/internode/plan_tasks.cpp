@@ -1,14 +1,13 @@
-// The count and plan tasks of a team that spans nodes. The node layout kernel follows each.
+// The count and plan tasks of a team that spans nodes.
 #include "components/tl/cuda/ep/intranode/plan_tasks.h"
 
-#include "components/tl/cuda/ep/internode/relay_map_builder.h"
 #include "components/tl/cuda/ep/internode/routes.h"
 #include "components/tl/cuda/ep/internode/team.h"
 
 namespace stretto::gpu {
 namespace {
 
-// The node layout kernel writes `tokens_per_node`, so the kernel before it must not.
+// The node layout kernel writes `tokens_per_node`, so the count or plan kernel must not.
 NodeLayoutParams node_layout_of(const RelayMap& relay_map, const PartitionedRouting& routing,
                                 stretto_ep_send_counts_t& counts) {
   return {.relay_map = relay_map,
@@ -20,9 +19,8 @@ NodeLayoutParams node_layout_of(const RelayMap& relay_map, const PartitionedRout
 // A count that also counts the tokens for each node.
 class InternodeCountTask final : public CountTask {
  public:
-  InternodeCountTask(Team& team, Call& call, Device& device)
-      : CountTask(team, call, device),
-        relay_map_(RelayMapBuilder(team.nodes(), team.size()).build_for(team.rank())) {}
+  InternodeCountTask(Team& team, Call& call, Device& device, const RelayMap& relay_map)
+      : CountTask(team, call, device), relay_map_(relay_map) {}
 
  private:
   void enqueue_count(const CountParams& given, const LaunchShape& shape) override {
@@ -31,7 +29,7 @@ class InternodeCountTask final : public CountTask {
         node_layout_of(relay_map_, params.routing, params.send_counts);
     launch(count_kernel(), params, shape);
     if (node_layout.tokens_per_node != nullptr) {
-      launch(node_layout_kernel(), node_layout, {1, node_layout_threads});
+      launch(node_layout_kernel(), node_layout, {1, node_layout.threads()});
     }
   }
 
@@ -47,7 +45,7 @@ class InternodePlanTask final : public PlanTask {
                      internode_comm, checked_handle(call, internode_comm.comm().device()))),
         internode_comm_(internode_comm) {
     const std::uint64_t needed =
-        std::uint64_t{2} * (1 + internode_comm.relay_map().max_recv_queues) *
+        std::uint64_t{2} * (1 + internode_comm.network().relay_map().max_recv_queues) *
         counts_chunk_bytes({handle_.plan.routing.num_experts, team.size()});
     require(needed <= std::uint64_t{2} * comm().dev_comm_for(call).half_window_bytes,
             "{} experts need a UCC_TL_CUDA_WINDOW_SIZE of at least {}",
@@ -57,19 +55,23 @@ class InternodePlanTask final : public PlanTask {
  private:
   void enqueue_plan(const PlanParams& intranode, LaunchShape shape) override {
     const auto& routes = static_cast<const InternodeRoutes&>(*handle_.routes);
-    const RelayMap& relay_map = internode_comm_.relay_map();
+    const RelayMap& relay_map = internode_comm_.network().relay_map();
     InternodePlanParams params{
-        intranode, internode_comm_.queue_params_for(routes.state(), intranode.dev_comm.signature)};
+        intranode,
+        internode_comm_.network().queue_params_for(routes.state(), intranode.dev_comm.signature),
+        routes.max_pairs()};
     params.plan.table.routes = routes.all_routes();
-    NodeLayoutParams node_layout =
+    NodeLayoutParams before =
         node_layout_of(relay_map, intranode.routing, params.plan.plan.send_counts);
-    node_layout.routes = routes.all_routes();
-    node_layout.intranode_routes = intranode.table.routes;
-    node_layout.token_offsets = routes.token_offsets();
-    node_layout.state = routes.state();
+    before.offsets = routes.offsets();
+    before.max_pairs = routes.max_pairs();
+
+    const LaunchShape by_node{std::min(relay_map.nodes, routes.blocks()), before.threads()};
+    internode_comm_.network().channels().wake();
+    launch(node_layout_kernel(), before, by_node);
     launch(internode_plan_kernel(intranode.table.by_rank), params, shape);
-    launch(node_layout_kernel(), node_layout,
-           {std::min(relay_map.nodes, routes.blocks()), node_layout_threads});
+    launch(node_layout_kernel(), before.after_plan(routes.all_routes(), intranode.table.routes),
+           by_node);
   }
 
   InternodeCommunicator& internode_comm_;
@@ -77,8 +79,9 @@ class InternodePlanTask final : public PlanTask {
 
 }  // namespace
 
-std::unique_ptr<Task> make_internode_count(Team& team, Call& call, Device& device) {
-  return std::make_unique<InternodeCountTask>(team, call, device);
+std::unique_ptr<Task> make_internode_count(Team& team, Call& call, Device& device,
+                                           const RelayMap& relay_map) {
+  return std::make_unique<InternodeCountTask>(team, call, device, relay_map);
 }
 
 std::unique_ptr<Task> make_internode_plan(Team& team, Call& call,

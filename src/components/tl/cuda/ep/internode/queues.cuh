@@ -10,8 +10,11 @@
 
 namespace stretto::gpu {
 
-__device__ inline const ChunkHeader& header_of(const std::byte* chunk) {
-  return *reinterpret_cast<const ChunkHeader*>(chunk);
+// One thread of a block serves each send queue, and each receive queue.
+static_assert(max_team_ranks <= copy_threads);
+
+__device__ inline ChunkHeader& header_of(std::byte* chunk) {
+  return *reinterpret_cast<ChunkHeader*>(chunk);
 }
 
 // One block's view of the send and receive queues during a call. The whole block calls the methods
@@ -30,6 +33,9 @@ class InternodeQueues {
       return false;
     }
     earlier_rounds_ = params_.ring_usage->rounds[ring_];
+    if (blockIdx.x == 0 && threadIdx.x == 0) {
+      as_volatile(params_.open_rings[ring_]) = 1;
+    }
     return true;
   }
 
@@ -47,6 +53,7 @@ class InternodeQueues {
   __device__ void release_ring(std::uint32_t rounds) const {
     params_.ring_usage->busy[ring_] = 0;
     params_.ring_usage->rounds[ring_] = earlier_rounds_ + rounds;
+    as_volatile(params_.open_rings[ring_]) = 0;
   }
 
   __device__ std::byte* outgoing(std::uint32_t send_queue, std::uint32_t round) const {
@@ -59,7 +66,7 @@ class InternodeQueues {
   // Single threads call these two, after synchronising with all threads that wrote the chunk.
   __device__ void send(std::uint32_t send_queue, std::uint32_t round, std::uint32_t tokens,
                        std::uint32_t bytes, std::uint64_t capacity = 0) {
-    *reinterpret_cast<ChunkHeader*>(outgoing(send_queue, round)) = {signature(), tokens, capacity};
+    header_of(outgoing(send_queue, round)) = {signature(), tokens, capacity};
     put(send_queue, round, 0, bytes, chunk_signal());
   }
 
@@ -71,7 +78,7 @@ class InternodeQueues {
   __device__ bool await_chunks(std::uint32_t round) {
     if (const std::uint32_t recv_queue = threadIdx.x; recv_queue < relay_map_.recv_queues) {
       const Rank relayed_rank =
-          relay_map_.endpoints[relay_map_.index_of_recv_queue(recv_queue)].peer;
+          relay_map_.endpoint(relay_map_.index_of_recv_queue(recv_queue)).peer;
       if (await_signal(relayed_rank, chunk_signal(), earlier_rounds_ + round + 1) &&
           header_of(incoming(recv_queue, round)).signature != signature()) {
         ctx_.fail(Cause::mismatch, global_rank_id(relayed_rank));
@@ -100,9 +107,14 @@ class InternodeQueues {
     return (queue * chunks_per_queue + index) * params_.chunk_bytes;
   }
 
+  // A short range is widened. What lies before it is equal at both ends, and the rest is unused.
   __device__ void put(std::uint32_t queue, std::uint32_t round, std::uint32_t first,
                       std::uint32_t end, std::uint32_t signal) {
-    const auto [peer, peer_queue] = relay_map_.endpoints[queue];
+    if (end != 0 && end - first < min_put_bytes) {
+      end = end > min_put_bytes ? end : min_put_bytes;
+      first = end - min_put_bytes;
+    }
+    const auto [peer, peer_queue] = relay_map_.endpoint(queue);
     const device::Channel channel(params_.channels, peer);
     if (channel.put_with_signal({0, offset(peer_queue, round) + first},
                                 {0, offset(queue, round) + first}, end - first, signal) != UCC_OK) {
@@ -112,7 +124,7 @@ class InternodeQueues {
 
   __device__ bool await_reply_count(std::uint64_t count) {
     if (threadIdx.x < relay_map_.send_queues()) {
-      await_signal(relay_map_.endpoints[threadIdx.x].peer, reply_signal(), count);
+      await_signal(relay_map_.endpoint(threadIdx.x).peer, reply_signal(), count);
     }
     return ctx_.sync_ok_and_fence();
   }

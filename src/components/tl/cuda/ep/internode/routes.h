@@ -14,19 +14,19 @@ class InternodeRoutes final : public DeviceRoutes {
   InternodeRoutes(InternodeCommunicator& internode_comm, const ep::Handle& handle)
       : DeviceRoutes(internode_comm.comm(), handle),
         internode_comm_(internode_comm),
-        slots_(handle.plan.routing.num_tokens * handle.plan.routing.top_k) {
-    const std::size_t token_offsets =
-        internode_comm.relay_map().send_queues() * (handle.plan.routing.num_tokens + 1);
-    state_ = reinterpret_cast<InternodeState*>(take_memory(
-        sizeof(InternodeState) + slots_ * sizeof(Route) + token_offsets * sizeof(std::uint32_t)));
-  }
+        send_queues_(internode_comm.network().relay_map().send_queues()),
+        slots_(handle.plan.routing.num_tokens * handle.plan.routing.top_k),
+        offsets_(send_queues_ * (handle.plan.routing.num_tokens + 1)),
+        state_(reinterpret_cast<InternodeState*>(take_memory(
+            sizeof(InternodeState) + slots_ * sizeof(Route) + offsets_ * sizeof(QueueOffset) +
+            send_queues_ * round_lengths * sizeof(std::uint32_t)))) {}
 
   void describe(stretto_ep_handle_info_t& info) const override {
     DeviceRoutes::describe(info);
     if (comm_.failure()) {
       return;
     }
-    info.workspace_bytes += internode_comm_.queue_bytes();
+    info.workspace_bytes += internode_comm_.network().queue_bytes();
     if (has_moved_rows) {
       InternodeState copy{};
       read(bytes_of(copy), state());
@@ -37,16 +37,19 @@ class InternodeRoutes final : public DeviceRoutes {
 
   InternodeState* state() const { return state_; }
   Route* all_routes() const { return reinterpret_cast<Route*>(state() + 1); }
-  std::uint32_t* token_offsets() const {
-    return reinterpret_cast<std::uint32_t*>(all_routes() + slots_);
+  QueueOffset* offsets() const { return reinterpret_cast<QueueOffset*>(all_routes() + slots_); }
+  std::uint32_t* max_pairs() const {
+    return reinterpret_cast<std::uint32_t*>(offsets() + offsets_);
   }
 
   // The parameters that a SEND leaves for its RECEIVE to launch with.
   std::variant<InternodeParams<DispatchParams>, InternodeParams<CombineParams>> recv_phase_params;
 
  private:
-  const InternodeCommunicator& internode_comm_;
+  InternodeCommunicator& internode_comm_;
+  std::size_t send_queues_;
   std::size_t slots_;
+  std::size_t offsets_;
   InternodeState* state_;
 };
 

@@ -16,7 +16,10 @@ void refuse_masking(const Call& call) {
 }  // namespace
 
 InternodeTeam::~InternodeTeam() {
-  device_.close([this] { internode_comm_.reset(); });
+  device_.close([this] {
+    internode_comm_.reset();
+    relay_map_.reset();
+  });
 }
 
 bool InternodeTeam::supports(const Algorithm& /*algorithm*/, const Call& call) const {
@@ -39,18 +42,18 @@ Steps InternodeTeam::set_up(const SetUpStep& step, const Call& call) {
   return device_.open(sample_buffer(call),
                       {node_layout_kernel().function, internode_plan_kernel(false).function,
                        internode_plan_kernel(true).function, internode_dispatch_kernel().function,
-                       internode_combine_kernel().function});
+                       internode_combine_kernel().function, trial_kernel().function});
 }
 
 Steps InternodeTeam::connect() {
-  internode_comm_ = std::make_unique<InternodeCommunicator>(team_);
+  internode_comm_ = std::make_unique<InternodeCommunicator>(team_, settings_, log_);
   try {
     device_.require();
   } catch (const Error& error) {
     log_.warn("rank {} cannot use its GPU: {}", team_.rank(), error.what());
   }
   try {
-    co_await internode_comm_->connect(device_.get(), ipc_, settings_, log_);
+    co_await internode_comm_->connect(device_.get(), ipc_);
     is_connected_ = true;
   } catch (const Error& error) {
     is_connected_ = false;
@@ -76,7 +79,10 @@ std::unique_ptr<Task> InternodeTeam::make_task(const Algorithm& algorithm, Call&
   const PrimaryContext::Entered entered(device.context());
   switch (call.op) {
     case Op::count:
-      return make_internode_count(team_, call, device);
+      if (!relay_map_) {
+        relay_map_.emplace(team_, device);
+      }
+      return make_internode_count(team_, call, device, relay_map_->on_device());
     case Op::plan:
       return make_internode_plan(
           team_, call, *internode_comm_,

@@ -31,12 +31,14 @@ class InternodeTeam final : public TransportTeam {
   const Settings& settings_;
   const Logger& log_;
   TeamDevice device_;
+  std::optional<DeviceRelayMap> relay_map_;  // For counts, which need no other rank.
   std::unique_ptr<InternodeCommunicator> internode_comm_;
   std::optional<bool> is_connected_;  // The result of the vote.
 };
 
 // Call these with the device's context entered.
-std::unique_ptr<Task> make_internode_count(Team& team, Call& call, Device& device);
+std::unique_ptr<Task> make_internode_count(Team& team, Call& call, Device& device,
+                                           const RelayMap& relay_map);
 std::unique_ptr<Task> make_internode_plan(Team& team, Call& call,
                                           InternodeCommunicator& internode_comm, bool low_latency);
 std::unique_ptr<Task> make_internode_dispatch(Team& team, Call& call,

@@ -87,11 +87,8 @@ void PlanTask::enqueue() {
   const std::uint32_t counters = index.size();
   const std::uint32_t buckets = table.by_rank ? index.ranks : index.experts;
   const std::uint32_t sent = counts_sent(index, table.experts_per_rank, table.by_rank);
-  std::uint32_t warps = plan_warps;
-  while (plan_static_shared_bytes + plan_shared_bytes(counters, buckets, warps) >
-         device().shared_bytes()) {
-    --warps;
-  }
+  const std::uint32_t warps =
+      sorting_warps(index, table.by_rank, team().nodes().count() > 1, device().shared_bytes());
   PlanParams params{.dev_comm = comm().dev_comm_for(call()),
                     .handshake = {.args = {handle_.plan.capacity}},
                     .table = table,

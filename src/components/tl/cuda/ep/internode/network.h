@@ -1,0 +1,48 @@
+#pragma once
+
+#include "components/cuda/virtual_memory.h"
+#include "components/tl/cuda/ep/internode/device_relay_map.h"
+#include "components/tl/cuda/ep/internode/params.h"
+#include "proxy/channels.h"
+
+namespace stretto::gpu {
+
+// A rank's queues to the other nodes: their chunks, and the proxy channels that carry those. Use
+// and destroy it with the device's context entered.
+class Network : NonMovable {
+ public:
+  Network(Team& team, const Settings& settings, const Logger& log)
+      : team_(team), settings_(settings), log_(log) {}
+
+  // All ranks run it, and it throws on all or on none. A rank that cannot take part passes a null
+  // device.
+  Steps open(Device* device);
+
+  const RelayMap& relay_map() const { return queues_.relay_map; }
+  std::uint32_t chunk_bytes() const { return queues_.chunk_bytes; }
+  std::size_t queue_bytes() const { return queue_memory_bytes(relay_map(), chunk_bytes()); }
+  QueueParams queue_params_for(InternodeState* state, std::uint32_t signature) const;
+  proxy::Channels& channels() { return *channels_; }
+
+ private:
+  enum class Path : std::uint8_t { gpudirect, through_host };
+
+  Steps open_channels(Device* device, Path path);
+  void prepare(Device& device, Path path);
+  void allocate_chunks(int ordinal, bool on_gpu);
+  Steps run_trial(Device& device, const proxy::Channels& channels) const;
+  bool has_open_call() const;
+
+  Team& team_;
+  const Settings& settings_;
+  const Logger& log_;
+  std::optional<DeviceRelayMap> relay_map_;
+  QueueParams queues_{};
+  std::unique_ptr<void, DestroyWith<cudaFreeHost>> pinned_chunks_;
+  std::optional<AddressRange> gpu_chunks_;
+  DeviceMemory::Allocation ring_usage_;
+  DeviceMemory::Allocation open_rings_;
+  std::optional<proxy::Channels> channels_;
+};
+
+}  // namespace stretto::gpu
