@@ -216,7 +216,7 @@ ucc_status_t stretto_ep_combine_init(const stretto_ep_combine_args_t* args, ucc_
  *  stretto_ep_mask_rank. It then sends no tokens, and slots that name its experts act as -1 does,
  *  except in the send counts. If it is masked after a plan, a dispatch on that plan may leave its
  *  tokens' rows as they were. From then on the team serves only expert calls. <stretto/rejoin.h>
- *  takes a rank back. On CUDA memory, the team must be on one node. */
+ *  takes a rank back. On GPUs of several nodes, each rank then sums and sends as a node. */
 ucc_status_t stretto_ep_enable_masking(ucc_team_h team);
 
 /** Masks another rank, for calls in flight too. It is local: the other ranks follow by themselves,

@@ -52,6 +52,6 @@ STRETTO_EXPORT ucc_status_t stretto_ep_masked_ranks_on_stream(ucc_team_h team, i
         return;
       }
     }
-    fail(UCC_ERR_NOT_SUPPORTED, "only a team that uses tl/cuda on one node has a mask on the GPU");
+    fail(UCC_ERR_NOT_SUPPORTED, "only a team that uses tl/cuda has a mask on the GPU");
   });
 }

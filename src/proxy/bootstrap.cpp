@@ -143,7 +143,8 @@ bool ChannelBootstrap::has_channel(Rank peer) const {
 
 bool ChannelBootstrap::is_ipc_peer(Rank peer) const {
   return peer == team_.rank() ||
-         (team_.peer(peer).location.node == team_.peer(team_.rank()).location.node &&
+         (!options_.remote_peers &&
+          team_.peer(peer).location.node == team_.peer(team_.rank()).location.node &&
           own_info_.can_be_mapped && rank_infos_[peer].can_be_mapped &&
           own_info_.kind == rank_infos_[peer].kind);
 }
@@ -199,7 +200,7 @@ void ChannelBootstrap::register_memory(ActiveMessageTransport& am_transport) {
       }
       return true;
     } catch (const Error& error) {
-      if (state.is_in_place) {
+      if (state.needs_rdma) {
         throw;
       }
       team_.context().log().info("a region of the channels is not registered: {}", error.what());

@@ -23,8 +23,10 @@ struct Options {
   double timeout_seconds = 300;
   double spin_seconds = 0.002;
   std::size_t staging_bytes = 32 * mib;
-  // If set, there are channels only to these ranks. They are on other nodes, and list this rank.
+  // If set, there are channels only to these ranks, which list this one, and all use the network.
   std::optional<std::vector<Rank>> remote_peers = {};
+  // Host regions are sent from where they lie, so that stalled peers can hold no staging buffer.
+  bool stages_nothing = false;
   // If set, the NICs move every payload in place, and nothing is staged. Opening then fails unless
   // they can, and unless this ends well on all ranks. The channels' errors meanwhile spare the
   // team.

@@ -52,7 +52,7 @@ void NetworkRoute::close() {
 void NetworkRoute::connect(Rank peer, ConstBytes address, std::size_t max_operations) {
   connections_[peer] = std::make_unique<Connection>(*this, peer, max_operations);
   am_transport_->connect(peer, address);
-  if (state_.is_in_place && !am_transport_->uses_rdma(peer)) {
+  if (state_.needs_rdma && !am_transport_->uses_rdma(peer)) {
     fail(UCC_ERR_NO_RESOURCE, "UCX has no zero-copy RDMA path to {}", state_.team.describe(peer));
   }
 }

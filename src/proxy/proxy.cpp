@@ -29,7 +29,7 @@ Proxy::Proxy(ProxyResources resources, const Options& options)
       fifo_(state_.control_block.handle_at(state_.control_block.bytes().data())),
       tail_(*fifo_.tail),
       dropped_(state_.team.size()),
-      is_on_trial_(state_.is_in_place),
+      is_on_trial_(static_cast<bool>(options.trial)),
       failures_(state_.team.size() + 1) {
   std::erase(routes_, nullptr);
   const std::optional<cpu_set_t> cpus = cpus_near(state_.device->pci_address());

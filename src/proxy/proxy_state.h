@@ -53,7 +53,8 @@ struct ProxyState : NonMovable {
   std::unique_ptr<Device> device;  // Pins the two members above, so it is destroyed first.
   fifo::Handle handle{};           // As the device's threads see it.
   std::vector<Region> regions;
-  bool is_in_place = false;                 // No payload is staged.
+  bool is_in_place = false;  // No payload is staged.
+  bool needs_rdma = false;
   std::vector<std::uint64_t> region_sizes;  // Of all ranks, by rank and then by region.
   std::vector<Disconnect> disconnects;      // Routes add them, and the proxy handles them.
   std::optional<Rank> stalled_by;  // The peer of a command for which its route has no room.

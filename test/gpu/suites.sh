@@ -16,7 +16,7 @@ step_collectives() {
     --gtest_filter='*CudaRanks*:CudaCollectives.*:CudaMessages.*:CudaMappings.*:CudaEngines.*:CudaLinks.*'
 }
 
-lost_experts='*ADeadRank*/cuda:*ADeadRank*/internode:*MaskedRanks*/cuda'
+lost_experts='*ADeadRank*/cuda:*ADeadRank*/internode:*MaskedRanks*/cuda:*MaskedRanks*/internode'
 
 step_tests() {
   start_mps
@@ -125,6 +125,9 @@ step_large() {
   STRETTO_TEST_EP_HUGE=1 suite "large offsets" "$gtest/ep/ep_tests" --gtest_filter='*Offsets*/cuda'
   stop_mps # It serves fewer clients than this.
   STRETTO_TEST_EP_RANKS=64 suite "64 ranks" "$gtest/ep/ep_tests" --gtest_filter='*ALargeTeam*/cuda'
+  # All ranks' chunks must fit on one machine.
+  STRETTO_TEST_EP_RANKS=72 UCC_TL_CUDA_PARCEL_SIZE=64k UCX_TLS=tcp,self \
+    suite "72 ranks between nodes" "$gtest/ep/ep_tests" --gtest_filter='*ALargeTeam*/internode'
 }
 
 step_soak() {

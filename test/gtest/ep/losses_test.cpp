@@ -113,6 +113,7 @@ class MaskedRun {
         workload.capacity_factor = any_routing;
         workload.alignment = 2;
         workload.top_k = 4;
+        workload.ranks_act_as_nodes = rig.spans_gpu_nodes();
         workload.extras = workload.by_rank() ? Extras::none : Extras::all;
         add_layer(rig.make(workload, path));
       }
@@ -213,12 +214,28 @@ class MaskedRun {
     }
   }
 
+  std::vector<std::int32_t> masks_on_stream() const {
+    std::vector<std::int32_t> masked(ranks, -1);
+    const std::size_t bytes = ranks * sizeof masked[0];
+    const std::unique_ptr<void, void (*)(void*)> on_gpu(
+        perf::Gpu::allocate(bytes, UCC_MEMORY_TYPE_CUDA), perf::Gpu::free);
+    EXPECT_EQ(stretto_ep_masked_ranks_on_stream(team(), static_cast<std::int32_t*>(on_gpu.get()),
+                                                rig_.gpu().stream()),
+              UCC_OK);
+    rig_.gpu().synchronize();
+    perf::Gpu::copy(masked.data(), on_gpu.get(), bytes);
+    return masked;
+  }
+
   void expect_masks() const {
     std::vector<std::int32_t> masked(ranks, -1);
     std::vector<std::int32_t> wanted(ranks, 1);
     std::fill_n(wanted.begin(), present_, 0);
     EXPECT_EQ(stretto_ep_masked_ranks(team(), masked.data()), UCC_OK);
     EXPECT_EQ(masked, wanted);
+    if (rig_.on_gpu()) {
+      EXPECT_EQ(masks_on_stream(), wanted);
+    }
   }
 
   void expect_to_be_masked() const { expect_failure(rig_, layers_[0].batch->plan(), "rank "); }
@@ -287,24 +304,31 @@ class MaskedRun {
 };
 
 TEST_P(OnEachTransport, MaskedRanksAreLeftOut) {
-  if (GetParam() == "internode") {
-    GTEST_SKIP() << "GPUs mask only within a node";
-  }
   on_ranks_that_may_die(ranks, GetParam(), "5",
                         [](Rig& rig, SharedState& state) { MaskedRun(rig, state).run(); }, {});
 }
 
-TEST_F(GpuNodes, RefuseToMask) {
-  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
-    Rig rig(oob, "internode");
+// The team's first plan is refused, at its init or later.
+void expect_first_plan_to_fail(Rig& rig, const char* words) {
+  const auto batch = rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_RANK), {});
+  try {
+    expect_failure(rig, batch->plan(), words);
+  } catch (const std::exception&) {
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, words, stretto_last_error());
+  }
+  rig.oob_barrier();
+}
+
+TEST_F(GpuNodes, MaskOnlyIfAllRanksAskBeforeTheFirstPlan) {
+  on_ranks_that_may_die(2, "internode", "300", [](Rig& rig, SharedState& /*state*/) {
+    rig.check(*rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_RANK), {}));
     EXPECT_EQ(stretto_ep_mask_rank(rig.member().team(), 1 - rig.rank()), UCC_ERR_INVALID_PARAM);
     ASSERT_EQ(stretto_ep_enable_masking(rig.member().team()), UCC_OK);
-    const auto batch = rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_RANK), {});
-    stretto_ep_handle_h handle = nullptr;
-    ucc_coll_req_h request = nullptr;
-    EXPECT_EQ(stretto_ep_plan_init(&batch->plan_args, &handle, &request, rig.member().team()),
-              UCC_ERR_NOT_SUPPORTED);
-    rig.oob_barrier();
+    expect_first_plan_to_fail(rig, "must come before the team's first GPU plan");
+  });
+  on_ranks_that_may_die(2, "internode", "300", [](Rig& rig, SharedState& /*state*/) {
+    ASSERT_EQ(rig.rank() == 0 ? stretto_ep_enable_masking(rig.member().team()) : UCC_OK, UCC_OK);
+    expect_first_plan_to_fail(rig, "only some ranks called stretto_ep_enable_masking");
   });
 }
 

@@ -30,6 +30,14 @@ std::uint32_t chunk_bytes_for(const ClusterOptions& options, const RelayMap& rel
 
 }  // namespace
 
+Labels equal_nodes(Rank nodes, Rank ranks_each) {
+  Labels labels(std::size_t{nodes} * ranks_each);
+  for (Rank rank = 0; rank < labels.size(); ++rank) {
+    labels[rank] = rank / ranks_each;
+  }
+  return labels;
+}
+
 Gpu::Gpu(const ClusterOptions& options, const Grouping& nodes, const RelayMapBuilder& relay_maps,
          Rank rank, std::byte* arenas)
     : blocks_(options.blocks - (options.blocks > 1 ? rank % 2 : 0)),  // Ranks need not agree on it.
@@ -37,6 +45,7 @@ Gpu::Gpu(const ClusterOptions& options, const Grouping& nodes, const RelayMapBui
       queues_{.relay_map = relay_maps.build_for(rank, tables_),
               .ring_usage = &ring_usage_,
               .open_rings = open_rings_.data(),
+              .masked_from = options.masks ? masked_from_.data() : nullptr,
               .chunk_bytes = chunk_bytes_for(options, queues_.relay_map)},
       queue_memory_(queue_memory_bytes(queues_.relay_map, queues_.chunk_bytes)),
       dev_comm_{} {
@@ -46,7 +55,8 @@ Gpu::Gpu(const ClusterOptions& options, const Grouping& nodes, const RelayMapBui
   dev_comm_.window_offset = window_offset(max_ranks);
   dev_comm_.half_window_bytes = options.half_window_bytes;
   dev_comm_.status = &status_;
-  dev_comm_.timeout_ns = 300'000'000'000;
+  dev_comm_.masks = options.masks;
+  set_timeout(300);
   dev_comm_.rank = nodes.index_in_group(rank);
   dev_comm_.ranks = nodes.members(nodes.group_of(rank)).size();
   dev_comm_.mapped_ranks = all_ranks(dev_comm_.ranks);
@@ -85,7 +95,6 @@ void Gpu::plan(Handle& handle) {
   table.gaps = handle.gaps.data();
   table.rows = &handle.rows;
   table.plan_id = &handle.plan_id;
-  table.is_sorting = &handle.is_sorting;
   table.top_k = routing.top_k;
   table.experts_per_rank = Divisor(local_experts);
   table.by_rank = handle.args.layout == STRETTO_EP_LAYOUT_BY_RANK;

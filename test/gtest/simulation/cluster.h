@@ -16,12 +16,17 @@ namespace stretto::test::simulation {
 
 inline constexpr std::uint32_t shared_bytes = 99 * kib;  // As the smallest GPU has.
 
+// The node of each rank.
+using Labels = std::vector<std::uint64_t>;
+Labels equal_nodes(Rank nodes, Rank ranks_each);
+
 struct ClusterOptions {
-  std::vector<std::uint64_t> nodes;  // Of each rank.
+  Labels nodes;
   std::uint32_t blocks = 1;
   std::uint32_t chunk_bytes = 0;  // Zero takes the default.
   std::uint32_t half_window_bytes = 32 * mib;
   Network::Fault fault = Network::Fault::none;
+  bool masks = false;  // Each rank must then be a node.
 };
 
 // A rank's memory for one plan.
@@ -35,7 +40,6 @@ struct Handle {
 
   std::uint32_t rows = 0;
   std::uint32_t plan_id = 0;
-  std::uint32_t is_sorting = 0;
   gpu::RouteTable table{};
   gpu::InternodeState state{};
   gpu::PlanReport report{};
@@ -54,6 +58,7 @@ class Gpu : NonMovable {
 
   Rank rank() const { return queues_.relay_map.rank; }
   gpu::HostStatus& status() { return status_; }
+  void set_timeout(std::uint64_t seconds) { dev_comm_.timeout_ns = seconds * 1'000'000'000; }
   // The rounds of all calls so far, and whether a call is open.
   std::uint64_t rounds() const;
   bool has_open_call() const { return open_rings_ != decltype(open_rings_){}; }
@@ -75,6 +80,7 @@ class Gpu : NonMovable {
   gpu::RelayTables tables_{};
   gpu::RingUsage ring_usage_{};
   std::array<std::uint8_t, gpu::rings_per_queue> open_rings_{};
+  std::array<std::uint64_t, gpu::max_team_ranks> masked_from_{};
   gpu::HostStatus status_{};
   gpu::QueueParams queues_;
   SparseMemory queue_memory_;

@@ -8,16 +8,6 @@
 namespace stretto::test::simulation {
 namespace {
 
-using Labels = std::vector<std::uint64_t>;
-
-Labels equal_nodes(Rank nodes, Rank ranks_each) {
-  Labels labels(std::size_t{nodes} * ranks_each);
-  for (Rank rank = 0; rank < labels.size(); ++rank) {
-    labels[rank] = rank / ranks_each;
-  }
-  return labels;
-}
-
 // The rounds of a dispatch and of a combine.
 struct Rounds {
   std::uint64_t dispatch;

@@ -7,7 +7,8 @@ namespace stretto::gpu {
 
 // A block's dynamic shared memory, under the names that the kernels give it. g++ 12 calls the
 // initialiser of a local `extern thread_local` even if there is none, so these are not constant.
-alignas(128) thread_local std::byte copy_kernel_memory[simulation::shared_bytes]{static_cast<std::byte>(blockDim.x)};
+alignas(128) thread_local std::byte copy_kernel_memory[simulation::shared_bytes]{
+    static_cast<std::byte>(blockDim.x)};
 namespace {
 thread_local std::uint32_t counters[simulation::shared_bytes / sizeof(std::uint32_t)]{blockDim.x};
 }

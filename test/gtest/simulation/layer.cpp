@@ -41,7 +41,8 @@ void Layer::assign_rows() {
   std::map<std::int32_t, std::vector<Slot>> groups;  // By rank or by expert.
   for (Rank source = 0; source < ranks_.size(); ++source) {
     for (std::uint32_t index = 0; index < ranks_[source].topk_idx.size(); ++index) {
-      if (const std::int32_t expert = ranks_[source].topk_idx[index]; expert != -1) {
+      if (const std::int32_t expert = ranks_[source].topk_idx[index];
+          expert != -1 && !options_.absent.contains(source)) {
         groups[options_.by_rank ? expert - expert % options_.local_experts : expert].push_back(
             {source, index});
       }
@@ -119,6 +120,9 @@ void Layer::combine(Gpu& gpu, Phase phase) {
 
 void Layer::expect_plan() const {
   for (Rank rank = 0; rank < ranks_.size(); ++rank) {
+    if (!is_checked(rank)) {
+      continue;
+    }
     SCOPED_TRACE(testing::Message() << "rank " << rank);
     const RankData& data = ranks_[rank];
     ASSERT_EQ(data.handle.report.rows, data.rows);
@@ -140,7 +144,9 @@ void Layer::expect_plan() const {
       ASSERT_EQ(data.handle.intranode_routes[index].expert, local_expert);
     }
     for (Rank owner = 0; owner < ranks_.size(); ++owner) {
-      ASSERT_EQ(ranks_[owner].tokens_per_source[rank], std::ssize(to_rank[owner]));
+      ASSERT_TRUE(!is_checked(owner) ||
+                  ranks_[owner].tokens_per_source[rank] == std::ssize(to_rank[owner]));
+      ASSERT_TRUE(!options_.absent.contains(owner) || data.tokens_per_source[owner] == 0);
     }
     for (Rank node = 0; node < nodes_.count(); ++node) {
       ASSERT_EQ(data.tokens_per_node[node], std::ssize(to_node[node]));
@@ -150,13 +156,17 @@ void Layer::expect_plan() const {
 
 void Layer::expect_dispatch() const {
   for (Rank rank = 0; rank < ranks_.size(); ++rank) {
+    if (!is_checked(rank)) {
+      continue;
+    }
     const RankData& data = ranks_[rank];
     std::vector<float> rows(data.recv_x.size(), untouched);
     std::vector<float> scales(data.recv_scales.size(), untouched);
     std::vector<std::int32_t> sources(data.recv_source.size(), -1);
     for (std::size_t row = 0; row < data.slot_of_row.size(); ++row) {
       const auto [source, index] = data.slot_of_row[row];
-      if (const std::uint32_t token = index / options_.top_k; is_remote(rank, source)) {
+      const bool has_come = is_checked(source) || data.recv_source[2 * row] != -1;
+      if (const std::uint32_t token = index / options_.top_k; is_remote(rank, source) && has_come) {
         std::ranges::copy(row_in(ranks_[source].x, token), &rows[row * options_.hidden]);
         scales[row] = ranks_[source].scales[token];
         sources[2 * row] = static_cast<std::int32_t>(source);
@@ -174,7 +184,8 @@ Layer::RemoteSlots Layer::remote_slots(Rank rank, std::uint32_t token) const {
   RemoteSlots slots;
   for (auto index = token * options_.top_k; index < (token + 1) * options_.top_k; ++index) {
     const Rank owner = owner_of(data.topk_idx[index]);
-    if (data.row_of_slot[index] != no_row && is_remote(rank, owner)) {
+    if (data.row_of_slot[index] != no_row && is_remote(rank, owner) &&
+        !options_.absent.contains(owner)) {
       slots[nodes_.group_of(owner)][owner].push_back(index);
     }
   }
@@ -191,32 +202,44 @@ float Layer::sum_on(Rank owner, const RankData& source, const std::vector<std::u
   return sum;
 }
 
+std::vector<float> Layer::combined(Rank rank, std::uint32_t token, bool with_stopping) const {
+  const RankData& data = ranks_[rank];
+  std::vector<float> out(row_in(data.x, token).begin(), row_in(data.x, token).end());
+  for (const auto& [node, owners] : remote_slots(rank, token)) {
+    for (std::uint32_t column = 0; column < options_.hidden; ++column) {
+      float on_node = 0;
+      for (const auto& [owner, slots] : owners) {
+        on_node += with_stopping || is_checked(owner) ? sum_on(owner, data, slots, column) : 0;
+      }
+      out[column] += on_node;
+    }
+  }
+  return out;
+}
+
 void Layer::expect_combine() const {
   const std::uint32_t top_k = options_.top_k;
   for (Rank rank = 0; rank < ranks_.size(); ++rank) {
+    if (!is_checked(rank)) {
+      continue;
+    }
     const RankData& data = ranks_[rank];
-    std::vector<float> out = data.x;
     std::vector<float> weights(data.topk_idx.size(), untouched);
     for (std::uint32_t token = 0; token < data.tokens; ++token) {
-      for (const auto& [node, owners] : remote_slots(rank, token)) {
-        for (std::uint32_t column = 0; column < options_.hidden; ++column) {
-          float on_node = 0;
-          for (const auto& [owner, slots] : owners) {
-            on_node += sum_on(owner, data, slots, column);
-          }
-          out[token * options_.hidden + column] += on_node;
-        }
-      }
+      const std::span<const float> out = row_in(data.out, token);
+      ASSERT_TRUE(std::ranges::equal(out, combined(rank, token, /*with_stopping=*/true)) ||
+                  std::ranges::equal(out, combined(rank, token, /*with_stopping=*/false)))
+          << "token " << token << " on rank " << rank;
     }
     for (std::uint32_t index = 0; index < weights.size(); ++index) {
       const std::int64_t row = data.row_of_slot[index];
       if (const Rank owner = owner_of(data.topk_idx[index]);
-          row != no_row && is_remote(rank, owner)) {
+          row != no_row && is_remote(rank, owner) && !options_.absent.contains(owner) &&
+          (is_checked(owner) || data.out_weights[index] != untouched)) {
         weights[index] =
             ranks_[owner].row_weights[options_.by_rank ? row * top_k + index % top_k : row];
       }
     }
-    ASSERT_EQ(data.out, out) << "on rank " << rank;
     ASSERT_EQ(data.out_weights, weights) << "on rank " << rank;
   }
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "algorithms/harness/random.h"
 #include "simulation/cluster.h"
 
@@ -12,8 +14,10 @@ struct LayerOptions {
   std::uint32_t local_experts = 2;
   bool by_rank = false;
   std::uint32_t hidden = 36;
-  bool favours_rank_0 = false;  // Rank 1 names only its experts.
-  std::uint64_t capacity = 0;   // Rows beyond it are dropped.
+  bool favours_rank_0 = false;   // Rank 1 names only its experts.
+  std::uint64_t capacity = 0;    // Rows beyond it are dropped.
+  std::set<Rank> absent = {};    // They are masked before or during the plan.
+  std::set<Rank> stopping = {};  // They are masked later, so their share of a result is open.
 };
 
 // One MoE layer in float32 on all ranks of a cluster: its buffers, and the results that
@@ -59,9 +63,13 @@ class Layer : NonMovable {
   };
 
   void assign_rows();
+  std::vector<float> combined(Rank rank, std::uint32_t token, bool with_stopping) const;
   void allocate(RankData& data, Random& random) const;
   std::span<const float> row_in(const std::vector<float>& rows, std::size_t row) const {
     return std::span(rows).subspan(row * options_.hidden, options_.hidden);
+  }
+  bool is_checked(Rank rank) const {
+    return !options_.absent.contains(rank) && !options_.stopping.contains(rank);
   }
   Rank owner_of(std::int32_t expert) const { return expert / options_.local_experts; }
   bool is_remote(Rank one, Rank other) const {

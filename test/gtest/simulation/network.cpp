@@ -23,7 +23,26 @@ stretto_channels_device_t Network::handle_of(Rank rank) {
 void Network::put(Rank sender, Rank receiver, const Put& put) {
   bytes_ += put.bytes;
   const std::lock_guard lock(mutex_);
+  if (const auto cut = puts_until_cut_.find({sender, receiver}); cut != puts_until_cut_.end()) {
+    if (cut->second == 0) {
+      cut_senders_.insert(sender);
+      return;
+    }
+    --cut->second;
+  }
   in_flight_[{sender, receiver}].push_back(put);
+}
+
+void Network::cut_after(Rank sender, Rank receiver, unsigned puts) {
+  const std::lock_guard lock(mutex_);
+  puts_until_cut_[{sender, receiver}] = puts;
+}
+
+bool Network::has_gone_silent(Rank sender) {
+  const std::lock_guard lock(mutex_);
+  const auto first = in_flight_.lower_bound({sender, 0});
+  return cut_senders_.contains(sender) &&
+         (first == in_flight_.end() || first->first.first != sender);
 }
 
 void Network::serve(const std::stop_token& stop) {

@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -36,6 +37,10 @@ class Network : NonMovable {
   }
 
   void put(Rank sender, Rank receiver, const Put& put);
+  // Loses all but the next `puts` between those ranks.
+  void cut_after(Rank sender, Rank receiver, unsigned puts);
+  // Whether a put of `sender` has been lost in that way, and its others have arrived.
+  bool has_gone_silent(Rank sender);
   std::uint64_t arrived(Rank sender, Rank receiver, std::uint32_t signal) const {
     return arrived_[index_of(sender, receiver, signal)];
   }
@@ -57,6 +62,8 @@ class Network : NonMovable {
   std::atomic<std::uint64_t> bytes_ = 0;
   std::mutex mutex_;
   std::map<std::pair<Rank, Rank>, std::deque<Put>> in_flight_;  // By sender and receiver.
+  std::map<std::pair<Rank, Rank>, unsigned> puts_until_cut_;
+  std::set<Rank> cut_senders_;
   std::jthread thread_;
 };
 

@@ -35,6 +35,7 @@ TEST(RdmaResources, CarryARendezvousOnlyOnALaneForIt) {
   const std::string local = "# lane[1]:  5:cuda_ipc/cuda.0 md[4] -> md[4]/cuda_ipc rma_bw#0\n";
   const std::string remote = "# lane[1]:  3:rc_mlx5/mlx5_0:1.0 md[2] -> md[2]/ib rma_bw#0 wireup\n";
   EXPECT_FALSE(has_rdma_rendezvous(messages + local));
+  EXPECT_FALSE(has_rdma_rendezvous(messages + local + remote));
   EXPECT_TRUE(has_rdma_rendezvous(messages + remote));
 }
 

@@ -164,7 +164,8 @@ void Batch::verify_traffic(const Request& latest, std::size_t payload_bytes) {
   std::string text = difference("info.remote_bytes", info.remote_bytes,
                                 (moved_each_slot ? slots : remote) * payload_bytes);
   if (!workload_.nodes.empty()) {
-    text += difference("info.network_bytes", info.network_bytes, network * payload_bytes);
+    text += difference("info.network_bytes", info.network_bytes,
+                       (workload_.ranks_act_as_nodes ? remote : network) * payload_bytes);
   }
   report(text);
 }

@@ -44,6 +44,10 @@ std::uint64_t worst_case(const Workload& workload) {
   return workload.by_rank() ? tokens : tokens * workload.top_k;
 }
 
+Rank summing_node_of(const Workload& workload, Rank rank) {
+  return workload.ranks_act_as_nodes ? rank : workload.node_of(rank);
+}
+
 }  // namespace
 
 ExpectedRecv::ExpectedRecv(const Inputs& inputs, Rank owner, std::uint64_t capacity) {
@@ -279,7 +283,7 @@ bool Reference::add_ranks(std::optional<Rank> node, std::uint32_t token,
   const std::span term = scratch_row(1);
   bool found = false;
   for (Rank owner = 0; owner < workload_.ranks(); ++owner) {
-    if ((!node || workload_.node_of(owner) == node) && sum_on(owner, token, term)) {
+    if ((!node || summing_node_of(workload_, owner) == node) && sum_on(owner, token, term)) {
       add(total, term);
       found = true;
     }
@@ -290,9 +294,10 @@ bool Reference::add_ranks(std::optional<Rank> node, std::uint32_t token,
 void Reference::add_other_nodes(std::uint32_t token, std::span<float> total) const {
   const std::span sum = scratch_row(3);
   round_to_type(total);
-  for (Rank node = 0; node < workload_.node_count(); ++node) {
+  for (Rank node = 0;
+       node < (workload_.ranks_act_as_nodes ? workload_.ranks() : workload_.node_count()); ++node) {
     std::fill(sum.begin(), sum.end(), 0.0F);
-    if (node != workload_.node_of(rank_) && add_ranks(node, token, sum)) {
+    if (node != summing_node_of(workload_, rank_) && add_ranks(node, token, sum)) {
       round_to_type(sum);
       add(total, sum);
     }
@@ -316,7 +321,7 @@ void Reference::write_combined(std::uint32_t token, std::byte* row) const {
     }
   }
   if (workload_.sums_by_node) {
-    add_ranks(workload_.node_of(rank_), token, total);
+    add_ranks(summing_node_of(workload_, rank_), token, total);
     add_other_nodes(token, total);
   } else {
     add_ranks(std::nullopt, token, total);

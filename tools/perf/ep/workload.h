@@ -47,6 +47,7 @@ struct Workload {
   std::vector<std::uint64_t> tokens = {};  // The token count of each rank.
   std::vector<Rank> nodes = {};  // Each rank's node, numbered as they appear. Empty if unknown.
   bool sums_by_node = false;     // As GPUs do. A token is then sent once for each node, both ways.
+  bool ranks_act_as_nodes = false;  // In those sums and transfers, as when GPUs mask between nodes.
   std::uint64_t seed = 0;
 
   std::uint32_t top_k = 4;

@@ -5,24 +5,6 @@
 #include "components/tl/cuda/team.h"
 
 namespace stretto::gpu {
-namespace {
-
-// For a team that has launched no kernel, so that the host knows every mask.
-void write_mask(const Team& team, std::int32_t* masked, cudaStream_t stream) {
-  require(inspect(masked).has_value(), "masked is {}, which is not CUDA memory",
-          static_cast<void*>(masked));
-  const PrimaryContext context(device_for(masked));
-  const PrimaryContext::Entered entered(context);
-  require(!capture_of(stream), "the mask can be captured only after the team's first GPU call");
-  const std::vector<Rank> lost = team.lost_ranks();
-  const Unlocked unlocked(team.context(), /*on_callers_stream=*/true);
-  check(cudaMemsetAsync(masked, 0, team.size() * sizeof *masked, stream), "writing the mask");
-  for (const Rank rank : lost) {
-    check(cudaMemsetAsync(masked + rank, 1, 1, stream), "writing the mask");
-  }
-}
-
-}  // namespace
 
 bool CudaTeam::copy_mask(std::int32_t* masked, void* stream) {
   if (comm_) {

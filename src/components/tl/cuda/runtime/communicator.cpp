@@ -52,9 +52,10 @@ GpuCommunicator::~GpuCommunicator() {
 
 // Kernels use node-local ranks for this node, and `global_rank_id` for other nodes.
 Rank GpuCommunicator::to_global_rank(Rank rank_id) const {
-  const Grouping& nodes = full_team_.nodes();
-  return rank_id >= global_rank_id(0) ? rank_id - global_rank_id(0)
-                                      : nodes.members(nodes.group_of(full_team_.rank()))[rank_id];
+  if (rank_id >= global_rank_id(0)) {
+    return rank_id - global_rank_id(0);
+  }
+  return &team_ != &full_team_ ? full_team_.rank_of(team_.peer(rank_id).id).value() : rank_id;
 }
 
 void GpuCommunicator::record_link(const IpcMessage& request) {

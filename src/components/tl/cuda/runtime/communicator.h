@@ -81,7 +81,8 @@ class GpuCommunicator final : public WatchedKernels, IpcHandleExchange::Listener
 
   // These are for a team that masks, and are defined in communicator_masks.cpp.
 
-  // Aborts the waits for `rank`: calls that mask continue without it, and other calls fail.
+  // Aborts the waits for `rank` of the full team: calls that mask continue without it, and other
+  // calls fail.
   void lose(Rank rank);
   // Lets kernels run although `rank`, which is masked, has shared no memory.
   void leave_out(Rank rank);
@@ -130,6 +131,7 @@ class GpuCommunicator final : public WatchedKernels, IpcHandleExchange::Listener
   void open_semaphores(const Descriptor& file);
   void record_link(const IpcMessage& request);
   Rank to_global_rank(Rank rank_id) const;
+  std::int32_t& lost_flag(Rank global_rank) const;
   Error error_of(std::uint32_t failure_word) const;
   [[noreturn]] void end_halted_process(std::uint32_t failure_word);
   void check_waits();
@@ -167,5 +169,8 @@ class GpuCommunicator final : public WatchedKernels, IpcHandleExchange::Listener
   Rank ranks_on_gpu_ = 1;
   Link worst_link_ = Link::same_gpu;
 };
+
+// As `copy_mask`, for a team that has launched no kernel, so that the host knows every mask.
+void write_mask(const Team& team, std::int32_t* masked, cudaStream_t stream);
 
 }  // namespace stretto::gpu

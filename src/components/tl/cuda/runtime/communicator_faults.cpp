@@ -62,7 +62,7 @@ Error error_for(Cause cause, const std::string& reporter, const std::string& cul
 // released either, so the host marks it as halted.
 void GpuCommunicator::abort() {
   if (team_.outlives_losses() && team_.has_lost(team_.rank())) {
-    std::atomic_ref(status().lost[team_.rank()]).store(1);
+    std::atomic_ref(lost_flag(full_team_.rank())).store(1);
   }
   std::atomic_ref(status().abort).store(1);
   if (!semaphores_ || !semaphores_->has_pending_calls()) {

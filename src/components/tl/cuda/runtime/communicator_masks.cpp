@@ -9,8 +9,16 @@
 
 namespace stretto::gpu {
 
+std::int32_t& GpuCommunicator::lost_flag(Rank global_rank) const {
+  return status().lost[&team_ == &full_team_ ? global_rank : global_rank_id(global_rank)];
+}
+
+// A rank that masks between nodes shares memory with no other.
 void GpuCommunicator::lose(Rank rank) {
-  std::atomic_ref(status().lost[rank]).store(1);
+  std::atomic_ref(lost_flag(rank)).store(1);
+  if (&team_ != &full_team_) {
+    return;
+  }
   slabs_.lose(rank);
   if (has_exited(team_.peer(rank).location.pid)) {
     imports_.close_all_of(rank);
@@ -36,13 +44,27 @@ Link GpuCommunicator::worst_link_with_masked() const {
 void GpuCommunicator::copy_mask(std::int32_t* masked, cudaStream_t stream) {
   const PrimaryContext::Entered entered(device_.context());
   device_.require_device_accessible(masked, "masked");
-  for (const Rank rank : team_.lost_ranks()) {
-    std::atomic_ref(status().lost[rank]).store(1);
+  for (const Rank rank : full_team_.lost_ranks()) {
+    std::atomic_ref(lost_flag(rank)).store(1);
   }
   const Unlocked unlocked(team_.context(), /*on_callers_stream=*/true);
-  check(cudaMemcpyAsync(masked, status().lost, team_.size() * sizeof *masked, cudaMemcpyDefault,
-                        stream),
+  check(cudaMemcpyAsync(masked, &lost_flag(0), full_team_.size() * sizeof *masked,
+                        cudaMemcpyDefault, stream),
         "copying the mask");
+}
+
+void write_mask(const Team& team, std::int32_t* masked, cudaStream_t stream) {
+  require(inspect(masked).has_value(), "masked is {}, which is not CUDA memory",
+          static_cast<void*>(masked));
+  const PrimaryContext context(device_for(masked));
+  const PrimaryContext::Entered entered(context);
+  require(!capture_of(stream), "the mask can be captured only after the team's first GPU call");
+  const std::vector<Rank> lost = team.lost_ranks();
+  const Unlocked unlocked(team.context(), /*on_callers_stream=*/true);
+  check(cudaMemsetAsync(masked, 0, team.size() * sizeof *masked, stream), "writing the mask");
+  for (const Rank rank : lost) {
+    check(cudaMemsetAsync(masked + rank, 1, 1, stream), "writing the mask");
+  }
 }
 
 // The kernel watchdog reads the team's members without the context's lock.

@@ -66,10 +66,13 @@ Rendezvous best_rendezvous(std::string_view context_description) {
                                                                      : Rendezvous::by_ucx;
 }
 
+// Within a node UCX prefers CUDA IPC to the NIC, and its copies can queue behind a waiting kernel.
 bool has_rdma_rendezvous(std::string_view endpoint_description) {
-  return std::ranges::any_of(split(endpoint_description, '\n'), [](std::string_view lane) {
-    return names_rdma(lane) && lane.find(" rma_bw") != std::string_view::npos;
-  });
+  std::vector<std::string_view> lanes = split(endpoint_description, '\n');
+  std::erase_if(lanes, [](std::string_view lane) { return lane.find(" rma_bw") == lane.npos; });
+  return std::ranges::any_of(lanes, names_rdma) &&
+         std::ranges::none_of(
+             lanes, [](std::string_view lane) { return lane.find("cuda_ipc/") != lane.npos; });
 }
 
 std::optional<std::string> devices_near(const std::string& pci_address,

@@ -24,6 +24,8 @@ class Channel {
     return UCC_OK;
   }
 
+  ucc_status_t signal(std::uint32_t index) const { return put_with_signal({}, {}, 0, index); }
+
   std::uint64_t signal_total(std::uint32_t signal) const {
     test::simulation::yield();
     return network_.arrived(peer_, rank_, signal);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "component/service.h"
 #include "components/tl/cuda/runtime/connect.h"
 
 namespace stretto::gpu {
@@ -11,11 +12,27 @@ InternodeCommunicator::InternodeCommunicator(Team& team, const Settings& setting
     : team_(team),
       settings_(settings),
       log_(log),
-      node_(team.make_subteam(team.nodes().members(team.nodes().group_of(team.rank())))),
-      network_(team, settings, log) {}
+      network_(team, settings, log),
+      node_(team.make_subteam(network_.nodes().members(network_.nodes().group_of(team.rank())))) {}
+
+// Ranks that differ would lay out their queues differently.
+Steps InternodeCommunicator::agree_on_masking() {
+  if (const std::vector<Rank> lost = team_.lost_ranks(); network_.masks() && !lost.empty()) {
+    fail(UCC_ERR_NOT_SUPPORTED,
+         "a team that spans nodes needs every rank for its first GPU plan, but {} is masked",
+         team_.describe(lost.front()));
+  }
+  std::uint32_t choices = network_.masks() ? 1 : 2;
+  Channel channel = team_.service_channel("gpu masking");
+  co_await agree(channel, choices,
+                 [](std::uint32_t& mine, std::uint32_t theirs) { mine |= theirs; });
+  require(choices != 3, "only some ranks called stretto_ep_enable_masking before the first plan");
+}
 
 Steps InternodeCommunicator::connect(Device* device, IpcHandleExchange& ipc) {
-  co_await node_->form(hash_of(team_.key(), "gpu node", team_.nodes().group_of(team_.rank())));
+  Steps agreeing = or_fail_team(team_, agree_on_masking());
+  co_await agreeing;
+  co_await node_->form(hash_of(team_.key(), "gpu node", network_.nodes().group_of(team_.rank())));
   try {
     if (device != nullptr) {
       comm_.emplace(*node_, *device, ipc, settings_, log_, &team_);
@@ -36,6 +53,12 @@ Steps InternodeCommunicator::connect(Device* device, IpcHandleExchange& ipc) {
     is_connected = false;
   }
   co_await network_.open(is_connected ? device : nullptr);
+  std::ranges::for_each(team_.lost_ranks(), [this](Rank rank) { lose(rank); });
+}
+
+void InternodeCommunicator::lose(Rank rank) {
+  comm_->lose(rank);
+  static_cast<TeamWatcher&>(network_.channels()).on_loss(rank);
 }
 
 void InternodeCommunicator::report_faults() {
@@ -50,7 +73,7 @@ void InternodeCommunicator::report_departed_ranks() {
   constexpr double grace_seconds = 1;
   const std::vector<Rank> awaited = comm_->awaited();
   const auto departed = std::ranges::find_if(awaited, [&](Rank rank) {
-    return team_.nodes().group_of(rank) != network_.relay_map().node &&
+    return network_.nodes().group_of(rank) != network_.relay_map().node &&
            network_.channels().failure(rank).has_value();
   });
   if (departed == awaited.end()) {

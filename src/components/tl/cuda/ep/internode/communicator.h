@@ -18,16 +18,18 @@ class InternodeCommunicator : NonMovable {
   GpuCommunicator& comm() { return *comm_; }
   Network& network() { return network_; }
 
+  void lose(Rank rank);
   void report_faults();
 
  private:
+  Steps agree_on_masking();
   void report_departed_ranks();
 
   Team& team_;
   const Settings& settings_;
   const Logger& log_;
-  std::unique_ptr<Team> node_;
   Network network_;
+  std::unique_ptr<Team> node_;
   std::optional<GpuCommunicator> comm_;
   std::optional<double> departed_since_;
 };

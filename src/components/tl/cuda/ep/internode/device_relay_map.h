@@ -9,10 +9,10 @@ namespace stretto::gpu {
 // This rank's RelayMap, with its tables in GPU memory. Make it with the device's context entered.
 class DeviceRelayMap : NonMovable {
  public:
-  DeviceRelayMap(const Team& team, Device& device)
+  DeviceRelayMap(const Team& team, const Grouping& nodes, Device& device)
       : memory_(device.take_memory(sizeof(RelayTables))) {
     RelayTables tables{};
-    relay_map_ = RelayMapBuilder(team.nodes(), team.size()).build_for(team.rank(), tables);
+    relay_map_ = RelayMapBuilder(nodes, team.size()).build_for(team.rank(), tables);
     for (std::uint32_t queue = 0; queue < relay_map_.queues(); ++queue) {
       peers_.push_back(relay_map_.endpoint(queue).peer);
     }

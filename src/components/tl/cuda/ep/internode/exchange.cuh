@@ -53,7 +53,7 @@ class InternodeExchange : protected CopyKernel<NoPeerArgs> {
         internode_(params),
         relay_map_(params.queues.relay_map),
         format_(params.format),
-        queues_(params.queues, exchange.dev_comm, ctx_) {
+        queues_(params.queues, exchange.dev_comm, ctx_, /*is_plan=*/false) {
     ctx_.set_plan_id(*table_.plan_id);
   }
 
@@ -130,7 +130,8 @@ class InternodeExchange : protected CopyKernel<NoPeerArgs> {
         out_slot.node = relay_map_.location(rank).node;
       }
     }
-    out_slot.is_remote = out_slot.node != relay_map_.node;
+    out_slot.is_remote =
+        out_slot.node != relay_map_.node && !queues_.masks().has_rank(out_slot.node);
     out_slot.leads = first_of(lanes_sharing(out_slot.node)) == lane() && out_slot.is_remote;
     if (out_slot.is_remote) {
       const std::uint32_t send_queue = relay_map_.send_queue_to(out_slot.node);
@@ -170,8 +171,9 @@ class InternodeExchange : protected CopyKernel<NoPeerArgs> {
   // `for_recv_queues` need a barrier after the chunks were written.
   template <class Extent>
   __device__ void send_chunks(std::uint32_t round, Extent extent) {
-    if (const std::uint32_t send_queue = threadIdx.x;
-        blockIdx.x == 0 && send_queue < relay_map_.send_queues()) {
+    if (const std::uint32_t send_queue = threadIdx.x; blockIdx.x == 0 &&
+                                                      send_queue < relay_map_.send_queues() &&
+                                                      !queues_.masks().has_queue(send_queue)) {
       const std::uint32_t tokens = tokens_sent(send_queue, round);
       queues_.send(send_queue, round, tokens, extent(tokens));
     }
@@ -228,7 +230,8 @@ class InternodeExchange : protected CopyKernel<NoPeerArgs> {
   __device__ void distribute(std::uint32_t round, JobsIn jobs_in, Job job) const {
     std::uint32_t next = warp_in_grid();
     for (std::uint32_t first = 0; first < relay_map_.recv_queues; first += warp_size) {
-      const bool has_queue = first + lane() < relay_map_.recv_queues;
+      const bool has_queue =
+          first + lane() < relay_map_.recv_queues && !queues_.masks().has_queue(first + lane());
       const std::uint32_t own_tokens =
           has_queue ? header_of(queues_.incoming(first + lane(), round)).tokens : 0;
       for_each_lane(lanes_where(has_queue), [&](std::uint32_t owner) {
@@ -246,7 +249,9 @@ class InternodeExchange : protected CopyKernel<NoPeerArgs> {
     if (blockIdx.x == 0 && threadIdx.x == 0) {
       std::uint64_t pairs = 0;
       for (std::uint32_t send_queue = 0; send_queue < relay_map_.send_queues(); ++send_queue) {
-        pairs += offset_of(send_queue, internode_.tokens).pairs;
+        pairs += queues_.masks().has_queue(send_queue)
+                     ? 0
+                     : offset_of(send_queue, internode_.tokens).pairs;
       }
       state().remote_bytes = pairs * internode_.payload_bytes;
       state().network_bytes = 0;
@@ -309,7 +314,8 @@ class InternodeExchange : protected CopyKernel<NoPeerArgs> {
   // A single thread calls it. It reads the records beside the header, to save a round trip, though
   // they may be stale.
   __device__ bool has_rows_here(std::uint32_t round, Candidate token) const {
-    if (token.index >= tokens_per_chunk_ || !relay_map_.is_remote(token.source_rank)) {
+    if (token.index >= tokens_per_chunk_ || !relay_map_.is_remote(token.source_rank) ||
+        queues_.masks().has_rank(token.source_rank)) {
       return false;
     }
     std::byte* copy = relayed_copy_of(token.source_rank, round);

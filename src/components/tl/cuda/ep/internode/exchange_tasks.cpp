@@ -38,6 +38,11 @@ class InternodeTask : public IntranodeTask {
     IntranodeParams intranode = this->params();
     // The receive phase synchronises with this node's ranks, which also ends the intranode part.
     intranode.exchange.sends_only = true;
+    if constexpr (std::is_same_v<IntranodeParams, DispatchParams>) {
+      const Grouping& nodes = internode_comm_.network().nodes();
+      std::ranges::copy(nodes.members(nodes.group_of(this->team().rank())),
+                        intranode.sources.begin());
+    }
 
     const std::uint32_t signature = intranode.exchange.dev_comm.signature;
     InternodeParams<IntranodeParams> call_params{intranode, internode_};
@@ -81,13 +86,14 @@ class InternodeDispatchTask final : public InternodeTask<DispatchTask, DispatchP
   }
 };
 
-// An internode combine. A token has the same items in the window as within a node, and at
-// most as many rows.
+// An internode combine. A token has the same items in the window as within a node, and a row for
+// each of its ranks there.
 class InternodeCombineTask final : public InternodeTask<CombineTask, CombineParams> {
  public:
   InternodeCombineTask(Team& team, Call& call, InternodeCommunicator& internode_comm)
       : InternodeTask(team, call, internode_comm, internode_combine_kernel()) {
-    lay_out(exchange_.window.items_per_token, exchange_.window.rows_per_token);
+    lay_out(exchange_.window.items_per_token,
+            std::min(top_k_, internode_comm.network().nodes().largest()));
   }
 };
 

@@ -1,12 +1,37 @@
 #include "components/tl/cuda/ep/internode/network.h"
 
 #include <atomic>
+#include <numeric>
 
 #include "component/context.h"
 #include "components/tl/cuda/ep/internode/settings.h"
 #include "components/tl/cuda/proxy/proxy_device.h"
 
 namespace stretto::gpu {
+namespace {
+
+Grouping each_alone(Rank ranks) {
+  std::vector<std::uint64_t> labels(ranks);
+  std::iota(labels.begin(), labels.end(), 0);
+  return Grouping(labels);
+}
+
+DeviceMemory::Allocation take_zeroed(Device& device, std::size_t bytes) {
+  DeviceMemory::Allocation memory = device.take_memory(bytes);
+  check(cudaMemsetAsync(memory.get(), 0, bytes, device.side_stream()),
+        "clearing the queues' state");
+  check(cudaStreamSynchronize(device.side_stream()), "clearing the queues' state");
+  return memory;
+}
+
+}  // namespace
+
+Network::Network(Team& team, const Settings& settings, const Logger& log)
+    : team_(team),
+      settings_(settings),
+      log_(log),
+      masks_(team.outlives_losses()),
+      nodes_(masks_ ? each_alone(team.size()) : team.nodes()) {}
 
 Steps Network::open(Device* device) {
   try {
@@ -47,6 +72,7 @@ Steps Network::open_channels(Device* device, Path path) {
     prepare(*device, path);
     options.regions = {Bytes(queues_.queue_memory, queue_bytes())};
     options.remote_peers = relay_map_->peers();
+    options.stages_nothing = masks_ && !gpu_chunks_;
     options.open_device = [device] { return open_proxy_device(device->ordinal()); };
   } catch (const Error& error) {
     // The other ranks are waiting, and hear of it in the bootstrap.
@@ -64,17 +90,18 @@ void Network::prepare(Device& device, Path path) {
   if (path == Path::gpudirect && on_gpu == ChunksOnGpu::never) {
     fail(UCC_ERR_NOT_SUPPORTED, "UCC_TL_CUDA_PARCELS_ON_GPU is n");
   }
-  const RelayMap& relay_map = relay_map_.emplace(team_, device).on_device();
-  ring_usage_ = device.take_memory(sizeof(RingUsage));
-  check(cudaMemsetAsync(ring_usage_.get(), 0, sizeof(RingUsage), device.side_stream()),
-        "clearing the queues' state");
-  check(cudaStreamSynchronize(device.side_stream()), "clearing the queues' state");
+  const RelayMap& relay_map = relay_map_.emplace(team_, nodes_, device).on_device();
+  ring_usage_ = take_zeroed(device, sizeof(RingUsage));
+  if (masks_) {
+    masked_from_ = take_zeroed(device, relay_map.send_queues() * sizeof *queues_.masked_from);
+  }
   open_rings_ = device.take_pinned(rings_per_queue);
   std::fill_n(open_rings_.get(), rings_per_queue, std::byte{0});
   const std::uint32_t chunk_bytes = config.get(chunk_size_setting) / line_bytes * line_bytes;
   queues_ = {.relay_map = relay_map,
              .ring_usage = reinterpret_cast<RingUsage*>(ring_usage_.get()),
              .open_rings = reinterpret_cast<std::uint8_t*>(open_rings_.get()),
+             .masked_from = reinterpret_cast<std::uint64_t*>(masked_from_.get()),
              .chunk_bytes = chunk_bytes != 0 ? chunk_bytes : default_chunk_bytes(relay_map)};
   allocate_chunks(device.ordinal(), path == Path::gpudirect || on_gpu == ChunksOnGpu::always);
 }

@@ -11,13 +11,15 @@ namespace stretto::gpu {
 // and destroy it with the device's context entered.
 class Network : NonMovable {
  public:
-  Network(Team& team, const Settings& settings, const Logger& log)
-      : team_(team), settings_(settings), log_(log) {}
+  Network(Team& team, const Settings& settings, const Logger& log);
 
   // All ranks run it, and it throws on all or on none. A rank that cannot take part passes a null
   // device.
   Steps open(Device* device);
 
+  bool masks() const { return masks_; }
+  // The team's nodes, except that with masking each rank is one.
+  const Grouping& nodes() const { return nodes_; }
   const RelayMap& relay_map() const { return queues_.relay_map; }
   std::uint32_t chunk_bytes() const { return queues_.chunk_bytes; }
   std::size_t queue_bytes() const { return queue_memory_bytes(relay_map(), chunk_bytes()); }
@@ -36,11 +38,14 @@ class Network : NonMovable {
   Team& team_;
   const Settings& settings_;
   const Logger& log_;
+  bool masks_;
+  Grouping nodes_;
   std::optional<DeviceRelayMap> relay_map_;
   QueueParams queues_{};
   std::unique_ptr<void, DestroyWith<cudaFreeHost>> pinned_chunks_;
   std::optional<AddressRange> gpu_chunks_;
   DeviceMemory::Allocation ring_usage_;
+  DeviceMemory::Allocation masked_from_;
   DeviceMemory::Allocation open_rings_;
   std::optional<proxy::Channels> channels_;
 };

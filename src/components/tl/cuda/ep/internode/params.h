@@ -10,8 +10,11 @@
 
 namespace stretto::gpu {
 
-// For each ring, one signal counts the chunks and another the replies. The trial has the last pair.
-inline constexpr std::uint32_t signals_per_peer = 2 * (rings_per_queue + 1);
+// For each ring, one signal counts the chunks and another the replies. The trial has a pair too.
+inline constexpr std::uint32_t heartbeat_signal = 2 * (rings_per_queue + 1);
+inline constexpr std::uint32_t signals_per_peer = heartbeat_signal + 1;
+
+inline constexpr std::uint32_t absent_words = max_team_ranks / warp_size;
 
 // Which rings are held, and how many rounds each has carried. It is equal on all ranks between
 // calls, and lives on the device so that graphs can replay.
@@ -26,6 +29,7 @@ struct InternodeState {
   std::uint64_t network_bytes;
   std::uint32_t max_tokens;                // Over all ranks.
   std::uint32_t max_pairs[round_lengths];  // Over all ranks, nodes and rounds.
+  std::uint32_t absent[absent_words];      // With masking, a bit for each rank outside the plan.
   std::uint32_t ring;                      // Held by the pending call.
 };
 
@@ -42,6 +46,8 @@ struct QueueParams {
   std::byte* queue_memory;
   RingUsage* ring_usage;
   std::uint8_t* open_rings;  // In pinned memory. The proxy stays awake while one is set.
+  // Null without masking. For each peer zero, or one more than the barrier where its mask begins.
+  std::uint64_t* masked_from;
   InternodeState* state;
   std::uint32_t chunk_bytes;
   std::uint32_t signature;

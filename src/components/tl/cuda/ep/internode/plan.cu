@@ -1,7 +1,7 @@
 // Internode plan. Each rank sends its counters to its relays. A relay writes its own counters to
 // its window, and after them the running totals over its receive queues. A rank then reads three
 // arrays from each window of its node, however many nodes there are.
-#include "components/tl/cuda/ep/internode/queues.cuh"
+#include "components/tl/cuda/ep/internode/absent_ranks.cuh"
 #include "components/tl/cuda/ep/slot_sorter.cuh"
 
 namespace stretto::gpu {
@@ -27,7 +27,8 @@ class InternodePlan : SlotSorter<by_rank, false> {
         relay_map_(params.queues.relay_map),
         max_pairs_(params.max_pairs),
         state_(*params.queues.state),
-        queues_(params.queues, params.plan.dev_comm, ctx_) {}
+        queues_(params.queues, params.plan.dev_comm, ctx_, /*is_plan=*/true),
+        absent_(params.queues, queues_) {}
 
   __device__ void run() {
     if (!this->count_own()) {
@@ -76,7 +77,9 @@ class InternodePlan : SlotSorter<by_rank, false> {
 
   __device__ bool exchange_counts() {
     const auto tokens = static_cast<std::uint32_t>(params_.routing.num_tokens);
-    if (!queues_.acquire_ring() || !queues_.await_credit(0)) {
+    const bool masks = queues_.masks().is_enabled();
+    const std::uint32_t rounds = masks ? AbsentRanks::round + 1 : 1;
+    if (!queues_.acquire_ring() || !queues_.await_credit(rounds - 1)) {
       return false;
     }
     write_own_words();
@@ -89,16 +92,16 @@ class InternodePlan : SlotSorter<by_rank, false> {
       state_.remote_bytes = state_.network_bytes = state_.max_tokens = 0;
     }
 
-    if (!queues_.await_chunks(0)) {
+    if (!queues_.await_chunks(0) || (masks && !absent_.agree())) {
       return false;
     }
     write_running_totals();
     __syncthreads();
-    if (threadIdx.x < relay_map_.recv_queues) {
-      queues_.reply(threadIdx.x, 0);
+    for (std::uint32_t round = 0; round < rounds && threadIdx.x < relay_map_.recv_queues; ++round) {
+      queues_.reply(threadIdx.x, round);
     }
     if (threadIdx.x == 0) {
-      queues_.release_ring(1);
+      queues_.release_ring(rounds);
     }
     return true;
   }
@@ -109,7 +112,9 @@ class InternodePlan : SlotSorter<by_rank, false> {
           word < index_.size() ? own_[word] : own_max_pairs(word - index_.size());
       words_in(window_chunk(dev_comm_.rank, 0))[word] = value;
       for (std::uint32_t send_queue = 0; send_queue < relay_map_.send_queues(); ++send_queue) {
-        words_in(queues_.outgoing(send_queue, 0))[word] = value;
+        if (!queues_.masks().has_queue(send_queue)) {
+          words_in(queues_.outgoing(send_queue, 0))[word] = value;
+        }
       }
     }
   }
@@ -128,7 +133,8 @@ class InternodePlan : SlotSorter<by_rank, false> {
     const std::uint32_t queues = relay_map_.recv_queues;
     if (threadIdx.x < queues) {
       header_of(window_chunk(dev_comm_.rank, 1 + threadIdx.x)) =
-          header_of(queues_.incoming(threadIdx.x, 0));
+          absent_.has_queue(threadIdx.x) ? ChunkHeader{}
+                                         : header_of(queues_.incoming(threadIdx.x, 0));
     }
     for (std::uint32_t word = threadIdx.x; word < words(); word += plan_threads) {
       std::uint32_t total = 0;
@@ -136,7 +142,9 @@ class InternodePlan : SlotSorter<by_rank, false> {
         std::uint32_t values[in_flight];
 #pragma unroll
         for (std::uint32_t i = 0; i < in_flight; ++i) {
-          values[i] = first + i < queues ? words_in(queues_.incoming(first + i, 0))[word] : 0;
+          values[i] = first + i < queues && !absent_.has_queue(first + i)
+                          ? words_in(queues_.incoming(first + i, 0))[word]
+                          : 0;
         }
 #pragma unroll
         for (std::uint32_t i = 0; i < in_flight; ++i) {
@@ -210,6 +218,7 @@ class InternodePlan : SlotSorter<by_rank, false> {
   const std::uint32_t* max_pairs_;
   InternodeState& state_;
   InternodeQueues queues_;
+  AbsentRanks absent_;
 };
 
 template <bool by_rank>

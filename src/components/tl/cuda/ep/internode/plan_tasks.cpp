@@ -39,11 +39,13 @@ class InternodeCountTask final : public CountTask {
 // A plan whose counts are exchanged between nodes.
 class InternodePlanTask final : public PlanTask {
  public:
-  InternodePlanTask(Team& team, Call& call, InternodeCommunicator& internode_comm, bool low_latency)
+  InternodePlanTask(Team& team, Call& call, InternodeCommunicator& internode_comm,
+                    const RelayMap& nodes, bool low_latency)
       : PlanTask(team, call, internode_comm.comm(), low_latency,
                  std::make_unique<InternodeRoutes>(
                      internode_comm, checked_handle(call, internode_comm.comm().device()))),
-        internode_comm_(internode_comm) {
+        internode_comm_(internode_comm),
+        nodes_(nodes) {
     const std::uint64_t needed =
         std::uint64_t{2} * (1 + internode_comm.network().relay_map().max_recv_queues) *
         counts_chunk_bytes({handle_.plan.routing.num_experts, team.size()});
@@ -63,6 +65,12 @@ class InternodePlanTask final : public PlanTask {
     params.plan.table.routes = routes.all_routes();
     NodeLayoutParams before =
         node_layout_of(relay_map, intranode.routing, params.plan.plan.send_counts);
+    if (internode_comm_.network().masks() && before.tokens_per_node != nullptr) {
+      NodeLayoutParams count = before;
+      count.relay_map = nodes_;
+      launch(node_layout_kernel(), count, {1, count.threads()});
+      before.tokens_per_node = nullptr;
+    }
     before.offsets = routes.offsets();
     before.max_pairs = routes.max_pairs();
 
@@ -75,6 +83,7 @@ class InternodePlanTask final : public PlanTask {
   }
 
   InternodeCommunicator& internode_comm_;
+  RelayMap nodes_;  // The real ones, which differ from the network's if the team masks.
 };
 
 }  // namespace
@@ -85,8 +94,9 @@ std::unique_ptr<Task> make_internode_count(Team& team, Call& call, Device& devic
 }
 
 std::unique_ptr<Task> make_internode_plan(Team& team, Call& call,
-                                          InternodeCommunicator& internode_comm, bool low_latency) {
-  return std::make_unique<InternodePlanTask>(team, call, internode_comm, low_latency);
+                                          InternodeCommunicator& internode_comm,
+                                          const RelayMap& nodes, bool low_latency) {
+  return std::make_unique<InternodePlanTask>(team, call, internode_comm, nodes, low_latency);
 }
 
 }  // namespace stretto::gpu

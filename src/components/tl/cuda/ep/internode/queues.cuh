@@ -3,10 +3,7 @@
 // both ends, and may bring data back into the sender's.
 #pragma once
 
-#include <stretto/channel_device.hpp>
-
-#include "components/tl/cuda/device/kernel_context.cuh"
-#include "components/tl/cuda/ep/internode/params.h"
+#include "components/tl/cuda/ep/internode/peer_masks.cuh"
 
 namespace stretto::gpu {
 
@@ -21,9 +18,17 @@ __device__ inline ChunkHeader& header_of(std::byte* chunk) {
 // that return a bool. After false, the kernel must return.
 class InternodeQueues {
  public:
+  // In a plan only block 0 uses the queues. Otherwise all blocks make the same waits.
   __device__ InternodeQueues(const QueueParams& params, const DeviceCommunicator& dev_comm,
-                             KernelContext& ctx)
-      : params_(params), relay_map_(params.relay_map), dev_comm_(dev_comm), ctx_(ctx) {}
+                             KernelContext& ctx, bool is_plan)
+      : params_(params),
+        relay_map_(params.relay_map),
+        dev_comm_(dev_comm),
+        ctx_(ctx),
+        is_plan_(is_plan) {}
+
+  // The chunks of a masked peer must be neither read nor written: it may be alive, and use them.
+  __device__ PeerMasks masks() const { return {params_, dev_comm_, ctx_}; }
 
   __device__ bool acquire_ring() {
     for (ring_ = 0; ring_ < rings_per_queue && params_.ring_usage->busy[ring_] != 0; ++ring_) {
@@ -66,20 +71,29 @@ class InternodeQueues {
   // Single threads call these two, after synchronising with all threads that wrote the chunk.
   __device__ void send(std::uint32_t send_queue, std::uint32_t round, std::uint32_t tokens,
                        std::uint32_t bytes, std::uint64_t capacity = 0) {
-    header_of(outgoing(send_queue, round)) = {signature(), tokens, capacity};
-    put(send_queue, round, 0, bytes, chunk_signal());
+    if (!masks().has_queue(send_queue)) {
+      header_of(outgoing(send_queue, round)) = {signature(), tokens, capacity};
+      put(send_queue, round, 0, bytes, chunk_signal());
+    }
   }
 
   __device__ void reply(std::uint32_t recv_queue, std::uint32_t round, std::uint32_t first = 0,
                         std::uint32_t end = 0) {
-    put(relay_map_.index_of_recv_queue(recv_queue), round, first, end, reply_signal());
+    if (!masks().has_queue(recv_queue)) {
+      put(relay_map_.index_of_recv_queue(recv_queue), round, first, end, reply_signal());
+    }
   }
 
   __device__ bool await_chunks(std::uint32_t round) {
-    if (const std::uint32_t recv_queue = threadIdx.x; recv_queue < relay_map_.recv_queues) {
+    const std::uint64_t count = earlier_rounds_ + round + 1;
+    if (masks().is_enabled() && !await_or_mask(chunk_signal(), count)) [[unlikely]] {
+      return false;
+    }
+    if (const std::uint32_t recv_queue = threadIdx.x;
+        recv_queue < relay_map_.recv_queues && !masks().has_queue(recv_queue)) {
       const Rank relayed_rank =
           relay_map_.endpoint(relay_map_.index_of_recv_queue(recv_queue)).peer;
-      if (await_signal(relayed_rank, chunk_signal(), earlier_rounds_ + round + 1) &&
+      if (await_signal(relayed_rank, chunk_signal(), count) &&
           header_of(incoming(recv_queue, round)).signature != signature()) {
         ctx_.fail(Cause::mismatch, global_rank_id(relayed_rank));
       }
@@ -98,7 +112,15 @@ class InternodeQueues {
   }
 
  private:
-  __device__ std::uint32_t signature() const { return params_.signature + ctx_.plan_id(); }
+  __device__ std::uint32_t signature() const {
+    std::uint32_t hash = 0;
+    for (std::uint32_t word = 0; masks().is_enabled() && !is_plan_ && word < absent_words; ++word) {
+      hash = (hash ^ params_.state->absent[word]) * 0x9e3779b1;
+      hash ^= hash >> 15;
+    }
+    return params_.signature + ctx_.plan_id() + hash;
+  }
+
   __device__ std::uint32_t chunk_signal() const { return 2 * ring_; }
   __device__ std::uint32_t reply_signal() const { return 2 * ring_ + 1; }
 
@@ -122,7 +144,17 @@ class InternodeQueues {
     }
   }
 
+  __device__ bool await_or_mask(std::uint32_t signal, std::uint64_t count) {
+    if (blockIdx.x == 0) {
+      masks().await_or_mask(signal, count, /*barriers=*/is_plan_ ? 0 : 1);
+    }
+    return ctx_.sync_ok_and_fence() && (is_plan_ || ctx_.local_barrier());
+  }
+
   __device__ bool await_reply_count(std::uint64_t count) {
+    if (masks().is_enabled()) [[unlikely]] {
+      return await_or_mask(reply_signal(), count);
+    }
     if (threadIdx.x < relay_map_.send_queues()) {
       await_signal(relay_map_.endpoint(threadIdx.x).peer, reply_signal(), count);
     }
@@ -143,6 +175,7 @@ class InternodeQueues {
   const RelayMap& relay_map_;
   const DeviceCommunicator& dev_comm_;
   KernelContext& ctx_;
+  bool is_plan_;
   std::uint32_t ring_ = 0;
   std::uint64_t earlier_rounds_ = 0;
 };

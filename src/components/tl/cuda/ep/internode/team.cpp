@@ -5,15 +5,6 @@
 #include "ep/handle.h"
 
 namespace stretto::gpu {
-namespace {
-
-void refuse_masking(const Call& call) {
-  if (call.op == Op::plan && ep::details_of<ep::HandleCall>(call).handle.masks) {
-    fail(UCC_ERR_NOT_SUPPORTED, "masking is enabled, but GPU memory has it only within a node");
-  }
-}
-
-}  // namespace
 
 InternodeTeam::~InternodeTeam() {
   device_.close([this] {
@@ -39,10 +30,23 @@ Steps InternodeTeam::set_up(const SetUpStep& step, const Call& call) {
   if (step != TeamDevice::opening) {
     return device_.with_context(connect());
   }
-  return device_.open(sample_buffer(call),
-                      {node_layout_kernel().function, internode_plan_kernel(false).function,
-                       internode_plan_kernel(true).function, internode_dispatch_kernel().function,
-                       internode_combine_kernel().function, trial_kernel().function});
+  return open_device(device_.open(
+      sample_buffer(call), {node_layout_kernel().function, internode_plan_kernel(false).function,
+                         internode_plan_kernel(true).function, internode_dispatch_kernel().function,
+                         internode_combine_kernel().function, trial_kernel().function}));
+}
+
+// The map is copied now, since a later count may be made during a capture.
+Steps InternodeTeam::open_device(Steps opening) {
+  co_await opening;
+  if (Device* device = device_.get()) {
+    const PrimaryContext::Entered entered(device->context());
+    nodes_on(*device);
+  }
+}
+
+const RelayMap& InternodeTeam::nodes_on(Device& device) {
+  return (relay_map_ ? *relay_map_ : relay_map_.emplace(team_, team_.nodes(), device)).on_device();
 }
 
 Steps InternodeTeam::connect() {
@@ -65,8 +69,15 @@ Steps InternodeTeam::connect() {
   }
 }
 
+void InternodeTeam::check_masking(const Call& call) const {
+  if (call.op == Op::plan && internode_comm_) {
+    require(ep::details_of<ep::HandleCall>(call).handle.masks == internode_comm_->network().masks(),
+            "between nodes, stretto_ep_enable_masking must come before the team's first GPU plan");
+  }
+}
+
 void InternodeTeam::check_arguments(Call& call) {
-  refuse_masking(call);
+  check_masking(call);
   if (const Device* device = device_.get(); device != nullptr && call.op == Op::plan) {
     const PrimaryContext::Entered entered(device->context());
     checked_handle(call, *device);
@@ -74,23 +85,35 @@ void InternodeTeam::check_arguments(Call& call) {
 }
 
 std::unique_ptr<Task> InternodeTeam::make_task(const Algorithm& algorithm, Call& call) {
-  refuse_masking(call);
+  check_masking(call);
   Device& device = device_.require();
   const PrimaryContext::Entered entered(device.context());
   switch (call.op) {
     case Op::count:
-      if (!relay_map_) {
-        relay_map_.emplace(team_, device);
-      }
-      return make_internode_count(team_, call, device, relay_map_->on_device());
+      return make_internode_count(team_, call, device, nodes_on(device));
     case Op::plan:
       return make_internode_plan(
-          team_, call, *internode_comm_,
+          team_, call, *internode_comm_, nodes_on(device),
           static_cast<const CudaAlgorithm&>(algorithm).method == Method::low_latency);
     case Op::dispatch:
       return make_internode_dispatch(team_, call, *internode_comm_);
     default:
       return make_internode_combine(team_, call, *internode_comm_);
+  }
+}
+
+bool InternodeTeam::copy_mask(std::int32_t* masked, void* stream) {
+  if (is_connected_ == true) {
+    internode_comm_->comm().copy_mask(masked, static_cast<cudaStream_t>(stream));
+  } else {
+    write_mask(team_, masked, static_cast<cudaStream_t>(stream));
+  }
+  return true;
+}
+
+void InternodeTeam::on_loss(Rank rank) noexcept {
+  if (is_connected_ == true) {
+    internode_comm_->lose(rank);
   }
 }
 

@@ -20,11 +20,16 @@ class InternodeTeam final : public TransportTeam {
   void check_arguments(Call& call) override;
   std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) override;
 
+  bool copy_mask(std::int32_t* masked, void* stream) override;
   void on_failure() noexcept override;
+  void on_loss(Rank rank) noexcept override;
   void report_faults() override;
 
  private:
+  Steps open_device(Steps opening);
+  const RelayMap& nodes_on(Device& device);
   Steps connect();
+  void check_masking(const Call& call) const;
 
   Team& team_;
   IpcHandleExchange& ipc_;
@@ -40,7 +45,8 @@ class InternodeTeam final : public TransportTeam {
 std::unique_ptr<Task> make_internode_count(Team& team, Call& call, Device& device,
                                            const RelayMap& relay_map);
 std::unique_ptr<Task> make_internode_plan(Team& team, Call& call,
-                                          InternodeCommunicator& internode_comm, bool low_latency);
+                                          InternodeCommunicator& internode_comm,
+                                          const RelayMap& nodes, bool low_latency);
 std::unique_ptr<Task> make_internode_dispatch(Team& team, Call& call,
                                               InternodeCommunicator& internode_comm);
 std::unique_ptr<Task> make_internode_combine(Team& team, Call& call,
