@@ -15,7 +15,9 @@ check_PROGRAMS =
 check_LTLIBRARIES =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = autogen.sh README.md CHANGELOG.md LICENSE docs contrib .ci .clang-format .clang-tidy
+compiled_alone =
+EXTRA_DIST = autogen.sh README.md CHANGELOG.md LICENSE docs contrib .ci .clang-format .clang-tidy \
+	unity.mk
 
 componentdir = $(libdir)/ucc
 component_LTLIBRARIES =
@@ -35,12 +37,15 @@ include test/build.am
 include package/build.am
 include python/build.am
 
+# This replaces automake's lists of objects, so make must read it after those and before the rules.
+unity := $(eval include $(srcdir)/unity.mk)
+
 # Whole folders are distributed, and Python leaves its caches in them.
 dist-hook:
 	find '$(distdir)' -name __pycache__ -prune -exec rm -rf {} +
 
 clean-local:
-	rm -rf test/logs test/moved-install test/stage
+	rm -rf units test/logs test/moved-install test/stage
 	test ! -d python || find python \( -type l -o -name __pycache__ -o -name '*.[do]' -o -name '*.so' \) \
 		-prune -exec rm -rf {} +
 	rm -f python/backend.cpp python/compile_flags python/link_flags python/stretto/_built.py \

@@ -46,7 +46,7 @@ std::unique_ptr<Task> route(Translation translation, CoreTeam& team) {
   const Op op = translation.call->op;
   try {
     return team.staging() != nullptr
-               ? team.staging()->make_task(std::move(translation.call), translation.kind_is_known)
+               ? team.staging()->make_collective_task(std::move(translation.call), translation.kind_is_known)
                : team.make_task(std::move(translation.call));
   } catch (const Error& error) {
     // The user's rules refuse it on every rank that offers it. All ranks offer a reduction or none.
@@ -108,7 +108,7 @@ const Candidate* one_sided_choice(const ucc_coll_args_t& args, const CoreTeam& t
 
 // Null for a refused call that must not be counted, since an MPI's component may not have offered
 // it on every rank.
-Task* make_task(const ucc_coll_args_t& args, ucc_team& handle, CoreTeam& team) {
+Task* make_collective_task(const ucc_coll_args_t& args, ucc_team& handle, CoreTeam& team) {
   if (is_for_mpi_component(team) && is_left_to_mpi(args)) [[unlikely]] {
     trace_refusal(team, "scatter and in-place alltoall(v) are left to the MPI");
     return nullptr;
@@ -157,7 +157,7 @@ Task* make_task(const ucc_coll_args_t& args, ucc_team& handle, CoreTeam& team) {
     const Context::Entered entered(formed.context());
     try {
       ucc_coll_req_h& result = not_null(request, "request");
-      Task* task = make_task(not_null(args, "args"), *team, formed);
+      Task* task = make_collective_task(not_null(args, "args"), *team, formed);
       if (task == nullptr) [[unlikely]] {
         return UCC_ERR_NOT_SUPPORTED;
       }

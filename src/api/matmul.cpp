@@ -56,7 +56,7 @@ void check_matmul(stretto_matmul_reduce_scatter_args_t& args, const Team& team) 
           "timeline is not aligned as its fields are");
 }
 
-Call make_call(std::unique_ptr<MatmulCall> details, const Team& team) {
+Call make_matmul_call(std::unique_ptr<MatmulCall> details, const Team& team) {
   const stretto_matmul_reduce_scatter_args_t& args = details->args;
   Call call;
   call.op = Op::matmul_reduce_scatter;
@@ -92,7 +92,7 @@ STRETTO_EXPORT ucc_status_t stretto_matmul_reduce_scatter_init(
              ranks.shape().nodes);
       }
       result =
-          ranks.make_task(std::make_unique<Call>(make_call(std::move(details), ranks))).release();
+          ranks.make_task(std::make_unique<Call>(make_matmul_call(std::move(details), ranks))).release();
     });
   });
 }

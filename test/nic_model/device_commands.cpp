@@ -133,22 +133,21 @@ void free_doorbell_page(const Command& command) {
 // The shim makes the descriptor, once the command has had its chance to fail.
 void allocate_event_file(const Command& /*command*/) {}
 
-constexpr auto ioctl = Command::ioctl_code;
-constexpr Handler handlers[] = {
+constexpr Handler device_table[] = {
     {IB_USER_VERBS_CMD_GET_CONTEXT, get_context},
     {IB_USER_VERBS_CMD_QUERY_DEVICE, query_device},
     {IB_USER_VERBS_CMD_QUERY_DEVICE | IB_USER_VERBS_CMD_FLAG_EXTENDED, query_device},
     {IB_USER_VERBS_CMD_QUERY_PORT, query_port},
-    {ioctl(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT), query_context},
-    {ioctl(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_GID_ENTRY), query_gid},
-    {ioctl(UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC), allocate_event_file},
-    {ioctl(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER), query_capabilities},
-    {ioctl(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC), allocate_doorbell_page},
-    {ioctl(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY), free_doorbell_page, true},
+    {Command::ioctl_code(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT), query_context},
+    {Command::ioctl_code(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_GID_ENTRY), query_gid},
+    {Command::ioctl_code(UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC), allocate_event_file},
+    {Command::ioctl_code(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER), query_capabilities},
+    {Command::ioctl_code(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC), allocate_doorbell_page},
+    {Command::ioctl_code(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY), free_doorbell_page, true},
 };
 
 }  // namespace
 
-std::span<const Handler> device_handlers() { return handlers; }
+std::span<const Handler> device_handlers() { return device_table; }
 
 }  // namespace nic_model

@@ -176,23 +176,22 @@ void destroy_indirect_key(const Command& command) {
   command.destroy(command.fabric.keys, command.number(MLX5_IB_ATTR_DEVX_OBJ_DESTROY_HANDLE));
 }
 
-constexpr auto ioctl = Command::ioctl_code;
-constexpr Handler handlers[] = {
+constexpr Handler memory_table[] = {
     {IB_USER_VERBS_CMD_ALLOC_PD, allocate_domain},
     {IB_USER_VERBS_CMD_DEALLOC_PD, free_domain, true},
     {IB_USER_VERBS_CMD_REG_MR, register_memory},
     {IB_USER_VERBS_CMD_DEREG_MR, deregister_memory, true},
-    {ioctl(UVERBS_OBJECT_PD, MLX5_IB_METHOD_PD_QUERY), query_domain},
-    {ioctl(UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC), allocate_device_memory},
-    {ioctl(UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE), free_device_memory, true},
-    {ioctl(UVERBS_OBJECT_MR, UVERBS_METHOD_DM_MR_REG), register_device_memory},
-    {ioctl(UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR), register_dma_buf},
-    {ioctl(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE), create_indirect_key},
-    {ioctl(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY), destroy_indirect_key, true},
+    {Command::ioctl_code(UVERBS_OBJECT_PD, MLX5_IB_METHOD_PD_QUERY), query_domain},
+    {Command::ioctl_code(UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC), allocate_device_memory},
+    {Command::ioctl_code(UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE), free_device_memory, true},
+    {Command::ioctl_code(UVERBS_OBJECT_MR, UVERBS_METHOD_DM_MR_REG), register_device_memory},
+    {Command::ioctl_code(UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR), register_dma_buf},
+    {Command::ioctl_code(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE), create_indirect_key},
+    {Command::ioctl_code(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY), destroy_indirect_key, true},
 };
 
 }  // namespace
 
-std::span<const Handler> memory_handlers() { return handlers; }
+std::span<const Handler> memory_handlers() { return memory_table; }
 
 }  // namespace nic_model

@@ -117,7 +117,7 @@ void destroy_address_handle(const Command& command) {
 }
 
 constexpr unsigned extended = IB_USER_VERBS_CMD_FLAG_EXTENDED;
-constexpr Handler handlers[] = {
+constexpr Handler queue_table[] = {
     {IB_USER_VERBS_CMD_CREATE_CQ, create_completion_queue<ib_uverbs_create_cq>},
     {IB_USER_VERBS_CMD_CREATE_CQ | extended, create_completion_queue<ib_uverbs_ex_create_cq>},
     {IB_USER_VERBS_CMD_DESTROY_CQ, destroy_completion_queue, true},
@@ -134,6 +134,6 @@ constexpr Handler handlers[] = {
 
 }  // namespace
 
-std::span<const Handler> queue_handlers() { return handlers; }
+std::span<const Handler> queue_handlers() { return queue_table; }
 
 }  // namespace nic_model

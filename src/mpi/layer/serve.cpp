@@ -25,7 +25,7 @@ int error_class_of(ucc_status_t status) {
 // Returns null if the MPI is to run the call. That is safe after NOT_SUPPORTED, which all ranks
 // get. It is also safe for an allgather or alltoall whose two sides differ in length, which some
 // MPIs accept: if only this rank's do, the others wait for it, and the library then fails them.
-ucc_coll_req_h init(Translation& translation, ucc_team_h team, int ranks) {
+ucc_coll_req_h init_request(Translation& translation, ucc_team_h team, int ranks) {
   constexpr unsigned all_wait =
       UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLGATHERV | UCC_COLL_TYPE_ALLTOALL;
   constexpr unsigned may_be_shorter =
@@ -81,7 +81,7 @@ class Request {
     }
     own.args.mask |= UCC_COLL_ARGS_FIELD_CB;
     own.args.cb = {on_completion, request.get()};
-    request->collective_ = init(own, team, ranks);
+    request->collective_ = init_request(own, team, ranks);
     if (request->collective_ == nullptr) {
       return false;
     }
@@ -152,7 +152,7 @@ int serve_blocking(const Collective& call, Job& job) noexcept {
     translation.args.flags |= UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY;
     ucc_team_h team = communicator->team(job);
     ucc_coll_req_h request =
-        team != nullptr ? init(translation, team, communicator->size()) : nullptr;
+        team != nullptr ? init_request(translation, team, communicator->size()) : nullptr;
     if (request == nullptr) {
       return left_to_mpi;
     }

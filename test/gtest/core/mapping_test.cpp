@@ -13,10 +13,10 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-const MemberOptions shm_only{{{"TLS", "shm"}}};
+const MemberOptions on_shm{{{"TLS", "shm"}}};
 
 TEST(Memory, AllocationsAreDisjointAndFreedSpaceIsReused) {
-  on_processes(1, shm_only, [](Member& member) {
+  on_processes(1, on_shm, [](Member& member) {
     const auto allocate = [&](std::size_t bytes) {
       void* pointer = nullptr;
       EXPECT_EQ(stretto_mem_alloc(member.context(), bytes, UCC_MEMORY_TYPE_HOST, &pointer), UCC_OK);
@@ -100,7 +100,7 @@ class GlobalHandles : NonMovable {
 };
 
 TEST(Mapping, ARangeMustBeMappedInTheProcess) {
-  on_processes(1, shm_only, [](Member& member) {
+  on_processes(1, on_shm, [](Member& member) {
     const std::size_t page = getpagesize();
     auto* pages = static_cast<char*>(
         mmap(nullptr, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -252,7 +252,7 @@ TEST(OneSidedAlltoallv, IsRefusedIfTheRulesTransportIsNotUsed) {
 }
 
 TEST(OneSidedAlltoallv, WithoutARuleItsArgumentsHaveTheUsualMeaning) {
-  on_processes(2, shm_only, [](Member& member) {
+  on_processes(2, on_shm, [](Member& member) {
     const int own = static_cast<int>(member.rank());
     OneSided call(member, {2, 0});
     EXPECT_EQ(member.run(call.args), UCC_OK);

@@ -50,10 +50,10 @@ Sums sums_with(const Member& member, std::optional<ucc_post_ordering_t> ordering
 }
 
 constexpr std::uint64_t persistent = UCC_COLL_ARGS_FLAG_PERSISTENT;
-const Settings quiet_shm{{"TLS", "shm"}, {"LOG_LEVEL", "fatal"}};
+const Settings quiet_settings{{"TLS", "shm"}, {"LOG_LEVEL", "fatal"}};
 
 TEST(Ordering, RequestsMatchByWhatTheTeamPromises) {
-  on_processes(2, {quiet_shm}, [](Member& member) {
+  on_processes(2, {quiet_settings}, [](Member& member) {
     for (const std::uint64_t flags : {std::uint64_t{0}, persistent}) {
       SCOPED_TRACE(flags);
       EXPECT_EQ(sums_with(member, UCC_COLLECTIVE_POST_ORDERED, Swap::inits, flags), right);
@@ -125,7 +125,7 @@ TEST(Ordering, ActiveSetsAndCheckedCallsMatchByInit) {
 }
 
 TEST(Ordering, ARefusedInitTakesNoNumber) {
-  on_processes(2, {quiet_shm}, [](Member& member) {
+  on_processes(2, {quiet_settings}, [](Member& member) {
     ucc_team_params_t params = all_ranks_with_id(2, 1);
     params.mask |= UCC_TEAM_PARAM_FIELD_ORDERING;
     params.ordering = UCC_COLLECTIVE_INIT_ORDERED;

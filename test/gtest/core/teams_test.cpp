@@ -17,7 +17,7 @@ using testing::AllOf;
 using testing::ElementsAreArray;
 using testing::HasSubstr;
 
-const MemberOptions shm_only{{{"TLS", "shm,self"}}};
+const MemberOptions shm_and_self{{{"TLS", "shm,self"}}};
 
 // Each member's `value`, in team order.
 std::vector<int> roll_call(const Member& member, ucc_team_h team, int value) {
@@ -42,7 +42,7 @@ ucc_status_t wait_for_team(ucc_team_h team) {
 }
 
 TEST(Teams, EveryKindOfMapOrdersTheRanks) {
-  on_processes(4, shm_only, [](Member& member) {
+  on_processes(4, shm_and_self, [](Member& member) {
     std::array<std::uint32_t, 3> narrow{3, 0, 2};
     std::array<std::uint64_t, 3> wide{2, 1, 3};
     const auto mapped = [](ucc_ep_map_t map) {
@@ -71,7 +71,7 @@ TEST(Teams, EveryKindOfMapOrdersTheRanks) {
 }
 
 TEST(Teams, ABadMapIsRefusedWithItsCause) {
-  on_processes(2, shm_only, [](Member& member) {
+  on_processes(2, shm_and_self, [](Member& member) {
     const std::uint64_t own = member.rank();
     const std::pair<ucc_ep_map_t, std::string_view> mistakes[] = {
         {{.type = UCC_EP_MAP_FULL, .ep_num = 3}, "the context knows 2"},
@@ -109,7 +109,7 @@ TEST(Teams, AnOobBringsRanksThatTheContextNeverSaw) {
 }
 
 TEST(Teams, AParentSplitsByLabel) {
-  on_processes(4, shm_only, [](Member& member) {
+  on_processes(4, shm_and_self, [](Member& member) {
     const bool included = member.rank() != 1;
     ucc_team_h team = nullptr;
     ASSERT_EQ(ucc_team_create_from_parent(100 - member.rank(), included, member.team(), &team),
@@ -181,7 +181,7 @@ TEST(Teams, ThoseThatFormAtOnceAreToldApart) {
 }
 
 TEST(Teams, OneNeverTakesTheLeadersTeamOfAnotherId) {
-  on_processes(2, shm_only, [](Member& member) {
+  on_processes(2, shm_and_self, [](Member& member) {
     std::array<ucc_team_h, 2> teams{};
     const unsigned first = member.rank();
     teams[first] = post_team(member.context(), all_ranks_with_id(2, 11 + first));
@@ -397,7 +397,7 @@ std::size_t open_descriptors() {
 TEST(Teams, ThoseOfADestroyedContextCanOnlyBeDestroyed) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
     const std::size_t descriptors = open_descriptors();
-    std::optional<Member> member(std::in_place, oob, shm_only);
+    std::optional<Member> member(std::in_place, oob, shm_and_self);
     ucc_context_h context = member->context();
     ucc_team_h left = member->make_team(all_ranks_with_id(2, 1));
     ucc_coll_args_t args = call_of(UCC_COLL_TYPE_BARRIER, {}, {}, UCC_COLL_ARGS_FLAG_PERSISTENT);

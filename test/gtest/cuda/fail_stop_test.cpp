@@ -59,7 +59,7 @@ void leave(const Pair& /*pair*/) { std::exit(EXIT_SUCCESS); }
 void stall(const Pair& /*pair*/) { stay_until_rank_0_ends(); }
 void synchronize(const Pair& pair) { must(cudaStreamSynchronize(pair.stream)); }
 
-const MemberOptions short_timeout{{{"TL_CUDA_WAIT_TIMEOUT", "2s"}}};
+const MemberOptions two_second_wait{{{"TL_CUDA_WAIT_TIMEOUT", "2s"}}};
 
 TEST_F(CudaFailStop, ADeadRankIsNamed) {
   expect_end({}, Post::eager, "rank 1 (", die, synchronize);
@@ -69,7 +69,7 @@ TEST_F(CudaFailStop, ADeadRankIsNamed) {
 }
 
 TEST_F(CudaFailStop, AStalledRankIsNamed) {
-  expect_end(short_timeout, Post::replayed, "timed out waiting for rank 1 (", stall, synchronize);
+  expect_end(two_second_wait, Post::replayed, "timed out waiting for rank 1 (", stall, synchronize);
 }
 
 // cudaFree keeps the library's other threads out of the driver.

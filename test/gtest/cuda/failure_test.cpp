@@ -44,13 +44,13 @@ void expect_cause(const Member& member, std::string_view words) {
 }
 
 const MemberOptions no_timeout{{{"TL_CUDA_WAIT_TIMEOUT", "inf"}}};
-const std::pair<std::string, std::string> copy_engine{"TL_CUDA_TUNE", "alltoall:@copy_engine"};
+const std::pair<std::string, std::string> forced_copies{"TL_CUDA_TUNE", "alltoall:@copy_engine"};
 const MemberOptions short_timeout{{{"TL_CUDA_WAIT_TIMEOUT", "2s"}}};
 
 // Runs `body` with kernels, and then with copy engines.
 void with_either_method(MemberOptions options, const auto& body) {
   after_a_good_call(options, body);
-  options.settings.push_back(copy_engine);
+  options.settings.push_back(forced_copies);
   after_a_good_call(options, body);
 }
 

@@ -12,9 +12,9 @@ using CudaMappings = WithGpu;
 constexpr std::size_t block_bytes = mib;
 
 // A rank with a GPU and a debug log.
-class TestRank {
+class MappingRank {
  public:
-  TestRank(const ucc_oob_coll_t& oob, const char* mappings) : member(oob, options(mappings)) {}
+  MappingRank(const ucc_oob_coll_t& oob, const char* mappings) : member(oob, options(mappings)) {}
 
   // Checks calls until every rank's log has had `words`.
   void call_until(const Alltoall& call, std::string_view words) {
@@ -53,16 +53,16 @@ class TestRank {
   }
 };
 
-void with_mappings(const char* mappings, const std::function<void(TestRank&)>& body) {
+void with_mappings(const char* mappings, const std::function<void(MappingRank&)>& body) {
   on_bare_processes(3, [&](const ucc_oob_coll_t& oob) {
-    TestRank test_rank(oob, mappings);
+    MappingRank test_rank(oob, mappings);
     body(test_rank);
   });
 }
 
 // CUDA hands out the freed addresses again. A stale mapping would bring an earlier round's data.
 TEST_F(CudaMappings, SurviveFreeAndReallocation) {
-  with_mappings("2", [](TestRank& test_rank) {
+  with_mappings("2", [](MappingRank& test_rank) {
     for (const std::size_t bytes :
          {block_bytes, block_bytes, 3 * block_bytes, block_bytes / 8, block_bytes / 8}) {
       const Alltoall call(test_rank.member, {bytes, Memory::ordinary});
@@ -76,7 +76,7 @@ TEST_F(CudaMappings, SurviveFreeAndReallocation) {
 }
 
 TEST_F(CudaMappings, PeersUnmapFreedMemory) {
-  with_mappings("2", [](TestRank& test_rank) {
+  with_mappings("2", [](MappingRank& test_rank) {
     const Alltoall other(test_rank.member, {kib, Memory::ordinary});
     test_rank.call_until(Alltoall(test_rank.member, {block_bytes, Memory::ordinary}), "direct");
     test_rank.call_until(other, "unmapped");
@@ -84,7 +84,7 @@ TEST_F(CudaMappings, PeersUnmapFreedMemory) {
 }
 
 TEST_F(CudaMappings, AFullCacheUsesTheWindowAndThenEvictsAllButWhatAGraphUses) {
-  with_mappings("2", [](TestRank& test_rank) {
+  with_mappings("2", [](MappingRank& test_rank) {
     const Shape shape{block_bytes / 8, Memory::ordinary};
     const std::array<Alltoall, 3> calls{
         {{test_rank.member, shape}, {test_rank.member, shape}, {test_rank.member, shape}}};
@@ -111,7 +111,7 @@ TEST_F(CudaMappings, AFullCacheUsesTheWindowAndThenEvictsAllButWhatAGraphUses) {
 }
 
 TEST_F(CudaMappings, OtherMemoryUsesTheWindowAndTheLogSaysWhy) {
-  with_mappings("2", [](TestRank& test_rank) {
+  with_mappings("2", [](MappingRank& test_rank) {
     for (const Memory memory : {Memory::segments, Memory::managed}) {
       Alltoall(test_rank.member, {memory == Memory::managed ? 128 * kib : block_bytes, memory})
           .check(0, test_rank.stream);
@@ -123,7 +123,7 @@ TEST_F(CudaMappings, OtherMemoryUsesTheWindowAndTheLogSaysWhy) {
 }
 
 TEST_F(CudaMappings, ALateSlabUsesTheWindowUntilEveryPeerHasMappedIt) {
-  with_mappings("0", [](TestRank& test_rank) {
+  with_mappings("0", [](MappingRank& test_rank) {
     Alltoall(test_rank.member, {block_bytes, Memory::ordinary}).check(0, test_rank.stream);
     test_rank.log.expect("staged");
     test_rank.call_until(Alltoall(test_rank.member, {block_bytes}), "direct");
@@ -131,7 +131,7 @@ TEST_F(CudaMappings, ALateSlabUsesTheWindowUntilEveryPeerHasMappedIt) {
 }
 
 TEST_F(CudaMappings, SlabsFromBeforeTheFirstCallAreDirectAtOnce) {
-  with_mappings("0", [](TestRank& test_rank) {
+  with_mappings("0", [](MappingRank& test_rank) {
     const Alltoall small(test_rank.member, {128 * kib});
     const Alltoall large(test_rank.member, {8 * mib});
     for (const Alltoall* call : {&large, &small}) {

@@ -14,7 +14,7 @@ using testing::ContainsRegex;
 using testing::Each;
 using testing::HasSubstr;
 
-const MemberOptions quiet{{{"LOG_LEVEL", "fatal"}}};
+const MemberOptions silent{{{"LOG_LEVEL", "fatal"}}};
 
 void refuse(ucc_coll_args_t args, ucc_team_h team, ucc_status_t status = UCC_ERR_INVALID_PARAM) {
   ucc_coll_req_h request = nullptr;
@@ -88,7 +88,7 @@ class Cases : NonMovable {
 
 // Rank 1 makes no call after its refusals.
 TEST(LoneRefusal, FailsTheRanksThatWaitInTheCall) {
-  on_processes(3, quiet, [](const Member& member) {
+  on_processes(3, silent, [](const Member& member) {
     Cases cases(member);
     std::vector<std::function<void()>> runs;
     const auto add = [&](ucc_team_h team, ucc_coll_args_t args, const std::string& cause,
@@ -154,7 +154,7 @@ TEST(LoneRefusal, FailsTheRanksThatWaitInTheCall) {
 
 // Rank 1 makes progress, as an MPI's own algorithm does, and is slow to go on.
 TEST(LoneRefusal, DiffersFromOneThatAllShareOrThatIsRetried) {
-  on_processes(3, quiet, [](const Member& member) {
+  on_processes(3, silent, [](const Member& member) {
     Cases cases(member);
     const bool is_slow = member.rank() == 1;
     ucc_team_h alone = cases.new_team();
@@ -233,7 +233,7 @@ TEST(LoneRefusal, UnderOpenMpiTheNextCallIsNoRetry) {
 }
 
 TEST(AfterACapture, HostCallsThatDifferOrAreNeverMadeStillFail) {
-  on_processes(2, quiet, [](const Member& member) {
+  on_processes(2, silent, [](const Member& member) {
     Cases cases(member);
     ucc_team_h roots = cases.new_team();
     ucc_team_h counts = cases.new_team();
@@ -262,7 +262,7 @@ TEST(AfterACapture, HostCallsThatDifferOrAreNeverMadeStillFail) {
 }
 
 TEST(EmptyCalls, OneRankMayReplayWhatTheOtherPosts) {
-  on_processes(2, quiet, [](const Member& member) {
+  on_processes(2, silent, [](const Member& member) {
     if (member.rank() == 0) {
       member.team()->team()->note_capture(Call{});
       member.team()->team()->order().counters.of(0).empty_calls.lose_count();
@@ -277,7 +277,7 @@ TEST(EmptyCalls, OneRankMayReplayWhatTheOtherPosts) {
 }
 
 TEST(EmptyCalls, TheCallAfterAWrongOneIsNotTakenForIt) {
-  on_processes(2, quiet, [](const Member& member) {
+  on_processes(2, silent, [](const Member& member) {
     Cases cases(member);
     for (const int rightly_empty : {0, 200}) {
       for (const bool has_tag : {false, true}) {

@@ -69,8 +69,6 @@ TEST_F(Mlx5Ports, NoneIsOpenedUnlessTheTransportIsAskedFor) {
   EXPECT_EQ(on_cluster(cluster, [](ClusterRank& /*self*/) {}).opens, ByDevice{});
 }
 
-constexpr const char* transposed = "mlx5 transpose";
-constexpr const char* direct = "mlx5 key_to_key";
 
 // Each leader sends each other one a ready flag, one write and an addition.
 TEST_F(Mlx5Ports, AnAiNodeUsesOneNicForShortMessagesAndEightForLongOnes) {

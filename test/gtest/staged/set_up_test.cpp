@@ -13,7 +13,7 @@ namespace {
 
 using testing::HasSubstr;
 
-const Settings rails_at_any_size{{"TL_HIER_TUNE", "cuda:inf"}};
+const Settings always_on_rails{{"TL_HIER_TUNE", "cuda:inf"}};
 
 Case sum_for(const DeviceRank& self, std::uint64_t seed = 0) {
   return {.size = self.member.size(), .count = 1000, .seed = seed};
@@ -22,7 +22,7 @@ Case sum_for(const DeviceRank& self, std::uint64_t seed = 0) {
 // Runs `body` on one node, and on two, where tl/hier sets up sub-teams as well.
 void on_both_layouts(const std::function<void(const DeviceRank&)>& body) {
   on_devices("0,0,0", {}, body);
-  on_devices("0,0,1,1", rails_at_any_size, body);
+  on_devices("0,0,1,1", always_on_rails, body);
 }
 
 TEST(FirstGpuCall, InitAndAPlainPostWaitForNoPeer) {

@@ -44,7 +44,7 @@ class SmallFloat {
   std::vector<double> values_;
 };
 
-const SmallFloat& float16() {
+const SmallFloat& float16_format() {
   static const SmallFloat format(5, 10, 0x7bff);
   return format;
 }
@@ -89,7 +89,7 @@ void decode(ucc_datatype_t datatype, const std::byte* from, std::span<float> to)
   if (datatype == UCC_DT_BFLOAT16) {
     decode_halves(from, to, [](std::uint32_t code) { return std::bit_cast<float>(code << 16); });
   } else if (datatype == UCC_DT_FLOAT16) {
-    decode_halves(from, to, [](std::uint32_t code) { return float16().value(code); });
+    decode_halves(from, to, [](std::uint32_t code) { return float16_format().value(code); });
   } else {
     std::memcpy(to.data(), from, to.size_bytes());
   }
@@ -99,7 +99,7 @@ void encode(ucc_datatype_t datatype, std::span<const float> from, std::byte* to)
   if (datatype == UCC_DT_BFLOAT16) {
     encode_halves(from, to, [](float number) { return nearest_bfloat16(number); });
   } else if (datatype == UCC_DT_FLOAT16) {
-    encode_halves(from, to, [](float number) { return float16().nearest(number); });
+    encode_halves(from, to, [](float number) { return float16_format().nearest(number); });
   } else {
     std::memcpy(to, from.data(), from.size_bytes());
   }
