@@ -203,8 +203,8 @@ class KernelContext {
     ++epoch_.barriers;
     __syncthreads();
     if (threadIdx.x < dev_comm_.ranks) {
-      ptx::store_relaxed(arrival_at(threadIdx.x), epoch_.barriers);
       note_arrival_at(threadIdx.x);
+      ptx::store_relaxed(arrival_at(threadIdx.x), epoch_.barriers);
     }
     // A rank that has failed may have reused its buffers during those loads.
     if (threadIdx.x == blockDim.x - 1 && !has_no_failure(dev_comm_)) {
@@ -317,8 +317,8 @@ class KernelContext {
     ptx::fence_global_proxy();
     __syncthreads();
     if (threadIdx.x < count) {
-      ptx::store_release(arrival_at(first + threadIdx.x), epoch_.barriers);
       note_arrival_at(first + threadIdx.x);
+      ptx::store_release(arrival_at(first + threadIdx.x), epoch_.barriers);
     }
   }
 

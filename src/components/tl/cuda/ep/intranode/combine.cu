@@ -53,8 +53,8 @@ class Combine : Exchange<CombinePeerArgs> {
     if (!start()) {
       return;
     }
-    tile_.evict_loads_first();  // Each row is read once, and the sums should stay in the cache.
     if (uses_window_) {
+      tile_.evict_loads_first();  // Each row is read once, and the sums should stay in the cache.
       request(0);
       if (!barrier()) {
         return;

@@ -48,7 +48,9 @@ class Dispatch : Exchange<DispatchPeerArgs> {
     // The plan may still be reporting, or halted, and work behind this kernel waits only for it.
     ptx::await_previous_kernel();
     if (has_arrived) {
-      fill_unused_rows();
+      if (has_no_failure(dev_comm_)) {  // A plan that failed has not said which rows are unused.
+        fill_unused_rows();
+      }
       save_remote_bytes();
       finish();
     }
