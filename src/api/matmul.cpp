@@ -91,8 +91,8 @@ STRETTO_EXPORT ucc_status_t stretto_matmul_reduce_scatter_init(
              "a fused matmul needs all ranks on one node, and these are on {}",
              ranks.shape().nodes);
       }
-      result =
-          ranks.make_task(std::make_unique<Call>(make_matmul_call(std::move(details), ranks))).release();
+      result = ranks.make_task(std::make_unique<Call>(make_matmul_call(std::move(details), ranks)))
+                   .release();
     });
   });
 }

@@ -140,10 +140,12 @@ constexpr Handler device_table[] = {
     {IB_USER_VERBS_CMD_QUERY_PORT, query_port},
     {Command::ioctl_code(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT), query_context},
     {Command::ioctl_code(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_GID_ENTRY), query_gid},
-    {Command::ioctl_code(UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC), allocate_event_file},
+    {Command::ioctl_code(UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC),
+     allocate_event_file},
     {Command::ioctl_code(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER), query_capabilities},
     {Command::ioctl_code(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC), allocate_doorbell_page},
-    {Command::ioctl_code(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY), free_doorbell_page, true},
+    {Command::ioctl_code(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY), free_doorbell_page,
+     true},
 };
 
 }  // namespace

@@ -186,8 +186,10 @@ constexpr Handler memory_table[] = {
     {Command::ioctl_code(UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE), free_device_memory, true},
     {Command::ioctl_code(UVERBS_OBJECT_MR, UVERBS_METHOD_DM_MR_REG), register_device_memory},
     {Command::ioctl_code(UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR), register_dma_buf},
-    {Command::ioctl_code(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE), create_indirect_key},
-    {Command::ioctl_code(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY), destroy_indirect_key, true},
+    {Command::ioctl_code(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE),
+     create_indirect_key},
+    {Command::ioctl_code(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY),
+     destroy_indirect_key, true},
 };
 
 }  // namespace

@@ -17,7 +17,6 @@ namespace {
 using Mlx5Alltoall = ClusterTest;
 using nic_model::Counts;
 
-
 // What one alltoall costs `node` by docs/internals/mlx5.md, without UMRs. Blocks are as large as
 // the nodes' common divisor, except that the tests ask for 128 bytes where only 8 x 8 of them fit.
 Counts by_formula(const Ranks& sizes, unsigned node, std::size_t message) {

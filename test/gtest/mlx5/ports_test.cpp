@@ -69,7 +69,6 @@ TEST_F(Mlx5Ports, NoneIsOpenedUnlessTheTransportIsAskedFor) {
   EXPECT_EQ(on_cluster(cluster, [](ClusterRank& /*self*/) {}).opens, ByDevice{});
 }
 
-
 // Each leader sends each other one a ready flag, one write and an addition.
 TEST_F(Mlx5Ports, AnAiNodeUsesOneNicForShortMessagesAndEightForLongOnes) {
   std::vector<Device> devices(10);

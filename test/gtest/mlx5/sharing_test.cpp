@@ -13,7 +13,6 @@ using Mlx5Sharing = ClusterTest;
 using nic_model::Counts;
 using nic_model::Options;
 
-
 TEST_F(Mlx5Sharing, LaterTeamsOpenAndTestNothingAndLeaveNothingBehind) {
   const nic_model::Report report = on_cluster({{2, 2}}, [](ClusterRank& self) {
     const Subteam first(self);

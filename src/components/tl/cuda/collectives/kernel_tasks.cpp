@@ -33,8 +33,7 @@ class PacketTask final : public KernelTask {
     const Rank ranks = team().size();
     const auto blocks = std::clamp<std::uint32_t>(divide_up(transfers.longest_block, run_bytes), 1,
                                                   comm().blocks_for(0));
-    const std::uint32_t rows =
- transfers.longest_block == 0 ? 1 : ranks;
+    const std::uint32_t rows = transfers.longest_block == 0 ? 1 : ranks;
     params_.completion_id = take_completion_id();
     params_.history_hash = comparable_history_hash();
     params_.dev_comm.halts = comm().halts(call());

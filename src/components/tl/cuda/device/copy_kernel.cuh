@@ -17,8 +17,7 @@ class CopyKernel {
         tile_(shared_memory() + warp_in_block() * dev_comm.tile_bytes,
               after_tiles() + warp_in_block(), dev_comm.use_tma),
         ctx_(dev_comm, peer_infos()),
-        peer_args_(reinterpret_cast<PeerArgs*>(peer_infos() + dev_comm.ranks)) {
-  }
+        peer_args_(reinterpret_cast<PeerArgs*>(peer_infos() + dev_comm.ranks)) {}
 
   __device__ bool receive_handshakes(const Handshake<PeerArgs>& handshake) {
     ctx_.receive_handshakes(handshake, peer_args_);

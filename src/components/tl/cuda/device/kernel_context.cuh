@@ -333,7 +333,7 @@ class KernelContext {
   const DeviceCommunicator& dev_comm_;
   PeerInfo* peer_infos_;
   Epoch epoch_;
-  RankSet absent_ = 0;     // At the start of the call. Their packets read as zero.
+  RankSet absent_ = 0;  // At the start of the call. Their packets read as zero.
   std::uint32_t plan_id_ = 0;
   bool healthy_;
 };

@@ -31,7 +31,7 @@ __device__ inline void after_read() {
 
 // The receiver waits, so that a sender is not held up and an old flag costs nothing.
 __device__ inline void with_flag(const DeviceCommunicator& dev_comm, const void* flag,
-                                   std::uint32_t row) {
+                                 std::uint32_t row) {
   if constexpr (nanoseconds != 0) {
     const std::uint64_t offset = static_cast<const std::byte*>(flag) - dev_comm.arenas;
     const auto receiver = static_cast<Rank>(offset / dev_comm.arena_stride);

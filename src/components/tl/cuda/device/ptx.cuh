@@ -141,7 +141,8 @@ __device__ inline void tma_store(void* to, const void* shared, std::uint32_t byt
 __device__ inline void tma_store_evict_first(void* to, const void* shared, std::uint32_t bytes) {
   STRETTO_HOPPER_ASM(
       "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
-      "cp.async.bulk.global.shared::cta.bulk_group.L2::cache_hint [%0], [%1], %2, policy; }" ::"l"(to),
+      "cp.async.bulk.global.shared::cta.bulk_group.L2::cache_hint [%0], [%1], %2, policy; }" ::"l"(
+          to),
       "r"(shared_address(shared)), "r"(bytes) : "memory");
 }
 

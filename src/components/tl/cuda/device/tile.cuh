@@ -64,8 +64,7 @@ class Tile {
   __device__ void load(const std::byte* from, std::uint32_t bytes, std::uint32_t offset = 0) {
     ptx::await_tma_store_reads();
     __syncwarp();
-    const bool by_tma =
- suits_tma(from, bytes);
+    const bool by_tma = suits_tma(from, bytes);
     if (by_tma) {
       for_each_page(from, bytes, [&](std::uint32_t at, std::uint32_t part) {
         if (evicts_loads_first_) {
@@ -110,8 +109,7 @@ class Tile {
   __device__ void store(std::byte* to, std::uint32_t bytes) {
     ptx::fence_shared_proxy();
     __syncwarp();
-    const bool by_tma =
- suits_tma(to, bytes);
+    const bool by_tma = suits_tma(to, bytes);
     if (by_tma) {
       for_each_page(to, bytes, [&](std::uint32_t at, std::uint32_t part) {
         if (evicts_stores_first_) {

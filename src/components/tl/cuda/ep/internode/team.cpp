@@ -30,10 +30,11 @@ Steps InternodeTeam::set_up(const SetUpStep& step, const Call& call) {
   if (step != TeamDevice::opening) {
     return device_.with_context(connect());
   }
-  return open_device(device_.open(
-      sample_buffer(call), {node_layout_kernel().function, internode_plan_kernel(false).function,
-                         internode_plan_kernel(true).function, internode_dispatch_kernel().function,
-                         internode_combine_kernel().function, trial_kernel().function}));
+  return open_device(
+      device_.open(sample_buffer(call),
+                   {node_layout_kernel().function, internode_plan_kernel(false).function,
+                    internode_plan_kernel(true).function, internode_dispatch_kernel().function,
+                    internode_combine_kernel().function, trial_kernel().function}));
 }
 
 // The map is copied now, since a later count may be made during a capture.

@@ -75,9 +75,10 @@ template <class PeerArgs>
 Handshake<PeerArgs> ExchangeTask::make_handshake(const PeerArgs& args) {
   std::array<const std::byte*, PeerArgs::pointers> arrays{};
   std::memcpy(arrays.data(), &args, sizeof arrays);
-  const bool exports = !handle_.masks && std::ranges::any_of(arrays, [this](const std::byte* array) {
-    return array != nullptr && !team().context().heap().locate({array, 0});
-  });
+  const bool exports =
+      !handle_.masks && std::ranges::any_of(arrays, [this](const std::byte* array) {
+        return array != nullptr && !team().context().heap().locate({array, 0});
+      });
   exchange_.completion_id = exports && !is_captured() ? comm().take_completion_id() : 0;
   const auto completion_id = exports ? std::optional(exchange_.completion_id) : std::nullopt;
   Handshake<PeerArgs> handshake{.args = args};
