@@ -32,7 +32,7 @@ endef
 
 # A target with C files keeps automake's rules.
 add_targets = $(foreach target,$(call canonical,$(2)),$(if $(filter %.c,$($(target)_SOURCES)),, \
-	$(eval $(call add_target,$(target),$(1),$(filter %.cpp,$($(target)_SOURCES))))))
+	$(eval $(call add_target,$(target),$(1),$(filter %.cpp %.cc,$($(target)_SOURCES))))))
 
 ifeq ($(UNITY),yes)
 $(call add_targets,lo,$(LTLIBRARIES) $(check_LTLIBRARIES))

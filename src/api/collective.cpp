@@ -45,9 +45,9 @@ std::unique_ptr<Task> route(Translation translation, CoreTeam& team) {
   }
   const Op op = translation.call->op;
   try {
-    return team.staging() != nullptr ? team.staging()->make_collective_task(
-                                           std::move(translation.call), translation.kind_is_known)
-                                     : team.make_task(std::move(translation.call));
+    return team.staging() != nullptr
+               ? team.staging()->make_task(std::move(translation.call), translation.kind_is_known)
+               : team.make_task(std::move(translation.call));
   } catch (const Error& error) {
     // The user's rules refuse it on every rank that offers it. All ranks offer a reduction or none.
     if (error.status() != UCC_ERR_NOT_SUPPORTED || reduces(op) || !is_for_mpi_component(team)) {

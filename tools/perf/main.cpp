@@ -82,7 +82,7 @@ int refuse(const std::exception& error) {
 }
 
 // For a rank that another program has started.
-int join(Command& command, const ucc_oob_coll_t& oob, unsigned local_rank) {
+int join_job(Command& command, const ucc_oob_coll_t& oob, unsigned local_rank) {
   command.options.ranks = oob.n_oob_eps;
   try {
     validate(command);
@@ -95,14 +95,14 @@ int join(Command& command, const ucc_oob_coll_t& oob, unsigned local_rank) {
 int run_in_ring(Command& command, const char* description) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   launch::RingOob ring(description);
-  return join(command, ring.oob(), ring.local_rank());
+  return join_job(command, ring.oob(), ring.local_rank());
 }
 
 int run_under_mpi(Command& command) {
   require(command.options.local_ranks == 0, "--np starts ranks itself: leave it out under mpirun");
   command.options.under_mpi = true;
   run_mpi_rank([&](const ucc_oob_coll_t& oob, unsigned local_rank) {
-    return join(command, oob, local_rank);
+    return join_job(command, oob, local_rank);
   });
   return 0;
 }

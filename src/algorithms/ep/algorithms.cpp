@@ -3,7 +3,8 @@
 namespace stretto {
 namespace {
 
-constexpr ChannelAlgorithm count{{Op::count, "local", "one pass over the indices"}, ep::count};
+constexpr ChannelAlgorithm count_local{{Op::count, "local", "one pass over the indices"},
+                                       ep::count};
 constexpr ChannelAlgorithm plan_direct{
     {Op::plan, "direct", "each rank tells every other which tokens it will send"}, ep::plan_direct};
 constexpr ChannelAlgorithm plan_relayed{
@@ -23,12 +24,12 @@ constexpr ChannelAlgorithm combine_direct{
 }  // namespace
 
 std::vector<const Algorithm*> portable_expert_algorithms() {
-  return {&count, &plan_direct, &dispatch_direct, &combine_direct};
+  return {&count_local, &plan_direct, &dispatch_direct, &combine_direct};
 }
 
 // Summing inside a node first would round differently from every other transport.
 std::vector<const Algorithm*> node_aware_expert_algorithms() {
-  return {&count, &plan_relayed, &dispatch_relayed, &dispatch_direct, &combine_direct};
+  return {&count_local, &plan_relayed, &dispatch_relayed, &dispatch_direct, &combine_direct};
 }
 
 }  // namespace stretto

@@ -10,11 +10,11 @@
 namespace stretto::test {
 namespace {
 
-constexpr Rank ranks = 7;
+constexpr Rank team_ranks = 7;
 
 // Counters in shared memory, through which the live ranks synchronise. The OOB needs every rank.
 struct SharedState {
-  std::atomic<unsigned> barriers[ranks];
+  std::atomic<unsigned> barriers[team_ranks];
 };
 
 [[noreturn]] void die(const Rig& rig) {
@@ -215,8 +215,8 @@ class MaskedRun {
   }
 
   std::vector<std::int32_t> masks_on_stream() const {
-    std::vector<std::int32_t> masked(ranks, -1);
-    const std::size_t bytes = ranks * sizeof masked[0];
+    std::vector<std::int32_t> masked(team_ranks, -1);
+    const std::size_t bytes = team_ranks * sizeof masked[0];
     const std::unique_ptr<void, void (*)(void*)> on_gpu(
         perf::Gpu::allocate(bytes, UCC_MEMORY_TYPE_CUDA), perf::Gpu::free);
     EXPECT_EQ(stretto_ep_masked_ranks_on_stream(team(), static_cast<std::int32_t*>(on_gpu.get()),
@@ -228,8 +228,8 @@ class MaskedRun {
   }
 
   void expect_masks() const {
-    std::vector<std::int32_t> masked(ranks, -1);
-    std::vector<std::int32_t> wanted(ranks, 1);
+    std::vector<std::int32_t> masked(team_ranks, -1);
+    std::vector<std::int32_t> wanted(team_ranks, 1);
     std::fill_n(wanted.begin(), present_, 0);
     EXPECT_EQ(stretto_ep_masked_ranks(team(), masked.data()), UCC_OK);
     EXPECT_EQ(masked, wanted);
@@ -269,7 +269,7 @@ class MaskedRun {
   bool be_masked_by_a_peer() {
     if (rig_.rank() == 1) {
       EXPECT_EQ(stretto_ep_mask_rank(team(), 1), UCC_ERR_INVALID_PARAM);
-      EXPECT_EQ(stretto_ep_mask_rank(team(), ranks), UCC_ERR_INVALID_PARAM);
+      EXPECT_EQ(stretto_ep_mask_rank(team(), team_ranks), UCC_ERR_INVALID_PARAM);
       EXPECT_EQ(stretto_ep_mask_rank(team(), present_), UCC_OK);
     }
     if (leaves()) {
@@ -300,11 +300,11 @@ class MaskedRun {
   SharedState& state_;
   std::vector<Layer> layers_;
   Round round_;
-  Rank present_ = ranks;
+  Rank present_ = team_ranks;
 };
 
 TEST_P(OnEachTransport, MaskedRanksAreLeftOut) {
-  on_ranks_that_may_die(ranks, GetParam(), "5",
+  on_ranks_that_may_die(team_ranks, GetParam(), "5",
                         [](Rig& rig, SharedState& state) { MaskedRun(rig, state).run(); }, {});
 }
 

@@ -13,6 +13,10 @@ namespace stretto::test {
 
 using Ranks = std::vector<unsigned>;
 
+// The two algorithms, as the log names them.
+inline constexpr const char* transposed = "mlx5 transpose";
+inline constexpr const char* direct = "mlx5 key_to_key";
+
 // Skips where the model cannot run.
 class ModelTest : public testing::Test {
  protected:

@@ -14,7 +14,7 @@ namespace {
 using testing::HasSubstr;
 
 const std::pair<std::string, std::string> short_chunks{"STAGING_CHUNK_SIZE", "1k"};
-const std::pair<std::string, std::string> no_device_transport{"TLS", "^GPU,nccl"};
+const std::pair<std::string, std::string> staging_only{"TLS", "^GPU,nccl"};
 
 // A copy of `values` on the device.
 template <class T>
@@ -50,7 +50,7 @@ TEST(StagedChunks, EveryCollectiveWorks) {
       }
     }
   };
-  on_devices("0,0,0", {short_chunks, no_device_transport}, run_all);
+  on_devices("0,0,0", {short_chunks, staging_only}, run_all);
   on_devices("0,1,1", {short_chunks}, run_all);
   on_devices("0,0,1,1", {short_chunks, {"TL_HIER_TUNE", "cuda:inf"}}, run_all);
 }
@@ -132,7 +132,7 @@ TEST(StagedChunks, SumsHaveTheBitsOfTheWholeCall) {
     }
   };
   for (const char* nodes : {"0,0,0", "0,1,2,3,4", "0,0,1,1"}) {
-    on_devices(nodes, {{"STAGING_CHUNK_SIZE", "16k"}, no_device_transport}, compare);
+    on_devices(nodes, {{"STAGING_CHUNK_SIZE", "16k"}, staging_only}, compare);
   }
 }
 
