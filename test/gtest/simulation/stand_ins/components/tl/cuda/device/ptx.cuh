@@ -24,8 +24,13 @@ inline void store_release(auto& location, std::uint64_t value) {
   __atomic_store_n(&location, value, __ATOMIC_RELEASE);
 }
 inline void store_relaxed(auto& location, std::uint64_t value) { store_release(location, value); }
-inline auto load_acquire_local(const auto& location) { return load_acquire(location); }
-inline void store_release_local(auto& location, auto value) { store_release(location, value); }
+
+inline std::uint64_t load_local(const void* location) {
+  return load_acquire(*static_cast<const std::uint64_t*>(location));
+}
+inline void store_local(void* location, std::uint64_t value) {
+  store_release(*static_cast<std::uint64_t*>(location), value);
+}
 
 inline Packet load_packet(const PacketSlot& location) {
   return PacketSlot{load_acquire(location.first), load_acquire(location.second)}.packet();
@@ -43,9 +48,9 @@ inline constexpr auto nothing = [](auto... /*arguments*/) {};
 inline constexpr auto await_async_loads = nothing, fence_shared_proxy = nothing,
                       fence_global_proxy = nothing, init_transaction_barrier = nothing,
                       tma_load = nothing, tma_load_evict_first = nothing, arrive = nothing,
-                      tma_store = nothing, commit_tma_stores = nothing,
-                      await_tma_store_reads = nothing, await_tma_stores = nothing,
-                      prefetch = nothing, allow_next_kernel = nothing,
+                      tma_store = nothing, tma_store_evict_first = nothing,
+                      commit_tma_stores = nothing, await_tma_store_reads = nothing,
+                      await_tma_stores = nothing, prefetch = nothing, allow_next_kernel = nothing,
                       await_previous_kernel = nothing;
 
 inline bool has_passed(std::uint64_t* /*barrier*/, std::uint32_t /*parity*/) { return true; }
