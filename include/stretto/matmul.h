@@ -36,7 +36,7 @@ typedef struct stretto_matmul_operand {
 /** When a run reached each point on this rank, in nanoseconds of the GPU's clock. */
 typedef struct stretto_matmul_timeline {
   uint64_t rounds;    /**< How many chunks each rank sent each owner. */
-  uint64_t begun;     /**< All ranks had begun. */
+  uint64_t begun;     /**< The call had begun. */
   uint64_t delivered; /**< All of this rank's chunks for others were in their owners' memory. */
   uint64_t computed;  /**< Its last product, which is for its own rows, had ended. */
   uint64_t arrived;   /**< All ranks' chunks were known to be in its memory. */

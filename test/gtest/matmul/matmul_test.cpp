@@ -1,4 +1,5 @@
 #include <cstring>
+#include <deque>
 
 #include "components/tl/cuda/matmul/tiling.h"
 #include "cuda/rig.h"
@@ -170,6 +171,32 @@ TEST_F(Matmul, GraphsReplayAmongOtherCalls) {
     EXPECT_GT(times.rounds, 1);
     EXPECT_TRUE(times.begun < times.delivered && times.delivered < times.arrived &&
                 times.computed <= times.arrived && times.arrived < times.summed);
+  });
+}
+
+// A rank that ran ahead would overwrite the products that a slower one is summing.
+TEST_F(Matmul, ShortAndLongProductsFollowEachOtherAtOnce) {
+  on_processes(3, {}, [](Member& member) {
+    cudaStream_t stream = use_gpu(member);
+    std::deque<CheckedMatmul> products;
+    for (const Problem& problem : {Problem{96, 256, 64}, Problem{96, 256, 64},
+                                   Problem{4000, 4096, 64}, Problem{96, 256, 64}}) {
+      products.emplace_back(problem, member.rank(), member.size(), stream);
+    }
+    const auto replay = capture(stream, [&] {
+      for (const CheckedMatmul& product : products) {
+        EXPECT_EQ(member.complete(init(product.args(), member)), UCC_OK);
+      }
+    });
+    for (unsigned seed = 0; seed < 16;) {
+      for (CheckedMatmul& product : products) {
+        product.load(seed++);
+      }
+      must(cudaGraphLaunch(replay.get(), stream));
+      for (CheckedMatmul& product : products) {
+        EXPECT_NO_THROW(product.verify());
+      }
+    }
   });
 }
 

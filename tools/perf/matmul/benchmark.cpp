@@ -42,18 +42,7 @@ class Benchmark {
                {},
                [this] { unfused_.wait(); },
                as_graph}},
-        fused_{"Fused",
-               {[this] { launch::check(ucc_collective_post(request_.get()), "the matmul"); },
-                {},
-                [this] { launch::check(job_.member().wait(request_.get()), "the matmul"); },
-                as_graph}} {
-    CheckedMatmul::Args args = matmul_.args();
-    args.timeline = timeline_.data<stretto_matmul_timeline_t>();
-    ucc_coll_req_h request = nullptr;
-    launch::check(stretto_matmul_reduce_scatter_init(&args, &request, job.member().team()),
-                  "the matmul");
-    request_.reset(request);
-  }
+        fused_{"Fused", work_of(request_, as_graph)} {}
 
   void measure() {
     matmul_.load(job_.options().seed);
@@ -77,6 +66,11 @@ class Benchmark {
       const std::vector<double> errors = job_.gather(matmul_.verify());
       worst_error_ = *std::max_element(errors.begin(), errors.end());
     }
+    // A timeline costs a launch, so the timed calls have none.
+    const auto run_with_timeline =
+        stopwatch_->prepare(work_of(with_timeline_, fused_.work.as_graph));
+    run_with_timeline();
+    run_with_timeline();
   }
 
   void report() const {
@@ -112,6 +106,22 @@ class Benchmark {
   }
 
  private:
+  ucc_coll_req_h init(stretto_matmul_timeline_t* timeline) const {
+    CheckedMatmul::Args args = matmul_.args();
+    args.timeline = timeline;
+    ucc_coll_req_h request = nullptr;
+    launch::check(stretto_matmul_reduce_scatter_init(&args, &request, job_.member().team()),
+                  "the matmul");
+    return request;
+  }
+
+  ep::Work work_of(const Request& request, bool as_graph) const {
+    return {[&request] { launch::check(ucc_collective_post(request.get()), "the matmul"); },
+            {},
+            [this, &request] { launch::check(job_.member().wait(request.get()), "the matmul"); },
+            as_graph};
+  }
+
   // Without the stopwatch, since first calls may load kernels or map memory.
   void warm_up() const {
     for (std::uint64_t iteration = 0;
@@ -161,7 +171,9 @@ class Benchmark {
   CheckedMatmul matmul_;
   Unfused unfused_;
   Buffer timeline_;
-  Request request_{nullptr, ucc_collective_finalize};
+  Request request_{init(nullptr), ucc_collective_finalize};
+  Request with_timeline_{init(timeline_.data<stretto_matmul_timeline_t>()),
+                         ucc_collective_finalize};
   std::unique_ptr<ep::Stopwatch> stopwatch_;
   Variant copy_;
   Variant bare_;

@@ -13,7 +13,7 @@ struct Scales {
   std::uint32_t step;   // Zero if the first scale applies to the whole tensor.
 };
 
-// The parameters of one round of a fused matmul, or of its opening handshake if no round is done.
+// The parameters of one round of a fused matmul.
 struct RoundParams {
   STRETTO_HOST_DEVICE std::byte* slot(Rank owner, Rank sender) const {
     const Rank half = rounds_done % 2 == 1 ? 0 : 1;
@@ -42,14 +42,22 @@ inline constexpr std::uint32_t signal_threads = 512;
 
 // The part of a chunk that one thread block of the sum kernel covers.
 inline constexpr std::uint32_t sum_warps = 8;
+inline constexpr std::uint32_t sum_threads = sum_warps * warp_size;
 inline constexpr std::uint32_t sum_rows_per_warp = 4;
 inline constexpr std::uint32_t sum_block_rows = sum_warps * sum_rows_per_warp;
 inline constexpr std::uint32_t sum_block_columns = warp_size * columns_per_vector;
 
+Kernel<RoundParams> start_timeline_kernel();
 // One block sends the chunk's scales, signals that its products are written, and waits for the
 // signals of all ranks.
 Kernel<RoundParams> signal_and_wait_kernel();
 // Sums the chunk. This kernel waits for nothing, so its grid may fill the GPU.
 Kernel<RoundParams> chunk_sum_kernel();
+// One warp ends the call once every rank has summed, so that the next call can store at once.
+Kernel<RoundParams> free_windows_kernel();
+
+// Does the work of those three, for a product of one chunk. All its blocks wait for the peers.
+Kernel<RoundParams> short_product_kernel();
+inline constexpr std::uint32_t max_short_blocks = 16;
 
 }  // namespace stretto::gpu

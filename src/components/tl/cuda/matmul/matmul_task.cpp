@@ -47,11 +47,31 @@ class MatmulTask final : public KernelTask {
                        .n = static_cast<std::uint32_t>(args_.n),
                        .out = static_cast<std::uint16_t*>(args_.out),
                        .timeline = args_.timeline};
-    signal_and_wait(params, true, true);  // Once all have begun, their windows are free.
+    device().launcher().follow_earlier_work(stream());
+    if (args_.timeline != nullptr) {
+      launch(start_timeline_kernel(), params, {.blocks = 1, .threads = 1, .is_last = false});
+    }
+    if (tiling_.rounds() == 1 && sum_blocks(tiling_.chunk(0)) <= max_short_blocks &&
+        !is_long(tiling_.chunk(0))) {
+      return enqueue_short_product(params);
+    }
     while (params.rounds_done < tiling_.rounds()) {
       params.chunk = tiling_.chunk(params.rounds_done++);
       enqueue_round(params);
     }
+    launch_early(free_windows_kernel(), params, {.blocks = 1, .threads = warp_size});
+  }
+
+  void enqueue_short_product(RoundParams& params) {
+    params.chunk = tiling_.chunk(params.rounds_done++);
+    enqueue_products(params, 0, team().size());
+    launch_early(
+        short_product_kernel(), params,
+        {.blocks = sum_blocks(params.chunk), .threads = sum_threads, .in_remote_domain = false});
+  }
+
+  static std::uint32_t sum_blocks(const Chunk& chunk) {
+    return divide_up(chunk.rows, sum_block_rows) * divide_up(chunk.columns, sum_block_columns);
   }
 
   void enqueue_round(RoundParams& params) {
@@ -63,24 +83,17 @@ class MatmulTask final : public KernelTask {
       enqueue_products(params, early, team().size());
     }
     signal_and_wait(params, !ends_with_own, true);
-    const auto blocks =
-        static_cast<std::uint32_t>(divide_up(params.chunk.rows, sum_block_rows) *
-                                   divide_up(params.chunk.columns, sum_block_columns));
     launch_early(chunk_sum_kernel(), params,
-                 {.blocks = blocks,
-                  .threads = sum_warps * warp_size,
-                  .is_last = params.rounds_done == tiling_.rounds()});
+                 {.blocks = sum_blocks(params.chunk), .threads = sum_threads, .is_last = false});
   }
 
   // Its fence publishes the GEMMs' stores, so it stays in their memory-sync domain.
   void signal_and_wait(RoundParams& params, bool signals, bool awaits) {
     params.signals = signals;
     params.awaits = awaits;
-    launch_early(signal_and_wait_kernel(), params,
-                 {.blocks = 1,
-                  .threads = signal_threads,
-                  .is_last = tiling_.rounds() == 0,
-                  .in_remote_domain = false});
+    launch_early(
+        signal_and_wait_kernel(), params,
+        {.blocks = 1, .threads = signal_threads, .is_last = false, .in_remote_domain = false});
   }
 
   // Whether the product for one owner is worth a launch of its own.

@@ -47,6 +47,12 @@ class Launcher : NonMovable {
     work();
     order_.after_work(stream, std::nullopt);
   }
+  // For a call that begins with work other than a launch, and ends with one.
+  void follow_earlier_work(cudaStream_t stream) const {
+    const std::optional<Capture> capture = capture_of(stream);
+    const std::lock_guard held(mutex_);
+    order_.before_work(stream, capture);
+  }
   void await_latest() const { order_.await_latest(); }
 
   // Whether the stream's next kernel would directly follow one that allows overlap. That can be
