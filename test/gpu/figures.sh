@@ -14,7 +14,7 @@ show() {
 
 # measure FLAG...: one line for an expert call, with the copy rate of the same run.
 measure() {
-  perftest --sms 16 -n 51 "$@" || return
+  perftest --sms "${sms:-16}" -n 51 "$@" || return
   awk -v flags="$*" '/^Copy rate/ { rate = $3 } /^Workspace/ { held = $5 / 1e6 } NF { split($0, last) }
     END { printf "%9s %9s %9s %9s %5.0f  %s\n", last[2], last[5], last[7], rate, held, flags }' \
     "$scratch/output"
@@ -35,10 +35,24 @@ step_table() {
   measure_three "${library[@]}" --tokens 128 --graph
   for operation in dispatch combine; do
     measure "${library[@]}" --tokens 4096 -c $operation --layout by-expert
-    UCC_TLS=cuda,self measure --np 1 --library-memory --tokens 4096 -c $operation
   done
-  measure_three --np 8 --tokens 4096
+  measure_three --np 8 --tokens 4096 -w 100 # Peers map the buffers meanwhile.
   measure_three --np 8 --tokens 128 --graph
+  echo "Through the window:"
+  UCC_TL_CUDA_MAPPINGS=0 measure_three --np 8 --tokens 4096
+}
+
+step_alone() {
+  local layout operation sms
+  echo "$measure_heading"
+  for sms in 16 8; do
+    echo "With $sms SMs:"
+    for layout in by-rank by-expert slabs; do
+      for operation in dispatch combine; do
+        UCC_TLS=cuda,self measure --np 1 --library-memory --tokens 4096 -c $operation --layout $layout
+      done
+    done
+  done
 }
 
 step_variants() {

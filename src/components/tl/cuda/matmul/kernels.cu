@@ -124,39 +124,51 @@ __device__ uint4 rounded(const Sums& sums, float divisor) {
   return {pairs[0], pairs[1], pairs[2], pairs[3]};
 }
 
-// The read-only cache must not serve what peers write while the kernel runs.
-template <bool is_constant, class T>
-__device__ T load_scale(const T* from) {
-  return is_constant ? __ldg(from) : __ldcg(from);
-}
+// How a block shares out its rows, and reads their scales.
+struct LongSum {
+  static constexpr std::uint32_t rows_per_warp = sum_rows_per_warp;
+  static constexpr int senders_at_once = 2;
+  template <class T>
+  __device__ static T scale_at(const T* from) {
+    return __ldg(from);
+  }
+};
+
+// Its time goes into waiting for loads. The read-only cache cannot serve it, since peers write the
+// scales while the kernel runs.
+struct ShortSum {
+  static constexpr std::uint32_t rows_per_warp = sum_block_rows * warp_size / short_product_threads;
+  static constexpr int senders_at_once = 4;
+  template <class T>
+  __device__ static T scale_at(const T* from) {
+    return __ldcg(from);
+  }
+};
 
 // A thread sums a vector of each of a few rows, which share the scales of their columns.
-template <bool has_arrived_before>
+template <class Sum>
 __device__ void sum_rows(const RoundParams& params, std::uint32_t first_row, std::uint32_t rows,
                          std::uint32_t column) {
   const Chunk& chunk = params.chunk;
   const Rank self = params.dev_comm.rank;
-  Sums sums[sum_rows_per_warp] = {};
-#pragma unroll 2
+  Sums sums[Sum::rows_per_warp] = {};
+#pragma unroll(Sum::senders_at_once)
   for (Rank sender = 0; sender < params.dev_comm.ranks; ++sender) {
     const auto* products = reinterpret_cast<const std::uint16_t*>(params.slot(self, sender));
     const float* scales = scales_in(params, self, sender);
-    const float4 low =
-        load_scale<has_arrived_before>(reinterpret_cast<const float4*>(scales + column));
-    const float4 high =
-        load_scale<has_arrived_before>(reinterpret_cast<const float4*>(scales + column) + 1);
+    const float4 low = Sum::scale_at(reinterpret_cast<const float4*>(scales + column));
+    const float4 high = Sum::scale_at(reinterpret_cast<const float4*>(scales + column) + 1);
     const Sums column_scales{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
 #pragma unroll
-    for (std::uint32_t i = 0; i < sum_rows_per_warp; ++i) {
+    for (std::uint32_t i = 0; i < Sum::rows_per_warp; ++i) {
       const std::uint32_t row = std::min(first_row + i, rows - 1);
       const uint4 product =
           __ldcs(reinterpret_cast<const uint4*>(products + row * chunk.columns + column));
-      add_scaled(sums[i], product, load_scale<has_arrived_before>(scales + chunk.columns + row),
-                 column_scales);
+      add_scaled(sums[i], product, Sum::scale_at(scales + chunk.columns + row), column_scales);
     }
   }
 #pragma unroll
-  for (std::uint32_t i = 0; i < sum_rows_per_warp; ++i) {
+  for (std::uint32_t i = 0; i < Sum::rows_per_warp; ++i) {
     if (first_row + i < rows) {
       const std::uint64_t row = chunk.first_row + first_row + i;
       *reinterpret_cast<uint4*>(params.out + row * params.n + chunk.first_column + column) =
@@ -165,16 +177,16 @@ __device__ void sum_rows(const RoundParams& params, std::uint32_t first_row, std
   }
 }
 
-template <bool has_arrived_before>
+template <class Sum>
 __device__ void sum_own_part(const RoundParams& params) {
   const std::uint32_t blocks_per_row = divide_up(params.chunk.columns, sum_block_columns);
   const std::uint32_t row =
-      blockIdx.x / blocks_per_row * sum_block_rows + warp_in_block() * sum_rows_per_warp;
+      blockIdx.x / blocks_per_row * sum_block_rows + warp_in_block() * Sum::rows_per_warp;
   const std::uint32_t column =
       blockIdx.x % blocks_per_row * sum_block_columns + lane() * columns_per_vector;
   const std::uint32_t rows = params.chunk.rows_of(params.shares, params.dev_comm.rank);
   if (row < rows && column < params.chunk.columns) {
-    sum_rows<has_arrived_before>(params, row, rows, column);
+    sum_rows<Sum>(params, row, rows, column);
   }
 }
 
@@ -193,14 +205,14 @@ __global__ __launch_bounds__(sum_threads,
   const DeviceCommunicator& dev_comm = params.dev_comm;
   ptx::await_previous_kernel();
   if (dev_comm.signal_pad(dev_comm.rank).failure == 0) {
-    sum_own_part<true>(params);
+    sum_own_part<LongSum>(params);
   } else if (lane() == 0) {
     fail_call(dev_comm, Cause::aborted, dev_comm.rank);
   }
   record_sum(params);
 }
 
-__global__ __launch_bounds__(sum_threads) void end_short_product(
+__global__ __launch_bounds__(short_product_threads) void end_short_product(
     const __grid_constant__ RoundParams params) {
   __shared__ PeerInfo peer_infos[max_ranks];
   KernelContext ctx(params.dev_comm, peer_infos);
@@ -212,7 +224,7 @@ __global__ __launch_bounds__(sum_threads) void end_short_product(
     return;
   }
   record_time(params, &Timeline::arrived);
-  sum_own_part<false>(params);
+  sum_own_part<ShortSum>(params);
   record_sum(params);
   ctx.arrive_after_loads();
   if (blockIdx.x == 0 && ctx.await_all() && threadIdx.x == 0) {

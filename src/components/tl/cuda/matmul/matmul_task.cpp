@@ -65,9 +65,10 @@ class MatmulTask final : public KernelTask {
   void enqueue_short_product(RoundParams& params) {
     params.chunk = tiling_.chunk(params.rounds_done++);
     enqueue_products(params, 0, team().size());
-    launch_early(
-        short_product_kernel(), params,
-        {.blocks = sum_blocks(params.chunk), .threads = sum_threads, .in_remote_domain = false});
+    launch_early(short_product_kernel(), params,
+                 {.blocks = sum_blocks(params.chunk),
+                  .threads = short_product_threads,
+                  .in_remote_domain = false});
   }
 
   static std::uint32_t sum_blocks(const Chunk& chunk) {
