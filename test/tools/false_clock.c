@@ -82,7 +82,7 @@ ucc_status_t ucc_collective_init(ucc_coll_args_t* args, ucc_coll_req_h* request,
   return REAL(ucc_collective_init)(args, request, team);
 }
 
-ucc_status_t ucc_collective_post(ucc_coll_req_h request) {
+static void charge(ucc_coll_req_h request) {
   const char* fastest = getenv("FASTEST");
   const char* transport = getenv("FASTEST_TL");
   if (getenv("SLOW_START") != NULL && last_call.coll_type == UCC_COLL_TYPE_ALLREDUCE) {
@@ -95,5 +95,14 @@ ucc_status_t ucc_collective_post(ucc_coll_req_h request) {
   } else if (last_call.coll_type == UCC_COLL_TYPE_ALLREDUCE) {
     added_seconds += cost_of(request);
   }
+}
+
+ucc_status_t ucc_collective_post(ucc_coll_req_h request) {
+  charge(request);
   return REAL(ucc_collective_post)(request);
+}
+
+ucc_status_t ucc_collective_triggered_post(ucc_ee_h engine, ucc_ev_t* event) {
+  charge(event->req);
+  return REAL(ucc_collective_triggered_post)(engine, event);
 }
