@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 
@@ -71,6 +72,12 @@ std::byte* PeerMemory::allocate(std::size_t bytes) {
   require(buffer.bytes.size() == bytes, "an address is reused for another size");
   buffer.id = buffer.id != 0 ? buffer.id : ++last_id_;
   return buffer.bytes.data();
+}
+
+// CUDA's own copy between two host buffers makes the caller wait for the stream.
+void PeerMemory::copy(Bytes to, ConstBytes from) {
+  device_.enqueue([target = alias_of(to.data()), source = alias_of(from.data()),
+                   bytes = from.size()] { std::memcpy(target, source, bytes); });
 }
 
 void PeerMemory::free_all() {

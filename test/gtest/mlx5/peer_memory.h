@@ -24,7 +24,7 @@ class PeerMemory final : public DeviceMemory {
 
   std::byte* allocate(std::size_t bytes) override;
   std::byte* allocate_pinned(std::size_t bytes) override { return device_.allocate_pinned(bytes); }
-  void copy(Bytes to, ConstBytes from) override { device_.copy(to, from); }
+  void copy(Bytes to, ConstBytes from) override;
   void synchronize() override { device_.synchronize(); }
 
   // After each of these, `allocate` returns the earlier addresses again, from the first on. They
