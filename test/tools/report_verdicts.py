@@ -5,7 +5,7 @@ import threading
 import time
 import unittest
 
-from stretto_report import checks
+from stretto_report import checks, comparisons
 from stretto_report.cluster import Rank, gpu_team, host_team
 from stretto_report.rendezvous import LOOPBACK, Invitation, accept, connect
 from stretto_report.report import Outcome, State
@@ -88,6 +88,38 @@ class Verdicts(unittest.TestCase):
         self.assertEqual(self.links("cuda", [], True), State.FALLBACK)
         self.assertEqual(self.links("shm", ["NVLink"], True), State.FALLBACK)
         self.assertEqual(self.links("cuda", ["PCIe"], False), State.SKIPPED)
+
+    def test_only_gpudirect_passes_for_nccls_network(self):
+        def judge(*routes):
+            log = "".join(f"Channel 00/0 : 0[0] -> 1[0] [send] via NET/{way}\n" for way in routes)
+            return checks.judge_nccl_network(Outcome("", "", State.OK, output=log))
+
+        self.assertEqual(judge("IB/0/GDRDMA"), (State.OK, "IB, by GPUDirect RDMA"))
+        self.assertEqual(judge("AWS Libfabric/1(2)/GDRDMA/Shared")[0], State.OK)
+        self.assertEqual(judge("IB/0/GDRDMA", "IB/1")[0], State.FALLBACK)
+        self.assertEqual(judge("Socket/0"), (State.FALLBACK, "Socket, through host memory"))
+        self.assertEqual(judge()[0], State.SKIPPED)
+
+    def test_experts_between_nodes_pass_only_by_gpudirect(self):
+        def judge(machines, log):
+            team = gpu_team(job(machines, 2, lambda local: range(2)))
+            record = {"median_us": 1, "payload_gb_per_s": 1, "transport": "cuda", "algorithm": "a"}
+            outcome = Outcome("", "", State.OK, team=team, output=log, records=[record])
+            return checks.judge_experts(outcome)[0]
+
+        self.assertEqual(judge(2, "experts cross between nodes by GPUDirect RDMA"), State.OK)
+        self.assertEqual(judge(2, ""), State.FALLBACK)
+        self.assertEqual(judge(1, ""), State.OK)
+
+    def test_no_speedup_over_nccl_is_claimed_on_a_shared_gpu(self):
+        def note(gpus):
+            team = gpu_team(job(1, 2, lambda local: range(gpus)))
+            record = {"transport": "cuda", "staged": False, "median_us": 1, "nccl_us": 2}
+            outcome = Outcome("", "", State.OK, team=team, header={"NCCL": "2"}, records=[record])
+            return comparisons.judge(outcome)[1]
+
+        self.assertIn("2.00 times as fast as NCCL", note(2))
+        self.assertNotIn("times as fast", note(1))
 
 
 class Keys(unittest.TestCase):

@@ -24,6 +24,8 @@ CHANNELS = "Device channels"
 RDMA_TRANSPORTS = ("rc", "dc", "ud", "srd")
 LOCAL_TRANSPORTS = ("self", "sysv", "posix", "cma", "knem", "xpmem", "cuda")
 
+ONE_ALLREDUCE = ("-c", "allreduce", "-T", "-n", 1, "-w", 0)
+
 
 @dataclass
 class Teams:
@@ -111,9 +113,8 @@ def judge_links(outcome: Outcome, has_nvlink: bool) -> Verdict:
 
 def check_links(session: Session, teams: Teams, node: Team) -> None:
     judge = partial(judge_links, has_nvlink=shows_nvlink(session))
-    flags = ["-c", "allreduce", "-T", "-n", 1, "-w", 0]
     settings = {"UCC_TL_CUDA_LOG_LEVEL": "debug", "UCC_TL_CUDA_TUNE": "inf"}
-    step = Step(NVLINK, "links between the GPUs of a node", node, flags, judge, settings)
+    step = Step(NVLINK, "links between the GPUs of a node", node, ONE_ALLREDUCE, judge, settings)
     teams.has_peer_access = all(row["transport"] == "cuda" for row in session.run(step).records)
 
 
@@ -126,10 +127,28 @@ def check_graph(session: Session, topic: str, team: Team) -> None:
     session.run(Step(topic, "allreduce in a CUDA graph", team, flags))
 
 
+def judge_nccl_network(outcome: Outcome) -> Verdict:
+    """Reads NCCL's connections, such as `[send] via NET/IB/0/GDRDMA`."""
+    connections = re.findall(r"via NET/([^/\n]+)/(.*)", outcome.output)
+    networks = " and ".join(sorted({network for network, _ in connections}))
+    if not connections:
+        return State.SKIPPED, "NCCL's log shows no network between these two GPUs"
+    if all("/GDRDMA" in details for _, details in connections):
+        return State.OK, f"{networks}, by GPUDirect RDMA"
+    return State.FALLBACK, f"{networks}, through host memory"
+
+
+def check_nccl_network(session: Session, pair: Team) -> None:
+    logging = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "NET", "NCCL_DEBUG_FILE": None}
+    step = Step(GPU_NODES, "NCCL's network", pair, ONE_ALLREDUCE, judge_nccl_network, logging)
+    session.run(step)
+
+
 def check_gpu_nodes(session: Session, nodes: Team) -> None:
     flags = every_collective(session, nodes)
-    first = session.run(Step(GPU_NODES, "every collective on a stream", nodes, flags, judge_staging))
-    if any(record["transport"] == "nccl" for record in first.records):
+    step = Step(GPU_NODES, "every collective on a stream", nodes, flags, judge_staging)
+    if any(record["transport"] == "nccl" for record in session.run(step).records):
+        check_nccl_network(session, nodes.ends())
         check_graph(session, GPU_NODES, nodes)
         title = "every collective without NCCL"
         session.run(Step(GPU_NODES, title, nodes, flags, settings={"UCC_TL_NCCL_TUNE": "0"}))
@@ -156,10 +175,15 @@ def check_gpus(session: Session, teams: Teams) -> None:
 
 def judge_experts(outcome: Outcome) -> Verdict:
     record = outcome.records[0]
-    return State.OK, (
+    note = (
         f"{figure(record['median_us'])} us, {figure(record['payload_gb_per_s'])} GB/s for each "
         f"rank, by tl/{record['transport']} {record['algorithm']}"
     )
+    if not outcome.team or outcome.team.memory != "cuda" or outcome.team.nodes == 1:
+        return State.OK, note
+    if "between nodes by GPUDirect RDMA" in outcome.output:
+        return State.OK, f"{note} and GPUDirect RDMA"
+    return State.FALLBACK, f"{note}, through host memory"
 
 
 def check_experts(session: Session, teams: Teams) -> None:
@@ -167,7 +191,9 @@ def check_experts(session: Session, teams: Teams) -> None:
         for operation in ("dispatch", "combine"):
             flags = ["-c", operation, "--tokens", tokens, "-n", session.options.timed_calls(7)]
             title = f"{operation} of {tokens} tokens {where}"
-            session.run(Step(EXPERTS, title, team, [*flags, "-w", 1, *more], judge_experts))
+            flags += ["-w", 1, *more]
+            logging = {"UCC_TL_CUDA_LOG_LEVEL": "info"} if team.memory == "cuda" else None
+            session.run(Step(EXPERTS, title, team, flags, judge_experts, logging))
 
     both_ways(teams.host, "on host memory", 128)
     if node := gpus_of_a_node(session, teams, EXPERTS):

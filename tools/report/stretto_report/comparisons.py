@@ -21,7 +21,9 @@ LAST_COUNTS = {"host": 2 << 20, "cuda": 16 << 20}
 
 def judge(outcome: Outcome) -> Verdict:
     state, note = judge_staging(outcome)
-    if peer := peer_of(outcome):
+    peer = peer_of(outcome)
+    # Between ranks that share a GPU, NCCL takes TCP, so its time says nothing about it.
+    if peer and not (outcome.team and outcome.team.shares_gpus):
         mean = geometric_mean(ratio_of(record, peer) for record in outcome.records)
         note += f"; {mean:.2f} times as fast as {peer} in the geometric mean"
     return state, note
