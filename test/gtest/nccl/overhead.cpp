@@ -84,6 +84,7 @@ void compare(const VectorRank& self, nccl::Handle handle, std::size_t count, boo
 
 int run(const ucc_oob_coll_t& oob) {
   place_on(oob.oob_ep, oob.oob_ep);
+  require(count_gpus() > 0, "no GPU is usable");
   require(nccl::open_library(), "libnccl.so.2 is not on the loader's path");
   const Member member(oob);
   const VectorRank self(member);
