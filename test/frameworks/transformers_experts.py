@@ -42,10 +42,12 @@ def logits_of(model, tokens):
 
 def assert_near(actual, expected, name):
     if actual.dtype == torch.bfloat16:
-        error = (actual.float() - expected).norm() / expected.float().norm()
-        assert error < 0.05, f"{name} is off by {error}"
+        # With one token, the queries' and keys' gradients are zero.
+        error, size = (actual.float() - expected).norm(), expected.float().norm()
+        assert error < 0.05 * size + 1e-5, f"{name} is off by {error} of {size}"
     else:
-        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-5, msg=f"{name}: {{}}".format)
+        named = f"{name}: {{}}".format
+        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-5, msg=named)
 
 
 def check(folder, tp_size, fsdp_size, ep_size, device, dtype=torch.float32):

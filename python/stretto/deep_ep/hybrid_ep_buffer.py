@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .. import _teams
+from .._heaps import empty_on
 from ..ep.checks import check_tensor
 from ..ep.queues import queue_of
 from ..ep.route import Layout, Route
@@ -37,6 +38,7 @@ class HybridHandle(NamedTuple):
     """[T, K]. The route takes a token as several if K is over 32."""
     num_of_experts: int
     pad_multiple: int
+    has_probs: bool
     tokens_per_expert: Tensor
     overflow_flag: Tensor
     """[1] of int32: whether rows for this rank were dropped."""
@@ -112,7 +114,9 @@ class HybridEPBuffer(ByRankMode):
                 topk_weights = None
             elif topk_idx is None:
                 raise ValueError("a dispatch needs a handle, routing_map or topk_idx")
-            handle = self._plan(topk_idx, experts, pad_multiple or 1, rows or 0, non_blocking)
+            has_probs = probs is not None or topk_weights is not None
+            sizes = experts, pad_multiple or 1, rows or 0
+            handle = self._plan(topk_idx, *sizes, has_probs, non_blocking)
         route, (tokens, slots) = handle.route, handle.topk_idx.shape
         _require_padding(handle, pad_multiple)
         if rows not in (None, route.num_rows):
@@ -133,7 +137,13 @@ class HybridEPBuffer(ByRankMode):
         return received.rows, received.weights, received.scales, handle.tokens_per_expert, handle
 
     def _plan(
-        self, topk_idx: Tensor, experts: int, alignment: int, capacity: int, non_blocking: bool
+        self,
+        topk_idx: Tensor,
+        experts: int,
+        alignment: int,
+        capacity: int,
+        has_probs: bool,
+        non_blocking: bool,
     ) -> HybridHandle:
         check_tensor("topk_idx", topk_idx, (None, None), None)
         topk_idx = topk_idx.to(torch.int32 if topk_idx.dtype == torch.int16 else None, copy=True)
@@ -156,7 +166,7 @@ class HybridEPBuffer(ByRankMode):
             overflow = (offsets[-1:] > route.num_rows).int()
             counts = offsets.clamp(max=route.num_rows).diff()
             counts = counts if non_blocking else counts.cpu()
-        return HybridHandle(route, topk_idx, experts, alignment, counts, overflow)
+        return HybridHandle(route, topk_idx, experts, alignment, has_probs, counts, overflow)
 
     @base.collective
     @torch.no_grad()
@@ -171,13 +181,19 @@ class HybridEPBuffer(ByRankMode):
     ) -> tuple[Tensor, Tensor | None]:
         """Sums the rows on their source ranks. `probs` is sent back as [T, E], and not applied."""
         _require_padding(handle, pad_multiple)
-        sums, weights, _ = handle.route.combine(hidden, row_weights=probs)
+        route = handle.route
+        # torchtitan gives None for the probs of no rows, and still needs its own tokens' probs.
+        # That rank cannot tell whether the others give any, so they always travel.
+        returns_probs = probs is not None or route.num_rows == 0
+        if probs is None and handle.has_probs:
+            probs = empty_on(route.device, (route.num_rows,), torch.float32).zero_()
+        sums, weights, _ = route.combine(hidden, row_weights=probs)
         tokens, slots = handle.topk_idx.shape
         if slots > MOST_SLOTS:
             sums = sums.unflatten(0, (tokens, _parts_of(slots))).sum(1)
-        if weights is None:
+        if weights is None or not returns_probs:
             return sums, None
-        weights = weights.view(tokens, _parts_of(slots) * handle.route.top_k)[:, :slots]
+        weights = weights.view(tokens, _parts_of(slots) * route.top_k)[:, :slots]
         return sums, spread(weights, handle.topk_idx, handle.num_of_experts)
 
 

@@ -59,7 +59,9 @@ class ElasticBuffer(BufferBase):
         self.num_ranks = self.num_scaleup_ranks = self._queue.size
         self.scaleout_rank_idx, self.num_scaleout_ranks = 0, 1
         self.num_rdma_ranks, self.num_nvlink_ranks = self.get_physical_domain_size()
-        self.num_bytes = num_bytes or 0
+        self.num_bytes = num_bytes or self.get_buffer_size_hint(
+            group, num_max_tokens_per_rank, hidden, num_topk, use_fp8_dispatch
+        )
         self.num_max_tokens_per_rank = num_max_tokens_per_rank
         self.deterministic = deterministic
         self.allow_hybrid_mode = allow_hybrid_mode
@@ -77,8 +79,9 @@ class ElasticBuffer(BufferBase):
         allow_hybrid_mode: bool = True,
         allow_multiple_reduction: bool = True,
     ) -> int:
-        """Zero: the library sizes its own memory."""
-        return 0
+        """The most bytes of rows that a rank receives. Callers make a new buffer as this grows."""
+        row_bytes = hidden * (1 if use_fp8_dispatch else 2) + 8 * num_topk
+        return dist.get_world_size(group) * num_max_tokens_per_rank * row_bytes
 
     @staticmethod
     def capture() -> EventHandle:
