@@ -47,7 +47,7 @@ __device__ void send_scales(const RoundParams& params) {
 using Timeline = stretto_matmul_timeline_t;
 
 __device__ void record_time(const RoundParams& params, std::uint64_t Timeline::* field) {
-  if (params.timeline != nullptr && blockIdx.x == 0 && threadIdx.x == 0) {
+  if (params.timeline != nullptr && threadIdx.x == 0) {
     params.timeline->*field = ptx::nanoseconds();
     params.timeline->rounds = params.rounds_done;
   }
@@ -61,29 +61,24 @@ __global__ void start_timeline(const __grid_constant__ RoundParams params) {
 // A rank's handshake says that its products for the others are written, and that it has summed the
 // previous round. After receiving all handshakes, a rank may write the next round to the other
 // half.
-__device__ void signal(const RoundParams& params, const KernelContext& ctx) {
-  send_scales(params);
-  __syncthreads();
-  __threadfence_system();
-  record_time(params, &Timeline::delivered);
-  ctx.send_handshake(params.handshake);
-}
-
-__device__ bool await_signals(const RoundParams& params, KernelContext& ctx) {
-  __shared__ NoPeerArgs peer_args[max_ranks];
-  ctx.receive_handshakes(params.handshake, peer_args);
-  return ctx.sync_ok_and_fence();
-}
-
 __global__ __launch_bounds__(signal_threads) void signal_and_wait(
     const __grid_constant__ RoundParams params) {
   __shared__ PeerInfo peer_infos[max_ranks];
+  __shared__ NoPeerArgs peer_args[max_ranks];
   KernelContext ctx(params.dev_comm, peer_infos);
   record_time(params, &Timeline::computed);
   if (params.signals) {
-    signal(params, ctx);
+    send_scales(params);
+    __syncthreads();
+    __threadfence_system();
+    record_time(params, &Timeline::delivered);
+    ctx.send_handshake(params.handshake);
   }
-  if (params.awaits && await_signals(params, ctx)) {
+  if (!params.awaits) {
+    return;
+  }
+  ctx.receive_handshakes(params.handshake, peer_args);
+  if (ctx.sync_ok_and_fence()) {
     ctx.end();
     record_time(params, &Timeline::arrived);
   }
@@ -92,9 +87,11 @@ __global__ __launch_bounds__(signal_threads) void signal_and_wait(
 __global__ __launch_bounds__(warp_size) void free_windows(
     const __grid_constant__ RoundParams params) {
   __shared__ PeerInfo peer_infos[max_ranks];
+  __shared__ NoPeerArgs peer_args[max_ranks];
   KernelContext ctx(params.dev_comm, peer_infos);
   ctx.send_handshake(params.handshake);
-  if (await_signals(params, ctx) && threadIdx.x == 0) {
+  ctx.receive_handshakes(params.handshake, peer_args);
+  if (ctx.sync_ok() && threadIdx.x == 0) {
     ctx.end_unless_failed(0);
   }
 }
@@ -124,51 +121,29 @@ __device__ uint4 rounded(const Sums& sums, float divisor) {
   return {pairs[0], pairs[1], pairs[2], pairs[3]};
 }
 
-// How a block shares out its rows, and reads their scales.
-struct LongSum {
-  static constexpr std::uint32_t rows_per_warp = sum_rows_per_warp;
-  static constexpr int senders_at_once = 2;
-  template <class T>
-  __device__ static T scale_at(const T* from) {
-    return __ldg(from);
-  }
-};
-
-// Its time goes into waiting for loads. The read-only cache cannot serve it, since peers write the
-// scales while the kernel runs.
-struct ShortSum {
-  static constexpr std::uint32_t rows_per_warp = sum_block_rows * warp_size / short_product_threads;
-  static constexpr int senders_at_once = 4;
-  template <class T>
-  __device__ static T scale_at(const T* from) {
-    return __ldcg(from);
-  }
-};
-
 // A thread sums a vector of each of a few rows, which share the scales of their columns.
-template <class Sum>
 __device__ void sum_rows(const RoundParams& params, std::uint32_t first_row, std::uint32_t rows,
                          std::uint32_t column) {
   const Chunk& chunk = params.chunk;
   const Rank self = params.dev_comm.rank;
-  Sums sums[Sum::rows_per_warp] = {};
-#pragma unroll(Sum::senders_at_once)
+  Sums sums[sum_rows_per_warp] = {};
+#pragma unroll 2
   for (Rank sender = 0; sender < params.dev_comm.ranks; ++sender) {
     const auto* products = reinterpret_cast<const std::uint16_t*>(params.slot(self, sender));
     const float* scales = scales_in(params, self, sender);
-    const float4 low = Sum::scale_at(reinterpret_cast<const float4*>(scales + column));
-    const float4 high = Sum::scale_at(reinterpret_cast<const float4*>(scales + column) + 1);
+    const float4 low = __ldg(reinterpret_cast<const float4*>(scales + column));
+    const float4 high = __ldg(reinterpret_cast<const float4*>(scales + column) + 1);
     const Sums column_scales{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
 #pragma unroll
-    for (std::uint32_t i = 0; i < Sum::rows_per_warp; ++i) {
+    for (std::uint32_t i = 0; i < sum_rows_per_warp; ++i) {
       const std::uint32_t row = std::min(first_row + i, rows - 1);
       const uint4 product =
           __ldcs(reinterpret_cast<const uint4*>(products + row * chunk.columns + column));
-      add_scaled(sums[i], product, Sum::scale_at(scales + chunk.columns + row), column_scales);
+      add_scaled(sums[i], product, __ldg(scales + chunk.columns + row), column_scales);
     }
   }
 #pragma unroll
-  for (std::uint32_t i = 0; i < Sum::rows_per_warp; ++i) {
+  for (std::uint32_t i = 0; i < sum_rows_per_warp; ++i) {
     if (first_row + i < rows) {
       const std::uint64_t row = chunk.first_row + first_row + i;
       *reinterpret_cast<uint4*>(params.out + row * params.n + chunk.first_column + column) =
@@ -177,58 +152,29 @@ __device__ void sum_rows(const RoundParams& params, std::uint32_t first_row, std
   }
 }
 
-template <class Sum>
-__device__ void sum_own_part(const RoundParams& params) {
+__global__ __launch_bounds__(sum_threads,
+                             2) void sum_chunk(const __grid_constant__ RoundParams params) {
+  const DeviceCommunicator& dev_comm = params.dev_comm;
   const std::uint32_t blocks_per_row = divide_up(params.chunk.columns, sum_block_columns);
   const std::uint32_t row =
-      blockIdx.x / blocks_per_row * sum_block_rows + warp_in_block() * Sum::rows_per_warp;
+      blockIdx.x / blocks_per_row * sum_block_rows + warp_in_block() * sum_rows_per_warp;
   const std::uint32_t column =
       blockIdx.x % blocks_per_row * sum_block_columns + lane() * columns_per_vector;
-  const std::uint32_t rows = params.chunk.rows_of(params.shares, params.dev_comm.rank);
-  if (row < rows && column < params.chunk.columns) {
-    sum_rows<Sum>(params, row, rows, column);
+  const std::uint32_t rows = params.chunk.rows_of(params.shares, dev_comm.rank);
+  ptx::await_previous_kernel();
+  if (dev_comm.signal_pad(dev_comm.rank).failure != 0) {
+    if (lane() == 0) {
+      fail_call(dev_comm, Cause::aborted, dev_comm.rank);
+    }
+  } else if (row < rows && column < params.chunk.columns) {
+    sum_rows(params, row, rows, column);
   }
-}
-
-__device__ void record_sum(const RoundParams& params) {
   if (params.timeline != nullptr) {
     __syncthreads();
     if (threadIdx.x == 0) {
       atomicMax(reinterpret_cast<unsigned long long*>(&params.timeline->summed),
                 ptx::nanoseconds());
     }
-  }
-}
-
-__global__ __launch_bounds__(sum_threads,
-                             2) void sum_chunk(const __grid_constant__ RoundParams params) {
-  const DeviceCommunicator& dev_comm = params.dev_comm;
-  ptx::await_previous_kernel();
-  if (dev_comm.signal_pad(dev_comm.rank).failure == 0) {
-    sum_own_part<LongSum>(params);
-  } else if (lane() == 0) {
-    fail_call(dev_comm, Cause::aborted, dev_comm.rank);
-  }
-  record_sum(params);
-}
-
-__global__ __launch_bounds__(short_product_threads) void end_short_product(
-    const __grid_constant__ RoundParams params) {
-  __shared__ PeerInfo peer_infos[max_ranks];
-  KernelContext ctx(params.dev_comm, peer_infos);
-  record_time(params, &Timeline::computed);
-  if (blockIdx.x == 0) {
-    signal(params, ctx);
-  }
-  if (!await_signals(params, ctx)) {
-    return;
-  }
-  record_time(params, &Timeline::arrived);
-  sum_own_part<ShortSum>(params);
-  record_sum(params);
-  ctx.arrive_after_loads();
-  if (blockIdx.x == 0 && ctx.await_all() && threadIdx.x == 0) {
-    ctx.end_unless_failed(0);
   }
 }
 
@@ -242,6 +188,5 @@ Kernel<RoundParams> start_timeline_kernel() { return kernel_of(start_timeline); 
 Kernel<RoundParams> signal_and_wait_kernel() { return kernel_of(signal_and_wait); }
 Kernel<RoundParams> chunk_sum_kernel() { return kernel_of(sum_chunk); }
 Kernel<RoundParams> free_windows_kernel() { return kernel_of(free_windows); }
-Kernel<RoundParams> short_product_kernel() { return kernel_of(end_short_product); }
 
 }  // namespace stretto::gpu

@@ -56,9 +56,4 @@ Kernel<RoundParams> chunk_sum_kernel();
 // One warp ends the call once every rank has summed, so that the next call can store at once.
 Kernel<RoundParams> free_windows_kernel();
 
-// Does the work of those three, for a product of one chunk. All its blocks wait for the peers.
-Kernel<RoundParams> short_product_kernel();
-inline constexpr std::uint32_t short_product_threads = 1024;
-inline constexpr std::uint32_t max_short_blocks = 16;
-
 }  // namespace stretto::gpu

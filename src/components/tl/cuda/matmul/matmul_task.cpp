@@ -51,24 +51,11 @@ class MatmulTask final : public KernelTask {
     if (args_.timeline != nullptr) {
       launch(start_timeline_kernel(), params, {.blocks = 1, .threads = 1, .is_last = false});
     }
-    if (tiling_.rounds() == 1 && sum_blocks(tiling_.chunk(0)) <= max_short_blocks &&
-        !is_long(tiling_.chunk(0))) {
-      return enqueue_short_product(params);
-    }
     while (params.rounds_done < tiling_.rounds()) {
       params.chunk = tiling_.chunk(params.rounds_done++);
       enqueue_round(params);
     }
     launch_early(free_windows_kernel(), params, {.blocks = 1, .threads = warp_size});
-  }
-
-  void enqueue_short_product(RoundParams& params) {
-    params.chunk = tiling_.chunk(params.rounds_done++);
-    enqueue_products(params, 0, team().size());
-    launch_early(short_product_kernel(), params,
-                 {.blocks = sum_blocks(params.chunk),
-                  .threads = short_product_threads,
-                  .in_remote_domain = false});
   }
 
   static std::uint32_t sum_blocks(const Chunk& chunk) {

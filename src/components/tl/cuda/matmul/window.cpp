@@ -39,8 +39,7 @@ void MatmulWindows::allocate(Device& device) {
   Gemm::open_library();
   // Lazy loading of a kernel could wait for a running kernel that is waiting for it.
   for (const void* kernel : {start_timeline_kernel().function, signal_and_wait_kernel().function,
-                             chunk_sum_kernel().function, free_windows_kernel().function,
-                             short_product_kernel().function}) {
+                             chunk_sum_kernel().function, free_windows_kernel().function}) {
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, kernel), "loading the matmul's kernels");
   }
