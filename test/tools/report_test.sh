@@ -22,6 +22,7 @@ prints '^ok +every collective within a node: 13 cases right, by tl/shm$' '^skipp
   '^ok +reduce_scatter on host memory: [0-9]+ algorithms raced'
 succeeds "${inspect[@]}" "$folder/report.html"
 prints '<img src=x> and \[redacted\]' 'UCX_COPY=\[redacted\]' '<script>a "report' 'UCC_TL_SHM_KN_RADIX=3'
+succeeds grep -q 'class="verdict fallback"' "$folder/report.html"
 exits 1 grep -E 'hunter2|k3y|unrelated-value|private remark' "$folder"/report.*
 succeeds cat "$folder/report.md" "$folder/ucc.conf"
 prints '^\| Earlier commands \| \\<b\\>\\\|x \| ok \|' '^UCC_TL_SHM_KN_RADIX=3  # a private remark'

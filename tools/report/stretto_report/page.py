@@ -17,6 +17,12 @@ METHOD = (
 )
 
 
+def verdict_of(report: Report) -> State:
+    """A fallback leaves the exit status alone, but the page's first line must not be green."""
+    has_fallback = any(outcome.state is State.FALLBACK for outcome in report.outcomes)
+    return State.FALLBACK if report.state is State.OK and has_fallback else report.state
+
+
 def badge(state: State) -> str:
     return f'<span class="badge {state.name.lower()}">{state.value}</span>'
 
@@ -96,7 +102,7 @@ def render(report: Report) -> str:
     )
     parts = [
         f"<h1>{escape(report.title)}</h1>",
-        f'<p class="verdict {report.state.name.lower()}">{escape(report.summary())}</p>',
+        f'<p class="verdict {verdict_of(report).name.lower()}">{escape(report.summary())}</p>',
         warning(caveats_of(report.outcomes)),
         '<div class="tiles">',
         *(tile(number, topic, outcomes) for number, (topic, outcomes) in topics),
