@@ -189,9 +189,9 @@ def judge_experts(outcome: Outcome) -> Verdict:
 def check_experts(session: Session, teams: Teams) -> None:
     def both_ways(team: Team, where: str, tokens: int, *more: object) -> None:
         for operation in ("dispatch", "combine"):
-            flags = ["-c", operation, "--tokens", tokens, "-n", session.options.timed_calls(7)]
+            flags: list[object] = ["-c", operation, "--tokens", tokens]
             title = f"{operation} of {tokens} tokens {where}"
-            flags += ["-w", 1, *more]
+            flags += ["-n", session.options.timed_calls(7), "-w", 1, *more]
             logging = {"UCC_TL_CUDA_LOG_LEVEL": "info"} if team.memory == "cuda" else None
             session.run(Step(EXPERTS, title, team, flags, judge_experts, logging))
 
