@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 #include <ucc/api/ucc.h>
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -31,6 +32,10 @@ class CallBuilder {
     std::int64_t tag;
     at::Tensor flat;
   };
+
+  // Continues an operation on the CPU each time that its calls have succeeded. It may add calls and
+  // copies to the builder, and returns whether only the copies remain. It may run on any thread.
+  using NextStep = std::function<bool(CallBuilder&)>;
 
   // A lone call fits in these without an allocation.
   using Tensors = c10::SmallVector<at::Tensor, 2>;
@@ -77,6 +82,7 @@ class CallBuilder {
   Tensors held;
   Tensors results;
   Records records;
+  NextStep next_step;
   // Messages of this rank to itself, which match in order.
   std::vector<at::Tensor> own_sends;
   std::vector<at::Tensor> own_receives;

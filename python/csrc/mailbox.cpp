@@ -13,6 +13,7 @@ namespace {
 constexpr ucc_coll_id_t header_tag = 0;
 // The library keeps counters for each tag that a pair of ranks has used.
 constexpr std::uint64_t payload_tags = 1024;
+constexpr ucc_coll_id_t collective_tag = header_tag + 1 + payload_tags;
 
 ucc_coll_id_t payload_tag_of(std::int64_t tag) {
   return header_tag + 1 + static_cast<std::uint64_t>(tag) % payload_tags;
@@ -63,6 +64,10 @@ ucc_coll_args_t header_args(int sender, int receiver) {
 
 ucc_coll_args_t payload_args(int sender, int receiver, std::int64_t tag) {
   return with_tag(message_args(sender, receiver), payload_tag_of(tag));
+}
+
+ucc_coll_args_t collective_message_args(int sender, int receiver) {
+  return with_tag(message_args(sender, receiver), collective_tag);
 }
 
 void Mailbox::post(const std::shared_ptr<Receive>& receive) {

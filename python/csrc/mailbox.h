@@ -24,6 +24,8 @@ struct MessageHeader {
 ucc_coll_args_t message_args(int sender, int receiver);
 ucc_coll_args_t header_args(int sender, int receiver);
 ucc_coll_args_t payload_args(int sender, int receiver, std::int64_t tag);
+// Those of a message that is part of a collective, and which no receive of the program matches.
+ucc_coll_args_t collective_message_args(int sender, int receiver);
 
 // A message whose header has arrived.
 struct Message {

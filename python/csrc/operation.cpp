@@ -15,12 +15,14 @@ Operation::Operation(std::shared_ptr<Team> team, CallBuilder& builder,
                      ProfilerEvent event)
     : team_(std::move(team)),
       kind_(builder.kind),
+      timeout_(timeout),
       is_on_host_(builder.device().is_cpu()),
       mailbox_(std::move(mailbox)),
       event_(std::move(event)),
       copies_(std::move(builder.copies)),
       stashed_tensors_(std::move(builder.held)),
-      records_(std::move(builder.records)) {
+      records_(std::move(builder.records)),
+      next_step_(std::move(builder.next_step)) {
   requests_.reserve(builder.calls.size());
   for (ucc_coll_args_t& call : builder.calls) {
     requests_.emplace_back(*team_, call, timeout);
@@ -85,7 +87,7 @@ bool Operation::test() {
     return true;
   }
   if (!std::ranges::all_of(requests_, &Request::has_ended) ||
-      !std::ranges::all_of(receives_, &Receive::has_ended)) {
+      !std::ranges::all_of(receives_, &Receive::has_ended) || (next_step_ && !take_next_step())) {
     return false;
   }
   record_outcome();
@@ -97,8 +99,33 @@ bool Operation::test() {
   return true;
 }
 
+// Returns whether the operation is over.
+bool Operation::take_next_step() {
+  if (failure_ ||
+      std::ranges::any_of(requests_, [](const Request& one) { return one.status() != UCC_OK; })) {
+    return true;
+  }
+  try {
+    CallBuilder builder(team_->rank(), team_->size());
+    const bool is_last = next_step_(builder);
+    stashed_tensors_.append(builder.held);
+    copies_.insert(copies_.end(), builder.copies.begin(), builder.copies.end());
+    for (ucc_coll_args_t& call : builder.calls) {
+      const Request& request = requests_.emplace_back(*team_, call, timeout_);
+      team_->check_status(ucc_collective_post(request.handle()));
+    }
+    return is_last;
+  } catch (...) {
+    failure_ = std::current_exception();
+    return false;  // Some calls may be in flight.
+  }
+}
+
 void Operation::record_outcome() {
   try {
+    if (failure_) {
+      std::rethrow_exception(failure_);
+    }
     for (const Request& request : requests_) {
       if (request.status() < UCC_OK) {
         team_->throw_failure(request.error());
@@ -121,6 +148,7 @@ void Operation::record_outcome() {
   }
   requests_.clear();
   records_.clear();
+  next_step_ = nullptr;
   event_.end();
   has_ended_ = true;
   --team_->open_operations(kind_);

@@ -50,12 +50,14 @@ class Operation {
   void release_tensors();
 
  private:
+  bool take_next_step();
   void record_outcome();
   void finish(Receive& receive) const;
   void run_copies() const;
 
   std::shared_ptr<Team> team_;
   CallBuilder::Kind kind_;
+  std::chrono::milliseconds timeout_;
   bool is_on_host_;
   bool is_enqueued_ = false;
   std::atomic<bool> has_ended_ = false;
@@ -71,6 +73,7 @@ class Operation {
   std::vector<CallBuilder::Copy> copies_;
   CallBuilder::Tensors stashed_tensors_;
   CallBuilder::Records records_;
+  CallBuilder::NextStep next_step_;
   std::vector<Callback> callbacks_;
 };
 

@@ -25,10 +25,35 @@ def test_sparse_tensors_are_summed(world, async_op):
     assert torch.equal(tensor.to_dense().cpu(), expected)
 
 
+@pytest.mark.ranks(1, 3, devices=["cpu"])
+def test_sparse_sums_stay_open_beside_later_calls(world):
+    """Each rank starts its calls only after the rank before it has started all of them."""
+    lengths = [100_000, 3, 0, 3, 5000] * 4
+    tensors = [(torch.randint(3, (length, 2)) * 1.0).to_sparse(1) for length in lengths]
+    tensors[2::3] = [tensor.to_dense() for tensor in tensors[2::3]]
+    expected = [tensor.to_dense().clone() for tensor in tensors]
+    for each in expected:
+        dist.all_reduce(each, group=world.gloo)
+
+    if world.rank > 0:
+        dist.recv(torch.empty(1), world.rank - 1)
+    works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors[:-1]]
+    if world.rank < world.size - 1:
+        assert not works[0].is_completed()
+        dist.send(torch.empty(1), world.rank + 1)
+    if last := dist.all_reduce(tensors[-1], async_op=world.rank == 0):
+        works.append(last)
+    for work in reversed(works):
+        work.wait()
+    torch.testing.assert_close([tensor.to_dense() for tensor in tensors], expected)
+
+
 @pytest.mark.ranks(2)
 def test_sparse_tensors_of_different_shapes_are_refused(world):
     with pytest.raises(ValueError, match="differ in shape"):
         dist.all_reduce(torch.ones(4 + world.rank, device=world.device).to_sparse())
+    dist.all_reduce(tensor := torch.ones(4, device=world.device).to_sparse())
+    assert tensor.to_dense().tolist() == [2] * 4
 
 
 @pytest.mark.ranks(2)
