@@ -61,13 +61,16 @@ def check(options, dtype, device):
     experts = layer.experts.local_experts
     here = slice(rank * len(experts), (rank + 1) * len(experts))
     equal, unequal = [24] * ranks, [5 + 9 * each for each in range(ranks)]
-    for counts in [equal] if layer.config.moe_pad_expert_input_to_capacity else [equal, unequal]:
+    batches = [(equal, False), (unequal, False), (equal, True)]
+    for counts, has_idle_rank in batches[: 1 if layer.config.moe_expert_capacity_factor else None]:
         torch.manual_seed(0)
         shapes = (EXPERTS, HIDDEN), (EXPERTS, INNER, HIDDEN), (EXPERTS, HIDDEN, INNER)
         x, out_grad, router, up, down = (
             (torch.randn(shape) / 4).to(device, dtype).float().requires_grad_()
             for shape in [(sum(counts), HIDDEN)] * 2 + list(shapes)
         )
+        if has_idle_rank:  # No token chooses an expert of the last rank.
+            x.data[:, 0], router.data[-len(experts) :, 0] = 1, -16
         expected = plain_layer(x, router, up, down)
         expected.backward(out_grad)
 
@@ -90,8 +93,8 @@ def check(options, dtype, device):
             "fc1": (torch.stack([e.linear_fc1.weight.grad for e in experts]), up.grad[here]),
             "fc2": (torch.stack([e.linear_fc2.weight.grad for e in experts]), down.grad[here]),
         }.items():
-            error = (actual - wanted).norm() / wanted.norm()
-            assert error < TOLERANCES[dtype], f"{options}, {dtype}: {name} is off by {error}"
+            error, allowed = (actual - wanted).norm(), TOLERANCES[dtype] * wanted.norm()
+            assert error <= allowed, f"{options}, {dtype}: {name} is off by {error}, not {allowed}"
 
 
 def stand_in_for_a_gpu():
