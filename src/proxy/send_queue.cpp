@@ -106,10 +106,11 @@ Operation SendQueue::take_piece(std::size_t max_bytes) {
     return piece;
   }
   piece.kind = OperationKind::put;
-  piece.amount = max_bytes;
-  rest.sender_offset += max_bytes;
-  rest.receiver_offset += max_bytes;
-  rest.amount -= max_bytes;
+  // On a GPU, a copy of a single byte can wait behind a kernel.
+  piece.amount = std::min<std::uint64_t>(max_bytes, rest.amount - 2);
+  rest.sender_offset += piece.amount;
+  rest.receiver_offset += piece.amount;
+  rest.amount -= piece.amount;
   return piece;
 }
 

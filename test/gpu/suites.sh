@@ -66,6 +66,7 @@ make_preload() { # NAME
 step_exclusive() {
   start_mps
   make_preload gpu/exclusive_mode || return
+  echo "left out: puts of one byte, puts to oneself and copies behind waiting kernels, which can time out in this mode"
   suite "channels in the program's context" "${preload[@]}" "$gtest/channels/channels_tests" \
     --gtest_filter='*TwoWayWithLong*/gpu_*:*Wrap*/gpu_*:*LongTransfers*/gpu_*'
   grep -q 'second context was refused' "$scratch/output" || fail "no context was refused"
