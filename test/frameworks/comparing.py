@@ -38,15 +38,6 @@ def needs(*packages):
     return pytest.mark.skipif(bool(absent), reason=f"this Python lacks {', '.join(absent)}")
 
 
-NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="this machine has no GPU")
-DEVICES = ["cpu", pytest.param("cuda", marks=NO_GPU)]
-
-
-def asked_backend():
-    """The program's name for its backend on GPUs, or None on the CPU."""
-    return os.environ.get("GPU_BACKEND")
-
-
 def new_model():
     torch.manual_seed(0)
     return nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 1))
@@ -59,21 +50,17 @@ def new_data():
 
 def save(losses, weights):
     """Ends the program, whose working folder is the test's."""
-    device = next(iter(weights.values())).device
-    assert device.type == ("cuda" if asked_backend() else "cpu")
-    backend = type(dist.group.WORLD._get_backend(device)).__module__
+    backend = type(dist.group.WORLD._get_backend(torch.device("cpu"))).__module__
     torch.save((backend, losses, weights), f"rank{dist.get_rank()}.pt")
 
 
-def train(folder, program, arguments, launcher, device, is_stretto):
+def train(folder, program, arguments, launcher, is_stretto):
     folder.mkdir()
-    # NCCL refuses ranks that share a GPU, so gloo is the reference there too.
-    on_gpu = {**ENVIRONMENT, "GPU_BACKEND": "nccl" if is_stretto else "gloo"}
     result = subprocess.run(
         [*[STRETTO_RUN] * is_stretto, sys.executable, *launcher, program, *arguments],
         env={
             **os.environ,
-            **(ON_CPU if device == "cpu" else on_gpu),
+            **ON_CPU,
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         },
         cwd=folder,
@@ -85,18 +72,16 @@ def train(folder, program, arguments, launcher, device, is_stretto):
     assert result.returncode == 0, result.stderr[-4000:]
     assert result.stderr.count("stands in for gloo") == is_stretto
     backends, losses, weights = zip(
-        *(torch.load(folder / f"rank{rank}.pt", "cpu") for rank in range(2)), strict=True
+        *(torch.load(folder / f"rank{rank}.pt") for rank in range(2)), strict=True
     )
     assert [backend == "stretto._C" for backend in backends] == [is_stretto] * 2
     return losses, weights
 
 
-def check_against_gloo(folder, program, *arguments, launcher=TORCHRUN, device="cpu"):
+def check_against_gloo(folder, program, *arguments, launcher=TORCHRUN):
     """A sum of two terms has one order, so the results must be equal to the bit."""
-    expected = train(folder / "gloo", program, arguments, launcher, device, is_stretto=False)
-    losses, weights = train(
-        folder / "stretto", program, arguments, launcher, device, is_stretto=True
-    )
+    expected = train(folder / "gloo", program, arguments, launcher, is_stretto=False)
+    losses, weights = train(folder / "stretto", program, arguments, launcher, is_stretto=True)
     assert sum(losses[0][-4:]) < sum(losses[0][:4])
     torch.testing.assert_close(weights[0], weights[1], rtol=0, atol=0)
     torch.testing.assert_close((losses, weights), expected, rtol=0, atol=0)

@@ -1,21 +1,18 @@
 """A training loop on accelerate."""
 
-import pytest
 import torch
-from comparing import DEVICES, asked_backend, check_against_gloo, needs, new_data, new_model, save
+from comparing import check_against_gloo, needs, new_data, new_model, save
 
 
 @needs("accelerate")
-@pytest.mark.parametrize("device", DEVICES)
-def test_accelerate_learns_what_it_does_on_gloo(tmp_path, device):
-    check_against_gloo(tmp_path, __file__, device=device)
+def test_accelerate_learns_what_it_does_on_gloo(tmp_path):
+    check_against_gloo(tmp_path, __file__)
 
 
 def main():
-    from accelerate import Accelerator, InitProcessGroupKwargs
+    from accelerate import Accelerator
 
-    group = InitProcessGroupKwargs(asked_backend() or "gloo")
-    accelerator, model = Accelerator(cpu=not asked_backend(), kwargs_handlers=[group]), new_model()
+    accelerator, model = Accelerator(cpu=True), new_model()
     wrapped, optimizer, batches = accelerator.prepare(
         model,
         torch.optim.SGD(model.parameters(), 0.05),

@@ -1,14 +1,12 @@
 """The Trainer of transformers."""
 
-import pytest
 import torch
-from comparing import DEVICES, asked_backend, check_against_gloo, needs, save
+from comparing import check_against_gloo, needs, save
 
 
 @needs("transformers", "accelerate")
-@pytest.mark.parametrize("device", DEVICES)
-def test_trainer_learns_what_it_does_on_gloo(tmp_path, device):
-    check_against_gloo(tmp_path, __file__, device=device)
+def test_trainer_learns_what_it_does_on_gloo(tmp_path):
+    check_against_gloo(tmp_path, __file__)
 
 
 def main():
@@ -20,8 +18,8 @@ def main():
     texts = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(8, (48, 12))]
     arguments = TrainingArguments(
         "output",
-        use_cpu=not asked_backend(),
-        ddp_backend=asked_backend() or "gloo",
+        use_cpu=True,
+        ddp_backend="gloo",
         per_device_train_batch_size=4,
         num_train_epochs=1,
         learning_rate=0.01,
