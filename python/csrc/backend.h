@@ -143,7 +143,7 @@ class Backend : public c10d::Backend {
   mutable std::mutex mutex_;  // Any thread may call `abort`.
   std::shared_ptr<Team> team_;
   std::vector<std::weak_ptr<Team>> other_teams_;
-  std::weak_ptr<const void> latest_sparse_sum_;  // It expires as that call ends.
+  std::weak_ptr<const void> latest_sparse_sum_;  // It expires with that call's last step.
 };
 
 }  // namespace stretto::python

@@ -9,6 +9,27 @@
 #include "csrc/error.h"
 
 namespace stretto::python {
+namespace {
+
+// The posted operations that have steps left.
+struct SteppingOperations {
+  void add(std::weak_ptr<Operation> operation) {
+    const std::lock_guard lock(mutex);
+    list.push_back(std::move(operation));
+    is_empty = false;
+  }
+
+  std::mutex mutex;
+  std::vector<std::weak_ptr<Operation>> list;
+  std::atomic<bool> is_empty = true;
+};
+
+SteppingOperations& stepping_operations() {
+  static auto* const stepping = new SteppingOperations;  // Other threads may go on during exit.
+  return *stepping;
+}
+
+}  // namespace
 
 Operation::Operation(std::shared_ptr<Team> team, CallBuilder& builder,
                      std::chrono::milliseconds timeout, std::shared_ptr<Mailbox> mailbox,
@@ -44,6 +65,9 @@ void Operation::post() {
   }
   for (const Request& request : requests_) {
     team_->check_status(ucc_collective_post(request.handle()));
+  }
+  if (next_step_) {
+    stepping_operations().add(weak_from_this());
   }
 }
 
@@ -86,8 +110,9 @@ bool Operation::test() {
   if (has_ended_) {
     return true;
   }
-  if (!std::ranges::all_of(requests_, &Request::has_ended) ||
-      !std::ranges::all_of(receives_, &Receive::has_ended) || (next_step_ && !take_next_step())) {
+  take_step_if_due();
+  if (next_step_ || !std::ranges::all_of(requests_, &Request::has_ended) ||
+      !std::ranges::all_of(receives_, &Receive::has_ended)) {
     return false;
   }
   record_outcome();
@@ -99,25 +124,45 @@ bool Operation::test() {
   return true;
 }
 
-// Returns whether the operation is over.
-bool Operation::take_next_step() {
-  if (failure_ ||
-      std::ranges::any_of(requests_, [](const Request& one) { return one.status() != UCC_OK; })) {
-    return true;
+void Operation::take_due_steps() {
+  SteppingOperations& stepping = stepping_operations();
+  if (stepping.is_empty) {
+    return;
   }
+  std::unique_lock lock(stepping.mutex);
+  const std::vector<std::weak_ptr<Operation>> list = std::exchange(stepping.list, {});
+  stepping.is_empty = true;
+  lock.unlock();
+  for (const std::weak_ptr<Operation>& each : list) {
+    if (const std::shared_ptr<Operation> operation = each.lock()) {
+      const std::lock_guard own(operation->mutex_);
+      operation->take_step_if_due();
+      if (operation->next_step_) {
+        stepping.add(each);
+      }
+    }
+  }
+}
+
+void Operation::take_step_if_due() {
+  if (!next_step_ || !std::ranges::all_of(requests_, &Request::has_ended)) {
+    return;
+  }
+  const auto has_failed = [](const Request& request) { return request.status() != UCC_OK; };
   try {
     CallBuilder builder(team_->rank(), team_->size());
-    const bool is_last = next_step_(builder);
+    if (std::ranges::any_of(requests_, has_failed) || next_step_(builder)) {
+      next_step_ = nullptr;
+    }
     stashed_tensors_.append(builder.held);
     copies_.insert(copies_.end(), builder.copies.begin(), builder.copies.end());
     for (ucc_coll_args_t& call : builder.calls) {
       const Request& request = requests_.emplace_back(*team_, call, timeout_);
       team_->check_status(ucc_collective_post(request.handle()));
     }
-    return is_last;
   } catch (...) {
     failure_ = std::current_exception();
-    return false;  // Some calls may be in flight.
+    next_step_ = nullptr;
   }
 }
 
@@ -148,7 +193,6 @@ void Operation::record_outcome() {
   }
   requests_.clear();
   records_.clear();
-  next_step_ = nullptr;
   event_.end();
   has_ended_ = true;
   --team_->open_operations(kind_);

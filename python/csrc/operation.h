@@ -14,7 +14,7 @@ namespace stretto::python {
 
 // A torch collective in flight: its UCC requests, and the tensors that they use. Once posted, it
 // must be kept alive until `test` has returned true. It is thread-safe.
-class Operation {
+class Operation : public std::enable_shared_from_this<Operation> {
  public:
   using Callback = std::function<void(const Operation&)>;
 
@@ -37,6 +37,9 @@ class Operation {
 
   // Returns whether it has completed or failed. This does not progress the context.
   bool test();
+  // Takes the steps that are due in all operations, and runs no callback. Peers need those steps
+  // also while the thread that tests operations is waiting in a callback.
+  static void take_due_steps();
   // Null unless it has failed.
   std::exception_ptr failure() const { return has_ended_ ? failure_ : nullptr; }
   void raise_failure() const;
@@ -50,7 +53,7 @@ class Operation {
   void release_tensors();
 
  private:
-  bool take_next_step();
+  void take_step_if_due();
   void record_outcome();
   void finish(Receive& receive) const;
   void run_copies() const;

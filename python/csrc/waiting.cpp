@@ -10,6 +10,7 @@
 #include "csrc/context.h"
 #include "csrc/error.h"
 #include "csrc/mailbox.h"
+#include "csrc/operation.h"
 
 namespace stretto::python {
 namespace {
@@ -51,6 +52,7 @@ void run_signal_handlers() {
 void progress() {
   check(ucc_context_progress(context()));
   Mailbox::progress();
+  Operation::take_due_steps();
 }
 
 // An idle call is long too if it gives the core to another thread, so only time on the CPU counts.

@@ -48,6 +48,24 @@ def test_sparse_sums_stay_open_beside_later_calls(world):
     torch.testing.assert_close([tensor.to_dense() for tensor in tensors], expected)
 
 
+@pytest.mark.ranks(2, devices=["cpu"])
+def test_a_callback_may_wait_beside_an_open_sparse_sum(world):
+    first, second = (torch.ones(4).to_sparse() for _ in range(2))
+
+    def sum_both(_):
+        work = dist.all_reduce(first, async_op=True)
+        dist.all_reduce(second)
+        work.wait()
+
+    if world.rank == 1:
+        dist.barrier(world.gloo)
+    done = dist.barrier(async_op=True).get_future().then(sum_both)
+    if world.rank == 0:  # Its callback is now sure to run on the background thread.
+        dist.barrier(world.gloo)
+    done.wait()
+    assert first.to_dense().tolist() == second.to_dense().tolist() == [2] * 4
+
+
 @pytest.mark.ranks(2)
 def test_sparse_tensors_of_different_shapes_are_refused(world):
     with pytest.raises(ValueError, match="differ in shape"):
