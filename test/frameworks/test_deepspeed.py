@@ -31,9 +31,4 @@ def train(stage, losses):
 
 if __name__ == "__main__":
     all_losses = []
-    weights = {
-        f"stage {stage}, parameter {index}": parameter
-        for stage in range(4)
-        for index, parameter in enumerate(train(stage, all_losses))
-    }
-    save(all_losses, weights)
+    save(all_losses, [train(stage, all_losses) for stage in range(4)])
