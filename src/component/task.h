@@ -75,6 +75,9 @@ class STRETTO_EXPORT Task : public ucc_coll_req, public Pooled, NonMovable {
   // Appends the team ranks that the run is waiting for, for error messages.
   virtual void list_awaited(std::vector<Rank>& /*ranks*/) const {}
 
+  // A signature besides its envelope's, under which peers may send the messages of this run.
+  virtual std::uint32_t second_signature() const { return envelope().signature; }
+
   // Whether `run` enqueues its work on `call().stream` before it first suspends.
   virtual bool follows_stream() const { return false; }
 

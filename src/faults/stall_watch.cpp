@@ -193,7 +193,7 @@ void StallWatch::compare_unasked(std::uint64_t sender_id, const Envelope& envelo
     const Task& task = *open.task;
     if (!task.envelope().matches(envelope) ||
         signatures_agree(task.envelope().signature, envelope.signature) ||
-        is_local(task.call().op)) {
+        signatures_agree(task.second_signature(), envelope.signature) || is_local(task.call().op)) {
       continue;
     }
     Team& team = task.team();

@@ -37,6 +37,11 @@ class StagedTask final : public Task {
     set_may_start_late(true);
   }
 
+  // That of `channel_`, so that no message of a whole call matches its messages.
+  std::uint32_t second_signature() const override {
+    return envelope().signature ^ (channel_ ? 1 : 0);
+  }
+
   bool follows_stream() const override { return true; }
   bool runs_unattended() const override {
     return is_on_host_ && (!only_follows() || context_.device_memory().holds_a_stream());
@@ -111,9 +116,7 @@ class StagedTask final : public Task {
     }
     bool has_gpu_buffers = !only_follows();
     if (channel_) {
-      Envelope own = envelope();
-      own.signature ^= 1;  // No message of a whole call matches it.
-      channel_->begin(own);
+      channel_->begin({envelope().domain_key, envelope().sequence, second_signature()});
     }
     if (channel_ && !may_hide_kind(call().op)) {
       co_await agree(*channel_, has_gpu_buffers, [](bool& mine, bool theirs) { mine |= theirs; });

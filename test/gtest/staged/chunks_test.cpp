@@ -231,6 +231,18 @@ TEST(StagedChunks, APlainCallEndsWhileAStreamIsHeld) {
   });
 }
 
+// Rank 0 has rank 1's second vote long before it asks for it, and looks at such messages once it
+// has waited for 0.2 s.
+TEST(StagedChunks, ALateRankIsNoMismatch) {
+  on_devices("0,0,0", {short_chunks, staging_only}, [](const DeviceRank& self) {
+    for (const Post how : {Post::plain, Post::on_stream}) {
+      self.oob_barrier();
+      usleep(self.member.rank() == 2 ? 800'000 : 0);
+      run_on_device(self, {.size = 3, .count = 5000}, how);
+    }
+  });
+}
+
 // The shorter count ends where a piece does, so all pieces up to there agree.
 TEST(StagedChunks, CountsThatDifferOnlyInALaterChunkFail) {
   for (const auto& [sent, room] : {std::pair{1024, 2048}, {3072, 2048}, {2048, 2049}}) {
