@@ -49,24 +49,32 @@ Rank leader_of(const CoreTeam& team) {
   return leader;
 }
 
+// Without a key this rank gets no fault report of the team, so it must notice a silent node itself.
+// Even a send waits for that node, if it is the first.
+void monitor_awaited(const CoreTeam& relay, const Channel& channel) {
+  std::vector<Rank> awaited;
+  channel.list_awaited(awaited);
+  for (const Rank rank : awaited) {
+    if (relay.peer(rank).location.node != relay.core_context().self().location.node) {
+      relay.core_context().fault_monitor().monitor(relay.peer(rank));
+    }
+  }
+}
+
 // Gives every rank the `terms` of rank 0.
 Steps pass_down(CoreTeam& relay, Envelope envelope, TeamKeys::Terms& terms) {
   Channel channel = relay.service_channel(envelope);
   if (channel.rank() > 0) {
     const auto parent = static_cast<Rank>((channel.rank() - 1) / fan_out);
     channel.receive(parent, bytes_of(terms));
-    // Without a key this rank gets no fault report of the team, so it must notice a silent node
-    // itself.
-    if (const Peer& peer = relay.peer(parent);
-        peer.location.node != relay.core_context().self().location.node) {
-      relay.core_context().fault_monitor().monitor(peer);
-    }
+    monitor_awaited(relay, channel);
     co_await channel.wait();
   }
   const std::uint64_t first = channel.rank() * fan_out + 1;
   for (std::uint64_t child = first; child < first + fan_out && child < channel.size(); ++child) {
     channel.send(child, bytes_of(terms));
   }
+  monitor_awaited(relay, channel);
   co_await channel.wait();
 }
 

@@ -25,19 +25,21 @@ step_protocols() {
 }
 
 step_registration() {
-  between_nodes 'ARegistration*'
+  suite ucp 'RdmaResources.*:Routes/Ucp.ARegistration*/tcp_between_nodes'
   perftest 0,1 -c alltoall -M local -b 1k -e 256k -f 16
   perftest 0,1 -c allreduce -M global -b 1k -e 256k -f 16
 }
 
 step_experts() {
   suite ep '*.EveryOption*/hier:*.AnOverflow*/hier'
+  suite ep 'RejoiningWithAStore.AReplaced*'
   perftest 0,1 -c dispatch --tokens 64
   perftest 0,1 -c combine --tokens 64
 }
 
 step_channels() {
-  suite channels '*/cpu_network-*4GiB*'
+  suite channels '*/cpu_network-*4GiB*:*SmallSegments*'
+  suite channels '*.TwoWayWithLong*/cpu_gets:*.LongTransfers*/cpu_gets:*.DeadPeer*/cpu_gets'
 }
 
 # A forked child hides its parent's death from a NIC, so that test is left out.

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "faults/outcomes.h"
+#include "support/files.h"
 #include "support/processes.h"
 
 namespace stretto::test {
@@ -35,30 +36,42 @@ TEST(Absence, AReceiveFailsOnceItsSenderHasLetGoOfTheTeam) {
   });
 }
 
-// Rank 2 is no neighbour of the leader, and no other rank begins the team.
-TEST(Absence, ARankThatAwaitsItsTeamsKeyNoticesASilentLeader) {
-  SKIP_WITHOUT_UCX();
+// Only `active` begins the team, and `silent` is not its neighbour.
+void expect_team_creation_to_notice(Rank active, Rank silent) {
   const MemberOptions options{.settings = {{"NODE_MAP", "a,b,c,d"},
                                            {"PEER_TIMEOUT", "1s"},
                                            {"SETUP_TIMEOUT", "20s"},
                                            {"LOG_LEVEL", "fatal"}},
                               .defers_team = true};
-  on_processes(4, options, [](Member& member) {
-    const pid_t leader = pid_of_rank(member.oob(), 0);
+  on_processes(4, options, [&](Member& member) {
+    const pid_t process = pid_of_rank(member.oob(), silent);
     oob_barrier(member.oob());
-    if (member.rank() == 2) {
-      kill(leader, SIGSTOP);
+    if (member.rank() == active) {
+      kill(process, SIGSTOP);
+      while (!is_stopped(process)) {
+        usleep(1000);
+      }
       ucc_status_t status = UCC_OK;
       try {
         member.make_team(all_ranks_with_id(4, 1));
       } catch (const launch::StatusError& error) {
         status = error.status;
       }
-      kill(leader, SIGCONT);
+      kill(process, SIGCONT);
       EXPECT_EQ(status, UCC_ERR_IO_ERROR);
     }
     oob_barrier(member.oob());
   });
+}
+
+TEST(Absence, ARankThatAwaitsItsTeamsKeyNoticesASilentLeader) {
+  SKIP_WITHOUT_UCX();
+  expect_team_creation_to_notice(2, 0);
+}
+
+TEST(Absence, ALeaderNoticesASilentRankThatItSendsTheKeyTo) {
+  SKIP_WITHOUT_UCX();
+  expect_team_creation_to_notice(0, 2);
 }
 
 // With two cores or more, the short calls below poll tl/shm's rings themselves at first.

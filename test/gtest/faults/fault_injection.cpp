@@ -40,10 +40,6 @@ struct SharedState {
   std::array<double, trial_ranks> delays;
 };
 
-bool is_stopped(pid_t process) {
-  return read_file(fmt::format("/proc/{}/stat", process)).find(") T ") != std::string::npos;
-}
-
 // A sampler of how long its creating thread has been ready to run while others had the cores.
 class CoreWaits {
  public:
@@ -95,7 +91,9 @@ class TrialRank {
 
   void run() {
     // Every order of magnitude is as likely, so that many faults come while ranks still connect.
-    const double delay = 5e-5 * std::pow(1000.0, static_cast<double>(random_.below(1000)) / 1000);
+    const double delay =
+        setup_.earliest *
+        std::pow(setup_.latest / setup_.earliest, static_cast<double>(random_.below(1000)) / 1000);
     CoreWaits core_waits;
     const std::jthread cutter = schedule_fault(delay);
     failed_call_ = work_until_failure();

@@ -28,6 +28,8 @@ struct TrialSetup {
   std::size_t max_count = 100'000;
   std::function<void(Rank)> enter = [](Rank) {};  // Runs in each rank before it opens the library.
   std::function<void()> cut_link = {};            // Parts ranks 0 and 1 from ranks 2 and 3.
+  double earliest = 5e-5;                         // The fault comes between these two, in seconds.
+  double latest = 0.05;
   double peer_timeout = 2;
   bool kills_may_be_silent = false;  // Only the peer timeout is then sure to find them.
   // Takes the place of `ops`, and runs until a call fails.

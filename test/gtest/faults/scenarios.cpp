@@ -96,9 +96,9 @@ Scenario over_soft_roce(const char* name, const TrialSetup& calls) {
     setup.peer_timeout = 8;
     setup.kills_may_be_silent = true;
     setup.enter = [](Rank rank) { setenv("UCX_NET_DEVICES", rank < 2 ? "rxe0:1" : "rxe1:1", 1); };
-    setup.cut_link = [] { EXPECT_EQ(std::system("ip link set link0 down"), 0); };
+    setup.cut_link = [] { EXPECT_EQ(std::system("veth_link cut"), 0); };
     run_trial_on(setup);
-    EXPECT_EQ(std::system("ip link set link0 up"), 0);
+    EXPECT_EQ(std::system("veth_link mend"), 0);
   };
   return {
       name, {FaultKind::kill, FaultKind::stop, FaultKind::cut_link}, prepare, lack_of_soft_roce};
@@ -115,8 +115,10 @@ const std::vector<Scenario>& all_scenarios() {
       in_two_namespaces("two_nodes", {.ops = every_op}),
       in_two_namespaces("two_nodes_experts", {.other_calls = run_experts}),
       in_two_namespaces("two_nodes_ucp_alone", {{{{"TLS", "ucp"}}}, "ucp/", every_op}),
-      over_soft_roce("verbs", {.ops = every_op}),
-      over_soft_roce("verbs_experts", {.other_calls = run_experts})};
+      // Under emulation, ranks are still connecting at the usual times.
+      over_soft_roce("verbs_set_up", {.ops = every_op}),
+      over_soft_roce("verbs", {.ops = every_op, .earliest = 1, .latest = 4}),
+      over_soft_roce("verbs_experts", {.earliest = 1, .latest = 4, .other_calls = run_experts})};
   return scenarios;
 }
 

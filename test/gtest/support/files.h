@@ -16,6 +16,10 @@ inline std::string read_file(const std::string& path) {
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
+inline bool is_stopped(pid_t process) {
+  return read_file("/proc/" + std::to_string(process) + "/stat").find(") T ") != std::string::npos;
+}
+
 // A file with a name of its own, which is removed with this object.
 class TemporaryFile : NonMovable {
  public:

@@ -25,7 +25,7 @@ TEST(UcpOrdering, MessagesMatchAsTheyWereSentInWhateverOrderTheyArrive) {
     using Numbers = std::array<std::uint32_t, 5>;
     constexpr std::uint32_t first = 0xffff'fffe;
     Team& team = *member.team()->team();
-    WorkerState state{.worker = Worker("", "all", TcpSends::queued),
+    WorkerState state{.worker = Worker("", "all", TcpSends::queued, Keepalive::off),
                       .self = team.peer(0),
                       .listener = team.wire().listener};
     Numbers sent{};

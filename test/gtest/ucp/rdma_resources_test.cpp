@@ -46,7 +46,7 @@ TEST(RdmaResources, IncludeTheDomainsThatRegisterMemory) {
   }
   test::on_bare_processes(1, [](const ucc_oob_coll_t& /*oob*/) {
     setenv("UCC_UCX_TLS", "rc_verbs,ud_verbs", 1);
-    const Worker worker("UCC", "rxe0:1", TcpSends::direct);
+    const Worker worker("UCC", "rxe0:1", TcpSends::direct, Keepalive::off);
     const std::string description = description_of(worker.context());
     EXPECT_EQ(devices_near("0000:ff:00.0", description), "rxe0:1");
     ASSERT_NE(rdma_domains(description), 0U);
@@ -57,7 +57,8 @@ TEST(RdmaResources, IncludeTheDomainsThatRegisterMemory) {
     EXPECT_EQ(domains_of(worker.context(), table.find_covering(memory).get()),
               rdma_domains(description));
 
-    const auto transport = open_am_transport(Worker("UCC", "rxe0:1", TcpSends::direct));
+    const auto transport =
+        open_am_transport(Worker("UCC", "rxe0:1", TcpSends::direct, Keepalive::off));
     transport->connect(0, worker.address());
     EXPECT_TRUE(transport->uses_rdma(0));
   });

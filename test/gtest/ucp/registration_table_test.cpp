@@ -18,7 +18,7 @@ TEST(RegistrationTable, ABufferGetsARegistrationThatCoversItAndOutlastsTheMappin
     const Bytes all(storage);
     ucp::RegistrationTable::Handle in_flight;
     {
-      const ucp::Worker worker("UCC", "all", ucp::TcpSends::queued);
+      const ucp::Worker worker("UCC", "all", ucp::TcpSends::queued, ucp::Keepalive::off);
       ucp::RegistrationTable registrations;
       std::shared_ptr<void> outer = registrations.add(worker, all.subspan(64 * kib, 512 * kib));
       const std::shared_ptr<void> inner =

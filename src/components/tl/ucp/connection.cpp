@@ -144,8 +144,10 @@ void Connection::receive(Transfer& transfer) {
     deliver(transfer, message->header, message->payload.span());
     return;
   }
-  if (!local_process_) {
-    endpoint_to(*transfer.peer);  // Only an endpoint can tell that the peer has died.
+  // Only an endpoint can tell that a remote peer has died. And over TCP, UCX crashes if the first
+  // one is made while it delivers that peer's message, as for a reply.
+  if (!endpoint_ && state_.uses_network_to(*transfer.peer)) {
+    endpoint_to(*transfer.peer);
   }
   posted_receives_.push(transfer);
   state_.has_pending_failures |= failure() != nullptr;

@@ -49,6 +49,11 @@ std::vector<std::byte> WorkerState::address() const {
   return address;
 }
 
+bool WorkerState::uses_network_to(const Peer& peer) const {
+  return peer.location.node != self.location.node || !worker.has_shared_memory() ||
+         decode<std::uint64_t>(peer.address("ucp").value().data()) == 0;
+}
+
 void WorkerState::progress_send_queues() {
   std::erase_if(backlogged, [](Endpoint* endpoint) { return endpoint->progress_send_queue(); });
 }
@@ -57,13 +62,12 @@ Endpoint::Endpoint(WorkerState& state, const Peer& peer)
     : state_(state),
       is_remote_(peer.location.node != state.self.location.node),
       progress_calls_at_creation_(state.progress_calls) {
-  const std::byte* address = peer.address("ucp").value().data();
+  const std::byte* address = peer.address("ucp").value().data() + sizeof(std::uint64_t);
   const auto take_word = [&] {
     return decode<std::uint64_t>(std::exchange(address, address + sizeof(std::uint64_t)));
   };
   // In the other mode UCX logs an error if a TCP peer leaves just as this rank flushes.
-  const bool peer_has_shared_memory = take_word() != 0;
-  has_peer_error_mode_ = is_remote_ || !peer_has_shared_memory || !state.worker.has_shared_memory();
+  has_peer_error_mode_ = state.uses_network_to(peer);
   for (std::uint64_t listeners = take_word(); listeners > 0; --listeners) {
     state.sockets.add_peer_listener(take_word());
   }

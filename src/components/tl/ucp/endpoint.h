@@ -27,6 +27,7 @@ struct WorkerState {
   // What a peer's Endpoint needs: whether the worker has shared memory, the number of listeners,
   // their keys, and UCX's own address.
   std::vector<std::byte> address() const;
+  bool uses_network_to(const Peer& peer) const;
   // Returns whether UCX had anything to do.
   bool progress() {
     ++progress_calls;

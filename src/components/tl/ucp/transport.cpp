@@ -38,11 +38,14 @@ std::string env_prefix(const Config& config) {
   return config.prefix().empty() ? "UCC" : config.prefix() + "_UCC";
 }
 
+bool pings_peers(const Config& config) { return !std::isinf(config.get(settings::peer_timeout)); }
+
 // In UCX's shared memory all senders share the receiver's queue, and one that is killed while it
 // fills a slot blocks that queue for good. So it serves only jobs that end with their first death.
 Worker open_wire_worker(const Context& context) {
   const Config& config = context.config();
-  Worker worker(env_prefix(config), config.get(settings::net_devices), TcpSends::queued);
+  Worker worker(env_prefix(config), config.get(settings::net_devices), TcpSends::queued,
+                pings_peers(config) ? Keepalive::off : Keepalive::by_ucx);
   if (!context.caller().is_mpi() && !all_failures_are_fatal(context)) {
     worker.avoid_shared_memory();
   }
@@ -76,8 +79,7 @@ class UcpContext final : public TransportContext, public Registrar {
 
   std::vector<std::byte> address() const override { return wire_.address(); }
   void meet(const Peer& peer) override {
-    if (peer.location.node != context_.self().location.node &&
-        !std::isinf(context_.config().get(settings::peer_timeout))) {
+    if (peer.location.node != context_.self().location.node && pings_peers(context_.config())) {
       context_.start_progress_thread();  // It answers pings while the caller computes.
     }
   }
@@ -103,7 +105,7 @@ class UcpContext final : public TransportContext, public Registrar {
         devices_near(device.pci_address(), resources).value_or(config.get(settings::net_devices));
     log_.debug("the proxy's network devices are {}", devices);
     return ucp::open_am_transport(
-        Worker(env_prefix(config), devices, TcpSends::direct,
+        Worker(env_prefix(config), devices, TcpSends::direct, Keepalive::off,
                config.get(proxy_gets) ? Rendezvous::by_get : best_rendezvous(resources)));
   }
 

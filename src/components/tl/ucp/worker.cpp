@@ -84,7 +84,8 @@ void set_up_for_tcp(ucp_config_t* config) {
 }
 
 ucp_context_h open_context(const std::string& env_prefix, const std::string& devices,
-                           Rendezvous rendezvous, bool has_tcp, bool forbids_zero_copy = false) {
+                           Keepalive keepalive, Rendezvous rendezvous, bool has_tcp,
+                           bool forbids_zero_copy = false) {
   ucp_config_t* read = nullptr;
   check(ucp_config_read(env_prefix.c_str(), nullptr, &read), "reading UCX's settings");
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config(read, ucp_config_release);
@@ -96,6 +97,11 @@ ucp_context_h open_context(const std::string& env_prefix, const std::string& dev
   }
   if (forbids_zero_copy) {
     modify(read, "ZCOPY_THRESH", "inf");
+  }
+  // Over verbs it adds a UD lane, which then carries the handshake too. A UCX with assertions
+  // aborts if the endpoint fails or is closed while the handshake is queued there.
+  if (keepalive == Keepalive::off) {
+    modify(read, "KEEPALIVE_INTERVAL", "inf");
   }
   ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_AM};
   if (rendezvous == Rendezvous::by_get) {
@@ -137,10 +143,11 @@ Medium medium_of(ucp_ep_h endpoint) {
 }
 
 Worker::Worker(const std::string& env_prefix, const std::string& devices, TcpSends tcp_sends,
-               Rendezvous rendezvous)
+               Keepalive keepalive, Rendezvous rendezvous)
     : rendezvous_(rendezvous) {
   require_spare_resources();
-  context_.reset(open_context(env_prefix, devices, rendezvous, /*has_tcp=*/true), Cleanup{});
+  context_.reset(open_context(env_prefix, devices, Keepalive::by_ucx, rendezvous, /*has_tcp=*/true),
+                 Cleanup{});
   const std::string resources = printed(ucp_context_print_info, context());
   has_shared_memory_ = names_any(resources, {" posix/", " sysv/", " xpmem/"});
   // The kernel would end the process with SIGXFSZ.
@@ -153,10 +160,12 @@ Worker::Worker(const std::string& env_prefix, const std::string& devices, TcpSen
   has_network_ = has_tcp || names_rdma(resources);
   // UCX completes a zero-copy send twice if a TCP peer dies. The setting holds for all transports.
   const bool forbids_zero_copy = has_tcp && tcp_sends == TcpSends::direct && !names_rdma(resources);
-  if (!has_tcp || forbids_zero_copy) {
+  keepalive = names_rdma(resources) ? keepalive : Keepalive::by_ucx;
+  if (!has_tcp || forbids_zero_copy || keepalive == Keepalive::off) {
     context_.reset();
-    context_.reset(open_context(env_prefix, devices, rendezvous, has_tcp, forbids_zero_copy),
-                   Cleanup{});
+    context_.reset(
+        open_context(env_prefix, devices, keepalive, rendezvous, has_tcp, forbids_zero_copy),
+        Cleanup{});
   }
 
   const std::vector<Listener> earlier = find_listeners();

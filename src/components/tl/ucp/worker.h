@@ -44,13 +44,16 @@ enum class TcpSends : std::uint8_t { queued, direct };
 // With `by_get`, UCX's own rendezvous is off, and the worker can get from its peers' memory.
 enum class Rendezvous : std::uint8_t { by_ucx, by_get };
 
+// Whether UCX looks for silent peers over RDMA, which the caller's own pings can do instead.
+enum class Keepalive : std::uint8_t { by_ucx, off };
+
 // A UCP context with its one worker. It takes no locks: the core lets one thread in at a time.
 class Worker {
  public:
   // UCX reads UCX_*, and then <env_prefix>_UCX_*. `devices` is a list for UCX_NET_DEVICES, or
   // "all".
   Worker(const std::string& env_prefix, const std::string& devices, TcpSends tcp_sends,
-         Rendezvous rendezvous = Rendezvous::by_ucx);
+         Keepalive keepalive, Rendezvous rendezvous = Rendezvous::by_ucx);
 
   ucp_context_h context() const { return context_.get(); }
   std::shared_ptr<ucp_context> shared_context() const { return context_; }

@@ -90,6 +90,9 @@ void GetRendezvous::send(Rank to, ConstBytes header, ConstBytes payload, MemoryK
 }
 
 std::unique_ptr<ActiveMessageTransport::Payload> GetRendezvous::on_offer(ConstBytes body) {
+  if (!rank_by_name_.contains(start_of<OfferPrefix>(body).sender)) {
+    return nullptr;  // It was masked before it could be connected.
+  }
   return std::make_unique<OfferedPayload>(*this, body);
 }
 
