@@ -1,9 +1,9 @@
 /* Taking a rank back into a team that masks: one that was too slow, or a process that replaces a
  * dead one. The other ranks keep their team, handles, requests and captured graphs.
  *
- * It works for teams of up to 64 ranks on one node. For others these functions return
- * UCC_ERR_NOT_SUPPORTED. Call them from the thread that posts the team's calls, between steps:
- * after ranks have been taken back, a handle must be planned again, as a replay of its plan does.
+ * It works for teams of up to 512 ranks. One that spans nodes, or has more than 64, needs a store.
+ * Call these functions from the thread that posts the team's calls, between steps: after ranks have
+ * been taken back, a handle must be planned again, as a replay of its plan does.
  */
 #ifndef STRETTO_REJOIN_H_
 #define STRETTO_REJOIN_H_
@@ -17,6 +17,22 @@ typedef struct stretto_ep_unique_id {
   char bytes[128];
 } stretto_ep_unique_id_t;
 
+#define STRETTO_EP_STORE_VALUE_BYTES 65536
+
+/** The one operation of a key-value store that all ranks reach, and that outlives any of them.
+ *  Atomically, it sets `key` to `desired` if its value equals `expected`. A missing key has an
+ * empty value. It then returns the key's value in `found`, which has STRETTO_EP_STORE_VALUE_BYTES.
+ * It may block, and is called only inside the functions below. Keys begin with "stretto/". */
+typedef ucc_status_t (*stretto_ep_compare_set_t)(void* user_data, const char* key,
+                                                 const void* expected, size_t expected_bytes,
+                                                 const void* desired, size_t desired_bytes,
+                                                 void* found, size_t* found_bytes);
+
+/** Every rank calls it once, after stretto_ep_enable_masking. It waits for no other rank. A team
+ *  that needs no store never uses it. */
+ucc_status_t stretto_ep_set_store(ucc_team_h team, stretto_ep_compare_set_t compare_set,
+                                  void* user_data);
+
 /** Local, after stretto_ep_enable_masking. The id holds for as long as some rank has the team. */
 ucc_status_t stretto_ep_get_unique_id(ucc_team_h team, stretto_ep_unique_id_t* id);
 
@@ -26,12 +42,20 @@ ucc_status_t stretto_ep_get_unique_id(ucc_team_h team, stretto_ep_unique_id_t* i
 ucc_status_t stretto_ep_replace_rank(ucc_context_h context, const stretto_ep_unique_id_t* id,
                                      uint32_t rank, ucc_team_h* team);
 
+/** The same for a team that may have a store. If it has one, the process may be on any node, and
+ *  the rank's earlier process is shut out even if it lives. */
+ucc_status_t stretto_ep_replace_rank_with_store(ucc_context_h context,
+                                                const stretto_ep_unique_id_t* id, uint32_t rank,
+                                                stretto_ep_compare_set_t compare_set,
+                                                void* user_data, ucc_team_h* team);
+
 /** Blocks until every unmasked rank is in this call or in stretto_ep_admit, and then unmasks all
  *  ranks that are in either. A rank whose team had failed because it was masked can use it again.
  *
- *  If all call this one, it also waits for the masked ranks that are alive, and after
- *  `timeout_seconds` goes on without them. If an unmasked rank is missing then, it changes nothing
- *  and returns UCC_ERR_TIMED_OUT. The time counts from when this rank's earlier calls have ended.
+ *  If all call this one, it also waits for the masked ranks that are alive, or with a store for all
+ *  of them, and after `timeout_seconds` goes on without them. If an unmasked rank is missing then,
+ *  it changes nothing and returns UCC_ERR_TIMED_OUT. The time counts from when this rank's earlier
+ *  calls have ended.
  *
  *  `admitted` is optional: a host array [R], filled with 1 for each rank that has been unmasked,
  *  and otherwise 0. It is equal on all ranks. */
@@ -40,9 +64,9 @@ ucc_status_t stretto_ep_rejoin(ucc_team_h team, double timeout_seconds, int32_t*
 /** Admits the ranks that wait in stretto_ep_rejoin. Every unmasked rank calls it at the same points
  *  among its expert calls, such as after each step, and all admit a rank at the same one.
  *
- *  If no rank waits, it returns at once, and waits for neither another rank nor the GPU. Otherwise
- *  it acts as stretto_ep_rejoin, except that it waits for no masked rank, and that a timeout is no
- *  error and admits none. On a masked rank it returns UCC_ERR_IO_ERROR. */
+ *  If no rank waits, it only asks the store, if any, and waits for neither another rank nor the
+ *  GPU. Otherwise it acts as stretto_ep_rejoin, except that it waits for no masked rank, and that a
+ *  timeout is no error and admits none. On a masked rank it returns UCC_ERR_IO_ERROR. */
 ucc_status_t stretto_ep_admit(ucc_team_h team, double timeout_seconds, int32_t* admitted);
 
 END_C_DECLS

@@ -162,14 +162,20 @@ std::shared_ptr<const AddressTable> Bootstrap::alone() {
 }
 
 // A placeholder has this context's transports, so that the team uses them all.
-std::shared_ptr<const AddressTable> Bootstrap::among_placeholders(Rank rank, Rank size) {
+std::shared_ptr<const AddressTable> Bootstrap::among_placeholders(
+    Rank rank, std::span<const Location> locations) {
   auto address_table =
       std::make_shared<AddressTable>(AddressTable{.key = random_id(), .storage = own_address_});
-  address_table->peers.assign(size, read_address(address_table->storage));
-  for (Rank other = 0; other < size; ++other) {
+  address_table->peers.assign(locations.size(), read_address(address_table->storage));
+  for (Rank other = 0; other < locations.size(); ++other) {
     if (other != rank) {
-      address_table->peers[other].id = random_id();
-      address_table->peers[other].location.pid = 0;
+      Peer& peer = address_table->peers[other];
+      peer.id = random_id();
+      peer.location = locations[other];
+      peer.location.pid = 0;
+      peer.location.node = peer.location.node == locations[rank].node
+                               ? context_.self().location.node
+                               : hash_of(peer.location.node, address_table->key);
     }
   }
   context_.fault_monitor().add_peers(address_table);

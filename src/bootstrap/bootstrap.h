@@ -35,8 +35,10 @@ class Bootstrap : NonMovable {
   // An address table of this context alone.
   std::shared_ptr<const AddressTable> alone();
 
-  // An address table for a team of `size`, with this context at `rank` and placeholders elsewhere.
-  std::shared_ptr<const AddressTable> among_placeholders(Rank rank, Rank size);
+  // An address table with this context at `rank`, and placeholders for the other `locations`. They
+  // form the same nodes, wherever this context is.
+  std::shared_ptr<const AddressTable> among_placeholders(Rank rank,
+                                                         std::span<const Location> locations);
   // Makes peers of contexts whose addresses came by other means than an OOB.
   std::shared_ptr<const AddressTable> add_peers(std::span<const std::vector<std::byte>> addresses);
   // Has each transport connect to one of those, or throws.

@@ -1,26 +1,38 @@
 #include "bootstrap/rendezvous.h"
 
 #include <algorithm>
-#include <bit>
 #include <thread>
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "bootstrap/shared_table.h"
 #include "component/build_id.h"
+#include "component/service.h"
 
 namespace stretto {
 namespace {
 
-constexpr std::chrono::microseconds nap{200};
+// Members read all addresses from the store before they meet, however short the caller's timeout.
+constexpr double least_seconds_to_meet = 30;
 
-bool holds(std::uint64_t ranks, Rank rank) { return (ranks >> rank & 1) != 0; }
+Rank first_rank_in(const RankBits& ranks) {
+  Rank rank = 0;
+  while (rank + 1 < ranks.size() && !ranks[rank]) {
+    ++rank;
+  }
+  return rank;
+}
 
 std::uint64_t this_build() { return hash_of(std::string_view(STRETTO_BUILD_ID)); }
 
+// A team that has taken ranks back uses only the transports that have expert calls.
 std::uint64_t hash_of_transports(const CoreTeam& team) {
   std::uint64_t hash = 0;
   for (const Selection::Member& member : team.selection().members()) {
-    hash = mix(mix(hash, member.instance->transport->name()), member.instance->terms.rules_hash);
+    const Transport& transport = *member.instance->transport;
+    if (std::ranges::count(transport.algorithms(), Op::plan, &Algorithm::op) != 0) {
+      hash = mix(mix(hash, transport.name()), member.instance->terms.rules_hash);
+    }
   }
   return hash;
 }
@@ -31,6 +43,14 @@ std::vector<pid_t> processes_of(const Team& team) {
     processes[rank] = team.peer(rank).location.pid;
   }
   return processes;
+}
+
+std::vector<Location> locations_of(const Team& team) {
+  std::vector<Location> locations(team.size());
+  for (Rank rank = 0; rank < team.size(); ++rank) {
+    locations[rank] = team.peer(rank).location;
+  }
+  return locations;
 }
 
 const UniqueId& with_same_transports(const UniqueId& id, const CoreTeam& team) {
@@ -66,7 +86,15 @@ bool connects_devices(const CoreTeam& team) {
   });
 }
 
-Steps begin_on_transports(CoreTeam& team, Generation generation) {
+// A store may count a member that has since died or lost the store, so members first show up.
+Steps begin_on_transports(CoreTeam& team, Generation generation, bool has_store) {
+  if (has_store) {
+    const std::byte present{};
+    std::vector<std::byte> all(team.size());
+    Channel channel = team.service_channel("generation");
+    Steps meeting = share_with_unmasked(team, channel, bytes_of(present), all, &generation);
+    co_await meeting;
+  }
   if (generation.uses_device) {
     team.note_device_use();
   }
@@ -78,64 +106,89 @@ Steps begin_on_transports(CoreTeam& team, Generation generation) {
 
 }  // namespace
 
-bool Rendezvous::serves(const Team& team) {
-  return team.shape().nodes == 1 && team.size() <= MembershipTable::max_ranks;
+bool Rendezvous::shares_memory(const Team& team) {
+  return team.shape().nodes == 1 && team.size() <= SharedTable::max_ranks;
 }
 
-void Rendezvous::check(const UniqueId& id, Rank rank, const Context& context) {
-  require(id.build == this_build() && id.size <= MembershipTable::max_ranks,
+std::vector<Location> Rendezvous::locate(const UniqueId& id, Rank rank, const Context& context,
+                                         const std::optional<Store>& store) {
+  const bool is_stored = id.segment == UniqueId::in_a_store;
+  require(id.build == this_build() &&
+              id.size <= (is_stored ? RankBits().size() : SharedTable::max_ranks),
           "the id is not from stretto_ep_get_unique_id, or is from another build of the library");
   require(rank < id.size, "rank is {}, but the team has {} ranks", rank, id.size);
-  if (id.node != context.self().location.node) {
-    fail(UCC_ERR_NOT_SUPPORTED, "a process can rejoin a team only on the team's node");
+  if (is_stored) {
+    require(store.has_value(), "that team has a store, and so must the process that rejoins it");
+    return StoredTable::first_locations(*store, id.size);
   }
+  if (id.node != context.self().location.node) {
+    fail(UCC_ERR_NOT_SUPPORTED, "a process can rejoin a team of one node only on that node");
+  }
+  return {id.size, context.self().location};
 }
 
-Rendezvous::Rendezvous(CoreTeam& team, Bootstrap& bootstrap)
+Rendezvous::Rendezvous(CoreTeam& team, Bootstrap& bootstrap, const std::optional<Store>& store)
     : team_(team),
       bootstrap_(bootstrap),
       id_{.build = this_build(),
-          .node = team.context().self().location.node,
+          .node = team.peer(0).location.node,
           .first_key = team.key(),
           .transports = hash_of_transports(team),
-          .size = team.size()},
-      table_(team.key(), processes_of(team), team.rank(), bootstrap.own_address()) {
-  id_.segment = table_.segment();
+          .segment = UniqueId::in_a_store,
+          .size = team.size()} {
+  if (store) {
+    table_ = std::make_unique<StoredTable>(*store, locations_of(team), team.rank(),
+                                           bootstrap.own_address());
+    return;
+  }
+  auto table = std::make_unique<SharedTable>(team.key(), processes_of(team), team.rank(),
+                                             bootstrap.own_address());
+  id_.segment = table->segment();
+  table_ = std::move(table);
 }
 
-Rendezvous::Rendezvous(CoreTeam& team, Bootstrap& bootstrap, const UniqueId& id)
-    : team_(team),
-      bootstrap_(bootstrap),
-      id_(with_same_transports(id, team)),
-      table_(id.segment, id.first_key, id.size, team.rank(), bootstrap.own_address()) {}
+Rendezvous::Rendezvous(CoreTeam& team, Bootstrap& bootstrap, const std::optional<Store>& store,
+                       const UniqueId& id)
+    : team_(team), bootstrap_(bootstrap), id_(with_same_transports(id, team)) {
+  if (id.segment == UniqueId::in_a_store) {
+    table_ =
+        std::make_unique<StoredTable>(store.value(), id.size, team.rank(), bootstrap.own_address());
+  } else {
+    table_ = std::make_unique<SharedTable>(id.segment, id.first_key, id.size, team.rank(),
+                                           bootstrap.own_address());
+  }
+}
 
-std::uint64_t Rendezvous::rejoin(double timeout_seconds) {
+RankBits Rendezvous::rejoin(double timeout_seconds) {
   drain();
-  return start_generation(await_generation(Role::rejoins, timeout_seconds).value());
+  return start_generation(await_generation(Role::rejoins, timeout_seconds).value(),
+                          timeout_seconds);
 }
 
-std::uint64_t Rendezvous::admit(double timeout_seconds) {
+RankBits Rendezvous::admit(double timeout_seconds) {
   if (!admits_at_this_call()) {
-    return 0;
+    return {};
   }
   drain();
   const std::optional<Membership> agreed = await_generation(Role::admits, timeout_seconds);
-  return agreed ? start_generation(*agreed) : 0;
+  return agreed ? start_generation(*agreed, timeout_seconds) : RankBits();
 }
 
 // The first member to reach a call decides it. No member passes a call that admits, so a member
 // that finds a later call in the table knows that its own does not.
 bool Rendezvous::admits_at_this_call() {
-  const Context::Entered entered(team_.context());
-  team_.check(/*may_lack_ranks=*/true);
+  {
+    const Context::Entered entered(team_.context());
+    team_.check(/*may_lack_ranks=*/true);
+  }
   const std::uint64_t call = ++admit_calls_;
-  const Membership membership = table_.update([this, call](Membership& next) {
-    if ((next.masked & own_bit_) == 0 && next.admit_calls < call) {
+  const Membership membership = table_->update([this, call](Membership& next) {
+    if (!next.masked[team_.rank()] && next.admit_calls < call) {
       next.admit_calls = call;
-      next.is_admitting = table_.living(next.waiting) != 0 ? 1 : 0;
+      next.is_admitting = table_->living(next.waiting).any() ? 1 : 0;
     }
   });
-  if ((membership.masked & own_bit_) != 0) {
+  if (membership.masked[team_.rank()]) {
     fail(UCC_ERR_IO_ERROR, "rank {} is masked, and must call stretto_ep_rejoin", team_.rank());
   }
   return membership.admit_calls == call && membership.is_admitting != 0;
@@ -163,14 +216,23 @@ void Rendezvous::drain() {
   check_unless_masked(team_);
 }
 
+Rendezvous::OwnView Rendezvous::own_view() {
+  const Context::Entered entered(team_.context());
+  team_.core_context().scheduler().do_background_work();
+  OwnView view{.has_failed = has_failed_for_good(team_),
+               .connects_devices = connects_devices(team_)};
+  for (const Rank rank : team_.lost_ranks()) {
+    view.lost.set(rank);
+  }
+  return view;
+}
+
 // Only a member's masks count: a rank that has been left out may have given up on all the others.
-void Rendezvous::record_masks(Membership& membership) const {
-  if (team_.has_lost(team_.rank())) {
-    membership.masked |= own_bit_;
-  } else if ((membership.masked & own_bit_) == 0) {
-    for (const Rank rank : team_.lost_ranks()) {
-      membership.masked |= std::uint64_t{1} << rank;
-    }
+void Rendezvous::record_masks(Membership& membership, const OwnView& view) const {
+  if (view.lost[team_.rank()]) {
+    membership.masked.set(team_.rank());
+  } else if (!membership.masked[team_.rank()]) {
+    membership.masked |= view.lost;
   }
 }
 
@@ -179,76 +241,82 @@ void Rendezvous::record_masks(Membership& membership) const {
 std::optional<Membership> Rendezvous::await_generation(Role role, double timeout_seconds) {
   const double deadline = now() + timeout_seconds;
   std::optional<std::uint64_t> generation;  // The one in which this rank began to wait.
-  std::uint64_t missing = 0;
-  const auto take_part = [&](Membership& next) {
+  RankBits missing;
+  const auto take_part = [&](Membership& next, const OwnView& view) {
     if (generation && next.generation != *generation) {
       return;
     }
-    record_masks(next);
-    next.waiting |= own_bit_;
-    next.needs_device |= connects_devices(team_) ? 1 : 0;
-    const std::uint64_t absent = table_.living(~next.waiting);
+    record_masks(next, view);
+    next.waiting.set(team_.rank());
+    next.needs_device |= view.connects_devices ? 1 : 0;
+    const RankBits absent = table_->living(all_ranks_ & ~next.waiting);
     const bool is_late = now() >= deadline;
     missing = absent & ~next.masked;
-    const bool has_failed = has_failed_for_good(team_);
-    if (missing == 0 && !has_failed && (absent == 0 || next.is_admitting != 0 || is_late)) {
-      const std::uint64_t members = table_.living(next.waiting);
+    if (missing.none() && !view.has_failed &&
+        (absent.none() || next.is_admitting != 0 || is_late)) {
+      const RankBits members = table_->living(next.waiting);
       next = {.generation = next.generation + 1,
               .masked = all_ranks_ & ~members,
               .admitted = members & next.masked,
               .uses_device = next.needs_device};
-    } else if (is_late || has_failed || (role == Role::admits && next.is_admitting == 0)) {
-      next.waiting &= ~own_bit_;
+    } else if (is_late || view.has_failed || (role == Role::admits && next.is_admitting == 0)) {
+      next.waiting.reset(team_.rank());
       next.is_admitting = role == Role::admits ? 0 : next.is_admitting;
     }
   };
 
   while (true) {
-    {
-      const Context::Entered entered(team_.context());
-      team_.core_context().scheduler().do_background_work();
-      std::uint64_t found = 0;
-      const Membership membership = table_.update([&](Membership& next) {
+    const OwnView view = own_view();
+    std::uint64_t found = 0;
+    Membership membership;
+    try {
+      membership = table_->update([&](Membership& next) {
         found = next.generation;
-        take_part(next);
+        take_part(next, view);
       });
-      generation = generation.value_or(found);
-      if (membership.generation != *generation) {
-        return membership;
-      }
-      if ((membership.waiting & own_bit_) == 0) {
-        check_unless_masked(team_);
-        break;
-      }
+    } catch (const Error& error) {
+      mask_self(error);  // It can no longer withdraw.
+      throw;
     }
-    std::this_thread::sleep_for(nap);
+    generation = generation.value_or(found);
+    if (membership.generation != *generation) {
+      return membership;
+    }
+    if (!membership.waiting[team_.rank()]) {
+      const Context::Entered entered(team_.context());
+      check_unless_masked(team_);
+      break;
+    }
+    std::this_thread::sleep_for(table_->nap());
   }
   if (role == Role::rejoins) {
     fail(UCC_ERR_TIMED_OUT,
          "rank {} has called neither stretto_ep_admit nor stretto_ep_rejoin within {} s",
-         std::countr_zero(missing), timeout_seconds);
+         first_rank_in(missing), timeout_seconds);
   }
   return std::nullopt;
 }
 
 // The others count on this rank by now. If it cannot follow, it masks itself, and they go on.
-std::uint64_t Rendezvous::start_generation(const Membership& agreed) {
+RankBits Rendezvous::start_generation(const Membership& agreed, double timeout_seconds) {
   CoreContext& context = team_.core_context();
-  const Generation generation{agreed.generation, agreed.admitted, agreed.uses_device != 0};
+  const Generation generation{agreed.generation, agreed.admitted, agreed.uses_device != 0,
+                              std::max(timeout_seconds, least_seconds_to_meet)};
   Steps steps;
   try {
+    std::vector<std::vector<std::byte>> addresses;
+    const RankBits masked = find_members(agreed, addresses);
     {
       const Context::Entered entered(context);
-      change_members(agreed);
-      steps = begin_on_transports(team_, generation);
+      change_members(agreed, masked, addresses);
+      steps = begin_on_transports(team_, generation, id_.segment == UniqueId::in_a_store);
     }
     context.scheduler().wait_until([&steps] { return steps.advance(); });
   } catch (...) {
     const Error error = current_error();
     const Context::Entered entered(context);
     steps = {};
-    team_.lose(team_.rank(), fmt::format("it could not rejoin: {}", error.what()));
-    context.fault_monitor().broadcast_faults();
+    mask_self(error);
     throw;
   }
   const Context::Entered entered(context);
@@ -257,30 +325,43 @@ std::uint64_t Rendezvous::start_generation(const Membership& agreed) {
   return agreed.admitted;
 }
 
-void Rendezvous::change_members(const Membership& agreed) {
-  std::vector<std::vector<std::byte>> addresses(team_.size());
+void Rendezvous::mask_self(const Error& cause) {
+  const Context::Entered entered(team_.context());
+  team_.lose(team_.rank(), fmt::format("it could not rejoin: {}", cause.what()));
+  team_.core_context().fault_monitor().broadcast_faults();
+}
+
+// Returns the masked ranks, and leaves the others' addresses in rank order.
+RankBits Rendezvous::find_members(const Membership& agreed,
+                                  std::vector<std::vector<std::byte>>& addresses) {
+  addresses.resize(team_.size());
   for (Rank rank = 0; rank < team_.size(); ++rank) {
-    addresses[rank] = table_.address_of(rank);
+    addresses[rank] = table_->address_of(rank);
   }
-  const Membership latest = table_.read();
-  if (latest.generation != agreed.generation || holds(latest.masked, team_.rank())) {
+  const Membership latest = table_->read();
+  if (latest.generation != agreed.generation || latest.masked[team_.rank()]) {
     fail(UCC_ERR_IO_ERROR, "the other ranks have gone on without rank {}", team_.rank());
   }
   for (Rank rank = team_.size(); rank-- > 0;) {
-    if (holds(latest.masked, rank)) {
+    if (latest.masked[rank]) {
       addresses.erase(addresses.begin() + rank);
+    } else {
+      require(!addresses[rank].empty(), "the store has no address of rank {}", rank);
     }
   }
+  return latest.masked;
+}
+
+void Rendezvous::change_members(const Membership& agreed, const RankBits& masked,
+                                std::span<const std::vector<std::byte>> addresses) {
   const std::shared_ptr<const AddressTable> address_table = bootstrap_.add_peers(addresses);
 
   team_.core_context().fault_monitor().broadcast_faults();  // A rank that is left out must know.
-  for (const Selection::Member& member : team_.selection().members()) {
-    member.team->end_generation();
-  }
+  team_.end_generation();
   std::vector<const Peer*> members(team_.size());
   const Peer* next_member = address_table->peers.data();
   for (Rank rank = 0; rank < team_.size(); ++rank) {
-    members[rank] = holds(latest.masked, rank) ? &team_.peer(rank) : next_member++;
+    members[rank] = masked[rank] ? &team_.peer(rank) : next_member++;
     if (members[rank]->id == team_.peer(rank).id) {
       members[rank] = &team_.peer(rank);
     } else {
@@ -290,7 +371,7 @@ void Rendezvous::change_members(const Membership& agreed) {
   // The restart pings the members, which it would do over the network if they were not connected.
   std::vector<std::optional<Error>> unreachable(team_.size());
   for (Rank rank = 0; rank < team_.size(); ++rank) {
-    if (!holds(latest.masked, rank) && rank != team_.rank()) {
+    if (!masked[rank] && rank != team_.rank()) {
       unreachable[rank] = try_connect(bootstrap_, *members[rank]);
     }
   }
@@ -298,7 +379,7 @@ void Rendezvous::change_members(const Membership& agreed) {
   admit_calls_ = 0;
 
   for (Rank rank = 0; rank < team_.size(); ++rank) {
-    if (holds(latest.masked, rank)) {
+    if (masked[rank]) {
       team_.lose(rank, "it was missing when the team took ranks back");
     } else if (const std::optional<Error>& error = unreachable[rank]) {
       mask_one_of_pair(rank, agreed, *error);
@@ -309,8 +390,7 @@ void Rendezvous::change_members(const Membership& agreed) {
 
 // A rank that has just been admitted must not mask one that was serving.
 void Rendezvous::mask_one_of_pair(Rank peer, const Membership& agreed, const Error& cause) {
-  const bool yields =
-      holds(agreed.admitted, team_.rank()) && table_.living(std::uint64_t{1} << peer) != 0;
+  const bool yields = agreed.admitted[team_.rank()] && table_->living(RankBits().set(peer)).any();
   team_.lose(yields ? team_.rank() : peer,
              fmt::format("rank {} cannot reach rank {}: {}", team_.rank(), peer, cause.what()));
 }

@@ -53,15 +53,18 @@ void TeamMaker::start(TeamMaker& parent, std::uint64_t label, bool included) {
 }
 
 // The key is random, so that nothing sent under it can be taken for the team's.
-void TeamMaker::start(const UniqueId& id, Rank rank) {
-  Rendezvous::check(id, rank, context_);
-  const Context::Entered entered(context_);
-  address_table_ = bootstrap_.among_placeholders(rank, id.size);
-  launch(form_after_exchange(rank));
+void TeamMaker::start(const UniqueId& id, Rank rank, const std::optional<Store>& store) {
+  const std::vector<Location> locations = Rendezvous::locate(id, rank, context_, store);
+  {
+    const Context::Entered entered(context_);
+    address_table_ = bootstrap_.among_placeholders(rank, locations);
+    launch(form_after_exchange(rank));
+  }
   if (usable_ == nullptr) {
     fail(UCC_ERR_NO_RESOURCE, "this process cannot form the team, and has logged why");
   }
-  rendezvous_.emplace(*team_, bootstrap_, id);
+  rendezvous_.emplace(*team_, bootstrap_, store, id);
+  const Context::Entered entered(context_);
   enable_masking();
   for (Rank other = 0; other < id.size; ++other) {
     if (other != rank) {
@@ -72,20 +75,34 @@ void TeamMaker::start(const UniqueId& id, Rank rank) {
 }
 
 void TeamMaker::enable_masking() {
-  if (!rendezvous_ && Rendezvous::serves(*team_)) {
-    rendezvous_.emplace(*team_, bootstrap_);
+  if (!rendezvous_ && Rendezvous::shares_memory(*team_)) {
+    rendezvous_.emplace(*team_, bootstrap_, std::nullopt);
   }
   team_->failure_state().outlives_losses = true;
   // Kernels wait while the program is outside the library, and someone must notice a death.
   context_.start_progress_thread();
 }
 
+void TeamMaker::set_store(const Store& store) {
+  require(team_->outlives_losses(), "the team needs stretto_ep_enable_masking first");
+  if (Rendezvous::shares_memory(*team_)) {
+    return;
+  }
+  require(!rendezvous_, "the team has a store already");
+  if (team_->size() > RankBits().size()) {
+    fail(UCC_ERR_NOT_SUPPORTED, "ranks can rejoin a team of at most {}, and this one has {}",
+         RankBits().size(), team_->size());
+  }
+  rendezvous_.emplace(*team_, bootstrap_, store);
+}
+
 Rendezvous& TeamMaker::rendezvous() {
   require(team_->outlives_losses(), "the team needs stretto_ep_enable_masking first");
   if (!rendezvous_) {
     fail(UCC_ERR_NOT_SUPPORTED,
-         "ranks can rejoin a team of at most {} on one node, and this one has {} on {} node(s)",
-         MembershipTable::max_ranks, team_->size(), team_->shape().nodes);
+         "a team of {} ranks on {} node(s) needs a store to take ranks back: see "
+         "stretto_ep_set_store",
+         team_->size(), team_->shape().nodes);
   }
   return *rendezvous_;
 }

@@ -27,10 +27,12 @@ class TeamMaker : NonMovable {
   // The ranks of `parent` that are `included`, in order of `label`.
   void start(TeamMaker& parent, std::uint64_t label, bool included);
   // `rank` of a team that exists already, with all other ranks masked. It is usable at once.
-  void start(const UniqueId& id, Rank rank);
+  void start(const UniqueId& id, Rank rank, const std::optional<Store>& store);
 
   // For a usable team. The caller has entered the context.
   void enable_masking();
+  // Gives a team that masks a store, unless it needs none. The caller has not entered the context.
+  void set_store(const Store& store);
   // Throws unless the team masks and can take ranks back.
   Rendezvous& rendezvous();
 

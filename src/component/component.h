@@ -5,6 +5,7 @@
 // so they need no locks. Nothing here may communicate from a destructor, except to flush.
 #pragma once
 
+#include <bitset>
 #include <memory>
 #include <optional>
 #include <string>
@@ -64,11 +65,15 @@ struct SetUpStep {
   bool operator==(const SetUpStep&) const = default;
 };
 
+// A set of the ranks of a team that can take ranks back.
+using RankBits = std::bitset<512>;
+
 // One membership of a team that masks. Each rendezvous that takes ranks back starts a new one.
 struct Generation {
   std::uint64_t number = 0;
-  std::uint64_t admitted = 0;  // A bit for each rank that was masked before, or is a new process.
-  bool uses_device = false;    // Some rank's transport `connects_devices`, so all must.
+  RankBits admitted = {};    // The ranks that were masked before, or are new processes.
+  bool uses_device = false;  // Some rank's transport `connects_devices`, so all must.
+  double wait_seconds = 0;   // Between nodes, a member that is so late for an exchange is masked.
 };
 
 // A transport's state for one team. It makes the tasks.

@@ -40,6 +40,8 @@ class STRETTO_EXPORT Device : NonMovable {
   virtual MemoryKind classify(ConstBytes region) const = 0;
   // Allocates device memory, initialized with `contents`.
   virtual std::byte* allocate(ConstBytes contents) = 0;
+  // Overwrites memory from `allocate`, while none of the device's threads uses it.
+  virtual void write(std::byte* memory, ConstBytes contents) = 0;
   // Pins host memory, which must outlive the device, and returns its device address.
   virtual std::byte* pin(Bytes host) = 0;
   // Maps the slab of another process.

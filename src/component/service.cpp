@@ -1,7 +1,9 @@
 #include "component/service.h"
 
 #include <algorithm>
+#include <limits>
 
+#include "base/clock.h"
 #include "component/team.h"
 #include "memory/copy.h"
 
@@ -21,6 +23,40 @@ Steps share(Channel& channel, ConstBytes mine, Bytes all) {
   }
   std::rotate_copy(run.data(), run.data() + (size - rank) * mine.size(), run.data() + run.size(),
                    all.data());
+}
+
+Steps share_with_unmasked(Team& team, Channel& channel, ConstBytes mine, Bytes all,
+                          std::function<bool()> is_late, std::string_view how) {
+  const std::size_t each = all.size() / team.size();
+  channel.skip_lost_ranks();
+  channel.accept_shorter(nullptr);
+  copy(all.subspan(team.rank() * each, mine.size()), mine);
+  for (Rank distance = 1; distance < team.size(); ++distance) {
+    const Rank peer = (team.rank() + distance) % team.size();
+    channel.receive(peer, all.subspan(peer * each, each));
+    channel.send(peer, mine);
+  }
+  co_await Until([&] {
+    if (channel.wait().await_ready()) {
+      return true;
+    }
+    std::vector<Rank> late;
+    if (is_late()) {
+      channel.list_awaited(late);
+    }
+    std::ranges::for_each(late, [&](Rank peer) { team.lose(peer, how); });
+    return false;
+  });
+  team.check(/*may_lack_ranks=*/true);
+}
+
+Steps share_with_unmasked(Team& team, Channel& channel, ConstBytes mine, Bytes all,
+                          const Generation* generation) {
+  const double deadline = generation != nullptr ? now() + generation->wait_seconds
+                                                : std::numeric_limits<double>::infinity();
+  return share_with_unmasked(
+      team, channel, mine, all, [deadline] { return now() > deadline; },
+      "it did not answer in time when the team took ranks back");
 }
 
 Steps or_fail_team(Team& team, Steps exchange) {

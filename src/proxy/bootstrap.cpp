@@ -25,8 +25,8 @@ struct RankInfo {
 // so that all ranks fail together.
 class ChannelBootstrap : NonMovable {
  public:
-  ChannelBootstrap(Team& team, const Options& options)
-      : team_(team), options_(options), rank_infos_(team.size()) {}
+  ChannelBootstrap(Team& team, const Options& options, std::shared_ptr<ProxyState> state)
+      : team_(team), options_(options), rank_infos_(team.size()), resources_{std::move(state)} {}
 
   Steps run();
   ProxyResources take_resources();
@@ -39,7 +39,9 @@ class ChannelBootstrap : NonMovable {
   void open_network();
   void register_memory(ActiveMessageTransport& am_transport);
   void open_routes();
+  void connect(Rank peer, std::size_t max_operations);
   void require_equal(std::uint64_t RankInfo::* field, std::string_view name) const;
+  bool is_masked(Rank peer) const { return options_.skips_masked && team_.has_lost(peer); }
   bool has_channel(Rank peer) const;
   bool is_ipc_peer(Rank peer) const;
 
@@ -74,8 +76,12 @@ Steps ChannelBootstrap::run() {
   state.region_sizes.resize(sizes.size() * team_.size());
   co_await allgather(std::as_bytes(std::span(sizes)),
                      std::as_writable_bytes(std::span(state.region_sizes)));
-  own_address_.resize(std::ranges::max(rank_infos_, {}, &RankInfo::address_bytes).address_bytes);
-  addresses_.resize(own_address_.size() * team_.size());
+  const std::size_t longest =
+      std::ranges::max(rank_infos_, {}, &RankInfo::address_bytes).address_bytes;
+  if (!options_.skips_masked) {  // Ranks that mask may differ in the longest that they know.
+    own_address_.resize(longest);
+  }
+  addresses_.resize(longest * team_.size());
   co_await allgather(own_address_, addresses_);
   co_await Until([this] { return ipc_exchange_->progress(); });
   try_step(&ChannelBootstrap::open_routes);
@@ -104,13 +110,21 @@ Steps ChannelBootstrap::allgather(ConstBytes mine, Bytes all) {
     co_return;
   }
   Channel channel = team_.service_channel(options_.topic, round_++);
-  co_await share(channel, mine, all);
+  Steps sharing = options_.skips_masked
+                      ? share_with_unmasked(team_, channel, mine, all, options_.generation)
+                      : share(channel, mine, all);
+  co_await sharing;
 }
 
 Steps ChannelBootstrap::exchange_rank_infos() {
   co_await allgather(bytes_of(own_info_), std::as_writable_bytes(std::span(rank_infos_)));
   for (Rank peer = 0; peer < team_.size() && !failure_; ++peer) {
-    if (rank_infos_[peer].status != UCC_OK) {
+    if (options_.generation != nullptr && rank_infos_[peer].status != UCC_OK) {
+      team_.lose(peer, "it could not open its channels, and logs why");
+    }
+    if (is_masked(peer)) {
+      rank_infos_[peer] = own_info_;
+    } else if (rank_infos_[peer].status != UCC_OK) {
       failure_.emplace(
           rank_infos_[peer].status,
           fmt::format("{} could not open its channels, and logs why", team_.describe(peer)));
@@ -119,7 +133,9 @@ Steps ChannelBootstrap::exchange_rank_infos() {
 }
 
 void ChannelBootstrap::prepare() {
-  resources_.state = create_proxy_state(team_, options_);
+  if (!resources_.state) {
+    resources_.state = create_proxy_state(team_, options_);
+  }
   ProxyState& state = *resources_.state;
   own_info_ = {.kind = state.device->kind(),
                .can_be_mapped = can_be_mapped(state),
@@ -165,7 +181,7 @@ void ChannelBootstrap::open_network() {
     return;
   }
   ProxyState& state = *resources_.state;
-  if (!state.is_in_place) {
+  if (!state.is_in_place && state.staging.bytes().empty()) {
     const std::size_t bytes = round_up(options_.staging_bytes, 128 * kib);
     state.staging = Mapping(Descriptor::anonymous_file("stretto-staging", bytes), 0, bytes);
     state.device->pin(state.staging.bytes());
@@ -222,7 +238,7 @@ void ChannelBootstrap::open_routes() {
   const std::size_t max_operations =
       std::ranges::min(rank_infos_, {}, &RankInfo::max_operations).max_operations;
   for (Rank peer = 0; peer < team_.size(); ++peer) {
-    if (!has_channel(peer)) {
+    if (!has_channel(peer) || is_masked(peer)) {
       continue;
     }
     team_.context().log().debug("the channel to rank {} uses {}", peer,
@@ -230,22 +246,36 @@ void ChannelBootstrap::open_routes() {
     if (is_ipc_peer(peer)) {
       resources_.route_to[peer] = resources_.ipc.get();
     } else {
-      resources_.route_to[peer] = resources_.network.get();
-      resources_.network->connect(
-          peer,
-          std::span(addresses_)
-              .subspan(peer * own_address_.size(), rank_infos_[peer].address_bytes),
-          max_operations);
+      connect(peer, max_operations);
     }
   }
-  share_with_device(*resources_.state, options_);
+  if (resources_.state->handle.head == nullptr) {
+    share_with_device(*resources_.state, options_);
+  }
+}
+
+// Of two ranks that cannot connect in a new generation, one that was serving is spared.
+void ChannelBootstrap::connect(Rank peer, std::size_t max_operations) {
+  const ConstBytes address =
+      std::span(addresses_)
+          .subspan(peer * (addresses_.size() / team_.size()), rank_infos_[peer].address_bytes);
+  try {
+    resources_.network->connect(peer, address, max_operations);
+    resources_.route_to[peer] = resources_.network.get();
+  } catch (const Error& error) {
+    if (options_.generation == nullptr) {
+      throw;
+    }
+    resources_.network->drop(peer);
+    team_.lose(options_.generation->admitted[team_.rank()] ? team_.rank() : peer, error.what());
+  }
 }
 
 }  // namespace
 
 Steps bootstrap_channels(Team& team, const Options& options, ProxyResources& resources) {
-  team.check();
-  ChannelBootstrap bootstrap(team, options);
+  team.check(/*may_lack_ranks=*/options.skips_masked);
+  ChannelBootstrap bootstrap(team, options, resources.state);
   Steps running = or_fail_team(team, bootstrap.run());
   co_await running;
   resources = bootstrap.take_resources();

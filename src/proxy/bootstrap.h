@@ -9,13 +9,13 @@ namespace stretto::proxy {
 
 // The state and the routes that bootstrap creates and a proxy then owns.
 struct ProxyResources {
-  std::unique_ptr<ProxyState> state;
+  std::shared_ptr<ProxyState> state;  // The proxy of the team's next generation takes it over.
   std::unique_ptr<IpcRoute> ipc;
   std::unique_ptr<NetworkRoute> network;
   std::vector<Route*> route_to;  // By rank. Null where there is no channel.
 };
 
-// Collective: it throws on all ranks or on none.
+// Collective: it throws as Channels::open does. It keeps `resources.state`, if there is one.
 Steps bootstrap_channels(Team& team, const Options& options, ProxyResources& resources);
 
 }  // namespace stretto::proxy

@@ -31,6 +31,12 @@ struct Options {
   // they can, and unless this ends well on all ranks. The channels' errors meanwhile spare the
   // team.
   std::function<Steps(const Channels&)> trial = {};
+  // With `remote_peers`, for a team that masks: opening needs no masked rank, and commands for one
+  // are dropped.
+  bool skips_masked = false;
+  // With that, if the team is taking ranks back. What fails then masks a rank, if possible one that
+  // was admitted, and `open` throws only on that rank.
+  const Generation* generation = nullptr;
   // The proxy does not sleep while this returns true. It is called on the proxy's thread.
   std::function<bool()> is_in_use = [] { return false; };
   // Separates this bootstrap from those of the team's other channels, which may run concurrently.
@@ -48,7 +54,10 @@ class STRETTO_EXPORT Channels : public TeamWatcher {
   ~Channels() override;
 
   // Collective, and must come before any other call. It throws on all ranks or on none.
+  // After `stop` it may be called again with the same options, and `handle` stays valid.
   Steps open(Options options);
+  // Closes all channels, for a team that is about to take ranks back.
+  void stop();
 
   Team& team() const { return team_; }
 
@@ -62,6 +71,7 @@ class STRETTO_EXPORT Channels : public TeamWatcher {
 
  private:
   Steps run_trial(const Options& options);
+  Steps vote_on_trial(const Options& options, Rank& first_to_fail);
   void on_loss(Rank rank) noexcept override;
   void report_faults() override;
 

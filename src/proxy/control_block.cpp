@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 
 namespace stretto::proxy {
@@ -31,9 +32,14 @@ ControlBlock::ControlBlock(Rank ranks, std::uint32_t signals, std::uint32_t dept
       layout_(ranks, signals, depth),
       file_(Descriptor::anonymous_file("stretto-channels", layout_.bytes)),
       mapping_(file_, 0, layout_.bytes) {
+  start_over(first_position);
+}
+
+void ControlBlock::start_over(Word first_position) {
+  std::ranges::fill(bytes(), std::byte{0});
   fifo::clear_slots(handle_at(bytes().data()), first_position);
   set_tail(first_position);
-  for (Rank peer = 0; peer < ranks; ++peer) {
+  for (Rank peer = 0; peer < ranks_; ++peer) {
     set_flushed(peer, first_position - 1);
   }
 }

@@ -17,6 +17,9 @@ class ControlBlock {
   // Maps the block of another rank on the node, without its FIFO.
   ControlBlock(Rank ranks, std::uint32_t signals, Descriptor file);
 
+  // Empties the FIFO, and clears every counter and status. Nobody may be using the block.
+  void start_over(Word first_position);
+
   const Descriptor& file() const { return file_; }
   Bytes bytes() const { return mapping_.bytes(); }
 

@@ -32,6 +32,9 @@ class HostDevice final : public Device {
   std::byte* allocate(ConstBytes contents) override {
     return allocations_.emplace_back(contents.begin(), contents.end()).data();
   }
+  void write(std::byte* memory, ConstBytes contents) override {
+    std::memcpy(memory, contents.data(), contents.size());
+  }
   std::byte* pin(Bytes host) override { return host.data(); }
   std::byte* map(const Descriptor& slab, std::size_t bytes) override {
     return mappings_.emplace_back(slab, 0, bytes).bytes().data();

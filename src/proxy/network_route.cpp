@@ -94,6 +94,9 @@ void NetworkRoute::on_message(ConstBytes header,
   HeaderPrefix prefix{};
   std::memcpy(&prefix, header.data(), sizeof prefix);
   state_.counters.received_bytes.add(header.size());
+  if (!connections_[prefix.sender]) {
+    return;  // It was masked here while the channels were being opened.
+  }
   Connection& connection = activate(prefix.sender);
   connection.send_queue.on_ack(prefix.ack);
   if (prefix.operation_count != 0) {

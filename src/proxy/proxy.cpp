@@ -32,6 +32,9 @@ Proxy::Proxy(ProxyResources resources, const Options& options)
       is_on_trial_(static_cast<bool>(options.trial)),
       failures_(state_.team.size() + 1) {
   std::erase(routes_, nullptr);
+  for (const Rank peer : state_.team.lost_ranks()) {
+    dropped_[peer] = resources_.route_to[peer] == nullptr;
+  }
   const std::optional<cpu_set_t> cpus = cpus_near(state_.device->pci_address());
   thread_ = start_thread("stretto-proxy", [this] { run(); });
   const bool bound =
@@ -43,8 +46,14 @@ Proxy::Proxy(ProxyResources resources, const Options& options)
 
 Proxy::~Proxy() {
   cancel_close_at_exit(*this);
+  stop();
+}
+
+void Proxy::stop() {
   begin_closing();
-  thread_.join();
+  if (thread_.joinable()) {
+    thread_.join();
+  }
 }
 
 void Proxy::wake() {
@@ -153,6 +162,9 @@ bool Proxy::drain() {
   for (fifo::Command command{}; tail_ - first < max_at_once && fifo::read(fifo_, tail_, command);
        ++tail_) {
     Route* const route = resources_.route_to.at(command.peer);
+    if (route == nullptr && dropped_[command.peer]) {
+      continue;
+    }
     require(route != nullptr, "there is no channel to rank {}", command.peer);
     check_ranges(state_, command);
     if (!dropped_[command.peer] && !route->submit(command, tail_)) {

@@ -18,12 +18,15 @@ class Proxy : NonMovable {
 
   // The thread gives queued commands a short time to finish, and then closes all channels.
   void begin_closing() { closing_ = true; }
+  // Begins to close, and waits for the thread to end.
+  void stop();
   bool has_stopped() const { return stopped_; }
 
   void end_trial() { is_on_trial_ = false; }
   void wake();
 
   const ProxyState& state() const { return state_; }
+  std::shared_ptr<ProxyState> shared_state() const { return resources_.state; }
 
   // Returns at once. The channel closes when its transfers have stopped.
   void on_rank_lost(Rank peer);

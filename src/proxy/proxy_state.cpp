@@ -41,13 +41,12 @@ MemoryKind kind_of(Bytes region, const Device& device, const Context& context) {
 }
 
 // The head and the known tail get a cache line each, since all producer threads use both.
-void allocate_device_counters(fifo::Handle& handle, Device& device, Word first_position) {
-  constexpr std::size_t line_words = 16;
-  std::vector<Word> words(2 * line_words + std::size_t{handle.ranks} * handle.signals);
-  words[0] = words[line_words] = first_position;
-  handle.head = reinterpret_cast<Word*>(device.allocate(std::as_bytes(std::span(words))));
-  handle.known_tail = handle.head + line_words;
-  handle.taken = handle.head + 2 * line_words;
+constexpr std::size_t line_words = 16;
+
+std::vector<Word> first_device_counters(const ProxyState& state) {
+  std::vector<Word> words(2 * line_words + std::size_t{state.handle.ranks} * state.handle.signals);
+  words[0] = words[line_words] = state.team.context().counter_start();
+  return words;
 }
 
 }  // namespace
@@ -73,7 +72,19 @@ void share_with_device(ProxyState& state, const Options& options) {
   state.handle.rank = state.team.rank();
   state.handle.timeout_ns =
       static_cast<Word>(1e9 * std::min(options.timeout_seconds, longest_seconds));
-  allocate_device_counters(state.handle, *state.device, state.team.context().counter_start());
+  const std::vector<Word> counters = first_device_counters(state);
+  state.handle.head =
+      reinterpret_cast<Word*>(state.device->allocate(std::as_bytes(std::span(counters))));
+  state.handle.known_tail = state.handle.head + line_words;
+  state.handle.taken = state.handle.head + 2 * line_words;
+}
+
+void start_over(ProxyState& state) {
+  const std::vector<Word> counters = first_device_counters(state);
+  state.device->write(reinterpret_cast<std::byte*>(state.handle.head),
+                      std::as_bytes(std::span(counters)));
+  state.control_block.start_over(state.team.context().counter_start());
+  state.disconnects.clear();
 }
 
 }  // namespace stretto::proxy

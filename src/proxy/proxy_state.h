@@ -65,5 +65,7 @@ struct ProxyState : NonMovable {
 std::unique_ptr<ProxyState> create_proxy_state(Team& team, const Options& options);
 // Fills in `handle`. It comes last, since undoing it waits for a GPU's kernels.
 void share_with_device(ProxyState& state, const Options& options);
+// Makes the FIFO and the signals of a stopped proxy as new, at the same addresses.
+void start_over(ProxyState& state);
 
 }  // namespace stretto::proxy

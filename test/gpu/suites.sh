@@ -23,7 +23,7 @@ step_tests() {
   suite "the transport" "$gtest/cuda/cuda_tests" --gtest_filter='CudaExperts.*:CudaSetup.*:CudaGpuDirect.*'
   suite "expert parallelism" "$gtest/ep/ep_tests" --gtest_filter="GpuRows.*:*/cuda-*Large*:*Offsets*:*Rejoining*:$lost_experts"
   UCX_TLS=tcp,self suite "experts between nodes" "$gtest/ep/ep_tests" \
-    --gtest_filter="GpuNodes.*:*/internode-*Large*:*Offsets*:$lost_experts"
+    --gtest_filter="GpuNodes.*:*/internode-*Large*:*Offsets*:*Rejoining*:$lost_experts"
   UCC_TL_CUDA_WINDOW_SIZE=128k UCC_TL_CUDA_DIRECT_SIZE=0 UCC_TL_CUDA_MAPPINGS=0 \
     suite "in many rounds" "$gtest/ep/ep_tests" --gtest_filter='*EveryOption*/cuda'
   UCC_TL_CUDA_HOPPER=n suite "as on Ampere" "$gtest/ep/ep_tests" \
@@ -41,6 +41,7 @@ step_faults() {
 step_rejoin() {
   stop_mps
   STRETTO_TEST_REJOINS=50 suite rejoining "$gtest/ep/ep_tests" --gtest_filter='*Rejoining*/cuda:*ServingLoop*/shm'
+  UCX_TLS=tcp,self suite "rejoining between nodes" "$gtest/ep/ep_tests" --gtest_filter='*Rejoining*/internode'
 }
 
 step_memory() {

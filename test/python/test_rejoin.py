@@ -65,8 +65,9 @@ class Server:
         assert_near(self.out, scaled_sum(self.batch, self.batch.weights * is_served))
 
 
-def masking_server(group, device):
-    return Server(deep_ep.Buffer(group, low_latency_mode=True, enable_shrink=True), device)
+def masking_server(group, device, store=None):
+    buffer = deep_ep.Buffer(group, low_latency_mode=True, enable_shrink=True, store=store)
+    return Server(buffer, device)
 
 
 def meet(world, name, ranks):
@@ -177,11 +178,12 @@ def serve_or_stand_by(world, losses, kind):
     group = dist.new_group(range(RANKS), backend="gloo")
     rank, first_round = world.rank % RANKS, max(world.rank - RANKS + 1, 0)
     if world.rank < RANKS:
-        server, step = masking_server(group, kind), 1
+        server, step = masking_server(group, kind, store), 1
         store.set("id", server.buffer.get_unique_id())
     else:
         store.wait([f"lost/{first_round - 1}"])
-        server = Server(deep_ep.Buffer(None, unique_id=store.get("id"), rank=rank), kind)
+        buffer = deep_ep.Buffer(None, unique_id=store.get("id"), rank=rank, store=store)
+        server = Server(buffer, kind)
         server.step(0, masked=set(range(RANKS)) - {rank})
         assert server.buffer.rejoin() == [rank]
         step = int(store.get("step"))
@@ -200,9 +202,10 @@ def serve_or_stand_by(world, losses, kind):
     meet(world, "done", range(losses, losses + RANKS))
 
 
-def test_restarted_processes_take_their_old_places(device):
+@pytest.mark.parametrize("nodes", [None, "001021"])
+def test_restarted_processes_take_their_old_places(device, nodes):
     losses = RANKS
-    with Ranks(RANKS + losses) as ranks:
+    with Ranks(RANKS + losses, nodes) as ranks:
         ranks.form_world(RANKS + losses)
         ranks.run(serve_or_stand_by, dying=range(losses), losses=losses, kind=device)
 
@@ -256,6 +259,7 @@ def test_bad_arguments_are_refused(world):
         "negative": lambda: deep_ep.Buffer(None, unique_id=unique_id, rank=-1),
         "has 3 bytes": lambda: deep_ep.Buffer(None, unique_id=b"abc", rank=1),
         "takes both": lambda: deep_ep.Buffer(None, unique_id=unique_id),
+        "serves only": lambda: deep_ep.Buffer(world.gloo, store=dist.HashStore()),
         "must be positive": lambda: buffer.rejoin(0),
         "enable_shrink": deep_ep.Buffer(world.gloo).admit,
     }.items():

@@ -39,15 +39,21 @@ class Buffer(NormalMode, LowLatencyMode, Masking):
         *,
         unique_id: bytes | None = None,
         rank: int | None = None,
+        store: dist.Store | None = None,
     ) -> None:
         refuse(comm=comm)
+        self._store = store  # The team holds only a pointer to it.
         if unique_id is not None or rank is not None:
-            queue, enable_shrink = queue_in_place_of(unique_id, rank), True
+            queue, enable_shrink = queue_in_place_of(unique_id, rank, store), True
         elif enable_shrink:
             group = _teams.resolve(group)
             # A mask would reach every other user of a shared team, and a recovery ends the group.
             queue = RequestQueue(_teams.new_independent_team(group))
             queue.team.enable_masking()
+            if store is not None:
+                queue.team.set_store(store)
+        elif store is not None:
+            raise ValueError("store serves only a Buffer that is made with enable_shrink=True")
         else:
             group = _teams.resolve(group)
             queue = queue_of(group)

@@ -12,11 +12,14 @@ from .base import BufferBase
 _TIMEOUT = 30.0
 
 
-def queue_in_place_of(unique_id: bytes | None, rank: int | None) -> RequestQueue:
+def queue_in_place_of(
+    unique_id: bytes | None, rank: int | None, store: dist.Store | None
+) -> RequestQueue:
     """For a process that replaces `rank` of the team that `unique_id` names."""
     if not isinstance(unique_id, bytes) or rank is None:
         raise ValueError("replacing a rank takes both unique_id, from get_unique_id(), and rank")
-    return RequestQueue(_C.Team.replace_rank(unique_id, rank, dist.constants.default_pg_timeout))
+    timeout = dist.constants.default_pg_timeout
+    return RequestQueue(_C.Team.replace_rank(unique_id, rank, store, timeout))
 
 
 class Masking(BufferBase):

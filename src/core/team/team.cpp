@@ -23,6 +23,7 @@ CoreTeam::~CoreTeam() {
   core_context().scheduler().transport_set_ups().cancel_all_of(*this);
   core_context().fault_monitor().remove_team(*this);
   selection_.leave_transports();  // They may still use any other part.
+  std::erase(root().subteams_, this);
 }
 
 std::unique_ptr<Team> CoreTeam::make_subteam(std::span<const Rank> ranks) {
@@ -35,6 +36,7 @@ std::unique_ptr<Team> CoreTeam::make_subteam(std::span<const Rank> ranks) {
                                             std::ranges::find(ranks, rank_) - ranks.begin());
   subteam->root_ = root_;
   subteam->health_ = health_;
+  root().subteams_.push_back(subteam.get());
   return subteam;
 }
 

@@ -81,6 +81,8 @@ class STRETTO_EXPORT CoreTeam final : public Team {
   // Calls every watcher's `report_faults` now, ahead of the next fault check.
   void collect_faults();
 
+  // Tells the transports of an idle team, and of its sub-teams, that `restart` will follow.
+  void end_generation();
   // Starts an idle team afresh under another key, with no loss and no failure. The caller keeps
   // `members` alive.
   void restart(std::uint64_t key, std::vector<const Peer*> members);
@@ -102,6 +104,7 @@ class STRETTO_EXPORT CoreTeam final : public Team {
   bool uses_device_ = false;
   std::size_t live_tasks_ = 0;
   FailureState own_failure_state_;
+  std::vector<CoreTeam*> subteams_;  // Of a root, at any depth.
   CallOrder order_;
   Selection selection_{*this};
   std::unique_ptr<Staging> staging_;

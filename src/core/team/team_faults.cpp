@@ -48,6 +48,14 @@ void CoreTeam::check(bool may_lack_ranks) const {
   }
 }
 
+// A sub-team keeps its first members and serves no more calls, but would go on reporting its masks.
+void CoreTeam::end_generation() {
+  for (const Selection::Member& member : selection_.members()) {
+    member.team->end_generation();
+  }
+  std::ranges::for_each(subteams_, &CoreTeam::end_generation);
+}
+
 // A record or a refusal of the old key could be taken for one of the same number under the new.
 void CoreTeam::restart(std::uint64_t key, std::vector<const Peer*> members) {
   FaultMonitor& monitor = core_context().fault_monitor();

@@ -8,6 +8,7 @@
 #include "channels/model.h"
 #include "channels/rig.h"
 #include "proxy/channels.h"
+#include "support/store.h"
 
 namespace stretto::test {
 namespace {
@@ -62,7 +63,7 @@ class InternalChannels : NonMovable {
   // Returns the error, if any.
   std::string open() {
     const Context::Entered entered(team_of(rig_).context());
-    Steps opening = channels.emplace(team_of(rig_)).open(options);
+    Steps opening = (channels ? *channels : channels.emplace(team_of(rig_))).open(options);
     try {
       while (!opening.advance()) {
         std::this_thread::yield();
@@ -150,6 +151,70 @@ TEST_P(GpuDirect, FailsOnAllRanksIfItDoesOnOneAndSparesTheTeam) {
       ASSERT_EQ(staged.open(), "");
       staged.exchange(*staged.channels, 60);
       EXPECT_EQ(rig.member().run({.coll_type = UCC_COLL_TYPE_BARRIER}), UCC_OK);
+    });
+  }
+}
+
+// Masks rank 1, opens without it, and takes it back. Returns the error of opening again.
+std::string reopen_with_rank_1(Rig& rig, FolderStore& store, InternalChannels& own) {
+  ucc_team_h team = rig.member().team();
+  EXPECT_EQ(stretto_ep_enable_masking(team), UCC_OK);
+  EXPECT_EQ(store.attach(team), UCC_OK);
+  own.options.skips_masked = true;
+  bool has_rank_1 = false;
+  own.options.trial = [&](const proxy::Channels& channels) {
+    if (rig.rank() % 2 == 0 || (has_rank_1 && !team_of(rig).has_lost(1))) {
+      own.exchange(channels, 60);
+    }
+    return Steps();
+  };
+  rig.oob_barrier();
+  const stretto_channels_device_t* first = nullptr;
+  if (rig.rank() != 1) {
+    EXPECT_EQ(stretto_ep_mask_rank(team, 1), UCC_OK);
+    EXPECT_EQ(own.open(), "");
+    first = &own.channels->handle();
+    // Nothing of this may be left afterwards, and rank 3's must be dropped.
+    device::Channel(*first, rig.rank() ^ 2).signal();
+    own.channels->stop();
+  }
+  EXPECT_EQ(stretto_ep_rejoin(team, 60, nullptr), UCC_OK);
+
+  const Generation generation{.number = 1, .admitted = 1 << 1, .wait_seconds = 60};
+  own.options.generation = &generation;
+  has_rank_1 = true;
+  std::string error = own.open();
+  EXPECT_TRUE(first == nullptr || first == &own.channels->handle());
+  return error;
+}
+
+TEST_P(GpuDirect, OpensAgainAtTheSameAddressesForARankThatComesBack) {
+  use_nic(Nic::works);
+  FolderStore store;
+  on_ranks(4, [&](Rig& rig) {
+    InternalChannels own(rig);
+    ASSERT_EQ(reopen_with_rank_1(rig, store, own), "");
+    EXPECT_THAT(team_of(rig).lost_ranks(), testing::IsEmpty());
+    rig.oob_barrier();
+    own.exchange(*own.channels, 60);
+    rig.oob_barrier();
+  });
+}
+
+TEST_P(GpuDirect, MasksOnlyARankThatComesBackWithoutIt) {
+  for (const Nic nic : {Nic::cannot_register, Nic::corrupts}) {
+    FolderStore store;
+    on_ranks(4, [&](Rig& rig) {
+      use_nic(rig.rank() == 1 ? nic : Nic::works);
+      InternalChannels own(rig);
+      const std::string error = reopen_with_rank_1(rig, store, own);
+      EXPECT_EQ(error.empty(), rig.rank() != 1) << error;
+      rig.oob_barrier();
+      if (rig.rank() % 2 == 0) {
+        EXPECT_THAT(team_of(rig).lost_ranks(), testing::ElementsAre(1));
+        own.exchange(*own.channels, 60);
+      }
+      rig.oob_barrier();
     });
   }
 }

@@ -46,6 +46,7 @@ class ModelDevice final : public proxy::Device {
   std::string pci_address() const override { return "0000:00:00.0"; }
   MemoryKind classify(ConstBytes /*region*/) const override { return kind(); }
   std::byte* allocate(ConstBytes initial) override { return host_->allocate(initial); }
+  void write(std::byte* memory, ConstBytes contents) override { host_->write(memory, contents); }
   std::byte* pin(Bytes host) override { return host.data(); }
   std::byte* map(const Descriptor& slab, std::size_t bytes) override {
     return host_->map(slab, bytes);

@@ -26,11 +26,6 @@ void nap_until(const std::function<bool()>& done) {
   }
 }
 
-void expect_error(ucc_status_t status, ucc_status_t wanted, const char* words) {
-  EXPECT_EQ(status, wanted);
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, words, stretto_last_error());
-}
-
 // What a program's own control plane would tell its processes.
 struct Job {
   stretto_ep_unique_id_t id;
@@ -51,10 +46,10 @@ struct Job {
 class Rejoining : public OnEachTransport {
  protected:
   // A rank passes if it ends `body`, or dies, with no failed check.
-  void on_servers(const char* patience, const std::function<void(Server&)>& body) const {
+  void on_servers(const char* patience, const std::function<void(Server&)>& body) {
     const Exits exits = on_processes_that_may_die(ranks, 100, [&](const ucc_oob_coll_t& oob) {
       setenv("UCC_TL_CUDA_WAIT_TIMEOUT", patience, 1);
-      Server server(GetParam(), oob.oob_ep, &oob);
+      Server server(GetParam(), store_, oob.oob_ep, &oob);
       job_->processes[server.rank()] = getpid();
       launch::oob_barrier(oob);
       body(server);
@@ -74,10 +69,11 @@ class Rejoining : public OnEachTransport {
     }
   }
 
-  // Only a kernel has a deadline, so on the host a rank is masked by hand.
+  // The host has no deadline, nor has the first call between nodes, so there a rank is masked by
+  // hand.
   void go_on_without(Rank late, Server& server, std::uint64_t step, std::uint64_t masked) const {
     if (server.rank() != late) {
-      if (!on_gpu()) {
+      if (!on_gpu() || (step == 1 && spans_nodes(GetParam()))) {
         EXPECT_EQ(stretto_ep_mask_rank(server.team(), late), UCC_OK);
       }
       server.step(step, masked | only(late));
@@ -86,9 +82,10 @@ class Rejoining : public OnEachTransport {
   }
 
   Shared<Job> job_;
+  FolderStore store_;
 };
 
-INSTANTIATE_TEST_SUITE_P(Ep, Rejoining, testing::Values("shm", "ucp", "cuda"),
+INSTANTIATE_TEST_SUITE_P(Ep, Rejoining, testing::Values("shm", "ucp", "hier", "cuda", "internode"),
                          [](const auto& info) { return std::string(info.param); });
 
 [[noreturn]] void die() {
@@ -113,10 +110,13 @@ TEST_P(Rejoining, ASlowRankComesBackAndADeadOneStaysMasked) {
       EXPECT_EQ(server.masked(), only(0) | only(1));
       EXPECT_EQ(stretto_ep_admit(server.team(), 1, nullptr), UCC_ERR_IO_ERROR);
     }
-    EXPECT_EQ(server.rejoin(), only(1));
+    meet(server);
+    const double seconds = spans_nodes(GetParam()) ? 2 : 100;  // A store takes rank 0 for alive.
+    EXPECT_EQ(server.rejoin(seconds), only(1));
     EXPECT_EQ(stretto_team_status(server.team(), nullptr), UCC_OK);
     server.step(4, only(0));
-    EXPECT_EQ(server.rejoin(), 0);
+    meet(server);
+    EXPECT_EQ(server.rejoin(seconds), 0);
     server.step(5, only(0));
   });
 }
@@ -216,6 +216,9 @@ TEST_P(Rejoining, AnOpenSendIsDroppedAndAnOldPlanIsRefused) {
 }
 
 TEST_P(Rejoining, BadArgumentsAreRefused) {
+  if (spans_nodes(GetParam())) {
+    GTEST_SKIP() << "RejoiningWithAStore has this test for several nodes";
+  }
   on_servers("300", [this](Server& server) {
     const stretto_ep_unique_id_t id = server.id();
     const stretto_ep_unique_id_t zeros{};
@@ -230,7 +233,7 @@ TEST_P(Rejoining, BadArgumentsAreRefused) {
     refuses(server.context(), &zeros, 1, "is not from stretto_ep_get_unique_id");
     refuses(server.context(), nullptr, 1, "id is NULL");
     if (GetParam() != "shm") {
-      const Server other("shm", 1);
+      const Server other("shm", store_, 1);
       refuses(other.context(), &id, 1, "differs from the team in its transports");
     }
     expect_error(stretto_ep_rejoin(server.team(), 0, nullptr), UCC_ERR_INVALID_PARAM, "positive");
@@ -250,19 +253,6 @@ TEST_P(Rejoining, BadArgumentsAreRefused) {
     server.destroy_team();
     meet(server);
     refuses(server.context(), &id, 1, "no process of this user has that team");
-  });
-}
-
-TEST(RejoiningAcrossNodes, IsRefused) {
-  SKIP_WITHOUT_UCX();
-  on_processes(2, {{{"NODE_MAP", "0,1"}}}, [](Member& member) {
-    stretto_ep_unique_id_t id{};
-    expect_error(stretto_ep_get_unique_id(member.team(), &id), UCC_ERR_INVALID_PARAM,
-                 "stretto_ep_enable_masking first");
-    ASSERT_EQ(stretto_ep_enable_masking(member.team()), UCC_OK);
-    expect_error(stretto_ep_get_unique_id(member.team(), &id), UCC_ERR_NOT_SUPPORTED, "one node");
-    expect_error(stretto_ep_admit(member.team(), 1, nullptr), UCC_ERR_NOT_SUPPORTED, "one node");
-    oob_barrier_with_progress(member);
   });
 }
 
@@ -289,8 +279,8 @@ bool has_tcp_connection() {
 // A job in which a supervisor kills a rank at a random moment, and starts a spare in its place.
 class ServingLoop {
  public:
-  ServingLoop(std::string_view transport, Job& job, unsigned losses)
-      : transport_(transport), job_(job), losses_(losses) {}
+  ServingLoop(std::string_view transport, Job& job, FolderStore& store, unsigned losses)
+      : transport_(transport), job_(job), store_(store), losses_(losses) {}
 
   unsigned processes() const { return 1 + ranks + losses_ + losses_ / 3; }
 
@@ -313,7 +303,7 @@ class ServingLoop {
   void start_job(Rank rank) {
     const ucc_oob_coll_t oob = oob_.for_rank(rank);
     job_.processes[rank] = getpid();
-    Server server(transport_, rank, &oob);
+    Server server(transport_, store_, rank, &oob);
     if (rank == 0) {
       job_.id = server.id();
     }
@@ -323,9 +313,11 @@ class ServingLoop {
   void stand_by(unsigned turn) {
     nap_until([&] { return job_.spares_started + 2 >= turn; });
     // Starting CUDA is most of a spare's time.
-    const auto gpu = transport_ == "cuda" ? std::make_optional<perf::Gpu>(0) : std::nullopt;
+    const auto gpu = transport_ == "cuda" || transport_ == "internode"
+                         ? std::make_optional<perf::Gpu>(0)
+                         : std::nullopt;
     nap_until([&] { return job_.spares_started == turn; });
-    Server server(transport_, job_.vacant_rank);
+    Server server(transport_, store_, job_.vacant_rank, nullptr, /*node=*/turn % 3);
     job_.processes[server.rank()] = getpid();
     server.replace(job_.id);
     server.step(0, Server::everyone & ~only(server.rank()));
@@ -350,7 +342,7 @@ class ServingLoop {
       }
       job_.step = ++step;
     }
-    EXPECT_TRUE(transport_ == "ucp" || !has_tcp_connection());
+    EXPECT_TRUE(transport_ == "ucp" || spans_nodes(transport_) || !has_tcp_connection());
     expect_nothing_kept(server);
   }
 
@@ -422,6 +414,7 @@ class ServingLoop {
 
   std::string_view transport_;
   Job& job_;
+  FolderStore& store_;
   unsigned losses_;
   launch::LocalOob oob_{ranks};
   std::mt19937 random_{static_cast<unsigned>(asked_for("STRETTO_TEST_EP_SEED", 0))};
@@ -429,7 +422,7 @@ class ServingLoop {
 
 TEST_P(Rejoining, AServingLoopLosesAndRegainsRanks) {
   const auto losses = static_cast<unsigned>(asked_for("STRETTO_TEST_REJOINS", 4));
-  ServingLoop loop(GetParam(), *job_, losses);
+  ServingLoop loop(GetParam(), *job_, store_, losses);
   const Exits exits =
       on_processes_that_may_die(loop.processes(), deadline_seconds(100 + 10 * losses),
                                 [&](const ucc_oob_coll_t& oob) { loop.run(oob.oob_ep); });

@@ -16,17 +16,24 @@ std::uint64_t bits_of(const Flags& flags) {
   return bits;
 }
 
-launch::Owned<ucc_lib_info> open_library(std::string_view transport) {
+launch::Owned<ucc_lib_info> open_library(std::string_view transport, Rank node) {
+  if (spans_nodes(transport)) {
+    return launch::open_library({{"NODE_MAP", std::to_string(node)}}, nullptr);
+  }
   const char* allowed = transport == "cuda" ? "cuda,shm" : transport == "ucp" ? "ucp" : "^cuda";
   return launch::open_library({{"TLS", allowed}}, nullptr);
 }
 
 }  // namespace
 
-Server::Server(std::string_view transport, Rank rank, const ucc_oob_coll_t* oob)
-    : rank_(rank),
-      gpu_(transport == "cuda" ? std::make_optional<perf::Gpu>(rank) : std::nullopt),
-      library_(open_library(transport)),
+Server::Server(std::string_view transport, FolderStore& store, Rank rank, const ucc_oob_coll_t* oob,
+               std::optional<Rank> node)
+    : store_(store),
+      spans_nodes_(spans_nodes(transport)),
+      rank_(rank),
+      gpu_(transport == "cuda" || transport == "internode" ? std::make_optional<perf::Gpu>(rank)
+                                                           : std::nullopt),
+      library_(open_library(transport, node.value_or(rank / 2))),
       context_(launch::create_context(library_.get(), nullptr)) {
   if (gpu_) {
     mask_on_gpu_.reset(perf::Gpu::allocate(sizeof(Flags), UCC_MEMORY_TYPE_CUDA), perf::Gpu::free);
@@ -44,6 +51,7 @@ Server::Server(std::string_view transport, Rank rank, const ucc_oob_coll_t* oob)
   }
   launch::check(status, "creating a team");
   launch::check(stretto_ep_enable_masking(made), "enabling masks");
+  launch::check(store.attach(made), "setting the store");
 }
 
 stretto_ep_unique_id_t Server::id() const {
@@ -77,7 +85,7 @@ std::uint64_t Server::masked() const {
 
 void Server::replace(const stretto_ep_unique_id_t& id) {
   ucc_team_h made = nullptr;
-  launch::check(stretto_ep_replace_rank(context(), &id, rank_, &made), "replacing a rank");
+  launch::check(store_.replace(context(), id, rank_, made), "replacing a rank");
   team_.reset(made);
 }
 
@@ -107,6 +115,10 @@ void Server::make_layers() {
     workload.hidden = is_first ? 4096 : 256;
     workload.max_tokens = is_first ? 0 : 24;
     workload.weighted = !is_first;
+    workload.sums_by_node = workload.ranks_act_as_nodes = spans_nodes_ && gpu_;
+    if (spans_nodes_) {
+      workload.nodes = {0, 0, 1};
+    }
     Memory memory;
     if (is_first) {
       memory.allocator = Allocator::library;

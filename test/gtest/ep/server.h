@@ -1,11 +1,22 @@
 // A rank of a job that masks, for the tests of rejoining. Unlike a Rig, it may lack an OOB.
 #pragma once
 
+#include <stretto/faults.h>
 #include <stretto/rejoin.h>
 
 #include "ep/rig.h"
+#include "support/store.h"
 
 namespace stretto::test {
+
+inline void expect_error(ucc_status_t status, ucc_status_t wanted, const char* words) {
+  EXPECT_EQ(status, wanted);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, words, stretto_last_error());
+}
+
+inline bool spans_nodes(std::string_view transport) {
+  return transport == "hier" || transport == "internode";
+}
 
 // One process of a serving loop. On a GPU its steps are replays of graphs that it captures once.
 class Server : NonMovable {
@@ -13,8 +24,10 @@ class Server : NonMovable {
   static constexpr Rank ranks = 3;
   static constexpr std::uint64_t everyone = (1 << ranks) - 1;
 
-  // Without `oob` it has no team until `replace`.
-  Server(std::string_view transport, Rank rank, const ucc_oob_coll_t* oob = nullptr);
+  // Without `oob` it has no team until `replace`. If the transport spans nodes, ranks 0 and 1 begin
+  // on node 0, and rank 2 on node 1.
+  Server(std::string_view transport, FolderStore& store, Rank rank,
+         const ucc_oob_coll_t* oob = nullptr, std::optional<Rank> node = std::nullopt);
 
   ucc_context_h context() const { return context_.get(); }
   ucc_team_h team() const { return team_.get(); }
@@ -49,6 +62,8 @@ class Server : NonMovable {
   void run_layer(Layer& layer) const;
   ucc_status_t wait(const Request& request) const;
 
+  FolderStore& store_;
+  bool spans_nodes_;
   Rank rank_;
   std::optional<perf::Gpu> gpu_;
   launch::Owned<ucc_lib_info> library_;

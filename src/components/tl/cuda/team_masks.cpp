@@ -66,7 +66,7 @@ Steps CudaTeam::reconnect(Generation generation) {
       comm_->begin_generation(generation.number);
     }
     if (generation.uses_device) {
-      co_await connect_masking_team(generation.admitted);
+      co_await connect_masking_team(generation.admitted.to_ullong());
     }
   } catch (...) {
     // The program may replay a graph even so, which must find a signal pad for every rank.

@@ -51,12 +51,17 @@ class ProxyDevice final : public proxy::Device {
     void* memory = nullptr;
     check(cudaMalloc(&memory, contents.size()), "allocating the FIFO's head");
     allocations_.emplace_back(memory);
+    write(static_cast<std::byte*>(memory), contents);
+    return static_cast<std::byte*>(memory);
+  }
+
+  void write(std::byte* memory, ConstBytes contents) override {
+    const PrimaryContext::Entered entered(context_);
     const Stream stream = make_stream();
     check(cudaMemcpyAsync(memory, contents.data(), contents.size(), cudaMemcpyHostToDevice,
                           stream.get()),
           "setting the FIFO's head");
     check(cudaStreamSynchronize(stream.get()), "setting the FIFO's head");
-    return static_cast<std::byte*>(memory);
   }
 
   std::byte* pin(Bytes host) override {

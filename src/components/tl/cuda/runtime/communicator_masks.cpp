@@ -83,7 +83,8 @@ void GpuCommunicator::begin_generation(std::uint64_t number) {
   start_watching(*this);
   slabs_.start_over();
   link_trials_.start_over();
-  arenas_.start_over({.calls = first + static_cast<std::uint32_t>(team_.key()), .barriers = first});
+  arenas_.start_over(
+      {.calls = first + static_cast<std::uint32_t>(full_team_.key()), .barriers = first});
   ipc_.add_listener(team_.key(), *this);
 }
 

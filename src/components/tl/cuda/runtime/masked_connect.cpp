@@ -4,8 +4,15 @@
 
 #include "base/clock.h"
 #include "component/context.h"
+#include "component/service.h"
 
 namespace stretto::gpu {
+namespace {
+
+constexpr std::string_view late_to_connect =
+    "it did not connect its GPU within UCC_TL_CUDA_WAIT_TIMEOUT";
+
+}  // namespace
 
 // No rank exports its signal pad before all have voted, and so have made their own.
 Steps MaskedConnect::run(bool& is_connected) {
@@ -26,29 +33,15 @@ Steps MaskedConnect::run(bool& is_connected) {
   is_connected = worst != Link::none;
 }
 
-// Every rank tells every other, since a rank that is lost halfway would pass nothing on.
 Steps MaskedConnect::vote(Link& link) {
   start_wait();
-  std::vector<Link> links(team_.size(), link);
+  const Link own = link;
+  std::vector<Link> links(team_.size(), own);
   Channel channel = team_.service_channel("cuda masked vote", waits_);
-  channel.skip_lost_ranks();
-  for (Rank peer = 0; peer < team_.size(); ++peer) {
-    if (peer != team_.rank()) {
-      channel.receive(peer, bytes_of(links[peer]));
-      channel.send(peer, bytes_of(links[team_.rank()]));
-    }
-  }
-  co_await Until([&] {
-    if (channel.wait().await_ready()) {
-      return true;
-    }
-    std::vector<Rank> late;
-    if (is_late()) {
-      channel.list_awaited(late);
-    }
-    std::ranges::for_each(late, [this](Rank peer) { mask_late(peer); });
-    return false;
-  });
+  Steps sharing = share_with_unmasked(
+      team_, channel, bytes_of(own), std::as_writable_bytes(std::span(links)),
+      [this] { return is_late(); }, late_to_connect);
+  co_await sharing;
   for (Rank peer = 0; peer < team_.size(); ++peer) {
     if (admitted_ && links[peer] == Link::none) {
       team_.lose(peer, "it cannot share its GPU");
@@ -68,7 +61,7 @@ Steps MaskedConnect::share_workspaces() {
       return shares_workspace_with(peer).has_value() || team_.has_lost(peer) || is_late();
     });
     if (const std::optional<bool> shares = shares_workspace_with(peer); !shares) {
-      mask_late(peer);
+      team_.lose(peer, late_to_connect);
     } else if (admitted_ && !*shares && !team_.has_lost(peer)) {
       mask_one_of_pair(peer);
     }
@@ -126,10 +119,6 @@ bool MaskedConnect::is_late() {
   }
   deadline_ = deadline_.value_or(now() + waits_ * wait_seconds_);
   return now() > *deadline_;
-}
-
-void MaskedConnect::mask_late(Rank peer) {
-  team_.lose(peer, "it did not connect its GPU within UCC_TL_CUDA_WAIT_TIMEOUT");
 }
 
 }  // namespace stretto::gpu

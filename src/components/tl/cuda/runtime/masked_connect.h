@@ -34,7 +34,6 @@ class MaskedConnect : NonMovable {
   void leave_out_masked();
   void start_wait();
   bool is_late();
-  void mask_late(Rank peer);
 
   Team& team_;
   GpuCommunicator* comm_;

@@ -15,23 +15,24 @@ InternodeCommunicator::InternodeCommunicator(Team& team, const Settings& setting
       network_(team, settings, log),
       node_(team.make_subteam(network_.nodes().members(network_.nodes().group_of(team.rank())))) {}
 
-// Ranks that differ would lay out their queues differently.
+// Ranks that differ would lay out their queues differently. A loss ends the comparison, and fails
+// the team unless all ranks mask.
 Steps InternodeCommunicator::agree_on_masking() {
-  if (const std::vector<Rank> lost = team_.lost_ranks(); network_.masks() && !lost.empty()) {
-    fail(UCC_ERR_NOT_SUPPORTED,
-         "a team that spans nodes needs every rank for its first GPU plan, but {} is masked",
-         team_.describe(lost.front()));
-  }
   std::uint32_t choices = network_.masks() ? 1 : 2;
-  Channel channel = team_.service_channel("gpu masking");
-  co_await agree(channel, choices,
-                 [](std::uint32_t& mine, std::uint32_t theirs) { mine |= theirs; });
+  try {
+    team_.check();
+    Channel channel = team_.service_channel("gpu masking");
+    co_await agree(channel, choices,
+                   [](std::uint32_t& mine, std::uint32_t theirs) { mine |= theirs; });
+  } catch (const Error&) {
+    if (!network_.masks() || !team_.is_troubled() || team_.failure() != nullptr) {
+      throw;
+    }
+  }
   require(choices != 3, "only some ranks called stretto_ep_enable_masking before the first plan");
 }
 
-Steps InternodeCommunicator::connect(Device* device, IpcHandleExchange& ipc) {
-  Steps agreeing = or_fail_team(team_, agree_on_masking());
-  co_await agreeing;
+Steps InternodeCommunicator::open_node(Device* device, IpcHandleExchange& ipc) {
   co_await node_->form(hash_of(team_.key(), "gpu node", network_.nodes().group_of(team_.rank())));
   try {
     if (device != nullptr) {
@@ -42,7 +43,9 @@ Steps InternodeCommunicator::connect(Device* device, IpcHandleExchange& ipc) {
     log_.warn("rank {} cannot use its GPU: {}", team_.rank(), error.what());
     comm_.reset();
   }
-  bool is_connected = false;
+}
+
+Steps InternodeCommunicator::connect_node(bool& is_connected) {
   co_await vote_on_communicator(*node_, comm_ ? &*comm_ : nullptr, is_connected);
   try {
     if (is_connected) {
@@ -52,7 +55,38 @@ Steps InternodeCommunicator::connect(Device* device, IpcHandleExchange& ipc) {
     log_.warn("{}", error.what());  // The other nodes are waiting, and hear of it next.
     is_connected = false;
   }
+}
+
+Steps InternodeCommunicator::connect(Device* device, IpcHandleExchange& ipc) {
+  Steps agreeing = or_fail_team(team_, agree_on_masking());
+  co_await agreeing;
+  co_await open_node(device, ipc);
+  bool is_connected = false;
+  co_await connect_node(is_connected);
   co_await network_.open(is_connected ? device : nullptr);
+  std::ranges::for_each(team_.lost_ranks(), [this](Rank rank) { lose(rank); });
+}
+
+void InternodeCommunicator::end_generation(IpcHandleExchange& ipc) {
+  network_.channels().stop();
+  ipc.close(*node_);
+  comm_->end_generation();
+}
+
+Steps InternodeCommunicator::begin_generation(Device* device, IpcHandleExchange& ipc,
+                                              Generation generation) {
+  if (!comm_) {
+    co_await open_node(device, ipc);
+    if (comm_) {
+      comm_->end_generation();
+    }
+  }
+  if (comm_) {
+    comm_->begin_generation(generation.number);
+  }
+  bool is_connected = false;
+  co_await connect_node(is_connected);
+  co_await network_.reopen(is_connected ? device : nullptr, generation);
   std::ranges::for_each(team_.lost_ranks(), [this](Rank rank) { lose(rank); });
 }
 

@@ -15,6 +15,11 @@ class InternodeCommunicator : NonMovable {
   // device. Advance it, and destroy the object, with the device's context entered.
   Steps connect(Device* device, IpcHandleExchange& ipc);
 
+  // For a team that takes ranks back. The second also stands in for `connect`, and throws only on a
+  // rank that cannot take part.
+  void end_generation(IpcHandleExchange& ipc);
+  Steps begin_generation(Device* device, IpcHandleExchange& ipc, Generation generation);
+
   GpuCommunicator& comm() { return *comm_; }
   Network& network() { return network_; }
 
@@ -23,6 +28,8 @@ class InternodeCommunicator : NonMovable {
 
  private:
   Steps agree_on_masking();
+  Steps open_node(Device* device, IpcHandleExchange& ipc);
+  Steps connect_node(bool& is_connected);
   void report_departed_ranks();
 
   Team& team_;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "component/context.h"
+#include "component/service.h"
 #include "components/tl/cuda/ep/internode/settings.h"
 #include "components/tl/cuda/proxy/proxy_device.h"
 
@@ -14,14 +15,6 @@ Grouping each_alone(Rank ranks) {
   std::vector<std::uint64_t> labels(ranks);
   std::iota(labels.begin(), labels.end(), 0);
   return Grouping(labels);
-}
-
-DeviceMemory::Allocation take_zeroed(Device& device, std::size_t bytes) {
-  DeviceMemory::Allocation memory = device.take_memory(bytes);
-  check(cudaMemsetAsync(memory.get(), 0, bytes, device.side_stream()),
-        "clearing the queues' state");
-  check(cudaStreamSynchronize(device.side_stream()), "clearing the queues' state");
-  return memory;
 }
 
 }  // namespace
@@ -50,13 +43,53 @@ Steps Network::open(Device* device) {
   co_await open_channels(device, Path::through_host);
 }
 
+// Captured graphs hold the chunks' addresses, so no rank that has opened can change its path.
+Steps Network::reopen(Device* device, Generation generation) {
+  const Path own = device != nullptr ? path_ : Path::impossible;
+  std::vector<Path> paths(team_.size(), Path::none);
+  Channel channel = team_.service_channel("expert path");
+  Steps sharing = share_with_unmasked(team_, channel, bytes_of(own),
+                                      std::as_writable_bytes(std::span(paths)), &generation);
+  co_await sharing;
+  const Path path = common_path(paths, generation.admitted);
+  for (Rank rank = 0; rank < team_.size(); ++rank) {
+    if (paths[rank] == Path::none) {
+      generation.admitted.set(rank);
+    } else if (paths[rank] == Path::impossible) {
+      team_.lose(rank, "it cannot use its GPU");
+    } else if (paths[rank] != path) {
+      team_.lose(rank, path == Path::gpudirect
+                           ? "the team uses GPUDirect RDMA, and it does not"
+                           : "the team does without GPUDirect RDMA, so it needs "
+                             "UCC_TL_CUDA_PARCELS_ON_GPU=n");
+    }
+  }
+  team_.check(/*may_lack_ranks=*/true);
+  co_await open_channels(device, path, &generation);
+}
+
+// That of a rank that was serving, or else of any that has one.
+Network::Path Network::common_path(std::span<const Path> paths, const RankBits& admitted) const {
+  for (const bool is_admitted : {false, true}) {
+    for (Rank rank = 0; rank < team_.size(); ++rank) {
+      if (admitted[rank] == is_admitted && !team_.has_lost(rank) &&
+          (paths[rank] == Path::gpudirect || paths[rank] == Path::through_host)) {
+        return paths[rank];
+      }
+    }
+  }
+  return Path::through_host;
+}
+
 // Opening the channels also serves as the vote among nodes.
-Steps Network::open_channels(Device* device, Path path) {
+Steps Network::open_channels(Device* device, Path path, const Generation* generation) {
   // The host sees no replay of a graph, so the proxy polls through the gaps between them.
   constexpr double spin_seconds = 1;
   proxy::Options options{.signals = signals_per_peer,
                          .timeout_seconds = settings_.wait_seconds,
                          .spin_seconds = spin_seconds,
+                         .skips_masked = masks_,
+                         .generation = generation,
                          .is_in_use = [this] { return has_open_call(); },
                          .topic = "expert channels"};
   if (path == Path::gpudirect) {
@@ -69,17 +102,27 @@ Steps Network::open_channels(Device* device, Path path) {
     if (device == nullptr) {
       fail(UCC_ERR_NOT_SUPPORTED, "the ranks of a node cannot share their GPUs");
     }
-    prepare(*device, path);
+    if (path_ == Path::none) {
+      prepare(*device, path);
+    }
+    clear_state(*device);
     options.regions = {Bytes(queues_.queue_memory, queue_bytes())};
     options.remote_peers = relay_map_->peers();
-    options.stages_nothing = masks_ && !gpu_chunks_;
+    options.stages_nothing = masks_;
     options.open_device = [device] { return open_proxy_device(device->ordinal()); };
   } catch (const Error& error) {
+    if (generation != nullptr) {
+      throw;
+    }
     // The other ranks are waiting, and hear of it in the bootstrap.
     options.open_device = [error]() -> std::unique_ptr<proxy::Device> { throw Error(error); };
   }
-  Steps opening = channels_.emplace(team_).open(std::move(options));
+  if (path_ == Path::none) {
+    channels_.emplace(team_);
+  }
+  Steps opening = channels_->open(std::move(options));
   co_await opening;
+  path_ = path;
   team_.unwatch(*channels_);  // The team owns them, so they must not keep it in use.
   queues_.channels = channels_->handle();
 }
@@ -91,19 +134,46 @@ void Network::prepare(Device& device, Path path) {
     fail(UCC_ERR_NOT_SUPPORTED, "UCC_TL_CUDA_PARCELS_ON_GPU is n");
   }
   const RelayMap& relay_map = relay_map_.emplace(team_, nodes_, device).on_device();
-  ring_usage_ = take_zeroed(device, sizeof(RingUsage));
+  ring_usage_ = device.take_memory(sizeof(RingUsage));
   if (masks_) {
-    masked_from_ = take_zeroed(device, relay_map.send_queues() * sizeof *queues_.masked_from);
+    masked_from_ = device.take_memory(relay_map.send_queues() * sizeof *queues_.masked_from);
   }
   open_rings_ = device.take_pinned(rings_per_queue);
-  std::fill_n(open_rings_.get(), rings_per_queue, std::byte{0});
   const std::uint32_t chunk_bytes = config.get(chunk_size_setting) / line_bytes * line_bytes;
   queues_ = {.relay_map = relay_map,
              .ring_usage = reinterpret_cast<RingUsage*>(ring_usage_.get()),
              .open_rings = reinterpret_cast<std::uint8_t*>(open_rings_.get()),
              .masked_from = reinterpret_cast<std::uint64_t*>(masked_from_.get()),
              .chunk_bytes = chunk_bytes != 0 ? chunk_bytes : default_chunk_bytes(relay_map)};
-  allocate_chunks(device.ordinal(), path == Path::gpudirect || on_gpu == ChunksOnGpu::always);
+  // Ranks that mask stage nothing, and their messages would not fit a peer's staging buffers.
+  allocate_chunks(device.ordinal(),
+                  path == Path::gpudirect || (on_gpu == ChunksOnGpu::always && !masks_));
+}
+
+void Network::clear_state(Device& device) const {
+  constexpr std::string_view action = "clearing the queues' state";
+  std::fill_n(open_rings_.get(), rings_per_queue, std::byte{0});
+  check(cudaMemsetAsync(queues_.ring_usage, 0, sizeof(RingUsage), device.side_stream()), action);
+  if (masks_) {
+    check(cudaMemsetAsync(queues_.masked_from, 0,
+                          relay_map().send_queues() * sizeof *queues_.masked_from,
+                          device.side_stream()),
+          action);
+  }
+  check(cudaStreamSynchronize(device.side_stream()), action);
+}
+
+// Other kernels take the masks from the host when they first wait.
+void Network::mask_lost_queues(Device& device) const {
+  constexpr std::string_view action = "masking the queues of lost ranks";
+  for (const Rank rank : masks_ ? team_.lost_ranks() : std::vector<Rank>()) {
+    if (rank != team_.rank()) {
+      check(cudaMemsetAsync(queues_.masked_from + relay_map().send_queue_to(rank), 1, 1,
+                            device.side_stream()),
+            action);
+    }
+  }
+  check(cudaStreamSynchronize(device.side_stream()), action);
 }
 
 void Network::allocate_chunks(int ordinal, bool on_gpu) {
@@ -125,6 +195,7 @@ void Network::allocate_chunks(int ordinal, bool on_gpu) {
 Steps Network::run_trial(Device& device, const proxy::Channels& channels) const {
   // Ranks have just met in the bootstrap, but UCX has yet to connect them.
   constexpr std::uint64_t timeout_seconds = 5;
+  mask_lost_queues(device);
   const DeviceMemory::Allocation memory = device.take_pinned(sizeof(TrialOutcome));
   TrialParams params{.queues = queues_,
                      .outcome = new (memory.get()) TrialOutcome{},

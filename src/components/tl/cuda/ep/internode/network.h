@@ -17,6 +17,10 @@ class Network : NonMovable {
   // device.
   Steps open(Device* device);
 
+  // For a team that has taken ranks back, whether or not this rank has opened before. All addresses
+  // stay. A rank that cannot take part is masked, and only there does it throw.
+  Steps reopen(Device* device, Generation generation);
+
   bool masks() const { return masks_; }
   // The team's nodes, except that with masking each rank is one.
   const Grouping& nodes() const { return nodes_; }
@@ -27,10 +31,13 @@ class Network : NonMovable {
   proxy::Channels& channels() { return *channels_; }
 
  private:
-  enum class Path : std::uint8_t { gpudirect, through_host };
+  enum class Path : std::uint8_t { none, gpudirect, through_host, impossible };
 
-  Steps open_channels(Device* device, Path path);
+  Steps open_channels(Device* device, Path path, const Generation* generation = nullptr);
+  Path common_path(std::span<const Path> paths, const RankBits& admitted) const;
   void prepare(Device& device, Path path);
+  void clear_state(Device& device) const;
+  void mask_lost_queues(Device& device) const;
   void allocate_chunks(int ordinal, bool on_gpu);
   Steps run_trial(Device& device, const proxy::Channels& channels) const;
   bool has_open_call() const;
@@ -39,6 +46,7 @@ class Network : NonMovable {
   const Settings& settings_;
   const Logger& log_;
   bool masks_;
+  Path path_ = Path::none;  // Set once the channels have been open.
   Grouping nodes_;
   std::optional<DeviceRelayMap> relay_map_;
   QueueParams queues_{};

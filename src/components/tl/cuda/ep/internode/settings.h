@@ -22,7 +22,7 @@ inline constexpr ChoiceSetting chunks_on_gpu_setting{
     "auto",
     "Whether the messages of expert calls between nodes are in GPU memory, or else in pinned host "
     "memory. auto keeps them on the GPU if GPUDirect RDMA passes a trial on all ranks. y does so "
-    "even if the proxy must copy them.",
+    "even if the proxy must copy them, unless the team masks.",
     {.choices = "auto,y,n"}};
 
 }  // namespace stretto::gpu

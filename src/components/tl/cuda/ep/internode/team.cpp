@@ -30,15 +30,18 @@ Steps InternodeTeam::set_up(const SetUpStep& step, const Call& call) {
   if (step != TeamDevice::opening) {
     return device_.with_context(connect());
   }
-  return open_device(
-      device_.open(sample_buffer(call),
-                   {node_layout_kernel().function, internode_plan_kernel(false).function,
-                    internode_plan_kernel(true).function, internode_dispatch_kernel().function,
-                    internode_combine_kernel().function, trial_kernel().function}));
+  return open_device(sample_buffer(call));
+}
+
+Steps InternodeTeam::open_device(const void* sample) {
+  return finish_opening(device_.open(
+      sample, {node_layout_kernel().function, internode_plan_kernel(false).function,
+               internode_plan_kernel(true).function, internode_dispatch_kernel().function,
+               internode_combine_kernel().function, trial_kernel().function}));
 }
 
 // The map is copied now, since a later count may be made during a capture.
-Steps InternodeTeam::open_device(Steps opening) {
+Steps InternodeTeam::finish_opening(Steps opening) {
   co_await opening;
   if (Device* device = device_.get()) {
     const PrimaryContext::Entered entered(device->context());
@@ -110,6 +113,45 @@ bool InternodeTeam::copy_mask(std::int32_t* masked, void* stream) {
     write_mask(team_, masked, static_cast<cudaStream_t>(stream));
   }
   return true;
+}
+
+void InternodeTeam::await_replays() const {
+  if (is_connected_ == true) {
+    internode_comm_->comm().await_replays();
+  }
+}
+
+void InternodeTeam::end_generation() {
+  if (is_connected_ == true) {
+    internode_comm_->end_generation(ipc_);
+  } else {
+    is_connected_.reset();
+  }
+}
+
+Steps InternodeTeam::begin_generation(const Generation& generation) {
+  if (!generation.uses_device) {
+    return {};
+  }
+  if (device_.get() == nullptr) {
+    open_device(nullptr).advance();
+  }
+  return device_.with_context(reconnect(generation));
+}
+
+Steps InternodeTeam::reconnect(Generation generation) {
+  if (!internode_comm_) {
+    internode_comm_ = std::make_unique<InternodeCommunicator>(team_, settings_, log_);
+  }
+  try {
+    co_await internode_comm_->begin_generation(device_.get(), ipc_, generation);
+    is_connected_ = true;
+  } catch (...) {
+    if (is_connected_ != true) {  // Otherwise the program may have graphs that use it.
+      internode_comm_.reset();
+    }
+    throw;
+  }
 }
 
 void InternodeTeam::on_loss(Rank rank) noexcept {

@@ -21,14 +21,20 @@ class InternodeTeam final : public TransportTeam {
   std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) override;
 
   bool copy_mask(std::int32_t* masked, void* stream) override;
+  bool connects_devices() const override { return is_connected_ == true; }
+  void await_replays() const override;
+  void end_generation() override;
+  Steps begin_generation(const Generation& generation) override;
   void on_failure() noexcept override;
   void on_loss(Rank rank) noexcept override;
   void report_faults() override;
 
  private:
-  Steps open_device(Steps opening);
+  Steps open_device(const void* sample);
+  Steps finish_opening(Steps opening);
   const RelayMap& nodes_on(Device& device);
   Steps connect();
+  Steps reconnect(Generation generation);
   void check_masking(const Call& call) const;
 
   Team& team_;

@@ -95,12 +95,21 @@ class QueueTrial {
 __global__ __launch_bounds__(copy_threads) void trial(const __grid_constant__ TrialParams params) {
   const std::uint64_t since = ptx::nanoseconds();
   const std::uint32_t queues = params.queues.relay_map.queues();
+  const auto is_masked = [&](std::uint32_t queue) {
+    const std::uint64_t* masked_from = params.queues.masked_from;
+    return masked_from != nullptr &&
+           masked_from[queue % params.queues.relay_map.send_queues()] != 0;
+  };
   for (std::uint32_t message = 0; message < QueueTrial::messages; ++message) {
     for (std::uint32_t queue = warp_in_block(); queue < queues; queue += copy_warps) {
-      QueueTrial(params, queue).send(message);
+      if (!is_masked(queue)) {
+        QueueTrial(params, queue).send(message);
+      }
     }
     for (std::uint32_t queue = warp_in_block(); queue < queues; queue += copy_warps) {
-      QueueTrial(params, queue).check(message, since);
+      if (!is_masked(queue)) {
+        QueueTrial(params, queue).check(message, since);
+      }
     }
   }
 }

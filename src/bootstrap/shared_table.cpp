@@ -1,7 +1,7 @@
 // The table is a System V segment. Unlike a memfd, ranks can find one without a message, and it
 // belongs to no process. Unlike a file, it can still be attached after its removal, and then goes
 // with the last process, even a killed one.
-#include "bootstrap/membership_table.h"
+#include "bootstrap/shared_table.h"
 
 #include <sys/shm.h>
 #include <unistd.h>
@@ -25,14 +25,14 @@ constexpr std::size_t membership_words = sizeof(Membership) / sizeof(std::uint64
 using Words = std::array<std::uint64_t, membership_words>;
 
 // The head is a version number times `slots`, plus the slot that holds that version.
-constexpr std::uint64_t slots = std::uint64_t{2} * MembershipTable::max_ranks;
+constexpr std::uint64_t slots = std::uint64_t{2} * SharedTable::max_ranks;
 
 bool lives(pid_t process) { return process > 0 && !has_exited(process); }
 
 }  // namespace
 
 // A writer fills one of its rank's two slots, and then swaps the head to it.
-struct MembershipTable::Header {
+struct SharedTable::Header {
   std::atomic<std::uint64_t> team_key;
   std::atomic<std::uint64_t> attached;
   std::atomic<std::uint64_t> head;
@@ -40,14 +40,14 @@ struct MembershipTable::Header {
 };
 
 // The header is followed by one of these for each rank.
-struct MembershipTable::Entry {
+struct SharedTable::Entry {
   std::atomic<pid_t> process;
   std::atomic<std::uint32_t> address_bytes;
   std::array<std::byte, max_address_bytes> address;
 };
 
-MembershipTable::MembershipTable(std::uint64_t team_key, std::span<const pid_t> processes,
-                                 Rank rank, ConstBytes address)
+SharedTable::SharedTable(std::uint64_t team_key, std::span<const pid_t> processes, Rank rank,
+                         ConstBytes address)
     : segment_(shmget(static_cast<key_t>(team_key | 1),  // Zero would mean a private segment.
                       sizeof(Header) + processes.size() * sizeof(Entry), IPC_CREAT | 0600)),
       size_(processes.size()),
@@ -68,8 +68,8 @@ MembershipTable::MembershipTable(std::uint64_t team_key, std::span<const pid_t> 
   publish(address);
 }
 
-MembershipTable::MembershipTable(int segment, std::uint64_t team_key, Rank size, Rank rank,
-                                 ConstBytes address)
+SharedTable::SharedTable(int segment, std::uint64_t team_key, Rank size, Rank rank,
+                         ConstBytes address)
     : segment_(segment), size_(size), rank_(rank) {
   shmid_ds status{};
   if (shmctl(segment, IPC_STAT, &status) == 0 &&
@@ -80,22 +80,22 @@ MembershipTable::MembershipTable(int segment, std::uint64_t team_key, Rank size,
   pid_t holder = entry(rank).process;
   require(!lives(holder) && entry(rank).process.compare_exchange_strong(holder, getpid()),
           "process {} is still rank {}, and must exit or destroy the team first", holder, rank);
-  update([bit = std::uint64_t{1} << rank](Membership& membership) {
-    membership.masked |= bit;
-    membership.waiting &= ~bit;
+  update([rank](Membership& membership) {
+    membership.masked.set(rank);
+    membership.waiting.reset(rank);
   });
   publish(address);
 }
 
 // Some rank may never have attached.
-MembershipTable::~MembershipTable() {
+SharedTable::~SharedTable() {
   entry(rank_).process = vacant;
   shmctl(segment_, IPC_RMID, nullptr);
 }
 
-void MembershipTable::Detach::operator()(Header* header) const { shmdt(header); }
+void SharedTable::Detach::operator()(Header* header) const { shmdt(header); }
 
-void MembershipTable::attach() {
+void SharedTable::attach() {
   void* memory = shmat(segment_, nullptr, 0);
   if (reinterpret_cast<std::intptr_t>(memory) == -1) {
     fail(UCC_ERR_NO_RESOURCE, "attaching the team's membership table: {}", std::strerror(errno));
@@ -103,11 +103,11 @@ void MembershipTable::attach() {
   header_.reset(static_cast<Header*>(memory));
 }
 
-MembershipTable::Entry& MembershipTable::entry(Rank rank) const {
+SharedTable::Entry& SharedTable::entry(Rank rank) const {
   return reinterpret_cast<Entry*>(header_.get() + 1)[rank];
 }
 
-void MembershipTable::publish(ConstBytes address) {
+void SharedTable::publish(ConstBytes address) {
   if (++header_->attached >= size_) {
     shmctl(segment_, IPC_RMID, nullptr);
   }
@@ -118,7 +118,7 @@ void MembershipTable::publish(ConstBytes address) {
 }
 
 // A slot is rewritten only while the head names another, so an unchanged head proves the copy.
-Membership MembershipTable::read(std::uint64_t& head) const {
+Membership SharedTable::read_with_head(std::uint64_t& head) const {
   Words words{};
   do {
     head = header_->head;
@@ -127,16 +127,11 @@ Membership MembershipTable::read(std::uint64_t& head) const {
   return std::bit_cast<Membership>(words);
 }
 
-Membership MembershipTable::read() const {
-  std::uint64_t head = 0;
-  return read(head);
-}
-
-Membership MembershipTable::update(const std::function<void(Membership&)>& change) {
+Membership SharedTable::update(const std::function<void(Membership&)>& change) {
   const std::uint64_t first_slot = std::uint64_t{2} * rank_;
   while (true) {
     std::uint64_t head = 0;
-    const Membership before = read(head);
+    const Membership before = read_with_head(head);
     Membership after = before;
     change(after);
     if (after == before) {
@@ -150,17 +145,15 @@ Membership MembershipTable::update(const std::function<void(Membership&)>& chang
   }
 }
 
-std::uint64_t MembershipTable::living(std::uint64_t ranks) const {
-  std::uint64_t found = 0;
+RankBits SharedTable::living(const RankBits& ranks) const {
+  RankBits found;
   for (Rank rank = 0; rank < size_; ++rank) {
-    if ((ranks >> rank & 1) != 0 && lives(entry(rank).process)) {
-      found |= std::uint64_t{1} << rank;
-    }
+    found[rank] = ranks[rank] && lives(entry(rank).process);
   }
   return found;
 }
 
-std::vector<std::byte> MembershipTable::address_of(Rank rank) const {
+std::vector<std::byte> SharedTable::address_of(Rank rank) {
   const Entry& theirs = entry(rank);
   return {theirs.address.begin(), theirs.address.begin() + theirs.address_bytes};
 }
