@@ -41,7 +41,8 @@ STRETTO_OPTIONAL([gtest], [GTEST], [make check], [STRETTO_FIND_GTEST])
 AC_DEFINE_UNQUOTED([STRETTO_CONFIGURE_ARGUMENTS],
                    ["$(printf '%s' "$ac_configure_args" | sed 's/[["\\]]/\\&/g; s/^ //')"],
                    [The arguments given to configure.])
-AC_CONFIG_HEADERS([src/build_config.h])
+AC_DEFINE_UNQUOTED([STRETTO_NVCC_GENCODE], ["$NVCC_GENCODE"], [The GPU architectures built for.])
+AC_CONFIG_HEADERS([src/build_config.h src/components/gencode.h])
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 

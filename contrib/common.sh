@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What contrib/demo and contrib/test share. They run from the top of the tree.
+# What the scripts in contrib share. They run from the top of the tree.
 
 build_dir=${STRETTO_BUILD_DIR:-build}
 python_env=$(realpath -m "$build_dir/python-env")
@@ -45,11 +45,25 @@ need_python() {
   touch "$python_env/complete"
 }
 
+# Runs make in $build_dir, and numbers its steps. A dry run counts them.
+make_with_progress() { # ARGUMENT...
+  local make=(make -C "$build_dir" --no-print-directory) step='  (CC|CXX|NVCC|CCLD|CXXLD) ' done=0 steps line
+  steps=$("${make[@]}" --dry-run "$@" | grep -cE "^echo \"$step") || true
+  "${make[@]}" -j"$(nproc)" "$@" | while IFS= read -r line; do
+    if [[ $line =~ ^$step ]]; then
+      printf '[%3d/%d, %d:%02d]%s\n' $((++done)) "$steps" $((SECONDS / 60)) $((SECONDS % 60)) "$line"
+    else
+      printf '%s\n' "$line"
+    fi
+  done
+}
+
 # Configures $build_dir with the given arguments, and builds it.
 build() {
+  echo "Configuring $build_dir"
   [[ -x configure ]] || ./autogen.sh
   mkdir -p "$build_dir"
   local source=$PWD
   (cd "$build_dir" && "$source/configure" --quiet --prefix="$PWD/install" "$@")
-  make -C "$build_dir" --no-print-directory -j"$(nproc)"
+  make_with_progress all
 }
