@@ -2,7 +2,7 @@
 # file's time goes to its headers and their templates, which a unit pays for once.
 # So their private names must differ, unless build.am adds a file to compiled_alone.
 # `make UNITY=no` compiles the files one by one.
-UNITY = yes
+UNITY ?= yes
 .DEFAULT_GOAL := all
 
 canonical = $(subst /,_,$(subst .,_,$(subst -,_,$(1))))
