@@ -80,8 +80,12 @@ class BuildWithMake(build_ext):
         run(build, "strip", "-o", (package / "_C.so").resolve(), "python/stretto/_C.so")
 
 
+# contrib/wheel makes a wheel for each torch, which installers must be able to tell apart.
+pinned_torch = os.environ.get("STRETTO_PIN_TORCH")
+
 setup(
-    version=read_version(),
+    version=read_version() + (f"+torch{pinned_torch.replace('+', '.')}" if pinned_torch else ""),
+    install_requires=[f"torch=={pinned_torch}" if pinned_torch else "torch>=2.11"],
     ext_modules=[Extension("stretto._C", sources=[])],
     cmdclass={"build_ext": BuildWithMake},
 )

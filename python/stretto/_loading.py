@@ -7,7 +7,8 @@ import torch
 from stretto import _built
 
 _REBUILD = (
-    "Rebuild it, with SOURCE being Stretto's git URL, sdist or folder:\n"
+    "Install it again, with SOURCE being the wheel for this torch, or Stretto's git URL, sdist or "
+    "folder:\n"
     "  pip install --force-reinstall --no-deps --no-cache-dir SOURCE"
 )
 
@@ -23,6 +24,6 @@ try:
 except ImportError as error:
     raise ImportError(
         f"stretto's extension does not load: {error}\n"
-        "It needs {fmt} and hwloc, as they were where it was built. On Debian:\n"
+        "A build from source needs {fmt} and hwloc, as they were where it was built. On Debian:\n"
         f"  apt-get install libfmt-dev libhwloc-dev\nIf that does not help: {_REBUILD}"
     ) from error

@@ -1,4 +1,4 @@
-"""The command stretto-run of a pip install, which starts the script beside the library."""
+"""The commands of a pip install. Each starts the tool of its name, which is beside the library."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def main() -> None:
-    script = Path(__file__).parents[1] / "stretto" / "bin" / "stretto-run"
+    tool = Path(__file__).parents[1] / "stretto" / "bin" / Path(sys.argv[0]).name
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execv(script, [str(script), *sys.argv[1:]])
+    os.execv(tool, [str(tool), *sys.argv[1:]])
