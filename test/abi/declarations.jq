@@ -14,6 +14,7 @@ def members:
 (.inner | .[(map(.name) | index("end_of_system_headers")) + 1:]) as $declarations
 | range($declarations | length) as $place
 | $declarations[$place]
+| select(.isImplicit | not)
 | (if .name then "\(.tagUsed // "enum") \(.name)" else $declarations[$place + 1].name end) as $type
 | if .kind == "TypedefDecl" or .kind == "FunctionDecl" then "\(.kind[:-4] | ascii_upcase)(\(.name));"
   elif .kind == "EnumDecl" then "SIZE(\($type));", (.inner[] | select(.name) | "CONSTANT(\(.name));")
