@@ -1,0 +1,90 @@
+# rattler-build build --recipe package/conda --channel conda-forge --output-dir build-conda
+package:
+  name: stretto
+  version: 0.1.0
+
+source:
+  path: ../..
+
+build:
+  number: 0
+  string: mpi_${{ mpi }}_h${{ hash }}_0
+  script:
+    env:
+      # Empty for all the GPUs that Stretto supports.
+      NVCC_GENCODE: ${{ env.get("NVCC_GENCODE", default="") }}
+    content:
+      # Upstream's UCC has files of the same names, and conda-forge's MPIs bring it along.
+      # So Stretto has a prefix of its own, whose libraries must be found first.
+      - ./autogen.sh
+      - export NVCC_PREPEND_FLAGS="-ccbin $CXX"
+      - >
+        ./configure --prefix="$PREFIX/opt/stretto" --with-cuda="$BUILD_PREFIX" --with-ucx --with-verbs
+        ${{ "--with-mpi --without-mpich" if mpi == "openmpi" else "--with-mpich --without-mpi" }}
+        --without-gtest LDFLAGS="-Wl,-rpath,$PREFIX/opt/stretto/lib $LDFLAGS"
+      - make -j"$CPU_COUNT"
+      - make install-strip
+      - ln -s ../opt/stretto/bin/stretto-run ../opt/stretto/bin/stretto-report "$PREFIX/bin"
+
+requirements:
+  build:
+    - ${{ compiler("c") }}
+    - ${{ compiler("cxx") }}
+    - ${{ stdlib("c") }}
+    - autoconf
+    - automake
+    - libtool
+    - make
+    - pkg-config
+    - cuda-version 13.0.*
+    - cuda-nvcc-tools
+    - cuda-nvcc-dev_${{ target_platform }}
+    - cuda-cudart-dev
+    - cuda-cudart-static
+    - cuda-cccl
+    - cuda-nvtx-dev
+  host:
+    - cli11
+    - fmt
+    - libhwloc
+    - libxml2-devel # hwloc.pc requires it.
+    - nlohmann_json
+    - rdma-core
+    - ucx
+    - ${{ mpi }}
+  run:
+    - python >=3.9 # For stretto-report.
+  # The CUDA runtime is linked statically, and libxml2 not at all.
+  ignore_run_exports:
+    by_name: [cuda-cudart, cuda-nvtx, cuda-version, libxml2, libxml2-16]
+
+tests:
+  - requirements:
+      run:
+        - ${{ compiler("c") }}
+    files:
+      source: [test/docs/app.c]
+    script:
+      env:
+        UCX_NET_DEVICES: lo
+        HYDRA_IFACE: lo
+        OMPI_ALLOW_RUN_AS_ROOT: "1"
+        OMPI_ALLOW_RUN_AS_ROOT_CONFIRM: "1"
+        OMPI_MCA_btl: self,sm
+        OMPI_MCA_pml: ob1
+        PRTE_MCA_if_include: lo
+        PRTE_MCA_rmaps_default_mapping_policy: :oversubscribe
+      content:
+        - $PREFIX/opt/stretto/bin/ucc_info -v >versions
+        - grep -F "Stretto $PKG_VERSION" versions
+        - grep 'tl/cuda.*tl/mlx5.*tl/ucp' versions
+        - mpicc -o app test/docs/app.c
+        - UCC_COLL_TRACE=info mpirun -n 2 stretto-run ./app 2>trace
+        - 'grep "allreduce: tl/shm" trace'
+        - UCC_TLS=ucp mpirun -n 2 $PREFIX/opt/stretto/bin/ucc_perftest -c alltoall -n 5 --check
+        - stretto-report --help
+
+about:
+  summary: Collective communication for MPI programs, with the interface of UCC
+  license: BSD-3-Clause
+  license_file: LICENSE
