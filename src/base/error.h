@@ -1,7 +1,6 @@
 // Inside the library a failure is an exception. The C boundary logs it and returns its status.
 #pragma once
 
-#include <fmt/core.h>
 #include <ucc/api/ucc_status.h>
 
 #include <stdexcept>
@@ -9,6 +8,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "base/format.h"
 #include "base/types.h"
 
 namespace stretto {
@@ -44,7 +44,7 @@ template <class... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(ucc_status_t status,
                                                  fmt::format_string<const Args&...> format,
                                                  const Args&... args) {
-  throw_error(status, format, fmt::make_format_args(args...));
+  throw_error(status, format_text(format), fmt::make_format_args(args...));
 }
 
 template <class T>

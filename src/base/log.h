@@ -1,10 +1,9 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <string>
 #include <string_view>
 
+#include "base/format.h"
 #include "base/types.h"
 
 namespace stretto {
@@ -24,19 +23,19 @@ class STRETTO_EXPORT Logger {
 
   template <class... Args>
   void error(fmt::format_string<const Args&...> format, const Args&... args) const {
-    write(LogLevel::error, format, fmt::make_format_args(args...));
+    write(LogLevel::error, format_text(format), fmt::make_format_args(args...));
   }
   template <class... Args>
   void warn(fmt::format_string<const Args&...> format, const Args&... args) const {
-    write(LogLevel::warn, format, fmt::make_format_args(args...));
+    write(LogLevel::warn, format_text(format), fmt::make_format_args(args...));
   }
   template <class... Args>
   void info(fmt::format_string<const Args&...> format, const Args&... args) const {
-    write(LogLevel::info, format, fmt::make_format_args(args...));
+    write(LogLevel::info, format_text(format), fmt::make_format_args(args...));
   }
   template <class... Args>
   void debug(fmt::format_string<const Args&...> format, const Args&... args) const {
-    write(LogLevel::debug, format, fmt::make_format_args(args...));
+    write(LogLevel::debug, format_text(format), fmt::make_format_args(args...));
   }
 
  private:

@@ -1,6 +1,6 @@
 #include "core/address.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/hash.h"
 #include "memory/copy.h"

@@ -1,6 +1,6 @@
 #include "profile/trace.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -92,7 +92,7 @@ class EventWriter {
   template <class... Args>
   void write(fmt::format_string<const Args&...> format, const Args&... args) {
     std::fputs(std::exchange(separator_, ",\n"), file_);
-    std::fputs(fmt::vformat(format, fmt::make_format_args(args...)).c_str(), file_);
+    std::fputs(fmt::format(format, args...).c_str(), file_);
   }
 
   std::FILE* file_;

@@ -1,5 +1,6 @@
 // nic_model: runs any program on model nodes, and prints what their NICs did.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/wait.h>
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 #include "model.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>

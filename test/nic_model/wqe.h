@@ -1,7 +1,7 @@
 // Work queue entries, decoded from the bytes in a send ring.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <optional>
@@ -40,7 +40,7 @@ template <class... Args>
 void demand(bool condition, Syndrome syndrome, fmt::format_string<const Args&...> format,
             const Args&... args) {
   if (!condition) {
-    throw WqeError{syndrome, fmt::vformat(format, fmt::make_format_args(args...))};
+    throw WqeError{syndrome, fmt::format(format, args...)};
   }
 }
 

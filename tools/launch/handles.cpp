@@ -1,6 +1,6 @@
 #include "launch/handles.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <stretto/memory.h>
 #include <stretto/request.h>
 

@@ -1,6 +1,6 @@
 #include "channels/rig.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <stretto/faults.h>
 #include <stretto/memory.h>
 #include <sys/mman.h>

@@ -1,6 +1,6 @@
 // In a program that handles failures, kernels whose peer never comes end with an error, and leave
 // the GPU usable.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <stretto/faults.h>
 #include <unistd.h>
 

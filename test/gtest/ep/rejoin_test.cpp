@@ -1,5 +1,5 @@
 // Ranks that come back: slow ones, and processes that replace dead ones.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <stretto/faults.h>
 #include <sys/socket.h>
 

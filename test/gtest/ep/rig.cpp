@@ -1,6 +1,7 @@
 #include "ep/rig.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/hash.h"
 #include "support/gpu.h"

@@ -1,6 +1,6 @@
 // Measures how long after a fault the last survivor has its error. Each trial is checked as in the
 // tests, and the scenarios take turns.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>

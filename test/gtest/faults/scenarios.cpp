@@ -1,6 +1,6 @@
 #include "faults/scenarios.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <stretto/faults.h>
 
 #include "algorithms/harness/case.h"

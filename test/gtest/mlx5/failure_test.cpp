@@ -1,7 +1,7 @@
 // Faults in set-up, which must end in a fallback; faults in flight, which must end in errors; and
 // bugs planted in the model, which the checks must notice.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>

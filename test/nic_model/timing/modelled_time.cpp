@@ -1,5 +1,5 @@
 // modelled_time: what tl/mlx5's alltoall takes by the NIC model's clock.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>

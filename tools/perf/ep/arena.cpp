@@ -1,6 +1,6 @@
 #include "perf/ep/arena.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "perf/ep/batch.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <stretto/request.h>
 
 #include <algorithm>

@@ -1,5 +1,5 @@
 // Each argument of a batch's calls, beside what its array should hold.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,7 @@
 #include "perf/ep/workload.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 

@@ -1,6 +1,6 @@
 #include "components/tl/cuda/algorithms.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <vector>
 

@@ -1,6 +1,7 @@
 #include "components/tl/cuda/runtime/link_trials.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "components/tl/cuda/runtime/link_kernel.h"
 

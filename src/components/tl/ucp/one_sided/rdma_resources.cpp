@@ -1,6 +1,7 @@
 #include "components/tl/ucp/one_sided/rdma_resources.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstring>
