@@ -18,3 +18,6 @@ prints '^\.gitignore$'
 succeeds comm -23 released <(sort tracked new)
 sed -Ei '\,^(Makefile\.in|aclocal\.m4|configure|build-aux/.*|m4/(libtool|lt.*)\.m4|src/build_config\.h\.in)$,d' "$output"
 prints_times 0 .
+
+# The recipe cannot read the version from the header.
+succeeds grep -x "  version: $(sed -n 's/^VERSION = //p' "$STRETTO_BUILD/Makefile")" release/package/conda/recipe.yaml
