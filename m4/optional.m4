@@ -54,7 +54,9 @@ AC_DEFUN([STRETTO_FIND_CUDA], [
     AS_IF([test "$cross_compiling" = yes || test ! -f "$stretto_root/include/cuda_runtime.h"],
           [stretto_root=$stretto_root/targets/$stretto_target])
     AS_IF([test ! -f "$stretto_root/include/cuda_runtime.h"],
-          [stretto_missing="$stretto_root has no CUDA headers"])
+          [stretto_missing="$stretto_root has no CUDA headers"],
+          [test ! -f "$stretto_root/include/cublasLt.h"],
+          [stretto_missing="$stretto_root lacks the headers of cuBLAS"])
     AS_IF([test -z "$stretto_missing"], [
       AC_SUBST([CUDA_CFLAGS], ["-isystem $stretto_root/include -isystem $stretto_root/include/cccl"])
       # The static runtime opens the driver itself, so the result also loads where there is none.

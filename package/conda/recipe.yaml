@@ -43,6 +43,7 @@ requirements:
     - cuda-cudart-static
     - cuda-cccl
     - cuda-nvtx-dev
+    - libcublas-dev
   host:
     - cli11
     - fmt
@@ -54,9 +55,9 @@ requirements:
     - ${{ mpi }}
   run:
     - python >=3.9 # For stretto-report.
-  # The CUDA runtime is linked statically, and libxml2 not at all.
+  # The CUDA runtime is linked statically, cuBLAS is opened where it is found, and libxml2 is unused.
   ignore_run_exports:
-    by_name: [cuda-cudart, cuda-nvtx, cuda-version, libxml2, libxml2-16]
+    by_name: [cuda-cudart, cuda-nvtx, cuda-version, libcublas, libxml2, libxml2-16]
 
 tests:
   - requirements:
