@@ -8,20 +8,9 @@
 #include "components/tl/mlx5/self_test.h"
 
 namespace stretto::mlx5 {
-namespace {
 
-std::vector<Rank> sizes_of(const Grouping& nodes) {
-  std::vector<Rank> sizes(nodes.count());
-  for (Rank node = 0; node < nodes.count(); ++node) {
-    sizes[node] = static_cast<Rank>(nodes.members(node).size());
-  }
-  return sizes;
-}
-
-// Its note is the handle of the protection domain.
-using Socket = DescriptorSocket<std::uint32_t>;
-
-// What the ranks agree on after each set-up step.
+// What the ranks agree on after each set-up step. g++ 14 crashes in agree() if this type is in the
+// unnamed namespace.
 struct StepResult {
   static constexpr Rank nobody = ~Rank{0};
 
@@ -35,6 +24,19 @@ struct StepResult {
   Rank failed = nobody;
   std::uint32_t untested = 0;
 };
+
+namespace {
+
+std::vector<Rank> sizes_of(const Grouping& nodes) {
+  std::vector<Rank> sizes(nodes.count());
+  for (Rank node = 0; node < nodes.count(); ++node) {
+    sizes[node] = static_cast<Rank>(nodes.members(node).size());
+  }
+  return sizes;
+}
+
+// Its note is the handle of the protection domain.
+using Socket = DescriptorSocket<std::uint32_t>;
 
 // One rank's side of the collective set-up.
 class SetUp : NonMovable {
