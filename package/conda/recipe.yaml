@@ -14,14 +14,14 @@ build:
       # Empty for all the GPUs that Stretto supports.
       NVCC_GENCODE: ${{ env.get("NVCC_GENCODE", default="") }}
     content:
-      # Upstream's UCC has files of the same names, and conda-forge's MPIs bring it along.
+      # Upstream's UCC has files of the same names, and conda-forge's Open MPI brings it along.
       # So Stretto has a prefix of its own, whose libraries must be found first.
       - ./autogen.sh
       - export NVCC_PREPEND_FLAGS="-ccbin $CXX"
       - >
         ./configure --prefix="$PREFIX/opt/stretto" --with-cuda="$BUILD_PREFIX" --with-ucx --with-verbs
         ${{ "--with-mpi --without-mpich" if mpi == "openmpi" else "--with-mpich --without-mpi" }}
-        --without-gtest LDFLAGS="-Wl,-rpath,$PREFIX/opt/stretto/lib $LDFLAGS"
+        --without-gtest LDFLAGS="-L$PREFIX/opt/stretto/lib -Wl,-rpath,$PREFIX/opt/stretto/lib $LDFLAGS"
       - make -j"$CPU_COUNT"
       - make install-strip
       - ln -s ../opt/stretto/bin/stretto-run ../opt/stretto/bin/stretto-report "$PREFIX/bin"
@@ -52,7 +52,7 @@ requirements:
     - nlohmann_json
     - rdma-core
     - ucx
-    - ${{ mpi }}
+    - ${{ "openmpi >=5" if mpi == "openmpi" else mpi }}
   run:
     - python >=3.9 # For stretto-report.
   # The CUDA runtime is linked statically, cuBLAS is opened where it is found, and libxml2 is unused.
@@ -77,7 +77,7 @@ tests:
         PRTE_MCA_rmaps_default_mapping_policy: :oversubscribe
       content:
         - $PREFIX/opt/stretto/bin/ucc_info -v >versions
-        - grep -F "Stretto $PKG_VERSION" versions
+        - grep -F "Stretto version=$PKG_VERSION" versions
         - grep 'tl/cuda.*tl/mlx5.*tl/ucp' versions
         - mpicc -o app test/docs/app.c
         - UCC_COLL_TRACE=info mpirun -n 2 stretto-run ./app 2>trace
