@@ -16,7 +16,7 @@ exported() { nm -D --defined-only --format=just-symbols "$1" | sort; }
 
 printf '#include "%s"\n' "$include"/ucc/api/ucc.h "$include"/stretto/*.h >"$scratch/all.c"
 succeeds gcc -I"$include" -fsyntax-only -aux-info "$scratch/prototypes" "$scratch/all.c"
-grep -F "$include/" "$scratch/prototypes" | sed -nE 's/.*\*\/ extern [^(]*\b(\w+) \(.*/\1/p' | sort >"$scratch/declared"
+grep -E "/include/(ucc|stretto)/" "$scratch/prototypes" | sed -nE 's/.*\*\/ extern [^(]*\b(\w+) \(.*/\1/p' | sort >"$scratch/declared"
 exported "$library" | grep -Ev '^_Z(N|NK|T[ISV]N)7stretto' >"$scratch/exported"
 succeeds diff "$scratch/declared" "$scratch/exported"
 
