@@ -71,7 +71,7 @@ tests:
         HYDRA_IFACE: lo
         OMPI_ALLOW_RUN_AS_ROOT: "1"
         OMPI_ALLOW_RUN_AS_ROOT_CONFIRM: "1"
-        OMPI_MCA_btl: self,sm
+        OMPI_MCA_btl: self,vader
         OMPI_MCA_pml: ob1
         PRTE_MCA_if_include: lo
         PRTE_MCA_rmaps_default_mapping_policy: :oversubscribe
