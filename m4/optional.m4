@@ -62,5 +62,6 @@ AC_DEFUN([STRETTO_FIND_CUDA], [
       # The static runtime opens the driver itself, so the result also loads where there is none.
       AC_SUBST([CUDA_LIBS], ["-L$stretto_root/lib64 -L$stretto_root/lib -lcudart_static -ldl -lrt -lpthread"])])])
   AC_ARG_VAR([NVCC_GENCODE], [the GPU architectures to build for])
+  AC_ARG_VAR([NVCCFLAGS], [further flags for nvcc])
   : "${NVCC_GENCODE:=-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=@<:@$stretto_from_hopper,compute_90@:>@}"
 ])
