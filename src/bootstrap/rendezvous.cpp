@@ -182,12 +182,18 @@ bool Rendezvous::admits_at_this_call() {
     team_.check(/*may_lack_ranks=*/true);
   }
   const std::uint64_t call = ++admit_calls_;
-  const Membership membership = table_->update([this, call](Membership& next) {
-    if (!next.masked[team_.rank()] && next.admit_calls < call) {
-      next.admit_calls = call;
-      next.is_admitting = table_->living(next.waiting).any() ? 1 : 0;
-    }
-  });
+  Membership membership;
+  try {
+    membership = table_->update([this, call](Membership& next) {
+      if (!next.masked[team_.rank()] && next.admit_calls < call) {
+        next.admit_calls = call;
+        next.is_admitting = table_->living(next.waiting).any() ? 1 : 0;
+      }
+    });
+  } catch (const RankReplaced& error) {
+    mask_self(error);  // It still answers pings, so the others would wait for its next call.
+    throw;
+  }
   if (membership.masked[team_.rank()]) {
     fail(UCC_ERR_IO_ERROR, "rank {} is masked, and must call stretto_ep_rejoin", team_.rank());
   }
@@ -356,6 +362,14 @@ void Rendezvous::change_members(const Membership& agreed, const RankBits& masked
                                 std::span<const std::vector<std::byte>> addresses) {
   const std::shared_ptr<const AddressTable> address_table = bootstrap_.add_peers(addresses);
 
+  // A store lets a process be replaced while it serves, and so before any member has masked it.
+  if (id_.segment == UniqueId::in_a_store && !agreed.admitted[team_.rank()]) {
+    for (Rank rank = 0; rank < team_.size(); ++rank) {
+      if (masked[rank] || agreed.admitted[rank]) {
+        team_.lose(rank, "the team has taken ranks back without its process");
+      }
+    }
+  }
   team_.core_context().fault_monitor().broadcast_faults();  // A rank that is left out must know.
   team_.end_generation();
   std::vector<const Peer*> members(team_.size());

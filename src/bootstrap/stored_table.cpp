@@ -118,7 +118,8 @@ void StoredTable::update_record(const std::function<void(Record&)>& change) {
 Membership StoredTable::update(const std::function<void(Membership&)>& change) {
   update_record([&](Record& record) {
     if (record.replacements[rank_] != replaced_) {
-      fail(UCC_ERR_IO_ERROR, "another process has taken the place of rank {}", rank_);
+      throw RankReplaced(UCC_ERR_IO_ERROR,
+                         fmt::format("another process has taken the place of rank {}", rank_));
     }
     change(record.membership);
   });

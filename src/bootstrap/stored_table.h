@@ -4,10 +4,16 @@
 
 #include <string>
 
+#include "base/error.h"
 #include "bootstrap/membership_table.h"
 #include "topo/location.h"
 
 namespace stretto {
+
+// What a process gets from the table once another has taken its rank.
+struct RankReplaced : Error {
+  using Error::Error;
+};
 
 // One team's keys in the caller's key-value store.
 class Store {

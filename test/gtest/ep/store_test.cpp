@@ -77,6 +77,24 @@ TEST_F(RejoiningWithAStore, AReplacedProcessIsShutOutAlthoughItLives) {
   });
 }
 
+TEST_F(RejoiningWithAStore, TheOthersGoOnWithoutAReplacedProcessThatStopsServing) {
+  on_servers([this](Server& server, const auto& meet) {
+    std::optional<Server> successor;
+    if (server.rank() == 2) {
+      successor.emplace("hier", store_, 2, nullptr, /*node=*/0).replace(server.id());
+      expect_error(stretto_ep_admit(server.team(), 1, nullptr), UCC_ERR_IO_ERROR,
+                   "another process has taken the place of rank 2");
+    } else {
+      server.step(2, 1U << 2);
+    }
+    meet();
+    Server& serving = successor ? *successor : server;
+    EXPECT_EQ(serving.rejoin(), 1U << 2);
+    serving.step(3, 0);
+    meet();
+  });
+}
+
 TEST_F(RejoiningWithAStore, ARankThatLosesTheStoreWhileItWaitsIsMaskedAndComesBack) {
   on_servers([this](Server& server, const auto& meet) {
     if (server.rank() == 1) {
