@@ -2,6 +2,7 @@
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 
 from .. import _teams
 from ..ep.queues import RequestQueue, queue_of
@@ -39,7 +40,7 @@ class Buffer(NormalMode, LowLatencyMode, Masking):
         *,
         unique_id: bytes | None = None,
         rank: int | None = None,
-        store: dist.Store | None = None,
+        store: Store | None = None,
     ) -> None:
         refuse(comm=comm)
         self._store = store  # The team holds only a pointer to it.

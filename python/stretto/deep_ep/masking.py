@@ -3,6 +3,7 @@
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import Store
 
 from .. import _C
 from ..ep.checks import check_tensor
@@ -13,7 +14,7 @@ _TIMEOUT = 30.0
 
 
 def queue_in_place_of(
-    unique_id: bytes | None, rank: int | None, store: dist.Store | None
+    unique_id: bytes | None, rank: int | None, store: Store | None
 ) -> RequestQueue:
     """For a process that replaces `rank` of the team that `unique_id` names."""
     if not isinstance(unique_id, bytes) or rank is None:
