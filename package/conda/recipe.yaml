@@ -18,6 +18,8 @@ build:
       # So Stretto has a prefix of its own, whose libraries must be found first.
       - ./autogen.sh
       - export NVCC_PREPEND_FLAGS="-ccbin $CXX"
+      # mpich.pc also names libfabric, which its package has only for running.
+      - export MPICH_LIBS=-lmpi
       - >
         ./configure --prefix="$PREFIX/opt/stretto" --with-cuda="$BUILD_PREFIX" --with-ucx --with-verbs
         ${{ "--with-mpi --without-mpich" if mpi == "openmpi" else "--with-mpich --without-mpi" }}
