@@ -112,12 +112,11 @@ bool Rendezvous::shares_memory(const Team& team) {
 
 std::vector<Location> Rendezvous::locate(const UniqueId& id, Rank rank, const Context& context,
                                          const std::optional<Store>& store) {
-  const bool is_stored = id.segment == UniqueId::in_a_store;
   require(id.build == this_build() &&
-              id.size <= (is_stored ? RankBits().size() : SharedTable::max_ranks),
+              id.size <= (id.has_store() ? RankBits().size() : SharedTable::max_ranks),
           "the id is not from stretto_ep_get_unique_id, or is from another build of the library");
   require(rank < id.size, "rank is {}, but the team has {} ranks", rank, id.size);
-  if (is_stored) {
+  if (id.has_store()) {
     require(store.has_value(), "that team has a store, and so must the process that rejoins it");
     return StoredTable::first_locations(*store, id.size);
   }
@@ -150,7 +149,7 @@ Rendezvous::Rendezvous(CoreTeam& team, Bootstrap& bootstrap, const std::optional
 Rendezvous::Rendezvous(CoreTeam& team, Bootstrap& bootstrap, const std::optional<Store>& store,
                        const UniqueId& id)
     : team_(team), bootstrap_(bootstrap), id_(with_same_transports(id, team)) {
-  if (id.segment == UniqueId::in_a_store) {
+  if (id.has_store()) {
     table_ =
         std::make_unique<StoredTable>(store.value(), id.size, team.rank(), bootstrap.own_address());
   } else {
@@ -315,7 +314,7 @@ RankBits Rendezvous::start_generation(const Membership& agreed, double timeout_s
     {
       const Context::Entered entered(context);
       change_members(agreed, masked, addresses);
-      steps = begin_on_transports(team_, generation, id_.segment == UniqueId::in_a_store);
+      steps = begin_on_transports(team_, generation, id_.has_store());
     }
     context.scheduler().wait_until([&steps] { return steps.advance(); });
   } catch (...) {
@@ -363,7 +362,7 @@ void Rendezvous::change_members(const Membership& agreed, const RankBits& masked
   const std::shared_ptr<const AddressTable> address_table = bootstrap_.add_peers(addresses);
 
   // A store lets a process be replaced while it serves, and so before any member has masked it.
-  if (id_.segment == UniqueId::in_a_store && !agreed.admitted[team_.rank()]) {
+  if (id_.has_store() && !agreed.admitted[team_.rank()]) {
     for (Rank rank = 0; rank < team_.size(); ++rank) {
       if (masked[rank] || agreed.admitted[rank]) {
         team_.lose(rank, "the team has taken ranks back without its process");

@@ -15,6 +15,8 @@ namespace stretto {
 struct UniqueId {
   static constexpr std::int32_t in_a_store = -1;
 
+  bool has_store() const { return segment == in_a_store; }
+
   std::uint64_t build;
   std::uint64_t node;
   std::uint64_t first_key;   // The team's key in generation zero.
