@@ -7,6 +7,7 @@ defaults and tensors are ordinary, unless a row says otherwise.
 """
 
 import argparse
+import itertools
 import os
 import statistics
 import time
@@ -99,27 +100,61 @@ def long_calls(layout: Layout) -> Iterator[Case]:
     )
 
 
-def low_latency_dispatch(count: int) -> Case:
-    """DeepEP's call, which casts to FP8. Scales are powers of two, so that the cast is exact."""
-    tokens = Tokens(count, "by_expert")
-    buffer = deep_ep.Buffer(dist.group.WORLD, low_latency_mode=True)
-    latest: list[Any] = []
+class LowLatencyLayer:
+    """DeepEP's calls, which cast to FP8. Scales are powers of two, so that the cast is exact."""
 
-    def call() -> Tensor:
-        latest.clear()
-        latest.extend(
-            buffer.low_latency_dispatch(tokens.x, tokens.topk_idx, count, EXPERTS, round_scale=True)
+    def __init__(self, count: int, with_hooks: bool) -> None:
+        self.tokens = Tokens(count, "by_expert")
+        self.with_hooks = with_hooks
+        self.buffer = deep_ep.Buffer(dist.group.WORLD, low_latency_mode=True)
+        self.weights = torch.ones(count, TOP_K, device="cuda")
+        self.received: Any = None
+        self.handle: Any = None
+        self.hook: Callable[[], None] | None = None
+        self.result = self.outputs = self.tokens.x
+
+    def send_tokens(self) -> None:
+        x, topk_idx = self.tokens.x, self.tokens.topk_idx
+        self.received = self.handle = None
+        self.received, _, self.handle, _, self.hook = self.buffer.low_latency_dispatch(
+            x, topk_idx, len(x), EXPERTS, round_scale=True, return_recv_hook=self.with_hooks
         )
-        return tokens.x
 
-    def returns(_: Tensor) -> bool:
-        (rows, scales), _, handle, _, _ = latest
+    def run_experts(self) -> None:
+        rows, scales = self.received
         scaled = rows.bfloat16().unflatten(2, (-1, 128)) * scales.bfloat16()[..., None]
-        weights = torch.ones(count, TOP_K, device="cuda")
-        sums = buffer.low_latency_combine(scaled.flatten(2), tokens.topk_idx, weights, handle)[0]
-        return tokens.are_sums(sums)
+        self.outputs = scaled.flatten(2)
 
-    return Case(f"deep_ep low_latency_dispatch, {count} tokens", call, returns)
+    def send_rows(self) -> None:
+        inputs = self.outputs, self.tokens.topk_idx, self.weights, self.handle
+        self.result, _, self.hook = self.buffer.low_latency_combine(
+            *inputs, return_recv_hook=self.with_hooks
+        )
+
+    def receive(self) -> Tensor:
+        hook, self.hook = self.hook, None
+        if hook is not None:
+            hook()
+        return self.result
+
+    def dispatch(self) -> Tensor:
+        self.send_tokens()
+        return self.receive()
+
+    def combine(self) -> Tensor:
+        self.send_rows()
+        return self.receive()
+
+    def returns(self, _: Tensor) -> bool:
+        self.run_experts()
+        return self.tokens.are_sums(self.combine())
+
+
+def low_latency_calls(count: int, with_hooks: bool) -> Iterator[Case]:
+    layer = LowLatencyLayer(count, with_hooks)
+    name = f"{count} tokens{', with its hook' if with_hooks else ''}"
+    yield Case(f"deep_ep low_latency_dispatch, {name}", layer.dispatch, layer.returns)
+    yield Case(f"deep_ep low_latency_combine, {name}", layer.combine, layer.tokens.are_sums)
 
 
 def all_reduce(kib: int) -> Case:
@@ -145,7 +180,8 @@ def all_cases() -> Iterator[Case]:
         for count in (1, 8, 32, 128):
             yield from round_trips(count, layout)
         yield from long_calls(layout)
-    yield from map(low_latency_dispatch, (1, 128))
+    for count, with_hooks in itertools.product((1, 128), (False, True)):
+        yield from low_latency_calls(count, with_hooks)
     yield from map(all_reduce, (14, 28, 56, 112, 224, 1024))
 
 
@@ -191,6 +227,47 @@ def measure(case: Case, rounds: int) -> list[float]:
     return [microseconds(case, run) for _ in range(rounds)]
 
 
+def captured(work: Callable[[], object]) -> torch.cuda.CUDAGraph:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        work()
+    return graph
+
+
+def with_late_rank(with_hooks: bool, rounds: int) -> Iterator[tuple[str, list[float]]]:
+    """How long the other ranks' streams take for a call, without its hook, if rank 0 is late."""
+    layer = LowLatencyLayer(128, with_hooks)
+    layer.returns(layer.dispatch())
+    steps = layer.send_tokens, layer.receive, layer.run_experts, layer.send_rows, layer.receive
+    graphs = [captured(step) for step in steps]
+    millisecond = torch.cuda.get_device_properties().clock_rate  # In cycles.
+    is_late, barrier = dist.get_rank() == 0, torch.zeros(1, device="cuda")
+    for name, timed in (("dispatch", graphs[0]), ("combine", graphs[3])):
+        times = []
+        for _ in range(rounds):
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            for graph in graphs:
+                if graph is timed:
+                    dist.all_reduce(barrier)
+                    torch.cuda._sleep(millisecond * (1 + is_late))  # One hides the launch.
+                    start.record()
+                graph.replay()
+                if graph is timed:
+                    end.record()
+            if not layer.tokens.are_sums(layer.result):
+                raise SystemExit(f"{name} with a late rank: the result is wrong")
+            slowest = torch.tensor(0.0 if is_late else start.elapsed_time(end) * 1000)
+            dist.all_reduce(slowest, dist.ReduceOp.MAX)
+            times.append(float(slowest))
+        yield f"deep_ep {name}{' before its hook' if with_hooks else ''}, one rank 1 ms late", times
+
+
+def report(name: str, times: list[float]) -> None:
+    if dist.get_rank() == 0:
+        spread = f"{min(times):.1f} to {max(times):.1f}"
+        print(f"{name:60}{statistics.median(times):9.1f} ({spread})", flush=True)
+
+
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -200,10 +277,10 @@ def main() -> None:
     dist.init_process_group("stretto")
     torch.manual_seed(dist.get_rank())
     for case in all_cases():
-        times = measure(case, rounds)
-        if dist.get_rank() == 0:
-            spread = f"{min(times):.1f} to {max(times):.1f}"
-            print(f"{case.name:60}{statistics.median(times):9.1f} ({spread})", flush=True)
+        report(case.name, measure(case, rounds))
+    for with_hooks in (False, True) if dist.get_world_size() > 1 else ():
+        for name, times in with_late_rank(with_hooks, rounds):
+            report(name, times)
     dist.destroy_process_group()
 
 

@@ -94,6 +94,14 @@ typedef struct stretto_ep_plan_args {
   /** Nonzero makes an overflow no error: those rows are dropped, and combine leaves them out. Equal
    *  on all ranks. */
   uint64_t drop_overflow;
+  /** Nonzero lets the plan run as part of the handle's next call, which must be a dispatch. Until
+   *  that has been received, topk_idx is in use, and only the send counts are known. Its request
+   *  reports the plan's errors, and a graph captures both or neither.
+   *
+   *  Between the GPUs of one node, unless they mask, no SEND of the handle then waits for another
+   *  rank. Of the calls on such handles, one may be sent only once the one before the last has been
+   *  received. It needs `max_tokens` and a capacity, and is equal on all ranks. */
+  uint64_t deferred;
 } stretto_ep_plan_args_t;
 
 /** Makes a handle, and the request that fills it. Posting that request again, or replaying a graph

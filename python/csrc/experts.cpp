@@ -117,7 +117,7 @@ Request count(const TeamRef& team, RawStream stream, const Tensor& topk_idx,
 
 Request plan(const HandleRef& handle, RawStream stream, const Tensor& topk_idx,
              std::uint32_t num_experts, int layout, std::uint32_t alignment, std::uint64_t capacity,
-             std::uint64_t max_tokens, std::uint32_t sms, bool drop_overflow,
+             std::uint64_t max_tokens, std::uint32_t sms, bool drop_overflow, bool deferred,
              double timeout_seconds, const OptionalTensor& tokens_per_source,
              const OptionalTensor& rows_per_expert, const OptionalTensor& expert_offsets) {
   const stretto_ep_plan_args_t args{.struct_size = sizeof args,
@@ -133,7 +133,8 @@ Request plan(const HandleRef& handle, RawStream stream, const Tensor& topk_idx,
                                     .rows_per_expert = data_of<std::int32_t>(rows_per_expert),
                                     .expert_offsets = data_of<std::int64_t>(expert_offsets),
                                     .timeout_seconds = timeout_seconds,
-                                    .drop_overflow = drop_overflow};
+                                    .drop_overflow = drop_overflow,
+                                    .deferred = deferred};
   return post(*handle->team, handle, [&](ucc_coll_req_h* request) {
     stretto_ep_handle_h made = nullptr;
     const ucc_status_t status = stretto_ep_plan_init(&args, &made, request, handle->team->handle());

@@ -27,7 +27,8 @@ std::uint32_t signature_of(const Values&... values) {
 
 std::uint32_t plan_signature(const stretto_ep_plan_args_t& plan) {
   return signature_of(Op::plan, plan.mem_type, plan.routing.top_k, plan.routing.num_experts,
-                      plan.layout, plan.expert_alignment, plan.max_tokens, plan.drop_overflow != 0);
+                      plan.layout, plan.expert_alignment, plan.max_tokens, plan.drop_overflow != 0,
+                      plan.deferred != 0);
 }
 
 Call make_call(Op op, const Team& team, ucc_memory_type_t mem_type, void* stream) {

@@ -67,6 +67,8 @@ void check_sizing(const stretto_ep_plan_args_t& args, Rank ranks) {
   require(args.max_tokens == 0 || args.routing.num_tokens <= args.max_tokens,
           "num_tokens is {}, which is more than the {} of max_tokens", args.routing.num_tokens,
           args.max_tokens);
+  require(args.deferred == 0 || (args.max_tokens != 0 && args.capacity != 0),
+          "deferred is set, but that needs both max_tokens and a capacity");
   const std::uint32_t local_experts = args.routing.num_experts / ranks;
   require(args.layout != STRETTO_EP_LAYOUT_SLABS ||
               (args.capacity != 0 && args.capacity % local_experts == 0),

@@ -322,6 +322,33 @@ def test_two_micro_batches_overlap(world):
         assert_near(out, scaled_sum(half))
 
 
+@pytest.mark.ranks(3, devices=["cuda"])
+def test_a_call_with_a_hook_does_not_wait_for_a_late_rank(world):
+    buffer, on_host = low_latency_buffer(world), dist.new_group(backend="gloo")
+    batch = make_batches(world, dtype=torch.bfloat16)[world.rank]
+    experts = world.size * LOCAL_EXPERTS
+
+    def call(method, *arguments, has_late_rank, **options):
+        """Rank 0 begins only once the others' GPUs are idle again."""
+        if has_late_rank and world.rank == 0:
+            dist.all_reduce(torch.zeros(1, device="cpu"), group=on_host)
+        *results, _, hook = method(*arguments, return_recv_hook=True, **options)
+        torch.cuda.synchronize()
+        if has_late_rank and world.rank != 0:
+            dist.all_reduce(torch.zeros(1, device="cpu"), group=on_host)
+        hook()
+        return results
+
+    for late in (False, True):  # The first plan sets the team up.
+        inputs = batch.x, batch.topk_idx, MOST_TOKENS, experts
+        slabs, _, handle = call(
+            buffer.low_latency_dispatch, *inputs, use_fp8=False, has_late_rank=late
+        )
+        inputs = apply_experts(world, slabs), batch.topk_idx, batch.weights, handle
+        (out,) = call(buffer.low_latency_combine, *inputs, has_late_rank=late)
+        assert_near(out, scaled_sum(batch))
+
+
 @pytest.mark.ranks(4, devices=["cuda"])
 def test_low_latency_mode_in_a_graph(world):
     buffer = low_latency_buffer(world)

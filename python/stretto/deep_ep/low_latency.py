@@ -92,7 +92,13 @@ class LowLatencyMode(BufferBase):
 
         capacity = shape[0] * shape[1]
         route = Route(
-            queue, topk_idx, num_experts, Layout.SLABS, capacity=capacity, max_tokens=most
+            queue,
+            topk_idx,
+            num_experts,
+            Layout.SLABS,
+            capacity=capacity,
+            max_tokens=most,
+            deferred=return_recv_hook,
         )
         received = route.allocate_received(x, scales, cast=cast, column_major_scales=True)
         handle = LowLatencyHandle(route, shape, route.allocate_sources())
@@ -108,6 +114,8 @@ class LowLatencyMode(BufferBase):
                 receive()
             if tiles is not None and items is not None:
                 nvfp4.swizzle(items, tiles)
+            if totals is not None:
+                totals.add_(route.rows_per_expert)
 
         with self._overlapped(x, None, async_finish) as (event, _):
             receive = route.dispatch(
@@ -115,8 +123,6 @@ class LowLatencyMode(BufferBase):
             )
             if not return_recv_hook:
                 finish()
-        if totals is not None:
-            totals += route.rows_per_expert
         # Recording streams instead would keep a graph from reusing this memory for its next layer.
         event.extra_tensors = (x, scales, received, rows, handle) if async_finish else None
         return rows, route.rows_per_expert, handle, event, finish if return_recv_hook else None

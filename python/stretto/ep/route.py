@@ -97,6 +97,7 @@ class Route:
 
     With no capacity, `num_rows` waits for the counts. `timeout` bounds each call in the library,
     and `wait_timeout` the CPU's wait for a GPU's counts, in seconds. Zero takes the default.
+    A `deferred` plan runs with the first dispatch.
     """
 
     @noting_refusals(lambda _route, queue, *_, **__: queue.team)
@@ -113,6 +114,7 @@ class Route:
         sms: int = 0,
         may_drop: bool = False,
         zero_unused: bool = False,
+        deferred: bool = False,
         timeout: float = 0,
         wait_timeout: float = 0,
     ) -> None:
@@ -140,10 +142,12 @@ class Route:
             0 if self.by_rank else local_experts + 1, dtype=torch.int64, device=device
         )
         self._handle = _C.Handle(queue.team, local_experts)
+        topk_idx = dense(topk_idx)
+        self._topk_idx = topk_idx if deferred else None  # The dispatch reads it.
         queue.post(
             self._handle.plan,
             device,
-            dense(topk_idx),
+            topk_idx,
             num_experts,
             layout,
             alignment,
@@ -151,6 +155,7 @@ class Route:
             max_tokens,
             sms,
             may_drop,
+            deferred,
             timeout,
             self.tokens_per_source,
             self.rows_per_expert,

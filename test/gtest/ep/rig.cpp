@@ -114,6 +114,14 @@ std::unique_ptr<Batch> Rig::make(Workload workload, Path path, bool shifted) {
   return std::make_unique<Batch>(handles_of(member_), std::move(workload), memory);
 }
 
+std::unique_ptr<Batch> Rig::make_deferred(Workload workload, bool shifted) {
+  workload.defers_plan = true;
+  if (workload.capacity_factor == exact) {
+    workload.capacity_factor = 1;
+  }
+  return make(std::move(workload), {.bounded = true}, shifted);
+}
+
 void Rig::give_up(std::string_view reason) const {
   // Unwinding with a request in flight may take long, so the message goes out first.
   ADD_FAILURE() << fmt::format("rank {}: {}\n  the latest batch has {}", rank(), reason, latest_);
@@ -173,9 +181,34 @@ void Rig::check(Batch& batch) const {
   expect([&] { batch.verify_traffic(combine, batch.combine_payload()); });
 }
 
+void Rig::check_deferred(Batch& batch) const {
+  post(batch.plan());
+  ucc_status_t status = wait(batch.plan());
+  const std::array halves{batch.dispatch(STRETTO_EP_PHASE_SEND),
+                          batch.dispatch(STRETTO_EP_PHASE_RECEIVE)};
+  for (const Request& half : halves) {
+    post(half);
+    const ucc_status_t ending = wait(half);
+    status = status != UCC_OK ? status : ending;
+  }
+  expect([&] { batch.verify_plan(status); });
+  expect([&] { batch.verify(planned | dispatched); });
+  expect([&] { batch.verify_traffic(halves[0], batch.dispatch_payload()); });
+
+  const Request send = batch.combine(STRETTO_EP_PHASE_SEND);
+  complete(send);
+  complete(batch.combine(STRETTO_EP_PHASE_RECEIVE));
+  expect([&] { batch.verify(everything); });
+  expect([&] { batch.verify_traffic(send, batch.combine_payload()); });
+}
+
 void Rig::check_on_each_path(const Workload& workload, bool shifted) {
   for (const Path path : paths()) {
     check(*make(workload, path, shifted));
+  }
+  // Only the GPUs of one node make use of a deferred plan.
+  if (transport_ == "cuda" || next_path_ % 8 == 0) {
+    check_deferred(*make_deferred(workload, shifted));
   }
 }
 

@@ -46,6 +46,8 @@ class Rig : NonMovable {
   std::uint64_t draw(std::uint64_t bound);
 
   std::unique_ptr<Batch> make(Workload workload, Path path, bool shifted = false);
+  // Gives the workload a capacity, if it has none, and defers its plan.
+  std::unique_ptr<Batch> make_deferred(Workload workload, bool shifted = false);
 
   // Waits for a posted request. It throws rather than hang.
   ucc_status_t wait(const Request& request) const;
@@ -60,6 +62,8 @@ class Rig : NonMovable {
   void plan(Batch& batch) const;
   // Plans, dispatches and combines, and checks everything after each.
   void check(Batch& batch) const;
+  // The same for a batch whose plan is deferred, with split calls.
+  void check_deferred(Batch& batch) const;
   void check_on_each_path(const Workload& workload, bool shifted = false);
 
  private:

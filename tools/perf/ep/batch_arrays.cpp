@@ -79,6 +79,7 @@ void Batch::lay_out_plan() {
                .max_tokens = workload_.max_tokens,
                .capacity = capacities_[rank_]};
   plan_args.drop_overflow = workload_.drops_overflow ? 1 : 0;
+  plan_args.deferred = workload_.defers_plan ? 1 : 0;
   add_indices(plan_args.routing.topk_idx, "topk_idx", input, tokens(),
               [this](Index token, Index slot) {
                 const std::int64_t index = inputs().index(slot_at(rank_, token, slot));

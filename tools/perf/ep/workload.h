@@ -62,6 +62,7 @@ struct Workload {
   double capacity_factor = exact;  // A rank's capacity divided by the rows it needs in round 0.
   bool drops_overflow = false;
   std::uint64_t max_tokens = 0;
+  bool defers_plan = false;
   std::uint32_t sm_budget = 0;
   Extras extras = Extras::all;
   std::uint64_t hidden = 256;

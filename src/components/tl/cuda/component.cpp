@@ -68,10 +68,11 @@ class CudaTransport : public Transport {
   std::uint32_t score() const override { return 40; }
 
   std::vector<const Setting*> settings() const override {
-    return {&sm_budget_setting,    &window_size_setting,   &windows_setting,
-            &ring_size_setting,    &mappings_setting,      &direct_size_setting,
-            &wait_timeout_setting, &hopper_setting,        &links_setting,
-            &chunk_size_setting,   &chunks_on_gpu_setting, &matmul_window_setting};
+    return {&sm_budget_setting,    &window_size_setting,      &windows_setting,
+            &ring_size_setting,    &send_buffer_size_setting, &mappings_setting,
+            &direct_size_setting,  &wait_timeout_setting,     &hopper_setting,
+            &links_setting,        &chunk_size_setting,       &chunks_on_gpu_setting,
+            &matmul_window_setting};
   }
 
   std::vector<const Algorithm*> algorithms() const override {

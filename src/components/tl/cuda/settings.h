@@ -32,6 +32,13 @@ inline constexpr BytesSetting ring_size_setting{
     "on, in equal shares. A send that fits its share ends without the receive.",
     {.least = 256 * kib, .most = 2048 * mib, .team_wide = true}};
 
+inline constexpr BytesSetting send_buffer_size_setting{
+    "TL_CUDA_SEND_BUFFER_SIZE",
+    "128M",
+    "GPU memory that each rank of a team holds from its first deferred plan on. The SEND of a call "
+    "that needs more than a quarter of it waits for the other ranks.",
+    {.most = 2048 * mib, .team_wide = true}};
+
 inline constexpr NumberSetting mappings_setting{
     "TL_CUDA_MAPPINGS",
     "128",
@@ -73,6 +80,7 @@ struct Settings {
         window_bytes(config.get(window_size_setting)),
         windows(config.get(windows_setting)),
         ring_bytes(config.get(ring_size_setting)),
+        send_buffer_bytes(config.get(send_buffer_size_setting)),
         mappings(config.get(mappings_setting)),
         direct_bytes(config.get(direct_size_setting)),
         wait_seconds(config.get(wait_timeout_setting)),
@@ -83,6 +91,7 @@ struct Settings {
   std::uint64_t window_bytes;
   std::uint64_t windows;
   std::uint64_t ring_bytes;
+  std::uint64_t send_buffer_bytes;
   std::uint64_t mappings;
   std::uint64_t direct_bytes;
   double wait_seconds;

@@ -6,6 +6,7 @@
 #include "component/service.h"
 #include "components/cuda/call_buffers.h"
 #include "components/tl/cuda/collectives/transfers.h"
+#include "components/tl/cuda/ep/buffered/tasks.h"
 #include "components/tl/cuda/ep/intranode/plan_tasks.h"
 #include "components/tl/cuda/runtime/connect.h"
 #include "components/tl/cuda/runtime/kernel_task.h"
@@ -17,6 +18,7 @@ namespace {
 constexpr SetUpStep connecting{"the team's first GPU call"};
 constexpr SetUpStep sharing_semaphores{"the team's first copy_engine call"};
 constexpr SetUpStep sharing_windows{"sharing the GPUs' windows"};
+constexpr SetUpStep sharing_send_buffers{"the team's first deferred plan"};
 constexpr SetUpStep preparing_matmul{.activity = "the team's first fused matmul",
                                      .waits_for_device = true};
 
@@ -109,6 +111,9 @@ std::optional<SetUpStep> CudaTeam::missing_set_up(const Algorithm& algorithm,
   if ((uses_copy_engine || is_expert(call.op)) && !has_windows_) {
     return sharing_windows;
   }
+  if (!has_send_buffers_ && has_deferred_plan(call)) {
+    return sharing_send_buffers;
+  }
   if (call.op == Op::matmul_reduce_scatter && !matmuls_.is_set_up()) {
     return preparing_matmul;
   }
@@ -128,7 +133,9 @@ Steps CudaTeam::set_up(const SetUpStep& step, const Call& call) {
                               : step == connecting         ? connect_team()
                               : step == sharing_semaphores ? share_semaphores()
                               : step == sharing_windows    ? share_windows()
-                                                        : matmuls_.set_up(team_, comm_->device()));
+                              : step == sharing_send_buffers
+                                  ? share_send_buffers()
+                                  : matmuls_.set_up(team_, comm_->device()));
 }
 
 void CudaTeam::open_communicator() {
@@ -185,6 +192,16 @@ Steps CudaTeam::share_windows() {
   has_windows_ = true;
 }
 
+Steps CudaTeam::share_send_buffers() {
+  co_await connect_send_buffers(team_, *comm_);
+  has_send_buffers_ = true;
+}
+
+bool CudaTeam::has_deferred_plan(const Call& call) const {
+  return is_expert(call.op) && !is_local(call.op) &&
+         defers_plan(ep::details_of<ep::HandleCall>(call).handle, settings_);
+}
+
 void CudaTeam::check_arguments(Call& call) {
   const Device* device = device_.get();
   if (device == nullptr) {
@@ -209,6 +226,9 @@ void CudaTeam::check_arguments(Call& call) {
 std::unique_ptr<Task> CudaTeam::make_task(const Algorithm& algorithm, Call& call) {
   Device& device = device_.require();
   const PrimaryContext::Entered entered(device.context());
+  if (has_deferred_plan(call)) {
+    return make_buffered_task(team_, call, *comm_);
+  }
   const Method method = static_cast<const CudaAlgorithm&>(algorithm).method;
   switch (call.op) {
     case Op::count:

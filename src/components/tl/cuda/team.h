@@ -50,6 +50,8 @@ class CudaTeam : public TransportTeam, public Yielding {
   Steps connect_peer(Rank peer);
   Steps share_semaphores();
   Steps share_windows();
+  Steps share_send_buffers();
+  bool has_deferred_plan(const Call& call) const;
   std::unique_ptr<Task> make_collective(Method method, Call& call);
 
   Team& team_;
@@ -64,6 +66,7 @@ class CudaTeam : public TransportTeam, public Yielding {
   std::optional<bool> is_connected_;
   std::optional<bool> has_semaphores_;
   bool has_windows_ = false;
+  bool has_send_buffers_ = false;
   bool has_switch_reduction_ = false;  // Every rank's GPU supports NVLink multicast.
   std::uint64_t generation_ = 0;
   bool has_waiting_post_ = false;                 // For the set-up step that is under way.

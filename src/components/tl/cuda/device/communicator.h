@@ -24,6 +24,8 @@ inline constexpr std::uint32_t max_team_counters = max_experts + max_team_ranks 
 inline constexpr std::uint32_t max_peer_arg_words = 8;
 inline constexpr std::uint32_t packet_sets = 4;
 inline constexpr std::uint32_t payload_packets = 64 * kib;
+inline constexpr std::uint32_t send_buffers = 4;
+inline constexpr std::uint32_t notice_words = 2;
 inline constexpr std::uint32_t ring_slots = 32;
 inline constexpr std::uint32_t max_peer_addresses = 16 * kib;
 
@@ -49,6 +51,7 @@ enum class Cause : std::uint8_t {
   no_buffer,
   masked,
   no_free_ring,
+  no_free_buffer,
   earlier_mismatch,
   exited,
   still_writing,
@@ -80,6 +83,14 @@ struct RingState {
   RingEnd ends[2];                    // Sending, receiving.
 };
 
+// A rank's flags and counters for the expert calls that go through send buffers.
+struct BufferedCalls {
+  std::uint64_t sent;
+  std::uint32_t open_buffers;  // A bit for each whose call this rank has not yet received.
+  std::uint64_t counted[max_plan_blocks];  // The latest call of each block of a deferred plan.
+  alignas(128) PacketSlot notices[send_buffers][max_ranks][notice_words];
+};
+
 // Which parts of a rank's arena all peers have mapped, as its host last published.
 struct Advertised {
   std::uint64_t slabs;  // Those up to this serial number.
@@ -107,8 +118,9 @@ struct SignalPad {
   PacketSlot missing_sets[packet_sets][max_ranks];
   std::uint64_t arrivals[max_ranks][max_blocks];  // The latest barrier of each block of a rank.
   std::uint32_t block_counters[max_plan_blocks][max_team_counters];
-  std::uint64_t sent_at[packet_sets + 2][max_ranks];  // See link_delay.cuh.
+  std::uint64_t sent_at[packet_sets + 2 + send_buffers][max_ranks];  // See link_delay.cuh.
   RingState rings[max_ranks];
+  BufferedCalls buffered_calls;
   LinkSample link_samples[max_ranks];                // By writer.
   std::uint64_t peer_addresses[max_peer_addresses];  // See PeerAddress. The host writes them.
   alignas(128) PacketSlot payload[2][payload_packets];

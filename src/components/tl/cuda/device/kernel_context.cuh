@@ -288,11 +288,16 @@ class KernelContext {
     }
   }
 
-  // Called in that next call, for something that the plan writes. `sync_ok` then tells whether it
-  // has succeeded.
+  // A single thread waits for something that `peer` writes. `sync_ok` then tells whether it has
+  // succeeded.
   template <class Ready>
-  __device__ void await_plan(Ready ready) {
-    healthy_ = healthy_ && await(dev_comm_, dev_comm_.rank, ready);
+  __device__ void await_peer(Rank peer, Ready ready) {
+    healthy_ = healthy_ && await(dev_comm_, peer, ready);
+  }
+
+  // Whether `peer` has begun the call that would advance the epoch next.
+  __device__ bool has_handshake_of(Rank peer) const {
+    return ptx::load_packet(own_pad().handshakes[packet_set()][peer][0]).call == epoch_.calls + 1;
   }
 
  private:

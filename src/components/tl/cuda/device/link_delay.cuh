@@ -13,9 +13,12 @@ namespace stretto::gpu::link_delay {
 
 inline constexpr std::uint64_t nanoseconds = STRETTO_LINK_DELAY_NS;
 
-// These two pick a row of SignalPad::sent_at.
+// These pick a row of SignalPad::sent_at.
 constexpr std::uint32_t of_packets(std::uint64_t call) { return call % packet_sets; }
 constexpr std::uint32_t of_barrier(std::uint64_t barrier) { return packet_sets + barrier % 2; }
+constexpr std::uint32_t of_notices(std::uint64_t call) {
+  return packet_sets + 2 + call % send_buffers;
+}
 
 __device__ inline void elapse_from(std::uint64_t time) {
   while (ptx::nanoseconds() < time + nanoseconds) {

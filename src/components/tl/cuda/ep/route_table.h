@@ -21,9 +21,11 @@ struct alignas(8) Gap {
   std::uint32_t end;
 };
 
-// The barrier at which a SEND has arrived, and which its RECEIVE awaits.
+// What a SEND leaves for its RECEIVE: the barrier at which it has arrived, or its number among the
+// buffered calls.
 struct PendingCall {
   std::uint64_t barrier;
+  std::uint64_t buffered_call;
   std::uint16_t blocks[max_ranks];
 };
 
@@ -56,6 +58,9 @@ struct WindowLayout {
   std::uint64_t records_offset;
   std::uint64_t items_offset;
 };
+
+// Shorter pieces of a row are not worth a warp of their own.
+inline constexpr std::uint32_t min_copied_piece_bytes = 2 * kib;
 
 // The parameters that dispatch and combine share.
 struct ExchangeParams {

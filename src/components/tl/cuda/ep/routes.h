@@ -38,6 +38,7 @@ class DeviceRoutes : public ep::Routes {
   void read(Bytes to, const void* from) const;
 
   GpuCommunicator& comm_;
+  RouteTable table_{};
 
  private:
   std::uint64_t read_remote_bytes() const;
@@ -47,7 +48,6 @@ class DeviceRoutes : public ep::Routes {
   std::shared_ptr<std::vector<DeviceMemory::Allocation>> memory_;
   std::size_t memory_bytes_ = sizeof(PlanReport);
   PlanReport* report_;
-  RouteTable table_{};
 };
 
 // Returns nothing if `report` counts no illegal index.

@@ -1,6 +1,7 @@
 // A token as the dispatch and combine kernels hold it.
 #pragma once
 
+#include "components/tl/cuda/device/warp.cuh"
 #include "components/tl/cuda/ep/route_table.h"
 
 namespace stretto::gpu {
@@ -22,6 +23,24 @@ struct BufferedToken {
   std::uint32_t row_stride;
   SlotRecord* records;
   std::uint32_t* items;
+};
+
+// A warp's count of the bytes of this rank's tokens that go to or come from other ranks.
+class RemoteBytes {
+ public:
+  // Adds `bytes` for each lane that `crosses`.
+  __device__ void count(bool crosses, std::uint64_t bytes) {
+    total_ += bytes * __popc(lanes_where(crosses));
+  }
+
+  __device__ void save(const RouteTable& table) const {
+    if (lane() == 0) {
+      table.remote_bytes[warp_in_grid()] = total_;
+    }
+  }
+
+ private:
+  std::uint64_t total_ = 0;
 };
 
 }  // namespace stretto::gpu

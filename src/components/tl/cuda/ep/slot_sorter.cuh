@@ -32,7 +32,8 @@ class SlotSorter {
   static constexpr std::uint32_t fault_warp = plan_warps / 2;
 
   __device__ SlotSorter(const PlanParams& params, const Rank& rank, PeerInfo* peer_infos,
-                        PlanPeerArgs* peer_args, std::uint32_t* memory)
+                        PlanPeerArgs* peer_args, std::uint32_t* memory,
+                        std::uint64_t first_slot = 0)
       : params_(params),
         dev_comm_(params.dev_comm),
         rank_(rank),
@@ -41,7 +42,7 @@ class SlotSorter {
         peer_args_(peer_args),
         index_(params.routing.index),
         buckets_(by_rank ? index_.ranks : index_.experts),
-        share_(params.routing, block() * params.sorting_warps + warp_in_block()),
+        share_(params.routing, block() * params.sorting_warps + warp_in_block(), first_slot),
         own_(memory),
         earlier_(own_ + index_.size()),
         all_(earlier_ + index_.size()),
@@ -50,8 +51,8 @@ class SlotSorter {
 
   // Leaves this rank's counters in `own_`.
   __device__ bool count_own() {
-    count();
-    return one_block || add_up_blocks();
+    count(/*plan_id=*/static_cast<std::uint32_t>(ctx_.calls()));
+    return one_block || add_up_blocks([this] { return ctx_.local_barrier(); });
   }
 
   // The local work that can run while the counts are in flight.
@@ -69,6 +70,7 @@ class SlotSorter {
 
   // Call it once every rank's counts have been added, and its capacity is known. Reports come last,
   // since stores to the host would delay a dispatch that overlaps the plan.
+  template <bool advances_epoch = true>
   __device__ void sort() {
     if constexpr (by_rank) {
       arrange_by_rank();
@@ -79,7 +81,7 @@ class SlotSorter {
     assign();
     if (one_block) {
       __syncthreads();
-    } else {
+    } else if (advances_epoch) {
       ctx_.end();
     }
     if (block() == 0) {
@@ -97,7 +99,7 @@ class SlotSorter {
     return by_rank ? entry.leads : entry.live;
   }
 
-  __device__ void count() {
+  __device__ void count(std::uint32_t plan_id) {
     zero_by_block(own_, plan_shared_bytes(index_.size(), buckets_, params_.sorting_warps) /
                             sizeof(std::uint32_t));
     if (one_block) {
@@ -105,7 +107,7 @@ class SlotSorter {
     }
     __syncthreads();
     if (block() == 0 && threadIdx.x == plan_threads - 1) {
-      *table_.plan_id = static_cast<std::uint32_t>(ctx_.calls());
+      *table_.plan_id = plan_id;
     }
     if (one_block) {
       ctx_.allow_overlap();
@@ -129,12 +131,13 @@ class SlotSorter {
     }
   }
 
-  __device__ bool add_up_blocks() {
+  template <class Barrier>
+  __device__ bool add_up_blocks(Barrier barrier) {
     auto& block_counters = ctx_.own_pad().block_counters;
     for (std::uint32_t i = threadIdx.x; i < index_.size(); i += plan_threads) {
       block_counters[blockIdx.x][i] = own_[i];
     }
-    if (!ctx_.local_barrier()) {
+    if (!barrier()) {
       return false;
     }
     for (std::uint32_t i = threadIdx.x; i < index_.size(); i += plan_threads) {

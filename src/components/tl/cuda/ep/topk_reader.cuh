@@ -22,11 +22,14 @@ struct TopkEntry {
   bool first_live;  // In its token.
 };
 
-// Reads and counts one warp's part of topk_idx. Parts are in the order of `part`.
+// Reads and counts one warp's part of topk_idx. Parts are in the order of `part`, and the array
+// starts at `first_slot`.
 class TopkReader {
  public:
-  __device__ TopkReader(const PartitionedRouting& routing, std::uint32_t part)
+  __device__ TopkReader(const PartitionedRouting& routing, std::uint32_t part,
+                        std::uint64_t first_slot = 0)
       : routing_(routing),
+        first_slot_(first_slot),
         line_(lane() / routing.lanes_per_token),
         column_(lane() % routing.lanes_per_token),
         first_(part * routing.tokens_per_warp),
@@ -76,8 +79,9 @@ class TopkReader {
   }
 
   __device__ std::int64_t read(std::uint32_t first) const {
-    return has_slot(first) ? ep::index_at(routing_, (first + line_) * routing_.top_k + column_)
-                           : ep::no_expert;
+    return has_slot(first)
+               ? ep::index_at(routing_, first_slot_ + ((first + line_) * routing_.top_k + column_))
+               : ep::no_expert;
   }
 
   __device__ void mark(const TopkEntry& entry, std::uint8_t* in_rank) const {
@@ -93,6 +97,7 @@ class TopkReader {
   }
 
   const PartitionedRouting& routing_;
+  std::uint64_t first_slot_;
   std::uint32_t line_;  // This lane's token within a step.
   std::uint32_t column_;
   std::uint32_t first_;

@@ -13,12 +13,14 @@ constexpr std::size_t min_small_window_bytes = 2 * mib;
 // How many whole windows this process holds only for collectives.
 std::atomic<std::uint64_t> counted_windows = 0;
 
-std::array<std::size_t, 4> lay_out(Rank ranks, const Settings& settings, std::size_t page) {
+std::array<std::size_t, workspace_parts + 1> lay_out(Rank ranks, const Settings& settings,
+                                                     std::size_t page) {
   const std::size_t window = window_offset(ranks);
   const std::size_t small_end =
       round_up(window + std::min(settings.window_bytes, min_small_window_bytes), page);
   const std::size_t rings = round_up(window + settings.window_bytes, page);
-  return {0, small_end, rings, rings + round_up(settings.ring_bytes, page)};
+  const std::size_t buffers = rings + round_up(settings.ring_bytes, page);
+  return {0, small_end, rings, buffers, buffers + round_up(settings.send_buffer_bytes, page)};
 }
 
 }  // namespace
@@ -49,9 +51,8 @@ std::size_t Arenas::bytes_of(WorkspacePart part) const {
 
 std::size_t Arenas::workspace_bytes() const {
   std::size_t bytes = 0;
-  for (const WorkspacePart part :
-       {WorkspacePart::signal_pad, WorkspacePart::window, WorkspacePart::rings}) {
-    bytes += state_of(part).memory ? bytes_of(part) : 0;
+  for (std::size_t part = 0; part < workspace_parts; ++part) {
+    bytes += states_[part].memory ? bounds_[part + 1] - bounds_[part] : 0;
   }
   return bytes;
 }

@@ -16,8 +16,10 @@ namespace stretto::gpu {
 enum class WorkspacePart : std::uint8_t {
   signal_pad,  // Includes the start of the window, which serves as a small window.
   window,      // The rest of the window.
-  rings
+  rings,
+  send_buffers
 };
+inline constexpr std::size_t workspace_parts = 4;
 
 // The arenas of a team's ranks, mapped at a fixed stride so that a kernel needs no address table.
 //
@@ -32,6 +34,7 @@ class Arenas : NonMovable {
   std::byte* base() const { return range_.bytes().data(); }
   std::size_t stride() const { return stride_; }
   std::size_t rings_offset() const { return start_of(WorkspacePart::rings); }
+  std::size_t send_buffers_offset() const { return start_of(WorkspacePart::send_buffers); }
   std::size_t slabs_offset() const { return bounds_.back(); }
   // The size of the parts that this rank has allocated.
   std::size_t workspace_bytes() const;
@@ -99,11 +102,11 @@ class Arenas : NonMovable {
   IpcHandleExchange& ipc_;
   const Settings& settings_;
   const Logger& log_;
-  std::array<std::size_t, 4> bounds_;
+  std::array<std::size_t, workspace_parts + 1> bounds_;
   std::size_t stride_;
   AddressRange range_;
   DeviceMemory::Allocation advertised_;  // Pinned, so that copying it to the device does not wait.
-  std::array<State, 3> states_;
+  std::array<State, workspace_parts> states_;
   RankSet left_out_ = 0;
   bool wants_window_ = false;
   bool window_is_counted_ = false;

@@ -38,6 +38,11 @@ Error error_for(Cause cause, const std::string& reporter, const std::string& cul
     case Cause::no_free_ring:
       return {UCC_ERR_INVALID_PARAM,
               fmt::format("{} made a call while three were sent and not yet received", culprit)};
+    case Cause::no_free_buffer:
+      return {UCC_ERR_INVALID_PARAM,
+              fmt::format("{} sent a call of a deferred plan before it had received the one "
+                          "before the last",
+                          culprit)};
     case Cause::exited:
       return {UCC_ERR_IO_ERROR,
               fmt::format("{} exited while the GPU of {} was waiting for it", culprit, reporter)};

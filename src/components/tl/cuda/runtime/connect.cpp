@@ -21,9 +21,15 @@ Steps await_reply(const Team& team, const Arenas& arenas, WorkspacePart part, Ra
   co_await Until([&] { return arenas.shares_with(part, peer).has_value() || team.has_lost(peer); });
 }
 
-Steps await_replies(const Team& team, const Arenas& arenas, WorkspacePart part) {
+Steps require_shared(const Team& team, const Arenas& arenas, WorkspacePart part, const char* name) {
   for (Rank peer = 0; peer < team.size(); ++peer) {
     co_await await_reply(team, arenas, part, peer);
+  }
+  for (Rank peer = 0; peer < team.size(); ++peer) {
+    if (arenas.shares_with(part, peer) == false) {
+      fail(UCC_ERR_NO_RESOURCE, "{} and this rank cannot map each other's {}", team.describe(peer),
+           name);
+    }
   }
 }
 
@@ -110,13 +116,14 @@ std::optional<bool> is_pair_connected(const Team& team, const GpuCommunicator& c
 Steps connect_windows(Team& team, GpuCommunicator& comm) {
   Arenas& arenas = comm.arenas();
   team.context().device_memory().with_room([&] { arenas.require_window(); });
-  co_await await_replies(team, arenas, WorkspacePart::window);
-  for (Rank peer = 0; peer < team.size(); ++peer) {
-    if (arenas.shares_with(WorkspacePart::window, peer) == false) {
-      fail(UCC_ERR_NO_RESOURCE, "{} and this rank cannot map each other's window",
-           team.describe(peer));
-    }
-  }
+  co_await require_shared(team, arenas, WorkspacePart::window, "window");
+}
+
+Steps connect_send_buffers(Team& team, GpuCommunicator& comm) {
+  Arenas& arenas = comm.arenas();
+  team.context().device_memory().with_room(
+      [&] { arenas.export_to_all(WorkspacePart::send_buffers); });
+  co_await require_shared(team, arenas, WorkspacePart::send_buffers, "send buffers");
 }
 
 }  // namespace stretto::gpu

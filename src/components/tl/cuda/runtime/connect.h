@@ -18,7 +18,8 @@ Steps connect_pair(Team& team, GpuCommunicator& comm, Rank peer);
 // Returns nullopt until `connect_pair` has completed on either of the two ranks.
 std::optional<bool> is_pair_connected(const Team& team, const GpuCommunicator& comm, Rank peer);
 
-// Gives all ranks of a connected team their whole windows.
+// Gives all ranks of a connected team their whole windows, or their send buffers.
 Steps connect_windows(Team& team, GpuCommunicator& comm);
+Steps connect_send_buffers(Team& team, GpuCommunicator& comm);
 
 }  // namespace stretto::gpu

@@ -32,17 +32,16 @@ class InternodeTask : public IntranodeTask {
         .payload_bytes = static_cast<std::uint32_t>(row.payload_bytes())};
   }
 
+  const Grouping& nodes() const { return internode_comm_.network().nodes(); }
+
  private:
+  virtual IntranodeParams intranode_params() = 0;
+
   void enqueue_exchange(DeviceRoutes& intranode_routes, LaunchShape shape) final {
     auto& routes = static_cast<InternodeRoutes&>(intranode_routes);
-    IntranodeParams intranode = this->params();
+    IntranodeParams intranode = intranode_params();
     // The receive phase synchronises with this node's ranks, which also ends the intranode part.
     intranode.exchange.sends_only = true;
-    if constexpr (std::is_same_v<IntranodeParams, DispatchParams>) {
-      const Grouping& nodes = internode_comm_.network().nodes();
-      std::ranges::copy(nodes.members(nodes.group_of(this->team().rank())),
-                        intranode.sources.begin());
-    }
 
     const std::uint32_t signature = intranode.exchange.dev_comm.signature;
     InternodeParams<IntranodeParams> call_params{intranode, internode_};
@@ -84,6 +83,9 @@ class InternodeDispatchTask final : public InternodeTask<DispatchTask, DispatchP
       : InternodeTask(team, call, internode_comm, internode_dispatch_kernel()) {
     lay_out(details_.format.scale_items, 1);
   }
+
+ private:
+  DispatchParams intranode_params() override { return params(nodes()); }
 };
 
 // An internode combine. A token has the same items in the window as within a node, and a row for
@@ -92,9 +94,11 @@ class InternodeCombineTask final : public InternodeTask<CombineTask, CombinePara
  public:
   InternodeCombineTask(Team& team, Call& call, InternodeCommunicator& internode_comm)
       : InternodeTask(team, call, internode_comm, internode_combine_kernel()) {
-    lay_out(exchange_.window.items_per_token,
-            std::min(top_k_, internode_comm.network().nodes().largest()));
+    lay_out(exchange_.window.items_per_token, std::min(top_k_, nodes().largest()));
   }
+
+ private:
+  CombineParams intranode_params() override { return params(); }
 };
 
 }  // namespace

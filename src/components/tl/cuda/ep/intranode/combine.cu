@@ -5,9 +5,8 @@
 //            from the window, and adds them in rank order. Where a rank has several direct rows,
 //            it first sums and rounds those, as that rank would have.
 // Requests run one round ahead, so that a round costs one barrier.
-#include "components/tl/cuda/ep/combine_params.h"
 #include "components/tl/cuda/ep/intranode/exchange.cuh"
-#include "components/tl/cuda/ep/row_sum.cuh"
+#include "components/tl/cuda/ep/token_sum.cuh"
 
 namespace stretto::gpu {
 namespace {
@@ -16,29 +15,6 @@ namespace {
 // since ranks may learn of a mask at different barriers.
 __device__ std::uint32_t index_among_ranks(const Slot& slot) {
   return index_among(slot.rank, slot.rank != max_ranks);
-}
-
-// The order of a token's terms: by rank, and within a rank's group by slot.
-struct TermOrder {
-  std::uint32_t position;    // Of this lane's term.
-  std::uint32_t group_ends;  // A bit for the position of each rank's last term.
-  bool has_groups;           // Some rank has several terms.
-};
-
-__device__ TermOrder order_by_rank(Rank rank, bool has_term) {
-  // The lanes of lower ranks, found a bit at a time from the top.
-  LaneMask group = lanes_where(has_term);
-  LaneMask lower = 0;
-#pragma unroll
-  for (Rank bit = max_ranks / 2; bit != 0; bit /= 2) {
-    const LaneMask with_bit = lanes_where((rank & bit) != 0);
-    lower |= (rank & bit) != 0 ? group & ~with_bit : 0;
-    group &= (rank & bit) != 0 ? with_bit : ~with_bit;
-  }
-  const std::uint32_t position = __popc(lower) + count_before(group);
-  const bool ends_group = has_term && group >> lane() == 1;
-  return {position, __reduce_or_sync(all_lanes, ends_group ? 1U << position : 0),
-          lanes_where(has_term && !ends_group) != 0};
 }
 
 // One block's part of an intranode combine.
@@ -76,14 +52,6 @@ class Combine : Exchange<CombinePeerArgs> {
   }
 
  private:
-  // This lane's part in the sum of a token.
-  struct TokenSum {
-    Slot slot;
-    bool has_term;
-    std::uint32_t position;
-    std::uint64_t rounds_after;
-  };
-
   // A warp orders its first sum during the handshake, in case all rows turn out to be direct.
   __device__ bool start() {
     const std::uint32_t token = exchange_.split.piece(first_piece()).row;
@@ -98,13 +66,7 @@ class Combine : Exchange<CombinePeerArgs> {
   }
 
   __device__ TokenSum order_sum(std::uint32_t token) const {
-    const Slot slot = classify(own_record(token), dev_comm_.rank);
-    const bool has_term = slot.direct ? slot.owns_row : slot.leads;
-    const TermOrder order = order_by_rank(slot.rank, has_term);
-    // A rank's only row needs no rounding unless it is weighted.
-    const bool rounds = exchange_.topk_weights != nullptr || order.has_groups;
-    const std::uint64_t ends = ((order.group_ends + std::uint64_t{1}) << params_.bias_count) - 1;
-    return {slot, has_term, params_.bias_count + order.position, rounds ? ends : 0};
+    return gpu::order_sum(params_, classify(own_record(token), dev_comm_.rank));
   }
 
   __device__ void request(std::uint32_t round) const {
@@ -142,7 +104,6 @@ class Combine : Exchange<CombinePeerArgs> {
 
   __device__ void gather(std::uint32_t round, Piece piece) {
     const std::uint32_t token = first_token(round) + piece.row;
-    const std::uint64_t token_offset = std::uint64_t{token} * params_.row_bytes;
     if (!std::exchange(is_ordered_, false)) {
       sum_ = order_sum(token);
     }
@@ -154,13 +115,7 @@ class Combine : Exchange<CombinePeerArgs> {
       term = {slot.direct ? expert_row(slot) : sums.row(in_window), slot.direct ? slot.weight : 1,
               sum_.position};
     }
-    Term bias;
-    if (lane() < params_.bias_count) {
-      bias = {params_.biases[lane()] + token_offset, 1, lane()};
-    }
-    add_rows</*crosses_link=*/true>(params_, tile_, term, bias, sum_.rounds_after,
-                                    params_.out + token_offset, piece.offset,
-                                    piece.offset + piece.bytes);
+    sum_token</*crosses_link=*/true>(params_, tile_, term, sum_, token, piece);
     count_remote_bytes(slot, sum_.has_term, piece.bytes);
     if (params_.returns_weights && piece.offset == 0 && has_slot()) {
       float weight = 0;
@@ -177,8 +132,7 @@ class Combine : Exchange<CombinePeerArgs> {
   }
 
   __device__ float row_weight(const Slot& slot) const {
-    const std::uint64_t row = slot.row;
-    return peer_args_[slot.rank].weights[table_.by_rank ? row * table_.top_k + lane() : row];
+    return gpu::row_weight(table_, peer_args_[slot.rank], slot);
   }
 
   const CombineParams& params_;

@@ -6,32 +6,10 @@
 #include <utility>
 
 #include "components/tl/cuda/ep/intranode/exchange.cuh"
-#include "components/tl/cuda/ep/row_target.cuh"
+#include "components/tl/cuda/ep/unused_rows.cuh"
 
 namespace stretto::gpu {
 namespace {
-
-// Marks a row that holds no token. `tile` starts with zeros.
-__device__ __noinline__ void zero_row(const DispatchParams& params, Tile tile, std::uint64_t row) {
-  const DispatchPeerArgs& args = params.handshake.args;
-  const RouteTable& table = params.exchange.table;
-  const auto bytes = static_cast<std::uint32_t>(params.format.bytes);
-  const std::uint32_t tile_bytes = params.exchange.dev_comm.tile_bytes;
-  for (std::uint32_t at = 0; at < bytes; at += tile_bytes) {
-    tile.store(lane() == 0 ? args.rows + row * bytes + at : nullptr,
-               std::min(tile_bytes, bytes - at));
-  }
-  for (std::uint32_t column = lane(); column < params.format.scale_items; column += warp_size) {
-    scales_of(args, row)[std::uint64_t{column} * args.scale_column_stride] = 0;
-  }
-  if (const std::uint32_t count = table.by_rank ? table.top_k : 1;
-      args.weights != nullptr && lane() < count) {
-    args.weights[row * count + lane()] = 0;
-  }
-  if (lane() == 0) {
-    write_source(args, row, -1, -1);
-  }
-}
 
 // One block's part of an intranode dispatch.
 class Dispatch : Exchange<DispatchPeerArgs> {
@@ -48,8 +26,10 @@ class Dispatch : Exchange<DispatchPeerArgs> {
     // The plan may still be reporting, or halted, and work behind this kernel waits only for it.
     ptx::await_previous_kernel();
     if (has_arrived) {
-      if (has_no_failure(dev_comm_)) {  // A plan that failed has not said which rows are unused.
-        fill_unused_rows();
+      // No peer touches these rows, so this overlaps the last barrier. A plan that failed has not
+      // said which they are.
+      if (has_no_failure(dev_comm_)) {
+        fill_unused_rows(params_, tile_);
       }
       save_remote_bytes();
       finish();
@@ -100,7 +80,7 @@ class Dispatch : Exchange<DispatchPeerArgs> {
 
   __device__ void await_record(std::uint32_t slot) {
     record_ = record_of(slot, {});
-    ctx_.await_plan([&] {
+    ctx_.await_peer(dev_comm_.rank, [&] {
       const auto route = std::bit_cast<Route>(ptx::load_local(&table_.routes[slot]));
       record_ = {route.expert, route.row, record_.weight};
       return route.expert != Route::unsorted;
@@ -183,54 +163,6 @@ class Dispatch : Exchange<DispatchPeerArgs> {
                                  std::uint32_t token) const {
     gpu::write_metadata(table_, slot, delivered, params_.sources[source_rank], token,
                         [&](Rank rank) -> const DispatchPeerArgs& { return peer_args_[rank]; });
-  }
-
-  // No peer touches these rows, so this overlaps the last barrier.
-  __device__ void fill_unused_rows() {
-    if (table_.by_rank) {
-      mark_unused_rows();
-    }
-    if (params_.longest_gap != 0 || params_.zeroed_capacity != 0) {
-      zero_rows();
-    }
-  }
-
-  __device__ void mark_unused_rows() const {
-    const DispatchPeerArgs& args = params_.handshake.args;
-    if (args.experts == nullptr) {
-      return;
-    }
-    const Gap unused = table_.gaps[0];
-    const std::uint64_t top_k = table_.top_k;
-    for (std::uint64_t at = unused.first * top_k + warp_in_grid() * warp_size + lane();
-         at < unused.end * top_k; at += warps_in_grid() * warp_size) {
-      write_expert(args, at, ep::no_expert);
-    }
-  }
-
-  __device__ void zero_rows() {
-    tile_.evict_stores_first();  // The tokens' rows should stay in the cache.
-    bool is_cleared = false;
-    const auto zero = [&](std::uint32_t row) {
-      if (!std::exchange(is_cleared, true)) {
-        tile_.clear(std::min<std::uint64_t>(format_.bytes, dev_comm_.tile_bytes));
-      }
-      zero_row(params_, tile_, row);
-    };
-    const std::uint32_t warp = first_piece();
-    const std::uint32_t longest = params_.longest_gap;
-    for (auto i = warp; i < table_.experts_per_rank * longest; i += warps_in_grid()) {
-      const std::uint32_t expert = i / longest;
-      const Gap gap = table_.gaps[expert];
-      const std::uint64_t row = std::uint64_t{gap.first} + i % longest;
-      if (row < (params_.zeroes_slabs ? (expert + 1) * longest : gap.end)) {
-        zero(row);
-      }
-    }
-    for (std::uint64_t row = std::uint64_t{*table_.rows} + warp; row < params_.zeroed_capacity;
-         row += warps_in_grid()) {
-      zero(row);
-    }
   }
 
   const DispatchParams& params_;

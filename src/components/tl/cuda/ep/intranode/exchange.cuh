@@ -64,11 +64,7 @@ class Exchange : protected CopyKernel<PeerArgs> {
     return true;
   }
 
-  __device__ void save_remote_bytes() const {
-    if (lane() == 0) {
-      table_.remote_bytes[warp_in_grid()] = remote_bytes_;
-    }
-  }
+  __device__ void save_remote_bytes() const { remote_bytes_.save(table_); }
 
   // Ends the call once the block has arrived at the last barrier. Only block 0 keeps its SM for
   // that, and a SEND leaves the wait for the peers to its RECEIVE.
@@ -183,7 +179,7 @@ class Exchange : protected CopyKernel<PeerArgs> {
 
   // Counts `bytes` for each lane that copies them to or from another rank.
   __device__ void count_remote_bytes(const Slot& slot, bool copies, std::uint64_t bytes) {
-    remote_bytes_ += bytes * __popc(lanes_where(copies && slot.rank != dev_comm_.rank));
+    remote_bytes_.count(copies && slot.rank != dev_comm_.rank, bytes);
   }
 
   const ExchangeParams& exchange_;
@@ -230,7 +226,7 @@ class Exchange : protected CopyKernel<PeerArgs> {
   }
 
   std::uint32_t max_tokens_ = 0;  // Of any rank.
-  std::uint64_t remote_bytes_ = 0;
+  RemoteBytes remote_bytes_;
 };
 
 }  // namespace stretto::gpu

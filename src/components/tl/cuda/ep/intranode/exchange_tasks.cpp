@@ -155,11 +155,11 @@ DispatchTask::DispatchTask(Team& team, Call& call, GpuCommunicator& comm, bool l
   exchange_.window = lay_out_window(exchange_.dev_comm.half_window_bytes, format.bytes, 1, top_k_,
                                     format.scale_items);
   const std::uint32_t tile_bytes = exchange_.dev_comm.tile_bytes;
-  constexpr std::uint32_t min_piece_bytes = 2 * kib;
-  exchange_.split = args_.cast == STRETTO_EP_CAST_NONE
-                        ? split_rows(format.source_bytes, line_bytes, min_piece_bytes, tile_bytes)
-                        : split_rows(format.source_bytes, cast_granule_bytes, min_piece_bytes,
-                                     tile_bytes - cast_scale_bytes);
+  exchange_.split =
+      args_.cast == STRETTO_EP_CAST_NONE
+          ? split_rows(format.source_bytes, line_bytes, min_copied_piece_bytes, tile_bytes)
+          : split_rows(format.source_bytes, cast_granule_bytes, min_copied_piece_bytes,
+                       tile_bytes - cast_scale_bytes);
   exchange_.prefers_direct = prefers_direct(format.payload_bytes());
   exchange_.dev_comm.writes_to_peers = exchange_.dev_comm.is_written_by_peers = true;
   exchange_.topk_weights = if_wanted(weighted, args_.topk_weights);
@@ -180,8 +180,12 @@ void DispatchTask::check_buffers() const {
   device().require_device_accessible(peer_args_.sources, "recv_source");
 }
 
-DispatchParams DispatchTask::params() {
-  const Handshake<DispatchPeerArgs> handshake = make_handshake(peer_args_);
+DispatchParams DispatchTask::params(const Grouping& nodes) {
+  return params(nodes, make_handshake(peer_args_));
+}
+
+DispatchParams DispatchTask::params(const Grouping& nodes,
+                                    const Handshake<DispatchPeerArgs>& handshake) const {
   DispatchParams params{.exchange = exchange_,
                         .handshake = handshake,
                         .x = static_cast<const std::byte*>(args_.x),
@@ -198,7 +202,6 @@ DispatchParams DispatchTask::params() {
     params.longest_gap = plan_.layout != STRETTO_EP_LAYOUT_BY_RANK ? plan_.expert_alignment - 1 : 0;
     params.zeroed_capacity = unused_end;
   }
-  const Grouping& nodes = team().nodes();
   std::ranges::copy(nodes.members(nodes.group_of(team().rank())), params.sources.begin());
   return params;
 }
@@ -206,7 +209,7 @@ DispatchParams DispatchTask::params() {
 void DispatchTask::enqueue_exchange(DeviceRoutes& /*routes*/, LaunchShape shape) {
   exchange_.dev_comm.overlaps_plan = may_overlap_plan_ && !exchange_.lacks_buffers &&
                                      device().launcher().follows_overlappable_kernel(stream());
-  launch_early(kernel(), params(), shape);
+  launch_early(kernel(), params(team().nodes()), shape);
 }
 
 CombineTask::CombineTask(Team& team, Call& call, GpuCommunicator& comm)
@@ -237,8 +240,9 @@ void CombineTask::check_buffers() const {
   require_device_accessible(if_wanted(args_.return_weights != 0, args_.out_weights), "out_weights");
 }
 
-CombineParams CombineTask::params() {
-  const Handshake<CombinePeerArgs> handshake = make_handshake(peer_args_);
+CombineParams CombineTask::params() { return params(make_handshake(peer_args_)); }
+
+CombineParams CombineTask::params(const Handshake<CombinePeerArgs>& handshake) const {
   CombineParams params{.exchange = exchange_,
                        .handshake = handshake,
                        .out = static_cast<std::byte*>(args_.out),

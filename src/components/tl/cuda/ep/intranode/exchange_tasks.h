@@ -50,16 +50,17 @@ class DispatchTask : public ExchangeTask {
 
  protected:
   static Kernel<DispatchParams> kernel() { return dispatch_kernel(); }
-  DispatchParams params();
+  DispatchParams params(const Grouping& nodes);
+  DispatchParams params(const Grouping& nodes, const Handshake<DispatchPeerArgs>& handshake) const;
+  void enqueue_exchange(DeviceRoutes& routes, LaunchShape shape) override;
 
   const ep::DispatchCall& details_ = ep::details_of<ep::DispatchCall>(call());
   const stretto_ep_dispatch_args_t& args_ = details_.args;
+  DispatchPeerArgs peer_args_{};
 
  private:
   void check_buffers() const;
-  void enqueue_exchange(DeviceRoutes& routes, LaunchShape shape) override;
 
-  DispatchPeerArgs peer_args_{};
   bool may_overlap_plan_;
 };
 
@@ -71,15 +72,15 @@ class CombineTask : public ExchangeTask {
  protected:
   static Kernel<CombineParams> kernel() { return combine_kernel(); }
   CombineParams params();
+  CombineParams params(const Handshake<CombinePeerArgs>& handshake) const;
+  void enqueue_exchange(DeviceRoutes& routes, LaunchShape shape) override;
 
   const ep::CombineCall& details_ = ep::details_of<ep::CombineCall>(call());
   const stretto_ep_combine_args_t& args_ = details_.args;
+  CombinePeerArgs peer_args_{};
 
  private:
   void check_buffers() const;
-  void enqueue_exchange(DeviceRoutes& routes, LaunchShape shape) override;
-
-  CombinePeerArgs peer_args_{};
 };
 
 }  // namespace stretto::gpu

@@ -35,6 +35,35 @@ void check_plan(const stretto_ep_plan_args_t& plan, const Device& device, Rank r
 
 }  // namespace
 
+LaunchShape shape_of(const CountParams& params) {
+  const std::uint32_t counter_bytes = params.routing.index.size() * sizeof(std::uint32_t);
+  return {1, plan_threads, counter_bytes};
+}
+
+PlanLaunch plan_launch(const stretto_ep_plan_args_t& plan, const DeviceRoutes& routes,
+                       const GpuCommunicator& comm, const Call& call, const Team& team,
+                       bool in_one_block) {
+  const RouteTable& table = routes.table();
+  const std::uint64_t filled = plan.routing.num_tokens * plan.routing.top_k / plan_threads;
+  const auto blocks = static_cast<std::uint32_t>(std::clamp<std::uint64_t>(
+      filled, 1, in_one_block ? 1 : std::min(routes.blocks(), max_plan_blocks)));
+  const CounterLayout index{plan.routing.num_experts, team.size()};
+  const std::uint32_t buckets = table.by_rank ? index.ranks : index.experts;
+  const std::uint32_t sent = counts_sent(index, table.experts_per_rank, table.by_rank);
+  const std::uint32_t warps =
+      sorting_warps(index, table.by_rank, team.nodes().count() > 1, comm.device().shared_bytes());
+  return {{.dev_comm = comm.dev_comm_for(call),
+           .handshake = {.args = {plan.capacity}},
+           .table = table,
+           .routing = {plan.routing, team.size(), blocks * warps},
+           .plan = plan,
+           .report = routes.report(),
+           .sorting_warps = warps,
+           .copy_warps_in_grid = routes.blocks() * copy_warps,
+           .packets_per_peer = Divisor(pieces_in(sent, 2))},
+          {blocks, plan_threads, plan_shared_bytes(index.size(), buckets, warps)}};
+}
+
 CountTask::CountTask(Team& team, Call& call, Device& device) : KernelTask(team, call, device) {
   check_routing(args_.routing, args_.send_counts, device);
 }
@@ -44,8 +73,7 @@ void CountTask::enqueue() {
   const CountParams params{{args_.routing, team().size(), plan_warps},
                            args_.send_counts,
                            is_captured() ? nullptr : report()};
-  const std::uint32_t counter_bytes = params.routing.index.size() * sizeof(std::uint32_t);
-  enqueue_count(params, {1, plan_threads, counter_bytes});
+  enqueue_count(params, shape_of(params));
 }
 
 void CountTask::enqueue_count(const CountParams& params, const LaunchShape& shape) {
@@ -82,38 +110,14 @@ void PlanTask::enqueue() {
   }
   keep_for_graph(routes_.memory());
 
-  const RouteTable& table = routes_.table();
-  const CounterLayout index{handle_.plan.routing.num_experts, team().size()};
-  const std::uint32_t counters = index.size();
-  const std::uint32_t buckets = table.by_rank ? index.ranks : index.experts;
-  const std::uint32_t sent = counts_sent(index, table.experts_per_rank, table.by_rank);
-  const std::uint32_t warps =
-      sorting_warps(index, table.by_rank, team().nodes().count() > 1, device().shared_bytes());
-  PlanParams params{.dev_comm = comm().dev_comm_for(call()),
-                    .handshake = {.args = {handle_.plan.capacity}},
-                    .table = table,
-                    .routing = {handle_.plan.routing, team().size(), blocks() * warps},
-                    .plan = handle_.plan,
-                    .report = routes_.report(),
-                    .sorting_warps = warps,
-                    .copy_warps_in_grid = routes_.blocks() * copy_warps,
-                    .packets_per_peer = Divisor(pieces_in(sent, 2))};
-  params.dev_comm.masks = handle_.masks;
-  enqueue_plan(params, {blocks(), plan_threads, plan_shared_bytes(counters, buckets, warps)});
+  PlanLaunch sorting = plan_launch(handle_.plan, routes_, comm(), call(), team(), low_latency_);
+  sorting.params.dev_comm.masks = handle_.masks;
+  enqueue_plan(sorting.params, sorting.shape);
 }
 
 void PlanTask::enqueue_plan(const PlanParams& params, LaunchShape shape) {
   shape.allows_overlap = shape.blocks == 1;
   launch_early(plan_kernel(params.table.by_rank, shape.blocks == 1), params, shape);
-}
-
-// A single block needs no grid barrier, and leaves the other SMs to a dispatch that follows.
-std::uint32_t PlanTask::blocks() const {
-  const stretto_ep_routing_t& routing = handle_.plan.routing;
-  const std::uint64_t filled = routing.num_tokens * routing.top_k / plan_threads;
-  return low_latency_
-             ? 1
-             : std::clamp<std::uint64_t>(filled, 1, std::min(routes_.blocks(), max_plan_blocks));
 }
 
 void PlanTask::check_report() const {

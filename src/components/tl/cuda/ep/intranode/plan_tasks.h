@@ -6,6 +6,19 @@
 
 namespace stretto::gpu {
 
+LaunchShape shape_of(const CountParams& params);
+
+// The parameters and the grid of a kernel that sorts slots.
+struct PlanLaunch {
+  PlanParams params;
+  LaunchShape shape;
+};
+
+// A single block needs no grid barrier, and leaves the other SMs to a dispatch that follows.
+PlanLaunch plan_launch(const stretto_ep_plan_args_t& plan, const DeviceRoutes& routes,
+                       const GpuCommunicator& comm, const Call& call, const Team& team,
+                       bool in_one_block);
+
 // Counts this rank's tokens for each expert and rank, without communication.
 class CountTask : public KernelTask {
  public:
@@ -39,8 +52,7 @@ class PlanTask : public KernelTask {
 
  private:
   void enqueue() final;
-  void check_report() const final;
-  std::uint32_t blocks() const;
+  void check_report() const override;
 
   std::unique_ptr<DeviceRoutes> unposted_;  // The handle takes them at the first post.
   DeviceRoutes& routes_;

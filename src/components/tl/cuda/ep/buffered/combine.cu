@@ -1,0 +1,87 @@
+// Buffered combine. The SEND stores each row to the buffer of its token's source rank, at the
+// position of its slot. Only that rank has the weights, so its RECEIVE does all the sums.
+#include "components/tl/cuda/ep/buffered/call.cuh"
+#include "components/tl/cuda/ep/token_sum.cuh"
+
+namespace stretto::gpu {
+namespace {
+
+// One block's part of a SEND or a RECEIVE.
+class BufferedCombine : BufferedCall {
+ public:
+  __device__ explicit BufferedCombine(const BufferedParams<CombineParams>& params)
+      : BufferedCall(params), params_(params.call), args_(params_.handshake.args) {}
+
+  __device__ void send() {
+    ctx_.set_plan_id(as_volatile(*table_.plan_id));
+    const std::uint32_t most_tokens = as_volatile(*team_routes_.most_tokens);
+    if (begin_send()) {
+      for_team_pieces(most_tokens,
+                      [&](Rank source_rank, Piece piece) { send(source_rank, piece); });
+      end_send(args_.tokens, /*capacity=*/0);
+    }
+  }
+
+  __device__ void receive() {
+    if (begin_receive()) {
+      for_pieces(args_.tokens, [&](Piece piece) { sum(piece); });
+      remote_bytes_.save(table_);
+    }
+  }
+
+ private:
+  __device__ void send(Rank source_rank, Piece piece) {
+    const Slot slot = slot_of(source_rank, piece.row);
+    const bool here = slot.rank == dev_comm_.rank;
+    const BufferedToken copy = buffered_token(source_rank, piece.row);
+    for_each_lane(lanes_where(here && slot.owns_row), [&](std::uint32_t owner) {
+      const std::uint64_t row = from_lane(owner, slot.row);
+      tile_.fill(args_.rows + row * params_.row_bytes + piece.offset, piece.bytes);
+      tile_.await_loads();
+      tile_.store(lane() == 0 ? copy.row(owner) + piece.offset : nullptr, piece.bytes);
+    });
+    if (params_.returns_weights && piece.offset == 0 && here) {
+      copy.items[lane()] = __float_as_uint(row_weight(table_, args_, slot));
+    }
+  }
+
+  __device__ void sum(Piece piece) {
+    const std::uint32_t token = piece.row;
+    const std::uint32_t index = token * table_.top_k + lane();
+    const bool is_weighted = exchange_.topk_weights != nullptr && has_slot();
+    const float weight = is_weighted ? exchange_.topk_weights[index] : 1;
+    const TokenSum sum = order_sum(params_, slot_of(dev_comm_.rank, token));
+    const BufferedToken copy = buffered_token(dev_comm_.rank, token);
+    const Term term{sum.has_term ? copy.row(lane()) : nullptr, weight, sum.position};
+    sum_token(params_, tile_, term, sum, token, piece);
+    remote_bytes_.count(sum.has_term && sum.slot.rank != dev_comm_.rank, piece.bytes);
+    if (params_.returns_weights && piece.offset == 0 && has_slot()) {
+      params_.out_weights[index] = sum.slot.live ? __uint_as_float(copy.items[lane()]) : 0;
+    }
+  }
+
+  const CombineParams& params_;
+  const CombinePeerArgs& args_;
+};
+
+__global__ __launch_bounds__(copy_threads, 1) void send_rows(
+    const __grid_constant__ BufferedParams<CombineParams> params) {
+  BufferedCombine(params).send();
+}
+
+__global__ __launch_bounds__(copy_threads, 1) void sum_rows(
+    const __grid_constant__ BufferedParams<CombineParams> params) {
+  BufferedCombine(params).receive();
+}
+
+}  // namespace
+
+Kernel<BufferedParams<CombineParams>> send_rows_kernel() {
+  return {reinterpret_cast<const void*>(send_rows)};
+}
+
+Kernel<BufferedParams<CombineParams>> sum_rows_kernel() {
+  return {reinterpret_cast<const void*>(sum_rows)};
+}
+
+}  // namespace stretto::gpu
