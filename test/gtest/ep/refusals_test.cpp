@@ -110,6 +110,7 @@ constexpr auto plan_faults = std::to_array<Fault<stretto_ep_plan_args_t>>({
     {"slabs need", [](auto& args) { args.capacity = 0; }},
     {"multiple of the 4 local experts", [](auto& args) { args.capacity = 6; }},
     {"expert_offsets is set", [](auto& args) { args.layout = STRETTO_EP_LAYOUT_BY_RANK; }},
+    {"deferred is set", [](auto& args) { args.deferred = 1; }},
     {"timeout_seconds is -1", [](auto& args) { args.timeout_seconds = -1; }},
 });
 
