@@ -227,10 +227,11 @@ def measure(case: Case, rounds: int) -> list[float]:
     return [microseconds(case, run) for _ in range(rounds)]
 
 
-def captured(work: Callable[[], object]) -> torch.cuda.CUDAGraph:
+def captured(*steps: Callable[[], object]) -> torch.cuda.CUDAGraph:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        work()
+        for step in steps:
+            step()
     return graph
 
 
@@ -238,11 +239,16 @@ def with_late_rank(with_hooks: bool, rounds: int) -> Iterator[tuple[str, list[fl
     """How long the other ranks' streams take for a call, without its hook, if rank 0 is late."""
     layer = LowLatencyLayer(128, with_hooks)
     layer.returns(layer.dispatch())
-    steps = layer.send_tokens, layer.receive, layer.run_experts, layer.send_rows, layer.receive
-    graphs = [captured(step) for step in steps]
+    graphs = [
+        captured(layer.send_tokens),
+        captured(layer.receive, layer.run_experts),
+        captured(layer.send_rows),
+    ]
+    if with_hooks:
+        graphs.append(captured(layer.receive))
     millisecond = torch.cuda.get_device_properties().clock_rate  # In cycles.
     is_late, barrier = dist.get_rank() == 0, torch.zeros(1, device="cuda")
-    for name, timed in (("dispatch", graphs[0]), ("combine", graphs[3])):
+    for name, timed in (("dispatch", graphs[0]), ("combine", graphs[2])):
         times = []
         for _ in range(rounds):
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

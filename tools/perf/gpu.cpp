@@ -52,6 +52,9 @@ int Gpu::count() {
 }
 
 void* Gpu::allocate(std::size_t bytes, ucc_memory_type_t memory) {
+  // Peers reach an allocation of whole large pages faster, and PyTorch's allocator rounds so too.
+  constexpr std::size_t large_page = 2 * mib;
+  bytes = bytes > large_page ? round_up(bytes, large_page) : bytes;
   void* pointer = nullptr;
   check_cuda(memory == UCC_MEMORY_TYPE_CUDA_MANAGED
                  ? cudaMallocManaged(&pointer, bytes, cudaMemAttachGlobal)

@@ -16,6 +16,8 @@ from .. import _C, _teams
 from .refusals import known
 
 _INTERRUPTED = "its wait for a call was interrupted"
+# Progress only retires requests here, and takes as long as half a post.
+_POSTS_PER_PROGRESS = 6
 _BOTH_PHASES, _SEND, _RECEIVE = range(3)
 
 Hook = Callable[[], None]
@@ -74,7 +76,8 @@ class RequestQueue:
                 self._check(request)
             else:
                 self._running.append(request)
-                _C.progress()
+                if len(self._running) >= _POSTS_PER_PROGRESS:
+                    _C.progress()
 
     def post_in_phases(
         self, call: Callable[..., _C.Request], device: torch.device, split: bool, *arguments: object

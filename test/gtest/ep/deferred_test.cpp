@@ -145,22 +145,6 @@ TEST_F(DeferredPlans, ServeWholeCallsLongCallsAndLaterDispatches) {
           {{{"TL_CUDA_SEND_BUFFER_SIZE", "256k"}}});
 }
 
-TEST_F(DeferredPlans, RefuseACombineOrAnotherGraphBeforeTheirDispatch) {
-  on_gpus(1,
-          [](Rig& rig) {
-            const auto batch = warm_batch(rig, STRETTO_EP_LAYOUT_SLABS);
-            const Halves calls(*batch);
-            rig.complete(batch->plan());
-            EXPECT_EQ(ucc_collective_post(calls.send_rows.get()), UCC_ERR_INVALID_PARAM);
-            capture(rig.gpu().stream(), [&] { post(batch->plan()); });
-            rig.finish(batch->plan());
-            EXPECT_EQ(ucc_collective_post(calls.send_tokens.get()), UCC_ERR_INVALID_PARAM);
-            batch->load({1, 1});
-            rig.check_deferred(*batch);
-          },
-          {{outliving, {"LOG_LEVEL", "fatal"}}});
-}
-
 // Posts the calls until one fails.
 ucc_status_t first_error(const Rig& rig, std::initializer_list<const Request*> calls) {
   for (const Request* call : calls) {
@@ -170,6 +154,22 @@ ucc_status_t first_error(const Rig& rig, std::initializer_list<const Request*> c
     }
   }
   return UCC_OK;
+}
+
+TEST_F(DeferredPlans, RefuseACombineOrAnotherGraphBeforeTheirDispatch) {
+  on_gpus(1,
+          [](Rig& rig) {
+            const auto batch = warm_batch(rig, STRETTO_EP_LAYOUT_SLABS);
+            const Halves calls(*batch);
+            rig.complete(batch->plan());
+            EXPECT_EQ(first_error(rig, {&calls.send_rows}), UCC_ERR_INVALID_PARAM);
+            capture(rig.gpu().stream(), [&] { post(batch->plan()); });
+            rig.finish(batch->plan());
+            EXPECT_EQ(first_error(rig, {&calls.send_tokens}), UCC_ERR_INVALID_PARAM);
+            batch->load({1, 1});
+            rig.check_deferred(*batch);
+          },
+          {{outliving, {"LOG_LEVEL", "fatal"}}});
 }
 
 TEST_F(DeferredPlans, ASendFailsWhileTheCallBeforeTheLastIsOpen) {

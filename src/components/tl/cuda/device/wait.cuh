@@ -42,11 +42,21 @@ __device__ inline bool is_lost(const DeviceCommunicator& dev_comm, Rank peer) {
          (dev_comm.masks && as_volatile(dev_comm.signal_pad(dev_comm.rank).has_failed[peer]) != 0);
 }
 
+// Thousands of warps may wait for a late rank, and their reads of host memory would keep the bus
+// busy long after it has come. So only a longer wait involves the host.
+__device__ inline bool involves_host(const DeviceCommunicator& dev_comm, std::uint64_t since) {
+  constexpr std::uint64_t short_wait_ns = 20'000'000;
+  return dev_comm.masks || has_passed(since, std::min(dev_comm.timeout_ns, +short_wait_ns));
+}
+
 // `since` is zero at a wait's first check. Returns it for the next check, or zero if the wait must
 // end.
 __device__ __noinline__ inline std::uint64_t check_wait(const DeviceCommunicator& dev_comm,
                                                         Rank peer, std::uint64_t since) {
   since = since != 0 ? since : ptx::nanoseconds();
+  if (has_no_failure(dev_comm) && !involves_host(dev_comm, since)) {
+    return since;
+  }
   as_volatile(dev_comm.status->awaited[peer]) = 1;  // Again, since a wait that has ended clears it.
   if (as_volatile(dev_comm.signal_pad(dev_comm.rank).failure) != 0 ||
       as_volatile(dev_comm.status->abort) != 0) {
@@ -88,7 +98,7 @@ __device__ bool await(const DeviceCommunicator& dev_comm, Rank peer, Ready ready
       }
     }
   }
-  if (since != 0) [[unlikely]] {
+  if (since != 0 && involves_host(dev_comm, since)) [[unlikely]] {
     as_volatile(dev_comm.status->awaited[peer]) = 0;
   }
   return true;

@@ -1,5 +1,6 @@
 // Buffered combine. The SEND stores each row to the buffer of its token's source rank, at the
-// position of its slot. Only that rank has the weights, so its RECEIVE does all the sums.
+// position of its slot. Only that rank has the weights, so its RECEIVE does all the sums. Its
+// own rows stay where they are.
 #include "components/tl/cuda/ep/buffered/call.cuh"
 #include "components/tl/cuda/ep/token_sum.cuh"
 
@@ -33,10 +34,10 @@ class BufferedCombine : BufferedCall {
   __device__ void send(Rank source_rank, Piece piece) {
     const Slot slot = slot_of(source_rank, piece.row);
     const bool here = slot.rank == dev_comm_.rank;
+    const bool leaves = here && slot.owns_row && source_rank != dev_comm_.rank;
     const BufferedToken copy = buffered_token(source_rank, piece.row);
-    for_each_lane(lanes_where(here && slot.owns_row), [&](std::uint32_t owner) {
-      const std::uint64_t row = from_lane(owner, slot.row);
-      tile_.fill(args_.rows + row * params_.row_bytes + piece.offset, piece.bytes);
+    for_each_lane(lanes_where(leaves), [&](std::uint32_t owner) {
+      tile_.fill(from_lane(owner, expert_row(slot)) + piece.offset, piece.bytes);
       tile_.await_loads();
       tile_.store(lane() == 0 ? copy.row(owner) + piece.offset : nullptr, piece.bytes);
     });
@@ -52,12 +53,18 @@ class BufferedCombine : BufferedCall {
     const float weight = is_weighted ? exchange_.topk_weights[index] : 1;
     const TokenSum sum = order_sum(params_, slot_of(dev_comm_.rank, token));
     const BufferedToken copy = buffered_token(dev_comm_.rank, token);
-    const Term term{sum.has_term ? copy.row(lane()) : nullptr, weight, sum.position};
+    const bool is_remote = sum.slot.rank != dev_comm_.rank;
+    const std::byte* row = is_remote ? copy.row(lane()) : expert_row(sum.slot);
+    const Term term{sum.has_term ? row : nullptr, weight, sum.position};
     sum_token(params_, tile_, term, sum, token, piece);
-    remote_bytes_.count(sum.has_term && sum.slot.rank != dev_comm_.rank, piece.bytes);
+    remote_bytes_.count(sum.has_term && is_remote, piece.bytes);
     if (params_.returns_weights && piece.offset == 0 && has_slot()) {
       params_.out_weights[index] = sum.slot.live ? __uint_as_float(copy.items[lane()]) : 0;
     }
+  }
+
+  __device__ const std::byte* expert_row(const Slot& slot) const {
+    return args_.rows + std::uint64_t{slot.row} * params_.row_bytes;
   }
 
   const CombineParams& params_;
