@@ -177,7 +177,7 @@ def all_reduce(kib: int) -> Case:
 
 def all_cases() -> Iterator[Case]:
     for layout in ("by_rank", "by_expert"):
-        for count in (1, 8, 32, 128):
+        for count in (1, 4, 8, 32, 128):
             yield from round_trips(count, layout)
         yield from long_calls(layout)
     for count, with_hooks in itertools.product((1, 128), (False, True)):

@@ -179,8 +179,9 @@ TEST_P(OnEachTransport, HandlesServeAnySeriesOfCalls) {
   });
 }
 
+template <std::uint64_t token_limit>
 void replay_a_graph(Rig& rig, stretto_ep_layout_t layout, Path path) {
-  Workload workload = rig.workload(layout, 40);
+  Workload workload = rig.workload(layout, token_limit);
   workload.cast = rig.draw(2) == 0 ? STRETTO_EP_CAST_FP8 : STRETTO_EP_CAST_NONE;
   const Layer layer(rig, workload, path);
   const auto eager = rig.make(rig.workload(layout), path);
@@ -270,7 +271,8 @@ TEST_P(OnEachTransport, GraphsReplayWithNewRouting) {
     GTEST_SKIP() << "host memory has no graphs";
   }
   on_ranks(3, [](Rig& rig) {
-    on_each_layout_and_path(rig, "replaying", replay_a_graph);
+    on_each_layout_and_path(rig, "replaying", replay_a_graph<40>);
+    on_each_layout_and_path(rig, "replaying a few tokens", replay_a_graph<3>);
     on_each_layout_and_path(rig, "overflowing", overflow_in_a_graph);
     on_each_layout_and_path(rig, "replaying halves", replay_split_calls);
   });
@@ -294,7 +296,7 @@ TEST_F(GpuNodes, OfAnyShapeWork) {
           rig.check_on_each_path(workload);
         }
       }
-      on_each_layout_and_path(rig, "replaying", replay_a_graph);
+      on_each_layout_and_path(rig, "replaying", replay_a_graph<40>);
       on_each_layout_and_path(rig, "replaying halves", replay_split_calls);
       on_each_layout_and_path(rig, "two micro-batches", overlap_two_micro_batches);
       rig.oob_barrier();

@@ -79,8 +79,8 @@ void check_capacities(Rig& rig, stretto_ep_layout_t layout) {
   }
 }
 
-void check_bad_indices(Rig& rig, stretto_ep_layout_t layout) {
-  Workload workload = rig.workload(layout);
+void check_bad_indices(Rig& rig, stretto_ep_layout_t layout, std::uint64_t token_limit) {
+  Workload workload = rig.workload(layout, token_limit);
   workload.index_type = UCC_DT_INT64;
   // The last two would pass for expert 0 and for -1 if they were cut to 32 bits.
   for (const std::int64_t index : {std::int64_t{workload.experts()}, std::int64_t{-2},
@@ -91,6 +91,30 @@ void check_bad_indices(Rig& rig, stretto_ep_layout_t layout) {
   workload.index_type = UCC_DT_INT32;
   workload.bad_index = INT32_MIN;
   rig.check_on_each_path(workload);
+}
+
+// So few that a GPU sends them in packets, except in the widest rows.
+void check_few_tokens(Rig& rig, stretto_ep_layout_t layout) {
+  for (const std::uint64_t hidden : {1, 100, 1027, 7168, 40000}) {
+    for (const Payload& payload : payloads) {
+      Workload workload = rig.workload(layout, 4);
+      payload.apply(workload);
+      workload.hidden = hidden;
+      workload.tokens[rig.draw(rig.size())] = rig.draw(2);
+      workload.max_tokens = 4;
+      workload.drops_overflow = rig.draw(2) == 0;
+      workload.capacity_factor = workload.drops_overflow ? 0.7 : workload.capacity_factor;
+      rig.check(*rig.make(workload, {}, /*shifted=*/rig.draw(4) == 0));
+    }
+  }
+}
+
+TEST_P(OnEachTransport, AFewTokensMatchTheReference) {
+  on_ranks(4, [](Rig& rig) {
+    for (const stretto_ep_layout_t layout : layouts) {
+      check_few_tokens(rig, layout);
+    }
+  });
 }
 
 // Whichever rank it is on. The handle works all the same.
@@ -104,7 +128,8 @@ TEST_P(OnEachTransport, AnOverflowOrABadIndexIsAnErrorOnAllRanks) {
                  workload.capacity_factor = 0.6;
                  rig.check_on_each_path(workload);
                }
-               check_bad_indices(rig, layout);
+               check_bad_indices(rig, layout, 2);
+               check_bad_indices(rig, layout, 24);
              }
            },
            {{outliving, {"LOG_LEVEL", "fatal"}}});

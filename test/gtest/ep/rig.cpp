@@ -95,7 +95,8 @@ std::unique_ptr<Batch> Rig::make(Workload workload, Path path, bool shifted) {
   if (path.bounded) {
     workload.max_tokens =
         *std::max_element(workload.tokens.begin(), workload.tokens.end()) + draw(2);
-    workload.max_tokens = std::max<std::uint64_t>(workload.max_tokens, 1);
+    // A loose bound keeps a few tokens off the GPU's kernels for short calls.
+    workload.max_tokens = std::max<std::uint64_t>(workload.max_tokens, draw(3) == 0 ? 512 : 1);
   }
   workload.sums_by_node = spans_gpu_nodes();
   workload.nodes = nodes_;

@@ -8,6 +8,7 @@
 #include "components/tl/cuda/collectives/transfers.h"
 #include "components/tl/cuda/ep/buffered/tasks.h"
 #include "components/tl/cuda/ep/intranode/plan_tasks.h"
+#include "components/tl/cuda/ep/short/tasks.h"
 #include "components/tl/cuda/runtime/connect.h"
 #include "components/tl/cuda/runtime/kernel_task.h"
 #include "components/tl/cuda/suits_nccl.h"
@@ -21,6 +22,11 @@ constexpr SetUpStep sharing_windows{"sharing the GPUs' windows"};
 constexpr SetUpStep sharing_send_buffers{"the team's first deferred plan"};
 constexpr SetUpStep preparing_matmul{.activity = "the team's first fused matmul",
                                      .waits_for_device = true};
+
+const ep::Handle* handle_of(const Call& call) {
+  return is_expert(call.op) && !is_local(call.op) ? &ep::details_of<ep::HandleCall>(call).handle
+                                                  : nullptr;
+}
 
 bool supports_multicast(int device) {
   int value = 0;
@@ -198,8 +204,8 @@ Steps CudaTeam::share_send_buffers() {
 }
 
 bool CudaTeam::has_deferred_plan(const Call& call) const {
-  return is_expert(call.op) && !is_local(call.op) &&
-         defers_plan(ep::details_of<ep::HandleCall>(call).handle, settings_);
+  const ep::Handle* handle = handle_of(call);
+  return handle != nullptr && defers_plan(*handle, settings_);
 }
 
 void CudaTeam::check_arguments(Call& call) {
@@ -226,10 +232,13 @@ void CudaTeam::check_arguments(Call& call) {
 std::unique_ptr<Task> CudaTeam::make_task(const Algorithm& algorithm, Call& call) {
   Device& device = device_.require();
   const PrimaryContext::Entered entered(device.context());
-  if (has_deferred_plan(call)) {
-    return make_buffered_task(team_, call, *comm_);
-  }
   const Method method = static_cast<const CudaAlgorithm&>(algorithm).method;
+  if (has_deferred_plan(call)) {
+    return make_deferred_task(team_, call, *comm_);
+  }
+  if (const ep::Handle* handle = handle_of(call); handle != nullptr && has_short_plan(*handle)) {
+    return make_short_task(team_, call, *comm_, method == Method::low_latency);
+  }
   switch (call.op) {
     case Op::count:
       return make_ep_count(team_, call, device);

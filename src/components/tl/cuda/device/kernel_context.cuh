@@ -72,6 +72,8 @@ class KernelContext {
     }
   }
 
+  __device__ bool is_of_this_call(Packet packet) const { return packet.call == epoch_.calls + 1; }
+
   // Unless it `acquires`, the packet says nothing about the sender's other writes.
   template <bool acquires = true>
   __device__ std::uint64_t receive(Rank from, const PacketSlot& location) {
@@ -82,7 +84,7 @@ class KernelContext {
     healthy_ = healthy_ && await(dev_comm_, from, [&] {
                  packet =
                      acquires ? ptx::load_packet(location) : ptx::load_packet_relaxed(location);
-                 return packet.call == epoch_.calls + 1;
+                 return is_of_this_call(packet);
                });
     link_delay::after_flag(dev_comm_, from, link_delay::of_packets(epoch_.calls));
     return packet.payload;
@@ -135,7 +137,7 @@ class KernelContext {
       return;
     }
     send(dev_comm_.signal_pad(peer).handshakes[packet_set()][dev_comm_.rank][0],
-         std::uint64_t{history_hash} << 32 | dev_comm_.signature);
+         std::uint64_t{history_hash} << 32 | signature());
     const std::uint64_t received = receive(peer, own_pad().handshakes[packet_set()][peer][0]);
     check(peer, {.signature = static_cast<std::uint32_t>(received)});
     compare_history_hashes(peer, history_hash, received >> 32);
@@ -297,7 +299,7 @@ class KernelContext {
 
   // Whether `peer` has begun the call that would advance the epoch next.
   __device__ bool has_handshake_of(Rank peer) const {
-    return ptx::load_packet(own_pad().handshakes[packet_set()][peer][0]).call == epoch_.calls + 1;
+    return is_of_this_call(ptx::load_packet(own_pad().handshakes[packet_set()][peer][0]));
   }
 
  private:

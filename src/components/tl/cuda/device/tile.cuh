@@ -60,10 +60,15 @@ class Tile {
   __device__ void evict_loads_first() { evicts_loads_first_ = true; }
   __device__ void evict_stores_first() { evicts_stores_first_ = true; }
 
-  // `offset` is a multiple of `vector_bytes`.
-  __device__ void load(const std::byte* from, std::uint32_t bytes, std::uint32_t offset = 0) {
+  // The tile may be written to after this.
+  __device__ static void await_store_reads() {
     ptx::await_tma_store_reads();
     __syncwarp();
+  }
+
+  // `offset` is a multiple of `vector_bytes`.
+  __device__ void load(const std::byte* from, std::uint32_t bytes, std::uint32_t offset = 0) {
+    await_store_reads();
     const bool by_tma = suits_tma(from, bytes);
     if (by_tma) {
       for_each_page(from, bytes, [&](std::uint32_t at, std::uint32_t part) {
@@ -86,8 +91,7 @@ class Tile {
 
   // Fills the first `bytes` with zeros, and perhaps the rest of their last vector.
   __device__ void clear(std::uint32_t bytes) {
-    ptx::await_tma_store_reads();
-    __syncwarp();
+    await_store_reads();
     for (std::uint32_t at = lane() * vector_bytes; at < bytes; at += warp_size * vector_bytes) {
       *reinterpret_cast<uint4*>(data_ + at) = {};
     }

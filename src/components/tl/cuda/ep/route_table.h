@@ -42,6 +42,13 @@ struct RouteTable {
   bool by_rank;
 };
 
+// What a plan that sorts all ranks' slots leaves beside its RouteTable.
+struct TeamRouteTable {
+  Route* routes;               // [R, max_tokens, K]. RouteTable::routes is this rank's part.
+  std::uint32_t* most_tokens;  // Of any rank. Only a deferred plan writes it.
+  std::uint32_t max_tokens;
+};
+
 // A route with its weight, as it is sent to the expert's rank.
 struct SlotRecord {
   std::int32_t expert;

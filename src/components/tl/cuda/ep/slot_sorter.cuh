@@ -33,7 +33,7 @@ class SlotSorter {
 
   __device__ SlotSorter(const PlanParams& params, const Rank& rank, PeerInfo* peer_infos,
                         PlanPeerArgs* peer_args, std::uint32_t* memory,
-                        std::uint64_t first_slot = 0)
+                        std::optional<std::uint64_t> first_slot = 0)
       : params_(params),
         dev_comm_(params.dev_comm),
         rank_(rank),
@@ -61,10 +61,14 @@ class SlotSorter {
     offset_warps<has_few_buckets>();
     if (block() == 0) {
       write_send_counts(params_.plan.send_counts, index_, own_);
-      zero_by_block(table_.remote_bytes, params_.copy_warps_in_grid);
-      if (threadIdx.x == fault_warp * warp_size) {
-        params_.report->bad_index_on = params_.report->overflow_on = 0;
-      }
+      clear_reports();
+    }
+  }
+
+  __device__ void clear_reports() const {
+    zero_by_block(table_.remote_bytes, params_.copy_warps_in_grid);
+    if (threadIdx.x == fault_warp * warp_size) {
+      params_.report->bad_index_on = params_.report->overflow_on = 0;
     }
   }
 
@@ -100,6 +104,14 @@ class SlotSorter {
   }
 
   __device__ void count(std::uint32_t plan_id) {
+    begin_count(plan_id);
+    if (sorts()) {
+      share_.for_each_entry([&](const TopkEntry& entry) { count_entry(entry, own_); });
+    }
+    __syncthreads();
+  }
+
+  __device__ void begin_count(std::uint32_t plan_id) {
     zero_by_block(own_, plan_shared_bytes(index_.size(), buckets_, params_.sorting_warps) /
                             sizeof(std::uint32_t));
     if (one_block) {
@@ -112,15 +124,13 @@ class SlotSorter {
     if (one_block) {
       ctx_.allow_overlap();
     }
-    if (sorts()) {
-      share_.for_each_entry([&](const TopkEntry& entry) {
-        share_.count(entry, own_, params_.plan.send_counts.token_in_rank);
-        if (takes_row(entry)) {
-          atomicAdd(&warp_counters()[bucket_of(entry)], 1);
-        }
-      });
+  }
+
+  __device__ void count_entry(const TopkEntry& entry, std::uint32_t* counters) const {
+    share_.count(entry, counters, params_.plan.send_counts.token_in_rank);
+    if (takes_row(entry)) {
+      atomicAdd(&warp_counters()[bucket_of(entry)], 1);
     }
-    __syncthreads();
   }
 
   __device__ void mark_unsorted() const {
@@ -290,7 +300,7 @@ class SlotSorter {
   }
 
   // Every rank has all counts and capacities, so each finds the same faults. With exact sizing the
-  // caller waits for the request, and so learns in time. `prepare` has cleared the report, so a
+  // caller waits for the request, and so learns in time. The report has been cleared, so a
   // good plan stores nothing more to the host.
   __device__ void report_faults() const {
     std::uint32_t overflow_on = all_[index_.overflow()];

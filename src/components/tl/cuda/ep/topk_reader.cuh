@@ -1,6 +1,7 @@
 // Reads topk_idx with a lane for each slot, as many tokens at a time as fit a warp, and counts it.
 #pragma once
 
+#include <optional>
 #include <utility>
 
 #include "components/tl/cuda/device/warp.cuh"
@@ -23,11 +24,11 @@ struct TopkEntry {
 };
 
 // Reads and counts one warp's part of topk_idx. Parts are in the order of `part`, and the array
-// starts at `first_slot`.
+// starts at `first_slot`. Without that, the part is one step and the caller sets its indices.
 class TopkReader {
  public:
   __device__ TopkReader(const PartitionedRouting& routing, std::uint32_t part,
-                        std::uint64_t first_slot = 0)
+                        std::optional<std::uint64_t> first_slot = 0)
       : routing_(routing),
         first_slot_(first_slot),
         line_(lane() / routing.lanes_per_token),
@@ -35,6 +36,12 @@ class TopkReader {
         first_(part * routing.tokens_per_warp),
         end_(std::min<std::uint32_t>(first_ + routing.tokens_per_warp, routing.num_tokens)),
         first_index_(read(first_)) {}
+
+  // This lane's slot in the first step.
+  __device__ bool has_first_slot() const { return has_slot(first_); }
+  __device__ std::uint32_t first_token() const { return first_ + line_; }
+  __device__ std::uint32_t column() const { return column_; }
+  __device__ void set_first_index(std::int64_t index) { first_index_ = index; }
 
   // The whole warp visits, whether or not a lane has a slot.
   template <class Visit>
@@ -79,8 +86,8 @@ class TopkReader {
   }
 
   __device__ std::int64_t read(std::uint32_t first) const {
-    return has_slot(first)
-               ? ep::index_at(routing_, first_slot_ + ((first + line_) * routing_.top_k + column_))
+    return first_slot_ && has_slot(first)
+               ? ep::index_at(routing_, *first_slot_ + ((first + line_) * routing_.top_k + column_))
                : ep::no_expert;
   }
 
@@ -97,7 +104,7 @@ class TopkReader {
   }
 
   const PartitionedRouting& routing_;
-  std::uint64_t first_slot_;
+  std::optional<std::uint64_t> first_slot_;
   std::uint32_t line_;  // This lane's token within a step.
   std::uint32_t column_;
   std::uint32_t first_;

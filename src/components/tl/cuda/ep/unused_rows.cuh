@@ -30,20 +30,22 @@ __device__ __noinline__ inline void zero_row(const DispatchParams& params, Tile 
   }
 }
 
-__device__ inline void mark_unused_rows(const DispatchParams& params) {
+__device__ inline void mark_unused_rows(const DispatchParams& params, std::uint32_t warp,
+                                        std::uint32_t warps) {
   const DispatchPeerArgs& args = params.handshake.args;
   if (args.experts == nullptr) {
     return;
   }
   const Gap unused = params.exchange.table.gaps[0];
   const std::uint64_t top_k = params.exchange.table.top_k;
-  for (std::uint64_t at = unused.first * top_k + warp_in_grid() * warp_size + lane();
-       at < unused.end * top_k; at += warps_in_grid() * warp_size) {
+  for (std::uint64_t at = unused.first * top_k + warp * warp_size + lane(); at < unused.end * top_k;
+       at += warps * warp_size) {
     write_expert(args, at, ep::no_expert);
   }
 }
 
-__device__ __forceinline__ void zero_rows(const DispatchParams& params, Tile& tile) {
+__device__ __forceinline__ void zero_rows(const DispatchParams& params, Tile& tile,
+                                          std::uint32_t warp, std::uint32_t warps) {
   const RouteTable& table = params.exchange.table;
   tile.evict_stores_first();  // The tokens' rows should stay in the cache.
   bool is_cleared = false;
@@ -53,9 +55,8 @@ __device__ __forceinline__ void zero_rows(const DispatchParams& params, Tile& ti
     }
     zero_row(params, tile, row);
   };
-  const std::uint32_t warp = warps_in_grid() - 1 - warp_in_grid();
   const std::uint32_t longest = params.longest_gap;
-  for (auto i = warp; i < table.experts_per_rank * longest; i += warps_in_grid()) {
+  for (auto i = warp; i < table.experts_per_rank * longest; i += warps) {
     const std::uint32_t expert = i / longest;
     const Gap gap = table.gaps[expert];
     const std::uint64_t row = std::uint64_t{gap.first} + i % longest;
@@ -64,18 +65,22 @@ __device__ __forceinline__ void zero_rows(const DispatchParams& params, Tile& ti
     }
   }
   for (std::uint64_t row = std::uint64_t{*table.rows} + warp; row < params.zeroed_capacity;
-       row += warps_in_grid()) {
+       row += warps) {
     zero(row);
   }
 }
 
-// All warps of the grid call it, once the plan has ended.
-__device__ __forceinline__ void fill_unused_rows(const DispatchParams& params, Tile& tile) {
+// The blocks from `first_block` on call it, once the plan has ended. The last warps go first.
+__device__ __forceinline__ void fill_unused_rows(const DispatchParams& params, Tile& tile,
+                                                 std::uint32_t first_block = 0) {
+  const std::uint32_t blocks = gridDim.x - first_block;
+  const std::uint32_t warps = blocks * warps_in_block();
+  const std::uint32_t warp = warps - 1 - (warp_in_block() * blocks + blockIdx.x - first_block);
   if (params.exchange.table.by_rank) {
-    mark_unused_rows(params);
+    mark_unused_rows(params, warp, warps);
   }
   if (params.longest_gap != 0 || params.zeroed_capacity != 0) {
-    zero_rows(params, tile);
+    zero_rows(params, tile, warp, warps);
   }
 }
 

@@ -5,6 +5,7 @@
 #include "components/cuda/call_buffers.h"
 #include "components/tl/cuda/collectives/params.h"
 #include "components/tl/cuda/ep/buffered/params.h"
+#include "components/tl/cuda/ep/short/params.h"
 #include "components/tl/cuda/p2p/send_recv.h"
 #include "components/tl/cuda/runtime/link_kernel.h"
 
@@ -25,13 +26,15 @@ Device::Device(int ordinal, const PrimaryContext& context, const Settings& setti
         send_recv_kernel().function, count_kernel().function, dispatch_kernel().function,
         combine_kernel().function, receive_kernel().function, link_kernel().function,
         send_tokens_kernel().function, receive_tokens_kernel().function,
-        send_rows_kernel().function, sum_rows_kernel().function}) {
+        send_rows_kernel().function, sum_rows_kernel().function, short_dispatch_kernel().function,
+        short_combine_kernel().function}) {
     load(kernel);
   }
   for (const bool by_rank : {false, true}) {
     load(plan_kernel(by_rank, false).function);
     load(plan_kernel(by_rank, true).function);
     load(deferred_plan_kernel(by_rank).function);
+    load(short_plan_kernel(by_rank).function);
   }
   for (const void* kernel : more_kernels) {
     load(kernel);

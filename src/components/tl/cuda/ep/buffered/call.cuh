@@ -1,15 +1,23 @@
-// What the kernels of a buffered dispatch and combine share. A warp handles one piece of a token at
-// a time, with a lane for each top-k slot.
+// What the kernels of a buffered dispatch and combine share. Ranks touch only each other's send
+// buffers, and never each other's arguments. A warp handles one piece of a token at a time, with a
+// lane for each top-k slot.
 #pragma once
 
 #include "components/tl/cuda/device/copy_kernel.cuh"
 #include "components/tl/cuda/ep/buffered/notices.cuh"
 #include "components/tl/cuda/ep/buffered/params.h"
-#include "components/tl/cuda/ep/slot.cuh"
+#include "components/tl/cuda/ep/team_slot.cuh"
 
 namespace stretto::gpu {
 
-// The base class of the kernels that send or receive the rows of a buffered call.
+// A piece of any rank's token, which is `piece.row`.
+struct TeamPiece {
+  Rank source_rank;
+  Piece piece;
+};
+
+// The base class of the kernels that send or receive the rows of a buffered call. After a method
+// returns false, the kernel must return.
 class BufferedCall : protected CopyKernel<NoPeerArgs> {
  protected:
   template <class CallParams>
@@ -18,19 +26,12 @@ class BufferedCall : protected CopyKernel<NoPeerArgs> {
         exchange_(params.call.exchange),
         table_(exchange_.table),
         layout_(params.layout),
-        team_routes_(params.team_routes) {}
+        team_table_(params.team_table),
+        own_split_(exchange_.split),
+        team_split_(params.team_split) {}
 
-  // The next kernel may start at once in both cases, since this one has no wait left.
   __device__ bool begin_send() {
     const bool ok = gpu::begin_send(dev_comm_, ctx_, call_);
-    ptx::allow_next_kernel();
-    return ok;
-  }
-
-  __device__ bool begin_receive() {
-    call_ = as_volatile(table_.pending_call->buffered_call);
-    Notice notice{};
-    const bool ok = await_notices(dev_comm_, ctx_, call_, notice);
     ptx::allow_next_kernel();
     return ok;
   }
@@ -39,6 +40,14 @@ class BufferedCall : protected CopyKernel<NoPeerArgs> {
     Tile::await_stores();
     gpu::end_send(dev_comm_, ctx_, call_, {dev_comm_.signature, tokens, capacity},
                   table_.pending_call->buffered_call);
+  }
+
+  __device__ bool begin_receive() {
+    call_ = as_volatile(table_.pending_call->buffered_call);
+    Notice notice{};
+    const bool ok = await_notices(dev_comm_, ctx_, call_, notice);
+    ptx::allow_next_kernel();
+    return ok;
   }
 
   __device__ std::byte* buffer(Rank owner) const {
@@ -55,40 +64,31 @@ class BufferedCall : protected CopyKernel<NoPeerArgs> {
 
   __device__ bool has_slot() const { return lane() < table_.top_k; }
 
-  // Its weight is 1.
-  __device__ Slot slot_of(Rank source_rank, std::uint32_t token) const {
-    const std::uint32_t first = (source_rank * team_routes_.max_tokens + token) * table_.top_k;
-    const Route route = has_slot() ? team_routes_.routes[first + lane()] : Route{ep::no_expert, 0};
-    const bool live = route.expert >= 0;
-    const Rank rank =
-        live ? static_cast<std::uint32_t>(route.expert) / table_.experts_per_rank : max_ranks;
-    const bool leads = first_of(lanes_sharing(rank)) == lane() && live;
-    return {{route.expert, route.row, 1}, rank, live, leads, table_.by_rank ? leads : live, live};
+  __device__ Slot slot_of(Rank source_rank, std::uint32_t token) {
+    return team_slot(ctx_, exchange_, team_table_, source_rank, token);
   }
 
-  template <class Visit>
-  __device__ void for_pieces(std::uint32_t rows, Visit visit) const {
-    const std::uint32_t pieces = rows * exchange_.split.pieces_per_row;
-#pragma unroll 1
-    for (std::uint32_t piece = warp_in_grid(); piece < pieces; piece += warps_in_grid()) {
-      visit(exchange_.split.piece(piece));
-    }
+  // A warp takes every `warps_in_grid`th piece from this one on. The last warps go first, since the
+  // first ones hear from the peers.
+  __device__ static std::uint32_t first_piece() { return warps_in_grid() - 1 - warp_in_grid(); }
+
+  __device__ std::uint32_t team_pieces(std::uint32_t most_tokens) const {
+    return most_tokens * dev_comm_.ranks * team_split_.pieces_per_row;
   }
 
-  // Visits the pieces of all ranks' tokens, with the source rank and the token as `piece.row`.
-  template <class Visit>
-  __device__ void for_team_pieces(std::uint32_t most_tokens, Visit visit) const {
-    for_pieces(most_tokens * dev_comm_.ranks, [&](Piece piece) {
-      const Rank source_rank = (piece.row + dev_comm_.rank) % dev_comm_.ranks;
-      piece.row /= dev_comm_.ranks;
-      visit(source_rank, piece);
-    });
+  __device__ TeamPiece team_piece(std::uint32_t number) const {
+    Piece piece = team_split_.piece(number);
+    const Rank source_rank = piece.row % dev_comm_.ranks;
+    piece.row /= dev_comm_.ranks;
+    return {source_rank, piece};
   }
 
   const ExchangeParams& exchange_;
   const RouteTable& table_;
   const BufferLayout& layout_;
-  const TeamRoutes& team_routes_;
+  const TeamRouteTable& team_table_;
+  const RowSplit& own_split_;
+  const RowSplit& team_split_;
   RemoteBytes remote_bytes_;
 
  private:

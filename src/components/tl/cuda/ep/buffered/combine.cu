@@ -1,6 +1,6 @@
-// Buffered combine. The SEND stores each row to the buffer of its token's source rank, at the
-// position of its slot. Only that rank has the weights, so its RECEIVE does all the sums. Its
-// own rows stay where they are.
+// Buffered combine. A rank stores each row to the buffer of its token's source rank, at the
+// position of its slot. Only that rank has the weights, so it does all the sums. Its own rows stay
+// where they are.
 #include "components/tl/cuda/ep/buffered/call.cuh"
 #include "components/tl/cuda/ep/token_sum.cuh"
 
@@ -15,51 +15,73 @@ class BufferedCombine : BufferedCall {
 
   __device__ void send() {
     ctx_.set_plan_id(as_volatile(*table_.plan_id));
-    const std::uint32_t most_tokens = as_volatile(*team_routes_.most_tokens);
+    const std::uint32_t most_tokens = as_volatile(*team_table_.most_tokens);
     if (begin_send()) {
-      for_team_pieces(most_tokens,
-                      [&](Rank source_rank, Piece piece) { send(source_rank, piece); });
+      send_rows(most_tokens);
       end_send(args_.tokens, /*capacity=*/0);
     }
   }
 
+  // A warp orders its first sum before the block waits for the peers.
   __device__ void receive() {
-    if (begin_receive()) {
-      for_pieces(args_.tokens, [&](Piece piece) { sum(piece); });
-      remote_bytes_.save(table_);
+    const std::uint32_t pieces = args_.tokens * own_split_.pieces_per_row;
+    bool has_waited = false;
+#pragma unroll 1
+    for (auto number = first_piece(); number < pieces || !has_waited; number += warps_in_grid()) {
+      const Piece piece = own_split_.piece(number);
+      const TokenSum sum = number < pieces ? order(piece.row) : TokenSum{};
+      if (!std::exchange(has_waited, true) && !begin_receive()) {
+        return;
+      }
+      if (number < pieces) {
+        add(piece, sum);
+      }
     }
+    remote_bytes_.save(table_);
   }
 
  private:
-  __device__ void send(Rank source_rank, Piece piece) {
-    const Slot slot = slot_of(source_rank, piece.row);
-    const bool here = slot.rank == dev_comm_.rank;
-    const bool leaves = here && slot.owns_row && source_rank != dev_comm_.rank;
-    const BufferedToken copy = buffered_token(source_rank, piece.row);
-    for_each_lane(lanes_where(leaves), [&](std::uint32_t owner) {
-      tile_.fill(from_lane(owner, expert_row(slot)) + piece.offset, piece.bytes);
-      tile_.await_loads();
-      tile_.store(lane() == 0 ? copy.row(owner) + piece.offset : nullptr, piece.bytes);
-    });
-    if (params_.returns_weights && piece.offset == 0 && here) {
-      copy.items[lane()] = __float_as_uint(row_weight(table_, args_, slot));
+  __device__ void send_rows(std::uint32_t most_tokens) {
+    const std::uint32_t pieces = team_pieces(most_tokens);
+#pragma unroll 1
+    for (std::uint32_t number = first_piece(); number < pieces; number += warps_in_grid()) {
+      const TeamPiece sent = team_piece(number);
+      const Piece& piece = sent.piece;
+      const Slot slot = slot_of(sent.source_rank, piece.row);
+      const bool here = slot.rank == dev_comm_.rank;
+      const bool leaves = here && slot.owns_row && sent.source_rank != dev_comm_.rank;
+      const BufferedToken copy = buffered_token(sent.source_rank, piece.row);
+      for_each_lane(lanes_where(leaves), [&](std::uint32_t owner) {
+        tile_.fill(from_lane(owner, expert_row(slot)) + piece.offset, piece.bytes);
+        tile_.await_loads();
+        tile_.store(lane() == 0 ? copy.row(owner) + piece.offset : nullptr, piece.bytes);
+      });
+      if (params_.returns_weights && piece.offset == 0 && here) {
+        copy.items[lane()] = __float_as_uint(row_weight(table_, args_, slot));
+      }
     }
   }
 
-  __device__ void sum(Piece piece) {
-    const std::uint32_t token = piece.row;
-    const std::uint32_t index = token * table_.top_k + lane();
+  __device__ TokenSum order(std::uint32_t token) {
     const bool is_weighted = exchange_.topk_weights != nullptr && has_slot();
-    const float weight = is_weighted ? exchange_.topk_weights[index] : 1;
-    const TokenSum sum = order_sum(params_, slot_of(dev_comm_.rank, token));
+    const float weight = is_weighted ? exchange_.topk_weights[token * table_.top_k + lane()] : 1;
+    TokenSum sum = order_sum(params_, slot_of(dev_comm_.rank, token));
+    sum.slot.weight = weight;
+    return sum;
+  }
+
+  __device__ void add(Piece piece, const TokenSum& sum) {
+    const std::uint32_t token = piece.row;
+    const Slot& slot = sum.slot;
     const BufferedToken copy = buffered_token(dev_comm_.rank, token);
-    const bool is_remote = sum.slot.rank != dev_comm_.rank;
-    const std::byte* row = is_remote ? copy.row(lane()) : expert_row(sum.slot);
-    const Term term{sum.has_term ? row : nullptr, weight, sum.position};
-    sum_token(params_, tile_, term, sum, token, piece);
+    const bool is_remote = slot.rank != dev_comm_.rank;
+    const std::byte* row = is_remote ? copy.row(lane()) : expert_row(slot);
+    sum_token(params_, tile_, {sum.has_term ? row : nullptr, slot.weight, sum.position}, sum, token,
+              piece);
     remote_bytes_.count(sum.has_term && is_remote, piece.bytes);
     if (params_.returns_weights && piece.offset == 0 && has_slot()) {
-      params_.out_weights[index] = sum.slot.live ? __uint_as_float(copy.items[lane()]) : 0;
+      params_.out_weights[token * table_.top_k + lane()] =
+          slot.live ? __uint_as_float(copy.items[lane()]) : 0;
     }
   }
 

@@ -1,6 +1,6 @@
-// The protocol of a buffered call. A SEND fills a send buffer, and then sends each rank a notice. A
-// RECEIVE waits for all notices, and then reads. Neither advances the team's epoch, whose packet
-// sets rely on each call waiting for all ranks.
+// The protocol of a buffered call. A SEND fills a send buffer, and then sends each rank a
+// notice. A RECEIVE waits for all notices, and then reads. Neither advances the team's epoch, whose
+// packet sets rely on each call waiting for all ranks.
 //
 // Call n uses buffer n % 4 of every rank, and a rank may send it only once it has received call
 // n - 2. It then has all notices of n - 2, which their senders sent after receiving n - 4. So the

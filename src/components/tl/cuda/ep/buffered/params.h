@@ -19,19 +19,13 @@ struct BufferLayout {
   std::uint32_t items_per_token;
 };
 
-// What a deferred plan leaves in device memory, beside its RouteTable.
-struct TeamRoutes {
-  Route* routes;               // [R, max_tokens, K]. RouteTable::routes is this rank's part.
-  std::uint32_t* most_tokens;  // Of any rank.
-  std::uint32_t max_tokens;
-};
-
-// The parameters of a kernel that sends or receives a buffered dispatch or combine.
+// The parameters of a kernel of a buffered dispatch or combine.
 template <class CallParams>
 struct BufferedParams {
   CallParams call;
   BufferLayout layout;
-  TeamRoutes team_routes;
+  TeamRouteTable team_table;
+  RowSplit team_split;  // Of all ranks' rows, as they are sent.
 };
 
 // The parameters of a dispatch's SEND, which may also begin a deferred plan.
@@ -48,7 +42,7 @@ struct SendTokensParams : BufferedParams<DispatchParams> {
 struct DeferredPlanParams {
   PlanParams plan;
   std::uint64_t buffer_bytes;
-  TeamRoutes team_routes;
+  TeamRouteTable team_table;
 };
 
 Kernel<SendTokensParams> send_tokens_kernel();

@@ -26,7 +26,7 @@ class DeferredPlan : SlotSorter<by_rank, /*one_block=*/false> {
              first_slot(params, call)),
         call_(call),
         first_slot_(first_slot(params, call)),
-        max_tokens_(params.team_routes.max_tokens) {}
+        max_tokens_(params.team_table.max_tokens) {}
 
   __device__ void run() {
     this->count(/*plan_id=*/~static_cast<std::uint32_t>(call_));
@@ -118,7 +118,7 @@ __global__ __launch_bounds__(plan_threads, 1) void deferred_plan(
   }
   DeferredPlan<by_rank>(params, call, peer_args, counters).run();
   if (blockIdx.x == 0 && warp_in_block() == 1) {
-    *params.team_routes.most_tokens =
+    *params.team_table.most_tokens =
         __reduce_max_sync(all_lanes, std::max(tokens[lane()], tokens[warp_size + lane()]));
   }
 }

@@ -11,6 +11,6 @@ namespace stretto::gpu {
 bool defers_plan(const ep::Handle& handle, const Settings& settings);
 
 // Makes the task of a plan, dispatch or combine on such a handle.
-std::unique_ptr<Task> make_buffered_task(Team& team, Call& call, GpuCommunicator& comm);
+std::unique_ptr<Task> make_deferred_task(Team& team, Call& call, GpuCommunicator& comm);
 
 }  // namespace stretto::gpu

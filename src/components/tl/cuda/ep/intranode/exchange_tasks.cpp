@@ -206,9 +206,13 @@ DispatchParams DispatchTask::params(const Grouping& nodes,
   return params;
 }
 
+bool DispatchTask::overlaps_plan() const {
+  return may_overlap_plan_ && !exchange_.lacks_buffers &&
+         device().launcher().follows_overlappable_kernel(stream());
+}
+
 void DispatchTask::enqueue_exchange(DeviceRoutes& /*routes*/, LaunchShape shape) {
-  exchange_.dev_comm.overlaps_plan = may_overlap_plan_ && !exchange_.lacks_buffers &&
-                                     device().launcher().follows_overlappable_kernel(stream());
+  exchange_.dev_comm.overlaps_plan = overlaps_plan();
   launch_early(kernel(), params(team().nodes()), shape);
 }
 

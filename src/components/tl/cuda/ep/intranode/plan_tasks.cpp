@@ -33,12 +33,12 @@ void check_plan(const stretto_ep_plan_args_t& plan, const Device& device, Rank r
           routing.num_tokens * routing.top_k, ranks, max_slots);
 }
 
-}  // namespace
-
 LaunchShape shape_of(const CountParams& params) {
   const std::uint32_t counter_bytes = params.routing.index.size() * sizeof(std::uint32_t);
   return {1, plan_threads, counter_bytes};
 }
+
+}  // namespace
 
 PlanLaunch plan_launch(const stretto_ep_plan_args_t& plan, const DeviceRoutes& routes,
                        const GpuCommunicator& comm, const Call& call, const Team& team,
@@ -118,6 +118,14 @@ void PlanTask::enqueue() {
 void PlanTask::enqueue_plan(const PlanParams& params, LaunchShape shape) {
   shape.allows_overlap = shape.blocks == 1;
   launch_early(plan_kernel(params.table.by_rank, shape.blocks == 1), params, shape);
+}
+
+void PlanTask::enqueue_send_counts(bool is_last) {
+  const stretto_ep_plan_args_t& plan = handle_.plan;
+  const CountParams params{{plan.routing, team().size(), plan_warps}, plan.send_counts, nullptr};
+  LaunchShape shape = shape_of(params);
+  shape.is_last = is_last;
+  launch(count_kernel(), params, shape);
 }
 
 void PlanTask::check_report() const {

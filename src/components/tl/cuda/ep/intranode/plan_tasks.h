@@ -6,8 +6,6 @@
 
 namespace stretto::gpu {
 
-LaunchShape shape_of(const CountParams& params);
-
 // The parameters and the grid of a kernel that sorts slots.
 struct PlanLaunch {
   PlanParams params;
@@ -47,6 +45,8 @@ class PlanTask : public KernelTask {
 
  protected:
   virtual void enqueue_plan(const PlanParams& params, LaunchShape shape);
+  // For a plan whose own kernel does not write them.
+  void enqueue_send_counts(bool is_last);
 
   ep::Handle& handle_ = ep::details_of<ep::HandleCall>(call()).handle;
 
