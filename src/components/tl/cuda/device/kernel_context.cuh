@@ -151,16 +151,17 @@ class KernelContext {
   }
 
   // Fills `peer_args`, which is shared memory, with addresses that are valid in this process. They
-  // may be read after `sync_ok_and_fence`.
+  // may be read after `sync_ok_and_fence`. The lowest numbers of `thread` do the work.
   template <class PeerArgs>
-  __device__ void receive_handshakes(const Handshake<PeerArgs>& handshake, PeerArgs* peer_args) {
+  __device__ void receive_handshakes(const Handshake<PeerArgs>& handshake, PeerArgs* peer_args,
+                                     std::uint32_t thread = threadIdx.x) {
     if (dev_comm_.masks) [[unlikely]] {
       absent_ = vote_mask(dev_comm_, epoch_.calls);
       healthy_ = healthy_ && has_no_failure(dev_comm_);
     }
     constexpr std::uint32_t words = 1 + Handshake<PeerArgs>::word_count;
 #pragma unroll 1
-    for (std::uint32_t i = threadIdx.x; i < dev_comm_.ranks * words; i += blockDim.x) {
+    for (std::uint32_t i = thread; i < dev_comm_.ranks * words; i += blockDim.x) {
       const Rank peer = i / words;
       const std::uint32_t word = i % words;
       std::uint64_t value = receive(peer, own_pad().handshakes[packet_set()][peer][word]);

@@ -47,11 +47,14 @@ class ShortCall : protected CopyKernel<NoPeerArgs> {
     return {number / pieces_per_row, offset, std::min(piece_bytes, row_bytes - offset)};
   }
 
+  // The last warps send and the first ones receive, so that a few pieces do not wait for each
+  // other.
   template <class Send>
   __device__ void send_pieces(std::uint32_t pieces, Send send) {
     const bool sends = blockIdx.x < short_.row_blocks && lanes_where(ctx_.healthy()) == all_lanes;
 #pragma unroll 1
-    for (auto number = first_piece(); sends && number < pieces; number += row_warps()) {
+    for (auto number = row_warps() - 1 - first_piece(); sends && number < pieces;
+         number += row_warps()) {
       send(number);
     }
     if (blockIdx.x == 0) {

@@ -14,8 +14,7 @@ class ShortDispatch : ShortCall<DispatchParams> {
 
   __device__ void run() {
     send_pieces(args_.tokens * short_.own_pieces_per_row, [&](std::uint32_t number) {
-      send(piece_of(number, short_.own_pieces_per_row, exchange_.split.piece_bytes,
-                    format_.source_bytes));
+      send(piece_of(number, short_.own_pieces_per_row, sent_piece_bytes, format_.source_bytes));
     });
     const bool ok = receive_pieces(
         short_.team_table.max_tokens * dev_comm_.ranks * short_.pieces_per_row,
@@ -49,25 +48,37 @@ class ShortDispatch : ShortCall<DispatchParams> {
   __device__ void send(Piece piece) {
     const std::uint32_t token = piece.row;
     tile_.fill(params_.x + token * format_.source_bytes + piece.offset, piece.bytes);
-    const bool sends_weight = piece.offset == 0 && exchange_.topk_weights != nullptr && has_slot();
-    const float weight = sends_weight ? exchange_.topk_weights[token * table_.top_k + lane()] : 0;
+    const bool has_weights = piece.offset == 0 && exchange_.topk_weights != nullptr;
+    const float weight =
+        has_weights && has_slot() ? exchange_.topk_weights[token * table_.top_k + lane()] : 0;
     cast_piece(params_, tile_, piece);
     const ScaleRun scales = finish_piece(params_, tile_, token, piece);
     tile_.await_loads();
+    std::uint64_t words[sent_piece_bytes / word_bytes / warp_size];
+#pragma unroll
+    for (std::uint32_t i = 0; i < std::size(words); ++i) {
+      words[i] = tile_words()[i * warp_size + lane()];
+    }
 
     const Slot slot = slot_of(dev_comm_.rank, token);
-    for_each_lane(lanes_where(slot.leads), [&](std::uint32_t owner) {
-      PacketSlot* packets = token_at(from_lane(owner, slot.rank), dev_comm_.rank, token);
-#pragma unroll 1
-      for (std::uint32_t word = lane(); word * word_bytes < piece.bytes; word += warp_size) {
-        ctx_.send(packets[piece.offset / word_bytes + word], tile_words()[word]);
+    const LaneMask leaders = lanes_where(slot.leads);
+    PacketSlot* packets = token_at(slot.rank, dev_comm_.rank, token);
+    for_each_lane(leaders, [&](std::uint32_t owner) {
+      PacketSlot* to = from_lane(owner, packets) + piece.offset / word_bytes + lane();
+#pragma unroll
+      for (std::uint32_t i = 0; i < std::size(words); ++i) {
+        if ((i * warp_size + lane()) * word_bytes < piece.bytes) {
+          ctx_.send(to[i * warp_size], words[i]);
+        }
       }
-      PacketSlot* items = packets + short_.row_words;
+    });
+    for_each_lane(scales.count != 0 || has_weights ? leaders : 0, [&](std::uint32_t owner) {
+      PacketSlot* items = from_lane(owner, packets) + short_.row_words;
 #pragma unroll 1
       for (std::uint32_t item = lane(); item < scales.count; item += warp_size) {
         ctx_.send(items[scales.first_column + item], scales.items[item * scales.stride]);
       }
-      if (sends_weight) {
+      if (has_weights && has_slot()) {
         ctx_.send(items[format_.scale_items + lane()], __float_as_uint(weight));
       }
     });

@@ -14,6 +14,9 @@ inline constexpr std::uint32_t words_per_granule = sum_granule_bytes / word_byte
 inline constexpr std::uint32_t batch_words = 8 * warp_size;
 inline constexpr std::uint32_t batch_bytes = batch_words * word_bytes;
 
+// A warp of a dispatch sends this much of a row of x at a time.
+inline constexpr std::uint32_t sent_piece_bytes = cast_granule_bytes;
+
 // The smallest tile holds a granule of this many rows and of two biases.
 inline constexpr std::uint32_t max_short_top_k = 8;
 
@@ -24,15 +27,14 @@ struct ShortPlanParams {
   Divisor max_tokens;
 };
 
-// The parameters of a short dispatch or combine. `call.exchange.split` is that of this rank's own
-// tokens.
+// The parameters of a short dispatch or combine.
 template <class CallParams>
 struct ShortParams {
   CallParams call;
   TeamRouteTable team_table;
   Divisor ranks;
-  Divisor pieces_per_row;  // Of any rank's token, in batches.
-  Divisor own_pieces_per_row;
+  Divisor pieces_per_row;             // Of any rank's token, in batches.
+  Divisor own_pieces_per_row;         // Of this rank's.
   std::uint32_t row_words;            // Of a token's packets. Its items follow.
   std::uint32_t token_words;          // With the items.
   std::uint32_t row_blocks;           // These blocks move rows,

@@ -29,16 +29,16 @@ class ShortPlan : SlotSorter<by_rank, /*one_block=*/true> {
 
   __device__ void run() {
     const bool has_slot = share_.has_first_slot();
-    const std::int64_t own_index = has_slot && slot_ < routing_.num_tokens * routing_.top_k
-                                       ? ep::index_at(routing_, slot_)
-                                       : ep::no_expert;
-    this->begin_count(static_cast<std::uint32_t>(ctx_.calls()));
     if (has_slot) {
-      ctx_.send(packet(source_rank_, dev_comm_.rank), own_index);
+      const bool is_padding = slot_ >= routing_.num_tokens * routing_.top_k;
+      ctx_.send(packet(source_rank_, dev_comm_.rank),
+                is_padding ? ep::no_expert : ep::index_at(routing_, slot_));
     }
     ctx_.send_handshake(params_.handshake);
+    this->begin_count(static_cast<std::uint32_t>(ctx_.calls()));
     this->clear_reports();
-    ctx_.receive_handshakes(params_.handshake, this->peer_args_);
+    // The last warps sort nothing.
+    ctx_.receive_handshakes(params_.handshake, this->peer_args_, plan_threads - 1 - threadIdx.x);
     if (has_slot) {
       share_.set_first_index(ctx_.template receive</*acquires=*/false>(
           source_rank_, packet(dev_comm_.rank, source_rank_)));

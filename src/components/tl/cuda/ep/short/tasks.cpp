@@ -24,11 +24,10 @@ ShortParams<CallParams> short_params(CallParams call, const DeviceRoutes& routes
                                      std::uint32_t row_words, std::uint32_t items) {
   DeviceCommunicator& dev_comm = call.exchange.dev_comm;
   dev_comm.writes_to_peers = dev_comm.is_written_by_peers = false;
-  call.exchange.split.piece_bytes = own_piece_bytes;
   const TeamRouteTable& table = static_cast<const TeamRoutes&>(routes).team_table();
   const std::uint32_t pieces = pieces_in(row_bytes, batch_bytes);
   const std::uint32_t own_pieces = pieces_in(call.exchange.split.row_bytes, own_piece_bytes);
-  const std::uint32_t warps = table.max_tokens * std::max(dev_comm.ranks * pieces, own_pieces);
+  const std::uint32_t warps = table.max_tokens * (dev_comm.ranks * pieces + own_pieces);
   const std::uint32_t blocks = std::min(pieces_in(warps, copy_warps), routes.blocks());
   return {.call = call,
           .team_table = table,
@@ -83,7 +82,7 @@ class ShortDispatchTask : public DispatchTask {
     }
     exchange_.dev_comm.overlaps_plan = overlaps_plan();
     auto packed = short_params(params(team().nodes(), {.args = peer_args_}), routes, format.bytes,
-                               cast_granule_bytes, row_words, items);
+                               sent_piece_bytes, row_words, items);
     // Blocks of their own fill a few unused rows meanwhile.
     const std::uint32_t filling = divide_up(most_filled_rows(packed.call), copy_warps);
     shape.blocks = std::min(packed.row_blocks + filling, shape.blocks);
