@@ -17,7 +17,7 @@ std::uint64_t warps_of_short_plan(const ep::Handle& handle) {
                    warp_size / handle.plan.routing.top_k);
 }
 
-// A warp for each piece, as far as the budget goes. Fewer blocks let the next kernel start sooner.
+// A warp for each piece, but an eighth of the budget is left for unused rows and the next kernel.
 template <class CallParams>
 ShortParams<CallParams> short_params(CallParams call, const DeviceRoutes& routes,
                                      std::uint32_t row_bytes, std::uint32_t own_piece_bytes,
@@ -28,7 +28,8 @@ ShortParams<CallParams> short_params(CallParams call, const DeviceRoutes& routes
   const std::uint32_t pieces = pieces_in(row_bytes, batch_bytes);
   const std::uint32_t own_pieces = pieces_in(call.exchange.split.row_bytes, own_piece_bytes);
   const std::uint32_t warps = table.max_tokens * (dev_comm.ranks * pieces + own_pieces);
-  const std::uint32_t blocks = std::min(pieces_in(warps, copy_warps), routes.blocks());
+  const std::uint32_t blocks =
+      std::min(pieces_in(warps, copy_warps), routes.blocks() - routes.blocks() / 8);
   return {.call = call,
           .team_table = table,
           .ranks = Divisor(dev_comm.ranks),
