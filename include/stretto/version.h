@@ -4,7 +4,7 @@
 
 #include <ucc/api/ucc_status.h>
 
-#define STRETTO_VERSION_STRING "0.1.0"
+#define STRETTO_VERSION_STRING "0.2.0"
 
 BEGIN_C_DECLS
 

@@ -1,7 +1,7 @@
 # rattler-build build --recipe package/conda --channel conda-forge --output-dir build-conda
 package:
   name: stretto
-  version: 0.1.0
+  version: 0.2.0
 
 source:
   path: ../..
