@@ -1,5 +1,6 @@
 #include "csrc/store_oob.h"
 
+#include <sstream>
 #include <thread>
 
 namespace stretto::python {
@@ -11,17 +12,14 @@ StoreOob& oob_at(void* address) { return *static_cast<StoreOob*>(address); }
 
 }  // namespace
 
-// A store outlives its groups and their names recur, also with other sizes, so each exchange takes
-// fresh keys.
 StoreOob::StoreOob(c10::intrusive_ptr<c10d::Store> store, const std::string& name, int rank,
                    int size, std::chrono::milliseconds timeout)
     : store_(std::move(store)),
       rank_(rank),
       size_(size),
       timeout_(timeout),
-      prefix_(c10::str("stretto/", name, "/", size, "/")) {
-  prefix_ += std::to_string(store_->add(c10::str(prefix_, "made_by/", rank), 1));
-}
+      prefix_(c10::str("stretto/", name, "/", size, "/")),
+      ticket_(store_->add(prefix_ + "tickets", 1)) {}
 
 ucc_oob_coll_t StoreOob::as_oob() {
   return {.allgather =
@@ -51,18 +49,44 @@ void StoreOob::rethrow_failure() const {
 void StoreOob::start(const void* mine, void* all, std::size_t bytes) {
   ++round_;
   keys_.clear();
-  for (int rank = 0; rank < size_; ++rank) {
-    keys_.push_back(c10::str(prefix_, "/", round_, "/", rank));
-  }
-  all_ = static_cast<std::uint8_t*>(all);
-  bytes_ = bytes;
-  started_ = Clock::now();
   const auto* first = static_cast<const std::uint8_t*>(mine);
-  store_->set(keys_[rank_], std::vector<std::uint8_t>(first, first + bytes));
+  mine_.assign(first, first + bytes);
+  all_ = static_cast<std::uint8_t*>(all);
+  started_ = Clock::now();
+}
+
+void StoreOob::send() {
+  for (int rank = 0; rank < size_; ++rank) {
+    keys_.push_back(c10::str(prefix_, session_, "/", round_, "/", rank));
+  }
+  store_->set(keys_[rank_], mine_);
+}
+
+void StoreOob::offer_session() {
+  session_ = ticket_;
+  const std::int64_t last_ticket = store_->add(prefix_ + "tickets", 0);
+  store_->set(prefix_ + "offer", c10::str(session_, " ", last_ticket));
+}
+
+void StoreOob::look_for_session() {
+  if (store_->check({prefix_ + "offer"})) {
+    std::int64_t offered = 0;
+    std::int64_t last_ticket = 0;
+    std::istringstream(store_->get_to_str(prefix_ + "offer")) >> offered >> last_ticket;
+    session_ = last_ticket >= ticket_ ? offered : 0;
+  }
 }
 
 bool StoreOob::try_finish() {
-  if (!store_->check(keys_)) {
+  if (rank_ == 0 && round_ == 1) {
+    offer_session();
+  } else if (session_ == 0) {
+    look_for_session();
+  }
+  if (session_ != 0 && keys_.empty()) {
+    send();
+  }
+  if (keys_.empty() || !store_->check(keys_)) {
     const Clock::duration waited = Clock::now() - started_;
     if (waited > timeout_) {
       time_out();
@@ -72,8 +96,8 @@ bool StoreOob::try_finish() {
     return false;
   }
   for (const std::vector<std::uint8_t>& value : store_->multiGet(keys_)) {
-    TORCH_CHECK_WITH(DistStoreError, value.size() == bytes_, "the ranks of a group run different ",
-                     "builds of Stretto, or the store holds the keys of an earlier job");
+    TORCH_CHECK_WITH(DistStoreError, value.size() == mine_.size(),
+                     "the ranks of a group run different builds of Stretto");
     all_ = std::copy(value.begin(), value.end(), all_);
   }
   return true;
@@ -82,7 +106,7 @@ bool StoreOob::try_finish() {
 void StoreOob::time_out() const {
   std::vector<int> absent;
   for (int rank = 0; rank < size_; ++rank) {
-    if (!store_->check({keys_[rank]})) {
+    if (keys_.empty() ? rank == 0 : !store_->check({keys_[rank]})) {
       absent.push_back(rank);
     }
   }

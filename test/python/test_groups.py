@@ -15,6 +15,7 @@ import torch.distributed._functional_collectives as functional
 from torch.distributed.device_mesh import init_device_mesh
 
 import stretto
+from launching import torchrun
 from rig import OUTLIVING, Ranks, ones
 
 
@@ -98,6 +99,30 @@ def test_a_world_can_be_made_again_and_split(device):
     with Ranks(4) as ranks:
         ranks.form_world(4)
         assert ranks.run(split_in_two, device) == [2, 4, 2, 4]
+
+
+RESTARTED_PROGRAM = """
+import datetime, os, signal, stretto, torch, torch.distributed as dist
+
+# The first attempt lacks rank 1, and the second lacks rank 0 in a later group.
+attempt, rank = int(os.environ["TORCHELASTIC_RESTART_COUNT"]), int(os.environ["RANK"])
+for step, form in enumerate([dist.init_process_group, dist.new_group]):
+    if step == attempt and rank == 1 - attempt:
+        signal.pause()
+    timeout = datetime.timedelta(seconds=0.5 if step == attempt else 60)
+    group = form(backend="stretto", timeout=timeout)
+total = torch.ones(1)
+dist.all_reduce(total, group=group)
+if rank == 0:
+    print(attempt, total.item())
+"""
+
+
+def test_a_restarted_job_is_not_held_up_by_groups_that_were_half_made(tmp_path):
+    (tmp_path / "job.py").write_text(RESTARTED_PROGRAM)
+    result = torchrun("--max-restarts=2", tmp_path / "job.py")
+    assert result.stdout == "2 2.0\n"
+    assert "waiting for rank 1" in result.stderr and "waiting for rank 0" in result.stderr
 
 
 def abort_and_begin_again(world):
