@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import _C, _teams
 from ._custom_ops import collective_op
-from .ep.checks import check_tensor, dense, resolved
+from .ep.checks import check_tensor, dense, refuse_tangents, resolved
 from .ep.queues import queue_by_name, team_of_group
 from .ep.refusals import noting_refusals
 
@@ -56,6 +56,7 @@ def scaled_matmul_reduce_scatter(
     check_tensor("b", b, (a.shape[-1], None), a.device, (a.dtype,))
     a_scale = _flat_scale("a_scale", a_scale, vectors)
     b_scale = _flat_scale("b_scale", b_scale, b.T)
+    refuse_tangents(a, b, a_scale, b_scale)
     if not a.is_cuda:
         raise ValueError(f"a is on {a.device}, but the fused matmul runs on GPUs only")
     if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad):

@@ -1,10 +1,12 @@
 """stretto.deep_ep, called as Megatron-LM, vLLM and SGLang call DeepEP."""
 
+import gc
 import importlib.util
 import itertools
 import sys
 import time
 import types
+import weakref
 from unittest import mock
 
 import pytest
@@ -25,7 +27,7 @@ from experts import (
     rows_at,
     scaled_sum,
 )
-from stretto import deep_ep
+from stretto import deep_ep, empty
 
 MOST_TOKENS = 16
 CPU_LIMIT = "num_cpu_timeout_secs"
@@ -433,6 +435,33 @@ def test_a_masked_rank_is_left_out(world):
             buffer.low_latency_update_mask_buffer(2, False)
     dist.barrier(world.gloo)
     assert_near(low_latency_layer(world, low_latency_buffer(world), batch), scaled_sum(batch))
+
+
+@pytest.mark.ranks(2)
+def test_a_masked_rank_adds_nothing_to_the_counts_of_a_layout(world):
+    buffer = deep_ep.Buffer(world.gloo, enable_shrink=True)
+    x = torch.ones(2, 8, device=world.device)
+    layout = layout_of(buffer, torch.tensor([[0, 1], [1, 4]], device=world.device))
+    assert buffer.dispatch(x, **layout)[3] == [[2, 4, 0], [0, 2, 0]][world.rank]
+    dist.barrier(world.gloo)
+    if world.rank == 0:
+        buffer.low_latency_update_mask_buffer(1, True)
+        used = [empty(2, 3, dtype=torch.int32, device=world.device).fill_(99) for _ in range(8)]
+        del used
+        assert buffer.dispatch(x, **layout)[3] == [1, 2, 0]
+    dist.barrier(world.gloo)
+
+
+@pytest.mark.ranks(2, devices=["cpu"])
+def test_a_call_whose_hook_is_dropped_lets_go_of_its_tensors(world):
+    buffer = low_latency_buffer(world, enable_shrink=True)
+    x, topk_idx = torch.ones(1, 128, dtype=torch.bfloat16), torch.tensor([[0]])
+    buffer.low_latency_dispatch(x, topk_idx, MOST_TOKENS, 12, return_recv_hook=True)
+    sent = weakref.ref(x)
+    del x
+    buffer.destroy()
+    gc.collect()
+    assert sent() is None
 
 
 @pytest.mark.ranks(4)

@@ -9,6 +9,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
@@ -143,6 +144,29 @@ def test_gradients_across_nodes(world):
 @pytest.mark.ranks(4)
 def test_no_rank_has_tokens(world):
     assert_same_with_gradients(layer, make_batches(world, tokens=0)[world.rank])
+
+
+@pytest.mark.ranks(2)
+def test_float16_gradients_have_the_range_of_the_forward_pass(world):
+    x = torch.full((1, 8), 512, dtype=torch.float16, device=world.device, requires_grad=True)
+    weights = torch.full((1, 1), 2.0**-26, device=world.device, requires_grad=True)
+    plan = ep.plan(torch.tensor([[1 - world.rank]], device=world.device), 2)
+    ep.combine(ep.dispatch(x, plan).rows, plan, weights).backward(torch.full_like(x, 2**14))
+    assert weights.grad.item() == 8 * 512 * 2**14
+    assert x.grad.tolist() == [[2**-12] * 8]
+
+
+@pytest.mark.ranks(2)
+def test_forward_mode_derivatives_are_refused_and_not_taken_for_zero(world):
+    x = torch.ones(1, 8, device=world.device)
+    plan = ep.plan(torch.tensor([[1 - world.rank]], device=world.device), 2)
+    for call in (ep.dispatch, ep.combine):
+        with pytest.raises(NotImplementedError, match="forward-mode"), forward_ad.dual_level():
+            call(forward_ad.make_dual(x, x), plan)
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(lambda rows: ep.combine(rows, plan), (x,), (x,))
+    with forward_ad.dual_level():
+        assert_equal(ep.combine(ep.dispatch(x, plan).rows, plan), x)
 
 
 @pytest.mark.ranks(4)
@@ -367,6 +391,9 @@ def test_overflow_raises_unless_dropping_is_asked_for(world):
     assert out[:, 0].tolist() == [[1, 1, 1, 1, 1], [1, 1, 0, 0, 0]][world.rank]
     assert plan.dropped_rows() == [3, 0][world.rank]
     assert plan.expert_offsets.tolist() == [[0, 7], [0, 0]][world.rank]
+
+    plan = ep.plan(to_first, 2, capacity=[7, None][world.rank], drop_overflow=True)
+    assert plan.dropped_rows() == [3, 0][world.rank]
 
     with pytest.raises(ep.CapacityError, match=r"go to rank 0 .*drop_overflow"):
         ep.plan(to_first, 2, capacity=7).check()

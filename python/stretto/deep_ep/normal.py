@@ -155,7 +155,8 @@ class NormalMode(BufferBase):
         ranks = self._queue.size
         owners = torch.arange(ranks, device=per_expert.device)[:, None]
         check_routing(owners, len(per_expert), ranks)
-        route = Route(self._queue, owners, ranks, Layout.BY_RANK, capacity=ranks)
+        # A masked rank sends no row.
+        route = Route(self._queue, owners, ranks, Layout.BY_RANK, capacity=ranks, zero_unused=True)
         arrived = route.allocate_and_dispatch(per_expert.reshape(ranks, -1).int())
         return arrived.rows.sum(0).tolist()
 

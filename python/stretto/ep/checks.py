@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 import torch
+from torch.autograd import forward_ad
 
 INDEX_TYPES = (torch.int32, torch.int64)
 SCALE_TYPES = (torch.float32, torch.int32)
@@ -26,6 +27,15 @@ def check_tensor(
         raise ValueError(f"{name} is on {tensor.device}, but must be on {device}")
     if dtypes is not None and tensor.dtype not in dtypes:
         raise TypeError(f"{name} is {tensor.dtype}, but must be {' or '.join(map(str, dtypes))}")
+
+
+def refuse_tangents(*tensors: torch.Tensor | None) -> None:
+    """Torch would take the tangent of these calls' results for zero."""
+    if forward_ad._current_level >= 0 and any(
+        tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
+        for tensor in tensors
+    ):
+        raise NotImplementedError("Stretto's calls have no forward-mode derivatives")
 
 
 def resolved(tensor: torch.Tensor) -> torch.Tensor:

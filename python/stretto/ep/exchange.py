@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 
 from . import ops
-from .checks import SUMMED_TYPES, check_tensor
+from .checks import SUMMED_TYPES, check_tensor, refuse_tangents
 from .planning import Plan
 from .refusals import noting_refusals
 from .route import Cast, Received, as_items
@@ -78,6 +78,7 @@ def combine(
         raise ValueError(
             "a by_rank row stands for several slots: dispatch the weights, and apply them there"
         )
+    refuse_tangents(rows, weights, bias)
     weights = _as_float(weights)
     inputs = plan._route_key, rows, weights, None, bias, plan.num_tokens, plan.top_k, by_rank
     out: torch.Tensor
@@ -98,6 +99,7 @@ def _dispatch(
     scales: torch.Tensor | None,
     cast: int,
 ) -> Received:
+    refuse_tangents(x, weights, scales)
     weights = _as_float(weights)
     by_rank = plan.layout == "by_rank"
     inputs = plan._route_key, x, weights, scales, cast, plan.num_rows, plan.top_k, by_rank

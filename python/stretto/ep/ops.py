@@ -176,14 +176,16 @@ def _combine_backward(ctx: Any, out_grad: Tensor, source_grad: Tensor) -> tuple[
     rows_grad, arrived, _, _ = dispatch(
         ctx.route_key, out_grad, sent, None, int(Cast.NONE), *ctx.sizes
     )
-    weights_grad = None
+    weights_grad, dtype = None, rows_grad.dtype
+    if weights is not None and dtype == torch.float16:
+        rows_grad = rows_grad.float()  # Products and weights may lie outside float16's range.
     if rows is not None:
         # Each row's product is taken where the row is, and one number for each is sent back.
         products = (rows_grad * rows).sum(1, keepdim=True, dtype=torch.float32)
         sizes = out_grad.shape[0], *ctx.sizes[1:]
         _, weights_grad = combine(ctx.route_key, products, None, products[:, 0], None, *sizes)
     if weights is not None:
-        rows_grad = rows_grad * arrived.to(rows_grad.dtype)[:, None]
+        rows_grad = (rows_grad * arrived.to(rows_grad.dtype)[:, None]).to(dtype)
     carried_grad = arrived if ctx.carries else None
     bias_grad = out_grad if ctx.biased else None
     return None, rows_grad, weights_grad, carried_grad, bias_grad, None, None, None

@@ -160,7 +160,7 @@ def _eager_plan(
         capacity=capacity,
         max_tokens=max_tokens,
         sms=sms,
-        may_drop=may_drop and capacity != 0,
+        may_drop=may_drop,
         zero_unused=zero_unused,
     )
     route_key = make_route_key(route)  # While the plan runs: `num_rows` may wait for it.

@@ -22,8 +22,8 @@ _BOTH_PHASES, _SEND, _RECEIVE = range(3)
 
 Hook = Callable[[], None]
 
-# Peers use a split call's tensors until it has been received, even if its hook and its queue are
-# dropped.
+# On a GPU, peers use a split call's tensors until it has been received, even if its hook and its
+# queue are dropped. On the CPU its SEND has moved all the data.
 _open_calls: dict[tuple["RequestQueue", int], Hook] = {}
 
 
@@ -92,7 +92,8 @@ class RequestQueue:
             self.post(call, device, _RECEIVE, *arguments)
             _open_calls.pop(key, None)
 
-        _open_calls[key] = receive
+        if device.type == "cuda":
+            _open_calls[key] = receive
         return receive
 
     def drop_open_calls(self) -> None:
