@@ -2,6 +2,7 @@
 
 #include <sstream>
 #include <thread>
+#include <utility>
 
 namespace stretto::python {
 namespace {
@@ -64,8 +65,10 @@ void StoreOob::send() {
 
 void StoreOob::offer_session() {
   session_ = ticket_;
-  const std::int64_t last_ticket = store_->add(prefix_ + "tickets", 0);
-  store_->set(prefix_ + "offer", c10::str(session_, " ", last_ticket));
+  const std::string offer = c10::str(session_, " ", store_->get_to_str(prefix_ + "tickets"));
+  if (std::exchange(offer_, offer) != offer) {  // A FileStore grows with every write.
+    store_->set(prefix_ + "offer", offer);
+  }
 }
 
 void StoreOob::look_for_session() {

@@ -41,6 +41,7 @@ class StoreOob {
   std::string prefix_;
   std::int64_t ticket_;
   std::int64_t session_ = 0;       // Zero until it is known.
+  std::string offer_;              // Rank 0's latest.
   int round_ = 0;                  // Allgathers started.
   std::vector<std::string> keys_;  // Empty until this rank has sent its part.
   std::vector<std::uint8_t> mine_;
