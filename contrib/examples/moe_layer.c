@@ -1,7 +1,7 @@
 /* A mixture-of-experts layer on host memory, in which expert e multiplies its rows by e + 1.
  *
- *   cc moe_layer.c $(pkg-config --cflags --libs ucc ompi-c) -o moe_layer
- *   mpirun -n 4 ./moe_layer */
+ *   cc moe_layer.c -o moe_layer -Wl,-rpath,$PREFIX/lib $(pkg-config --cflags --libs ucc ompi-c)
+ *   mpirun -n 2 ./moe_layer */
 #include <stdlib.h>
 #include <stretto/ep.h>
 

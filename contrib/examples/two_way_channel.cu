@@ -1,6 +1,7 @@
 // Two ranks exchange data both ways from inside one kernel each. The CPUs only wait for the end.
 //
-//   nvcc -arch=sm_80 two_way_channel.cu $(pkg-config --cflags --libs ucc ompi-c) -o two_way_channel
+//   nvcc -arch=sm_80 two_way_channel.cu -o two_way_channel -Xlinker -rpath=$PREFIX/lib
+//     $(pkg-config --cflags --libs ucc ompi-c)
 //   mpirun -n 2 ./two_way_channel
 #include <stretto/memory.h>
 
