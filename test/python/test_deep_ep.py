@@ -1,12 +1,10 @@
 """stretto.deep_ep, called as Megatron-LM, vLLM and SGLang call DeepEP."""
 
-import gc
 import importlib.util
 import itertools
 import sys
 import time
 import types
-import weakref
 from unittest import mock
 
 import pytest
@@ -450,18 +448,6 @@ def test_a_masked_rank_adds_nothing_to_the_counts_of_a_layout(world):
         del used
         assert buffer.dispatch(x, **layout)[3] == [1, 2, 0]
     dist.barrier(world.gloo)
-
-
-@pytest.mark.ranks(2, devices=["cpu"])
-def test_a_call_whose_hook_is_dropped_lets_go_of_its_tensors(world):
-    buffer = low_latency_buffer(world, enable_shrink=True)
-    x, topk_idx = torch.ones(1, 128, dtype=torch.bfloat16), torch.tensor([[0]])
-    buffer.low_latency_dispatch(x, topk_idx, MOST_TOKENS, 12, return_recv_hook=True)
-    sent = weakref.ref(x)
-    del x
-    buffer.destroy()
-    gc.collect()
-    assert sent() is None
 
 
 @pytest.mark.ranks(4)

@@ -244,7 +244,7 @@ def test_cleaning_the_mask_frees_a_call_whose_hook_was_dropped(world):
     buffer.low_latency_dispatch(x, batch.topk_idx, TOKENS, 6, return_recv_hook=True)
     sent = weakref.ref(x)
     del x
-    assert sent() is not None
+    assert (sent() is not None) == batch.x.is_cuda  # On the CPU no peer uses it any more.
     buffer.low_latency_clean_mask_buffer()
     assert sent() is None
 
