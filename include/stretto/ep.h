@@ -95,12 +95,13 @@ typedef struct stretto_ep_plan_args {
    *  on all ranks. */
   uint64_t drop_overflow;
   /** Nonzero lets the plan run as part of the handle's next call, which must be a dispatch. Until
-   *  that has been received, topk_idx is in use, and only the send counts are known. Its request
-   *  reports the plan's errors, and a graph captures both or neither.
+   *  that has been received, topk_idx is in use, and only the send counts are known. Any request of
+   *  the two may report the plan's errors. A graph that captures a dispatch captures the plan too.
    *
-   *  Between the GPUs of one node, unless they mask, no SEND of the handle then waits for another
-   *  rank. Of the calls on such handles, one may be sent only once the one before the last has been
-   *  received. It needs `max_tokens` and a capacity, and is equal on all ranks. */
+   *  Between the GPUs of one node, unless they mask, a SEND of the handle then waits for no other
+   *  rank, if it fits UCC_TL_CUDA_SEND_BUFFER_SIZE. Of the calls on such handles, one may be sent
+   *  only once the one before the last has been received.
+   *  It needs `max_tokens` and a capacity, and is equal on all ranks. */
   uint64_t deferred;
 } stretto_ep_plan_args_t;
 

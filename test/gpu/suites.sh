@@ -21,13 +21,13 @@ lost_experts='*ADeadRank*/cuda:*ADeadRank*/internode:*MaskedRanks*/cuda:*MaskedR
 step_tests() {
   start_mps
   suite "the transport" "$gtest/cuda/cuda_tests" --gtest_filter='CudaExperts.*:CudaSetup.*:CudaGpuDirect.*'
-  suite "expert parallelism" "$gtest/ep/ep_tests" --gtest_filter="GpuRows.*:*/cuda-*Large*:*Offsets*:*Rejoining*:$lost_experts"
+  suite "expert parallelism" "$gtest/ep/ep_tests" --gtest_filter="GpuRows.*:DeferredPlans.*:*/cuda-*Large*:*Offsets*:*Rejoining*:$lost_experts"
   UCX_TLS=tcp,self suite "experts between nodes" "$gtest/ep/ep_tests" \
     --gtest_filter="GpuNodes.*:*/internode-*Large*:*Offsets*:*Rejoining*:$lost_experts"
   UCC_TL_CUDA_WINDOW_SIZE=128k UCC_TL_CUDA_DIRECT_SIZE=0 UCC_TL_CUDA_MAPPINGS=0 \
     suite "in many rounds" "$gtest/ep/ep_tests" --gtest_filter='*EveryOption*/cuda'
   UCC_TL_CUDA_HOPPER=n suite "as on Ampere" "$gtest/ep/ep_tests" \
-    --gtest_filter='*EveryOption*/cuda:*AnyShape*/cuda'
+    --gtest_filter='*EveryOption*/cuda:*AnyShape*/cuda:*AFewTokens*/cuda'
 }
 
 # MPS may end all its clients when one of them dies.

@@ -266,6 +266,28 @@ void replay_split_calls(Rig& rig, stretto_ep_layout_t layout, Path path) {
   layers[2].finish_all();
 }
 
+// A dispatch follows the next micro-batch's plan, so a rank could run ahead of both.
+void plan_ahead(Rig& rig, stretto_ep_layout_t layout, Path path) {
+  const Layer first(rig, rig.workload(layout, 3), path);
+  const Layer second(rig, rig.workload(layout, 3), path);
+  const auto [plan, dispatch, combine] = first.requests();
+  const std::array calls{plan, combine, &second.batch().plan(), dispatch};
+  const auto replay = capture(rig.gpu().stream(), [&] {
+    for (const Request* call : calls) {
+      post(*call);
+    }
+  });
+  constexpr unsigned replays = 500;
+  for (unsigned number = 0; number < replays; ++number) {
+    replay();
+  }
+  rig.gpu().synchronize();
+  Rig::expect([&] { first.batch().verify(everything, replays); });
+  for (const Request* call : calls) {
+    rig.finish(*call);
+  }
+}
+
 TEST_P(OnEachTransport, GraphsReplayWithNewRouting) {
   if (!on_gpu()) {
     GTEST_SKIP() << "host memory has no graphs";
@@ -273,6 +295,9 @@ TEST_P(OnEachTransport, GraphsReplayWithNewRouting) {
   on_ranks(3, [](Rig& rig) {
     on_each_layout_and_path(rig, "replaying", replay_a_graph<40>);
     on_each_layout_and_path(rig, "replaying a few tokens", replay_a_graph<3>);
+    if (!rig.spans_gpu_nodes()) {
+      on_each_layout_and_path(rig, "planning ahead", plan_ahead);
+    }
     on_each_layout_and_path(rig, "overflowing", overflow_in_a_graph);
     on_each_layout_and_path(rig, "replaying halves", replay_split_calls);
   });

@@ -1,4 +1,8 @@
 // Deferred plans on the GPUs of one node, whose SENDs wait for no other rank.
+#include <cuda_runtime.h>
+
+#include <atomic>
+
 #include "ep/rig.h"
 #include "perf/ep/cuda.h"
 
@@ -145,6 +149,32 @@ TEST_F(DeferredPlans, ServeWholeCallsLongCallsAndLaterDispatches) {
           {{{"TL_CUDA_SEND_BUFFER_SIZE", "256k"}}});
 }
 
+TEST_F(DeferredPlans, ADispatchFollowsTheStreamOfItsPlan) {
+  on_gpus(1, [](Rig& rig) {
+    Workload workload = rig.workload(STRETTO_EP_LAYOUT_BY_RANK);
+    workload.extras = Extras::none;
+    const auto batch = rig.make_deferred(workload);
+    cudaStream_t other = nullptr;
+    ASSERT_EQ(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking), cudaSuccess);
+    batch->plan_args.stream = other;
+    rig.check_deferred(*batch);
+
+    std::atomic<bool> may_go_on = false;
+    const auto hold = [](void* flag) { static_cast<std::atomic<bool>*>(flag)->wait(false); };
+    ASSERT_EQ(cudaLaunchHostFunc(other, hold, &may_go_on), cudaSuccess);
+    const Halves calls(*batch);
+    post(batch->plan());
+    post(calls.send_tokens);
+    const auto has_ended = [&] { return ucc_collective_test(calls.send_tokens.get()) == UCC_OK; };
+    EXPECT_FALSE(progress_until(rig.member(), has_ended, /*seconds=*/0.1));
+    may_go_on = true;
+    may_go_on.notify_one();
+    rig.finish(batch->plan());
+    rig.finish(calls.send_tokens);
+    rig.complete(calls.receive_tokens);
+  });
+}
+
 // Posts the calls until one fails.
 ucc_status_t first_error(const Rig& rig, std::initializer_list<const Request*> calls) {
   for (const Request* call : calls) {
@@ -168,6 +198,9 @@ TEST_F(DeferredPlans, RefuseACombineOrAnotherGraphBeforeTheirDispatch) {
             EXPECT_EQ(first_error(rig, {&calls.send_tokens}), UCC_ERR_INVALID_PARAM);
             batch->load({1, 1});
             rig.check_deferred(*batch);
+            capture(rig.gpu().stream(), [&] {
+              EXPECT_EQ(first_error(rig, {&calls.send_tokens}), UCC_ERR_INVALID_PARAM);
+            });
           },
           {{outliving, {"LOG_LEVEL", "fatal"}}});
 }

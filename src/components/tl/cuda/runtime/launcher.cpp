@@ -28,24 +28,27 @@ bool Launcher::launch(const void* kernel, const void* params, const LaunchShape&
   const std::optional<Capture> capture = capture_of(stream);
   const std::lock_guard held(mutex_);
   order_.before_work(stream, capture);
-  launch_kernel(kernel, params, shape, stream);
+  if (kernel != nullptr) {
+    launch_kernel(kernel, params, shape, stream);
+  }
   if (shape.is_last) {
     order_.after_work(stream, capture, done);
   }
   if (capture) {
-    overlappable_ = shape.allows_overlap ? capture_of(stream) : std::nullopt;
+    overlappable_ = shape.plans != nullptr ? capture_of(stream) : std::nullopt;
+    planned_routes_ = shape.plans;
   }
   return !capture;
 }
 
-bool Launcher::follows_overlappable_kernel(cudaStream_t stream) const {
+bool Launcher::follows_plan(cudaStream_t stream, const void* routes) const {
   const std::optional<Capture> capture = capture_of(stream);
   if (!capture) {
     return false;
   }
   const std::lock_guard held(mutex_);
-  return overlappable_ && capture->id == overlappable_->id && capture->last_node != nullptr &&
-         capture->last_node == overlappable_->last_node;
+  return overlappable_ && planned_routes_ == routes && capture->id == overlappable_->id &&
+         capture->last_node != nullptr && capture->last_node == overlappable_->last_node;
 }
 
 Event EventPool::take() {

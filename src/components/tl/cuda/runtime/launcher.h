@@ -12,7 +12,7 @@ struct LaunchShape {
   std::uint32_t blocks;
   std::uint32_t threads;
   std::uint32_t shared_bytes = 0;
-  bool allows_overlap = false;  // A dispatch can overlap this kernel.
+  const void* plans = nullptr;  // The routes that it writes, if their dispatch can overlap it.
   bool starts_early = false;    // It may start before the previous kernel ends, and waits for that.
   bool is_last = true;          // Of its call. An event after each of the others would slow them.
   bool in_remote_domain = true;
@@ -36,6 +36,7 @@ class EventPool {
 class Launcher : NonMovable {
  public:
   // Returns false if the stream is being captured. Otherwise `done` is recorded after the kernel.
+  // With no kernel, it only puts the stream in order with the other launches.
   bool launch(const void* kernel, const void* params, const LaunchShape& shape, cudaStream_t stream,
               cudaEvent_t done);
 
@@ -55,9 +56,9 @@ class Launcher : NonMovable {
   }
   void await_latest() const { order_.await_latest(); }
 
-  // Whether the stream's next kernel would directly follow one that allows overlap. That can be
-  // determined only under capture.
-  bool follows_overlappable_kernel(cudaStream_t stream) const;
+  // Whether the stream's next kernel would directly follow one that `plans` these routes. That can
+  // be determined only under capture.
+  bool follows_plan(cudaStream_t stream, const void* routes) const;
 
   const StreamOrder& order() const { return order_; }
   EventPool& events() { return events_; }
@@ -66,7 +67,9 @@ class Launcher : NonMovable {
   EventPool events_;
   mutable std::mutex mutex_;  // Needed because launches release the context's lock.
   StreamOrder order_;
-  std::optional<Capture> overlappable_;  // The latest captured kernel, if it allows overlap.
+  // The latest captured kernel, if a dispatch can overlap it, and the routes that it writes.
+  std::optional<Capture> overlappable_;
+  const void* planned_routes_ = nullptr;
 };
 
 }  // namespace stretto::gpu

@@ -58,9 +58,9 @@ struct DeferredRoutes : TeamRoutes {
     return {call, layout, team_table(), team_split};
   }
 
-  // The capture in which the plan was posted, until a dispatch has sent it.
-  std::optional<unsigned long long> unsent_plan;
-  bool has_unsorted_plan = false;  // From then until that dispatch's RECEIVE.
+  unsigned long long plan_capture = 0;  // In which the plan was last posted.
+  bool has_unsent_plan = false;         // Until the next dispatch.
+  bool has_unsorted_plan = false;       // From then until its RECEIVE.
 };
 
 // Writes only the send counts, and leaves the rest to the next dispatch.
@@ -72,9 +72,12 @@ class DeferredPlanTask : public PlanTask {
 
  private:
   void enqueue_plan(const PlanParams& params, LaunchShape /*shape*/) override {
-    static_cast<DeferredRoutes&>(*handle_.routes).unsent_plan = capture_id(stream());
+    auto& routes = static_cast<DeferredRoutes&>(*handle_.routes);
+    routes.plan_capture = capture_id(stream());
+    routes.has_unsent_plan = true;
+    // A dispatch on another stream must follow what has written topk_idx on this one.
     has_send_counts(params.plan) ? enqueue_send_counts(/*is_last=*/true)
-                                 : record_completion(stream());
+                                 : launch(Kernel<PlanParams>{}, params, {});
   }
 
   void check_report() const override {}
@@ -88,11 +91,13 @@ class DeferredDispatchTask : public DispatchTask {
  private:
   void enqueue_exchange(DeviceRoutes& device_routes, LaunchShape shape) override {
     auto& routes = static_cast<DeferredRoutes&>(device_routes);
-    if (routes.unsent_plan && routes.unsent_plan != capture_id(stream())) {
+    // A replay of a dispatch alone could not run a plan that is posted later.
+    if (const auto capture = capture_id(stream());
+        capture != routes.plan_capture && (routes.has_unsent_plan || capture != 0)) {
       throw RunRefused(UCC_ERR_INVALID_PARAM,
                        "a graph must capture both a deferred plan and its dispatch, or neither");
     }
-    routes.has_unsorted_plan = std::exchange(routes.unsent_plan, std::nullopt).has_value();
+    routes.has_unsorted_plan = std::exchange(routes.has_unsent_plan, false);
     if (layout_ || routes.has_unsorted_plan) {
       send(routes, shape);
     }
@@ -159,7 +164,7 @@ class DeferredCombineTask : public CombineTask {
 
  private:
   void enqueue_exchange(DeviceRoutes& routes, LaunchShape shape) override {
-    if (static_cast<DeferredRoutes&>(routes).unsent_plan) {
+    if (static_cast<DeferredRoutes&>(routes).has_unsent_plan) {
       throw RunRefused(UCC_ERR_INVALID_PARAM, "a deferred plan must be followed by a dispatch");
     }
     layout_ ? launch_half(send_rows_kernel(), routes, *layout_)

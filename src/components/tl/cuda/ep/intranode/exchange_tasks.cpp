@@ -208,7 +208,7 @@ DispatchParams DispatchTask::params(const Grouping& nodes,
 
 bool DispatchTask::overlaps_plan() const {
   return may_overlap_plan_ && !exchange_.lacks_buffers &&
-         device().launcher().follows_overlappable_kernel(stream());
+         device().launcher().follows_plan(stream(), exchange_.table.routes);
 }
 
 void DispatchTask::enqueue_exchange(DeviceRoutes& /*routes*/, LaunchShape shape) {

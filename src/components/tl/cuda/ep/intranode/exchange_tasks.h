@@ -53,7 +53,7 @@ class DispatchTask : public ExchangeTask {
   DispatchParams params(const Grouping& nodes);
   DispatchParams params(const Grouping& nodes, const Handshake<DispatchPeerArgs>& handshake) const;
   void enqueue_exchange(DeviceRoutes& routes, LaunchShape shape) override;
-  // Whether the next launch may start before the plan that it follows has ended.
+  // Whether the next launch may start before the handle's plan has ended.
   bool overlaps_plan() const;
 
   const ep::DispatchCall& details_ = ep::details_of<ep::DispatchCall>(call());

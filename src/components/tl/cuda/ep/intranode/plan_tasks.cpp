@@ -116,7 +116,7 @@ void PlanTask::enqueue() {
 }
 
 void PlanTask::enqueue_plan(const PlanParams& params, LaunchShape shape) {
-  shape.allows_overlap = shape.blocks == 1;
+  shape.plans = shape.blocks == 1 ? params.table.routes : nullptr;
   launch_early(plan_kernel(params.table.by_rank, shape.blocks == 1), params, shape);
 }
 

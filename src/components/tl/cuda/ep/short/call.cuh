@@ -32,6 +32,8 @@ class ShortCall : protected CopyKernel<NoPeerArgs> {
     return team_slot(ctx_, exchange_, short_.team_table, source_rank, token);
   }
 
+  // A dispatch that overlaps its plan stores only once it has routes. All peers have then ended the
+  // call before that plan, which used the same set.
   __device__ PacketSlot* packets_of(Rank owner) const {
     return dev_comm_.signal_pad(owner).payload[ctx_.packet_set() % 2];
   }

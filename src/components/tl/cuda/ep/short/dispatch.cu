@@ -60,6 +60,7 @@ class ShortDispatch : ShortCall<DispatchParams> {
       words[i] = tile_words()[i * warp_size + lane()];
     }
 
+    ptx::fence_shared_proxy();  // The next piece is loaded over what a cast has written.
     const Slot slot = slot_of(dev_comm_.rank, token);
     const LaneMask leaders = lanes_where(slot.leads);
     PacketSlot* packets = token_at(slot.rank, dev_comm_.rank, token);

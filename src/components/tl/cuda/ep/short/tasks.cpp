@@ -62,7 +62,7 @@ class ShortPlanTask : public PlanTask {
     if (!all.table.by_rank) {
       all.sorting_warps = warps_of_short_plan(handle_);
     }
-    shape.allows_overlap = true;
+    shape.plans = own.table.routes;
     launch_early(short_plan_kernel(all.table.by_rank), params, shape);
   }
 };
