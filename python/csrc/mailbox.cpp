@@ -3,7 +3,6 @@
 #include <stretto/request.h>
 
 #include <algorithm>
-#include <mutex>
 
 #include "csrc/error.h"
 
@@ -35,18 +34,6 @@ bool matches(const Receive& receive, const Message& message) {
          receive.sender.value_or(message.sender) == message.sender;
 }
 
-// The mailboxes that are not idle. The mutex guards every mailbox.
-struct BusyMailboxes {
-  std::mutex mutex;
-  std::vector<std::shared_ptr<Mailbox>> list;
-  std::atomic<bool> is_empty = true;
-};
-
-BusyMailboxes& busy_mailboxes() {
-  static auto* const busy = new BusyMailboxes;  // Other threads may go on during exit.
-  return *busy;
-}
-
 }  // namespace
 
 // A message is a broadcast to one. With the sender first, each direction has its own sequence.
@@ -71,8 +58,7 @@ ucc_coll_args_t collective_message_args(int sender, int receiver) {
 }
 
 void Mailbox::post(const std::shared_ptr<Receive>& receive) {
-  BusyMailboxes& busy = busy_mailboxes();
-  const std::lock_guard lock(busy.mutex);
+  const std::lock_guard lock(mutex_);
   posted_.push_back(receive);
   const auto message = std::ranges::find_if(
       unexpected_, [&](const Message& waiting) { return matches(*receive, waiting); });
@@ -83,14 +69,13 @@ void Mailbox::post(const std::shared_ptr<Receive>& receive) {
     } catch (...) {
       fail_posted();
     }
-  } else if (std::ranges::count(busy.list, shared_from_this()) == 0) {
-    busy.list.push_back(shared_from_this());
-    busy.is_empty = false;
+  } else if (!std::exchange(is_polled_, true)) {
+    poll_in_progress([self = shared_from_this()] { return self->poll(); });
   }
 }
 
 void Mailbox::await(const std::shared_ptr<Receive>& receive) {
-  const std::lock_guard lock(busy_mailboxes().mutex);
+  const std::lock_guard lock(mutex_);
   if (!receive->is_settled && !receive->deadline) {
     receive->deadline = Clock::now() + receive->timeout;
     awaited_.push_back(receive);
@@ -99,7 +84,7 @@ void Mailbox::await(const std::shared_ptr<Receive>& receive) {
 }
 
 void Mailbox::close() {
-  const std::lock_guard lock(busy_mailboxes().mutex);
+  const std::lock_guard lock(mutex_);
   try {
     team_->throw_failure("the process group was destroyed before this receive had a message");
   } catch (...) {
@@ -107,24 +92,11 @@ void Mailbox::close() {
   }
 }
 
-void Mailbox::progress() {
-  BusyMailboxes& busy = busy_mailboxes();
-  if (busy.is_empty) {
-    return;
-  }
-  std::vector<std::shared_ptr<Mailbox>> idle;  // Dropping one may destroy a team, which takes long.
-  const std::unique_lock lock(busy.mutex, std::try_to_lock);
-  if (!lock) {
-    return;
-  }
-  for (std::shared_ptr<Mailbox>& mailbox : busy.list) {
-    mailbox->advance();
-    if (mailbox->is_idle()) {
-      idle.push_back(std::move(mailbox));
-    }
-  }
-  std::erase(busy.list, nullptr);
-  busy.is_empty = busy.list.empty();
+bool Mailbox::poll() {
+  const std::lock_guard lock(mutex_);
+  advance();
+  is_polled_ = !posted_.empty() || !headers_.empty();
+  return !is_polled_;
 }
 
 void Mailbox::advance() noexcept {

@@ -7,6 +7,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 
 #include "csrc/request.h"
@@ -67,9 +68,6 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   // Fails the receives that have no message yet.
   void close();
 
-  // Matches what has arrived, for all groups. It costs nothing while no receive is posted.
-  static void progress();
-
  private:
   using Messages = std::list<Message>;
 
@@ -78,7 +76,8 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
     Request request;
   };
 
-  bool is_idle() const { return posted_.empty() && headers_.empty(); }
+  // Matches what has arrived. Returns whether nothing is left to wait for.
+  bool poll();
   void advance() noexcept;
   void post_header_receives();
   void post_header_receive(int sender);
@@ -89,6 +88,8 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   void fail_posted() noexcept;
 
   std::shared_ptr<Team> team_;
+  std::mutex mutex_;
+  bool is_polled_ = false;
   std::list<std::shared_ptr<Receive>> posted_;
   std::vector<std::shared_ptr<Receive>> awaited_;  // Some of `posted_`.
   Messages unexpected_;

@@ -9,27 +9,6 @@
 #include "csrc/error.h"
 
 namespace stretto::python {
-namespace {
-
-// The posted operations that have steps left.
-struct SteppingOperations {
-  void add(std::weak_ptr<Operation> operation) {
-    const std::lock_guard lock(mutex);
-    list.push_back(std::move(operation));
-    is_empty = false;
-  }
-
-  std::mutex mutex;
-  std::vector<std::weak_ptr<Operation>> list;
-  std::atomic<bool> is_empty = true;
-};
-
-SteppingOperations& stepping_operations() {
-  static auto* const stepping = new SteppingOperations;  // Other threads may go on during exit.
-  return *stepping;
-}
-
-}  // namespace
 
 Operation::Operation(std::shared_ptr<Team> team, CallBuilder& builder,
                      std::chrono::milliseconds timeout, std::shared_ptr<Mailbox> mailbox,
@@ -67,7 +46,16 @@ void Operation::post() {
     team_->check_status(ucc_collective_post(request.handle()));
   }
   if (next_step_) {
-    stepping_operations().add(weak_from_this());
+    // Peers need the steps also while the thread that tests operations is waiting in a callback.
+    poll_in_progress([weak = weak_from_this()] {
+      const std::shared_ptr<Operation> self = weak.lock();
+      if (!self) {
+        return true;
+      }
+      const std::lock_guard lock(self->mutex_);
+      self->take_step_if_due();
+      return !self->next_step_;
+    });
   }
 }
 
@@ -122,26 +110,6 @@ bool Operation::test() {
     callback(*this);
   }
   return true;
-}
-
-void Operation::take_due_steps() {
-  SteppingOperations& stepping = stepping_operations();
-  if (stepping.is_empty) {
-    return;
-  }
-  std::unique_lock lock(stepping.mutex);
-  const std::vector<std::weak_ptr<Operation>> list = std::exchange(stepping.list, {});
-  stepping.is_empty = true;
-  lock.unlock();
-  for (const std::weak_ptr<Operation>& each : list) {
-    if (const std::shared_ptr<Operation> operation = each.lock()) {
-      const std::lock_guard own(operation->mutex_);
-      operation->take_step_if_due();
-      if (operation->next_step_) {
-        stepping.add(each);
-      }
-    }
-  }
 }
 
 void Operation::take_step_if_due() {

@@ -37,9 +37,6 @@ class Operation : public std::enable_shared_from_this<Operation> {
 
   // Returns whether it has completed or failed. This does not progress the context.
   bool test();
-  // Takes the steps that are due in all operations, and runs no callback. Peers need those steps
-  // also while the thread that tests operations is waiting in a callback.
-  static void take_due_steps();
   // Null unless it has failed.
   std::exception_ptr failure() const { return has_ended_ ? failure_ : nullptr; }
   void raise_failure() const;

@@ -4,13 +4,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <ctime>
+#include <list>
+#include <mutex>
 #include <thread>
 
 #include "csrc/context.h"
 #include "csrc/error.h"
-#include "csrc/mailbox.h"
-#include "csrc/operation.h"
 
 namespace stretto::python {
 namespace {
@@ -47,13 +48,56 @@ void run_signal_handlers() {
   }
 }
 
+// What `poll_in_progress` was given. A thread takes all of it out while it makes the calls.
+class Polls {
+ public:
+  using List = std::list<std::function<bool()>>;
+
+  void add(List polls) {
+    const std::lock_guard lock(mutex_);
+    list_.splice(list_.end(), polls);
+    is_empty_ = list_.empty();
+  }
+
+  void run() {
+    if (is_empty_) {
+      return;
+    }
+    List ended;  // Dropping one may destroy a team, which takes long, so the rest go back first.
+    List open = take();
+    for (auto next = open.begin(); next != open.end();) {
+      if (const auto poll = next++; (*poll)()) {
+        ended.splice(ended.end(), open, poll);
+      }
+    }
+    add(std::move(open));
+  }
+
+ private:
+  List take() {
+    const std::lock_guard lock(mutex_);
+    is_empty_ = true;
+    return std::exchange(list_, {});
+  }
+
+  std::mutex mutex_;
+  List list_;
+  std::atomic<bool> is_empty_ = true;
+};
+
+Polls& polls() {
+  static auto* const all = new Polls;  // Other threads may go on during exit.
+  return *all;
+}
+
 }  // namespace
 
 void progress() {
   check(ucc_context_progress(context()));
-  Mailbox::progress();
-  Operation::take_due_steps();
+  polls().run();
 }
+
+void poll_in_progress(std::function<bool()> poll) { polls().add({std::move(poll)}); }
 
 // An idle call is long too if it gives the core to another thread, so only time on the CPU counts.
 void Poller::poll() {

@@ -4,14 +4,19 @@
 #include <c10/util/FunctionRef.h>
 
 #include <chrono>
+#include <functional>
 #include <optional>
 
 namespace stretto::python {
 
 using Clock = std::chrono::steady_clock;
 
-// Progresses the context and the mailboxes once.
+// Progresses the context once, and makes the calls of `poll_in_progress`.
 void progress();
+
+// Has every `progress` call `poll`, on one thread at a time, until that returns true. It must not
+// throw, and must not wait for the GIL or for a peer.
+void poll_in_progress(std::function<bool()> poll);
 
 // A progress loop with back-off. It spins while data moves, and sleeps between polls once the
 // context has been idle for `spin_time`.
