@@ -45,7 +45,9 @@ Steps InternodeCommunicator::open_node(Device* device, IpcHandleExchange& ipc) {
   }
 }
 
-Steps InternodeCommunicator::connect_node(bool& is_connected) {
+// Connects this node's GPUs, and then the nodes. The team's losses so far have reached neither.
+Steps InternodeCommunicator::connect_ranks(Device* device, const Generation* generation) {
+  bool is_connected = false;
   co_await vote_on_communicator(*node_, comm_ ? &*comm_ : nullptr, is_connected);
   try {
     if (is_connected) {
@@ -55,16 +57,18 @@ Steps InternodeCommunicator::connect_node(bool& is_connected) {
     log_.warn("{}", error.what());  // The other nodes are waiting, and hear of it next.
     is_connected = false;
   }
+  Device* const usable = is_connected ? device : nullptr;
+  Steps opening =
+      generation != nullptr ? network_.reopen(usable, *generation) : network_.open(usable);
+  co_await opening;
+  std::ranges::for_each(team_.lost_ranks(), [this](Rank rank) { lose(rank); });
 }
 
 Steps InternodeCommunicator::connect(Device* device, IpcHandleExchange& ipc) {
   Steps agreeing = or_fail_team(team_, agree_on_masking());
   co_await agreeing;
   co_await open_node(device, ipc);
-  bool is_connected = false;
-  co_await connect_node(is_connected);
-  co_await network_.open(is_connected ? device : nullptr);
-  std::ranges::for_each(team_.lost_ranks(), [this](Rank rank) { lose(rank); });
+  co_await connect_ranks(device, /*generation=*/nullptr);
 }
 
 void InternodeCommunicator::end_generation(IpcHandleExchange& ipc) {
@@ -84,10 +88,7 @@ Steps InternodeCommunicator::begin_generation(Device* device, IpcHandleExchange&
   if (comm_) {
     comm_->begin_generation(generation.number);
   }
-  bool is_connected = false;
-  co_await connect_node(is_connected);
-  co_await network_.reopen(is_connected ? device : nullptr, generation);
-  std::ranges::for_each(team_.lost_ranks(), [this](Rank rank) { lose(rank); });
+  co_await connect_ranks(device, &generation);
 }
 
 void InternodeCommunicator::lose(Rank rank) {

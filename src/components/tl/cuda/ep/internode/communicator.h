@@ -29,7 +29,7 @@ class InternodeCommunicator : NonMovable {
  private:
   Steps agree_on_masking();
   Steps open_node(Device* device, IpcHandleExchange& ipc);
-  Steps connect_node(bool& is_connected);
+  Steps connect_ranks(Device* device, const Generation* generation);
   void report_departed_ranks();
 
   Team& team_;
