@@ -3,6 +3,7 @@
 #include <stretto/faults.h>
 #include <unistd.h>
 
+#include "channels/model.h"
 #include "channels/rig.h"
 
 // At exit UCX drops its own tables, and what an open context has in them then looks leaked.
@@ -119,6 +120,32 @@ TEST_P(Channels, LongTransfersAreCounted) {
     // The network takes host memory where it lies.
     EXPECT_NEAR(counters.staged_bytes, GetParam().hardware == Hardware::cpu ? 0 : 2 * network_bytes,
                 64);
+  });
+}
+
+// On a GPU such a copy can wait behind the kernel that waits for it.
+TEST_P(Channels, SplitNoTransferIntoACopyOfOneByte) {
+  if (GetParam() != Platform{Hardware::model, true}) {
+    GTEST_SKIP() << "only the network splits transfers, and only the model counts copies";
+  }
+  on_ranks(2, [](Rig& rig) {
+    constexpr std::size_t staging_buffer_bytes = 4 * kib;
+    const Rank peer = rig.rank() ^ 1;
+    for (const std::size_t bytes : {staging_buffer_bytes + 1, staging_buffer_bytes + 2,
+                                    3 * staging_buffer_bytes + 1, std::size_t{1}}) {
+      rig.open(2 * bytes, {.staging_bytes = 32 * staging_buffer_bytes});
+      rig.fill_source(0, 0, bytes);
+      rig.oob_barrier();
+      ASSERT_EQ(rig.run({{Step::put_with_signal, peer, bytes, 0, 0},
+                         {Step::wait, peer},
+                         {Step::get, peer, bytes, 0, bytes},
+                         {Step::flush, peer}}),
+                UCC_OK);
+      rig.expect_target(peer, 0, 0, bytes, 0);
+      rig.expect_target(peer, 0, bytes, bytes, 0);
+      rig.oob_barrier();
+      EXPECT_EQ(copies_of_one_byte() != 0, bytes == 1) << bytes;
+    }
   });
 }
 

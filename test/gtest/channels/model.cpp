@@ -1,5 +1,7 @@
 #include "channels/model.h"
 
+#include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <deque>
 
@@ -12,6 +14,7 @@ namespace {
 std::optional<MemoryKind> model_kind;
 Nic model_nic = Nic::absent;
 bool model_orders_writes = true;
+std::atomic<std::size_t> one_byte_copies = 0;
 // What this proxy's NIC has written since the last flush.
 thread_local std::vector<std::pair<std::byte*, std::vector<std::byte>>> unflushed;
 
@@ -20,6 +23,7 @@ class LateQueue final : public proxy::CopyQueue {
  public:
   void start(std::span<const Copy> batch) override {
     batches_.emplace_back(batch.begin(), batch.end());
+    one_byte_copies += std::ranges::count(batch, 1U, &Copy::bytes);
   }
 
   std::uint64_t ended() override {
@@ -181,6 +185,8 @@ void use_model(std::optional<MemoryKind> kind) {
 }
 
 std::unique_ptr<proxy::Device> open_model_device() { return std::make_unique<ModelDevice>(); }
+
+std::size_t copies_of_one_byte() { return one_byte_copies; }
 
 void use_nic(Nic nic, bool orders_writes) {
   register_model();

@@ -40,6 +40,26 @@ TEST_F(GpuNodes, DoWithoutGpuDirectIfOneRankIsToldTo) {
   });
 }
 
+// The rows fill chunks that are longer than the proxy's staging buffers.
+TEST_F(GpuNodes, WorkIfOnlyOneRankKeepsItsChunksOnTheGpu) {
+  for (const bool masks : {false, true}) {
+    SCOPED_TRACE(masks);
+    on_bare_processes(2, [masks](const ucc_oob_coll_t& oob) {
+      Rig rig(oob, "internode", {0, 1},
+              {{{"TL_CUDA_PARCELS_ON_GPU", oob.oob_ep == 0 ? "y" : "n"}}});
+      ASSERT_EQ(masks ? stretto_ep_enable_masking(rig.member().team()) : UCC_OK, UCC_OK);
+      Workload workload = rig.workload(STRETTO_EP_LAYOUT_BY_RANK);
+      workload.tokens = {600, 600};
+      workload.hidden = 7168;
+      workload.top_k = workload.local_experts = 8;
+      workload.routing = Routing::distinct;
+      workload.ranks_act_as_nodes = masks;
+      rig.check(*rig.make(workload, {}));
+      rig.oob_barrier();
+    });
+  }
+}
+
 // Rank 1 comes to its plan only after rank 0's init has returned.
 TEST_F(GpuNodes, InitTheirFirstPlanWithoutWaitingForPeers) {
   on_bare_processes(2, [](const ucc_oob_coll_t& oob) {

@@ -102,6 +102,21 @@ TEST_F(GpuNodes, NameARankThatLeavesInGoodOrder) {
   });
 }
 
+TEST_F(GpuNodes, FailACallMadeWhileThreeAreOpen) {
+  on_ranks_that_may_die(3, "internode", "300", [](Rig& rig, SharedState& /*state*/) {
+    std::vector<std::unique_ptr<Batch>> batches;
+    for (int batch = 0; batch < 4; ++batch) {
+      rig.plan(*batches.emplace_back(rig.make(rig.workload(STRETTO_EP_LAYOUT_BY_RANK), {})));
+    }
+    for (int open = 0; open < 3; ++open) {
+      rig.complete(batches[open]->dispatch(STRETTO_EP_PHASE_SEND));
+    }
+    rig.oob_barrier();
+    expect_failure(rig, batches.back()->dispatch(), "while three were sent and not yet received");
+    rig.oob_barrier();
+  });
+}
+
 // One rank of a job that goes on dispatching and combining while its peers are masked.
 class MaskedRun {
  public:

@@ -1,5 +1,6 @@
 // The internode kernels on simulated GPUs, in teams that no single GPU holds.
 #include <bit>
+#include <thread>
 
 #include "components/tl/cuda/ep/internode/relay_map_builder.h"
 #include "simulation/layer.h"
@@ -75,6 +76,29 @@ TEST(Simulation, TwoCallsStayOpenAroundAThird) {
   first.expect_dispatch();
   second.expect_combine();
   third.expect_combine();
+}
+
+TEST(Simulation, ACallWhileThreeAreOpenFails) {
+  for (const bool is_plan : {false, true}) {
+    Cluster cluster({.nodes = unequal_nodes, .blocks = 2});
+    std::deque<Layer> layers;
+    for (std::uint64_t seed = 0; seed <= gpu::rings_per_queue; ++seed) {
+      Layer& layer = layers.emplace_back(cluster, LayerOptions{.seed = seed});
+      cluster.on_ranks([&](Gpu& gpu) { layer.plan(gpu); });
+    }
+    for (std::uint32_t open = 0; open < gpu::rings_per_queue; ++open) {
+      cluster.on_ranks([&](Gpu& gpu) { layers[open].dispatch(gpu, Phase::send); });
+    }
+    std::deque<std::jthread> streams;
+    for (Rank rank = 0; rank < cluster.size(); ++rank) {
+      streams.emplace_back([&, rank] {
+        Gpu& gpu = cluster.gpu(rank);
+        is_plan ? layers.back().plan(gpu) : layers.back().combine(gpu, Phase::send);
+        EXPECT_EQ(std::bit_cast<gpu::Failure>(gpu.status().failure).cause,
+                  gpu::Cause::no_free_ring);
+      });
+    }
+  }
 }
 
 // A chunk holds 14 tokens, but among 12 nodes only a sixth of them go to each.
