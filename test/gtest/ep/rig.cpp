@@ -55,7 +55,9 @@ std::vector<Path> Rig::paths() {
   using enum Path::Buffers;
   const std::vector<Path> all{{library, false}, {library, true}, {ordinary, false},
                               {ordinary, true}, {mixed, false},  {mixed, true}};
-  return on_gpu() && !spans_gpu_nodes() ? all : std::vector{all[next_path_++ % all.size()]};
+  // Many ranks take turns on one GPU, so each of their calls is slow.
+  const bool takes_all = on_gpu() && !spans_gpu_nodes() && size() <= 8;
+  return takes_all ? all : std::vector{all[next_path_++ % all.size()]};
 }
 
 std::uint64_t Rig::draw(std::uint64_t bound) {
