@@ -58,7 +58,7 @@ ucc_status_t stretto_ep_replace_rank_with_store(ucc_context_h context,
  *  calls have ended.
  *
  *  `admitted` is optional: a host array [R], filled with 1 for each rank that has been unmasked,
- *  and otherwise 0. It is equal on all ranks. */
+ *  and otherwise 0. It is equal on all ranks. A rank that is lost again during the call has 0. */
 ucc_status_t stretto_ep_rejoin(ucc_team_h team, double timeout_seconds, int32_t* admitted);
 
 /** Admits the ranks that wait in stretto_ep_rejoin. Every unmasked rank calls it at the same points

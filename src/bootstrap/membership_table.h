@@ -18,6 +18,8 @@ struct Membership {
   RankBits masked = {};            // The ranks that are known not to be members of this generation.
   RankBits admitted = {};          // The members that were masked in the previous one.
   std::uint64_t uses_device = 0;   // Whether this generation began by connecting the GPUs.
+  std::uint64_t has_begun = 0;     // Whether a member has ended its set-up.
+  RankBits lost_again = {};        // The admitted ranks that the first to do so had lost.
   RankBits waiting = {};           // The ranks that are idle, and wait for the next generation.
   std::uint64_t needs_device = 0;  // Whether one of those has connected its GPU.
   std::uint64_t admit_calls = 0;   // The most that any member has made in this generation.

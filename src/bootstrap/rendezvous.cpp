@@ -14,6 +14,16 @@ namespace {
 
 // Members read all addresses from the store before they meet, however short the caller's timeout.
 constexpr double least_seconds_to_meet = 30;
+// Enough for a member to mask a late one, and to go on to the next exchange.
+constexpr double extra_seconds_per_exchange = 3;
+
+RankBits lost_in(const Team& team) {
+  RankBits lost;
+  for (const Rank rank : team.lost_ranks()) {
+    lost.set(rank);
+  }
+  return lost;
+}
 
 Rank first_rank_in(const RankBits& ranks) {
   Rank rank = 0;
@@ -86,15 +96,28 @@ bool connects_devices(const CoreTeam& team) {
   });
 }
 
-// A store may count a member that has since died or lost the store, so members first show up.
-Steps begin_on_transports(CoreTeam& team, Generation generation, bool has_store) {
-  if (has_store) {
-    const std::byte present{};
-    std::vector<std::byte> all(team.size());
-    Channel channel = team.service_channel("generation");
-    Steps meeting = share_with_unmasked(team, channel, bytes_of(present), all, &generation);
-    co_await meeting;
+// Each member tells every other which ranks it has lost, since its fault reports may come later.
+Steps meet(CoreTeam& team, const Generation& generation, std::string_view topic) {
+  const RankBits own = lost_in(team);
+  std::vector<RankBits> lost(team.size());
+  Channel channel = team.service_channel(topic);
+  Steps sharing = share_with_unmasked(team, channel, bytes_of(own),
+                                      std::as_writable_bytes(std::span(lost)), &generation);
+  co_await sharing;
+  for (Rank member = 0; member < team.size(); ++member) {
+    const RankBits news = team.has_lost(member) ? RankBits() : lost[member] & ~own;
+    for (Rank rank = 0; news.any() && rank < team.size(); ++rank) {
+      if (news[rank]) {
+        team.lose(rank, fmt::format("{} has masked it", team.describe(member)));
+      }
+    }
   }
+}
+
+// The first meeting finds the members that have gone since the table counted them. The second shows
+// a rank that all others have heard it, and whom they have lost meanwhile.
+Steps begin_on_transports(CoreTeam& team, Generation generation) {
+  co_await meet(team, generation, "generation begins");
   if (generation.uses_device) {
     team.note_device_use();
   }
@@ -102,6 +125,7 @@ Steps begin_on_transports(CoreTeam& team, Generation generation, bool has_store)
     Steps steps = member.team->begin_generation(generation);
     co_await steps;
   }
+  co_await meet(team, generation, "generation has begun");
 }
 
 }  // namespace
@@ -112,8 +136,7 @@ bool Rendezvous::shares_memory(const Team& team) {
 
 std::vector<Location> Rendezvous::locate(const UniqueId& id, Rank rank, const Context& context,
                                          const std::optional<Store>& store) {
-  require(id.build == this_build() &&
-              id.size <= (id.has_store() ? RankBits().size() : SharedTable::max_ranks),
+  require(id.build == this_build() && id.size <= RankBits().size(),
           "the id is not from stretto_ep_get_unique_id, or is from another build of the library");
   require(rank < id.size, "rank is {}, but the team has {} ranks", rank, id.size);
   if (id.has_store()) {
@@ -224,12 +247,9 @@ void Rendezvous::drain() {
 Rendezvous::OwnView Rendezvous::own_view() {
   const Context::Entered entered(team_.context());
   team_.core_context().scheduler().do_background_work();
-  OwnView view{.has_failed = has_failed_for_good(team_),
-               .connects_devices = connects_devices(team_)};
-  for (const Rank rank : team_.lost_ranks()) {
-    view.lost.set(rank);
-  }
-  return view;
+  return {.lost = lost_in(team_),
+          .has_failed = has_failed_for_good(team_),
+          .connects_devices = connects_devices(team_)};
 }
 
 // Only a member's masks count: a rank that has been left out may have given up on all the others.
@@ -305,29 +325,62 @@ std::optional<Membership> Rendezvous::await_generation(Role role, double timeout
 // The others count on this rank by now. If it cannot follow, it masks itself, and they go on.
 RankBits Rendezvous::start_generation(const Membership& agreed, double timeout_seconds) {
   CoreContext& context = team_.core_context();
-  const Generation generation{agreed.generation, agreed.admitted, agreed.uses_device != 0,
-                              std::max(timeout_seconds, least_seconds_to_meet)};
+  double wait_seconds = std::max(timeout_seconds, least_seconds_to_meet);
+  const Generation generation{
+      agreed.generation, agreed.admitted, agreed.uses_device != 0, [&wait_seconds] {
+        return std::exchange(wait_seconds, wait_seconds + extra_seconds_per_exchange);
+      }};
   Steps steps;
-  try {
-    std::vector<std::vector<std::byte>> addresses;
-    const RankBits masked = find_members(agreed, addresses);
-    {
-      const Context::Entered entered(context);
-      change_members(agreed, masked, addresses);
-      steps = begin_on_transports(team_, generation, id_.has_store());
-    }
-    context.scheduler().wait_until([&steps] { return steps.advance(); });
-  } catch (...) {
-    const Error error = current_error();
+  const auto end_set_up = [&] {
     const Context::Entered entered(context);
     steps = {};
-    mask_self(error);
+    team_.failure_state().must_spare = nullptr;
+  };
+  try {
+    const Members members = find_members(agreed);
+    {
+      const Context::Entered entered(context);
+      change_members(agreed, members);
+      steps = begin_on_transports(team_, generation);
+    }
+    context.scheduler().wait_until([&steps] { return steps.advance(); });
+    end_set_up();
+    return agree_on_admitted(agreed);
+  } catch (...) {
+    mask_self(current_error());
+    end_set_up();
     throw;
   }
-  const Context::Entered entered(context);
-  steps = {};
+}
+
+// Members may hear of a loss in the last exchange or after it, so the first to end decides for all.
+RankBits Rendezvous::agree_on_admitted(const Membership& agreed) {
+  RankBits lost_again;
+  if (agreed.admitted.any()) {
+    const RankBits lost = own_view().lost;
+    const Membership latest = table_->update([&](Membership& next) {
+      require_membership(agreed, next);
+      if (!lost[team_.rank()] && std::exchange(next.has_begun, 1) == 0) {
+        next.lost_again = agreed.admitted & lost;
+      }
+    });
+    lost_again = latest.lost_again;
+  }
+  const Context::Entered entered(team_.context());
+  for (Rank rank = 0; rank < team_.size(); ++rank) {
+    if (lost_again[rank]) {
+      team_.lose(rank, "it was lost again while the team took it back");
+    }
+  }
+  team_.core_context().fault_monitor().broadcast_faults();
   team_.check(/*may_lack_ranks=*/true);
-  return agreed.admitted;
+  return agreed.admitted & ~lost_again;
+}
+
+void Rendezvous::require_membership(const Membership& agreed, const Membership& latest) const {
+  if (latest.generation != agreed.generation || latest.masked[team_.rank()]) {
+    fail(UCC_ERR_IO_ERROR, "the other ranks have gone on without rank {}", team_.rank());
+  }
 }
 
 void Rendezvous::mask_self(const Error& cause) {
@@ -336,37 +389,31 @@ void Rendezvous::mask_self(const Error& cause) {
   team_.core_context().fault_monitor().broadcast_faults();
 }
 
-// Returns the masked ranks, and leaves the others' addresses in rank order.
-RankBits Rendezvous::find_members(const Membership& agreed,
-                                  std::vector<std::vector<std::byte>>& addresses) {
-  addresses.resize(team_.size());
+Rendezvous::Members Rendezvous::find_members(const Membership& agreed) {
+  std::vector<std::vector<std::byte>> addresses(team_.size());
   for (Rank rank = 0; rank < team_.size(); ++rank) {
     addresses[rank] = table_->address_of(rank);
   }
   const Membership latest = table_->read();
-  if (latest.generation != agreed.generation || latest.masked[team_.rank()]) {
-    fail(UCC_ERR_IO_ERROR, "the other ranks have gone on without rank {}", team_.rank());
-  }
-  for (Rank rank = team_.size(); rank-- > 0;) {
-    if (latest.masked[rank]) {
-      addresses.erase(addresses.begin() + rank);
-    } else {
+  require_membership(agreed, latest);
+  Members members{.masked = latest.masked, .addresses = {}};
+  for (Rank rank = 0; rank < team_.size(); ++rank) {
+    if (!latest.masked[rank]) {
       require(!addresses[rank].empty(), "the store has no address of rank {}", rank);
+      members.addresses.push_back(std::move(addresses[rank]));
     }
   }
-  return latest.masked;
+  return members;
 }
 
-void Rendezvous::change_members(const Membership& agreed, const RankBits& masked,
-                                std::span<const std::vector<std::byte>> addresses) {
-  const std::shared_ptr<const AddressTable> address_table = bootstrap_.add_peers(addresses);
+void Rendezvous::change_members(const Membership& agreed, const Members& found) {
+  const RankBits& masked = found.masked;
+  const std::shared_ptr<const AddressTable> address_table = bootstrap_.add_peers(found.addresses);
 
-  // A store lets a process be replaced while it serves, and so before any member has masked it.
-  if (id_.has_store() && !agreed.admitted[team_.rank()]) {
-    for (Rank rank = 0; rank < team_.size(); ++rank) {
-      if (masked[rank] || agreed.admitted[rank]) {
-        team_.lose(rank, "the team has taken ranks back without its process");
-      }
+  // This rank may not have heard of a mask, and nobody masks a process that a store has replaced.
+  for (Rank rank = 0; !agreed.admitted[team_.rank()] && rank < team_.size(); ++rank) {
+    if (masked[rank] || agreed.admitted[rank]) {
+      team_.lose(rank, "the team has taken ranks back without its process");
     }
   }
   team_.core_context().fault_monitor().broadcast_faults();  // A rank that is left out must know.
@@ -390,22 +437,21 @@ void Rendezvous::change_members(const Membership& agreed, const RankBits& masked
   }
   team_.restart(mix(id_.first_key, agreed.generation), std::move(members));
   admit_calls_ = 0;
+  if (agreed.admitted[team_.rank()]) {
+    team_.failure_state().must_spare = [this, serving = ~agreed.admitted](Rank peer) {
+      return table_->living(RankBits().set(peer) & serving).any();
+    };
+  }
 
   for (Rank rank = 0; rank < team_.size(); ++rank) {
     if (masked[rank]) {
       team_.lose(rank, "it was missing when the team took ranks back");
     } else if (const std::optional<Error>& error = unreachable[rank]) {
-      mask_one_of_pair(rank, agreed, *error);
+      team_.lose_contact(rank, error->what());
     }
   }
-  team_.core_context().fault_monitor().broadcast_faults();
-}
-
-// A rank that has just been admitted must not mask one that was serving.
-void Rendezvous::mask_one_of_pair(Rank peer, const Membership& agreed, const Error& cause) {
-  const bool yields = agreed.admitted[team_.rank()] && table_->living(RankBits().set(peer)).any();
-  team_.lose(yields ? team_.rank() : peer,
-             fmt::format("rank {} cannot reach rank {}: {}", team_.rank(), peer, cause.what()));
+  // A member that this rank gave up on in an earlier generation is still out of its reach.
+  team_.core_context().fault_monitor().check_faults();
 }
 
 }  // namespace stretto

@@ -57,16 +57,22 @@ class Rendezvous : NonMovable {
     bool connects_devices = false;
   };
 
+  // Who takes part in a generation.
+  struct Members {
+    RankBits masked;
+    std::vector<std::vector<std::byte>> addresses;  // Of the other ranks, in rank order.
+  };
+
   bool admits_at_this_call();
   void drain();
   OwnView own_view();
   std::optional<Membership> await_generation(Role role, double timeout_seconds);
   void record_masks(Membership& membership, const OwnView& view) const;
   RankBits start_generation(const Membership& agreed, double timeout_seconds);
-  RankBits find_members(const Membership& agreed, std::vector<std::vector<std::byte>>& addresses);
-  void change_members(const Membership& agreed, const RankBits& masked,
-                      std::span<const std::vector<std::byte>> addresses);
-  void mask_one_of_pair(Rank peer, const Membership& agreed, const Error& cause);
+  Members find_members(const Membership& agreed);
+  void change_members(const Membership& agreed, const Members& found);
+  RankBits agree_on_admitted(const Membership& agreed);
+  void require_membership(const Membership& agreed, const Membership& latest) const;
   void mask_self(const Error& cause);
 
   CoreTeam& team_;

@@ -72,7 +72,7 @@ SharedTable::SharedTable(int segment, std::uint64_t team_key, Rank size, Rank ra
                          ConstBytes address)
     : segment_(segment), size_(size), rank_(rank) {
   shmid_ds status{};
-  if (shmctl(segment, IPC_STAT, &status) == 0 &&
+  if (size <= max_ranks && shmctl(segment, IPC_STAT, &status) == 0 &&
       status.shm_segsz == sizeof(Header) + size * sizeof(Entry)) {
     attach();
   }

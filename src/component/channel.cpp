@@ -20,7 +20,7 @@ void Transfer::lose(std::string_view how) {
   Team& team = channel_->team_;
   team.context().read_fault_reports();
   if (team.failure() == nullptr) {
-    team.lose(team_rank_, how);
+    team.lose_contact(team_rank_, how);
   }
   fail({UCC_ERR_IO_ERROR, std::string(how)});
 }

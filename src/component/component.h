@@ -6,6 +6,7 @@
 #pragma once
 
 #include <bitset>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -73,7 +74,9 @@ struct Generation {
   std::uint64_t number = 0;
   RankBits admitted = {};    // The ranks that were masked before, or are new processes.
   bool uses_device = false;  // Some rank's transport `connects_devices`, so all must.
-  double wait_seconds = 0;   // Between nodes, a member that is so late for an exchange is masked.
+  // How long the next exchange waits before it masks a member. Each waits longer than the last, in
+  // which a healthy member may still be waiting for a late one.
+  std::function<double()> next_wait_seconds = {};
 };
 
 // A transport's state for one team. It makes the tasks.

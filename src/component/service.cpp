@@ -44,7 +44,7 @@ Steps share_with_unmasked(Team& team, Channel& channel, ConstBytes mine, Bytes a
     if (is_late()) {
       channel.list_awaited(late);
     }
-    std::ranges::for_each(late, [&](Rank peer) { team.lose(peer, how); });
+    std::ranges::for_each(late, [&](Rank peer) { team.lose_contact(peer, how); });
     return false;
   });
   team.check(/*may_lack_ranks=*/true);
@@ -52,7 +52,7 @@ Steps share_with_unmasked(Team& team, Channel& channel, ConstBytes mine, Bytes a
 
 Steps share_with_unmasked(Team& team, Channel& channel, ConstBytes mine, Bytes all,
                           const Generation* generation) {
-  const double deadline = generation != nullptr ? now() + generation->wait_seconds
+  const double deadline = generation != nullptr ? now() + generation->next_wait_seconds()
                                                 : std::numeric_limits<double>::infinity();
   return share_with_unmasked(
       team, channel, mine, all, [deadline] { return now() > deadline; },

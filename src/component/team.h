@@ -80,6 +80,9 @@ class STRETTO_EXPORT Team : NonMovable {
   // Notes that a member has died, cannot be reached or is masked, and tells the other ranks.
   // That fails the team, unless it outlives losses: then only its next collective does.
   virtual void lose(Rank rank, std::string_view how) = 0;
+  // The same for a member that this rank cannot reach, which may be this rank's own fault. So a
+  // rank that is being admitted masks itself, and not one that was serving.
+  virtual void lose_contact(Rank rank, std::string_view how) { lose(rank, how); }
   virtual bool has_lost(Rank rank) const = 0;
   std::vector<Rank> lost_ranks() const;
   bool outlives_losses() const { return health_->outlives_losses; }

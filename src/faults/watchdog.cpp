@@ -184,7 +184,7 @@ void Watchdog::count_absences(CoreTeam& team, double grace_seconds) {
     }
     absence->is_death = absence->is_death || team.failure() != nullptr;
     if (absence->is_death && now() >= absence->since + grace_seconds) {
-      team.lose(rank, absence->how);
+      team.lose_contact(rank, absence->how);
     }
   }
 }

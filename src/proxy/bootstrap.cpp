@@ -254,7 +254,6 @@ void ChannelBootstrap::open_routes() {
   }
 }
 
-// Of two ranks that cannot connect in a new generation, one that was serving is spared.
 void ChannelBootstrap::connect(Rank peer, std::size_t max_operations) {
   const ConstBytes address =
       std::span(addresses_)
@@ -267,7 +266,7 @@ void ChannelBootstrap::connect(Rank peer, std::size_t max_operations) {
       throw;
     }
     resources_.network->drop(peer);
-    team_.lose(options_.generation->admitted[team_.rank()] ? team_.rank() : peer, error.what());
+    team_.lose_contact(peer, error.what());
   }
 }
 

@@ -27,9 +27,10 @@ struct Options {
   std::optional<std::vector<Rank>> remote_peers = {};
   // Host regions are sent from where they lie, so that stalled peers can hold no staging buffer.
   bool stages_nothing = false;
-  // If set, the NICs move every payload in place, and nothing is staged. Opening then fails unless
-  // they can, and unless this ends well on all ranks. The channels' errors meanwhile spare the
-  // team.
+  // Opening fails unless the NICs can move every payload in place.
+  bool needs_rdma = false;
+  // If set, opening fails unless this ends well on all ranks. The channels' errors meanwhile spare
+  // the team.
   std::function<Steps(const Channels&)> trial = {};
   // With `remote_peers`, for a team that masks: opening needs no masked rank, and commands for one
   // are dropped.

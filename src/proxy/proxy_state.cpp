@@ -61,7 +61,7 @@ std::unique_ptr<ProxyState> create_proxy_state(Team& team, const Options& option
     state->regions.push_back({region, kind_of(region, *state->device, team.context())});
   }
   state->handle.signals = options.signals;
-  state->needs_rdma = static_cast<bool>(options.trial);
+  state->needs_rdma = options.needs_rdma;
   state->is_in_place = state->needs_rdma || options.stages_nothing;
   return state;
 }

@@ -21,9 +21,9 @@ lost_experts='*ADeadRank*/cuda:*ADeadRank*/internode:*MaskedRanks*/cuda:*MaskedR
 step_tests() {
   start_mps
   suite "the transport" "$gtest/cuda/cuda_tests" --gtest_filter='CudaExperts.*:CudaSetup.*:CudaGpuDirect.*'
-  suite "expert parallelism" "$gtest/ep/ep_tests" --gtest_filter="GpuRows.*:DeferredPlans.*:*/cuda-*Large*:*Offsets*:*Rejoining*:$lost_experts"
+  suite "expert parallelism" "$gtest/ep/ep_tests" --gtest_filter="GpuRows.*:DeferredPlans.*:*/cuda-*Large*:*Offsets*:*Rejoining*:*Admission*:$lost_experts"
   UCX_TLS=tcp,self suite "experts between nodes" "$gtest/ep/ep_tests" \
-    --gtest_filter="GpuNodes.*:*/internode-*Large*:*Offsets*:*Rejoining*:$lost_experts"
+    --gtest_filter="GpuNodes.*:*/internode-*Large*:*Offsets*:*Rejoining*:*Admission*:$lost_experts"
   UCC_TL_CUDA_WINDOW_SIZE=128k UCC_TL_CUDA_DIRECT_SIZE=0 UCC_TL_CUDA_MAPPINGS=0 \
     suite "in many rounds" "$gtest/ep/ep_tests" --gtest_filter='*EveryOption*/cuda'
   UCC_TL_CUDA_HOPPER=n suite "as on Ampere" "$gtest/ep/ep_tests" \
@@ -41,7 +41,7 @@ step_faults() {
 step_rejoin() {
   stop_mps
   STRETTO_TEST_REJOINS=50 suite rejoining "$gtest/ep/ep_tests" --gtest_filter='*Rejoining*/cuda:*ServingLoop*/shm'
-  UCX_TLS=tcp,self suite "rejoining between nodes" "$gtest/ep/ep_tests" --gtest_filter='*Rejoining*/internode'
+  UCX_TLS=tcp,self suite "rejoining between nodes" "$gtest/ep/ep_tests" --gtest_filter='*Rejoining*/internode:*Admission*/internode'
 }
 
 step_memory() {

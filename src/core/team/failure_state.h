@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -42,6 +43,9 @@ struct FailureState : TeamHealth, NonMovable {
   }
 
   std::vector<Loss> losses;
+  // Set while this rank is being admitted: whether a rank of the root team was serving, and may
+  // still be.
+  std::function<bool(Rank)> must_spare;
   // Callers may hold their texts for as long as the team lasts.
   std::vector<std::unique_ptr<const Error>> earlier_failures;
   bool has_restarted = false;

@@ -71,6 +71,7 @@ class STRETTO_EXPORT CoreTeam final : public Team {
 
   void fail(const Error& error) override;
   void lose(Rank rank, std::string_view how) override;
+  void lose_contact(Rank rank, std::string_view how) override;
   bool has_lost(Rank rank) const override;
   [[gnu::cold, gnu::noinline]] void check(bool may_lack_ranks = false) const override;
   void log_history_once();

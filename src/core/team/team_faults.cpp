@@ -27,6 +27,15 @@ void CoreTeam::lose(Rank rank, std::string_view how) {
   }
 }
 
+void CoreTeam::lose_contact(Rank rank, std::string_view how) {
+  const std::function<bool(Rank)>& must_spare = failure_state().must_spare;
+  if (must_spare && !has_lost(rank) && must_spare(root_->rank_of(peer(rank).id).value())) {
+    lose(rank_, fmt::format("it was being admitted, and cannot reach {}: {}", describe(rank), how));
+  } else {
+    lose(rank, how);
+  }
+}
+
 bool CoreTeam::has_lost(Rank rank) const {
   return std::ranges::any_of(failure_state().losses, [&](const FailureState::Loss& loss) {
     return &root_->peer(loss.rank) == &peer(rank);

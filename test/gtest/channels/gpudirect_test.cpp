@@ -106,6 +106,7 @@ TEST_P(GpuDirect, StagesNothingOnceItsTrialHasPassed) {
   use_nic(Nic::works);
   on_ranks(4, [](Rig& rig) {
     InternalChannels own(rig);
+    own.options.needs_rdma = true;
     own.options.trial = [&](const proxy::Channels& channels) {
       own.exchange(channels, 60);
       return Steps();
@@ -139,6 +140,7 @@ TEST_P(GpuDirect, FailsOnAllRanksIfItDoesOnOneAndSparesTheTeam) {
         use_nic(bad.nic, /*orders_writes=*/bad.nic != Nic::works);
       }
       InternalChannels own(rig);
+      own.options.needs_rdma = true;
       own.options.trial = [&](const proxy::Channels& channels) {
         own.exchange(channels, rig.rank() == 1 && bad.nic == Nic::loses_payloads ? 0.1 : 60);
         return Steps();
@@ -162,6 +164,7 @@ std::string reopen_with_rank_1(Rig& rig, FolderStore& store, InternalChannels& o
   EXPECT_EQ(store.attach(team), UCC_OK);
   own.options.skips_masked = true;
   bool has_rank_1 = false;
+  own.options.needs_rdma = true;
   own.options.trial = [&](const proxy::Channels& channels) {
     if (rig.rank() % 2 == 0 || (has_rank_1 && !team_of(rig).has_lost(1))) {
       own.exchange(channels, 60);
@@ -180,7 +183,8 @@ std::string reopen_with_rank_1(Rig& rig, FolderStore& store, InternalChannels& o
   }
   EXPECT_EQ(stretto_ep_rejoin(team, 60, nullptr), UCC_OK);
 
-  const Generation generation{.number = 1, .admitted = 1 << 1, .wait_seconds = 60};
+  const Generation generation{
+      .number = 1, .admitted = 1 << 1, .next_wait_seconds = [] { return 60; }};
   own.options.generation = &generation;
   has_rank_1 = true;
   std::string error = own.open();

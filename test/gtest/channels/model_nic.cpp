@@ -42,6 +42,10 @@ class ModelNic final : public ActiveMessageTransport, ActiveMessageTransport::Ha
 
   void send(Rank to, ConstBytes header, ConstBytes payload, MemoryKind kind,
             AmRequestStatus& request_status) override {
+    if (nic_ == Nic::cannot_reach_rank_1 && to == 1) {
+      request_status = AmRequestStatus::done;
+      return;
+    }
     if (kind == MemoryKind::host) {
       return inner_->send(to, header, payload, kind, request_status);
     }

@@ -17,6 +17,7 @@ enum class Nic : std::uint8_t {
   corrupts,
   loses_payloads,
   breaks_connections,
+  cannot_reach_rank_1,  // With any memory, and without an error.
 };
 
 // How it reads and writes that memory.

@@ -21,6 +21,23 @@ class RejoiningWithAStore : public testing::Test {
     });
   }
 
+  // Another process takes the place of rank 2, whose old one lives on. Then `meanwhile` runs on all
+  // the old ones, and the team takes the new one in.
+  void replace_a_live_rank(const std::function<void(Server&)>& meanwhile) {
+    on_servers([&](Server& server, const auto& meet) {
+      std::optional<Server> successor;
+      if (server.rank() == 2) {
+        successor.emplace("hier", store_, 2, nullptr, /*node=*/0).replace(server.id());
+      }
+      meanwhile(server);
+      meet();
+      Server& serving = successor ? *successor : server;
+      EXPECT_EQ(serving.rejoin(), 1U << 2);
+      serving.step(3, 0);
+      meet();
+    });
+  }
+
   FolderStore store_;
 };
 
@@ -62,36 +79,22 @@ TEST_F(RejoiningWithAStore, AdmittingNobodyTakesOneRequest) {
 }
 
 TEST_F(RejoiningWithAStore, AReplacedProcessIsShutOutAlthoughItLives) {
-  on_servers([this](Server& server, const auto& meet) {
-    std::optional<Server> successor;
+  replace_a_live_rank([](Server& server) {
     if (server.rank() == 2) {
-      successor.emplace("hier", store_, 2, nullptr, /*node=*/0).replace(server.id());
       expect_error(stretto_ep_rejoin(server.team(), 100, nullptr), UCC_ERR_IO_ERROR,
                    "another process has taken the place of rank 2");
     }
-    meet();
-    Server& serving = successor ? *successor : server;
-    EXPECT_EQ(serving.rejoin(), 1U << 2);
-    serving.step(2, 0);
-    meet();
   });
 }
 
 TEST_F(RejoiningWithAStore, TheOthersGoOnWithoutAReplacedProcessThatStopsServing) {
-  on_servers([this](Server& server, const auto& meet) {
-    std::optional<Server> successor;
+  replace_a_live_rank([](Server& server) {
     if (server.rank() == 2) {
-      successor.emplace("hier", store_, 2, nullptr, /*node=*/0).replace(server.id());
       expect_error(stretto_ep_admit(server.team(), 1, nullptr), UCC_ERR_IO_ERROR,
                    "another process has taken the place of rank 2");
     } else {
       server.step(2, 1U << 2);
     }
-    meet();
-    Server& serving = successor ? *successor : server;
-    EXPECT_EQ(serving.rejoin(), 1U << 2);
-    serving.step(3, 0);
-    meet();
   });
 }
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 
 #include "support/files.h"
 
@@ -26,6 +27,8 @@ class FolderStore : NonMovable {
 
   // Of this process. Once it is zero, every call fails.
   std::uint64_t calls_left = ~std::uint64_t{0};
+  // Called in this process, before each request.
+  std::function<void(std::string_view key)> on_request = [](std::string_view /*key*/) {};
 
  private:
   static ucc_status_t compare_set(void* user_data, const char* key, const void* expected,
@@ -37,6 +40,7 @@ class FolderStore : NonMovable {
       return UCC_ERR_IO_ERROR;
     }
     --self.calls_left;
+    self.on_request(key);
     std::string name = key;
     std::ranges::replace(name, '/', '.');
     const std::string path = self.folder_ + "/" + name;

@@ -133,7 +133,7 @@ Steps CudaTeam::set_up(const SetUpStep& step, const Call& call) {
   if ((step == connecting || step == sharing_windows) && is_expert(call.op) &&
       team_.outlives_losses()) {
     has_waiting_post_ = false;
-    return device_.with_context(connect_masking_team(std::nullopt));
+    return device_.with_context(connect_masking_team(/*generation=*/nullptr));
   }
   return device_.with_context(step.peer                    ? connect_peer(*step.peer)
                               : step == connecting         ? connect_team()

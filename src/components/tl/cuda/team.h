@@ -45,7 +45,7 @@ class CudaTeam : public TransportTeam, public Yielding {
   bool suits(const CudaAlgorithm& algorithm, const Call& call) const;
   void open_communicator();
   Steps connect_team();
-  Steps connect_masking_team(std::optional<RankSet> admitted);
+  Steps connect_masking_team(const Generation* generation);
   Steps reconnect(Generation generation);
   Steps connect_peer(Rank peer);
   Steps share_semaphores();

@@ -16,17 +16,17 @@ bool CudaTeam::copy_mask(std::int32_t* masked, void* stream) {
 }
 
 // The window comes first, since a call that lacks memory for it can be retried only until the vote.
-Steps CudaTeam::connect_masking_team(std::optional<RankSet> admitted) {
+Steps CudaTeam::connect_masking_team(const Generation* generation) {
   open_communicator();
   if (comm_) {
     team_.context().device_memory().with_room(
         [this] { comm_->arenas().allocate(WorkspacePart::window); });
   }
   MaskedConnect connect(team_, comm_ ? &*comm_ : nullptr, settings_.wait_seconds, has_waiting_post_,
-                        admitted);
+                        generation);
   bool is_connected = false;
   Steps connecting = connect.run(is_connected);
-  if (!admitted) {
+  if (generation == nullptr) {
     connecting = or_fail_team(team_, std::move(connecting));
   }
   co_await connecting;
@@ -66,7 +66,7 @@ Steps CudaTeam::reconnect(Generation generation) {
       comm_->begin_generation(generation.number);
     }
     if (generation.uses_device) {
-      co_await connect_masking_team(generation.admitted.to_ullong());
+      co_await connect_masking_team(&generation);
     }
   } catch (...) {
     // The program may replay a graph even so, which must find a signal pad for every rank.

@@ -7,12 +7,6 @@
 #include "component/service.h"
 
 namespace stretto::gpu {
-namespace {
-
-constexpr std::string_view late_to_connect =
-    "it did not connect its GPU within UCC_TL_CUDA_WAIT_TIMEOUT";
-
-}  // namespace
 
 // No rank exports its signal pad before all have voted, and so have made their own.
 Steps MaskedConnect::run(bool& is_connected) {
@@ -40,10 +34,10 @@ Steps MaskedConnect::vote(Link& link) {
   Channel channel = team_.service_channel("cuda masked vote", waits_);
   Steps sharing = share_with_unmasked(
       team_, channel, bytes_of(own), std::as_writable_bytes(std::span(links)),
-      [this] { return is_late(); }, late_to_connect);
+      [this] { return is_late(); }, late_to_connect());
   co_await sharing;
   for (Rank peer = 0; peer < team_.size(); ++peer) {
-    if (admitted_ && links[peer] == Link::none) {
+    if (generation_ != nullptr && links[peer] == Link::none) {
       team_.lose(peer, "it cannot share its GPU");
     }
     link = team_.has_lost(peer) ? link : std::max(link, links[peer]);
@@ -61,8 +55,8 @@ Steps MaskedConnect::share_workspaces() {
       return shares_workspace_with(peer).has_value() || team_.has_lost(peer) || is_late();
     });
     if (const std::optional<bool> shares = shares_workspace_with(peer); !shares) {
-      team_.lose(peer, late_to_connect);
-    } else if (admitted_ && !*shares && !team_.has_lost(peer)) {
+      team_.lose(peer, late_to_connect());
+    } else if (generation_ != nullptr && !*shares && !team_.has_lost(peer)) {
       mask_one_of_pair(peer);
     }
   }
@@ -96,7 +90,7 @@ bool MaskedConnect::shares_workspace_with_all() const {
 
 // Both ranks make the same choice, which spares one that was serving.
 void MaskedConnect::mask_one_of_pair(Rank peer) {
-  const auto order = [this](Rank rank) { return std::pair(*admitted_ >> rank & 1, rank); };
+  const auto order = [this](Rank rank) { return std::pair(generation_->admitted[rank], rank); };
   team_.lose(order(peer) > order(team_.rank()) ? peer : team_.rank(),
              fmt::format("ranks {} and {} cannot map each other's GPU memory", team_.rank(), peer));
 }
@@ -107,9 +101,17 @@ void MaskedConnect::leave_out_masked() {
   }
 }
 
+std::string_view MaskedConnect::late_to_connect() const {
+  return generation_ != nullptr ? "it did not connect its GPU in time when the team took ranks back"
+                                : "it did not connect its GPU within UCC_TL_CUDA_WAIT_TIMEOUT";
+}
+
 void MaskedConnect::start_wait() {
   ++waits_;
   deadline_.reset();
+  if (generation_ != nullptr) {
+    deadline_ = now() + generation_->next_wait_seconds();
+  }
 }
 
 // Each wait is longer than the one before, in which a healthy peer may be waiting for a late one.

@@ -12,15 +12,15 @@ class MaskedConnect : NonMovable {
   // `comm` is null on a rank that could not create one. Peers count as late only from when
   // `is_awaited` holds, since a request may be made long before it is posted.
   //
-  // With `admitted`, the team was connected before those ranks came back and must stay so. A rank
+  // With a `generation`, the team was connected before its ranks came back and must stay so. A rank
   // that cannot share its GPU is then masked. Otherwise it keeps the whole team from connecting.
   MaskedConnect(Team& team, GpuCommunicator* comm, double wait_seconds, const bool& is_awaited,
-                std::optional<RankSet> admitted)
+                const Generation* generation)
       : team_(team),
         comm_(comm),
         wait_seconds_(wait_seconds),
         is_awaited_(is_awaited),
-        admitted_(admitted) {}
+        generation_(generation) {}
 
   Steps run(bool& is_connected);
 
@@ -32,6 +32,7 @@ class MaskedConnect : NonMovable {
   bool shares_workspace_with_all() const;
   void mask_one_of_pair(Rank peer);
   void leave_out_masked();
+  std::string_view late_to_connect() const;
   void start_wait();
   bool is_late();
 
@@ -39,7 +40,7 @@ class MaskedConnect : NonMovable {
   GpuCommunicator* comm_;
   double wait_seconds_;
   const bool& is_awaited_;
-  std::optional<RankSet> admitted_;
+  const Generation* generation_;
   std::uint32_t waits_ = 0;
   std::optional<double> deadline_;
 };

@@ -94,8 +94,13 @@ Steps Network::open_channels(Device* device, Path path, const Generation* genera
                          .topic = "expert channels"};
   if (path == Path::gpudirect) {
     options.topic = "expert channels by GPUDirect";
-    options.trial = [this, device](const proxy::Channels& channels) {
-      return run_trial(*device, channels);
+    options.needs_rdma = true;
+  }
+  // The proxies have connections of their own, and a kernel cannot tell which end of one is at
+  // fault. So an admitted rank's are tried while it can still be the one that is masked.
+  if (path == Path::gpudirect || generation != nullptr) {
+    options.trial = [this, device, path](const proxy::Channels& channels) {
+      return run_trial(*device, channels, path);
     };
   }
   try {
@@ -192,7 +197,7 @@ void Network::allocate_chunks(int ordinal, bool on_gpu) {
   queues_.queue_memory = static_cast<std::byte*>(pinned);
 }
 
-Steps Network::run_trial(Device& device, const proxy::Channels& channels) const {
+Steps Network::run_trial(Device& device, const proxy::Channels& channels, Path path) const {
   // Ranks have just met in the bootstrap, but UCX has yet to connect them.
   constexpr std::uint64_t timeout_seconds = 5;
   mask_lost_queues(device);
@@ -217,9 +222,9 @@ Steps Network::run_trial(Device& device, const proxy::Channels& channels) const 
     fail(UCC_ERR_IO_ERROR, "data from {} was wrong when its signal came", team_.describe(peer));
   }
   if (fault == TrialOutcome::Fault::no_signal) {
-    fail(UCC_ERR_IO_ERROR,
-         "nothing came from {} within {} s. Look at the machine's IOMMU and PCIe ACS settings",
-         team_.describe(peer), timeout_seconds);
+    fail(UCC_ERR_IO_ERROR, "nothing came from {} within {} s{}", team_.describe(peer),
+         timeout_seconds,
+         path == Path::gpudirect ? ". Look at the machine's IOMMU and PCIe ACS settings" : "");
   }
 }
 

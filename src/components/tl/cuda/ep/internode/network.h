@@ -39,7 +39,7 @@ class Network : NonMovable {
   void clear_state(Device& device) const;
   void mask_lost_queues(Device& device) const;
   void allocate_chunks(int ordinal, bool on_gpu);
-  Steps run_trial(Device& device, const proxy::Channels& channels) const;
+  Steps run_trial(Device& device, const proxy::Channels& channels, Path path) const;
   bool has_open_call() const;
 
   Team& team_;

@@ -1,4 +1,4 @@
-// The trial of GPUDirect RDMA. A warp puts a short and a long message on a queue, and then checks
+// The trial of the queues. A warp puts a short and a long message on a queue, and then checks
 // the peer's as soon as each is signalled. The kernel runs all the while, as a call's would, so a
 // transfer that has to wait for the GPU never arrives.
 #include "components/tl/cuda/ep/internode/queues.cuh"
