@@ -11,8 +11,6 @@
 namespace stretto::test {
 namespace {
 
-using testing::HasSubstr;
-
 const std::pair<std::string, std::string> short_chunks{"STAGING_CHUNK_SIZE", "1k"};
 const std::pair<std::string, std::string> staging_only{"TLS", "^GPU,nccl"};
 
@@ -279,21 +277,6 @@ TEST(StagedChunks, AHostBufferWhereKindsMustNotMixFails) {
                  EXPECT_EQ(self.member.wait(call.request()), UCC_ERR_INVALID_PARAM);
                });
   }
-}
-
-TEST(StagedChunks, ATimeoutReleasesEveryHold) {
-  on_devices("0,1", {short_chunks, outliving}, [](const DeviceRank& self) {
-    CheckedDeviceCall call(self, {.size = 2, .count = 9000, .timeout_seconds = 0.3},
-                           self.member.rank());
-    if (self.member.rank() == 0) {
-      EXPECT_THAT(log_of([&] {
-                    call.start(Post::on_stream);
-                    self.device.synchronize();
-                    EXPECT_EQ(self.member.wait(call.request()), UCC_ERR_TIMED_OUT);
-                  }),
-                  HasSubstr("waiting for rank 1"));
-    }
-  });
 }
 
 }  // namespace

@@ -259,19 +259,22 @@ TEST(Staged, ACaptureIsRefusedBeforeAnythingIsQueued) {
   });
 }
 
+// The longer call runs in chunks, and so holds the stream at several points.
 TEST(Staged, ATimeoutReleasesTheStreamOfAProgramThatHandlesFailures) {
-  on_devices("0,1", {outliving}, [](const DeviceRank& self) {
-    CheckedDeviceCall call(self, {.size = 2, .count = 9, .timeout_seconds = 0.3},
-                           self.member.rank());
-    if (self.member.rank() == 0) {
-      EXPECT_THAT(log_of([&] {
-                    call.start(Post::on_stream);
-                    self.device.synchronize();
-                    EXPECT_EQ(self.member.wait(call.request()), UCC_ERR_TIMED_OUT);
-                  }),
-                  HasSubstr("waiting for rank 1"));
-    }
-  });
+  for (const std::size_t count : {9, 9000}) {
+    on_devices("0,1", {{"STAGING_CHUNK_SIZE", "1k"}, outliving}, [count](const DeviceRank& self) {
+      CheckedDeviceCall call(self, {.size = 2, .count = count, .timeout_seconds = 0.3},
+                             self.member.rank());
+      if (self.member.rank() == 0) {
+        EXPECT_THAT(log_of([&] {
+                      call.start(Post::on_stream);
+                      self.device.synchronize();
+                      EXPECT_EQ(self.member.wait(call.request()), UCC_ERR_TIMED_OUT);
+                    }),
+                    HasSubstr("waiting for rank 1"));
+      }
+    });
+  }
 }
 
 // Whether rank 0 waits for its stream or exits at once, it must not get past rank 1's absence.

@@ -97,10 +97,10 @@ bool CheckedCommunicator::connect_all_pairs() {
 
 // A kernel that waits for an earlier one holds up all streams that share its hardware queue. So all
 // of NCCL's kernels are launched before any of the last ones, and run side by side even there.
-void CheckedCommunicator::enqueue(std::span<const Run> runs) {
+void CheckedCommunicator::enqueue(std::span<Run> runs) {
   std::vector<std::unique_lock<std::mutex>> held;
   held.reserve(runs.size());
-  for (const Run& run : runs) {
+  for (Run& run : runs) {
     held.emplace_back(run.communicator.nccl_.mutex());
     run.communicator.enqueue_begin(run);
   }
@@ -123,25 +123,21 @@ void CheckedCommunicator::enqueue(std::span<const Run> runs) {
 }
 
 // NCCL needs the ranks of a captured call to replay that very capture, so its number is signed too.
-void CheckedCommunicator::enqueue_begin(const Run& run) {
+void CheckedCommunicator::enqueue_begin(Run& run) {
   const Group& group = members_.group;
-  params_ = {.state = state(),
-             .status = &status(),
-             .signature = run.signature,
-             .terms = !members_.sender                ? group.size
-                      : members_.sender == group.rank ? 0
-                                                      : 1,
-             .completion_id = run.capture ? 0 : ++last_completion_id_,
-             .timeout_seconds = run.timeout_seconds,
-             .halts = run.halts};
-  params_.signature.call = mix(params_.signature.call, run.capture ? ++captured_calls_ : 0);
+  CallParams& params = run.params;
+  params.state = state();
+  params.status = &status();
+  params.signature.call = mix(params.signature.call, run.capture ? ++captured_calls_ : 0);
+  params.terms = !members_.sender ? group.size : members_.sender == group.rank ? 0 : 1;
+  params.completion_id = run.capture ? 0 : ++last_completion_id_;
   order_.before_work(run.stream, run.capture);
-  gpu::check(launch_begin(params_, run.stream), "launching a kernel");
+  gpu::check(launch_begin(params, run.stream), "launching a kernel");
 }
 
 void CheckedCommunicator::enqueue_end(const Run& run) {
-  gpu::check(launch_end(params_, run.stream), "launching a kernel");
-  run.completion_id = params_.completion_id;
+  gpu::check(launch_end(run.params, run.stream), "launching a kernel");
+  run.completion_id = run.params.completion_id;
   order_.after_work(run.stream, run.capture);
 }
 

@@ -26,9 +26,7 @@ struct Run {
   const Call& call;
   Method method;
   Workspace workspace;
-  Signature signature;
-  double timeout_seconds;
-  bool halts;
+  CallParams params;  // The caller gives the signature, the timeout and `halts`.
 };
 
 // A communicator whose calls run one at a time, each between a kernel that publishes it and one
@@ -56,7 +54,7 @@ class CheckedCommunicator : NonMovable {
   void follow_other_transports(cudaStream_t stream) const;
 
   // The runs are of different communicators, which all callers list in the same order.
-  static void enqueue(std::span<const Run> runs);
+  static void enqueue(std::span<Run> runs);
   bool has_completed(std::uint64_t completion_id) const {
     return std::atomic_ref(status().completed).load(std::memory_order_acquire) >= completion_id;
   }
@@ -68,7 +66,7 @@ class CheckedCommunicator : NonMovable {
   HostStatus& status() const { return *reinterpret_cast<HostStatus*>(status_.get()); }
   DeviceState* state() const { return reinterpret_cast<DeviceState*>(state_.get()); }
   bool sends_to_another_node() const;
-  void enqueue_begin(const Run& run);
+  void enqueue_begin(Run& run);
   void enqueue_operations(const Run& run) const;
   void enqueue_end(const Run& run);
 
@@ -81,7 +79,6 @@ class CheckedCommunicator : NonMovable {
   gpu::StreamOrder order_;
   std::optional<gpu::SharedOrder> shared_order_;  // Messages are not ordered with collectives.
   gpu::GraphResources graph_resources_;
-  CallParams params_{};  // Of the run that is being enqueued.
   std::uint64_t last_completion_id_ = 0;
   std::uint64_t captured_calls_ = 0;
   std::optional<double> pairs_deadline_;

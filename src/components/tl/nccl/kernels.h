@@ -36,11 +36,11 @@ struct DeviceState {
 
 // The parameters of the two kernels around a call.
 struct CallParams {
-  DeviceState* state;
-  HostStatus* status;
+  DeviceState* state = nullptr;
+  HostStatus* status = nullptr;
   Signature signature;
-  std::uint64_t terms;  // How many signatures this rank receives the sum of.
-  std::uint64_t completion_id;
+  std::uint64_t terms = 0;  // How many signatures this rank receives the sum of.
+  std::uint64_t completion_id = 0;
   double timeout_seconds;
   bool halts;
 };

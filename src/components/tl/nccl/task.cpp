@@ -1,8 +1,6 @@
 #include "components/tl/nccl/task.h"
 
 #include <algorithm>
-#include <array>
-#include <map>
 
 #include "component/context.h"
 #include "component/fail_stop.h"
@@ -45,28 +43,22 @@ class NcclTask final : public Task, public Batchable {
       return;
     }
     const PrimaryContext::Entered entered(device_.context());
-    std::map<std::pair<Rank, Rank>, std::vector<NcclTask*>> by_communicator;
-    std::size_t rounds = 0;
+    std::vector<NcclTask*> waiting;
+    waiting.reserve(batch.size());
     for (Batchable* member : batch) {
-      auto* task = static_cast<NcclTask*>(member);
-      std::vector<NcclTask*>& tasks = by_communicator[task->turn()];
-      tasks.push_back(task);
-      rounds = std::max(rounds, tasks.size());
+      waiting.push_back(static_cast<NcclTask*>(member));
     }
-    for (const auto& [turn, tasks] : by_communicator) {
-      tasks[0]->comm_.order_streams(stream(), tasks[0]->comm_.own_stream());
+    std::ranges::stable_sort(waiting, {}, &NcclTask::turn);
+    const std::vector<NcclTask*> firsts = take_round(waiting);
+    for (const NcclTask* task : firsts) {
+      task->comm_.order_streams(stream(), task->comm_.own_stream());
     }
-    for (std::size_t round = 0; round < rounds; ++round) {
-      std::vector<Run> runs;
-      for (const auto& [turn, tasks] : by_communicator) {
-        if (round < tasks.size()) {
-          runs.push_back(tasks[round]->prepare_run(tasks[round]->comm_.own_stream()));
-        }
-      }
-      enqueue(runs);
+    enqueue_round(firsts);
+    while (!waiting.empty()) {
+      enqueue_round(take_round(waiting));
     }
-    for (const auto& [turn, tasks] : by_communicator) {
-      tasks[0]->comm_.order_streams(tasks[0]->comm_.own_stream(), stream());
+    for (const NcclTask* task : firsts) {
+      task->comm_.order_streams(task->comm_.own_stream(), stream());
     }
     for (Batchable* member : batch) {
       static_cast<NcclTask*>(member)->is_enqueued_ = true;
@@ -102,6 +94,24 @@ class NcclTask final : public Task, public Batchable {
     return {pair.team_rank(0) ^ pair.team_rank(1), pair.team_rank(call().root)};
   }
 
+  // Takes each communicator's first task out of `waiting`, which is sorted by turn.
+  static std::vector<NcclTask*> take_round(std::vector<NcclTask*>& waiting) {
+    std::vector<NcclTask*> round;
+    for (NcclTask* task : std::exchange(waiting, {})) {
+      (!round.empty() && round.back()->turn() == task->turn() ? waiting : round).push_back(task);
+    }
+    return round;
+  }
+
+  void enqueue_round(const std::vector<NcclTask*>& round) {
+    std::vector<Run> runs;
+    runs.reserve(round.size());
+    for (NcclTask* task : round) {
+      runs.push_back(task->prepare_run(task->comm_.own_stream()));
+    }
+    enqueue(runs);
+  }
+
   bool poll_readiness(bool /*on_stream*/) override {
     const bool is_ready = comm_.connect_all_pairs();
     set_may_start_late(!is_ready);
@@ -111,7 +121,8 @@ class NcclTask final : public Task, public Batchable {
   Steps run() override {
     if (!std::exchange(is_enqueued_, false)) {
       const PrimaryContext::Entered entered(device_.context());
-      enqueue(std::array{prepare_run(stream())});
+      Run run = prepare_run(stream());
+      enqueue({&run, 1});
     }
     if (completion_id_ == 0) {
       co_return;
@@ -139,20 +150,20 @@ class NcclTask final : public Task, public Batchable {
             .call = call(),
             .method = method_,
             .workspace = workspace_,
-            .signature = signature_,
-            .timeout_seconds = timeout_seconds_,
-            .halts = call().stream && stream_failures_are_fatal(team())};
+            .params = {.signature = signature_,
+                       .timeout_seconds = timeout_seconds_,
+                       .halts = call().stream && stream_failures_are_fatal(team())}};
     if (call().domain == 0) {
       // The host does not count replays, so ranks may then differ in their histories.
-      run.signature.history = history_hash();
-      run.signature.lacks_history = team().has_captured() ? 1 : 0;
+      run.params.signature.history = history_hash();
+      run.params.signature.lacks_history = team().has_captured() ? 1 : 0;
     }
     completion_id_ = 0;
     comm_.follow_other_transports(on);
     return run;
   }
 
-  void enqueue(std::span<const Run> runs) {
+  void enqueue(std::span<Run> runs) {
     const Unlocked unlocked(team().context(), call().stream.has_value());
     CheckedCommunicator::enqueue(runs);
   }
