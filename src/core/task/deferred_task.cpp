@@ -9,18 +9,18 @@ namespace {
 
 // The best candidate that supports the call and does not yield it, or else the best that yields it.
 const Candidate* choose_for_device(const Selection& selection, const Call& call) {
+  const auto yields = [&](const Candidate& candidate) {
+    const auto* team = dynamic_cast<const Yielding*>(selection.member_for(candidate).team.get());
+    return team != nullptr && team->yields(*candidate.algorithm, call, candidate.has_user_rule);
+  };
   const Candidate* best = selection.choose(call);
-  if (best == nullptr || best->has_user_rule) {
-    return best;
-  }
-  const auto* yielding = dynamic_cast<const Yielding*>(selection.member_for(*best).team.get());
-  if (yielding == nullptr || !yielding->yields(call)) {
+  if (best == nullptr || !yields(*best)) {
     return best;
   }
   for (const Candidate& other :
        selection.scores().candidates(call.op, call.memory, call.agreed_size)) {
     if (other.transport_index != best->transport_index &&
-        selection.member_for(other).team->supports(*other.algorithm, call)) {
+        selection.member_for(other).team->supports(*other.algorithm, call) && !yields(other)) {
       return &other;
     }
   }

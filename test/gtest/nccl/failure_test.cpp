@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "api/handles.h"
 #include "nccl/rig.h"
 
 namespace stretto::test {
@@ -163,6 +164,23 @@ TEST_F(NcclFailure, ARankThatHasLeftIsNamed) {
 TEST_F(NcclFailure, NothingRunsBehindCallsThatDiffer) {
   expect_end({}, Post::on_stream, "differ", [](const VectorRank& self) {
     self.post(self.allreduce(100, UCC_DT_INT32, UCC_OP_MAX));
+  });
+}
+
+// Inside a node, the kernel that gives up on rank 0 would hand rank 1 wrong data. Rank 1 makes no
+// progress, so only its background threads can have learned of the failure.
+TEST_F(NcclFailure, PeersKnowOfAFailureBeforeAKernelGivesUp) {
+  on_nodes(2, {{outliving}}, [](Member& member) {
+    const VectorRank self(member);
+    self.warm_up();
+    if (member.rank() == 0) {
+      ucc_coll_req_h request = self.post(self.allreduce(100));
+      stretto_team_abort(member.team(), "a test");
+      EXPECT_EQ(self.finish(request), UCC_ERR_NO_MESSAGE);
+    }
+    member.oob_barrier();
+    EXPECT_NE(member.team()->team()->failure(), nullptr);
+    member.oob_barrier();
   });
 }
 

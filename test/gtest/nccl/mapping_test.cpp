@@ -361,6 +361,11 @@ TEST(NcclSignatures, NoRankAcceptsCallsThatDiffer) {
   EXPECT_TRUE(agrees({.history = 5}, {.history = 11, .lacks_history = 1}, 2));
 }
 
+TEST(NcclSignatures, ATermOfAnEarlierReplayIsRefused) {
+  EXPECT_TRUE(agrees({.call = 7, .number = 9}, {.call = 21, .number = 9 + 9 + 9}, 3));
+  EXPECT_FALSE(agrees({.call = 7, .number = 9}, {.call = 21, .number = 9 + 9 + 1}, 3));
+}
+
 TEST(NcclInsideANode, TakesLongCallsOverPcieAndLongSumsOnASwitch) {
   using gpu::Link;
   const auto suits = [](Link link, bool has_switch, Op op, Rank ranks, std::uint64_t size) {

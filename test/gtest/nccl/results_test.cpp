@@ -93,8 +93,11 @@ TEST_F(NcclResults, WhatNcclComputesOtherwiseGivesOurResults) {
   });
 }
 
+const std::pair<std::string, std::string> batch_invariant{"TL_NCCL_BATCH_INVARIANT", "y"};
+
+// Between nodes, and on one whose GPUs have no peer access.
 TEST_F(NcclResults, BatchInvariantSumsGoInRankOrderAtAnySize) {
-  on_nodes(3, {{{"TL_NCCL_BATCH_INVARIANT", "y"}}}, [](Member& member) {
+  const auto compare = [](const Member& member) {
     const VectorRank self(member);
     const auto term = [](unsigned rank, std::size_t index) {
       return static_cast<float>(hash_of(rank, index) % 1'000'003) / 997;
@@ -108,6 +111,11 @@ TEST_F(NcclResults, BatchInvariantSumsGoInRankOrderAtAnySize) {
       }
       EXPECT_TRUE(self.reduced(own, UCC_DT_FLOAT32, UCC_OP_SUM) == expected);
     }
+  };
+  on_nodes(3, {{batch_invariant}}, compare);
+  on_bare_processes(3, [&](const ucc_oob_coll_t& oob) {
+    place_on(0, oob.oob_ep);
+    compare(Member(oob, {{batch_invariant, {"TL_CUDA_LINKS", "nxx,xnx,xxn"}}}));
   });
 }
 
@@ -320,7 +328,7 @@ void expect_choices(const MemberOptions& options, const std::function<void(unsig
     const Member member(oob, options);
     GpuTrialRunner runner(member, use_gpu(0), Memory::ordinary, runner_bytes);
     for (const auto& [count, choice] : choices) {
-      const std::string chosen = runner.check({.size = 3, .count = count}, Post::on_stream);
+      const std::string chosen = runner.check({.size = 3, .count = count, .datatype = UCC_DT_FLOAT32}, Post::on_stream);
       EXPECT_EQ(chosen.substr(0, chosen.find('/')), choice) << count << " elements";
     }
   });
@@ -356,6 +364,16 @@ TEST_F(NcclSelection, LongCallsOverPcieGoToNcclUnlessARuleSaysOtherwise) {
   expect_choices({{pcie, {"TL_CUDA_TUNE", "allreduce:1M-inf:@two_shot"}}}, apart_for_nccl,
                  {{100'000, "nccl"}, {10, "cuda"}, {1'000'000, "cuda"}});
   expect_choices({{pcie}}, [](unsigned /*rank*/) { place_on(0, 0); }, {{100'000, "cuda"}});
+}
+
+TEST_F(NcclSelection, SumsInRankOrderStayWithPeerAccessUnlessARuleNamesThem) {
+  const auto apart_for_nccl = [](unsigned rank) { place_on(0, rank); };
+  const auto expect = [&](const char* setting, const char* value, const char* choice) {
+    expect_choices({{batch_invariant, {setting, value}}}, apart_for_nccl, {{100'000, choice}});
+  };
+  expect("TL_CUDA_LINKS", "ppp,ppp,ppp", "cuda");
+  expect("TL_NCCL_TUNE", "allreduce:@native:inf", "cuda");
+  expect("TL_NCCL_TUNE", "allreduce:@rank_order:inf", "nccl");
 }
 
 // Plain posts use a stream of each transport's. The short product must not overtake the long sum.

@@ -87,8 +87,8 @@ bool CudaTeam::supports(const Algorithm& algorithm, const Call& call) const {
   return is_connected_.value_or(true) && suits(own, call);
 }
 
-bool CudaTeam::yields(const Call& call) const {
-  return is_connected_ == true && call.domain == 0 &&
+bool CudaTeam::yields(const Algorithm& /*algorithm*/, const Call& call, bool has_user_rule) const {
+  return !has_user_rule && is_connected_ == true && call.domain == 0 &&
          suits_nccl(comm_->worst_link(), has_switch_reduction_, call);
 }
 

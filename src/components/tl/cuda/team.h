@@ -22,7 +22,7 @@ class CudaTeam : public TransportTeam, public Yielding {
   ~CudaTeam() override;
 
   bool supports(const Algorithm& algorithm, const Call& call) const override;
-  bool yields(const Call& call) const override;
+  bool yields(const Algorithm& algorithm, const Call& call, bool has_user_rule) const override;
   std::optional<SetUpStep> missing_set_up(const Algorithm& algorithm,
                                           const Call& call) const override;
   Steps set_up(const SetUpStep& step, const Call& call) override;

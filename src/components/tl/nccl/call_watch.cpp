@@ -19,6 +19,9 @@ constexpr double seconds_before_blame = 0.4;
 constexpr double seconds_of_grace = 0.7;
 // A dying process can close NCCL's sockets long before the core's, while the driver frees its GPU.
 constexpr double seconds_to_name_a_death = 10;
+// An aborted kernel runs through its remaining steps without their data, which lets its peers'
+// kernels end with wrong results. So the peers first get this long to learn of the failure.
+constexpr double seconds_before_abort = 0.4;
 
 Error different_calls(const std::string& one, const std::string& other) {
   return {UCC_ERR_INVALID_PARAM,
@@ -90,10 +93,7 @@ std::optional<Rank> CallWatch::awaited() const {
   return rank != nobody ? rank : peer_;
 }
 
-void CallWatch::abort() noexcept {
-  std::atomic_ref(status_.is_aborted).store(1);
-  communicator_.abort();
-}
+void CallWatch::abort() noexcept { std::atomic_ref(status_.is_aborted).store(1); }
 
 void CallWatch::report_faults() {
   if (const std::optional<Error> error = mismatch()) {
@@ -184,6 +184,10 @@ void CallWatch::watch_kernels() {
     end_halted_process();
   }
   abort();
+  team_failed_at_ = team_failed_at_.value_or(now());
+  if (now() > *team_failed_at_ + seconds_before_abort) {
+    communicator_.abort();
+  }
 }
 
 void CallWatch::end_halted_process() {

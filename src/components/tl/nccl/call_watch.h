@@ -25,7 +25,8 @@ class CallWatch final : public gpu::WatchedKernels, NonMovable {
   // The rank that the GPU is known to wait for.
   std::optional<Rank> awaited() const;
 
-  // Makes the calls that are on streams fail, and all later ones.
+  // Makes the calls that are on streams fail, and all later ones. NCCL's kernels give up a little
+  // later.
   void abort() noexcept;
   // The caller has entered the context.
   void report_faults();
@@ -59,9 +60,10 @@ class CallWatch final : public gpu::WatchedKernels, NonMovable {
   const Logger& log_;
   std::atomic<Rank> awaited_ = nobody;
 
-  // Only the kernel watchdog uses these two.
+  // Only the kernel watchdog uses these three.
   Stopwatch watchdog_clock_;
   std::optional<double> nccl_failed_at_;
+  std::optional<double> team_failed_at_;
 
   Stopwatch clock_;
   std::optional<std::uint32_t> warned_of_;

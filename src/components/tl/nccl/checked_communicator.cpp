@@ -52,19 +52,24 @@ bool CheckedCommunicator::is_set_up() const {
 
 // The kernel watchdog bounds these waits.
 CheckedCommunicator::~CheckedCommunicator() {
-  if (team_.failure() != nullptr) {
-    watch_.abort();
-  }
   if (captured_calls_ != 0) {
     cudaDeviceSynchronize();
   }
   order_.await_latest();
+  if (team_.failure() != nullptr) {
+    abandon();
+  }
   graph_resources_.drop_unused();
   if (!graph_resources_.empty()) {
     nccl_.leave_to_graphs();
   } else if (sends_to_another_node() && team_.failure() == nullptr) {
     nccl_.flush_at_exit(team_.context().config().get(wait_timeout_setting));
   }
+}
+
+void CheckedCommunicator::abandon() {
+  watch_.abort();
+  nccl_.abort();
 }
 
 // Inside a node, the receiver holds NCCL's buffers too.

@@ -41,6 +41,9 @@ class CheckedCommunicator : NonMovable {
   bool is_set_up() const;
   std::optional<Error> error() const { return nccl_.error(); }
 
+  // Aborts NCCL at once, so no call may be running.
+  void abandon();
+
   CallWatch& watch() { return watch_; }
   gpu::GraphResources& graph_resources() { return graph_resources_; }
   cudaStream_t own_stream() const { return own_stream_.get(); }

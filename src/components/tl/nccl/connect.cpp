@@ -25,7 +25,7 @@ class Attempt : NonMovable {
   ~Attempt() {
     if (made_) {
       const gpu::PrimaryContext::Entered entered(device_->context());
-      made_->watch().abort();
+      made_->abandon();
       made_.reset();
     }
   }

@@ -19,9 +19,10 @@ __device__ std::size_t thread_index() { return blockIdx.x * std::size_t{threads}
 
 __global__ void begin_call(CallParams params) {
   DeviceState& state = *params.state;
+  params.signature.number = ++state.calls;
   state.own = params.signature;
   state.sum = {};
-  const CurrentCall current{++state.calls, static_cast<std::uint16_t>(params.signature.call),
+  const CurrentCall current{state.calls, static_cast<std::uint16_t>(params.signature.call),
                             params.halts, true};
   as_volatile(params.status->timeout_seconds) = params.timeout_seconds;
   as_volatile(params.status->current) = std::bit_cast<std::uint64_t>(current);
@@ -40,6 +41,7 @@ __device__ void halt() {
 __global__ void end_call(CallParams params) {
   HostStatus& status = *params.status;
   const bool is_aborted = as_volatile(status.is_aborted) != 0;
+  params.signature.number = params.state->calls;
   if (is_aborted || !agrees(params.signature, params.state->sum, params.terms)) {
     if (!is_aborted) {
       as_volatile(status.has_mismatch) = 1;

@@ -16,11 +16,14 @@ struct Signature {
   std::uint64_t counts = 0;   // A hash of each block sent, less one of each block expected.
   std::uint64_t history = 0;  // A hash of the earlier calls.
   std::uint64_t lacks_history = 0;
+  // Counted on the GPU. An aborted kernel passes on what NCCL's buffers held before, and without
+  // this the sum of an earlier replay would pass for the present one.
+  std::uint64_t number = 0;
 };
 
 // Whether `sum` can be that of `terms` signatures of one call, of which `own` is one.
 constexpr bool agrees(const Signature& own, const Signature& sum, std::uint64_t terms) {
-  return sum.call == own.call * terms && sum.counts == 0 &&
+  return sum.call == own.call * terms && sum.number == own.number * terms && sum.counts == 0 &&
          (sum.lacks_history != 0 || sum.history == own.history * terms);
 }
 

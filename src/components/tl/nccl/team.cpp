@@ -61,10 +61,15 @@ bool NcclTeam::can_reduce(const NcclAlgorithm& algorithm, const Call& call) cons
     return native_reduction(call.reduction, call.group.size) &&
            !(settings_.is_batch_invariant && rounds(call.reduction));
   }
-  // Inside a node tl/cuda does the same in one kernel.
   const Datatype type = call.reduction.type();
-  return type.generic() == nullptr && gpu::kernels_can_reduce(type.handle()) &&
-         (team_.shape().nodes > 1 || is_named_by_rules(algorithm));
+  return type.generic() == nullptr && gpu::kernels_can_reduce(type.handle());
+}
+
+// Between GPUs with peer access, tl/cuda reduces in rank order in one kernel.
+bool NcclTeam::yields(const Algorithm& algorithm, const Call& /*call*/,
+                      bool /*has_user_rule*/) const {
+  return static_cast<const NcclAlgorithm&>(algorithm).method == Method::rank_order &&
+         team_.shape().nodes == 1 && !is_named_by_rules(algorithm);
 }
 
 bool NcclTeam::is_named_by_rules(const Algorithm& algorithm) const {

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "component/yielding.h"
 #include "components/tl/nccl/pair.h"
 #include "components/tl/nccl/settings.h"
 
@@ -12,13 +13,14 @@ struct NcclAlgorithm : Algorithm {
 };
 
 // tl/nccl's state for a team. Each part is set up for the first call that needs it.
-class NcclTeam final : public TransportTeam {
+class NcclTeam final : public TransportTeam, public Yielding {
  public:
   NcclTeam(Team& team, const Transport& transport, const Settings& settings, const Logger& log)
       : team_(team), transport_(transport), settings_(settings), log_(log) {}
   ~NcclTeam() override;
 
   bool supports(const Algorithm& algorithm, const Call& call) const override;
+  bool yields(const Algorithm& algorithm, const Call& call, bool has_user_rule) const override;
   std::optional<SetUpStep> missing_set_up(const Algorithm& algorithm,
                                           const Call& call) const override;
   Steps set_up(const SetUpStep& step, const Call& call) override;
