@@ -134,13 +134,8 @@ step_rails() {
 }
 
 step_chunks() {
-  local call size
-  for call in allreduce alltoall; do
-    for size in inf 4M inf 4M; do
-      echo "With UCC_STAGING_CHUNK_SIZE=$size:"
-      UCC_TLS=^cuda,nccl UCC_STAGING_CHUNK_SIZE=$size show -c $call -T --np 2 -b 4M -e 64M -f 4 -n 10 -w 2
-    done
-  done
+  start_mps
+  attempt "staging in chunks" "$gtest/staged/overlap" && cat "$scratch/output"
 }
 
 step_nodes() {

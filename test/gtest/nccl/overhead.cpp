@@ -1,85 +1,143 @@
 // Times an allreduce through tl/nccl against a direct call of NCCL, on two ranks that NCCL takes
-// for separate nodes. The rounds are interleaved, and each result is checked.
+// for separate nodes. The rows in between add tl/nccl's steps to the direct call, one by one. The
+// rounds are interleaved, and each result is checked.
 #include <algorithm>
 #include <array>
 
 #include "base/clock.h"
+#include "components/cuda/wrappers.h"
+#include "components/tl/nccl/kernels.h"
 #include "components/tl/nccl/library.h"
 #include "nccl/rig.h"
+#include "support/interleaved.h"
 
 namespace stretto::test {
 namespace {
 
 constexpr int calls = 20;  // Floats can double this often without rounding.
-constexpr int rounds = 21;
 
-// Microseconds for each call.
-struct Times {
-  std::vector<double> host;
-  std::vector<double> stream;
+// Each way does what the one before it does, and more.
+enum Way : std::uint8_t { direct, signatures, first_kernel, last_kernel, event, post, init, ways };
+constexpr std::array<const char*, ways> way_names{
+    "NCCL",        "+ the sum of signatures", "+ the first kernel", "+ the last kernel",
+    "+ the event", "tl/nccl's post",          "+ its init"};
+
+// One rank's means to make the calls in every way.
+class Caller : NonMovable {
+ public:
+  explicit Caller(const VectorRank& self) : self_(self) {
+    std::array<nccl::UniqueId, 2> ids{};
+    nccl::UniqueId own{};
+    if (self.member.rank() == 0) {
+      nccl::check(nccl::library().get_unique_id(&own), "starting NCCL");
+    }
+    launch::oob_allgather(self.member.oob(), &own, ids.data(), sizeof own);
+    nccl::check(
+        nccl::library().init_rank(&handle_, 2, ids[0], static_cast<int>(self.member.rank())),
+        "creating a communicator");
+    must(nccl::load_kernels());
+    must(cudaMalloc(reinterpret_cast<void**>(&params_.state), sizeof(nccl::DeviceState)));
+    must(cudaMemset(params_.state, 0, sizeof(nccl::DeviceState)));
+    must(cudaMallocHost(reinterpret_cast<void**>(&params_.status), sizeof(nccl::HostStatus)));
+    *params_.status = {};
+  }
+  ~Caller() { nccl::library().destroy(handle_); }
+
+  void prepare(Way way, const ucc_coll_args_t& args) {
+    for (int call = 0; way == post && call < calls; ++call) {
+      requests_.push_back(launch::init_request(args, self_.member.team()));
+    }
+  }
+
+  void enqueue(Way way, const ucc_coll_args_t& args) {
+    for (int call = 0; call < calls; ++call) {
+      if (way == init) {
+        requests_.push_back(self_.post(args));
+      } else if (way == post) {
+        self_.engine.post(requests_[call]);
+      } else {
+        call_directly(way, args.dst.info);
+      }
+    }
+  }
+
+  void finish() {
+    for (ucc_coll_req_h request : std::exchange(requests_, {})) {
+      launch::check(self_.finish(request), "allreduce");
+    }
+    require(params_.status->has_mismatch == 0, "the signatures differ");
+  }
+
+ private:
+  void sum(const void* from, void* to, std::size_t count, nccl::Type type) const {
+    nccl::check(nccl::library().all_reduce(from, to, count, type, nccl::Operator::sum, handle_,
+                                           self_.stream),
+                "allreduce");
+  }
+
+  void call_directly(Way way, const ucc_coll_buffer_info_t& vector) const {
+    if (way >= first_kernel) {
+      must(nccl::launch_begin(params_, self_.stream));
+    }
+    if (way >= signatures) {
+      nccl::check(nccl::library().group_start(), "starting a group");
+      sum(&params_.state->own, &params_.state->sum, sizeof(nccl::Signature) / sizeof(std::uint64_t),
+          nccl::Type::uint64);
+    }
+    sum(vector.buffer, vector.buffer, vector.count, nccl::Type::float32);
+    if (way >= signatures) {
+      nccl::check(nccl::library().group_end(), "ending a group");
+    }
+    if (way >= last_kernel) {
+      must(nccl::launch_end(params_, self_.stream));
+    }
+    if (way >= event) {
+      must(cudaEventRecord(event_.get(), self_.stream));
+    }
+  }
+
+  const VectorRank& self_;
+  nccl::Handle handle_ = nullptr;
+  nccl::CallParams params_{.signature = {.call = 1},
+                           .terms = 2,
+                           .completion_id = 1,
+                           .timeout_seconds = 0,
+                           .halts = false};
+  gpu::Event event_ = gpu::make_event();
+  std::vector<ucc_coll_req_h> requests_;
 };
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
+enum class Timed : std::uint8_t { host, stream, replay };
 
-void time_round(const VectorRank& self, std::size_t count, const std::function<void()>& enqueue,
-                Times& times) {
-  void* data = self.allreduce(count).dst.info.buffer;
-  std::vector<float> values(count, 1);
-  must(cudaMemcpy(data, values.data(), count * sizeof(float), cudaMemcpyDefault));
-  must(cudaDeviceSynchronize());
-  self.member.oob_barrier();
-  const double start = now();
-  enqueue();
-  times.host.push_back((now() - start) * 1e6 / calls);
-  must(cudaStreamSynchronize(self.stream));
-  times.stream.push_back((now() - start) * 1e6 / calls);
-  must(cudaMemcpy(values.data(), data, count * sizeof(float), cudaMemcpyDefault));
-  require(std::ranges::count(values, float{1 << calls}) == std::ssize(values), "a wrong result");
-}
-
-void compare(const VectorRank& self, nccl::Handle handle, std::size_t count, bool replays) {
-  const ucc_coll_args_t args = self.allreduce(count, UCC_DT_FLOAT32);
-  std::vector<ucc_coll_req_h> requests;
-  const auto finish = [&] {
-    for (ucc_coll_req_h request : std::exchange(requests, {})) {
-      launch::check(self.finish(request), "allreduce");
-    }
-  };
-  std::array<std::function<void()>, 2> ways;
-  ways[0] = [&] {
-    for (int call = 0; call < calls; ++call) {
-      void* data = args.dst.info.buffer;
-      nccl::check(nccl::library().all_reduce(data, data, count, nccl::Type::float32,
-                                             nccl::Operator::sum, handle, self.stream),
-                  "allreduce");
-    }
-  };
-  ways[1] = [&] {
-    for (int call = 0; call < calls; ++call) {
-      requests.push_back(self.post(args));
-    }
-  };
-  for (std::function<void()>& way : std::span(ways.data(), replays ? ways.size() : 0)) {
-    way = [&self, graph = capture(self.stream, way)] {
-      must(cudaGraphLaunch(graph.get(), self.stream));
-    };
+// Microseconds for each call, in each way.
+std::vector<double> measure(const VectorRank& self, Caller& caller, std::size_t bytes,
+                            Timed timed) {
+  const ucc_coll_args_t args = self.allreduce(bytes / sizeof(float), UCC_DT_FLOAT32);
+  std::vector<std::shared_ptr<CUgraphExec_st>> graphs;
+  for (int way = 0; timed == Timed::replay && way < ways; ++way) {
+    caller.prepare(Way(way), args);
+    graphs.push_back(capture(self.stream, [&] { caller.enqueue(Way(way), args); }));
+    caller.finish();
   }
-  std::array<Times, 2> times;
-  for (int turn = 0; turn < 2 * rounds; ++turn) {
-    const int way = (turn + turn / 2) % 2;
-    time_round(self, count, ways[way], times[way]);
-    finish();
-  }
-  if (self.member.rank() == 0) {
-    fmt::print("{:>9} {:<7}{:>11.1f}{:>11.1f}{:>13.1f}{:>11.1f}{:>8.2f}\n", count * sizeof(float),
-               replays ? "graph" : "eager", median(times[0].host), median(times[1].host),
-               median(times[0].stream), median(times[1].stream),
-               median(times[0].stream) / median(times[1].stream));
-    std::fflush(stdout);
-  }
+  return interleaved_medians(ways, bytes < mib ? 101 : 7, [&](std::size_t way) {
+    std::vector<float> values(args.dst.info.count, 1);
+    must(cudaMemcpy(args.dst.info.buffer, values.data(), bytes, cudaMemcpyDefault));
+    must(cudaDeviceSynchronize());
+    if (graphs.empty()) {
+      caller.prepare(Way(way), args);
+    }
+    self.member.oob_barrier();
+    const double start = now();
+    graphs.empty() ? caller.enqueue(Way(way), args)
+                   : must(cudaGraphLaunch(graphs[way].get(), self.stream));
+    const double posted = now();
+    must(cudaStreamSynchronize(self.stream));
+    const double end = timed == Timed::host ? posted : now();
+    caller.finish();
+    must(cudaMemcpy(values.data(), args.dst.info.buffer, bytes, cudaMemcpyDefault));
+    require(std::ranges::count(values, float{1 << calls}) == std::ssize(values), "a wrong result");
+    return (end - start) * 1e6 / calls;
+  });
 }
 
 int run(const ucc_oob_coll_t& oob) {
@@ -89,22 +147,23 @@ int run(const ucc_oob_coll_t& oob) {
   const Member member(oob);
   const VectorRank self(member);
   self.warm_up();
-  std::array<nccl::UniqueId, 2> ids{};
-  nccl::UniqueId own{};
+  Caller caller(self);
+  const std::array columns{
+      measure(self, caller, kib, Timed::host), measure(self, caller, kib, Timed::stream),
+      measure(self, caller, kib, Timed::replay), measure(self, caller, 64 * kib, Timed::replay),
+      measure(self, caller, 4 * mib, Timed::replay)};
   if (member.rank() == 0) {
-    nccl::check(nccl::library().get_unique_id(&own), "starting NCCL");
-    fmt::print("    Bytes        Host: NCCL    tl/nccl Stream: NCCL    tl/nccl   Speed\n");
-  }
-  launch::oob_allgather(oob, &own, ids.data(), sizeof own);
-  nccl::Handle handle = nullptr;
-  nccl::check(nccl::library().init_rank(&handle, 2, ids[0], static_cast<int>(member.rank())),
-              "creating a communicator");
-  for (const bool replays : {false, true}) {
-    for (const std::size_t bytes : {kib, 64 * kib, 4 * mib}) {
-      compare(self, handle, bytes / sizeof(float), replays);
+    fmt::print("{:<24}{:>13}{:>13}{:>13}{:>13}{:>13}\n", "Microseconds", "Post, 1K", "Stream, 1K",
+               "Replay, 1K", "Replay, 64K", "Replay, 4M");
+    for (std::size_t way = 0; way < ways; ++way) {
+      fmt::print("{:<24}", way_names[way]);
+      for (const std::vector<double>& column : columns) {
+        fmt::print("{:>13.1f}", column[way]);
+      }
+      fmt::print("\n");
     }
+    std::fflush(stdout);
   }
-  nccl::library().destroy(handle);
   return testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

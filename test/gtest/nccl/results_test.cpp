@@ -328,7 +328,8 @@ void expect_choices(const MemberOptions& options, const std::function<void(unsig
     const Member member(oob, options);
     GpuTrialRunner runner(member, use_gpu(0), Memory::ordinary, runner_bytes);
     for (const auto& [count, choice] : choices) {
-      const std::string chosen = runner.check({.size = 3, .count = count, .datatype = UCC_DT_FLOAT32}, Post::on_stream);
+      const std::string chosen =
+          runner.check({.size = 3, .count = count, .datatype = UCC_DT_FLOAT32}, Post::on_stream);
       EXPECT_EQ(chosen.substr(0, chosen.find('/')), choice) << count << " elements";
     }
   });
