@@ -124,10 +124,10 @@ class Stages : NonMovable {
 int run(const ucc_oob_coll_t& oob, const std::string& nodes) {
   setenv("UCX_TLS", "tcp,self", 1);
   Stages stages(oob, nodes);
-  for (const auto& [type, bytes] : {std::pair{UCC_COLL_TYPE_ALLREDUCE, 16 * mib},
-                                    {UCC_COLL_TYPE_ALLREDUCE, 64 * mib},
+  for (const auto& [type, bytes] : {std::pair{UCC_COLL_TYPE_ALLREDUCE, longest / 16},
+                                    {UCC_COLL_TYPE_ALLREDUCE, longest / 4},
                                     {UCC_COLL_TYPE_ALLREDUCE, longest},
-                                    {UCC_COLL_TYPE_ALLTOALL, 64 * mib}}) {
+                                    {UCC_COLL_TYPE_ALLTOALL, longest / 4}}) {
     const std::vector<double> ms =
         interleaved_medians(ways, bytes < longest ? 11 : 5,
                             [&](std::size_t way) { return stages.time(Way(way), type, bytes); });
