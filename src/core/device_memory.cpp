@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "component/release_queue.h"
 #include "core/context.h"
+#include "core/progress_thread.h"
 
 namespace stretto {
 namespace {
@@ -37,7 +38,9 @@ bool is_releasing(const CoreContext& context) {
 
 Copier& DeviceMemory::copier_for(const void* sample) {
   context_.start_progress_thread();  // It releases the slabs that stay empty.
-  is_in_use_ = true;
+  if (!is_in_use_.exchange(true)) {
+    core_of(context_).progress_thread()->unbind_from_single_cpu();  // It also runs staged calls.
+  }
   for (MemoryComponent* component : context_.memory_components()) {
     if (const std::shared_ptr<Copier> copier = component->open_copier(sample)) {
       if (std::find(copiers_.begin(), copiers_.end(), copier) == copiers_.end()) {

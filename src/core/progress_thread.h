@@ -21,6 +21,8 @@ class ProgressThread : NonMovable {
 
   bool is_current() const { return std::this_thread::get_id() == thread_.get_id(); }
   void wake();
+  // The thread inherits its creator's binding, and would take turns with a caller that spins.
+  void unbind_from_single_cpu();
   // Does not block. Once the thread has next left the context, it does no more work there.
   void stop() { stopping_ = true; }
 

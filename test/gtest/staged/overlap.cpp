@@ -121,39 +121,47 @@ class Stages : NonMovable {
   std::uint32_t* flag_ = reinterpret_cast<std::uint32_t*>(device_->allocate_pinned(sizeof *flag_));
 };
 
-int run(const ucc_oob_coll_t& oob, const std::string& nodes) {
-  setenv("UCX_TLS", "tcp,self", 1);
-  Stages stages(oob, nodes);
-  for (const auto& [type, bytes] : {std::pair{UCC_COLL_TYPE_ALLREDUCE, longest / 16},
-                                    {UCC_COLL_TYPE_ALLREDUCE, longest / 4},
-                                    {UCC_COLL_TYPE_ALLREDUCE, longest},
-                                    {UCC_COLL_TYPE_ALLTOALL, longest / 4}}) {
-    const std::vector<double> ms =
-        interleaved_medians(ways, bytes < longest ? 11 : 5,
-                            [&](std::size_t way) { return stages.time(Way(way), type, bytes); });
-    if (oob.oob_ep == 0) {
-      fmt::print("{:<6}{:<10}{:>4}{:>10.2f}{:>9.2f}\n", nodes,
-                 type == UCC_COLL_TYPE_ALLREDUCE ? "allreduce" : "alltoall", bytes / mib,
-                 fmt::join(ms, ""), ms[whole] / ms[in_chunks]);
-      std::fflush(stdout);
+// A call and the bytes of its input.
+using Timed = std::pair<ucc_coll_type_t, std::size_t>;
+
+int run(const char* nodes, bool binds, const std::vector<Timed>& calls) {
+  const auto rank_main = [&](const ucc_oob_coll_t& oob) {
+    Stages stages(oob, nodes);
+    for (const Timed& call : calls) {
+      const std::vector<double> ms = interleaved_medians(
+          ways, call.second < longest ? 11 : 5,
+          [&](std::size_t way) { return stages.time(Way(way), call.first, call.second); });
+      if (oob.oob_ep == 0) {
+        fmt::print("{:<6}{:<6}{:<10}{:>4}{:>10.2f}{:>9.2f}\n", nodes, binds ? "yes" : "no",
+                   call.first == UCC_COLL_TYPE_ALLREDUCE ? "allreduce" : "alltoall",
+                   call.second / mib, fmt::join(ms, ""), ms[whole] / ms[in_chunks]);
+        std::fflush(stdout);
+      }
     }
-  }
-  return EXIT_SUCCESS;
+    return EXIT_SUCCESS;
+  };
+  return launch::run_local_ranks(2, rank_main, {.bind = binds});
 }
 
 }  // namespace
 }  // namespace stretto::test
 
 int main() {
-  using namespace stretto;
+  using namespace stretto::test;
+  setenv("UCX_TLS", "tcp,self", 1);
   fmt::print(
-      "Nodes Call       MiB   To host Host call To device     Whole    Chunks     Plain  "
+      "Nodes Bound Call       MiB   To host Host call To device     Whole    Chunks     Plain  "
       "Speedup\n");
-  std::fflush(stdout);
+  const Timed medium{UCC_COLL_TYPE_ALLREDUCE, longest / 4};
+  const std::vector<Timed> all{{UCC_COLL_TYPE_ALLREDUCE, longest / 16},
+                               medium,
+                               {UCC_COLL_TYPE_ALLREDUCE, longest},
+                               {UCC_COLL_TYPE_ALLTOALL, longest / 4}};
   for (const char* nodes : {"0,0", "0,1"}) {
-    if (const int status = launch::run_local_ranks(
-            2, [nodes](const ucc_oob_coll_t& oob) { return test::run(oob, nodes); })) {
-      return status;
+    for (const bool binds : {false, true}) {
+      if (const int status = run(nodes, binds, binds ? std::vector{medium} : all)) {
+        return status;
+      }
     }
   }
 }

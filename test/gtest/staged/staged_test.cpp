@@ -1,5 +1,9 @@
 // Collectives on device memory where no device transport serves the whole team.
+#include <sched.h>
+
 #include <atomic>
+#include <filesystem>
+#include <fstream>
 #include <list>
 #include <thread>
 
@@ -256,6 +260,39 @@ TEST(Staged, ACaptureIsRefusedBeforeAnythingIsQueued) {
       call.start(Post::on_stream);
       call.finish(Post::on_stream);
     }
+  });
+}
+
+// The CPUs that the library's progress thread may use.
+int cpus_of_progress_thread() {
+  cpu_set_t cpus{};
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    std::ifstream(thread.path() / "comm") >> name;
+    if (name == "stretto") {
+      sched_getaffinity(std::stoi(thread.path().filename()), sizeof cpus, &cpus);
+    }
+  }
+  return CPU_COUNT(&cpus);
+}
+
+// The caller spins on its CPU while it waits for the stream.
+TEST(Staged, TheHostCallDoesNotShareTheOnlyCpuOfABoundRank) {
+  cpu_set_t allowed;
+  ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+  if (CPU_COUNT(&allowed) == 1) {
+    GTEST_SKIP() << "only one CPU is usable";
+  }
+  on_bare_processes(2, [](const ucc_oob_coll_t& oob) {
+    cpu_set_t own{};
+    CPU_SET(sched_getcpu(), &own);
+    ASSERT_EQ(sched_setaffinity(0, sizeof own, &own), 0);
+    with_device(oob, "0,0", no_device_transport, [](const DeviceRank& self) {
+      run_on_device(self, {.size = 2, .count = 9}, Post::on_stream);
+      EXPECT_GT(cpus_of_progress_thread(), 1);
+    });
+    ASSERT_EQ(sched_getaffinity(0, sizeof own, &own), 0);
+    EXPECT_EQ(CPU_COUNT(&own), 1);
   });
 }
 
