@@ -256,7 +256,13 @@ Scheduler::NextTurn Scheduler::keep_unattended_work_going() {
       task.advance();
     }
   }
-  return has_work ? NextTurn::at_once : is_waiting ? NextTurn::soon : NextTurn::whenever;
+  // A caller that polls does the work itself, and two threads would pass its data back and forth.
+  // One whose stream is held may stop polling at any time.
+  const bool caller_polls = std::exchange(calls_at_last_turn_, calls_) != calls_;
+  if (has_work && (!caller_polls || context_.device_memory().holds_a_stream())) {
+    return NextTurn::at_once;
+  }
+  return has_work || is_waiting ? NextTurn::soon : NextTurn::whenever;
 }
 
 void Scheduler::start(TeamCreation& creation) {

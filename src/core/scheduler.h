@@ -88,8 +88,9 @@ class Scheduler : NonMovable {
   Queue<TeamCreation> creations_;
   TransportSetUps transport_set_ups_;
   std::atomic<double> next_fault_check_ = 0;
-  std::uint32_t calls_ = 0;            // Calls of `progress`.
-  std::uint32_t fruitless_calls_ = 0;  // Consecutive ones that had work and completed none.
+  std::uint32_t calls_ = 0;               // Calls of `progress`.
+  std::uint32_t calls_at_last_turn_ = 0;  // Of the progress thread.
+  std::uint32_t fruitless_calls_ = 0;     // Consecutive ones that had work and completed none.
 };
 
 }  // namespace stretto

@@ -15,6 +15,9 @@ using NcclMismatch = WithNccl;
 using NcclFailure = WithNccl;
 using Step = std::function<void(const VectorRank&)>;
 
+// Sums of these many elements carry their signature in the vector, and beside it.
+constexpr std::array<std::size_t, 2> packed_and_not{100, 100'000};
+
 // Three ranks that handle failures run `body`, and must then all know that their calls differed.
 void expect_mismatch(const Step& body) {
   on_nodes(3, {{outliving}}, [&](Member& member) {
@@ -41,10 +44,12 @@ void replay_in_vain(const VectorRank& self, const std::shared_ptr<CUgraphExec_st
 }
 
 TEST_F(NcclMismatch, InReduction) {
-  expect_mismatch([](const VectorRank& self) {
-    const ucc_reduction_op_t op = self.member.rank() == 1 ? UCC_OP_MAX : UCC_OP_SUM;
-    expect_refused_result(self, self.allreduce(100, UCC_DT_INT32, op));
-  });
+  for (const std::size_t count : packed_and_not) {
+    expect_mismatch([count](const VectorRank& self) {
+      const ucc_reduction_op_t op = self.member.rank() == 1 ? UCC_OP_MAX : UCC_OP_SUM;
+      expect_refused_result(self, self.allreduce(count, UCC_DT_INT32, op));
+    });
+  }
 }
 
 TEST_F(NcclMismatch, InSize) {
@@ -76,19 +81,24 @@ TEST_F(NcclMismatch, InTheCountsOfOnePair) {
 }
 
 TEST_F(NcclMismatch, InAnEarlierCallThatOneRankLeftEmpty) {
-  expect_mismatch([](const VectorRank& self) {
-    if (self.member.rank() == 1) {
-      EXPECT_EQ(self.finish(self.post(self.allreduce(0))), UCC_OK);
-    }
-    expect_refused_result(self, self.allreduce(100));
-  });
+  for (const std::size_t count : packed_and_not) {
+    expect_mismatch([count](const VectorRank& self) {
+      if (self.member.rank() == 1) {
+        EXPECT_EQ(self.finish(self.post(self.allreduce(0))), UCC_OK);
+      }
+      expect_refused_result(self, self.allreduce(count));
+    });
+  }
 }
 
 TEST_F(NcclMismatch, InTheGraphThatIsReplayed) {
-  expect_mismatch([](const VectorRank& self) {
-    const std::array graphs{self.captured(self.allreduce(100)), self.captured(self.allreduce(100))};
-    replay_in_vain(self, graphs[self.member.rank() % 2]);
-  });
+  for (const std::size_t count : packed_and_not) {
+    expect_mismatch([count](const VectorRank& self) {
+      const std::array graphs{self.captured(self.allreduce(count)),
+                              self.captured(self.allreduce(count))};
+      replay_in_vain(self, graphs[self.member.rank() % 2]);
+    });
+  }
 }
 
 TEST_F(NcclMismatch, InTheLengthOfAMessage) {

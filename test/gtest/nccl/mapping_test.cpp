@@ -10,7 +10,8 @@
 
 #include "base/hash.h"
 #include "components/tl/cuda/suits_nccl.h"
-#include "components/tl/nccl/signature.h"
+#include "components/tl/nccl/packed_sum.h"
+#include "perf/reference/formats.h"
 
 namespace stretto::nccl {
 namespace {
@@ -364,6 +365,64 @@ TEST(NcclSignatures, NoRankAcceptsCallsThatDiffer) {
 TEST(NcclSignatures, ATermOfAnEarlierReplayIsRefused) {
   EXPECT_TRUE(agrees({.call = 7, .number = 9}, {.call = 21, .number = 9 + 9 + 9}, 3));
   EXPECT_FALSE(agrees({.call = 7, .number = 9}, {.call = 21, .number = 9 + 9 + 1}, 3));
+}
+
+PackedSum packed(ucc_datatype_t type, Rank ranks, std::size_t bytes = 8,
+                 ucc_reduction_op_t op = UCC_OP_SUM) {
+  static std::vector<std::byte> vector(2 * PackedSum::max_bytes);
+  Call call{.op = Op::allreduce, .group = {0, ranks}};
+  call.src = Buffer(Bytes(vector).first(bytes));
+  call.reduction = reduction_of(type, op);
+  return packed_sum_of(call, nullptr);
+}
+
+TEST(NcclSignatures, ShortSumsArePackedWhereTheirTypeCountsTheRanksExactly) {
+  for (const ucc_datatype_t type : {UCC_DT_FLOAT16, UCC_DT_BFLOAT16, UCC_DT_FLOAT32}) {
+    const auto value_of = [type](std::uint64_t element) {
+      float value = 0;
+      perf::decode(type, bytes_of(element).data(), {&value, 1});
+      return value;
+    };
+    for (Rank ranks = 2; ranks < 256; ++ranks) {
+      EXPECT_EQ(value_of(packed(type, ranks).one), 1);
+      EXPECT_EQ(value_of(packed(type, ranks).ranks), ranks);
+    }
+  }
+  EXPECT_TRUE(packed(UCC_DT_INT8, 256).empty());
+  EXPECT_FALSE(packed(UCC_DT_INT8, 2, PackedSum::max_bytes).empty());
+  EXPECT_TRUE(packed(UCC_DT_INT8, 2, PackedSum::max_bytes + 1).empty());
+  EXPECT_TRUE(packed(UCC_DT_INT8, 2, 8, UCC_OP_MAX).empty());
+}
+
+// How many ranks accept the sums of the signatures' bits.
+std::size_t accepting_packed(const std::vector<Signature>& all) {
+  const PackedSum sum = packed(UCC_DT_INT32, all.size());
+  const auto total = [&all](std::uint32_t bit) {
+    return std::ranges::count_if(
+        all, [bit](const Signature& one) { return PackedSum::bit_of(one, bit); });
+  };
+  return std::ranges::count_if(all, [&](const Signature& own) {
+    bool accepts = true;
+    for (std::uint32_t bit = 0; bit < PackedSum::signature_bits; ++bit) {
+      accepts &= sum.agrees(own, bit, total(bit), total(PackedSum::lacks_history_bit));
+    }
+    return accepts;
+  });
+}
+
+TEST(NcclSignatures, NoRankAcceptsAPackedSumThatDiffers) {
+  const Signature usual{.call = 6, .history = 5, .number = 9};
+  EXPECT_EQ(accepting_packed({usual, usual, usual}), 3);
+  EXPECT_EQ(accepting_packed({usual, usual, {.call = 6 + (1ULL << 63), .history = 5, .number = 9}}),
+            0);
+  EXPECT_EQ(accepting_packed({usual, usual, {.call = 6, .history = 5, .number = 1}}), 0);
+  EXPECT_EQ(accepting_packed({usual, usual, {.call = 6, .history = 4, .number = 9}}), 0);
+  EXPECT_EQ(
+      accepting_packed({usual, usual, {.call = 6, .history = 4, .lacks_history = 1, .number = 9}}),
+      3);
+  EXPECT_EQ(
+      accepting_packed({usual, usual, {.call = 7, .history = 5, .lacks_history = 1, .number = 9}}),
+      0);
 }
 
 TEST(NcclInsideANode, TakesLongCallsOverPcieAndLongSumsOnASwitch) {

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/clock.h"
+#include "component/call.h"
 #include "components/cuda/wrappers.h"
 #include "components/tl/nccl/kernels.h"
 #include "components/tl/nccl/library.h"
@@ -16,11 +17,11 @@ namespace {
 
 constexpr int calls = 20;  // Floats can double this often without rounding.
 
-// Each way does what the one before it does, and more.
-enum Way : std::uint8_t { direct, signatures, first_kernel, last_kernel, event, post, init, ways };
+// Up to `init`, each way does what the one before it does, and more.
+enum Way : std::uint8_t { direct, first_kernel, comparison, event, post, init, two_sums, ways };
 constexpr std::array<const char*, ways> way_names{
-    "NCCL",        "+ the sum of signatures", "+ the first kernel", "+ the last kernel",
-    "+ the event", "tl/nccl's post",          "+ its init"};
+    "NCCL",           "+ the first kernel", "+ comparing, last kernel", "+ the event",
+    "tl/nccl's post", "+ its init",         "NCCL + a second sum"};
 
 // One rank's means to make the calls in every way.
 class Caller : NonMovable {
@@ -44,6 +45,13 @@ class Caller : NonMovable {
   ~Caller() { nccl::library().destroy(handle_); }
 
   void prepare(Way way, const ucc_coll_args_t& args) {
+    const Bytes vector(static_cast<std::byte*>(args.dst.info.buffer),
+                       args.dst.info.count * sizeof(float));
+    Call sum{.op = Op::allreduce, .group = {0, 2}};
+    sum.src = Buffer(vector);
+    sum.dst = Buffer(vector);
+    sum.reduction = {Datatype(UCC_DT_FLOAT32), UCC_OP_SUM};
+    params_.packed = nccl::packed_sum_of(sum, static_cast<std::byte*>(packing_buffer_.get()));
     for (int call = 0; way == post && call < calls; ++call) {
       requests_.push_back(launch::init_request(args, self_.member.team()));
     }
@@ -76,22 +84,27 @@ class Caller : NonMovable {
   }
 
   void call_directly(Way way, const ucc_coll_buffer_info_t& vector) const {
-    if (way >= first_kernel) {
+    const auto has = [way](Way step) { return way >= step && way != two_sums; };
+    const nccl::PackedSum& packed = params_.packed;
+    if (has(first_kernel)) {
       must(nccl::launch_begin(params_, self_.stream));
     }
-    if (way >= signatures) {
+    if (has(comparison) && !packed.empty()) {
+      sum(packed.buffer, packed.buffer, nccl::PackedSum::signature_bits + vector.count,
+          nccl::Type::float32);
+    } else if (way >= comparison) {
       nccl::check(nccl::library().group_start(), "starting a group");
       sum(&params_.state->own, &params_.state->sum, sizeof(nccl::Signature) / sizeof(std::uint64_t),
           nccl::Type::uint64);
-    }
-    sum(vector.buffer, vector.buffer, vector.count, nccl::Type::float32);
-    if (way >= signatures) {
+      sum(vector.buffer, vector.buffer, vector.count, nccl::Type::float32);
       nccl::check(nccl::library().group_end(), "ending a group");
+    } else {
+      sum(vector.buffer, vector.buffer, vector.count, nccl::Type::float32);
     }
-    if (way >= last_kernel) {
+    if (has(comparison)) {
       must(nccl::launch_end(params_, self_.stream));
     }
-    if (way >= event) {
+    if (has(event)) {
       must(cudaEventRecord(event_.get(), self_.stream));
     }
   }
@@ -103,6 +116,8 @@ class Caller : NonMovable {
                            .completion_id = 1,
                            .timeout_seconds = 0,
                            .halts = false};
+  std::shared_ptr<void> packing_buffer_ =
+      allocate(self_.member, Memory::ordinary, nccl::PackedSum::buffer_bytes);
   gpu::Event event_ = gpu::make_event();
   std::vector<ucc_coll_req_h> requests_;
 };
@@ -119,7 +134,7 @@ std::vector<double> measure(const VectorRank& self, Caller& caller, std::size_t 
     graphs.push_back(capture(self.stream, [&] { caller.enqueue(Way(way), args); }));
     caller.finish();
   }
-  return interleaved_medians(ways, bytes < mib ? 101 : 7, [&](std::size_t way) {
+  const auto time = [&](std::size_t way) {
     std::vector<float> values(args.dst.info.count, 1);
     must(cudaMemcpy(args.dst.info.buffer, values.data(), bytes, cudaMemcpyDefault));
     must(cudaDeviceSynchronize());
@@ -137,6 +152,10 @@ std::vector<double> measure(const VectorRank& self, Caller& caller, std::size_t 
     must(cudaMemcpy(values.data(), args.dst.info.buffer, bytes, cudaMemcpyDefault));
     require(std::ranges::count(values, float{1 << calls}) == std::ssize(values), "a wrong result");
     return (end - start) * 1e6 / calls;
+  };
+  return interleaved_medians(ways, bytes <= kib ? 51 : 21, [&](std::size_t way) {
+    time(way);  // Each communicator has a thread, which falls asleep while the other is in use.
+    return time(way);
   });
 }
 
@@ -151,12 +170,12 @@ int run(const ucc_oob_coll_t& oob) {
   const std::array columns{
       measure(self, caller, kib, Timed::host), measure(self, caller, kib, Timed::stream),
       measure(self, caller, kib, Timed::replay), measure(self, caller, 64 * kib, Timed::replay),
-      measure(self, caller, 4 * mib, Timed::replay)};
+      measure(self, caller, 256 * kib, Timed::replay)};
   if (member.rank() == 0) {
-    fmt::print("{:<24}{:>13}{:>13}{:>13}{:>13}{:>13}\n", "Microseconds", "Post, 1K", "Stream, 1K",
-               "Replay, 1K", "Replay, 64K", "Replay, 4M");
+    fmt::print("{:<25}{:>13}{:>13}{:>13}{:>13}{:>13}\n", "Microseconds", "Post, 1K", "Stream, 1K",
+               "Replay, 1K", "Replay, 64K", "Replay, 256K");
     for (std::size_t way = 0; way < ways; ++way) {
-      fmt::print("{:<24}", way_names[way]);
+      fmt::print("{:<25}", way_names[way]);
       for (const std::vector<double>& column : columns) {
         fmt::print("{:>13.1f}", column[way]);
       }

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/hash.h"
+#include "components/tl/nccl/packed_sum.h"
 #include "nccl/rig.h"
 
 namespace stretto::test {
@@ -70,6 +71,26 @@ TEST_F(NcclResults, EveryReductionOfEveryType) {
     }
     const Case wide{.size = 3, .count = 333, .datatype = UCC_DT_INT128};
     EXPECT_TRUE(runner.check(wide, Post::on_stream).starts_with("ucp/"));
+  });
+}
+
+// The seeds vary the buffers' alignment.
+TEST_F(NcclResults, SumsAroundTheLongestThatIsPacked) {
+  on_nodes(3, {}, [](Member& member) {
+    GpuTrialRunner runner(member, use_gpu(member), Memory::ordinary, runner_bytes);
+    Case test{.size = 3};
+    for (const ucc_datatype_t type : {UCC_DT_INT8, UCC_DT_UINT32, UCC_DT_INT64, UCC_DT_FLOAT16,
+                                      UCC_DT_BFLOAT16, UCC_DT_FLOAT32, UCC_DT_FLOAT64}) {
+      test.datatype = type;
+      const std::size_t longest = nccl::PackedSum::max_bytes / test.element_bytes();
+      for (const std::size_t count : {std::size_t{1}, longest - 1, longest, longest + 1}) {
+        for (const Post how : {Post::plain, Post::on_stream, Post::replayed}) {
+          test.count = count;
+          test.in_place = ++test.seed % 2 == 0 ? InPlace::none : InPlace::all;
+          EXPECT_EQ(runner.check(test, how), "nccl/native");
+        }
+      }
+    }
   });
 }
 

@@ -12,7 +12,7 @@
 namespace stretto::test {
 namespace {
 
-constexpr std::size_t longest = 256 * mib;
+constexpr std::size_t longest = 64 * mib;
 
 enum Way : std::uint8_t { to_host, on_host, to_device, whole, in_chunks, plain_chunks, ways };
 
@@ -129,7 +129,7 @@ int run(const char* nodes, bool binds, const std::vector<Timed>& calls) {
     Stages stages(oob, nodes);
     for (const Timed& call : calls) {
       const std::vector<double> ms = interleaved_medians(
-          ways, call.second < longest ? 11 : 5,
+          ways, call.second < longest ? 21 : 9,
           [&](std::size_t way) { return stages.time(Way(way), call.first, call.second); });
       if (oob.oob_ep == 0) {
         fmt::print("{:<6}{:<6}{:<10}{:>4}{:>10.2f}{:>9.2f}\n", nodes, binds ? "yes" : "no",
@@ -152,14 +152,12 @@ int main() {
   fmt::print(
       "Nodes Bound Call       MiB   To host Host call To device     Whole    Chunks     Plain  "
       "Speedup\n");
-  const Timed medium{UCC_COLL_TYPE_ALLREDUCE, longest / 4};
-  const std::vector<Timed> all{{UCC_COLL_TYPE_ALLREDUCE, longest / 16},
-                               medium,
-                               {UCC_COLL_TYPE_ALLREDUCE, longest},
-                               {UCC_COLL_TYPE_ALLTOALL, longest / 4}};
+  const Timed long_sum{UCC_COLL_TYPE_ALLREDUCE, longest};
+  const std::vector<Timed> all{
+      {UCC_COLL_TYPE_ALLREDUCE, longest / 4}, long_sum, {UCC_COLL_TYPE_ALLTOALL, longest}};
   for (const char* nodes : {"0,0", "0,1"}) {
     for (const bool binds : {false, true}) {
-      if (const int status = run(nodes, binds, binds ? std::vector{medium} : all)) {
+      if (const int status = run(nodes, binds, binds ? std::vector{long_sum} : all)) {
         return status;
       }
     }

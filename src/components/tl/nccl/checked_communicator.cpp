@@ -27,6 +27,8 @@ CheckedCommunicator::CheckedCommunicator(Team& team, const Members& members, con
       members_(members),
       status_(make_status(device)),
       state_(device.take_memory(sizeof(DeviceState))),
+      packing_buffer_(members.sender ? DeviceMemory::Allocation()
+                                     : device.take_memory(PackedSum::buffer_bytes)),
       nccl_(device.ordinal(), id, members.group.rank, members.group.size,
             [members, ordinal = device.ordinal()](Handle handle, cudaStream_t stream) {
               warm_up(members.group, members.sender, handle, stream);
@@ -136,6 +138,9 @@ void CheckedCommunicator::enqueue_begin(Run& run) {
   params.signature.call = mix(params.signature.call, run.capture ? ++captured_calls_ : 0);
   params.terms = !members_.sender ? group.size : members_.sender == group.rank ? 0 : 1;
   params.completion_id = run.capture ? 0 : ++last_completion_id_;
+  if (run.method == Method::native) {
+    params.packed = packed_sum_of(run.call, packing_buffer_.get());
+  }
   order_.before_work(run.stream, run.capture);
   gpu::check(launch_begin(params, run.stream), "launching a kernel");
 }
@@ -151,7 +156,10 @@ void CheckedCommunicator::enqueue_operations(const Run& run) const {
   const Group& group = members_.group;
   StreamOperations operations(nccl_.handle(), run.stream, group.size,
                               {call.reduction.type().handle(), call.reduction.op()});
-  if (!members_.sender) {
+  if (const PackedSum& packed = run.params.packed; !packed.empty()) {
+    const Bytes vector(packed.buffer, packed.signature_bytes() + packed.bytes);
+    operations.all_reduce(vector, vector, native_reduction(call.reduction, group.size).value());
+  } else if (!members_.sender) {
     operations.sum_signatures(*state());
     map_collective(call, run.method, run.workspace, operations);
   } else if (members_.sender == group.rank) {

@@ -77,6 +77,7 @@ class CheckedCommunicator : NonMovable {
   const Members members_;
   DeviceMemory::Allocation status_;
   DeviceMemory::Allocation state_;
+  DeviceMemory::Allocation packing_buffer_;  // Only for collectives.
   gpu::Stream own_stream_ = gpu::make_stream();
   gpu::Event handover_ = gpu::make_event();
   gpu::StreamOrder order_;

@@ -6,7 +6,7 @@
 #include "base/types.h"
 #include "components/cuda/reduce_spec.h"
 #include "components/tl/nccl/abi.h"
-#include "components/tl/nccl/signature.h"
+#include "components/tl/nccl/packed_sum.h"
 
 namespace stretto::nccl {
 
@@ -43,14 +43,16 @@ struct CallParams {
   std::uint64_t completion_id = 0;
   double timeout_seconds;
   bool halts;
+  PackedSum packed = {};
 };
 
 // Lazy loading of a kernel could wait for a running kernel that is waiting for it.
 cudaError_t load_kernels();
 
-// Publishes the call to the host, and puts its signature where NCCL reads it.
+// Publishes the call to the host, and puts its signature, or all of a packed sum, where NCCL reads
+// it.
 cudaError_t launch_begin(const CallParams& params, cudaStream_t stream);
-// Compares the signatures. If the call has failed and `halts`, this kernel never ends.
+// Compares the signatures, and unpacks. If the call has failed and `halts`, this kernel never ends.
 cudaError_t launch_end(const CallParams& params, cudaStream_t stream);
 
 // These two are as in Operations.

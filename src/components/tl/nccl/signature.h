@@ -1,5 +1,6 @@
 // How GPUs compare their calls, which NCCL itself never does. Each rank adds a signature to the
 // call's first group, and accepts the result only if the sum is what equal calls would give.
+// PackedSum has another form of it.
 #pragma once
 
 #include <cstdint>
