@@ -51,17 +51,37 @@ void ProgressThread::unbind_from_single_cpu() {
 void ProgressThread::run() {
   std::uint32_t busy_turns = 0;
   while (!stopping_) {
-    if (const Scheduler::NextTurn next = take_turn(); next == at_once) {
-      if (context_.oversubscribed() || ++busy_turns % turns_per_yield == 0) {
-        std::this_thread::yield();
-      }
-      while (context_.lock_is_contended() && !stopping_) {
-        std::this_thread::yield();
-      }
-    } else {
-      std::unique_lock held(sleep_mutex_);
-      alarm_.wait_for(held, next == soon ? short_nap : long_nap,
-                      [this] { return std::exchange(woken_, false); });
+    if (const Scheduler::NextTurn next = take_turn(); next != at_once) {
+      nap(next == soon ? short_nap : long_nap);
+      continue;
+    }
+    if (context_.oversubscribed() || ++busy_turns % turns_per_yield == 0) {
+      std::this_thread::yield();
+    }
+    while (context_.lock_is_contended() && !stopping_) {
+      std::this_thread::yield();
+    }
+    // A held stream should not wait out a nap.
+    if (!context_.device_memory().holds_a_stream()) {
+      wait_while_caller_polls();
+    }
+  }
+}
+
+bool ProgressThread::nap(std::chrono::microseconds length) {
+  std::unique_lock held(sleep_mutex_);
+  return alarm_.wait_for(held, length, [this] { return std::exchange(woken_, false); });
+}
+
+// Such a caller does the work itself, and each time that the lock changes hands costs a wake-up.
+void ProgressThread::wait_while_caller_polls() {
+  constexpr std::chrono::microseconds interval{100};
+  constexpr int max_naps = 100;  // The work may have ended meanwhile.
+  for (int naps = 0; naps < max_naps; ++naps) {
+    const std::uint32_t calls = context_.scheduler().progress_calls();
+    const bool has_polled = std::exchange(calls_seen_, calls) != calls;
+    if ((!has_polled && std::unique_lock(context_.mutex(), std::try_to_lock)) || nap(interval)) {
+      return;
     }
   }
 }

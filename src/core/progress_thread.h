@@ -28,6 +28,9 @@ class ProgressThread : NonMovable {
 
  private:
   void run();
+  // Returns whether it was woken.
+  bool nap(std::chrono::microseconds length);
+  void wait_while_caller_polls();
   Scheduler::NextTurn take_turn();
 
   CoreContext& context_;
@@ -35,6 +38,7 @@ class ProgressThread : NonMovable {
   std::mutex sleep_mutex_;
   std::condition_variable alarm_;
   bool woken_ = false;
+  std::uint32_t calls_seen_ = 0;
   std::thread thread_;
 };
 

@@ -135,7 +135,9 @@ void Scheduler::progress() {
     const Context::Entered entered(context_);
     // Set-up waits for messages that only the background work delivers.
     const bool is_setting_up = !transport_set_ups_.empty();
-    if (++calls_ % calls_per_background_round == 0 || fault_check_is_due() || is_setting_up) {
+    const std::uint32_t call = progress_calls() + 1;
+    calls_.store(call, std::memory_order_relaxed);
+    if (call % calls_per_background_round == 0 || fault_check_is_due() || is_setting_up) {
       do_background_work();
     }
     if (is_setting_up) [[unlikely]] {
@@ -256,13 +258,7 @@ Scheduler::NextTurn Scheduler::keep_unattended_work_going() {
       task.advance();
     }
   }
-  // A caller that polls does the work itself, and two threads would pass its data back and forth.
-  // One whose stream is held may stop polling at any time.
-  const bool caller_polls = std::exchange(calls_at_last_turn_, calls_) != calls_;
-  if (has_work && (!caller_polls || context_.device_memory().holds_a_stream())) {
-    return NextTurn::at_once;
-  }
-  return has_work || is_waiting ? NextTurn::soon : NextTurn::whenever;
+  return has_work ? NextTurn::at_once : is_waiting ? NextTurn::soon : NextTurn::whenever;
 }
 
 void Scheduler::start(TeamCreation& creation) {

@@ -54,7 +54,7 @@ class Scheduler : NonMovable {
   void cancel(TeamCreation& creation) { creations_.remove(creation); }
   TransportSetUps& transport_set_ups() { return transport_set_ups_; }
 
-  std::uint32_t progress_calls() const { return calls_; }
+  std::uint32_t progress_calls() const { return calls_.load(std::memory_order_relaxed); }
 
   // Whether some GPU call, posted or not, still needs set-up or the start of its run.
   bool has_unstarted_gpu_calls() const;
@@ -88,8 +88,7 @@ class Scheduler : NonMovable {
   Queue<TeamCreation> creations_;
   TransportSetUps transport_set_ups_;
   std::atomic<double> next_fault_check_ = 0;
-  std::uint32_t calls_ = 0;               // Calls of `progress`.
-  std::uint32_t calls_at_last_turn_ = 0;  // Of the progress thread.
+  std::atomic<std::uint32_t> calls_ = 0;  // Calls of `progress`.
   std::uint32_t fruitless_calls_ = 0;     // Consecutive ones that had work and completed none.
 };
 

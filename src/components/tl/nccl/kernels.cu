@@ -35,7 +35,7 @@ __device__ void copy_in_block(std::byte* __restrict__ to, const std::byte* __res
   }
 }
 
-__device__ void pack(const PackedSum& packed, const Signature& own) {
+__device__ void pack_signature(const PackedSum& packed, const Signature& own) {
   if (const std::uint32_t bit = threadIdx.x; bit < PackedSum::signature_bits) {
     const std::uint64_t element = PackedSum::bit_of(own, bit) ? packed.one : 0;
     for (std::uint32_t byte = 0; byte < packed.element_bytes; ++byte) {
@@ -43,7 +43,6 @@ __device__ void pack(const PackedSum& packed, const Signature& own) {
           static_cast<std::byte>(element >> 8 * byte);
     }
   }
-  copy_in_block(packed.buffer + packed.signature_bytes(), packed.input, packed.bytes);
 }
 
 // Returns whether this thread's bit of the signature agrees.
@@ -62,7 +61,9 @@ __device__ bool unpack(const PackedSum& packed, const Signature& own) {
 
 __global__ void __launch_bounds__(packing_threads) begin_call(CallParams params) {
   DeviceState& state = *params.state;
+  const PackedSum& packed = params.packed;
   const std::uint32_t number = state.calls + 1;
+  copy_in_block(packed.buffer + packed.signature_bytes(), packed.input, packed.bytes);
   params.signature.number = number;
   __syncthreads();
   if (threadIdx.x == 0) {
@@ -72,8 +73,8 @@ __global__ void __launch_bounds__(packing_threads) begin_call(CallParams params)
     as_volatile(params.status->timeout_seconds) = params.timeout_seconds;
     as_volatile(params.status->current) = std::bit_cast<std::uint64_t>(current);
   }
-  if (!params.packed.empty()) {
-    pack(params.packed, params.signature);
+  if (!packed.empty()) {
+    pack_signature(packed, params.signature);
   }
 }
 

@@ -46,9 +46,9 @@ class NcclTask final : public Task, public Batchable {
     std::vector<NcclTask*> waiting;
     waiting.reserve(batch.size());
     for (Batchable* member : batch) {
-      waiting.push_back(static_cast<NcclTask*>(member));
+      auto* task = static_cast<NcclTask*>(member);
+      waiting.insert(std::ranges::upper_bound(waiting, task->turn(), {}, &NcclTask::turn), task);
     }
-    std::ranges::stable_sort(waiting, {}, &NcclTask::turn);
     const std::vector<NcclTask*> firsts = take_round(waiting);
     for (const NcclTask* task : firsts) {
       task->comm_.order_streams(stream(), task->comm_.own_stream());
