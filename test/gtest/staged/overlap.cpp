@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "staged/rig.h"
 #include "support/calls.h"
+#include "support/gpu.h"
 #include "support/interleaved.h"
 
 namespace stretto::test {
@@ -22,7 +23,7 @@ using Words = std::span<std::uint32_t>;
 class Stages : NonMovable {
  public:
   Stages(const ucc_oob_coll_t& oob, const std::string& nodes)
-      : device_(open_device(oob.oob_ep)),
+      : device_(open_cuda_device(oob.oob_ep)),
         chunked_(oob, {{{"NODE_MAP", nodes}, {"TLS", "shm,ucp,self"}}}),
         unchunked_(
             oob, {{{"NODE_MAP", nodes}, {"TLS", "shm,ucp,self"}, {"STAGING_CHUNK_SIZE", "inf"}}}) {
@@ -126,6 +127,7 @@ using Timed = std::pair<ucc_coll_type_t, std::size_t>;
 
 int run(const char* nodes, bool binds, const std::vector<Timed>& calls) {
   const auto rank_main = [&](const ucc_oob_coll_t& oob) {
+    require(count_gpus() > 0, "no GPU is usable");
     Stages stages(oob, nodes);
     for (const Timed& call : calls) {
       const std::vector<double> ms = interleaved_medians(

@@ -6,13 +6,6 @@
 namespace stretto::test {
 namespace {
 
-std::string naming(std::string text, std::string_view transport) {
-  const std::size_t place = text.find("GPU");
-  return place == std::string::npos ? text : text.replace(place, 3, transport);
-}
-
-}  // namespace
-
 std::unique_ptr<Device> open_device([[maybe_unused]] Rank rank) {
 #ifdef HAVE_CUDA
   if (count_gpus() > 0) {
@@ -21,6 +14,13 @@ std::unique_ptr<Device> open_device([[maybe_unused]] Rank rank) {
 #endif
   return open_simulated_device();
 }
+
+std::string naming(std::string text, std::string_view transport) {
+  const std::size_t place = text.find("GPU");
+  return place == std::string::npos ? text : text.replace(place, 3, transport);
+}
+
+}  // namespace
 
 void on_devices(const std::string& node_map, const Settings& settings,
                 const std::function<void(const DeviceRank&)>& body) {

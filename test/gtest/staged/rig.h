@@ -14,9 +14,6 @@ struct DeviceRank : StreamRank {
   void oob_barrier() const { member.oob_barrier(); }
 };
 
-// The rank's GPU, or else a simulated one. Call it before opening the library.
-std::unique_ptr<Device> open_device(Rank rank);
-
 // Runs `body` on a process for each label of `node_map`. In `settings`, "GPU" stands for the name
 // of the device's own transport.
 void on_devices(const std::string& node_map, const Settings& settings,
