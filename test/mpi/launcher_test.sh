@@ -103,6 +103,8 @@ succeeds cc -o static plain.c mpi.c
 # shellcheck disable=SC2016  # It is the inner shell's.
 succeeds sh -c '"$0" ./static 2>&1 | cat' "$run" # The line comes after the program has ended.
 prints_times 1 "^stretto-run: .* no call of MPI_Init"
+# As bash 5.2's own does in about one launch of a thousand.
+exits 3 env 'BASH_FUNC_wait%%=() { builtin wait "$@"; return 255; }' "$run" sh -c 'exit 3'
 mkdir marks
 TMPDIR=$scratch/marks exits 3 "$run" sh -c 'exit 3'
 sleep 0.5
