@@ -39,9 +39,11 @@ TEST(RdmaResources, CarryARendezvousOnlyOnALaneForIt) {
   EXPECT_TRUE(has_rdma_rendezvous(messages + remote));
 }
 
+bool has_soft_roce() { return std::filesystem::exists("/sys/class/infiniband/rxe0"); }
+
 // Host memory stands in for a GPU's.
 TEST(RdmaResources, IncludeTheDomainsThatRegisterMemory) {
-  if (!std::filesystem::exists("/sys/class/infiniband/rxe0")) {
+  if (!has_soft_roce()) {
     GTEST_SKIP() << "it needs Soft-RoCE";
   }
   test::on_bare_processes(1, [](const ucc_oob_coll_t& /*oob*/) {
@@ -61,6 +63,51 @@ TEST(RdmaResources, IncludeTheDomainsThatRegisterMemory) {
         open_am_transport(Worker("UCC", "rxe0:1", TcpSends::direct, Keepalive::off));
     transport->connect(0, worker.address());
     EXPECT_TRUE(transport->uses_rdma(0));
+  });
+}
+
+struct Inbox final : ActiveMessageTransport::Handler {
+  void on_message(ConstBytes /*header*/,
+                  std::unique_ptr<ActiveMessageTransport::Payload> payload) override {
+    payloads.push_back(std::move(payload));
+  }
+  void on_unreachable(Rank /*peer*/, std::string_view reason) override { ADD_FAILURE() << reason; }
+
+  std::vector<std::unique_ptr<ActiveMessageTransport::Payload>> payloads;
+};
+
+TEST(RdmaResources, KeepAPayloadRegisteredForEachOfItsOffers) {
+  if (!has_soft_roce()) {
+    GTEST_SKIP() << "it needs Soft-RoCE";
+  }
+  test::on_bare_processes(1, [](const ucc_oob_coll_t& /*oob*/) {
+    setenv("UCC_UCX_TLS", "rc_verbs,ud_verbs", 1);
+    // UCX's cache would keep the registration. Its name depends on the release.
+    setenv("UCX_IB_REG_METHODS", "direct", 1);
+    setenv("UCX_RCACHE_ENABLE", "n", 1);
+    const auto transport = open_am_transport(
+        Worker("UCC", "rxe0:1", TcpSends::direct, Keepalive::off, Rendezvous::by_get));
+    Inbox inbox;
+    transport->set_handler(inbox);
+    transport->connect(0, transport->address());
+
+    const std::vector payload(64 * kib, std::byte{7});
+    std::array<AmRequestStatus, 2> sends{};
+    for (AmRequestStatus& send : sends) {
+      transport->send(0, bytes_of(kib), payload, MemoryKind::host, send);
+    }
+    while (inbox.payloads.size() < sends.size()) {
+      transport->poll();
+    }
+    for (std::size_t index = 0; index < sends.size(); ++index) {
+      std::vector<std::byte> arrived(payload.size());
+      AmRequestStatus receive{};
+      inbox.payloads[index]->receive_into(arrived, MemoryKind::host, receive);
+      while (transport->poll() || sends[index] == AmRequestStatus::in_progress) {
+      }
+      EXPECT_EQ(receive, AmRequestStatus::done);
+      EXPECT_TRUE(arrived == payload);
+    }
   });
 }
 

@@ -2,8 +2,7 @@
 
 namespace stretto::ucp {
 
-std::shared_ptr<void> RegistrationTable::add(const Worker& worker, Bytes range,
-                                             ucs_memory_type_t type) {
+RegistrationTable::Handle map_memory(const Worker& worker, Bytes range, ucs_memory_type_t type) {
   const ucp_mem_map_params_t params{.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
                                                   UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                                                   UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
@@ -13,10 +12,15 @@ std::shared_ptr<void> RegistrationTable::add(const Worker& worker, Bytes range,
   ucp_mem_h mapped = nullptr;
   check(ucp_mem_map(worker.context(), &params, &mapped), "registering memory with UCX");
   // A request can outlive the worker.
-  Handle handle(mapped, [context = worker.shared_context()](ucp_mem_h unused) {
-    ucp_mem_unmap(context.get(), unused);
-  });
-  const auto place = by_start_.emplace(range.data(), Region{range.size(), std::move(handle)});
+  return {mapped, [context = worker.shared_context()](ucp_mem_h unused) {
+            ucp_mem_unmap(context.get(), unused);
+          }};
+}
+
+std::shared_ptr<void> RegistrationTable::add(const Worker& worker, Bytes range,
+                                             ucs_memory_type_t type) {
+  const auto place =
+      by_start_.emplace(range.data(), Region{range.size(), map_memory(worker, range, type)});
   return {nullptr, [this, place](void* /*nothing*/) { by_start_.erase(place); }};
 }
 

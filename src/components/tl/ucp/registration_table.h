@@ -29,4 +29,7 @@ class RegistrationTable : NonMovable {
   std::multimap<const std::byte*, Region> by_start_;
 };
 
+// Registers a range, and enters it in no table.
+RegistrationTable::Handle map_memory(const Worker& worker, Bytes range, ucs_memory_type_t type);
+
 }  // namespace stretto::ucp

@@ -79,11 +79,13 @@ void GetRendezvous::send(Rank to, ConstBytes header, ConstBytes payload, MemoryK
   Offer& offer =
       offers_.emplace(prefix.id, Offer{to, &request_status, {header.begin(), header.end()}})
           .first->second;
-  if (!registrations_.find_covering(payload)) {
-    offer.registration = registrations_.add(
-        worker_, {const_cast<std::byte*>(payload.data()), payload.size()}, type_of(kind));
+  offer.region = registrations_.find_covering(payload);
+  if (!offer.region) {
+    // It stays out of the table, since another transfer could outlast this one.
+    offer.region = map_memory(worker_, {const_cast<std::byte*>(payload.data()), payload.size()},
+                              type_of(kind));
   }
-  offer.body = packed_key(worker_.context(), registrations_.find_covering(payload).get());
+  offer.body = packed_key(worker_.context(), offer.region.get());
   offer.body.insert(offer.body.begin(), bytes_of(prefix).begin(), bytes_of(prefix).end());
   send_am(endpoints_[to], AmId::offer, offer.header, offer.body, UCP_AM_SEND_FLAG_EAGER,
           parameters_for(MemoryKind::host, nullptr, offer.sent));

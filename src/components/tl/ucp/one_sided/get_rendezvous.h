@@ -47,7 +47,7 @@ class GetRendezvous : NonMovable {
     AmRequestStatus* request_status;  // Null once it has been set.
     std::vector<std::byte> header;
     std::vector<std::byte> body = {};
-    std::shared_ptr<void> registration = {};  // Of a payload outside the registered ranges.
+    RegistrationTable::Handle region = {};
     AmRequestStatus sent = AmRequestStatus::in_progress;
   };
 
