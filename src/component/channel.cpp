@@ -85,8 +85,7 @@ Channel::~Channel() {
   }
 }
 
-void Channel::poll() {
-  wire_.poll();
+void Channel::check_team() {
   if (team_.is_troubled() && !error_) [[unlikely]] {
     throw_team_error();
   }

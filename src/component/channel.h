@@ -91,7 +91,8 @@ class STRETTO_EXPORT Channel : NonMovable {
   template <class Condition>
   bool settles(Condition done) {
     if (!done()) {
-      poll();
+      wire_.poll();
+      check_team();
     }
     if (error_) [[unlikely]] {
       throw Error(*error_);
@@ -99,7 +100,7 @@ class STRETTO_EXPORT Channel : NonMovable {
     return done();
   }
 
-  void poll();
+  void check_team();
   [[gnu::cold, gnu::noinline]] void throw_team_error();
   Transfer& open(Transfer::Kind kind, Rank member, ConstBytes data);
   void drop_ended();

@@ -24,11 +24,12 @@ class SplitWire final : public Wire {
   }
   void cancel(Transfer& transfer) noexcept override { wire_to(*transfer.peer).cancel(transfer); }
 
+  // The network comes last, so that it is a tail call.
   void poll() override {
-    network_.poll();
     if (&local_ != &network_) {
       local_.poll();
     }
+    network_.poll();
   }
 
   // Nodes may differ in their local wires, and all ranks must use the same piece size.

@@ -91,17 +91,21 @@ void Connection::send(Transfer& transfer) {
   if (failure() != nullptr) {
     awaiting_cts_.push(transfer);  // Fails later, once control messages have been read.
     state_.has_pending_failures = true;
-  } else if (transfer.bytes <= endpoint.eager_limit() && credit_ > 0) {
-    credit_ -= cost_of(transfer.bytes);
-    endpoint.send_message(header_for(MessageKind::eager, next_sent_++, transfer.envelope),
-                          {transfer.data, transfer.bytes}, &transfer);
+    return;
+  }
+  if (const ConstBytes data(transfer.data, transfer.bytes);
+      data.size() <= endpoint.eager_limit() && credit_ > 0) {
+    endpoint.send_message(header_for(MessageKind::eager, next_sent_, transfer.envelope), data,
+                          &transfer);
+    credit_ -= cost_of(data.size());
   } else {
     transfer.rendezvous_id = next_sent_;
     awaiting_cts_.push(transfer);
     const RtsPayload rts{transfer.bytes};
-    send_protocol_message(header_for(MessageKind::rts, next_sent_++, transfer.envelope),
+    send_protocol_message(header_for(MessageKind::rts, next_sent_, transfer.envelope),
                           bytes_of(rts));
   }
+  ++next_sent_;  // Not if sending threw: the peer would hold all later messages behind the gap.
 }
 
 void Connection::notify(const Peer& peer, const ControlMessage& control) {
@@ -128,7 +132,8 @@ void Connection::return_credit(const Peer* peer) {
     if (!endpoint_) {
       endpoint_to(*peer);
     }
-    send_protocol_message(header_for(MessageKind::credit, std::exchange(credit_owed_, 0)));
+    send_protocol_message(header_for(MessageKind::credit, credit_owed_));
+    credit_owed_ = 0;
   }
 }
 

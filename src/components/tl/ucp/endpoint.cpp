@@ -92,7 +92,7 @@ Endpoint::Endpoint(WorkerState& state, const Peer& peer)
       state.eager_limit != 0 ? state.eager_limit : default_eager_limit(is_remote_, medium_);
   if (medium_ == Medium::tcp) {
     eager_limit_ = std::min(eager_limit_, fragment_bytes);
-    sends_segments_at_once_ = state.worker.sends_segments_at_once();
+    at_once_ = state.worker.sends_at_once_over_tcp();
   }
   state.sockets.note_new_socket();
 }
@@ -123,7 +123,7 @@ bool Endpoint::try_send(const Header& header, ConstBytes payload) {
   static constexpr ucp_request_param_t parameters{
       .op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL,
       .flags = UCP_AM_SEND_FLAG_EAGER};
-  if (failure_ || is_new()) {
+  if (at_once_ == SendsAtOnce::never || failure_ || is_new()) {
     return false;
   }
   const ucs_status_t status =
@@ -137,12 +137,15 @@ bool Endpoint::try_send(const Header& header, ConstBytes payload) {
 
 void Endpoint::send_message(const Header& header, ConstBytes payload, Transfer* transfer) {
   if (uses_send_queue()) {
-    enqueue(header, payload, transfer);
-    queue_.progress(*this);
+    const bool may_skip_queue =
+        queue_.empty() && payload.size() <= SendQueue::longest_without_trailer;
+    if (!may_skip_queue || !send_segment(header, payload, transfer)) {
+      enqueue(header, payload, transfer);
+      send_queued();
+    }
     return;
   }
-  UcxRequest& request =
-      new_request(transfer, {const_cast<std::byte*>(payload.data()), payload.size()});
+  UcxRequest& request = new_request_with_spare(transfer, payload);
   request.use_bounce_buffer();
   send(request, header, UCP_AM_SEND_FLAG_EAGER);
 }
@@ -167,12 +170,16 @@ void Endpoint::enqueue(const Header& header, ConstBytes payload, Transfer* trans
   queue_.push(header, payload, transfer);
 }
 
-bool Endpoint::progress_send_queue() noexcept {
+void Endpoint::send_queued() noexcept {
   try {
     queue_.progress(*this);
   } catch (...) {
     fail(current_error().what());
   }
+}
+
+bool Endpoint::progress_send_queue() noexcept {
+  send_queued();
   is_backlogged_ = !queue_.empty();
   return !is_backlogged_;
 }
@@ -195,15 +202,12 @@ bool Endpoint::send_segment(const Header& header, ConstBytes payload, Transfer* 
     }
     return true;
   }
-  if (sends_segments_at_once_ || failure_) {
+  if (at_once_ == SendsAtOnce::if_there_is_room || failure_) {
     return false;
   }
   // The datatype keeps UCX from sending without a copy.
-  PooledArray<std::byte> spare(payload.size());
-  UcxRequest& request =
-      new_request(transfer, {const_cast<std::byte*>(payload.data()), payload.size()});
+  UcxRequest& request = new_request_with_spare(transfer, payload);
   request.is_indirect = true;
-  request.bounce_buffer = std::move(spare);
   send(request, header, UCP_AM_SEND_FLAG_EAGER);
   if (UcxRequest* pending = requests_.front()) {
     pending->use_bounce_buffer();
@@ -239,6 +243,15 @@ UcxRequest& Endpoint::new_request(Transfer* transfer, Bytes data) {
   if (transfer != nullptr) {
     transfer->wire_state = &request;
   }
+  return request;
+}
+
+// The bounce buffer comes first, so that no request is left behind if there is no memory for it.
+UcxRequest& Endpoint::new_request_with_spare(Transfer* transfer, ConstBytes payload) {
+  PooledArray<std::byte> spare(payload.size());
+  UcxRequest& request =
+      new_request(transfer, {const_cast<std::byte*>(payload.data()), payload.size()});
+  request.bounce_buffer = std::move(spare);
   return request;
 }
 

@@ -60,7 +60,7 @@ class Endpoint : NonMovable {
 
   // Returns false, having done nothing, unless UCX completes the send immediately.
   bool send_at_once(const Header& header, ConstBytes payload);
-  // If `transfer` is null, `payload` may be reused on return.
+  // If `transfer` is null, `payload` may be reused on return. If this throws, nothing is sent.
   void send_message(const Header& header, ConstBytes payload, Transfer* transfer);
   void send_rndv_data(Header header, Transfer& transfer);
   // Called by the send queue. Returns false, having done nothing, if UCX has no room. `payload` may
@@ -95,7 +95,9 @@ class Endpoint : NonMovable {
   bool uses_send_queue() const { return medium_ == Medium::tcp || is_new() || !queue_.empty(); }
   bool try_send(const Header& header, ConstBytes payload);
   void enqueue(const Header& header, ConstBytes payload, Transfer* transfer);
+  void send_queued() noexcept;
   UcxRequest& new_request(Transfer* transfer, Bytes data);
+  UcxRequest& new_request_with_spare(Transfer* transfer, ConstBytes payload);
   void send(UcxRequest& request, const Header& header, std::uint32_t protocol);
   void track(UcxRequest& request, ucs_status_ptr_t started);
   void complete_request(UcxRequest& request, ucs_status_t status) noexcept;
@@ -107,7 +109,7 @@ class Endpoint : NonMovable {
   bool has_peer_error_mode_ = false;
   Medium medium_ = Medium::other;
   std::uint64_t progress_calls_at_creation_;
-  bool sends_segments_at_once_ = false;
+  SendsAtOnce at_once_ = SendsAtOnce::sometimes;
   bool is_backlogged_ = false;
   std::size_t eager_limit_ = 0;
   ucp_ep_h handle_ = nullptr;

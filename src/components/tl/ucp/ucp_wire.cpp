@@ -91,6 +91,12 @@ ucs_status_t UcpWire::on_message(void* wire, const void* header, std::size_t /*h
 }
 
 void UcpWire::poll() {
+  // The usual case is a tail call: after a system call every return is mispredicted.
+  if (state_.backlogged.empty() && !state_.has_pending_failures) [[likely]] {
+    ++state_.progress_calls;
+    state_.worker.progress();
+    return;
+  }
   // A peer's last messages may be right behind its disconnect event, so they are read first.
   if (!state_.progress() && state_.has_pending_failures) [[unlikely]] {
     process_failures();

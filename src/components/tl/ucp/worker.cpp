@@ -191,9 +191,16 @@ std::uint64_t Worker::memory_types() const {
   return attributes.memory_types;
 }
 
-// A UCX that knows GPUs sends nothing at once after the program has allocated on one.
-bool Worker::sends_segments_at_once() const {
-  return has_fixed_protocols() && memory_types() == UCS_BIT(UCS_MEMORY_TYPE_HOST);
+SendsAtOnce Worker::sends_at_once_over_tcp() const {
+  // Its cost model prefers zero copy at every length. It could be overruled, but a send at once
+  // calls sendmsg, which is slower than a copy and send.
+  if (!ucx_is_older_than(1, 22)) {
+    return SendsAtOnce::never;
+  }
+  // A UCX that knows GPUs sends nothing at once after the program has allocated on one.
+  return has_fixed_protocols() && memory_types() == UCS_BIT(UCS_MEMORY_TYPE_HOST)
+             ? SendsAtOnce::if_there_is_room
+             : SendsAtOnce::sometimes;
 }
 
 std::vector<std::byte> Worker::address() const {

@@ -41,6 +41,9 @@ class PolledRequest {
 // Whether a worker's messages over TCP pass through a SendQueue, or go to UCX as they are.
 enum class TcpSends : std::uint8_t { queued, direct };
 
+// Whether UCX takes a segment that it must send at once, with no request.
+enum class SendsAtOnce : std::uint8_t { if_there_is_room, sometimes, never };
+
 // With `by_get`, UCX's own rendezvous is off, and the worker can get from its peers' memory.
 enum class Rendezvous : std::uint8_t { by_ucx, by_get };
 
@@ -68,8 +71,7 @@ class Worker {
   void avoid_shared_memory() { has_shared_memory_ = has_shared_memory_ && !has_network_; }
   // A bit for each ucs_memory_type_t that UCX can detect.
   std::uint64_t memory_types() const;
-  // Whether every segment for TCP can be sent at once, as soon as the socket has room.
-  bool sends_segments_at_once() const;
+  SendsAtOnce sends_at_once_over_tcp() const;
 
   // Calls ucp_worker_progress, and returns whether it progressed anything.
   bool progress() const { return ucp_worker_progress(get()) != 0; }
