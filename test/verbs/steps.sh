@@ -50,4 +50,7 @@ step_kills() {
   trials 'verbs*_stop'
 }
 
-step_link() { trials 'verbs*_cut_link'; }
+step_link() {
+  trials 'verbs*_cut_link'
+  trials 'port_down*'
+}

@@ -30,6 +30,10 @@ double promised_seconds(FaultKind fault, const TrialSetup& setup) {
   return is_silent(fault, setup) ? setup.peer_timeout + 3 : fault == FaultKind::kill ? 1 : 0.2;
 }
 
+bool may_abort(const TrialSetup& setup, Rank rank) {
+  return setup.tolerated_abort != nullptr && rank >= 2;
+}
+
 // The state that all processes of a trial share.
 struct SharedState {
   std::atomic<double> fault_time;
@@ -38,6 +42,7 @@ struct SharedState {
   std::atomic<bool> victim_is_named;
   std::atomic<bool> victim_is_done;
   std::array<double, trial_ranks> delays;
+  std::array<bool, trial_ranks> has_passed;
 };
 
 // A sampler of how long its creating thread has been ready to run while others had the cores.
@@ -84,7 +89,7 @@ class TrialRank {
       : setup_(setup),
         fault_(fault),
         random_(seed),
-        victim_(random_.below(trial_ranks)),
+        victim_(random_.below(setup.tolerated_abort != nullptr ? 2 : trial_ranks)),
         state_(state),
         log_(log),
         member_(oob, options_for(setup, fault)) {}
@@ -103,6 +108,9 @@ class TrialRank {
     if (!is_gone(member_.rank())) {
       const double waited = state_.delays[member_.rank()] = ended_at - due;
       EXPECT_LT(waited - core_waits.seconds_since(due), promised_seconds(fault_, setup_));
+    }
+    if (may_abort(setup_, member_.rank())) {
+      return failed_call_.expect_no_late_write();
     }
     if (fault_ == FaultKind::stop) {
       outlast_stop();
@@ -285,9 +293,20 @@ void run_with_fault(const TrialSetup& setup, FaultKind fault, std::uint64_t seed
         dup2(logs[oob.oob_ep].get(), STDERR_FILENO);
         setup.enter(oob.oob_ep);
         TrialRank(oob, setup, fault, seed, state, logs[oob.oob_ep]).run();
+        state.has_passed[oob.oob_ep] = !testing::Test::HasFailure();
       });
-  EXPECT_EQ(exits.status, fault == FaultKind::kill ? 128 + SIGKILL : 0);
-  EXPECT_EQ(exits.passed, trial_ranks - (fault == FaultKind::kill ? 1 : 0));
+  if (setup.tolerated_abort != nullptr && exits.status == 128 + SIGABRT) {
+    for (Rank rank = 0; rank < trial_ranks; ++rank) {
+      if (!state.has_passed[rank]) {
+        EXPECT_TRUE(may_abort(setup, rank)) << "rank " << rank;
+        EXPECT_THAT(read_log(logs[rank]), testing::ContainsRegex(setup.tolerated_abort));
+        fmt::print("tolerated: the abort of rank {}\n", rank);
+      }
+    }
+  } else {
+    EXPECT_EQ(exits.status, fault == FaultKind::kill ? 128 + SIGKILL : 0);
+    EXPECT_EQ(exits.passed, trial_ranks - (fault == FaultKind::kill ? 1 : 0));
+  }
   EXPECT_EQ(state.victim_is_named, fault == FaultKind::stop);
   for (Rank rank = 0; rank < trial_ranks && testing::Test::HasFailure(); ++rank) {
     fmt::print("The log of rank {}:\n{}", rank, read_log(logs[rank]));

@@ -32,6 +32,8 @@ struct TrialSetup {
   double latest = 0.05;
   double peer_timeout = 2;
   bool kills_may_be_silent = false;  // Only the peer timeout is then sure to find them.
+  // If set, the cut may abort ranks 2 and 3 with a log line that matches. They need not go on.
+  const char* tolerated_abort = nullptr;
   // Takes the place of `ops`, and runs until a call fails.
   std::function<FailedCall(const launch::Member&, std::uint64_t seed, double timeout)> other_calls =
       {};

@@ -88,20 +88,49 @@ const char* lack_of_soft_roce() {
              : "it needs the Soft-RoCE ports of test/verbs/run";
 }
 
-// Each node has one of the guest's two ports.
-Scenario over_soft_roce(const char* name, const TrialSetup& calls) {
-  const auto prepare = [calls](const RunTrial& run_trial_on) {
+// Each node has one of the guest's two ports. `cut` is an argument of test/verbs/veth_link.
+PrepareTrial prepare_soft_roce(const TrialSetup& calls, const std::string& cut) {
+  return [=](const RunTrial& run_trial_on) {
     TrialSetup setup = calls;
     setup.options.settings.emplace_back("NODE_MAP", "0,0,1,1");
     setup.peer_timeout = 8;
     setup.kills_may_be_silent = true;
-    setup.enter = [](Rank rank) { setenv("UCX_NET_DEVICES", rank < 2 ? "rxe0:1" : "rxe1:1", 1); };
-    setup.cut_link = [] { EXPECT_EQ(std::system("veth_link cut"), 0); };
+    setup.enter = [&](Rank rank) {
+      setenv("UCX_NET_DEVICES", rank < 2 ? "rxe0:1" : "rxe1:1", 1);
+      calls.enter(rank);
+    };
+    setup.cut_link = [&] { EXPECT_EQ(std::system(("veth_link " + cut).c_str()), 0); };
     run_trial_on(setup);
     EXPECT_EQ(std::system("veth_link mend"), 0);
   };
-  return {
-      name, {FaultKind::kill, FaultKind::stop, FaultKind::cut_link}, prepare, lack_of_soft_roce};
+}
+
+Scenario over_soft_roce(const char* name, const TrialSetup& calls) {
+  return {name,
+          {FaultKind::kill, FaultKind::stop, FaultKind::cut_link},
+          prepare_soft_roce(calls, "cut"),
+          lack_of_soft_roce};
+}
+
+Scenario with_port_down(const char* name, const TrialSetup& calls,
+                        const char* (*skip_reason)() = lack_of_soft_roce) {
+  return {name, {FaultKind::cut_link}, prepare_soft_roce(calls, "down"), skip_reason};
+}
+
+// Soft-RoCE fails a UD queue pair that sends on an interface that is down, and UCX then aborts.
+constexpr const char* ud_abort = "ud_verbs.c:[0-9]+ +Fatal: .*completion";
+
+const char* lack_of_newer_ucx() {
+  return std::getenv("STRETTO_TEST_UCX_LIB") != nullptr
+             ? lack_of_soft_roce()
+             : "Debian's UCX cannot connect without UD, and STRETTO_TEST_UCX_LIB names no newer "
+               "one";
+}
+
+// Without UD, UCX's handshake goes over TCP.
+void leave_out_ud(Rank rank) {
+  setenv("UCC_UCX_TLS", "rc_verbs,tcp,sm,self", 1);
+  setenv("UCX_NET_DEVICES", rank < 2 ? "rxe0:1,lo" : "rxe1:1,lo", 1);
 }
 
 }  // namespace
@@ -118,7 +147,15 @@ const std::vector<Scenario>& all_scenarios() {
       // Under emulation, ranks are still connecting at the usual times.
       over_soft_roce("verbs_set_up", {.ops = every_op}),
       over_soft_roce("verbs", {.ops = every_op, .earliest = 1, .latest = 4}),
-      over_soft_roce("verbs_experts", {.earliest = 1, .latest = 4, .other_calls = run_experts})};
+      over_soft_roce("verbs_experts", {.earliest = 1, .latest = 4, .other_calls = run_experts}),
+      with_port_down("port_down_set_up", {.ops = every_op, .tolerated_abort = ud_abort}),
+      with_port_down("port_down_without_ud", {.ops = every_op, .enter = leave_out_ud},
+                     lack_of_newer_ucx),
+      with_port_down("port_down",
+                     {.ops = every_op, .earliest = 1, .latest = 4, .tolerated_abort = ud_abort}),
+      with_port_down(
+          "port_down_experts",
+          {.earliest = 1, .latest = 4, .tolerated_abort = ud_abort, .other_calls = run_experts})};
   return scenarios;
 }
 
