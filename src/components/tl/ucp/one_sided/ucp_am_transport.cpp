@@ -78,6 +78,7 @@ class UcpAmTransport final : public ActiveMessageTransport {
   struct PeerEndpoint {
     ucp_ep_h endpoint = nullptr;
     bool uses_rdma = false;
+    bool has_sent = false;
     ucs_status_t failure = UCS_OK;  // Not yet reported to the handler.
     PolledRequest closing;
   };
@@ -104,6 +105,7 @@ class UcpAmTransport final : public ActiveMessageTransport {
   std::vector<PeerEndpoint> endpoints_;  // By rank.
   std::deque<ReceivedMessage> received_;
   bool has_failures_ = false;
+  bool has_met_rendezvous_ = false;  // From any peer, since UCX does not name the sender.
 };
 
 UcpAmTransport::UcpAmTransport(Worker worker) : worker_(std::move(worker)) {
@@ -164,16 +166,21 @@ void UcpAmTransport::connect(Rank peer, ConstBytes address) {
 }
 
 void UcpAmTransport::disconnect(Rank peer) {
-  if (PeerEndpoint& entry = endpoints_[peer]; entry.endpoint != nullptr) {
-    gets_.disconnect(peer);
+  PeerEndpoint& entry = endpoints_[peer];
+  ucp_ep_h endpoint = std::exchange(entry.endpoint, nullptr);
+  gets_.disconnect(peer);
+  // An endpoint that can touch no buffer is left to close with the worker. If it closed during the
+  // handshake, UCX would answer the peer from a new one, and a peer with assertions would abort.
+  if (endpoint != nullptr && (entry.has_sent || has_met_rendezvous_)) {
     const ucp_request_param_t force{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                     .flags = UCP_EP_CLOSE_FLAG_FORCE};
-    entry.closing = PolledRequest(ucp_ep_close_nbx(std::exchange(entry.endpoint, nullptr), &force));
+    entry.closing = PolledRequest(ucp_ep_close_nbx(endpoint, &force));
   }
 }
 
 void UcpAmTransport::send(Rank to, ConstBytes header, ConstBytes payload, MemoryKind kind,
                           AmRequestStatus& request_status) {
+  endpoints_[to].has_sent = true;
   const bool is_eager = kind == MemoryKind::host && payload.size() < rendezvous_threshold;
   if (!is_eager && worker_.rendezvous() == Rendezvous::by_get) {
     return gets_.send(to, header, payload, kind, request_status);
@@ -196,7 +203,9 @@ ucs_status_t UcpAmTransport::on_message(void* am_transport, const void* header,
   }
   ReceivedMessage& message =
       self.received_.emplace_back(ReceivedMessage{{text, text + header_bytes}, nullptr});
-  if ((details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) {
+  const bool is_rendezvous = (details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0;
+  self.has_met_rendezvous_ |= is_rendezvous || id == AmId::offer;
+  if (is_rendezvous) {
     message.payload =
         std::make_unique<RendezvousPayload>(self.worker_.get(), self.registrations_, data);
     return UCS_INPROGRESS;
