@@ -292,6 +292,10 @@ TEST_P(Channels, AbortEndsWaitsAndPushes) {
 }
 
 TEST_P(Channels, DeadPeerEndsWaits) {
+  if (GetParam().by_gets && std::getenv("STRETTO_TEST_IN_VERBS_GUEST") == nullptr) {
+    GTEST_SKIP() << "it needs test/verbs/run: UCX 1.13 emulates a get over TCP, and can abort if "
+                    "the reader dies. Outside tests only EFA uses gets";
+  }
   const auto body = [](const ucc_oob_coll_t& oob) {
     Member member(oob, options_for(2));
     Rig rig(member, GetParam());
