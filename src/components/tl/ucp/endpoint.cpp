@@ -1,5 +1,9 @@
 #include "components/tl/ucp/endpoint.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "base/clock.h"
 
 namespace stretto::ucp {
@@ -34,6 +38,17 @@ std::size_t default_eager_limit(bool is_remote, Medium medium) {
     return 8 * kib;
   }
   return medium == Medium::rdma ? 32 * kib : 128 * kib;
+}
+
+// UCX registers a source for writing too, and newer versions fail the send if they cannot. The
+// kernel adds zero to a word at each end, and reports a read-only page where a store would fault.
+bool is_writable(ConstBytes buffer) {
+  const auto accepts_store = [](const std::byte* byte) {
+    const std::uintptr_t word = reinterpret_cast<std::uintptr_t>(byte) / sizeof(int) * sizeof(int);
+    return syscall(SYS_futex, word, FUTEX_WAKE_OP_PRIVATE, 0, 0, word,
+                   FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
+  };
+  return accepts_store(&buffer.front()) && accepts_store(&buffer.back());
 }
 
 }  // namespace
@@ -157,8 +172,9 @@ void Endpoint::send_rndv_data(Header header, Transfer& transfer) {
     return;
   }
   UcxRequest& request = new_request(&transfer, {transfer.data, transfer.bytes});
-  request.is_indirect = !is_remote_;
-  request.region = request.is_indirect ? nullptr : state_.registrations.find_covering(request.data);
+  request.region = is_remote_ ? state_.registrations.find_covering(request.data) : nullptr;
+  request.is_indirect =
+      !is_remote_ || (!request.region && !request.data.empty() && !is_writable(request.data));
   send(request, header, UCP_AM_SEND_FLAG_RNDV);
 }
 
