@@ -12,6 +12,22 @@ namespace {
 
 using Places = std::vector<std::uint64_t>;
 
+// Freeing a team would wait for them inside the context, and so keep this rank from hearing of a
+// failure on which they depend.
+void await_replays(const ucc_team& handle) {
+  CoreTeam* team = nullptr;
+  {
+    const Context::Entered entered(handle.owner);
+    team = handle.team();
+    if (team == nullptr || !team->has_captured() || handle.is_in_use() || !handle.owner.is_live()) {
+      return;
+    }
+  }
+  for (const Selection::Member& member : team->selection().members()) {
+    member.team->await_replays();
+  }
+}
+
 Places first_places(std::uint64_t count) {
   Places places(count);
   std::iota(places.begin(), places.end(), 0);
@@ -159,6 +175,7 @@ STRETTO_EXPORT ucc_status_t ucc_team_destroy(ucc_team_h team) {
   return guarded(__func__, [&] {
     ucc_context& context = live(team, "the team").owner;
     std::unique_lock(team->aborting).unlock();
+    await_replays(*team);
     {
       const Context::Entered entered(context);
       team->mark_destroyed();

@@ -58,7 +58,7 @@ class STRETTO_EXPORT DeviceMemory : NonMovable {
   // Whether some stream is blocked until this context progresses. A driver call that synchronizes
   // the device, as loading a kernel or freeing memory does, would then deadlock inside the context.
   bool holds_a_stream() const { return held_streams_ != 0; }
-  void count_held_stream(int change) { held_streams_ += change; }
+  void count_held_stream(int change);
 
  private:
   Allocation take(Heap& heap, SlabSource& source, MemoryKind kind, std::size_t bytes);
@@ -68,6 +68,7 @@ class STRETTO_EXPORT DeviceMemory : NonMovable {
   std::vector<std::shared_ptr<Copier>> copiers_;
   Heap pinned_;
   std::atomic<bool> is_in_use_ = false;
+  std::atomic<bool> has_held_stream_ = false;
   std::atomic<int> held_streams_ = 0;
 };
 

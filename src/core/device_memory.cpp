@@ -38,9 +38,7 @@ bool is_releasing(const CoreContext& context) {
 
 Copier& DeviceMemory::copier_for(const void* sample) {
   context_.start_progress_thread();  // It releases the slabs that stay empty.
-  if (!is_in_use_.exchange(true)) {
-    core_of(context_).progress_thread()->unbind_from_single_cpu();  // It also runs staged calls.
-  }
+  is_in_use_ = true;
   for (MemoryComponent* component : context_.memory_components()) {
     if (const std::shared_ptr<Copier> copier = component->open_copier(sample)) {
       if (std::find(copiers_.begin(), copiers_.end(), copier) == copiers_.end()) {
@@ -50,6 +48,14 @@ Copier& DeviceMemory::copier_for(const void* sample) {
     }
   }
   fail(UCC_ERR_NOT_SUPPORTED, "no memory component can copy device memory to the host");
+}
+
+// The progress thread runs a staged call while its caller may spin, waiting for the stream.
+void DeviceMemory::count_held_stream(int change) {
+  held_streams_ += change;
+  if (!has_held_stream_.exchange(true)) {
+    core_of(context_).progress_thread()->unbind_from_single_cpu();
+  }
 }
 
 DeviceMemory::Allocation DeviceMemory::take_pinned(Copier& copier, std::size_t bytes) {

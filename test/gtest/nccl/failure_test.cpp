@@ -194,6 +194,38 @@ TEST_F(NcclFailure, PeersKnowOfAFailureBeforeAKernelGivesUp) {
   });
 }
 
+// Rank 0 never replays, and keeps its connections, so only its message can end rank 1's wait.
+TEST_F(NcclFailure, ARankThatDestroysATeamStillHearsOfAFailure) {
+  on_nodes(2, {{outliving}}, [](Member& member) {
+    const VectorRank self(member);
+    ucc_team_h team = member.make_team({.mask = UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_OOB,
+                                        .ep = member.rank(),
+                                        .oob = member.oob()});
+    auto engine = launch::create_engine(team, self.stream);
+    const auto reduce = [&] {
+      ucc_coll_req_h request = launch::init_request(self.allreduce(100), team);
+      launch::check(launch::post_on_stream(engine.get(), request), "a triggered post");
+      launch::check(self.finish(request), "allreduce");
+    };
+    reduce();
+    const auto graph = capture(self.stream, reduce);
+    engine.reset();
+    member.oob_barrier();
+    if (member.rank() == 0) {
+      usleep(300'000);
+      stretto_team_abort(team, "a test");
+      member.oob_barrier();
+    } else {
+      must(cudaGraphLaunch(graph.get(), self.stream));
+    }
+    EXPECT_EQ(ucc_team_destroy(team), UCC_OK);
+    if (member.rank() == 1) {
+      EXPECT_EQ(cudaStreamQuery(self.stream), cudaSuccess);
+      member.oob_barrier();
+    }
+  });
+}
+
 TEST_F(NcclFailure, SurvivorsGoOnInANewTeam) {
   const Exits exits =
       on_processes_that_may_die(3, deadline_seconds(120), [](const ucc_oob_coll_t& oob) {

@@ -43,6 +43,13 @@ NcclTeam::~NcclTeam() {
   }
 }
 
+void NcclTeam::await_replays() const {
+  if (device_ && team_.has_captured()) {
+    const gpu::PrimaryContext::Entered entered(device_->context());
+    cudaDeviceSynchronize();
+  }
+}
+
 bool NcclTeam::supports(const Algorithm& algorithm, const Call& call) const {
   if (gpu::is_send_recv(call)) {
     const auto pair = pairs_.find(gpu::other_of_pair(call.group));

@@ -27,6 +27,7 @@ class NcclTeam final : public TransportTeam, public Yielding {
   void check_arguments(Call& call) override;
   std::unique_ptr<Task> make_task(const Algorithm& algorithm, Call& call) override;
 
+  void await_replays() const override;
   void on_failure() noexcept override;
   void report_faults() override;
 
