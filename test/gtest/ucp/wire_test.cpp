@@ -263,11 +263,11 @@ Exchange start_in_lockstep(Member& member, unsigned steps, double timeout) {
 
 // Once the handshake is over, RDMA can move the whole message between two steps.
 bool may_finish_after(unsigned steps) {
-  return steps > 1 && std::getenv("STRETTO_TEST_IN_VERBS_GUEST") != nullptr;
+  return steps > 0 && std::getenv("STRETTO_TEST_IN_VERBS_GUEST") != nullptr;
 }
 
 TEST_P(Ucp, APeerThatHaltsAtAnyPointWritesNothingAfterATimeout) {
-  for (const unsigned steps : {1, 3}) {
+  for (const unsigned steps : {0, 1, 3}) {
     on_ranks(2, able_to_halt, [&](Member& member) {
       Exchange exchange = start_in_lockstep(member, steps, member.rank() == 0 ? 0.05 : 1);
       if (member.rank() == 0) {
