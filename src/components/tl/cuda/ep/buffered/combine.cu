@@ -11,7 +11,9 @@ namespace {
 class BufferedCombine : BufferedCall {
  public:
   __device__ explicit BufferedCombine(const BufferedParams<CombineParams>& params)
-      : BufferedCall(params), params_(params.call), args_(params_.handshake.args) {}
+      : BufferedCall(params), params_(params.call), args_(params_.handshake.args) {
+    tile_.evict_loads_first();  // Each row is read once.
+  }
 
   __device__ void send() {
     ctx_.set_plan_id(as_volatile(*table_.plan_id));

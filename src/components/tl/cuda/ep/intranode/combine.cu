@@ -29,8 +29,12 @@ class Combine : Exchange<CombinePeerArgs> {
     if (!start()) {
       return;
     }
+    // Each row is read once, and the sums should stay in the cache. Those of a long call cannot.
+    constexpr std::uint32_t most_cached_tokens = 512;
+    if (uses_window_ || params_.handshake.args.tokens <= most_cached_tokens) {
+      tile_.evict_loads_first();
+    }
     if (uses_window_) {
-      tile_.evict_loads_first();  // Each row is read once, and the sums should stay in the cache.
       request(0);
       if (!barrier()) {
         return;
