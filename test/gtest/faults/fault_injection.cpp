@@ -27,7 +27,12 @@ bool is_silent(FaultKind fault, const TrialSetup& setup) {
 
 // The delays of docs/reference/faults.md, from the fault or, after a stop, from the timeout.
 double promised_seconds(FaultKind fault, const TrialSetup& setup) {
-  return is_silent(fault, setup) ? setup.peer_timeout + 3 : fault == FaultKind::kill ? 1 : 0.2;
+  if (is_silent(fault, setup)) {
+    return setup.peer_timeout + 3;
+  }
+  // An RDMA transfer to a stopped rank runs on for UCC_TL_UCP_LINGER.
+  const double linger = std::getenv("STRETTO_TEST_IN_VERBS_GUEST") != nullptr ? 1 : 0;
+  return fault == FaultKind::kill ? 1 : 0.2 + linger;
 }
 
 bool may_abort(const TrialSetup& setup, Rank rank) {

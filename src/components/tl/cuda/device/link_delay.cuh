@@ -38,9 +38,9 @@ __device__ inline void with_flag(const DeviceCommunicator& dev_comm, const void*
   if constexpr (nanoseconds != 0) {
     const std::uint64_t offset = static_cast<const std::byte*>(flag) - dev_comm.arenas;
     // An exact division for each packet would cost a short call more than its delays.
-    const auto receiver =
-        static_cast<Rank>(__fdividef(static_cast<float>(offset + dev_comm.arena_stride / 2),
-                                     static_cast<float>(dev_comm.arena_stride)));
+    const float per_arena = 1 / static_cast<float>(dev_comm.arena_stride);
+    const std::uint64_t middle = offset + dev_comm.arena_stride / 2;
+    const auto receiver = static_cast<Rank>(static_cast<float>(middle) * per_arena);
     ptx::store_relaxed(dev_comm.signal_pad(receiver).sent_at[row][dev_comm.rank],
                        ptx::nanoseconds());
   }
