@@ -23,9 +23,7 @@ void await_replays(const ucc_team& handle) {
       return;
     }
   }
-  for (const Selection::Member& member : team->selection().members()) {
-    member.team->await_replays();
-  }
+  team->selection().await_replays();
 }
 
 Places first_places(std::uint64_t count) {

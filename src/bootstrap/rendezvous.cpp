@@ -235,9 +235,7 @@ void Rendezvous::drain() {
     });
     return !is_busy;
   });
-  for (const Selection::Member& member : team_.selection().members()) {
-    member.team->await_replays();
-  }
+  team_.selection().await_replays();
   const Context::Entered entered(team_.context());
   team_.collect_faults();
   team_.context().read_fault_reports();

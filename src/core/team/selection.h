@@ -54,6 +54,12 @@ class Selection : NonMovable {
   // During team creation some members have no `team`.
   const std::vector<Member>& members() const { return members_; }
   const ScoreTable& scores() const { return *scores_; }
+  // Waits for those of every transport. The context has not been entered.
+  void await_replays() const {
+    for (const Member& member : members_) {
+      member.team->await_replays();
+    }
+  }
 
  private:
   bool all_accept(const TransportInstance& instance) const;
