@@ -25,15 +25,6 @@ struct Halves {
   Request receive_rows;
 };
 
-void on_gpus(unsigned ranks, const std::function<void(Rig&)>& body,
-             const MemberOptions& options = {}) {
-  on_bare_processes(ranks, [&](const ucc_oob_coll_t& oob) {
-    Rig rig(oob, "cuda", {}, options);
-    body(rig);
-    rig.oob_barrier();
-  });
-}
-
 // The batch has run once, and takes any routing.
 std::unique_ptr<Batch> warm_batch(Rig& rig, stretto_ep_layout_t layout) {
   Workload workload = rig.workload(layout, 300);
@@ -55,7 +46,7 @@ void with_late_rank(const Rig& rig, Rank late, const std::function<void()>& work
 }
 
 TEST_F(DeferredPlans, NoSendWaitsForALateRankAndNoReceiveForAnother) {
-  on_gpus(3, [](Rig& rig) {
+  on_rigs("cuda", 3, [](Rig& rig) {
     for (Rank late = 0; late < rig.size(); ++late) {
       const auto batch = warm_batch(rig, layouts[late]);
       const Halves calls(*batch);
@@ -76,7 +67,7 @@ TEST_F(DeferredPlans, NoSendWaitsForALateRankAndNoReceiveForAnother) {
 
 // Ranks receive at different points, and an ordinary layer runs while two calls are open.
 TEST_F(DeferredPlans, TwoMicroBatchesReplayWithNewRouting) {
-  on_gpus(4, [](Rig& rig) {
+  on_rigs("cuda", 4, [](Rig& rig) {
     for (const stretto_ep_layout_t layout : layouts) {
       const std::array batches{warm_batch(rig, layout), warm_batch(rig, layout)};
       const Halves first(*batches[0]);
@@ -122,7 +113,7 @@ TEST_F(DeferredPlans, TwoMicroBatchesReplayWithNewRouting) {
 
 // The rows of the wider batches fit a send buffer in neither call, or only in the dispatch.
 TEST_F(DeferredPlans, ServeWholeCallsLongCallsAndLaterDispatches) {
-  on_gpus(3,
+  on_rigs("cuda", 3,
           [](Rig& rig) {
             for (const stretto_ep_layout_t layout : layouts) {
               for (const std::uint64_t hidden : {64, 1024, 4096}) {
@@ -150,7 +141,7 @@ TEST_F(DeferredPlans, ServeWholeCallsLongCallsAndLaterDispatches) {
 }
 
 TEST_F(DeferredPlans, ADispatchFollowsTheStreamOfItsPlan) {
-  on_gpus(1, [](Rig& rig) {
+  on_rigs("cuda", 1, [](Rig& rig) {
     Workload workload = rig.workload(STRETTO_EP_LAYOUT_BY_RANK);
     workload.extras = Extras::none;
     const auto batch = rig.make_deferred(workload);
@@ -187,7 +178,7 @@ ucc_status_t first_error(const Rig& rig, std::initializer_list<const Request*> c
 }
 
 TEST_F(DeferredPlans, RefuseACombineOrAnotherGraphBeforeTheirDispatch) {
-  on_gpus(1,
+  on_rigs("cuda", 1,
           [](Rig& rig) {
             const auto batch = warm_batch(rig, STRETTO_EP_LAYOUT_SLABS);
             const Halves calls(*batch);
@@ -206,7 +197,7 @@ TEST_F(DeferredPlans, RefuseACombineOrAnotherGraphBeforeTheirDispatch) {
 }
 
 TEST_F(DeferredPlans, ASendFailsWhileTheCallBeforeTheLastIsOpen) {
-  on_gpus(1,
+  on_rigs("cuda", 1,
           [](Rig& rig) {
             const std::array batches{warm_batch(rig, layouts[0]), warm_batch(rig, layouts[1])};
             const Halves first(*batches[0]);
@@ -221,7 +212,7 @@ TEST_F(DeferredPlans, ASendFailsWhileTheCallBeforeTheLastIsOpen) {
 // Rank 1 makes another buffered call, or one that is not split.
 TEST_F(DeferredPlans, RanksThatMakeDifferentCallsGetAnError) {
   for (const bool is_split : {true, false}) {
-    on_gpus(2,
+    on_rigs("cuda", 2,
             [&](Rig& rig) {
               const auto batch = warm_batch(rig, STRETTO_EP_LAYOUT_BY_EXPERT);
               const Halves calls(*batch);

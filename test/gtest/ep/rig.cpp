@@ -229,13 +229,18 @@ void GpuNodes::SetUp() {
   SKIP_WITHOUT_GPU();
 }
 
-void OnEachTransport::on_ranks(unsigned ranks, const std::function<void(Rig&)>& body,
-                               const MemberOptions& options) const {
+void on_rigs(std::string_view transport, unsigned ranks, const std::function<void(Rig&)>& body,
+             const MemberOptions& options) {
   on_bare_processes(ranks, [&](const ucc_oob_coll_t& oob) {
-    Rig rig(oob, GetParam(), {}, options);
+    Rig rig(oob, transport, {}, options);
     body(rig);
     rig.oob_barrier();
   });
+}
+
+void OnEachTransport::on_ranks(unsigned ranks, const std::function<void(Rig&)>& body,
+                               const MemberOptions& options) const {
+  on_rigs(GetParam(), ranks, body, options);
 }
 
 INSTANTIATE_TEST_SUITE_P(Ep, OnEachTransport,

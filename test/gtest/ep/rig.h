@@ -79,6 +79,10 @@ class Rig : NonMovable {
   std::string latest_;  // The latest batch made, for messages.
 };
 
+// Runs `body` on that many processes, each with a rig for the transport.
+void on_rigs(std::string_view transport, unsigned ranks, const std::function<void(Rig&)>& body,
+             const MemberOptions& options = {});
+
 // A test's parameter is a transport. One that cannot run here is skipped.
 class OnEachTransport : public testing::TestWithParam<std::string_view> {
  protected:
