@@ -2,29 +2,11 @@
 #include <gtest/gtest.h>
 #include <malloc.h>
 
-#include <cstdlib>
 #include <memory>
 
 #include "algorithms/harness/case.h"
 #include "algorithms/harness/job.h"
-
-namespace {
-
-thread_local std::size_t aligned_bytes_allocated = 0;
-
-}  // namespace
-
-// The pools get their blocks from here, and nothing else in a call does.
-void* operator new(std::size_t bytes, std::align_val_t alignment) {
-  const auto boundary = static_cast<std::size_t>(alignment);
-  aligned_bytes_allocated += bytes;
-  void* block = std::aligned_alloc(boundary, stretto::round_up(bytes + (bytes == 0), boundary));
-  return block != nullptr ? block : throw std::bad_alloc();
-}
-void operator delete(void* block, std::align_val_t /*alignment*/) noexcept { std::free(block); }
-void operator delete(void* block, std::size_t /*bytes*/, std::align_val_t /*alignment*/) noexcept {
-  std::free(block);
-}
+#include "support/pool_blocks.h"
 
 namespace stretto::test {
 namespace {
@@ -98,7 +80,7 @@ Cost measure(Job& job, const Workload& work) {
   empty_pools(job);
   job.network().reset_traffic();
   job.network().hold_every_sender();
-  aligned_bytes_allocated = 0;
+  pool_bytes_allocated = 0;
   job.run(
       [&](Rank rank) {
         return ucc_coll_args_t{
@@ -113,7 +95,7 @@ Cost measure(Job& job, const Workload& work) {
     require(found[index] == static_cast<std::uint32_t>(expected(index / count, index % count)),
             "{} is wrong on rank {}", work.algorithm, index / count);
   }
-  return {max_messages(job), aligned_bytes_allocated / ranks};
+  return {max_messages(job), pool_bytes_allocated / ranks};
 }
 
 struct Costs {

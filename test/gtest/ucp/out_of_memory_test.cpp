@@ -2,31 +2,13 @@
 #include <cstdlib>
 #include <vector>
 
+#include "support/pool_blocks.h"
 #include "support/processes.h"
-
-namespace {
-
-constexpr std::size_t block_bytes = 7 * stretto::kib;
-thread_local bool refuses_blocks = false;
-
-}  // namespace
-
-// The pools get their blocks from here.
-void* operator new(std::size_t bytes, std::align_val_t alignment) {
-  const auto boundary = static_cast<std::size_t>(alignment);
-  void* block =
-      refuses_blocks && bytes >= block_bytes
-          ? nullptr
-          : std::aligned_alloc(boundary, stretto::round_up(bytes + (bytes == 0), boundary));
-  return block != nullptr ? block : throw std::bad_alloc();
-}
-void operator delete(void* block, std::align_val_t /*alignment*/) noexcept { std::free(block); }
-void operator delete(void* block, std::size_t /*bytes*/, std::align_val_t /*alignment*/) noexcept {
-  std::free(block);
-}
 
 namespace stretto::test {
 namespace {
+
+constexpr std::size_t block_bytes = 7 * kib;
 
 ucc_status_t broadcast(const Member& member, ucc_team_h team, std::vector<char>& data) {
   return member.run({.mask = UCC_COLL_ARGS_FIELD_FLAGS,
@@ -47,9 +29,9 @@ TEST(UcpOutOfMemory, ASendThatFailsLeavesTheConnectionWhole) {
                           .ep = member.rank(),
                           .oob = member.oob()});
     std::vector<char> data(block_bytes, member.rank() == 0 ? 'x' : ' ');
-    refuses_blocks = member.rank() == 0;
+    shortest_refused_pool_block = member.rank() == 0 ? block_bytes : unlimited;
     const ucc_status_t status = broadcast(member, doomed, data);
-    refuses_blocks = false;
+    shortest_refused_pool_block = unlimited;
     EXPECT_EQ(status, UCC_ERR_NO_MEMORY);
     oob_barrier_with_progress(member);
 
