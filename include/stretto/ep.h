@@ -213,6 +213,13 @@ typedef struct stretto_ep_combine_args {
   const float* row_weights;  /**< Shaped as dispatch's recv_topk_weights. */
   void* out;                 /**< [T, hidden] */
   float* out_weights; /**< [T, K] each slot's entry of row_weights, or zero if it has no row. */
+  /** Optional: [T, K] of the plan's index type, if the experts of `topk_weights` are no longer
+   * those of the plan. A token's experts may have changed places, or become -1. A row then takes
+   * the weight that is beside its expert, and adds nothing, not even a NaN, if there is none. Nor
+   * does an expert that has no row. The order of addition stays the plan's. Of a repeated expert,
+   * slots that have not changed keep their rows, and the others match in order. It needs
+   * `weighted`, and excludes `return_weights` and the plan's `drop_overflow`. */
+  const void* topk_idx;
 } stretto_ep_combine_args_t;
 
 ucc_status_t stretto_ep_combine_init(const stretto_ep_combine_args_t* args, ucc_coll_req_h* request,

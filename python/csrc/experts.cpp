@@ -185,9 +185,9 @@ Request dispatch(const HandleRef& handle, RawStream stream, int phase, const Ten
 
 Request combine(const HandleRef& handle, RawStream stream, int phase, const Tensor& rows,
                 ucc_datatype_t datatype, const OptionalTensor& weights,
-                const OptionalTensor& first_bias, const OptionalTensor& second_bias,
-                const OptionalTensor& row_weights, const Tensor& out,
-                const OptionalTensor& out_weights) {
+                const OptionalTensor& topk_idx, const OptionalTensor& first_bias,
+                const OptionalTensor& second_bias, const OptionalTensor& row_weights,
+                const Tensor& out, const OptionalTensor& out_weights) {
   const stretto_ep_combine_args_t args{.struct_size = sizeof args,
                                        .stream = pointer_of(stream),
                                        .phase = static_cast<stretto_ep_phase_t>(phase),
@@ -200,7 +200,8 @@ Request combine(const HandleRef& handle, RawStream stream, int phase, const Tens
                                        .bias = {data_of(first_bias), data_of(second_bias)},
                                        .row_weights = data_of<float>(row_weights),
                                        .out = out.data_ptr(),
-                                       .out_weights = data_of<float>(out_weights)};
+                                       .out_weights = data_of<float>(out_weights),
+                                       .topk_idx = data_of(topk_idx)};
   return post(*handle->team, handle, [&](ucc_coll_req_h* request) {
     return stretto_ep_combine_init(&args, request, handle->planned.get());
   });

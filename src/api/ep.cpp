@@ -12,6 +12,9 @@ inline constexpr std::size_t first_size<stretto_ep_plan_args_t> =
 template <>
 inline constexpr std::size_t first_size<stretto_ep_dispatch_args_t> =
     offsetof(stretto_ep_dispatch_args_t, recv_scales_slab_stride);
+template <>
+inline constexpr std::size_t first_size<stretto_ep_combine_args_t> =
+    offsetof(stretto_ep_combine_args_t, topk_idx);
 
 namespace {
 

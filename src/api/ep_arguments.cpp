@@ -223,6 +223,11 @@ ep::RowFormat check_combine(const stretto_ep_combine_args_t& args, const ep::Han
             "weighted is set, but a BY_RANK row stands for several slots: weigh it beforehand");
     check_array(args.topk_weights, tokens, sizeof(float), "topk_weights");
   }
+  if (args.topk_idx != nullptr) {
+    require(args.weighted != 0 && args.return_weights == 0 && handle.plan.drop_overflow == 0,
+            "topk_idx needs weighted, and excludes return_weights and the plan's drop_overflow");
+    check_aligned(args.topk_idx, Datatype(handle.plan.routing.index_type).bytes(), "topk_idx");
+  }
   if (args.return_weights != 0) {
     check_array(args.row_weights, rows, sizeof(float), "row_weights");
     check_array(args.out_weights, tokens, sizeof(float), "out_weights");

@@ -25,6 +25,14 @@ STRETTO_HOST_DEVICE inline std::int64_t index_at(const stretto_ep_routing_t& rou
              : static_cast<const std::int32_t*>(routing.topk_idx)[slot];
 }
 
+// The plan's routing, with the topk_idx that a combine may bring.
+inline stretto_ep_routing_t current_routing(const stretto_ep_plan_args_t& plan,
+                                            const stretto_ep_combine_args_t& args) {
+  stretto_ep_routing_t routing = plan.routing;
+  routing.topk_idx = args.topk_idx;
+  return routing;
+}
+
 // The division of the experts among the ranks.
 struct ExpertPlacement {
   STRETTO_HOST_DEVICE ExpertPlacement(std::uint32_t experts, std::uint32_t ranks)

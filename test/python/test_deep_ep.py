@@ -5,6 +5,7 @@ import itertools
 import sys
 import time
 import types
+import weakref
 from unittest import mock
 
 import pytest
@@ -292,13 +293,47 @@ def test_low_latency_mode(world, payload, ending):
     assert result is out
     assert_near(out, scaled_sum(mine))
 
-    kept = torch.arange(TOP_K, device=world.device) != 1
-    fewer = mine.topk_idx.masked_fill_(~kept, -1)
     result, *end = buffer.low_latency_combine(
-        torch.zeros_like(outputs), fewer, mine.weights, handle, zero_copy=True, **flags
+        torch.zeros_like(outputs), mine.topk_idx, mine.weights, handle, zero_copy=True, **flags
     )
     finish(*end)
+    assert_near(result, scaled_sum(mine))
+
+
+@pytest.mark.ranks(4)
+@pytest.mark.parametrize("hooked", [False, True])
+@pytest.mark.parametrize("tokens", [2, MOST_TOKENS])
+def test_a_low_latency_combine_follows_its_own_topk_idx(world, tokens, hooked):
+    buffer = low_latency_buffer(world)
+    mine = make_batches(world, dtype=torch.bfloat16, tokens=tokens)[world.rank]
+    slabs, _, handle, _, hook = buffer.low_latency_dispatch(
+        mine.x, mine.topk_idx, tokens, 12, use_fp8=False, return_recv_hook=hooked
+    )
+    if hooked:
+        hook()
+    outputs = apply_experts(world, slabs)
+    outputs[0] = torch.nan
+    kept = mine.topk_idx % LOCAL_EXPERTS != 0
+    moved = mine.topk_idx.where(kept, -1).roll(1, 1).int(), mine.weights.roll(1, 1)
+    result, _, hook = buffer.low_latency_combine(outputs, *moved, handle, return_recv_hook=hooked)
+    if hooked:
+        hook()
     assert_near(result, scaled_sum(mine, mine.weights * kept))
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("ending", ["buffer", "group"])
+def test_a_call_whose_hook_was_dropped_ends_with_its_buffer_or_group(world, ending):
+    batch = make_batches(world, dtype=torch.bfloat16, tokens=MOST_TOKENS)[world.rank]
+    for _ in range(3):  # A team has room for two open calls.
+        group = world.gloo if ending == "buffer" else dist.new_group(backend="gloo")
+        buffer, x = deep_ep.Buffer(group, low_latency_mode=True), batch.x.clone()
+        buffer.low_latency_dispatch(x, batch.topk_idx, MOST_TOKENS, 6, return_recv_hook=True)
+        sent = weakref.ref(x)
+        buffer.destroy() if ending == "buffer" else dist.destroy_process_group(group)
+        del x, buffer, group
+        assert sent() is None
+    assert_near(low_latency_layer(world, low_latency_buffer(world), batch), scaled_sum(batch))
 
 
 @pytest.mark.ranks(4)

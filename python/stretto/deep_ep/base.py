@@ -71,6 +71,7 @@ class BufferBase:
         """Waits for this rank's calls, and raises if one failed. It needs no other rank."""
         queue, self._live_queue = self._live_queue, None
         if queue is not None:
+            queue.receive_dropped_calls()
             queue.finish()
 
     def get_comm_stream(self) -> torch.cuda.Stream:

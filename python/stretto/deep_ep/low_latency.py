@@ -159,13 +159,13 @@ class LowLatencyMode(BufferBase):
         check_tensor("x", x, (*handle.shape[:2], None), route.device)
         for name, slots in (("topk_idx", topk_idx), ("topk_weights", topk_weights)):
             check_tensor(name, slots, (route.num_tokens, route.top_k), route.device)
-        # The caller may leave out slots that it dispatched.
-        topk_weights = topk_weights.masked_fill(topk_idx < 0, 0)
         rows = x.flatten(0, 1)
         out = rows.new_empty(route.num_tokens, rows.shape[1]) if out is None else out
         with self._overlapped(x, None, async_finish) as (event, _):
-            hook = route.combine(rows, topk_weights, out=out, split=return_recv_hook).hook
-        event.extra_tensors = (rows, topk_weights, out) if async_finish else None
+            hook = route.combine(
+                rows, topk_weights, topk_idx=topk_idx, out=out, split=return_recv_hook
+            ).hook
+        event.extra_tensors = (rows, topk_idx, topk_weights, out) if async_finish else None
         return out, event, hook
 
 

@@ -1,11 +1,13 @@
 """Posts a team's calls, and sees each to its end."""
 
 import collections
+import contextlib
 import functools
 import math
 import threading
 import weakref
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -22,9 +24,17 @@ _BOTH_PHASES, _SEND, _RECEIVE = range(3)
 
 Hook = Callable[[], None]
 
-# On a GPU, peers use a split call's tensors until it has been received, even if its hook and its
-# queue are dropped. On the CPU its SEND has moved all the data.
-_open_calls: dict[tuple["RequestQueue", int], Hook] = {}
+
+class _OpenCall(NamedTuple):
+    """A call that has been sent on a GPU, where peers use its tensors until it has been received.
+
+    On the CPU a SEND moves all the data.
+    """
+
+    call: Callable[..., _C.Request]
+    arguments: tuple[object, ...]
+    stream: torch.cuda.Stream | None  # None in a graph.
+    hook: weakref.ref[Hook]
 
 
 class CapacityError(RuntimeError):
@@ -45,8 +55,9 @@ class RequestQueue:
         self._timeout = team.timeout
         self._lock = threading.RLock()
         self._running: collections.deque[_C.Request] = collections.deque()
+        self._open: dict[int, _OpenCall] = {}
         self._has_used_gpu = False
-        weakref.finalize(self, _wait_for_running, self._running, self._timeout)
+        weakref.finalize(self, _end_calls, self._running, self._open, self._timeout)
 
     @functools.cached_property
     def nodes(self) -> int:
@@ -86,21 +97,26 @@ class RequestQueue:
         self.post(call, device, _SEND if split else _BOTH_PHASES, *arguments)
         if not split:
             return None
-        key = self, id(arguments)
 
         def receive() -> None:
             self.post(call, device, _RECEIVE, *arguments)
-            _open_calls.pop(key, None)
+            self._open.pop(id(arguments), None)
 
         if device.type == "cuda":
-            _open_calls[key] = receive
+            is_captured = torch.cuda.is_current_stream_capturing()
+            stream = None if is_captured else torch.cuda.current_stream(device)
+            self._open[id(arguments)] = _OpenCall(call, arguments, stream, weakref.ref(receive))
         return receive
+
+    def receive_dropped_calls(self) -> None:
+        """Ends the calls whose hooks nobody can call any more, and lets go of their tensors."""
+        with self._lock:
+            for key in [key for key, sent in self._open.items() if sent.hook() is None]:
+                _receive(self._open.pop(key), self._running)
 
     def drop_open_calls(self) -> None:
         """Lets go of their tensors, once the team has taken ranks back and so has ended them."""
-        for key in list(_open_calls):
-            if key[0] is self:
-                del _open_calls[key]
+        self._open.clear()
 
     def finish(self, timeout: float = 0) -> None:
         """Waits for every call so far: for each `timeout` seconds, or else the group's."""
@@ -164,8 +180,20 @@ class RequestQueue:
                 request.wait(math.inf)
 
 
-def _wait_for_running(running: collections.deque[_C.Request], timeout: float) -> None:
-    """Peers may still need this rank's kernels, also when the program is about to exit."""
+def _receive(sent: _OpenCall, running: collections.deque[_C.Request]) -> None:
+    if sent.stream is not None:
+        # A failed team refuses it, but still queues the wait for the peers, if the hook has not.
+        with contextlib.suppress(dist.DistBackendError, ValueError):
+            running.append(sent.call(sent.stream.cuda_stream, _RECEIVE, *sent.arguments))
+        sent.stream.synchronize()
+
+
+def _end_calls(
+    running: collections.deque[_C.Request], open_calls: dict[int, _OpenCall], timeout: float
+) -> None:
+    """Peers may still need this rank's kernels and tensors, also when the program is to exit."""
+    for sent in open_calls.values():
+        _receive(sent, running)
     if running:
         running[-1].wait(timeout)
 

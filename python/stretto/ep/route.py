@@ -290,10 +290,14 @@ class Route:
         biases: Sequence[torch.Tensor] = (),
         row_weights: torch.Tensor | None = None,
         *,
+        topk_idx: torch.Tensor | None = None,
         out: torch.Tensor | None = None,
         split: bool = False,
     ) -> Combined:
-        """Sums `rows` on their source ranks, and sends `row_weights` back to their slots."""
+        """Sums `rows` on their source ranks, and sends `row_weights` back to their slots.
+
+        `topk_idx` names the experts of `weights`, if some may have moved or become -1.
+        """
         check_tensor("rows", rows, (self.num_rows, None), self.device, SUMMED_TYPES)
         shape = self.num_tokens, rows.shape[1]
         if len(biases) > 2:
@@ -314,6 +318,7 @@ class Route:
             dense(rows),
             _ELEMENTS[rows.dtype],
             None if weights is None else self._checked_weights(weights),
+            None if topk_idx is None else dense(topk_idx.to(self.index_type)),
             dense(biases[0]) if biases else None,
             dense(biases[1]) if len(biases) == 2 else None,
             row_weights,

@@ -4,6 +4,7 @@
 #include "algorithms/ep/routes.h"
 #include "algorithms/patterns/ranks.h"
 #include "component/team.h"
+#include "ep/changed_slots.h"
 #include "memory/copy.h"
 
 namespace stretto::ep {
@@ -17,6 +18,7 @@ class Combine {
       : channel_(channel),
         args_(call.args),
         routes_(routes),
+        current_(current_routing(call.handle.plan, args_)),
         top_k_(routes.top_k),
         my_tokens_(call.handle.plan.routing.num_tokens),
         row_bytes_(call.format.bytes),
@@ -53,16 +55,33 @@ class Combine {
     std::size_t number;  // Of the next one among those received.
   };
 
+  // What a slot's row adds to its token.
+  struct SlotWeight {
+    float weight = 1;
+    std::uint32_t is_left_out = 0;
+  };
+
+  SlotWeight weight_of(std::size_t entry, std::uint32_t slot) const {
+    const std::size_t first = routes_.outgoing.token(entry) * top_k_;
+    if (current_.topk_idx != nullptr) {
+      slot = current_slot(
+          slot, top_k_, [&](std::uint32_t i) { return routes_.outgoing.experts(entry)[i]; },
+          [&](std::uint32_t i) { return index_at(current_, first + i); });
+    }
+    return slot == no_slot ? SlotWeight{0, 1} : SlotWeight{args_.topk_weights[first + slot]};
+  }
+
   // The weights start on the token's source rank, but apply before a rank's sum is rounded.
   Steps fetch_weights() {
     const TokenList& outgoing = routes_.outgoing;
-    const auto mine = channel_.scratch_array<float>(outgoing.size() * top_k_);
+    const auto mine = channel_.scratch_array<SlotWeight>(outgoing.size() * top_k_);
     for (std::size_t entry = 0; entry < outgoing.size(); ++entry) {
-      std::copy_n(args_.topk_weights + outgoing.token(entry) * top_k_, top_k_,
-                  &mine[entry * top_k_]);
+      for (std::uint32_t slot = 0; slot < top_k_; ++slot) {
+        mine[entry * top_k_ + slot] = weight_of(entry, slot);
+      }
     }
-    weights_ = channel_.scratch_array<float>(routes_.incoming.size() * top_k_);
-    const auto part = [this](std::span<float> all, const TokenList& list, Rank peer) {
+    weights_ = channel_.scratch_array<SlotWeight>(routes_.incoming.size() * top_k_);
+    const auto part = [this](std::span<SlotWeight> all, const TokenList& list, Rank peer) {
       const Range entries = list.entries(peer);
       return std::as_writable_bytes(all.subspan(entries.first * top_k_, entries.size() * top_k_));
     };
@@ -96,9 +115,9 @@ class Combine {
     const std::span<const std::int64_t> rows = routes_.rows_of(entry);
     RowSum sum;
     for (std::size_t slot = 0; slot < top_k_; ++slot) {
-      if (rows[slot] != no_row) {
-        sum.add(row_in(args_.x, rows[slot]),
-                weights_.empty() ? 1 : weights_[entry * top_k_ + slot]);
+      const SlotWeight share = weights_.empty() ? SlotWeight{} : weights_[entry * top_k_ + slot];
+      if (rows[slot] != no_row && share.is_left_out == 0) {
+        sum.add(row_in(args_.x, rows[slot]), share.weight);
       }
     }
     sum.write(rounds_.spare_row(), args_.datatype, args_.hidden);
@@ -163,12 +182,13 @@ class Combine {
   Channel& channel_;
   const stretto_ep_combine_args_t& args_;
   const HostRoutes& routes_;
+  stretto_ep_routing_t current_;
   std::size_t top_k_;
   std::size_t my_tokens_;
   std::size_t row_bytes_;
   RoundExchange rounds_;
   std::span<Unread> unread_;
-  std::span<float> weights_;  // Of each incoming entry's slots, in a weighted combine.
+  std::span<SlotWeight> weights_;  // Of each incoming entry's slots, in a weighted combine.
 };
 
 }  // namespace

@@ -139,6 +139,7 @@ constexpr auto combine_faults = std::to_array<Fault<stretto_ep_combine_args_t>>(
     {"out is NULL", [](auto& args) { args.out = nullptr; }},
     {"bias[1] is", [](auto& args) { args.bias[1] = shifted(args.x); }},
     {"topk_weights is NULL", [](auto& args) { args.weighted = 1; }},
+    {"topk_idx needs weighted", [](auto& args) { args.topk_idx = args.x; }},
     {"row_weights is NULL", [](auto& args) { args.return_weights = 1; }},
 });
 

@@ -117,6 +117,25 @@ TEST_P(OnEachTransport, AFewTokensMatchTheReference) {
   });
 }
 
+// The rows of those that are left out hold NaN.
+TEST_P(OnEachTransport, ACombineFollowsSlotsThatHaveChanged) {
+  on_ranks(4, [](Rig& rig) {
+    for (const Routing routing : {Routing::distinct, Routing::ragged, Routing::one_expert}) {
+      for (const std::uint64_t most_tokens : {3, 200}) {
+        Workload workload = rig.workload(layouts[1 + rig.draw(2)], most_tokens);
+        workload.routing = routing;
+        workload.top_k = 8;
+        workload.weighted = workload.changes_slots = true;
+        workload.return_weights = false;
+        rig.check_on_each_path(workload);
+        workload.max_tokens = most_tokens;
+        rig.check(*rig.make(workload, {}));
+        rig.check_deferred(*rig.make_deferred(workload));
+      }
+    }
+  });
+}
+
 // Whichever rank it is on. The handle works all the same.
 TEST_P(OnEachTransport, AnOverflowOrABadIndexIsAnErrorOnAllRanks) {
   on_ranks(4,

@@ -90,6 +90,7 @@ Workload Rig::workload(stretto_ep_layout_t layout, std::uint64_t token_limit) {
   workload.biases = pick(0, 0, 1, 2, 3);
   workload.return_weights = draw(2) != 0;
   workload.zeroes_unused = draw(2) != 0;
+  workload.changes_slots = draw(2) != 0;
   return workload;
 }
 
@@ -100,6 +101,9 @@ std::unique_ptr<Batch> Rig::make(Workload workload, Path path, bool shifted) {
     // A loose bound keeps a few tokens off the GPU's kernels for short calls.
     workload.max_tokens = std::max<std::uint64_t>(workload.max_tokens, draw(3) == 0 ? 512 : 1);
   }
+  const bool overflows = workload.capacity_factor != exact && workload.capacity_factor < 1;
+  workload.changes_slots &=
+      workload.weighted && !workload.return_weights && !workload.drops_overflow && !overflows;
   workload.sums_by_node = spans_gpu_nodes();
   workload.nodes = nodes_;
   Memory memory{.shifted = shifted};

@@ -131,8 +131,8 @@ void Batch::verify_plan(ucc_status_t request_status) {
 }
 
 void Batch::verify_traffic(const Request& latest, std::size_t payload_bytes) {
-  // A sender may or may not know of a drop in time to keep the row.
-  if (reference_->drops_anywhere()) {
+  // A sender may or may not know of a drop, or of a slot that is left out, in time to keep the row.
+  if (reference_->drops_anywhere() || workload_.changes_slots) {
     return;
   }
   const Rank my_node = workload_.node_of(rank_);

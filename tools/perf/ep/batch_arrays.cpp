@@ -223,6 +223,10 @@ void Batch::lay_out_combine() {
       args.topk_weights, "combine's topk_weights", input, args.weighted != 0 ? tokens() : 0,
       workload_.top_k,
       [this](Index token, Index slot) { return inputs().weight(slot_at(rank_, token, slot)); });
+  add_indices(args.topk_idx, "combine's topk_idx", input, workload_.changes_slots ? tokens() : 0,
+              [this](Index token, Index slot) {
+                return inputs().changed_index(slot_at(rank_, token, slot));
+              });
   for (unsigned which = 0; which < 2; ++which) {
     arena_.add(args.bias[which],
                {"bias", input, (workload_.biases >> which & 1) * tokens(), args.hidden,

@@ -52,7 +52,8 @@ enum class Inputs::Stream : std::uint8_t {
   expert_row,
   row_weight,
   bias,
-  load
+  load,
+  change
 };
 
 template <class... Places>
@@ -138,7 +139,41 @@ void Inputs::write_summand(std::uint64_t key, std::byte* row) const {
   }
 }
 
+std::int64_t Inputs::changed_index(Slot slot) const {
+  const std::uint64_t key = draw(Stream::change, slot.src_rank, slot.token);
+  if (stir(key, slot.number) % 4 == 0) {
+    return -1;
+  }
+  slot.number = (slot.number + (key % 2 == 0 ? 0 : key / 2 % workload_.top_k)) % workload_.top_k;
+  return index(slot);
+}
+
+std::optional<float> Inputs::combine_weight(Slot slot) const {
+  const std::int64_t expert = index(slot);
+  if (!workload_.changes_slots || changed_index(slot) == expert) {
+    return weight(slot);
+  }
+  std::vector<Slot> vacated;
+  std::vector<Slot> taken;
+  for (Slot other{slot.src_rank, slot.token, 0}; other.number < workload_.top_k; ++other.number) {
+    if ((index(other) == expert) != (changed_index(other) == expert)) {
+      (index(other) == expert ? vacated : taken).push_back(other);
+    }
+  }
+  for (std::size_t i = 0; i < taken.size() && i < vacated.size(); ++i) {
+    if (vacated[i].number == slot.number) {
+      return weight(taken[i]);
+    }
+  }
+  return std::nullopt;
+}
+
 void Inputs::write_expert_row(Rank owner, Slot slot, std::byte* row) const {
+  if (workload_.changes_slots && !combine_weight(slot)) {
+    // NaN in every type.
+    std::memset(row, 0xff, workload_.hidden * bytes_per_element(workload_.combine_type));
+    return;
+  }
   write_summand(draw(Stream::expert_row, owner, slot.src_rank, slot.token, slot.number), row);
 }
 

@@ -58,6 +58,9 @@ class Inputs {
   std::uint32_t scale(Rank src_rank, std::uint32_t token, std::size_t item) const;
 
   // The inputs of combine.
+  std::int64_t changed_index(Slot slot) const;
+  // The weight of a planned slot's row, or nothing if the row is left out.
+  std::optional<float> combine_weight(Slot slot) const;
   void write_expert_row(Rank owner, Slot slot, std::byte* row) const;
   float row_weight(Rank owner, Slot slot) const;
   void write_bias(unsigned which, Rank src_rank, std::uint32_t token, std::byte* row) const;

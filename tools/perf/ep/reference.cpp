@@ -253,7 +253,7 @@ bool Reference::sum_on(Rank owner, std::uint32_t token, std::span<float> sum) co
   const std::span term = scratch_row(0);
   bool found = false;
   for (Slot slot{rank_, token, 0}; slot.number < workload_.top_k; ++slot.number) {
-    if (inputs_.owner(slot) != owner || !has_row(slot)) {
+    if (inputs_.owner(slot) != owner || !has_row(slot) || !inputs_.combine_weight(slot)) {
       continue;
     }
     if (workload_.by_rank()) {
@@ -266,7 +266,7 @@ bool Reference::sum_on(Rank owner, std::uint32_t token, std::span<float> sum) co
     }
     inputs_.write_expert_row(owner, slot, elements_.data());
     decode(workload_.combine_type, elements_.data(), term);
-    const float weight = inputs_.weight(slot);
+    const float weight = inputs_.combine_weight(slot).value_or(0);
     const bool weighted = workload_.weighted;
     for (std::size_t i = 0; i < sum.size(); ++i) {
       sum[i] = weighted ? std::fma(weight, term[i], sum[i]) : sum[i] + term[i];

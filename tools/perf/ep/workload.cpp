@@ -50,8 +50,9 @@ std::string Workload::describe() const {
         zeroes_unused);
   }
   if (combines) {
-    text += fmt::format("; combine {} with weighted {}, biases {:02b}, return_weights {}",
-                        name_of(combine_type), weighted, biases, return_weights);
+    text += fmt::format(
+        "; combine {} with weighted {}, changed slots {}, biases {:02b}, return_weights {}",
+        name_of(combine_type), weighted, changes_slots, biases, return_weights);
   }
   return text;
 }

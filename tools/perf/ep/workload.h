@@ -79,7 +79,8 @@ struct Workload {
   bool combines = true;
   ucc_datatype_t combine_type = UCC_DT_BFLOAT16;
   bool weighted = false;
-  unsigned biases = 0;  // A bit for each of combine's two biases.
+  bool changes_slots = false;  // Combine's own topk_idx moves some experts, and leaves out others.
+  unsigned biases = 0;         // A bit for each of combine's two biases.
   bool return_weights = false;
 };
 

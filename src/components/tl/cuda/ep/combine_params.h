@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stretto/ep.h>
+
 #include "components/tl/cuda/ep/route_table.h"
 
 namespace stretto::gpu {
@@ -30,6 +32,8 @@ struct CombineParams {
   std::uint32_t row_bytes;
   Element element;
   bool returns_weights;
+  stretto_ep_routing_t current;  // Its topk_idx is null unless the call has its own.
+  const Route* planned;          // What that is compared with.
 };
 
 Kernel<CombineParams> combine_kernel();

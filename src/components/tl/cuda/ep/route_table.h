@@ -51,6 +51,9 @@ struct TeamRouteTable {
 
 // A route with its weight, as it is sent to the expert's rank.
 struct SlotRecord {
+  // In place of the row, for a slot that a combine between nodes leaves out.
+  static constexpr std::uint32_t left_out = UINT32_MAX;
+
   std::int32_t expert;
   std::uint32_t row;
   float weight;

@@ -8,6 +8,9 @@
 namespace stretto::gpu {
 
 DeviceRoutes::DeviceRoutes(GpuCommunicator& comm, const ep::Handle& handle)
+    : DeviceRoutes(comm, handle, handle.plan.routing.num_tokens * handle.plan.routing.top_k) {}
+
+DeviceRoutes::DeviceRoutes(GpuCommunicator& comm, const ep::Handle& handle, std::uint64_t slots)
     : comm_(comm),
       handle_(handle),
       blocks_(comm.blocks_for(handle.plan.sm_budget)),
@@ -20,7 +23,7 @@ DeviceRoutes::DeviceRoutes(GpuCommunicator& comm, const ep::Handle& handle)
   const auto place = [&](std::size_t part) {
     return std::exchange(bytes, bytes + round_up(part, 2 * cache_line));
   };
-  const std::size_t routes = place(routing.num_tokens * routing.top_k * sizeof(Route));
+  const std::size_t routes = place(slots * sizeof(Route));
   const std::size_t gaps = place(local_experts * sizeof(Gap));
   const std::size_t rows = place(sizeof *table_.rows);
   const std::size_t plan_id = place(sizeof *table_.plan_id);

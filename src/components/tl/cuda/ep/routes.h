@@ -20,6 +20,8 @@ class DeviceRoutes : public ep::Routes {
   std::optional<RequestError> plan_error() const;
 
   const RouteTable& table() const { return table_; }
+  // Those of all of this rank's slots, also if the table has only a node's.
+  virtual Route* all_routes() const { return table_.routes; }
   PlanReport* report() const { return report_; }
   std::uint32_t blocks() const { return blocks_; }
   // All memory that its kernels use.
@@ -33,6 +35,9 @@ class DeviceRoutes : public ep::Routes {
   std::uint64_t key_at_send = 0;   // The team's, which changes when ranks rejoin.
 
  protected:
+  // With room for `slots` routes.
+  DeviceRoutes(GpuCommunicator& comm, const ep::Handle& handle, std::uint64_t slots);
+
   std::byte* take_memory(std::size_t bytes);
   // Copies from the device, without waiting for any kernel.
   void read(Bytes to, const void* from) const;

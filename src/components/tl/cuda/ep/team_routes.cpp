@@ -19,10 +19,11 @@ bool has_send_counts(const stretto_ep_plan_args_t& plan) {
          counts.tokens_per_expert != nullptr || counts.token_in_rank != nullptr;
 }
 
+// `most_tokens` takes the place of one more route.
 TeamRoutes::TeamRoutes(GpuCommunicator& comm, const ep::Handle& handle)
-    : DeviceRoutes(comm, handle) {
+    : DeviceRoutes(comm, handle, slots_in_team(handle) + 1) {
   const std::uint64_t slots = slots_in_team(handle);
-  auto* routes = reinterpret_cast<Route*>(take_memory((slots + 1) * sizeof(Route)));
+  Route* routes = table_.routes;
   team_table_ = {routes, reinterpret_cast<std::uint32_t*>(routes + slots),
                  static_cast<std::uint32_t>(handle.plan.max_tokens)};
   table_.routes = routes + slots / handle.team.size() * handle.team.rank();

@@ -1,8 +1,8 @@
 // How a token's source rank sums its rows: the biases, and then each rank's rows in rank order.
 #pragma once
 
+#include "components/tl/cuda/ep/combine_slot.cuh"
 #include "components/tl/cuda/ep/row_sum.cuh"
-#include "components/tl/cuda/ep/slot.cuh"
 
 namespace stretto::gpu {
 
@@ -57,13 +57,6 @@ __device__ __forceinline__ void sum_token(const CombineParams& params, Tile& til
   }
   add_rows<crosses_link>(params, tile, term, bias, sum.rounds_after, params.out + token_offset,
                          piece.offset, piece.offset + piece.bytes);
-}
-
-// The slot's entry of the `row_weights` of its expert's rank.
-__device__ inline float row_weight(const RouteTable& table, const CombinePeerArgs& args,
-                                   const Slot& slot) {
-  const std::uint64_t row = slot.row;
-  return args.weights[table.by_rank ? row * table.top_k + lane() : row];
 }
 
 }  // namespace stretto::gpu

@@ -3,10 +3,9 @@
 // lane for each top-k slot.
 #pragma once
 
-#include "components/tl/cuda/device/copy_kernel.cuh"
 #include "components/tl/cuda/ep/buffered/notices.cuh"
 #include "components/tl/cuda/ep/buffered/params.h"
-#include "components/tl/cuda/ep/team_slot.cuh"
+#include "components/tl/cuda/ep/exchange_kernel.cuh"
 
 namespace stretto::gpu {
 
@@ -18,13 +17,11 @@ struct TeamPiece {
 
 // The base class of the kernels that send or receive the rows of a buffered call. After a method
 // returns false, the kernel must return.
-class BufferedCall : protected CopyKernel<NoPeerArgs> {
+class BufferedCall : protected ExchangeKernel<NoPeerArgs> {
  protected:
   template <class CallParams>
   __device__ explicit BufferedCall(const BufferedParams<CallParams>& params)
-      : CopyKernel(params.call.exchange.dev_comm),
-        exchange_(params.call.exchange),
-        table_(exchange_.table),
+      : ExchangeKernel(params.call.exchange),
         layout_(params.layout),
         team_table_(params.team_table),
         own_split_(exchange_.split),
@@ -62,10 +59,8 @@ class BufferedCall : protected CopyKernel<NoPeerArgs> {
             token * layout_.items_per_token};
   }
 
-  __device__ bool has_slot() const { return lane() < table_.top_k; }
-
   __device__ Slot slot_of(Rank source_rank, std::uint32_t token) {
-    return team_slot(ctx_, exchange_, team_table_, source_rank, token);
+    return team_slot(team_table_, source_rank, token);
   }
 
   // A warp takes every `warps_in_grid`th piece from this one on. The last warps go first, since the
@@ -83,8 +78,6 @@ class BufferedCall : protected CopyKernel<NoPeerArgs> {
     return {source_rank, piece};
   }
 
-  const ExchangeParams& exchange_;
-  const RouteTable& table_;
   const BufferLayout& layout_;
   const TeamRouteTable& team_table_;
   const RowSplit& own_split_;

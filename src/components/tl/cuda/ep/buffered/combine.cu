@@ -54,7 +54,7 @@ class BufferedCombine : BufferedCall {
       const bool leaves = here && slot.owns_row && sent.source_rank != dev_comm_.rank;
       const BufferedToken copy = buffered_token(sent.source_rank, piece.row);
       for_each_lane(lanes_where(leaves), [&](std::uint32_t owner) {
-        tile_.fill(from_lane(owner, expert_row(slot)) + piece.offset, piece.bytes);
+        tile_.fill(from_lane(owner, expert_row(params_, args_, slot)) + piece.offset, piece.bytes);
         tile_.await_loads();
         tile_.store(lane() == 0 ? copy.row(owner) + piece.offset : nullptr, piece.bytes);
       });
@@ -65,11 +65,12 @@ class BufferedCombine : BufferedCall {
   }
 
   __device__ TokenSum order(std::uint32_t token) {
-    const bool is_weighted = exchange_.topk_weights != nullptr && has_slot();
-    const float weight = is_weighted ? exchange_.topk_weights[token * table_.top_k + lane()] : 1;
-    TokenSum sum = order_sum(params_, slot_of(dev_comm_.rank, token));
-    sum.slot.weight = weight;
-    return sum;
+    const SlotWeight share =
+        has_slot() ? weight_of(params_, token * table_.top_k + lane()) : SlotWeight{};
+    Slot slot = slot_of(dev_comm_.rank, token);
+    slot.weight = share.weight;
+    slot.owns_row = slot.owns_row && !share.is_left_out;
+    return order_sum(params_, slot);
   }
 
   __device__ void add(Piece piece, const TokenSum& sum) {
@@ -77,7 +78,7 @@ class BufferedCombine : BufferedCall {
     const Slot& slot = sum.slot;
     const BufferedToken copy = buffered_token(dev_comm_.rank, token);
     const bool is_remote = slot.rank != dev_comm_.rank;
-    const std::byte* row = is_remote ? copy.row(lane()) : expert_row(slot);
+    const std::byte* row = is_remote ? copy.row(lane()) : expert_row(params_, args_, slot);
     sum_token(params_, tile_, {sum.has_term ? row : nullptr, slot.weight, sum.position}, sum, token,
               piece);
     remote_bytes_.count(sum.has_term && is_remote, piece.bytes);
@@ -85,10 +86,6 @@ class BufferedCombine : BufferedCall {
       params_.out_weights[token * table_.top_k + lane()] =
           slot.live ? __uint_as_float(copy.items[lane()]) : 0;
     }
-  }
-
-  __device__ const std::byte* expert_row(const Slot& slot) const {
-    return args_.rows + std::uint64_t{slot.row} * params_.row_bytes;
   }
 
   const CombineParams& params_;

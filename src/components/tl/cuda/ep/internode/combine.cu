@@ -5,6 +5,7 @@
 //   collect  The source rank adds the replies, in node order, to its own node's sum in `out`.
 // A token's items are the weights that are returned to its source rank. In the window it has a row
 // for each of its ranks there, and its tag counts the extra rows of the tokens before it.
+#include "components/tl/cuda/ep/combine_slot.cuh"
 #include "components/tl/cuda/ep/internode/exchange.cuh"
 #include "components/tl/cuda/ep/row_sum.cuh"
 
@@ -64,7 +65,13 @@ class InternodeCombine : public InternodeExchange {
   }
 
   __device__ bool request(std::uint32_t round) {
-    for_own_tokens(round, [&](std::uint32_t /*token*/, const OutgoingSlot& out_slot) {
+    for_own_tokens(round, [&](std::uint32_t token, OutgoingSlot out_slot) {
+      // A slot that is left out keeps its expert, since the plan has laid out the chunks.
+      if (has_slot()) {
+        const SlotWeight share = weight_of(params_, token * table_.top_k + lane());
+        out_slot.record.weight = share.weight;
+        out_slot.record.row = share.is_left_out ? SlotRecord::left_out : out_slot.record.row;
+      }
       write_records(out_slot, out_slot.offset.pairs - out_slot.offset.tokens);
     });
     if (!ctx_.local_barrier()) {
@@ -112,16 +119,14 @@ class InternodeCombine : public InternodeExchange {
 
   __device__ void sum_for_rank(const ChunkEntry& entry, const Slot& slot) {
     const CombinePeerArgs& args = params_.handshake.args;
-    const std::uint64_t row = slot.row;
     const bool here = slot.rank == relay_map_.rank;
-    const bool adds = here && slot.owns_row;
-    const LaneMask adders = lanes_where(adds);
-    const Term term{adds ? args.rows + row * params_.row_bytes : nullptr, slot.weight,
-                    count_before(adders)};
-    add(term, {}, entry.row(*entry.tag + from_lane(first_of(adders), index_among_ranks(slot))));
+    const bool adds = here && slot.owns_row && slot.row != SlotRecord::left_out;
+    const Term term{adds ? expert_row(params_, args, slot) : nullptr, slot.weight,
+                    count_before(lanes_where(adds))};
+    const std::uint32_t position = from_lane(first_of(lanes_where(here)), index_among_ranks(slot));
+    add(term, {}, entry.row(*entry.tag + position));
     if (params_.returns_weights && here) {
-      entry.items[lane()] =
-          __float_as_uint(args.weights[table_.by_rank ? row * table_.top_k + lane() : row]);
+      entry.items[lane()] = __float_as_uint(row_weight(table_, args, slot));
     }
   }
 

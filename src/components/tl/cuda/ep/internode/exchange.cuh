@@ -6,9 +6,8 @@
 // flight.
 #pragma once
 
-#include "components/tl/cuda/device/copy_kernel.cuh"
+#include "components/tl/cuda/ep/exchange_kernel.cuh"
 #include "components/tl/cuda/ep/internode/queues.cuh"
-#include "components/tl/cuda/ep/slot.cuh"
 #include "ep/routing.h"
 
 namespace stretto::gpu {
@@ -34,7 +33,7 @@ struct OutgoingSlot {
 
 // The base class of the internode dispatch and combine kernels. Ranks access only each other's
 // windows, so the handshake carries no arguments.
-class InternodeExchange : protected CopyKernel<NoPeerArgs> {
+class InternodeExchange : protected ExchangeKernel<NoPeerArgs> {
  public:
   // Runs the phase that the launch selects.
   template <class Call>
@@ -47,20 +46,14 @@ class InternodeExchange : protected CopyKernel<NoPeerArgs> {
  protected:
   __device__ InternodeExchange(const ExchangeParams& exchange,
                                const InternodeExchangeParams& params)
-      : CopyKernel(exchange.dev_comm),
-        exchange_(exchange),
-        table_(exchange.table),
+      : ExchangeKernel(exchange),
         internode_(params),
         relay_map_(params.queues.relay_map),
         format_(params.format),
-        queues_(params.queues, exchange.dev_comm, ctx_, /*is_plan=*/false) {
-    ctx_.set_plan_id(*table_.plan_id);
-  }
+        queues_(params.queues, exchange.dev_comm, ctx_, /*is_plan=*/false) {}
 
   __device__ bool begin() {
-    if (exchange_.lacks_buffers && *table_.rows != 0) {
-      ctx_.fail(Cause::no_buffer, dev_comm_.rank);
-    }
+    check_plan();
     const Handshake<NoPeerArgs> handshake{};
     ctx_.send_handshake(handshake);
     if (!receive_handshakes(handshake)) {
@@ -102,8 +95,6 @@ class InternodeExchange : protected CopyKernel<NoPeerArgs> {
     return offset_of(send_queue, first_token(round + 1)).tokens -
            offset_of(send_queue, first_token(round)).tokens;
   }
-
-  __device__ bool has_slot() const { return lane() < table_.top_k; }
 
   // The slot's rank is a global rank.
   __device__ Slot locate(SlotRecord record) const {
@@ -264,8 +255,6 @@ class InternodeExchange : protected CopyKernel<NoPeerArgs> {
               rows * internode_.payload_bytes);
   }
 
-  const ExchangeParams& exchange_;
-  const RouteTable& table_;
   const InternodeExchangeParams& internode_;
   const RelayMap& relay_map_;
   const ChunkFormat& format_;

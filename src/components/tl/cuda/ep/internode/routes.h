@@ -36,7 +36,7 @@ class InternodeRoutes final : public DeviceRoutes {
   }
 
   InternodeState* state() const { return state_; }
-  Route* all_routes() const { return reinterpret_cast<Route*>(state() + 1); }
+  Route* all_routes() const override { return reinterpret_cast<Route*>(state() + 1); }
   QueueOffset* offsets() const { return reinterpret_cast<QueueOffset*>(all_routes() + slots_); }
   std::uint32_t* max_pairs() const {
     return reinterpret_cast<std::uint32_t*>(offsets() + offsets_);

@@ -69,8 +69,16 @@ class Combine : Exchange<CombinePeerArgs> {
     return has_begun;
   }
 
+  // `slot` counts across this rank's tokens.
+  __device__ SlotRecord record_of(std::uint32_t slot) const {
+    const Route route = table_.routes[slot];
+    const SlotWeight share = weight_of(params_, slot);
+    return {share.is_left_out ? ep::no_expert : route.expert, route.row, share.weight};
+  }
+
   __device__ TokenSum order_sum(std::uint32_t token) const {
-    return gpu::order_sum(params_, classify(own_record(token), dev_comm_.rank));
+    const SlotRecord record = has_slot() ? record_of(token * table_.top_k + lane()) : empty();
+    return gpu::order_sum(params_, classify(record, dev_comm_.rank));
   }
 
   __device__ void request(std::uint32_t round) const {
@@ -132,7 +140,7 @@ class Combine : Exchange<CombinePeerArgs> {
   }
 
   __device__ const std::byte* expert_row(const Slot& slot) const {
-    return peer_args_[slot.rank].rows + std::uint64_t{slot.row} * params_.row_bytes;
+    return gpu::expert_row(params_, peer_args_[slot.rank], slot);
   }
 
   __device__ float row_weight(const Slot& slot) const {

@@ -78,13 +78,23 @@ class Dispatch : Exchange<DispatchPeerArgs> {
     return begin();
   }
 
+  __device__ float weight_of(std::uint32_t slot) const {
+    return exchange_.topk_weights != nullptr ? exchange_.topk_weights[slot] : 1.0F;
+  }
+
   __device__ void await_record(std::uint32_t slot) {
-    record_ = record_of(slot, {});
-    ctx_.await_peer(dev_comm_.rank, [&] {
-      const auto route = std::bit_cast<Route>(ptx::load_local(&table_.routes[slot]));
-      record_ = {route.expert, route.row, record_.weight};
-      return route.expert != Route::unsorted;
-    });
+    const float weight = weight_of(slot);
+    const Route route = await_route(&table_.routes[slot]);
+    record_ = {route.expert, route.row, weight};
+  }
+
+  __device__ SlotRecord own_record(std::uint32_t token) const {
+    if (!has_slot()) {
+      return empty();
+    }
+    const std::uint32_t slot = token * table_.top_k + lane();
+    const Route route = table_.routes[slot];
+    return {route.expert, route.row, weight_of(slot)};
   }
 
   __device__ void load(std::uint32_t token, Piece piece) {

@@ -10,8 +10,7 @@
 // rounds of as many tokens as half a window holds.
 #pragma once
 
-#include "components/tl/cuda/device/copy_kernel.cuh"
-#include "components/tl/cuda/ep/slot.cuh"
+#include "components/tl/cuda/ep/exchange_kernel.cuh"
 #include "ep/routing.h"
 
 namespace stretto::gpu {
@@ -30,19 +29,19 @@ struct WindowToken {
 
 // The base class of the intranode dispatch and combine kernels.
 template <class PeerArgs>
-class Exchange : protected CopyKernel<PeerArgs> {
+class Exchange : protected ExchangeKernel<PeerArgs> {
  protected:
-  using CopyKernel<PeerArgs>::dev_comm_;
-  using CopyKernel<PeerArgs>::peer_args_;
-  using CopyKernel<PeerArgs>::ctx_;
+  using ExchangeKernel<PeerArgs>::dev_comm_;
+  using ExchangeKernel<PeerArgs>::peer_args_;
+  using ExchangeKernel<PeerArgs>::ctx_;
+  using ExchangeKernel<PeerArgs>::exchange_;
+  using ExchangeKernel<PeerArgs>::table_;
+  using ExchangeKernel<PeerArgs>::has_slot;
 
   // Sends the handshake.
   __device__ Exchange(const ExchangeParams& params, const OutgoingHandshake<PeerArgs>& outgoing)
-      : CopyKernel<PeerArgs>(params.dev_comm), exchange_(params), table_(params.table) {
-    ctx_.set_plan_id(as_volatile(*table_.plan_id));
-    if (exchange_.lacks_buffers && *table_.rows != 0) [[unlikely]] {
-      ctx_.fail(Cause::no_buffer, dev_comm_.rank);
-    }
+      : ExchangeKernel<PeerArgs>(params) {
+    this->check_plan();
     ctx_.send_handshake(outgoing);
   }
 
@@ -114,23 +113,7 @@ class Exchange : protected CopyKernel<PeerArgs> {
                 index * layout.items_per_token};
   }
 
-  __device__ bool has_slot() const { return lane() < table_.top_k; }
-
-  // `slot` counts across this rank's tokens.
-  __device__ SlotRecord record_of(std::uint32_t slot) const {
-    return record_of(slot, table_.routes[slot]);
-  }
-
-  __device__ SlotRecord record_of(std::uint32_t slot, Route route) const {
-    return {route.expert, route.row,
-            exchange_.topk_weights != nullptr ? exchange_.topk_weights[slot] : 1.0F};
-  }
-
   __device__ static SlotRecord empty() { return {ep::no_expert, 0, 0}; }
-
-  __device__ SlotRecord own_record(std::uint32_t token) const {
-    return has_slot() ? record_of(token * table_.top_k + lane()) : empty();
-  }
 
   __device__ Slot classify(SlotRecord record, Rank source_rank) const {
     const bool routed = record.expert >= 0;
@@ -182,8 +165,6 @@ class Exchange : protected CopyKernel<PeerArgs> {
     remote_bytes_.count(copies && slot.rank != dev_comm_.rank, bytes);
   }
 
-  const ExchangeParams& exchange_;
-  const RouteTable& table_;
   bool uses_window_ = false;
   std::uint32_t rounds_ = 1;
 

@@ -238,6 +238,7 @@ void CombineTask::check_buffers() const {
   device().require_device_accessible(peer_args_.rows, "x");
   device().require_device_accessible(peer_args_.weights, "row_weights");
   require_device_accessible(exchange_.topk_weights, "topk_weights");
+  require_device_accessible(args_.topk_idx, "topk_idx");
   require_device_accessible(args_.bias[0], "bias[0]");
   require_device_accessible(args_.bias[1], "bias[1]");
   require_device_accessible(args_.out, "out");
@@ -253,7 +254,9 @@ CombineParams CombineTask::params(const Handshake<CombinePeerArgs>& handshake) c
                        .out_weights = args_.out_weights,
                        .row_bytes = static_cast<std::uint32_t>(details_.format.bytes),
                        .element = element_of(args_.datatype),
-                       .returns_weights = args_.return_weights != 0};
+                       .returns_weights = args_.return_weights != 0,
+                       .current = ep::current_routing(plan_, args_),
+                       .planned = DeviceRoutes::of(handle_).all_routes()};
   for (const void* bias : args_.bias) {
     if (bias != nullptr) {
       params.biases[params.bias_count++] = static_cast<const std::byte*>(bias);

@@ -4,32 +4,22 @@
 // each top-k slot.
 #pragma once
 
-#include "components/tl/cuda/device/copy_kernel.cuh"
+#include "components/tl/cuda/ep/exchange_kernel.cuh"
 #include "components/tl/cuda/ep/short/params.h"
-#include "components/tl/cuda/ep/team_slot.cuh"
 
 namespace stretto::gpu {
 
 // The base class of the short dispatch and combine kernels.
 template <class CallParams>
-class ShortCall : protected CopyKernel<NoPeerArgs> {
+class ShortCall : protected ExchangeKernel<NoPeerArgs> {
  protected:
   __device__ explicit ShortCall(const ShortParams<CallParams>& params)
-      : CopyKernel(params.call.exchange.dev_comm),
-        short_(params),
-        params_(params.call),
-        exchange_(params_.exchange),
-        table_(exchange_.table) {
-    ctx_.set_plan_id(as_volatile(*table_.plan_id));
-    if (exchange_.lacks_buffers && *table_.rows != 0) [[unlikely]] {
-      ctx_.fail(Cause::no_buffer, dev_comm_.rank);
-    }
+      : ExchangeKernel(params.call.exchange), short_(params), params_(params.call) {
+    check_plan();
   }
 
-  __device__ bool has_slot() const { return lane() < table_.top_k; }
-
   __device__ Slot slot_of(Rank source_rank, std::uint32_t token) {
-    return team_slot(ctx_, exchange_, short_.team_table, source_rank, token);
+    return team_slot(short_.team_table, source_rank, token);
   }
 
   // A dispatch that overlaps its plan stores only once it has routes. All peers have then ended the
@@ -135,8 +125,6 @@ class ShortCall : protected CopyKernel<NoPeerArgs> {
 
   const ShortParams<CallParams>& short_;
   const CallParams& params_;
-  const ExchangeParams& exchange_;
-  const RouteTable& table_;
   RemoteBytes remote_bytes_;
 
  private:

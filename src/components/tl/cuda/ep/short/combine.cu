@@ -53,8 +53,7 @@ class ShortCombine : ShortCall<CombineParams> {
     const bool here = slot.rank == dev_comm_.rank;
     PacketSlot* packets = token_at(source_rank, token);
     for_each_lane(lanes_where(here && slot.owns_row), [&](std::uint32_t owner) {
-      const std::uint64_t row = from_lane(owner, slot.row);
-      tile_.fill(args_.rows + row * params_.row_bytes + piece.offset, piece.bytes);
+      tile_.fill(from_lane(owner, expert_row(params_, args_, slot)) + piece.offset, piece.bytes);
       const std::uint32_t position =
           from_lane(owner, order_by_rank(slot.rank, slot.owns_row).position);
       PacketSlot* to = packets + granule_at(piece.offset) + position * words_per_granule + lane();
@@ -78,15 +77,14 @@ class ShortCombine : ShortCall<CombineParams> {
     const Piece piece =
         piece_of(number, short_.own_pieces_per_row, sum_granule_bytes, params_.row_bytes);
     const std::uint32_t index = piece.row * table_.top_k + lane();
-    const bool is_weighted = exchange_.topk_weights != nullptr && has_slot();
-    const float weight = is_weighted ? exchange_.topk_weights[index] : 1;
+    const SlotWeight share = has_slot() ? weight_of(params_, index) : SlotWeight{};
     const TokenSum sum = order_sum(params_, slot_of(dev_comm_.rank, piece.row));
     const std::uint32_t biases = params_.bias_count;
     if (biases != 0) {
       load_biases(piece);
     }
     if (sum.has_term) {
-      weights()[sum.position] = weight;
+      weights()[sum.position] = share.weight;
       senders()[sum.position - biases] = sum.slot.rank;
     }
     __syncwarp();
@@ -101,6 +99,11 @@ class ShortCombine : ShortCall<CombineParams> {
           std::min(rows * words_per_granule - first, +batch_words),
           [&](std::uint32_t word) { return senders()[(first + word) / words_per_granule]; });
     }
+    // Their ranks cannot know which rows are left out, and a weight of zero would keep a NaN.
+    for_each_lane(lanes_where(sum.has_term && share.is_left_out), [&](std::uint32_t owner) {
+      std::uint64_t* words = tile_words() + from_lane(owner, sum.position) * words_per_granule;
+      words[lane()] = words[warp_size + lane()] = 0;
+    });
     if (params_.returns_weights && piece.offset == 0 && has_slot()) {
       const PacketSlot& item = packets[short_.row_words + lane()];
       params_.out_weights[index] =
