@@ -1,7 +1,6 @@
 """stretto.ep: where rows land, their gradients, tracing and errors."""
 
 import gc
-import os
 import sys
 import threading
 from datetime import timedelta
@@ -17,6 +16,7 @@ import stretto
 from experts import (
     LOCAL_EXPERTS,
     TOP_K,
+    USES_INDUCTOR,
     Batch,
     assert_equal,
     assert_fp8_close,
@@ -33,7 +33,6 @@ from experts import (
 from rig import press_ctrl_c_when
 from stretto import ep
 
-USES_INDUCTOR = "STRETTO_TEST_INDUCTOR" in os.environ or torch.cuda.device_count() > 0
 ROOMY = 64 * LOCAL_EXPERTS
 PLANS = {
     "by_expert": {},

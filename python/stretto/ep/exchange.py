@@ -5,11 +5,12 @@ from typing import Literal
 import torch
 
 from . import ops
-from .checks import SUMMED_TYPES, check_tensor, refuse_tangents
+from .checks import SUMMED_TYPES, check_tensor, refuse_tangents, wants_gradient
 from .planning import Plan
 from .refusals import noting_refusals
 from .route import Cast, Received, as_items
 from .route_keys import route_of
+from .skipping import combine_in_step, note_dispatch
 
 ScaleFormat = Literal["float", "pow2", "ue8m0"]
 
@@ -26,7 +27,7 @@ def dispatch(x: torch.Tensor, plan: Plan, weights: torch.Tensor | None = None) -
 
     The results are in peer-visible memory. Gradients flow to `x` and to `weights`.
     """
-    if x.dtype not in SUMMED_TYPES and _wants_gradient(x, weights):
+    if x.dtype not in SUMMED_TYPES and wants_gradient(x, weights):
         raise TypeError(f"x is {x.dtype}, but gradients need bfloat16, float16 or float32")
     return _dispatch(x, plan, weights, None, 0)
 
@@ -50,7 +51,7 @@ def dispatch_fp8(
         raise ValueError(f"scale_format is {scale_format!r}, but must be float, pow2 or ue8m0")
     if scales is not None and scale_format != "float":
         raise ValueError("scale_format is for a cast, but scales are given")
-    if _wants_gradient(x, weights, scales):
+    if wants_gradient(x, weights, scales):
         raise ValueError("dispatch_fp8 has no gradient: detach its inputs, or use torch.no_grad")
     if scales is None or scales.dtype.itemsize != 1:
         return _dispatch(x, plan, weights, scales, _CASTS[scale_format] if scales is None else 0)
@@ -70,23 +71,31 @@ def combine(
     """Sums the experts' `rows` [N, hidden] on their source ranks, in float32, to [T, hidden].
 
     Each row is scaled by its slot of `weights` [T, K], and `bias` [T, hidden] is added. Gradients
-    flow to all three. Rows that peers have not mapped are copied first: see `stretto.empty` and
-    `stretto.memory_pool`.
+    flow to all three. A rank without rows need not run its experts. Rows that peers have not
+    mapped are copied first: see `stretto.empty` and `stretto.memory_pool`.
     """
-    by_rank = plan.layout == "by_rank"
-    if by_rank and weights is not None:
+    if plan.layout == "by_rank" and weights is not None:
         raise ValueError(
             "a by_rank row stands for several slots: dispatch the weights, and apply them there"
         )
     refuse_tangents(rows, weights, bias)
     weights = _as_float(weights)
+    if torch.is_grad_enabled():
+        return combine_in_step(_combine, rows, plan, weights, bias)
+    return _combine(rows, plan, weights, bias)
+
+
+def _combine(
+    rows: torch.Tensor, plan: Plan, weights: torch.Tensor | None, bias: torch.Tensor | None
+) -> torch.Tensor:
+    by_rank = plan.layout == "by_rank"
     inputs = plan._route_key, rows, weights, None, bias, plan.num_tokens, plan.top_k, by_rank
     out: torch.Tensor
     if not ops.may_skip_op(rows, weights, bias) or plan._route is None:
         out, _ = ops.combine(*inputs)
         return out
     combined = plan._route.combine(rows, weights, () if bias is None else (bias,))
-    if not _wants_gradient(rows, weights, bias):
+    if not wants_gradient(rows, weights, bias):
         return combined.sums
     out, _ = ops.EagerCombine.apply(combined, *inputs)  # type: ignore[no-untyped-call]
     return out
@@ -106,11 +115,14 @@ def _dispatch(
     if ops.may_skip_op(x, weights, scales) and plan._route is not None:
         # A GPU is idle once an exact plan has ended, so the rows go before any bookkeeping.
         received = plan._route.allocate_and_dispatch(x, weights, scales, cast)
-        if _wants_gradient(x, weights):
+        if wants_gradient(x, weights):
             tracked = ops.EagerDispatch.apply(received, *inputs)  # type: ignore[no-untyped-call]
+            note_dispatch(tracked[0], plan)
             return Received(*tracked)
         return received
     rows, row_weights, experts, row_scales = ops.dispatch(*inputs)
+    if rows.requires_grad:
+        note_dispatch(rows, plan)
     return Received(
         rows,
         None if weights is None else row_weights,
@@ -121,7 +133,3 @@ def _dispatch(
 
 def _as_float(weights: torch.Tensor | None) -> torch.Tensor | None:
     return weights if weights is None or weights.dtype == torch.float32 else weights.float()
-
-
-def _wants_gradient(*tensors: torch.Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
