@@ -26,6 +26,10 @@ ucc_status_t stretto_team_abort(ucc_team_h team, const char* reason);
 ucc_status_t stretto_team_note_refusal(ucc_team_h team, const ucc_coll_args_t* args,
                                        ucc_status_t status, const char* reason);
 
+/** For a layer that waits for the other ranks before it has a context: UCC_SETUP_TIMEOUT in
+ * seconds, which may be infinite. */
+ucc_status_t stretto_setup_timeout(ucc_context_config_h config, double* seconds);
+
 /** Returns UCC_OK, or the status with which the team has failed. If `message` is not NULL it is set
  *  to the cause or to "", which lasts as long as the team. Any thread may call it. */
 ucc_status_t stretto_team_status(ucc_team_h team, const char** message);

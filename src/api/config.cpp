@@ -1,6 +1,9 @@
 // Both kinds of config handle hold every setting. A context's starts as a copy of its library's.
+#include <stretto/faults.h>
+
 #include "api/handles.h"
 #include "base/text.h"
+#include "config/core_settings.h"
 #include "core/registry.h"
 
 using namespace stretto;
@@ -102,4 +105,10 @@ STRETTO_EXPORT void ucc_context_config_print(ucc_context_config_h config, FILE* 
 
 STRETTO_EXPORT void ucc_context_config_release(ucc_context_config_h config) {
   guarded(__func__, [&] { release(config); });
+}
+
+STRETTO_EXPORT ucc_status_t stretto_setup_timeout(ucc_context_config_h config, double* seconds) {
+  return guarded(__func__, [&] {
+    not_null(seconds, "seconds") = live(config, "the config").get(settings::setup_timeout);
+  });
 }

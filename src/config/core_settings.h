@@ -70,8 +70,8 @@ inline constexpr BytesSetting staging_chunk{
 
 inline constexpr SecondsSetting setup_timeout{
     "SETUP_TIMEOUT", "600s",
-    "How long team creation and a team's first GPU call wait for the other ranks, and how long one "
-    "exchange over a caller's OOB may take."};
+    "How long team creation, a team's first GPU call and MPI_Init under stretto-run wait for the "
+    "other ranks, and how long one exchange over a caller's OOB may take."};
 
 inline constexpr SecondsSetting peer_timeout{
     "PEER_TIMEOUT",

@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include <cfenv>
-#include <cmath>
 #include <cstdio>
 
 #include "layer/communicator.h"
 #include "layer/datatype.h"
 #include "layer/open_mpi.h"
 #include "layer/teams.h"
+#include "layer/world_copy.h"
 
 namespace stretto::mpi {
 namespace {
@@ -49,30 +49,11 @@ ucc_status_t has_ended(void* /*request*/) { return UCC_OK; }
 }  // namespace
 
 Job::Job() {
-  copy_world();
   PMPI_Comm_dup(MPI_COMM_SELF, &self_);
   PMPI_Comm_set_errhandler(self_, MPI_ERRORS_RETURN);
-  PMPI_Comm_group(world_, &world_group_);
-  PMPI_Comm_size(world_, &size_);
-}
-
-// Ranks that lack the layer never join, and would otherwise leave no clue.
-void Job::copy_world() {
-  constexpr double seconds_of_patience = 20;
-  double speak_at = PMPI_Wtime() + seconds_of_patience;
-  MPI_Request request = MPI_REQUEST_NULL;
+  PMPI_Comm_group(MPI_COMM_WORLD, &world_group_);
   PMPI_Comm_rank(MPI_COMM_WORLD, &rank_);
-  PMPI_Comm_idup(MPI_COMM_WORLD, &world_, &request);
-  for (int has_completed = 0; has_completed == 0; sched_yield()) {
-    PMPI_Test(&request, &has_completed, MPI_STATUS_IGNORE);
-    if (PMPI_Wtime() > speak_at) {
-      std::fprintf(stderr,
-                   "stretto-run: rank %d is still waiting in MPI_Init. Do all ranks run under "
-                   "stretto-run, from one install?\n",
-                   rank_);
-      speak_at = HUGE_VAL;
-    }
-  }
+  PMPI_Comm_size(MPI_COMM_WORLD, &size_);
 }
 
 Job::~Job() {
@@ -93,7 +74,13 @@ Job::~Job() {
 void Job::start() {
   const TrapsOff traps_off;
   auto* job = new Job;
-  if (!job->all_ranks_of(job->world_, job->open_library()) ||
+  const bool has_library = job->open_library();
+  double timeout = 600;  // The setting's default, for a rank that could not read it.
+  if (has_library) {
+    library.stretto_setup_timeout(job->config_, &timeout);
+  }
+  job->world_ = copy_world(job->world_group_, job->rank_, timeout);
+  if (!job->all_ranks_of(job->world_, has_library) ||
       !job->all_ranks_of(job->world_, job->open_context())) {
     if (job->rank_ == 0) {
       std::fputs(

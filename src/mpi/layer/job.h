@@ -65,7 +65,6 @@ class Job {
   Job();
   ~Job();
 
-  void copy_world();
   bool open_library();
   bool open_context();
   void reduce_to_greatest(MPI_Comm comm, std::span<std::int64_t> values) const;

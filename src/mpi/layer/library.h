@@ -14,6 +14,7 @@
   X(stretto_profile_is_on);              \
   X(stretto_profile_report);             \
   X(stretto_request_report_lengths);     \
+  X(stretto_setup_timeout);              \
   X(stretto_team_status);                \
   X(ucc_collective_finalize);            \
   X(ucc_collective_init);                \
