@@ -79,7 +79,7 @@ def test_any_tensor_may_stand_for_the_experts_output(world, needs, stand_in):
     assert_gradients(world, inputs, lambda *t: layer(*t, stand_in=stand_in))
 
 
-@pytest.mark.ranks(2)
+@pytest.mark.ranks(2, 4)
 @pytest.mark.parametrize("needs", ["x weights gain", "gain"])
 def test_a_rank_without_tokens_or_rows(world, needs):
     assert_gradients(world, make_inputs(world, needs, idle=True), layer)
@@ -192,7 +192,9 @@ def test_checkpoints_recompute_the_same_calls(world, weighted, reentrant):
         x, weights, gain = make_inputs(world, needs)
         inputs = x, weights if weighted else None, gain
         assert_gradients(
-            world, inputs, lambda *t, plan=plan: checkpoint(layer, *t, plan, use_reentrant=reentrant)
+            world,
+            inputs,
+            lambda *t, plan=plan: checkpoint(layer, *t, plan, use_reentrant=reentrant),
         )
 
 
@@ -238,3 +240,23 @@ def test_compiled(world, scope):
     plan = None if scope == "plan" else make_plan(make_inputs(world)[0])
     for needs in ("x gain", "x gain", "x weights gain"):
         assert_gradients(world, make_inputs(world, needs), lambda *t: function(*t, plan))
+
+
+@pytest.mark.ranks(4, devices=["cuda"])
+def test_a_graph_replays_both_passes(world):
+    x, weights, gain = make_inputs(world, "x")
+
+    def step():
+        plan = make_plan(x, capacity=16)
+        rows = ep.dispatch(x, plan).rows
+        rows = expert(rows, gain) if is_host(world) else torch.zeros_like(rows)
+        return torch.autograd.grad(ep.combine(rows, plan, weights).sum(), x)[0]
+
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        gradient = step()
+    for _ in range(2):
+        x.detach().normal_()
+        graph.replay()
+        assert_near(gradient, (x.detach() * gain).cos() * gain * weights)
