@@ -177,7 +177,7 @@ def test_a_plan_keeps_no_graph_that_was_combined_and_few_others(world):
         assert is_kept(lambda leaf: layer(leaf, weights, gain, plan))() is None
         uncombined = [is_kept(lambda leaf: ep.dispatch(leaf, plan)) for _ in range(9)]
         assert not any(leaf() is not None for leaf in uncombined[:5])
-        del plan
+        plan = None
         assert not any(leaf() is not None for leaf in uncombined)
     finally:
         gc.enable()

@@ -9,11 +9,12 @@ import weakref
 from collections.abc import Iterator
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 
 # Keys are used in turn. No rank gets this many plans, or combines of one, ahead of another.
 _KEYS = 32
 
-_groups: weakref.WeakKeyDictionary[dist.ProcessGroup, tuple[dist.Store, Iterator[int]]]
+_groups: weakref.WeakKeyDictionary[dist.ProcessGroup, tuple[Store, Iterator[int]]]
 _groups = weakref.WeakKeyDictionary()
 
 
