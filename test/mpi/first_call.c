@@ -25,8 +25,6 @@ int main(int argc, char** argv) {
     MPI_Comm_idup(world, &copy, &request);
   } else if (strcmp(call, "create_group") == 0) {
     MPI_Comm_create_group(world, group, 0, &copy);
-  } else if (strcmp(call, "probe") == 0) {
-    MPI_Probe(MPI_ANY_SOURCE, MPI_ANY_TAG, world, MPI_STATUS_IGNORE);
   }
   MPI_Wait(&request, MPI_STATUS_IGNORE);
   printf("rank %d went on after %s, with %d\n", rank, call, values[0]);

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A job in which only some ranks run under stretto-run ends, and the others get nothing from them.
+# A job in which only some ranks run under stretto-run ends, and no collective gets their messages.
 source "$(dirname "$0")/each_mpi.sh"
 
 ends_with_advice() { # LAUNCHER'S_ARGUMENT...
@@ -13,7 +13,7 @@ ends_with_advice() { # LAUNCHER'S_ARGUMENT...
 test_mpi() {
   compile first_call first_call.c
   local call program=$scratch/first_call
-  for call in allreduce iallreduce ibcast dup idup create_group probe; do
+  for call in allreduce iallreduce ibcast dup idup create_group; do
     ends_with_advice -n 1 "$program" $call : -n 1 "$run" "$program" $call
     prints_times 0 'went on'
   done

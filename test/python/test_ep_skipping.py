@@ -73,16 +73,15 @@ def assert_gradients(world, inputs, function, reference=local_layer):
 
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize("stand_in", STAND_INS)
-@pytest.mark.parametrize("needs", ["x weights gain", "x gain", "weights gain", "gain"])
+@pytest.mark.parametrize("needs", ["x weights gain", "x gain", "weights gain"])
 def test_any_tensor_may_stand_for_the_experts_output(world, needs, stand_in):
     inputs = make_inputs(world, needs)
     assert_gradients(world, inputs, lambda *t: layer(*t, stand_in=stand_in))
 
 
 @pytest.mark.ranks(2, 4)
-@pytest.mark.parametrize("needs", ["x weights gain", "gain"])
-def test_a_rank_without_tokens_or_rows(world, needs):
-    assert_gradients(world, make_inputs(world, needs, idle=True), layer)
+def test_a_rank_without_tokens_or_rows(world):
+    assert_gradients(world, make_inputs(world, idle=True), layer)
 
 
 @pytest.mark.ranks(2)
@@ -100,17 +99,6 @@ def test_dispatched_weights_get_their_gradient(world, options):
 
 
 @pytest.mark.ranks(2)
-def test_a_frozen_layer_has_no_gradient_between_trained_ones(world):
-    x, weights, gain = make_inputs(world, "gain")
-    plan = make_plan(x)
-    for step in range(70):  # More than the store has keys for.
-        trains = step % 3 == 0
-        for used in (plan, None):
-            out = layer(x, weights, gain if trains else gain.detach(), used)
-            assert out.requires_grad == trains
-
-
-@pytest.mark.ranks(2)
 @pytest.mark.parametrize("stand_in", ["zeros", "tokens"])
 def test_one_plan_serves_several_layers_and_steps(world, stand_in):
     plan = make_plan(make_inputs(world)[0])
@@ -123,7 +111,7 @@ def test_one_plan_serves_several_layers_and_steps(world, stand_in):
 
         return both
 
-    for needs in ("x weights gain", "gain", "x gain"):
+    for needs in ("x weights gain", "x gain"):
         split = twice(lambda *t: layer(*t, plan, stand_in))
         assert_gradients(world, make_inputs(world, needs), split, twice(local_layer))
 
@@ -188,7 +176,7 @@ def test_a_plan_keeps_no_graph_that_was_combined_and_few_others(world):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_checkpoints_recompute_the_same_calls(world, weighted, reentrant):
     outer = make_plan(make_inputs(world)[0])
-    for plan, needs in [(None, "x weights gain"), (None, "gain"), *[(outer, "x gain")] * 2]:
+    for plan, needs in [(None, "x weights gain"), *[(outer, "x gain")] * 2]:
         x, weights, gain = make_inputs(world, needs)
         inputs = x, weights if weighted else None, gain
         assert_gradients(

@@ -10,7 +10,6 @@ from .. import _teams
 from . import ops
 from .anchors import Anchors
 from .checks import check_routing
-from .notices import Notices
 from .queues import queue_of, team_of_group
 from .refusals import noting_refusals
 from .route import Layout, Route, round_up
@@ -37,7 +36,6 @@ class Plan:
     _rows_per_expert: torch.Tensor
     _expert_offsets: torch.Tensor
     _route: Route | None = None
-    _notices: Notices | None = None
     _anchors: Anchors | None = None
     _traced_anchors: tuple[torch.Tensor, ...] = ()
 
@@ -169,7 +167,6 @@ def _eager_plan(
         zero_unused=zero_unused,
     )
     route_key = make_route_key(route)  # While the plan runs: `num_rows` may wait for it.
-    notices = None if capacity else Notices(group)
     return Plan(
         layout,
         alignment,
@@ -181,7 +178,6 @@ def _eager_plan(
         route.rows_per_expert,
         route.expert_offsets,
         route,
-        notices,
     )
 
 

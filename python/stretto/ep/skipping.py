@@ -7,7 +7,6 @@ from torch import Tensor
 from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_subtracer
 
 from .anchors import MOST_ANCHORS, Anchors, tied
-from .checks import wants_gradient
 from .planning import Plan
 
 Combine = Callable[[Tensor, Plan, Tensor | None, Tensor | None], Tensor]
@@ -26,11 +25,7 @@ def combine_in_step(
     combine: Combine, rows: Tensor, plan: Plan, weights: Tensor | None, bias: Tensor | None
 ) -> Tensor:
     """For a combine while gradients are enabled."""
-    if torch.compiler.is_compiling():
-        return combine(_tied_in_trace(rows, plan), plan, weights, bias)
-    if notices := plan._notices:
-        notices.start_combine()
-    if plan._traced_anchors:
+    if torch.compiler.is_compiling() or plan._traced_anchors:
         return combine(_tied_in_trace(rows, plan), plan, weights, bias)
     if plan._anchors and (anchors := plan._anchors.take()):
         if plan._anchors.are_needed_for(rows, plan._route_key):
@@ -38,15 +33,6 @@ def combine_in_step(
         out = combine(rows, plan, weights, bias)
         out.grad_fn.anchors = anchors  # type: ignore[union-attr]
         return out
-    if notices and not (weights is not None and weights.requires_grad):
-        if rows.requires_grad:
-            notices.leave()
-        elif plan.num_rows == 0 and not (rows.is_cuda and torch.cuda.is_current_stream_capturing()):
-            # Tied before the answer is known, so that a checkpoint's recomputation stops in time.
-            anchor = rows.new_empty(0, requires_grad=rows.is_floating_point())
-            out = combine(tied(rows, [anchor]), plan, weights, bias)
-            plan.check()
-            return out if wants_gradient(bias) or notices.is_left() else out.detach()
     return combine(rows, plan, weights, bias)
 
 
