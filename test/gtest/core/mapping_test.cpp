@@ -102,12 +102,14 @@ class GlobalHandles : NonMovable {
 TEST(Mapping, ARangeMustBeMappedInTheProcess) {
   on_processes(1, on_shm, [](Member& member) {
     const std::size_t page = getpagesize();
+    const std::size_t hole = 256 * mib;  // What a sanitizer maps meanwhile cannot fill it.
     auto* pages = static_cast<char*>(
-        mmap(nullptr, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-    ASSERT_EQ(munmap(pages + page, page), 0);
+        mmap(nullptr, hole + 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    ASSERT_EQ(munmap(pages + page, hole), 0);
     void* handle = nullptr;
-    for (const std::span<char> range : {std::span(pages + 1, page), std::span(pages, 3 * page),
-                                        std::span<char>(static_cast<char*>(nullptr), 1)}) {
+    for (const std::span<char> range :
+         {std::span(pages + 1, page), std::span(pages, hole + 2 * page),
+          std::span<char>(static_cast<char*>(nullptr), 1)}) {
       EXPECT_THAT(log_of([&] { map(member.context(), range.data(), range.size(), handle); }),
                   HasSubstr("are not all host memory of this process"));
       EXPECT_EQ(handle, nullptr);
