@@ -2,13 +2,11 @@
 
 import ctypes
 import dataclasses
-import os
 
 import torch
 
 LOCAL_EXPERTS = 3
 TOP_K = 4
-USES_INDUCTOR = "STRETTO_TEST_INDUCTOR" in os.environ or torch.cuda.device_count() > 0
 
 
 @dataclasses.dataclass

@@ -322,17 +322,30 @@ def test_a_low_latency_combine_follows_its_own_topk_idx(world, tokens, hooked):
 
 
 @pytest.mark.ranks(2)
-@pytest.mark.parametrize("ending", ["buffer", "group"])
+@pytest.mark.parametrize("ending", ["destroy", "del", "group"])
 def test_a_call_whose_hook_was_dropped_ends_with_its_buffer_or_group(world, ending):
-    batch = make_batches(world, dtype=torch.bfloat16, tokens=MOST_TOKENS)[world.rank]
+    batches = make_batches(world, dtype=torch.bfloat16, tokens=MOST_TOKENS)
+    batch, groups = batches[world.rank], groups_of(batches, world.rank)
     for _ in range(3):  # A team has room for two open calls.
-        group = world.gloo if ending == "buffer" else dist.new_group(backend="gloo")
+        group = dist.new_group(backend="gloo") if ending == "group" else world.gloo
         buffer, x = deep_ep.Buffer(group, low_latency_mode=True), batch.x.clone()
-        buffer.low_latency_dispatch(x, batch.topk_idx, MOST_TOKENS, 6, return_recv_hook=True)
+        slabs, hook = buffer.low_latency_dispatch(
+            x, batch.topk_idx, MOST_TOKENS, 6, use_fp8=False, return_recv_hook=True
+        )[::4]
         sent = weakref.ref(x)
-        buffer.destroy() if ending == "buffer" else dist.destroy_process_group(group)
-        del x, buffer, group
+        del x
+        if ending == "group":  # The hook outlives the buffer.
+            dist.destroy_process_group(group)
+            del buffer, group, hook
+        else:
+            del hook
+            assert (sent() is not None) == batch.x.is_cuda
+            if ending == "destroy":
+                buffer.destroy()
+            else:
+                del buffer
         assert sent() is None
+        assert_equal(slabs[0, : len(groups[0])], rows_at([b.x for b in batches], groups[0]))
     assert_near(low_latency_layer(world, low_latency_buffer(world), batch), scaled_sum(batch))
 
 

@@ -1,6 +1,7 @@
 """stretto.ep: where rows land, their gradients, tracing and errors."""
 
 import gc
+import os
 import sys
 import threading
 from datetime import timedelta
@@ -16,7 +17,6 @@ import stretto
 from experts import (
     LOCAL_EXPERTS,
     TOP_K,
-    USES_INDUCTOR,
     Batch,
     assert_equal,
     assert_fp8_close,
@@ -33,6 +33,7 @@ from experts import (
 from rig import press_ctrl_c_when
 from stretto import ep
 
+USES_INDUCTOR = "STRETTO_TEST_INDUCTOR" in os.environ or torch.cuda.device_count() > 0
 ROOMY = 64 * LOCAL_EXPERTS
 PLANS = {
     "by_expert": {},
@@ -448,7 +449,7 @@ def test_a_broken_call_raises_on_all_ranks(world, cause):
         with pytest.raises(dist.DistBackendError, match=r"timeout of 0\.2 s"):
             ep.plan(idx, 2, group)
     elif world.rank == 0:
-        thread, waiting = threading.get_ident(), ep.queues.RequestQueue._wait.__code__
+        thread, waiting = threading.get_ident(), ep.queues._wait.__code__
         press_ctrl_c_when(lambda: sys._current_frames()[thread].f_code is waiting)
         with pytest.raises(KeyboardInterrupt):
             ep.plan(idx, 2, group)

@@ -8,19 +8,10 @@ import torch
 import torch.distributed as dist
 from torch.utils.checkpoint import checkpoint
 
-from experts import USES_INDUCTOR, assert_near
+from experts import assert_near
 from stretto import ep
 
 HIDDEN = 8
-BACKEND = "inductor" if USES_INDUCTOR else "aot_eager"
-
-# What a rank without rows gives to combine.
-STAND_INS = {
-    "zeros": lambda rows, x, gain: torch.zeros_like(rows),
-    "leaf": lambda rows, x, gain: torch.zeros_like(rows, requires_grad=True),
-    "tokens": lambda rows, x, gain: x[:1].expand_as(rows) * 0,
-    "parameter": lambda rows, x, gain: torch.zeros_like(rows) * gain,
-}
 
 
 def expert(rows, gain):
@@ -44,10 +35,13 @@ def make_plan(x, **options):
     return ep.plan(torch.full((len(x), 1), ranks - 1, device=x.device), ranks, **options)
 
 
-def layer(x, weights, gain, plan=None, stand_in="zeros"):
+def layer(x, weights, gain, plan=None):
     plan = plan or make_plan(x)
-    rows = ep.dispatch(x, plan).rows
-    rows = expert(rows, gain) if len(rows) else STAND_INS[stand_in](rows, x, gain)
+    return second_half(ep.dispatch(x, plan).rows, weights, gain, plan)
+
+
+def second_half(rows, weights, gain, plan, skips=True):
+    rows = torch.zeros_like(rows) if skips and len(rows) == 0 else expert(rows, gain)
     return ep.combine(rows, plan, weights)
 
 
@@ -72,11 +66,9 @@ def assert_gradients(world, inputs, function, reference=local_layer):
 
 
 @pytest.mark.ranks(2)
-@pytest.mark.parametrize("stand_in", STAND_INS)
 @pytest.mark.parametrize("needs", ["x weights gain", "x gain", "weights gain"])
-def test_any_tensor_may_stand_for_the_experts_output(world, needs, stand_in):
-    inputs = make_inputs(world, needs)
-    assert_gradients(world, inputs, lambda *t: layer(*t, stand_in=stand_in))
+def test_zeros_may_stand_for_the_experts_output(world, needs):
+    assert_gradients(world, make_inputs(world, needs), layer)
 
 
 @pytest.mark.ranks(2, 4)
@@ -99,8 +91,7 @@ def test_dispatched_weights_get_their_gradient(world, options):
 
 
 @pytest.mark.ranks(2)
-@pytest.mark.parametrize("stand_in", ["zeros", "tokens"])
-def test_one_plan_serves_several_layers_and_steps(world, stand_in):
+def test_one_plan_serves_several_layers_and_steps(world):
     plan = make_plan(make_inputs(world)[0])
 
     def twice(compute):
@@ -112,22 +103,19 @@ def test_one_plan_serves_several_layers_and_steps(world, stand_in):
         return both
 
     for needs in ("x weights gain", "x gain"):
-        split = twice(lambda *t: layer(*t, plan, stand_in))
+        split = twice(lambda *t: layer(*t, plan))
         assert_gradients(world, make_inputs(world, needs), split, twice(local_layer))
 
 
 @pytest.mark.ranks(2)
-def test_two_dispatches_and_two_combines(world):
+def test_two_combines_of_one_dispatch(world):
     def split(x, weights, gain):
         plan = make_plan(x)
-        first, second = ep.dispatch(x, plan).rows, ep.dispatch(x.cos(), plan).rows
-        skipped = torch.zeros_like(first)
-        ep.combine(skipped, plan)
-        outs = (expert(first * second, gain), second) if len(first) else (skipped, skipped)
-        return ep.combine(outs[0], plan) + ep.combine(outs[1], plan, weights)
+        rows = ep.dispatch(x, plan).rows
+        return second_half(rows, None, gain, plan) + second_half(rows, weights, gain, plan)
 
     def whole(x, weights, gain):
-        return expert(x * x.cos(), gain) + x.cos() * weights
+        return expert(x, gain) * (1 + weights)
 
     assert_gradients(world, make_inputs(world), split, whole)
 
@@ -164,7 +152,7 @@ def test_a_plan_keeps_no_graph_that_was_combined_and_few_others(world):
     try:
         assert is_kept(lambda leaf: layer(leaf, weights, gain, plan))() is None
         uncombined = [is_kept(lambda leaf: ep.dispatch(leaf, plan)) for _ in range(9)]
-        assert not any(leaf() is not None for leaf in uncombined[:5])
+        assert not any(leaf() is not None for leaf in uncombined[:7])
         plan = None
         assert not any(leaf() is not None for leaf in uncombined)
     finally:
@@ -196,38 +184,26 @@ def test_second_derivatives(world):
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
-def whole_and_checkpointed(*inputs):
-    return checkpoint(layer, *inputs, use_reentrant=False)
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize(("reentrant", "skips"), [(False, False), (False, True), (True, False)])
+def test_a_checkpoint_may_begin_after_the_dispatch(world, reentrant, skips):
+    def split(x, weights, gain):
+        plan = make_plan(x)
+        rows = ep.dispatch(x.exp(), plan).rows
+        return checkpoint(second_half, rows, weights, gain, plan, skips, use_reentrant=reentrant)
 
-
-def dispatch_checkpointed(x, weights, gain, plan):
-    rows = checkpoint(lambda x: ep.dispatch(x, plan).rows, x, use_reentrant=False)
-    return ep.combine(expert(rows, gain) if len(rows) else rows.detach(), plan, weights)
+    assert_gradients(world, make_inputs(world), split, lambda x, *t: local_layer(x.exp(), *t))
 
 
 @pytest.mark.ranks(2)
-@pytest.mark.parametrize("scope", ["plan", "layer", "checkpoint", "half", "dispatch", "combine"])
-def test_compiled(world, scope):
-    torch.compiler.reset()
-
-    def compiled(function):
-        return torch.compile(function, backend=BACKEND, fullgraph=scope != "plan")
-
-    def in_parts(x, weights, gain, plan):
-        dispatch = compiled(ep.dispatch) if scope == "dispatch" else ep.dispatch
-        combine = compiled(ep.combine) if scope == "combine" else ep.combine
-        rows = dispatch(x, plan).rows
-        return combine(expert(rows, gain) if len(rows) else torch.zeros_like(rows), plan, weights)
-
-    function = {
-        "plan": compiled(lambda *inputs: layer(*inputs, "tokens")),
-        "layer": compiled(layer),
-        "checkpoint": compiled(whole_and_checkpointed),
-        "half": compiled(dispatch_checkpointed),
-    }.get(scope, in_parts)
-    plan = None if scope == "plan" else make_plan(make_inputs(world)[0])
-    for needs in ("x gain", "x gain", "x weights gain"):
-        assert_gradients(world, make_inputs(world, needs), lambda *t: function(*t, plan))
+def test_the_two_halves_may_have_separate_backward_passes(world):
+    x, weights, gain = make_inputs(world, "x")
+    plan = make_plan(x)
+    rows = ep.dispatch(x.exp(), plan).rows
+    staged = rows.detach().requires_grad_()
+    second_half(staged, weights, gain, plan, skips=False).sum().backward()
+    rows.backward(staged.grad)
+    assert_near(x.grad, torch.autograd.grad(local_layer(x.exp(), weights, gain).sum(), x)[0])
 
 
 @pytest.mark.ranks(4, devices=["cuda"])

@@ -1,6 +1,7 @@
 """What all kinds of buffer do alike."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator
 
 import torch
@@ -66,12 +67,14 @@ class BufferBase:
         self.explicitly_destroy = explicitly_destroy
         self._live_queue: RequestQueue | None = queue
         self._comm_stream: torch.cuda.Stream | None = None
+        self._receive_dropped_calls = weakref.finalize(self, queue.receive_dropped_calls)
+        self._receive_dropped_calls.atexit = False  # type: ignore[misc]
 
     def destroy(self) -> None:
-        """Waits for this rank's calls, and raises if one failed. It needs no other rank."""
+        """Waits for this rank's calls, and raises if one failed. Other ranks need not call it."""
         queue, self._live_queue = self._live_queue, None
         if queue is not None:
-            queue.receive_dropped_calls()
+            self._receive_dropped_calls()
             queue.finish()
 
     def get_comm_stream(self) -> torch.cuda.Stream:

@@ -38,10 +38,6 @@ def refuse_tangents(*tensors: torch.Tensor | None) -> None:
         raise NotImplementedError("Stretto's calls have no forward-mode derivatives")
 
 
-def wants_gradient(*tensors: torch.Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
-
-
 def resolved(tensor: torch.Tensor) -> torch.Tensor:
     """A lazily conjugated, negated or zeroed tensor holds other values than its memory does."""
     if tensor._is_zerotensor():

@@ -5,12 +5,12 @@ from typing import Literal
 import torch
 
 from . import ops
-from .checks import SUMMED_TYPES, check_tensor, refuse_tangents, wants_gradient
+from .anchors import Anchors, tied
+from .checks import SUMMED_TYPES, check_tensor, refuse_tangents
 from .planning import Plan
 from .refusals import noting_refusals
 from .route import Cast, Received, as_items
 from .route_keys import route_of
-from .skipping import combine_in_step, note_dispatch
 
 ScaleFormat = Literal["float", "pow2", "ue8m0"]
 
@@ -27,7 +27,7 @@ def dispatch(x: torch.Tensor, plan: Plan, weights: torch.Tensor | None = None) -
 
     The results are in peer-visible memory. Gradients flow to `x` and to `weights`.
     """
-    if x.dtype not in SUMMED_TYPES and wants_gradient(x, weights):
+    if x.dtype not in SUMMED_TYPES and _wants_gradient(x, weights):
         raise TypeError(f"x is {x.dtype}, but gradients need bfloat16, float16 or float32")
     return _dispatch(x, plan, weights, None, 0)
 
@@ -51,7 +51,7 @@ def dispatch_fp8(
         raise ValueError(f"scale_format is {scale_format!r}, but must be float, pow2 or ue8m0")
     if scales is not None and scale_format != "float":
         raise ValueError("scale_format is for a cast, but scales are given")
-    if wants_gradient(x, weights, scales):
+    if _wants_gradient(x, weights, scales):
         raise ValueError("dispatch_fp8 has no gradient: detach its inputs, or use torch.no_grad")
     if scales is None or scales.dtype.itemsize != 1:
         return _dispatch(x, plan, weights, scales, _CASTS[scale_format] if scales is None else 0)
@@ -80,9 +80,14 @@ def combine(
         )
     refuse_tangents(rows, weights, bias)
     weights = _as_float(weights)
-    if torch.is_grad_enabled():
-        return combine_in_step(_combine, rows, plan, weights, bias)
-    return _combine(rows, plan, weights, bias)
+    if torch.compiler.is_compiling() or plan._anchors is None or not torch.is_grad_enabled():
+        return _combine(rows, plan, weights, bias)
+    anchor = plan._anchors.take()
+    if anchor is None:
+        return _combine(rows, plan, weights, bias)
+    out = _combine(rows if rows.requires_grad else tied(rows, anchor), plan, weights, bias)
+    out.grad_fn.anchor = anchor  # type: ignore[union-attr]
+    return out
 
 
 def _combine(
@@ -95,7 +100,7 @@ def _combine(
         out, _ = ops.combine(*inputs)
         return out
     combined = plan._route.combine(rows, weights, () if bias is None else (bias,))
-    if not wants_gradient(rows, weights, bias):
+    if not _wants_gradient(rows, weights, bias):
         return combined.sums
     out, _ = ops.EagerCombine.apply(combined, *inputs)  # type: ignore[no-untyped-call]
     return out
@@ -115,14 +120,14 @@ def _dispatch(
     if ops.may_skip_op(x, weights, scales) and plan._route is not None:
         # A GPU is idle once an exact plan has ended, so the rows go before any bookkeeping.
         received = plan._route.allocate_and_dispatch(x, weights, scales, cast)
-        if wants_gradient(x, weights):
+        if _wants_gradient(x, weights):
             tracked = ops.EagerDispatch.apply(received, *inputs)  # type: ignore[no-untyped-call]
-            note_dispatch(tracked[0], plan)
+            _add_anchor(plan, tracked[0])
             return Received(*tracked)
         return received
     rows, row_weights, experts, row_scales = ops.dispatch(*inputs)
-    if rows.requires_grad:
-        note_dispatch(rows, plan)
+    if rows.requires_grad and not torch.compiler.is_compiling():
+        _add_anchor(plan, rows)
     return Received(
         rows,
         None if weights is None else row_weights,
@@ -131,5 +136,14 @@ def _dispatch(
     )
 
 
+def _add_anchor(plan: Plan, rows: torch.Tensor) -> None:
+    plan._anchors = plan._anchors or Anchors()
+    plan._anchors.add(rows)
+
+
 def _as_float(weights: torch.Tensor | None) -> torch.Tensor | None:
     return weights if weights is None or weights.dtype == torch.float32 else weights.float()
+
+
+def _wants_gradient(*tensors: torch.Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)

@@ -151,7 +151,7 @@ def combine(
 
 def _remember_dispatch(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
     ctx.route_key, x, weights, _, _, _, top_k, by_rank = inputs
-    ctx.is_dispatch, ctx.weighted = True, weights is not None
+    ctx.weighted = weights is not None
     ctx.sizes = x.shape[0], top_k, by_rank
 
 

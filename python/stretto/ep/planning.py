@@ -37,7 +37,6 @@ class Plan:
     _expert_offsets: torch.Tensor
     _route: Route | None = None
     _anchors: Anchors | None = None
-    _traced_anchors: tuple[torch.Tensor, ...] = ()
 
     @property
     def rows_per_expert(self) -> torch.Tensor:

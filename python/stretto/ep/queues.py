@@ -6,7 +6,7 @@ import functools
 import math
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
@@ -57,7 +57,9 @@ class RequestQueue:
         self._running: collections.deque[_C.Request] = collections.deque()
         self._open: dict[int, _OpenCall] = {}
         self._has_used_gpu = False
-        weakref.finalize(self, _end_calls, self._running, self._open, self._timeout)
+        weakref.finalize(self, _wait_for_running, self._running, self._timeout)
+        receiver = weakref.finalize(self, _receive_all, team, self._open.values())
+        receiver.atexit = False  # type: ignore[misc]
 
     @functools.cached_property
     def nodes(self) -> int:
@@ -111,8 +113,8 @@ class RequestQueue:
     def receive_dropped_calls(self) -> None:
         """Ends the calls whose hooks nobody can call any more, and lets go of their tensors."""
         with self._lock:
-            for key in [key for key, sent in self._open.items() if sent.hook() is None]:
-                _receive(self._open.pop(key), self._running)
+            dropped = [key for key, sent in self._open.items() if sent.hook() is None]
+            _receive_all(self.team, map(self._open.pop, dropped))
 
     def drop_open_calls(self) -> None:
         """Lets go of their tensors, once the team has taken ranks back and so has ended them."""
@@ -122,7 +124,7 @@ class RequestQueue:
         """Waits for every call so far: for each `timeout` seconds, or else the group's."""
         with self._lock:
             while self._running:
-                self._wait(self._running[0], timeout)
+                _wait(self.team, self._running[0], timeout or self._timeout)
                 self._retire()
 
     def raise_for(self, status: int, message: str) -> None:
@@ -150,7 +152,7 @@ class RequestQueue:
     ) -> _C.Request:
         try:
             request = call(None, *arguments)
-            self._wait(request)
+            _wait(self.team, request, self._timeout)
         except KeyboardInterrupt:
             # It may have come before the wait, and the call must let go of its tensors.
             self.team.abort(_INTERRUPTED)
@@ -166,34 +168,31 @@ class RequestQueue:
         if request.status != _C.OK:
             self.raise_for(request.status, request.error)
 
-    def _wait(self, request: _C.Request, timeout: float = 0) -> None:
-        # Tensors may be freed only once the call has let go of them, and an abort makes it.
-        reason = _INTERRUPTED
-        timeout = timeout or self._timeout
-        try:
-            if request.wait(timeout):
-                return
-            reason = f"a call did not end within its timeout of {timeout:g} s"
-        finally:
-            if not request.has_ended():
-                self.team.abort(reason)
-                request.wait(math.inf)
+
+def _wait(team: _C.Team, request: _C.Request, timeout: float) -> None:
+    # Tensors may be freed only once the call has let go of them, and an abort makes it.
+    reason = _INTERRUPTED
+    try:
+        if request.wait(timeout):
+            return
+        reason = f"a call did not end within its timeout of {timeout:g} s"
+    finally:
+        if not request.has_ended():
+            team.abort(reason)
+            request.wait(math.inf)
 
 
-def _receive(sent: _OpenCall, running: collections.deque[_C.Request]) -> None:
-    if sent.stream is not None:
-        # A failed team refuses it, but still queues the wait for the peers, if the hook has not.
-        with contextlib.suppress(dist.DistBackendError, ValueError):
-            running.append(sent.call(sent.stream.cuda_stream, _RECEIVE, *sent.arguments))
-        sent.stream.synchronize()
+def _receive_all(team: _C.Team, calls: Iterable[_OpenCall]) -> None:
+    for call, arguments, stream, _ in calls:
+        if stream is not None:
+            # A failed team refuses it, but queues the wait for the peers unless the hook has.
+            with contextlib.suppress(dist.DistBackendError, ValueError):
+                _wait(team, call(stream.cuda_stream, _RECEIVE, *arguments), team.timeout)
+            stream.synchronize()
 
 
-def _end_calls(
-    running: collections.deque[_C.Request], open_calls: dict[int, _OpenCall], timeout: float
-) -> None:
-    """Peers may still need this rank's kernels and tensors, also when the program is to exit."""
-    for sent in open_calls.values():
-        _receive(sent, running)
+def _wait_for_running(running: collections.deque[_C.Request], timeout: float) -> None:
+    """Peers may still need this rank's kernels, also when the program is about to exit."""
     if running:
         running[-1].wait(timeout)
 
