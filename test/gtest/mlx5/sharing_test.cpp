@@ -17,8 +17,10 @@ TEST_F(Mlx5Sharing, LaterTeamsOpenAndTestNothingAndLeaveNothingBehind) {
   const nic_model::Report report = on_cluster({{2, 2}}, [](ClusterRank& self) {
     const Subteam first(self);
     const nic_model::Report& now = self.model.report();
+    self.oob_barrier();  // The counts are those of all ranks.
     const std::uint64_t domains = now.live_domains;
     const std::uint64_t objects = now.live_objects;
+    self.oob_barrier();
     for (int round = 0; round < 4; ++round) {
       std::optional<Subteam> team;
       EXPECT_EQ(counted(first, [&] { team.emplace(self); }).wqes, 0U);
@@ -31,7 +33,7 @@ TEST_F(Mlx5Sharing, LaterTeamsOpenAndTestNothingAndLeaveNothingBehind) {
       self.oob_barrier();
     }
     self.oob_barrier();
-    EXPECT_EQ(now.live_domains, domains + 2) << "only the last team's wait to be freed";
+    EXPECT_LE(now.live_domains, domains + 2) << "only the last team's may wait to be freed";
     EXPECT_EQ(now.live_objects, objects);
     self.oob_barrier();
   });
