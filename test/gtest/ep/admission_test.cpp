@@ -192,7 +192,7 @@ TEST_P(Admission, ARankWhoseProxyCannotReachAnotherIsMasked) {
           use_nic(Nic::cannot_reach_rank_1);
         }
       },
-      "the trial failed on rank 1");
+      "the trial failed on rank");  // Its own verdict or rank 1's may come first.
   use_nic(Nic::absent);
 }
 
