@@ -89,7 +89,7 @@ std::vector<std::uint64_t> count_messages(const Member& member, std::string_view
 }
 
 void compare_with_flat(const ucc_oob_coll_t& oob) {
-  const std::vector flat = count_messages(Member(oob, {{{"TLS", "ucp"}}}), "ucp/");
+  const std::vector flat = count_messages(Member(oob, {{{"TLS", "ucp,shm"}}}), "ucp/");
   const Member member(oob);
   const std::vector hier = count_messages(member, "hier/");
   for (std::size_t index = 0; index < measured.size() && member.rank() == 0; ++index) {
