@@ -140,11 +140,13 @@ step_soak() {
 
 step_memcheck() {
   stop_mps
+  # It knows only the memory that was mapped at a launch, and a waiting kernel may use later mappings.
+  local -x UCC_TL_CUDA_MAPPINGS=0
   local memcheck=(compute-sanitizer --tool memcheck --target-processes all --error-exitcode 1
     --report-api-errors no)
   suite "memcheck of collectives" "${memcheck[@]}" "$gtest/cuda/cuda_tests" \
     --gtest_filter='*EveryKernelRunsOnce:*ABatchOfAllPairs*'
   suite "memcheck of expert parallelism" "${memcheck[@]}" "$gtest/ep/ep_tests" \
-    --gtest_filter='*EveryOption*/cuda:*AnyShape*/cuda:*Graphs*/cuda:*Graphs*/internode'
+    --gtest_filter='*EveryOption*/cuda:*AnyShape*/cuda:*HaveChanged*/internode:*Graphs*/cuda:*Graphs*/internode'
   suite "memcheck of the fused matmul" "${memcheck[@]}" "$gtest/matmul/matmul_tests" --gtest_filter='*InManyRounds'
 }
