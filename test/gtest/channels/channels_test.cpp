@@ -6,13 +6,6 @@
 #include "channels/model.h"
 #include "channels/rig.h"
 
-// At exit UCX drops its own tables, and what an open context has in them then looks leaked.
-static bool exits_with_open_context = false;
-// NOLINTNEXTLINE(readability-identifier-naming)
-extern "C" STRETTO_EXPORT const char* __lsan_default_suppressions() {
-  return exits_with_open_context ? "leak:libucs.so" : "";
-}
-
 namespace stretto::test {
 namespace {
 
@@ -322,7 +315,7 @@ TEST_P(Channels, ExitClosesOpenChannels) {
     Rig rig(member, GetParam());
     rig.open(kib);
     if (rig.rank() == 1) {
-      exits_with_open_context = true;
+      exempt_ucx_leaks();
       std::exit(rig.run({{Step::signal, 0}}) == UCC_OK ? 0 : 1);
     }
     EXPECT_EQ(rig.run({{Step::wait, 1}}), UCC_OK);

@@ -14,13 +14,6 @@
 #include "support/files.h"
 #include "support/processes.h"
 
-// UCX 1.13 loses a few of its own blocks when it fails to make an endpoint.
-static bool has_cut_link = false;
-// NOLINTNEXTLINE(readability-identifier-naming)
-extern "C" STRETTO_EXPORT const char* __lsan_default_suppressions() {
-  return has_cut_link ? "leak:libucs.so" : "";
-}
-
 namespace stretto::test {
 namespace {
 
@@ -303,7 +296,9 @@ void run_with_fault(const TrialSetup& setup, FaultKind fault, std::uint64_t seed
       on_processes_that_may_die(trial_ranks, deadline_seconds(120), [&](const ucc_oob_coll_t& oob) {
         setenv("UCX_LOG_FILE", "stderr", 0);
         dup2(logs[oob.oob_ep].get(), STDERR_FILENO);
-        has_cut_link = fault == FaultKind::cut_link;
+        if (fault == FaultKind::cut_link) {
+          exempt_ucx_leaks();
+        }
         setup.enter(oob.oob_ep);
         TrialRank(oob, setup, fault, seed, state, logs[oob.oob_ep]).run();
         state.has_passed[oob.oob_ep] = !testing::Test::HasFailure();

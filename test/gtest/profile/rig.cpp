@@ -92,6 +92,7 @@ void leave(int status) {
   if (status == EXIT_SUCCESS) {
     report_pass();
   }
+  exempt_ucx_leaks();
   std::exit(status);
 }
 

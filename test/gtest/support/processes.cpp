@@ -7,6 +7,13 @@
 
 #include "base/clock.h"
 
+static bool are_ucx_leaks_exempt = false;
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" STRETTO_EXPORT const char* __lsan_default_suppressions() {
+  return are_ucx_leaks_exempt ? "leak:libucs.so" : "";
+}
+
 namespace stretto::test {
 namespace {
 
@@ -82,6 +89,8 @@ void oob_barrier_with_progress(const Member& member) {
   progress_until(member, [&] { return oob.req_test(request) != UCC_INPROGRESS; });
   oob.req_free(request);
 }
+
+void exempt_ucx_leaks() { are_ucx_leaks_exempt = true; }
 
 std::uint64_t asked_for(const char* variable, std::uint64_t otherwise) {
   const char* text = std::getenv(variable);

@@ -66,6 +66,10 @@ bool progress_until(const Member& member, const std::function<bool()>& done,
 // A barrier with progress, since a failed call's messages may not all have left yet.
 void oob_barrier_with_progress(const Member& member);
 
+// Exempts UCX's own blocks from this process's leak check. UCX 1.13 loses some when a connection is
+// cut or cannot be made, and at exit it drops the tables that hold those of an open context.
+void exempt_ucx_leaks();
+
 // The number in an environment variable.
 std::uint64_t asked_for(const char* variable, std::uint64_t otherwise);
 // STRETTO_TEST_DEADLINE.

@@ -12,15 +12,13 @@
 #include "faults/outcomes.h"
 #include "support/processes.h"
 
-// UCX 1.13 loses a few of its own blocks when a connection is cut in the middle of a message, as
-// tests here do. The other programs that use tl/ucp have no such exemption.
-// NOLINTNEXTLINE(readability-identifier-naming)
-extern "C" STRETTO_EXPORT const char* __lsan_default_suppressions() { return "leak:libucs.so"; }
-
 namespace stretto::test {
 namespace {
 
 using testing::HasSubstr;
+
+// Many of these tests cut a connection in the middle of a message.
+[[maybe_unused]] const bool has_exemption = (exempt_ucx_leaks(), true);
 
 struct Route {
   const char* name;
