@@ -55,3 +55,6 @@ print-lint-flags:
 	@echo $(DEFS) $(AM_CPPFLAGS) $(common_cxxflags) -I$(srcdir)/src/mpi $(HWLOC_CFLAGS) $(UCX_CFLAGS) $(CUDA_CFLAGS) \
 		$(patsubst -I%,-isystem %,$(MPI_CFLAGS)) $(GTEST_CFLAGS)
 .PHONY: print-lint-flags
+
+# The tests start ucc_perftest under this MPI, so it must be built for it.
+AM_DISTCHECK_CONFIGURE_FLAGS = $${STRETTO_MPI:+--with-mpi="$$STRETTO_MPI"}
