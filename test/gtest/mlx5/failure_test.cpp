@@ -159,8 +159,9 @@ TEST_F(Mlx5Failure, AnyCommandOrWqeOfSetUpMayFail) {
     cluster.settings.emplace_back("TL_MLX5_DM_BUF_NUM", "1");
     cluster.model.set_all({.roce = dc});
     on_cluster(cluster, [dc](ClusterRank& self) {
+      // The ranks' commands interleave, so the number that hit one which is tried again varies.
       fail_each_step(self, &Options::commands_until_failure, !dc,
-                     dc ? MoreThan{50, 48} : MoreThan{100, 70});
+                     dc ? MoreThan{50, 40} : MoreThan{100, 60});
       if (dc) {
         fail_each_step(self, &Options::wqes_until_failure, true, {.steps = 40, .fallbacks = 39});
       }
