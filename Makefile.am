@@ -45,7 +45,7 @@ dist-hook:
 	find '$(distdir)' -name __pycache__ -prune -exec rm -rf {} +
 
 clean-local:
-	rm -rf units test/logs test/moved-install test/stage
+	rm -rf units test/logs test/moved-install test/stage python/stretto.dist-info
 	test ! -d python || find python \( -type l -o -name __pycache__ -o -name '*.[do]' -o -name '*.so' \) \
 		-prune -exec rm -rf {} +
 	rm -f python/backend.cpp python/compile_flags python/link_flags python/stretto/_built.py \
