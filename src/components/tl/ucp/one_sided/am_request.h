@@ -40,7 +40,7 @@ inline void track(ucs_status_ptr_t started, AmRequestStatus& request_status) {
 }
 
 // The ids of the proxy's active messages. The last two are those of a GetRendezvous.
-enum class AmId : std::uint8_t { message, offer, receipt };
+enum class AmId : std::uint8_t { message, handshake, offer, receipt };
 
 // A null endpoint fails the request.
 inline void send_am(ucp_ep_h endpoint, AmId id, ConstBytes header, ConstBytes payload,

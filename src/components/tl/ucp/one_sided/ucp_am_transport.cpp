@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <map>
 #include <utility>
 
 #include "base/error.h"
 #include "components/tl/ucp/one_sided/get_rendezvous.h"
+#include "components/tl/ucp/one_sided/handshake.h"
 #include "components/tl/ucp/one_sided/rdma_resources.h"
 
 namespace stretto::ucp {
@@ -75,12 +77,21 @@ class UcpAmTransport final : public ActiveMessageTransport {
   std::size_t max_header_bytes() const override { return max_header_bytes_; }
 
  private:
+  struct Send {
+    ConstBytes header;
+    ConstBytes payload;
+    MemoryKind kind;
+    AmRequestStatus* request_status;
+  };
+
+  // During its handshake an endpoint is given no buffer, so that its close can wait for the end.
   struct PeerEndpoint {
-    ucp_ep_h endpoint = nullptr;
+    ucp_ep_h endpoint = nullptr;      // Null once disconnected.
+    ucp_ep_h disconnected = nullptr;  // Until it is closed.
     bool uses_rdma = false;
-    bool has_sent = false;
     ucs_status_t failure = UCS_OK;  // Not yet reported to the handler.
     PolledRequest closing;
+    std::vector<Send> held_sends;
   };
 
   // A message that waits for `poll`, because the handler must not run inside a UCX callback.
@@ -95,6 +106,10 @@ class UcpAmTransport final : public ActiveMessageTransport {
                                  const ucp_am_recv_param_t* details) noexcept;
   static void on_error(void* am_transport, ucp_ep_h endpoint, ucs_status_t status) noexcept;
 
+  void start(Rank to, const Send& send);
+  void start_held_work(Rank peer);
+  bool progress();
+
   RegistrationTable registrations_;
   std::vector<std::shared_ptr<void>> registered_;  // They outlast the worker's requests.
   GetRendezvous gets_{worker_, registrations_};
@@ -102,10 +117,10 @@ class UcpAmTransport final : public ActiveMessageTransport {
   std::vector<std::byte> address_ = worker_.address();
   std::size_t max_header_bytes_ = 0;
   Handler* handler_ = nullptr;
-  std::vector<PeerEndpoint> endpoints_;  // By rank.
+  std::vector<PeerEndpoint> endpoints_;   // By rank.
+  std::map<Rank, Handshake> handshakes_;  // Those that have not ended.
   std::deque<ReceivedMessage> received_;
   bool has_failures_ = false;
-  bool has_met_rendezvous_ = false;  // From any peer, since UCX does not name the sender.
 };
 
 UcpAmTransport::UcpAmTransport(Worker worker) : worker_(std::move(worker)) {
@@ -116,6 +131,7 @@ UcpAmTransport::UcpAmTransport(Worker worker) : worker_(std::move(worker)) {
   worker_.on_message(static_cast<unsigned>(AmId::message), on_message<AmId::message>, this);
   worker_.on_message(static_cast<unsigned>(AmId::offer), on_message<AmId::offer>, this);
   worker_.on_message(static_cast<unsigned>(AmId::receipt), on_message<AmId::receipt>, this);
+  worker_.on_message(static_cast<unsigned>(AmId::handshake), on_message<AmId::handshake>, this);
 }
 
 UcpAmTransport::~UcpAmTransport() {
@@ -124,9 +140,11 @@ UcpAmTransport::~UcpAmTransport() {
     disconnect(peer);
   }
   const auto has_closed = [](const PeerEndpoint& entry) { return entry.closing.is_complete(); };
-  for (unsigned polls = 0; polls < max_polls && !std::ranges::all_of(endpoints_, has_closed);
-       ++polls) {
-    worker_.progress();
+  // UCX cancels an endpoint's requests in a later poll, even if it has closed at once.
+  for (unsigned polls = 0; polls < max_polls; ++polls) {
+    if (!progress() && std::ranges::all_of(endpoints_, has_closed)) {
+      break;
+    }
   }
   gets_.close();
 }
@@ -163,32 +181,65 @@ void UcpAmTransport::connect(Rank peer, ConstBytes address) {
         fmt::format("connecting to rank {}", peer));
   gets_.connect(peer, address, entry.endpoint);
   entry.uses_rdma = has_rdma_rendezvous(description_of(entry.endpoint));
+  handshakes_.emplace(peer, entry.endpoint);
 }
 
 void UcpAmTransport::disconnect(Rank peer) {
   PeerEndpoint& entry = endpoints_[peer];
-  ucp_ep_h endpoint = std::exchange(entry.endpoint, nullptr);
-  gets_.disconnect(peer);
-  // An endpoint that can touch no buffer is left to close with the worker. If it closed during the
-  // handshake, UCX would answer the peer from a new one, and a peer with assertions would abort.
-  if (endpoint != nullptr && (entry.has_sent || has_met_rendezvous_)) {
-    const ucp_request_param_t force{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                    .flags = UCP_EP_CLOSE_FLAG_FORCE};
-    entry.closing = PolledRequest(ucp_ep_close_nbx(endpoint, &force));
+  if (entry.endpoint != nullptr) {
+    entry.disconnected = std::exchange(entry.endpoint, nullptr);
+    gets_.disconnect(peer);
+    start_held_work(peer);
   }
 }
 
 void UcpAmTransport::send(Rank to, ConstBytes header, ConstBytes payload, MemoryKind kind,
                           AmRequestStatus& request_status) {
-  endpoints_[to].has_sent = true;
+  const Send send{header, payload, kind, &request_status};
+  if (PeerEndpoint& entry = endpoints_[to]; handshakes_.contains(to) && entry.endpoint != nullptr) {
+    request_status = AmRequestStatus::in_progress;
+    entry.held_sends.push_back(send);
+  } else {
+    start(to, send);
+  }
+}
+
+// It fails if the peer is disconnected.
+void UcpAmTransport::start(Rank to, const Send& send) {
+  const auto& [header, payload, kind, request_status] = send;
   const bool is_eager = kind == MemoryKind::host && payload.size() < rendezvous_threshold;
   if (!is_eager && worker_.rendezvous() == Rendezvous::by_get) {
-    return gets_.send(to, header, payload, kind, request_status);
+    return gets_.send(to, header, payload, kind, *request_status);
   }
   send_am(endpoints_[to].endpoint, AmId::message, header, payload,
           is_eager ? UCP_AM_SEND_FLAG_EAGER : UCP_AM_SEND_FLAG_RNDV,
           parameters_for(kind, is_eager ? nullptr : registrations_.find_covering(payload).get(),
-                         request_status));
+                         *request_status));
+}
+
+void UcpAmTransport::start_held_work(Rank peer) {
+  PeerEndpoint& entry = endpoints_[peer];
+  for (const Send& send : std::exchange(entry.held_sends, {})) {
+    start(peer, send);
+  }
+  if (entry.disconnected != nullptr && !handshakes_.contains(peer)) {
+    const ucp_request_param_t force{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                    .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    entry.closing =
+        PolledRequest(ucp_ep_close_nbx(std::exchange(entry.disconnected, nullptr), &force));
+  }
+}
+
+// Returns whether it made progress.
+bool UcpAmTransport::progress() {
+  bool moved = worker_.progress();
+  for (auto entry = handshakes_.begin(); entry != handshakes_.end();) {
+    if (const auto current = entry++; current->second.poll()) {
+      start_held_work(handshakes_.extract(current).key());
+      moved = true;
+    }
+  }
+  return moved;
 }
 
 template <AmId id>
@@ -197,15 +248,16 @@ ucs_status_t UcpAmTransport::on_message(void* am_transport, const void* header,
                                         const ucp_am_recv_param_t* details) noexcept {
   auto& self = *static_cast<UcpAmTransport*>(am_transport);
   const auto* const text = static_cast<const std::byte*>(header);
+  if (id == AmId::handshake) {
+    return UCS_OK;
+  }
   if (id == AmId::receipt) {
     self.gets_.on_receipt({text, header_bytes});
     return UCS_OK;
   }
   ReceivedMessage& message =
       self.received_.emplace_back(ReceivedMessage{{text, text + header_bytes}, nullptr});
-  const bool is_rendezvous = (details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0;
-  self.has_met_rendezvous_ |= is_rendezvous || id == AmId::offer;
-  if (is_rendezvous) {
+  if ((details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) {
     message.payload =
         std::make_unique<RendezvousPayload>(self.worker_.get(), self.registrations_, data);
     return UCS_INPROGRESS;
@@ -226,7 +278,7 @@ void UcpAmTransport::on_error(void* am_transport, ucp_ep_h endpoint, ucs_status_
 }
 
 bool UcpAmTransport::poll() {
-  bool moved = worker_.progress() || !received_.empty();
+  bool moved = progress() || !received_.empty();
   moved |= gets_.poll();
   for (; !received_.empty(); received_.pop_front()) {
     handler_->on_message(received_.front().header, std::move(received_.front().payload));
