@@ -249,6 +249,9 @@ ucs_status_t UcpAmTransport::on_message(void* am_transport, const void* header,
   auto& self = *static_cast<UcpAmTransport*>(am_transport);
   const auto* const text = static_cast<const std::byte*>(header);
   if (id == AmId::handshake) {
+    for (auto& [peer, handshake] : self.handshakes_) {
+      handshake.on_message_from(details->reply_ep);
+    }
     return UCS_OK;
   }
   if (id == AmId::receipt) {
