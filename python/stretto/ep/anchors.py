@@ -25,7 +25,7 @@ class Anchors:
 
     def __init__(self) -> None:
         self._waiting: list[Tensor] = []
-        self._taken: list[weakref.ref[Tensor]] = []
+        self._taken: weakref.ref[Tensor] | None = None
 
     def add(self, rows: Tensor) -> None:
         anchor, node = rows[:0].clone(), rows.grad_fn
@@ -45,14 +45,15 @@ class Anchors:
         """
         waiting, self._waiting = self._waiting, []
         if waiting:
-            self._taken = [weakref.ref(waiting[0])] if len(waiting) == 1 else []
-        return self._taken[0]() if self._taken else None
+            self._taken = weakref.ref(waiting[0]) if len(waiting) == 1 else None
+        return self._taken() if self._taken else None
 
 
 def _drop(owner: weakref.ref[Anchors], dropped: weakref.ref[Tensor]) -> None:
     if (anchors := owner()) is not None:
         anchors._waiting = [anchor for anchor in anchors._waiting if anchor is not dropped()]
-        anchors._taken = [taken for taken in anchors._taken if taken() is not dropped()]
+        if anchors._taken and anchors._taken() is dropped():
+            anchors._taken = None
 
 
 def _unless_graph_is_kept(drop: functools.partial[None], _gradients: object) -> None:

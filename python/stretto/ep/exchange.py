@@ -80,9 +80,9 @@ def combine(
         )
     refuse_tangents(rows, weights, bias)
     weights = _as_float(weights)
-    if torch.compiler.is_compiling() or plan._anchors is None or not torch.is_grad_enabled():
-        return _combine(rows, plan, weights, bias)
-    anchor = plan._anchors.take()
+    anchor = None
+    if not torch.compiler.is_compiling() and plan._anchors and torch.is_grad_enabled():
+        anchor = plan._anchors.take()
     if anchor is None:
         return _combine(rows, plan, weights, bias)
     out = _combine(rows if rows.requires_grad else tied(rows, anchor), plan, weights, bias)
