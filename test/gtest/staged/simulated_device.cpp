@@ -27,8 +27,9 @@ class Memory final : public SlabSource {
   }
 
   std::byte* take(std::size_t bytes) {
-    require(used_ + bytes < capacity, "the simulated device is full");
-    return closed_ + std::exchange(used_, used_ + round_up(bytes, Heap::alignment));
+    const std::size_t offset = used_.fetch_add(round_up(bytes, Heap::alignment));
+    require(offset + bytes < capacity, "the simulated device is full");
+    return closed_ + offset;
   }
 
   bool holds(const void* pointer) const { return offset_of(pointer) < capacity; }
@@ -52,7 +53,7 @@ class Memory final : public SlabSource {
 
   std::byte* closed_;
   std::byte* open_;
-  std::size_t used_ = 0;
+  std::atomic<std::size_t> used_ = 0;  // The progress thread allocates too.
 };
 
 // A stream, which is a thread with a queue. As on a GPU, enqueueing blocks while the queue is full.
